@@ -1,6 +1,6 @@
 module github.com/verbatim-rpc/verbatim
 
-go 1.26.8
+go 1.26.0
 
 require (
 	github.com/Mellanox/rdmamap v1.2.0 // indirect

@@ -1,0 +1,116 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+)
+
+// An SGE is one piece of memory in a work request. It must not be empty.
+type SGE struct {
+	Data []byte
+	// Key is that of the MR which holds Data. Soft devices ignore it.
+	Key uint32
+}
+
+// A Send asks for one message to be sent.
+type Send struct {
+	ID uint64
+	// Gather holds the message in pieces; none for an empty message.
+	Gather []SGE
+	// Signaled asks for a completion on success too.
+	Signaled bool
+	// Inline copies the message during PostSend; its memory needs no key.
+	Inline bool
+
+	// Route and RemoteQP address a UD send.
+	Route    Route
+	RemoteQP QPN
+}
+
+// A Recv offers memory for one message.
+type Recv struct {
+	ID   uint64
+	Into SGE
+}
+
+// A Completion reports the end of a work request. When Status is not Success,
+// only ID, QP and Vendor are valid beside it.
+type Completion struct {
+	ID     uint64
+	QP     QPN
+	Status Status
+	Vendor uint32
+
+	// Received tells a receive from a send.
+	Received bool
+	// Length is what a receive wrote, on UD including the prefix.
+	Length int
+	// SourceQP sent the datagram that a UD receive holds.
+	SourceQP QPN
+}
+
+// ErrQueueFull is the error of posting to a queue that has no free slot.
+var ErrQueueFull = errors.New("the work queue is full")
+
+// Status is the outcome of a work request. Any but Success moves an RC queue
+// pair to the error state. The values are those of enum ibv_wc_status.
+type Status uint8
+
+// The outcomes that SEND and RECV can have.
+const (
+	Success          Status = 0
+	LocalLength      Status = 1
+	LocalProtection  Status = 4
+	Flushed          Status = 5
+	RemoteInvalid    Status = 9
+	RemoteOperation  Status = 11
+	RetryExceeded    Status = 12
+	RNRRetryExceeded Status = 13
+)
+
+func (s Status) String() string {
+	switch s {
+	case Success:
+		return "success"
+	case LocalLength:
+		return "the message is longer than its receive buffer or the MTU"
+	case LocalProtection:
+		return "the memory is not registered"
+	case Flushed:
+		return "the queue pair is in the error state"
+	case RemoteInvalid:
+		return "the peer refused the message as invalid"
+	case RemoteOperation:
+		return "the peer failed to receive the message"
+	case RetryExceeded:
+		return "the peer did not acknowledge (retry limit reached)"
+	case RNRRetryExceeded:
+		return "the peer had no receive posted (RNR retry limit reached)"
+	}
+	return fmt.Sprintf("work completion status %d", uint8(s))
+}
+
+// An Event is news that belongs to no work request.
+type Event struct {
+	Kind EventKind
+	// QP is set for QPFailed and QPStalled.
+	QP QPN
+	// Cause says what happened, for people.
+	Cause string
+}
+
+// EventKind tells events apart.
+type EventKind uint8
+
+// The kinds of Event.
+const (
+	// QPFailed says that a queue pair went to the error state.
+	QPFailed EventKind = iota + 1
+	// QPStalled says that a soft queue pair's peer has acknowledged nothing for
+	// a second. It repeats with each timeout while that lasts.
+	QPStalled
+	// DeviceFailed says that the device or a completion queue is beyond use.
+	DeviceFailed
+	// PortChanged says that the port went up or down, or changed its addresses.
+	PortChanged
+)
