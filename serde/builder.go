@@ -1,0 +1,211 @@
+package serde
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+)
+
+const (
+	// referSize is the size from which a field goes by reference. Below it, a
+	// copy costs less than one more entry in a gather list.
+	referSize = 512
+
+	// Chunks double from minChunk until they reach maxChunk. Only a single
+	// object that needs more gets a larger one.
+	minChunk = 4 << 10
+	maxChunk = 256 << 10
+
+	// What Reset keeps for the next message.
+	keepBytes    = 256 << 10
+	keepSegments = 1024
+)
+
+// A Builder encodes messages. The zero value is ready to use. It is not safe
+// for concurrent use, and must not be copied after its first.
+//
+// It writes front to back, each parent before its children, into chunks that
+// never move, and fills in a parent's offsets as the children are placed.
+type Builder struct {
+	// Invariant: chunks hold only zeros beyond their length, and cur beyond
+	// used. So padding needs no writing and never leaks an earlier message.
+	chunks [][]byte
+	active int    // chunks[:active] are in use
+	cur    []byte // chunks[active-1], at its full capacity
+	start  int    // cur[start:used] is the segment that is still open
+	used   int
+	base   int64 // cur[used] is byte base+used of the message
+
+	segments [][]byte
+	refers   bool
+	whole    []byte // the message, if it is a view that is sent as it is
+
+	vtables       vtableCache
+	depth, tables int
+	err           error // the first failure; it cuts the rest of the walk short
+}
+
+// Build encodes m and returns segments whose concatenation is a standard
+// FlatBuffer. A nil m is the empty table. No segment is empty.
+//
+// Strings and vectors of scalars of 512 bytes or more, and views of a whole
+// message, are not copied: they become segments, and must not change while
+// those are in use. The segments are read-only, and valid until the next Build
+// or Reset. Build allocates only while the Builder grows.
+//
+// It fails if a required field is missing, or if the message would exceed
+// [MaxSize], a depth of 64 tables (as any cycle does) or a million tables.
+func (b *Builder) Build(m Message) ([][]byte, error) {
+	b.rewind()
+	if m == nil {
+		m = empty{}
+	}
+	t := m.VerbatimType()
+	header, _ := b.alloc(offsetSize+len(t.Identifier), offsetSize)
+	copy(header[offsetSize:], t.Identifier)
+	le.PutUint32(header, uint32(m.VerbatimWrite(b)))
+
+	if !b.fits(0) {
+		err := fmt.Errorf("cannot build %s: %w", t.Name, b.err)
+		b.rewind()
+		return nil, err
+	}
+	if b.whole != nil {
+		b.segments, b.refers = append(b.segments, b.whole), true
+	} else {
+		b.cut()
+	}
+	return b.segments, nil
+}
+
+// Refers reports whether any segment of the last Build is the caller's memory.
+func (b *Builder) Refers() bool { return b.refers }
+
+// Reset invalidates the last Build's segments and drops all references to the
+// caller's memory. It keeps at most about 300 KiB for reuse.
+func (b *Builder) Reset() {
+	b.rewind()
+	if cap(b.segments) > keepSegments {
+		b.segments = nil
+	}
+	total := 0
+	for i, c := range b.chunks {
+		if total += cap(c); total > keepBytes {
+			clear(b.chunks[i:])
+			b.chunks = b.chunks[:i]
+			break
+		}
+	}
+}
+
+// rewind empties the message and keeps all of the Builder's own memory.
+func (b *Builder) rewind() {
+	if b.active == 0 {
+		return
+	}
+	b.chunks[b.active-1] = b.cur[:b.used]
+	for _, c := range b.chunks[:b.active] {
+		clear(c)
+	}
+	clear(b.segments)
+	b.vtables.reset()
+	b.active, b.cur, b.start, b.used, b.base = 0, nil, 0, 0, 0
+	b.segments, b.refers, b.whole = b.segments[:0], false, nil
+	b.depth, b.tables, b.err = 0, 0, nil
+}
+
+func (b *Builder) fail(err error) {
+	if b.err == nil {
+		b.err = err
+	}
+}
+
+func (b *Builder) size() int64 { return b.base + int64(b.used) }
+
+// fits reports whether nothing has failed and n more bytes are within MaxSize.
+func (b *Builder) fits(n int64) bool {
+	if b.size()+n > MaxSize {
+		b.fail(ErrTooLarge)
+	}
+	return b.err == nil
+}
+
+// room pads the message and returns n contiguous zero bytes at its end, without
+// claiming them. Tables and vectors start with four bytes of header, and it is
+// what follows those that gets the alignment.
+func (b *Builder) room(n, align int) []byte {
+	pad := int(-(b.size() + offsetSize)) & (align - 1)
+	if pad+n > len(b.cur)-b.used {
+		b.nextChunk(pad + n)
+	}
+	b.used += pad
+	return b.cur[b.used : b.used+n]
+}
+
+// alloc is like room, but claims the bytes and also returns their position.
+func (b *Builder) alloc(n, align int) ([]byte, Offset) {
+	data := b.room(n, align)
+	pos := Offset(b.size())
+	b.used += n
+	return data, pos
+}
+
+// nextChunk continues the message in a chunk of at least n bytes.
+func (b *Builder) nextChunk(n int) {
+	if b.active > 0 {
+		b.cut()
+		b.chunks[b.active-1] = b.cur[:b.used]
+	}
+	i := b.active
+	for i < len(b.chunks) && cap(b.chunks[i]) < n {
+		i++
+	}
+	if i == len(b.chunks) {
+		size := min(max(2*len(b.cur), minChunk), maxChunk)
+		b.chunks = append(b.chunks, make([]byte, 0, max(size, n)))
+	}
+	c := b.chunks[i]
+	if i != b.active {
+		b.chunks[i], b.chunks[b.active] = b.chunks[b.active], c
+	}
+	b.active++
+	b.base, b.cur, b.start, b.used = b.size(), c[:cap(c)], 0, 0
+}
+
+// cut closes the open segment.
+func (b *Builder) cut() {
+	if b.used > b.start {
+		b.segments = append(b.segments, b.cur[b.start:b.used:b.used])
+		b.start = b.used
+	}
+}
+
+// refer makes the caller's data the next bytes of the message.
+func (b *Builder) refer(data []byte) {
+	b.cut()
+	b.segments = append(b.segments, data[:len(data):len(data)])
+	b.base += int64(len(data))
+	b.refers = true
+}
+
+// empty is the table that a nil Message stands for.
+type empty struct{}
+
+var emptyType = &Type{Name: "the empty table"}
+
+func (empty) VerbatimType() *Type             { return emptyType }
+func (empty) VerbatimWrite(b *Builder) Offset { return WriteView(b, emptyType, Table{}) }
+
+var builders = sync.Pool{New: func() any { return new(Builder) }}
+
+// Marshal returns m as one new slice. It fails as [Builder.Build] does.
+func Marshal(m Message) ([]byte, error) {
+	b := builders.Get().(*Builder)
+	defer builders.Put(b)
+	defer b.Reset()
+	segments, err := b.Build(m)
+	if err != nil {
+		return nil, err
+	}
+	return bytes.Join(segments, nil), nil
+}

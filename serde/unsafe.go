@@ -1,0 +1,63 @@
+package serde
+
+// This file holds every use of package unsafe. Nothing in it reads a buffer
+// without a bounds check or through a misaligned pointer.
+
+import (
+	"encoding/binary"
+	"unsafe"
+)
+
+var le = binary.LittleEndian
+
+// littleEndian reports whether numbers lie in memory as they do on the wire.
+var littleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
+
+func sizeOf[T Number]() int { return int(unsafe.Sizeof(T(0))) }
+
+// Load returns the number at the start of b.
+func Load[T Number](b []byte) (v T) {
+	switch p := unsafe.Pointer(&v); unsafe.Sizeof(v) {
+	case 1:
+		*(*uint8)(p) = b[0]
+	case 2:
+		*(*uint16)(p) = le.Uint16(b)
+	case 4:
+		*(*uint32)(p) = le.Uint32(b)
+	default:
+		*(*uint64)(p) = le.Uint64(b)
+	}
+	return v
+}
+
+// Store puts v at the start of b.
+func Store[T Number](b []byte, v T) {
+	switch p := unsafe.Pointer(&v); unsafe.Sizeof(v) {
+	case 1:
+		b[0] = *(*uint8)(p)
+	case 2:
+		le.PutUint16(b, *(*uint16)(p))
+	case 4:
+		le.PutUint32(b, *(*uint32)(p))
+	default:
+		le.PutUint64(b, *(*uint64)(p))
+	}
+}
+
+// stringBytes returns the memory of s, which must not be written to.
+func stringBytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
+
+// sliceBytes returns the memory of s.
+func sliceBytes[T Number | ~bool](s []T) []byte {
+	p := unsafe.SliceData(s)
+	return unsafe.Slice((*byte)(unsafe.Pointer(p)), len(s)*int(unsafe.Sizeof(*p)))
+}
+
+// castSlice returns b as numbers, if its address and the host's byte order allow.
+func castSlice[T Number](b []byte) ([]T, bool) {
+	p := unsafe.Pointer(unsafe.SliceData(b))
+	if !littleEndian || len(b) == 0 || uintptr(p)%unsafe.Alignof(T(0)) != 0 {
+		return nil, false
+	}
+	return unsafe.Slice((*T)(p), len(b)/sizeOf[T]()), true
+}
