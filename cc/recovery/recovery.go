@@ -6,7 +6,10 @@
 // policy works with any controller. Policies never see the wire format.
 package recovery
 
-import "github.com/verbatim-rpc/verbatim/cc"
+import (
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/registry"
+)
 
 // A Policy chooses what one flow resends. Its methods are called by one
 // goroutine at a time, on the fast path: they must not block or allocate.
@@ -37,6 +40,27 @@ type Scheme struct {
 	// Trimming schemes need the headers of trimmed packets sent back. They must
 	// be Selective too.
 	Trimming bool
+	// BoundedByBDP keeps new packets within twice the measured bandwidth-delay
+	// product of the oldest unacknowledged one, whatever the controller allows.
+	BoundedByBDP bool
 	// New makes the policy of one flow.
 	New func() Policy
 }
+
+var schemes = registry.Registry[Scheme]{Kind: "recovery scheme"}
+
+func init() {
+	Register(GoBackN)
+	Register(Scheme{Name: "irn", Selective: true, BoundedByBDP: true, New: func() Policy { return irn{} }})
+	Register(Scheme{Name: "dcp", Selective: true, Trimming: true, New: func() Policy { return dcp{} }})
+}
+
+// Register makes a scheme available to connections; both ends must have it. It
+// panics if the name is taken.
+func Register(s Scheme) { schemes.Add(s.Name, s) }
+
+// Lookup finds a registered scheme.
+func Lookup(name string) (Scheme, error) { return schemes.Lookup(name) }
+
+// Names lists the registered schemes in order.
+func Names() []string { return schemes.Names() }

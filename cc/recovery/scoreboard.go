@@ -34,8 +34,8 @@ type Packet struct {
 }
 
 // A Scoreboard records the packets of a flow from the oldest one that is not
-// acknowledged. Policies read it and call MarkLost; the other methods that
-// change it are the sender's. The zero value is empty.
+// acknowledged. Policies read it and call the Mark methods; the others
+// that change it are the sender's. The zero value is empty.
 type Scoreboard struct {
 	// RTT is the smoothed round-trip time.
 	RTT time.Duration
@@ -49,7 +49,6 @@ type Scoreboard struct {
 	inFlight      cc.Bytes
 	transmissions uint64
 	newest        Packet
-	highest       Seq
 }
 
 // Oldest is the first packet that is not acknowledged in order.
@@ -68,9 +67,6 @@ func (b *Scoreboard) InFlight() cc.Bytes { return b.inFlight }
 // whatever left before it and is still in flight was lost.
 func (b *Scoreboard) Newest() Packet { return b.newest }
 
-// Frontier is one past the highest packet that was delivered.
-func (b *Scoreboard) Frontier() Seq { return b.highest }
-
 // MarkLost queues seq for resending, if it is in flight.
 func (b *Scoreboard) MarkLost(seq Seq) {
 	if seq < b.oldest || seq >= b.next {
@@ -88,6 +84,19 @@ func (b *Scoreboard) MarkLost(seq Seq) {
 func (b *Scoreboard) MarkAllLost() {
 	for seq := b.oldest; seq < b.next; seq++ {
 		b.MarkLost(seq)
+	}
+}
+
+// MarkOvertaken queues for resending the packets in flight that left before
+// Newest did, by at least margin.
+func (b *Scoreboard) MarkOvertaken(margin time.Duration) {
+	for seq := b.oldest; seq < b.next; seq++ {
+		p := b.at(seq)
+		if p.Order < b.newest.Order && b.newest.SentAt.Sub(p.SentAt) >= margin {
+			b.MarkLost(seq)
+		} else if !p.Resent {
+			return // every higher packet left later still
+		}
 	}
 }
 
@@ -139,7 +148,6 @@ func (b *Scoreboard) Deliver(seq Seq) (Packet, bool) {
 		b.inFlight -= cc.Bytes(p.Size)
 	}
 	p.State = Delivered
-	b.highest = max(b.highest, seq+1)
 	record := *p
 	for b.oldest < b.next && b.at(b.oldest).State == Delivered {
 		b.oldest++

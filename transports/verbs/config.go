@@ -114,8 +114,11 @@ type Connection struct {
 // with go-back-N and a fixed window.
 type Flow struct {
 	Controller cc.Controller
-	// Recovery must be the same at both ends: it decides the packet format.
+	// Recovery and Echo must be the same at both ends. Echo, or a selective
+	// scheme, turns on the extended headers that only soft devices speak.
 	Recovery recovery.Scheme
+	// Echo makes acknowledgements carry ECN marks.
+	Echo bool
 	// Path holds the first estimate of the round trip and the largest window.
 	Path cc.Path
 	// SoftPeer says that the peer is a soft device too, and so acknowledges

@@ -25,6 +25,9 @@ type Send struct {
 	// Route and RemoteQP address a UD send.
 	Route    Route
 	RemoteQP QPN
+	// Trimmable lets a congested switch cut a soft device's UD send short
+	// instead of dropping it.
+	Trimmable bool
 }
 
 // A Recv offers memory for one message.
@@ -47,6 +50,8 @@ type Completion struct {
 	Length int
 	// SourceQP sent the datagram that a UD receive holds.
 	SourceQP QPN
+	// Trimmed says that only the start of that datagram arrived, unchecked.
+	Trimmed bool
 }
 
 // ErrQueueFull is the error of posting to a queue that has no free slot.

@@ -1,0 +1,144 @@
+package flow
+
+import (
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+)
+
+// notifyEvery is the least time between congestion notifications, DCQCN's τ.
+const notifyEvery = 50 * time.Microsecond
+
+// A Receiver records which packets of a flow arrived, and when to say so. The
+// zero value expects packet 0.
+type Receiver struct {
+	// Invariant: expected <= frontier <= expected+MaxSpan. Packets from frontier
+	// on have not arrived.
+	expected, frontier Seq
+	// arrived has bit s%MaxSpan for each packet s between the two. It is made
+	// when the first packet comes out of order.
+	arrived *[MaxSpan / 64]uint64
+
+	// refused is the last packet that go-back-N discarded, while inGap.
+	refused   Seq
+	inGap     bool
+	reportGap bool
+
+	echo     uint32
+	echoedAt cc.Time
+	marks    uint16
+
+	owed     bool
+	dueAt    cc.Time
+	notify   bool
+	notifyAt cc.Time
+}
+
+// Expected is the first packet that has not arrived.
+func (r *Receiver) Expected() Seq { return r.expected }
+
+// Has reports whether seq has arrived.
+func (r *Receiver) Has(seq Seq) bool {
+	return seq < r.expected || seq < r.frontier && r.arrived[seq%MaxSpan/64]&(1<<(seq%64)) != 0
+}
+
+// InSpan reports whether a well-behaved sender could have sent seq by now.
+func (r *Receiver) InSpan(seq Seq) bool { return seq < r.expected+MaxSpan }
+
+// Accept records the arrival of seq, which must be InSpan and new.
+func (r *Receiver) Accept(now cc.Time, seq Seq, t Transmission) {
+	r.note(now, t)
+	r.inGap, r.reportGap = false, false
+	if seq == r.expected && r.frontier == r.expected {
+		r.expected++
+		r.frontier++
+		return
+	}
+	r.dueAt = now // opening or filling a gap is news that the sender waits for
+	if r.arrived == nil {
+		r.arrived = new([MaxSpan / 64]uint64)
+	}
+	r.arrived[seq%MaxSpan/64] |= 1 << (seq % 64)
+	r.frontier = max(r.frontier, seq+1)
+	for r.expected < r.frontier && r.Has(r.expected) {
+		r.arrived[r.expected%MaxSpan/64] &^= 1 << (r.expected % 64)
+		r.expected++
+	}
+}
+
+// Duplicate records a packet that had arrived before: an acknowledgement may
+// have been lost.
+func (r *Receiver) Duplicate(now cc.Time, t Transmission) { r.note(now, t) }
+
+// Refuse records that go-back-N discarded seq, which is beyond Expected. A gap
+// is reported once, and again when the sender has gone back and missed it anew.
+func (r *Receiver) Refuse(now cc.Time, seq Seq) {
+	if !r.inGap || seq <= r.refused {
+		r.reportGap, r.owed, r.dueAt = true, true, now
+	}
+	r.inGap, r.refused = true, seq
+}
+
+// Silence keeps the packets after Expected from being reported as a gap, when
+// the sender has been told in another way to go back.
+func (r *Receiver) Silence() { r.inGap, r.refused, r.reportGap = true, r.expected, false }
+
+// Marked records an ECN mark.
+func (r *Receiver) Marked(now cc.Time) {
+	r.marks++
+	if now >= r.notifyAt {
+		r.notify, r.notifyAt = true, now.Add(notifyEvery)
+	}
+}
+
+// TakeNotification reports whether a congestion notification is to be sent.
+func (r *Receiver) TakeNotification() bool {
+	notify := r.notify
+	r.notify = false
+	return notify
+}
+
+// Owed reports whether there is anything to acknowledge.
+func (r *Receiver) Owed() bool { return r.owed }
+
+// Disordered reports whether an acknowledgement has more to say than Expected.
+func (r *Receiver) Disordered() bool { return r.reportGap || r.frontier > r.expected }
+
+// Deadline is when an acknowledgement must leave, even alone.
+func (r *Receiver) Deadline() cc.Time {
+	if !r.owed {
+		return cc.Never
+	}
+	return r.dueAt
+}
+
+// Report returns the acknowledgement to send, and counts it as sent. It writes
+// Ack.Selective into as much of scratch as it needs, cutting it short if need be.
+func (r *Receiver) Report(now cc.Time, scratch []byte) Ack {
+	n := min(int(r.frontier-r.expected), 8*len(scratch))
+	selective := scratch[:(n+7)/8]
+	clear(selective)
+	for i := range n {
+		if r.Has(r.expected + Seq(i)) {
+			selective[i/8] |= 1 << (i % 8)
+		}
+	}
+	ack := Ack{
+		Expected: r.expected, Gap: r.Disordered(), Selective: selective,
+		Echo: r.echo, Held: now.Sub(r.echoedAt), Marks: r.marks,
+	}
+	r.owed, r.reportGap = false, false
+	return ack
+}
+
+func (r *Receiver) note(now cc.Time, t Transmission) {
+	if int32(t.Stamp-r.echo) > 0 {
+		r.echo, r.echoedAt = t.Stamp, now
+	}
+	if t.Prompt {
+		r.dueAt = now
+	} else if !r.owed {
+		r.dueAt = now.Add(AckDelay)
+	}
+	r.owed = true
+}

@@ -1,0 +1,184 @@
+// Package flow is the reliability that the soft RC engine and the UD transport
+// share: a sender that joins a congestion controller, a recovery policy, a
+// pacer and timers, and a receiver's record of what arrived. It does no I/O and
+// knows no packet format.
+package flow
+
+import (
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
+)
+
+// Seq numbers a flow's packets from 0.
+type Seq = recovery.Seq
+
+const (
+	// MaxSpan is the furthest that a sender runs ahead of the oldest packet that
+	// is not acknowledged, and so how much a receiver must keep track of.
+	MaxSpan = 4096
+	minSpan = 32
+	// minBDPSpan floors the measured bandwidth-delay product, in packets. Hosts
+	// send and receive in batches, so the wire's own product starves them.
+	minBDPSpan = 128
+
+	// promptBytes is the most that is sent without asking for an acknowledgement.
+	promptBytes = 128 << 10
+	// promptAfterLoss is how many packets ask for one after a loss: a tail loss
+	// shows sooner when no acknowledgement may be dawdling.
+	promptAfterLoss = 256
+	// sampleEvery keeps the round trip measured on a flow of lone packets whose
+	// acknowledgements do not say how long they were held.
+	sampleEvery = 50 * time.Millisecond
+)
+
+// Config describes a flow.
+type Config struct {
+	Path cc.Path
+	// Controller may be nil, for a fixed window.
+	Controller cc.Controller
+	Scheme     recovery.Scheme
+	// MaxTimeout caps the backoff of the retransmission timer.
+	MaxTimeout time.Duration
+	// Echoes says that acknowledgements fill in Ack.Echo and Ack.Held.
+	Echoes bool
+}
+
+// A Sender decides which packet of a flow leaves when.
+//
+// To send, call Begin, and then Next and Sent in turn until Next refuses.
+type Sender struct {
+	cfg    Config
+	policy recovery.Policy
+	board  recovery.Scoreboard
+	rtt    rttEstimator
+	rate   rateEstimator
+	timer  lossTimer
+	pacer  Pacer
+	stats  cc.Stats
+
+	span   Seq
+	window cc.Bytes
+	// probe lets one packet past the window and the pacer.
+	probe bool
+	// heldUntil is when the pacer or a pause lets waiting data go, or Never.
+	heldUntil   cc.Time
+	pausedUntil cc.Time
+	// limitedThrough is the last packet that was sent while data was held back.
+	limitedThrough Seq
+
+	unprompted   cc.Bytes
+	promptedAt   cc.Time
+	promptBudget int
+	lastPrompt   bool
+}
+
+// Init readies s for a new flow.
+func (s *Sender) Init(cfg Config) {
+	*s = Sender{cfg: cfg, policy: cfg.Scheme.New(), window: cfg.Path.MaxWindow, heldUntil: cc.Never}
+	s.rtt.init(cfg.Path.RTT)
+	s.board.RTT = cfg.Path.RTT
+	s.timer.stop()
+	s.setSpan()
+}
+
+// Oldest is the first packet that is not acknowledged in order.
+func (s *Sender) Oldest() Seq { return s.board.Oldest() }
+
+// Unsent is the first packet that was never sent.
+func (s *Sender) Unsent() Seq { return s.board.Next() }
+
+// Begin reads the controller's limits for the packets that leave now.
+func (s *Sender) Begin(now cc.Time) {
+	s.heldUntil = cc.Never
+	if s.cfg.Controller != nil {
+		window, rate := s.cfg.Controller.Limit(now)
+		s.window = min(window, s.cfg.Path.MaxWindow)
+		s.pacer.SetRate(now, rate)
+	}
+}
+
+// Next returns the packet to send, if one may leave. Resends come first; fresh
+// says whether packet Unsent exists.
+func (s *Sender) Next(now cc.Time, fresh bool) (Seq, bool) {
+	seq := s.board.FirstLost()
+	isNew := seq == s.board.Next()
+	switch {
+	case isNew && !fresh:
+		return 0, false
+	case now < s.pausedUntil:
+		s.heldUntil = s.pausedUntil
+		return 0, false
+	case s.probe && !isNew:
+		return seq, true
+	case s.board.InFlight() > 0 && s.board.InFlight() >= s.window,
+		isNew && seq-s.board.Oldest() >= s.span:
+	case s.pacer.ReadyAt() > now:
+		s.heldUntil = s.pacer.ReadyAt()
+	default:
+		return seq, true
+	}
+	s.limitedThrough = s.board.Next()
+	return 0, false
+}
+
+// A Transmission is what the header of a packet must say for its sender.
+type Transmission struct {
+	// Prompt asks the receiver to acknowledge at once.
+	Prompt bool
+	// Stamp comes back in Ack.Echo and in the header of a trimmed packet.
+	Stamp uint32
+}
+
+// Sent records that the packet which Next named leaves with size bytes of
+// payload. The caller may insist on a prompt acknowledgement.
+func (s *Sender) Sent(now cc.Time, seq Seq, size int, prompt bool) Transmission {
+	resent := seq < s.board.Next()
+	s.stats.Packets++
+	if resent {
+		s.stats.Retransmissions++
+	}
+	s.unprompted += cc.Bytes(size)
+	prompt = prompt || resent || s.promptBudget > 0 ||
+		s.unprompted >= min(s.window/4, promptBytes) ||
+		s.board.InFlight()+cc.Bytes(size) >= s.window ||
+		seq-s.board.Oldest() >= s.span/2 && seq%8 == 0 ||
+		!s.cfg.Echoes && now.Sub(s.promptedAt) >= sampleEvery
+	if prompt {
+		s.unprompted, s.promptedAt = 0, now
+		s.promptBudget = max(0, s.promptBudget-1)
+	}
+	s.board.Sent(now, seq, size, prompt)
+	s.pacer.Charge(now, cc.Bytes(size))
+	s.probe, s.lastPrompt = false, prompt
+	s.timer.sent(now)
+	return Transmission{Prompt: prompt, Stamp: uint32(s.board.Packet(seq).Order)}
+}
+
+// Pause takes back everything in flight, to be resent no sooner than until. It
+// is for a receiver that was not ready, which is no sign of congestion.
+func (s *Sender) Pause(until cc.Time) {
+	s.board.MarkAllLost()
+	s.pausedUntil = until
+	s.timer.stop()
+}
+
+// Deadline is when to call Expire and try to send again.
+func (s *Sender) Deadline() cc.Time { return min(s.heldUntil, s.timerDeadline()) }
+
+// Stats describes the flow.
+func (s *Sender) Stats() cc.Stats {
+	stats := s.stats
+	stats.RTT, stats.MinRTT = s.rtt.smoothed, s.rtt.least
+	stats.Window, stats.Rate = s.window, s.pacer.rate
+	return stats
+}
+
+func (s *Sender) setSpan() {
+	span := s.cfg.Path.MaxWindow / s.cfg.Path.MTU
+	if s.cfg.Scheme.BoundedByBDP {
+		span = min(span, max(minBDPSpan, 2*s.rate.peak.BytesIn(s.rtt.least)/s.cfg.Path.MTU))
+	}
+	s.span = Seq(min(max(span, minSpan), MaxSpan))
+}

@@ -1,0 +1,115 @@
+package flow
+
+import (
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
+)
+
+const (
+	// AckDelay is how long a receiver holds an acknowledgement that was not asked
+	// for, hoping to send it along with data.
+	AckDelay = 200 * time.Microsecond
+	// ackAllowance is what a sender allows for that. A receiver that nobody is
+	// polling runs its timers late.
+	ackAllowance = time.Millisecond
+
+	minProbe = 250 * time.Microsecond
+	// minTimeout is long, since a timeout resends a whole window and a process
+	// often loses its core for milliseconds. Probes repair losses sooner.
+	minTimeout = 25 * time.Millisecond
+	maxBackoff = 16
+
+	// StallAfter is the silence after which a flow counts as stalled.
+	StallAfter = time.Second
+)
+
+// lossTimer measures the silence since a flow last made progress.
+type lossTimer struct {
+	running bool
+	// quietSince is the last progress; startedAt that or the last timeout; and
+	// activeAt that or the last transmission.
+	quietSince, startedAt, activeAt cc.Time
+	probes, timeouts                int
+}
+
+func (t *lossTimer) stop() { *t = lossTimer{} }
+
+func (t *lossTimer) restart(now cc.Time) {
+	*t = lossTimer{running: true, quietSince: now, startedAt: now, activeAt: now}
+}
+
+func (t *lossTimer) sent(now cc.Time) {
+	if !t.running {
+		t.restart(now)
+	}
+	t.activeAt = now
+}
+
+// An Expiry is a retransmission timeout.
+type Expiry struct {
+	// Count is the number of timeouts since the last progress, or 0 for none now.
+	Count int
+	// Stalled says that there was no progress for StallAfter.
+	Stalled bool
+}
+
+// Expire runs the timers. Call it before Begin.
+func (s *Sender) Expire(now cc.Time) Expiry {
+	t := &s.timer
+	switch {
+	case now < s.timerDeadline():
+		return Expiry{}
+	case now < s.timeoutAt():
+		t.probes++
+		t.activeAt = now
+		s.markProbe()
+		return Expiry{}
+	}
+	t.timeouts++
+	t.startedAt = now
+	s.stats.Timeouts++
+	oldest := s.board.Packet(s.board.Oldest())
+	s.policy.OnTimeout(&s.board)
+	s.board.MarkLost(s.board.Oldest())
+	s.probe = true
+	s.signal(cc.Signal{Now: now, Kind: cc.Timeout, SentAt: oldest.SentAt, Bytes: cc.Bytes(oldest.Size)})
+	return Expiry{Count: t.timeouts, Stalled: now.Sub(t.quietSince) >= StallAfter}
+}
+
+// markProbe resends the last packet in flight. Its arrival either repairs the
+// loss or makes the receiver report it.
+func (s *Sender) markProbe() {
+	for seq := s.board.Next(); seq > s.board.Oldest() && s.board.Lost() == 0; seq-- {
+		if s.board.Packet(seq-1).State == recovery.InFlight {
+			s.board.MarkLost(seq - 1)
+		}
+	}
+	s.probe = true
+}
+
+func (s *Sender) timerDeadline() cc.Time {
+	t := &s.timer
+	if !t.running {
+		return cc.Never
+	}
+	if s.board.InFlight() == 0 && s.board.Lost() > 0 {
+		return cc.Never // only the pacer is to be waited for
+	}
+	if t.timeouts > 0 {
+		return s.timeoutAt()
+	}
+	wait := max(2*s.rtt.smoothed+2*s.rtt.variation, minProbe)
+	if !s.lastPrompt {
+		wait += ackAllowance
+	}
+	return min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt())
+}
+
+func (s *Sender) timeoutAt() cc.Time {
+	wait := max(3*s.rtt.smoothed+4*s.rtt.variation+ackAllowance, minTimeout)
+	// The cap limits the backoff, and never cuts into the path's own delay.
+	wait = min(wait<<min(s.timer.timeouts, maxBackoff), max(s.cfg.MaxTimeout, 3*s.rtt.smoothed))
+	return s.timer.startedAt.Add(wait)
+}

@@ -1,0 +1,67 @@
+// Package mem holds the reference-counted buffers that messages are received
+// into and sent from, and the budgets that bound them.
+package mem
+
+import "sync/atomic"
+
+// poison fills released buffers under the race detector.
+const poison = 0xDB
+
+// A Buffer is memory that returns to its pool when its last reference is
+// released. Its methods are safe for concurrent use.
+type Buffer struct {
+	data  []byte
+	refs  atomic.Int32
+	key   uint32
+	arena *Arena // nil for the heap pool
+	place block
+}
+
+// Bytes returns the memory, at the length that was asked for. It starts with
+// whatever its last user left there.
+func (b *Buffer) Bytes() []byte { return b.data }
+
+// Key returns the buffer's memory key, if it comes from arena.
+func (b *Buffer) Key(arena *Arena) (uint32, bool) { return b.key, b.arena == arena }
+
+// Retain adds a reference. The caller must hold one.
+func (b *Buffer) Retain() {
+	if b.refs.Add(1) <= 1 {
+		panic("mem: a buffer was retained after its last release")
+	}
+}
+
+// Shared reports whether there is a reference besides the caller's.
+func (b *Buffer) Shared() bool { return b.refs.Load() > 1 }
+
+// Release drops a reference. On a nil buffer it does nothing.
+func (b *Buffer) Release() {
+	if b == nil {
+		return
+	}
+	switch refs := b.refs.Add(-1); {
+	case refs > 0:
+		return
+	case refs < 0:
+		panic("mem: a buffer was released more often than it was retained")
+	}
+	if Poisons {
+		Poison(b.data)
+	}
+	if b.arena != nil {
+		b.arena.put(b)
+	} else {
+		put(b)
+	}
+}
+
+// Poison overwrites memory that must no longer be read.
+func Poison(b []byte) {
+	if len(b) == 0 {
+		return
+	}
+	b[0] = poison
+	for n := 1; n < len(b); n *= 2 {
+		copy(b[n:], b[:n])
+	}
+}

@@ -1,0 +1,7 @@
+//go:build !race
+
+package mem
+
+// Poisons says whether released memory is overwritten, so that a use after
+// release fails in tests. It is set under the race detector.
+const Poisons = false

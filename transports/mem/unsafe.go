@@ -1,0 +1,32 @@
+package mem
+
+import (
+	"strings"
+	"unsafe"
+)
+
+// PageSize is the alignment of an Arena's buffers.
+const PageSize = 4096
+
+// Uninitialized returns n bytes that belong to the garbage collector, without
+// the cost of zeroing them: for a large message, that is a pass over memory on
+// the polling goroutine. The caller must overwrite every byte that it shows.
+func Uninitialized(n int) []byte {
+	if n < PageSize {
+		return make([]byte, n)
+	}
+	// A strings.Builder is the one way in which the standard library hands out
+	// memory uncleared. No string is left that could see it change.
+	var b strings.Builder
+	b.Grow(n)
+	b.WriteByte(0)
+	return unsafe.Slice(unsafe.StringData(b.String()), n)
+}
+
+// pageAligned returns n zero bytes that start on a page. The Go heap does not
+// move them, and frees them only when no view of them is left.
+func pageAligned(n int) []byte {
+	b := make([]byte, n+PageSize)
+	skip := int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % PageSize)
+	return b[skip : skip+n : skip+n]
+}

@@ -1,0 +1,225 @@
+package softroce
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// immediately is a deadline that has always passed.
+const immediately cc.Time = 0
+
+// A queuePair holds the two work queues. Its service is in rc.go or ud.go.
+type queuePair struct {
+	device *Device
+	cq     *completionQueue
+	kind   verbs.QPType
+	num    verbs.QPN
+	limits verbs.Limits
+	rc     *connection // once connected
+	failed bool
+
+	sends ring.Queue[sendRequest]
+	recvs ring.Queue[recvRequest]
+	// Slots are taken from posting until polling. unreported sends have finished
+	// without a completion; the next one frees their slots.
+	sendSlots, recvSlots, unreported int
+
+	active   bool
+	deadline cc.Time
+}
+
+type sendRequest struct {
+	id       uint64
+	pieces   [][]byte
+	length   int
+	signaled bool
+	// copied says that pieces are the device's own; inline is kept for reuse.
+	copied bool
+	inline []byte
+
+	// On RC the message is packets first to before end.
+	first, end flow.Seq
+	message    uint32
+
+	route     *route
+	remoteQP  verbs.QPN
+	trimmable bool
+}
+
+type recvRequest struct {
+	id   uint64
+	into []byte
+	// filled counts the bytes placed. When they may come out of order, first is
+	// the message's first packet, and end and length are set by its last.
+	filled     int
+	first, end flow.Seq
+	length     int
+}
+
+func (qp *queuePair) Num() verbs.QPN       { return qp.num }
+func (qp *queuePair) Limits() verbs.Limits { return qp.limits }
+
+func (qp *queuePair) PostSend(requests []verbs.Send) (int, error) {
+	for i := range requests {
+		if err := qp.postSend(&requests[i]); err != nil {
+			return i, err
+		}
+	}
+	return len(requests), nil
+}
+
+func (qp *queuePair) postSend(wr *verbs.Send) error {
+	length := 0
+	for _, sge := range wr.Gather {
+		length += len(sge.Data)
+	}
+	to, _ := wr.Route.(*route)
+	switch {
+	case qp.kind == verbs.RC && qp.rc == nil && !qp.failed:
+		return errors.New("softroce: connect the queue pair before sending")
+	case qp.kind == verbs.UD && to == nil:
+		return errors.New("softroce: a UD send needs a route from this device")
+	case len(wr.Gather) > qp.limits.SendSGEs:
+		return fmt.Errorf("softroce: a gather list of %d exceeds the queue pair's %d", len(wr.Gather), qp.limits.SendSGEs)
+	case wr.Inline && length > qp.limits.Inline:
+		return fmt.Errorf("softroce: an inline send of %d bytes exceeds the queue pair's %d", length, qp.limits.Inline)
+	case length > math.MaxInt32:
+		return errors.New("softroce: a message must be under 2 GiB")
+	case qp.sendSlots == qp.limits.SendDepth:
+		return verbs.ErrQueueFull
+	}
+	qp.sendSlots++
+	s := qp.sends.Extend()
+	s.id, s.length, s.signaled, s.copied = wr.ID, length, wr.Signaled, wr.Inline
+	s.route, s.remoteQP, s.trimmable = to, wr.RemoteQP, wr.Trimmable
+	for _, sge := range wr.Gather {
+		s.pieces = append(s.pieces, sge.Data)
+	}
+	if wr.Inline {
+		s.inline = s.join(s.inline[:0])
+	}
+	if qp.failed {
+		qp.finishSend(verbs.Flushed)
+		return nil
+	}
+	if qp.rc != nil {
+		qp.rc.number(s)
+	}
+	qp.wake(immediately)
+	return nil
+}
+
+// join moves the request's bytes to the end of buf, and returns that.
+func (s *sendRequest) join(buf []byte) []byte {
+	buf = (&Batch{Pieces: s.pieces}).Join(buf)
+	clear(s.pieces)
+	s.pieces, s.copied = append(s.pieces[:0], buf), true
+	return buf
+}
+
+func (qp *queuePair) PostRecv(requests []verbs.Recv) (int, error) {
+	for i, wr := range requests {
+		if qp.recvSlots == qp.limits.RecvDepth {
+			return i, verbs.ErrQueueFull
+		}
+		qp.recvSlots++
+		qp.recvs.Push(recvRequest{id: wr.ID, into: wr.Into.Data})
+		if qp.failed {
+			qp.finishRecv(verbs.Completion{Status: verbs.Flushed})
+		}
+	}
+	return len(requests), nil
+}
+
+func (qp *queuePair) Detach(id uint64) {
+	for i := range qp.sends.Len() {
+		if s := qp.sends.At(i); s.id == id && !s.copied {
+			s.join(make([]byte, 0, s.length))
+		}
+	}
+}
+
+// finishSend ends the oldest send.
+func (qp *queuePair) finishSend(status verbs.Status) {
+	s := qp.sends.At(0)
+	qp.unreported++
+	if s.signaled || status != verbs.Success {
+		qp.cq.entries.Push(completion{verbs.Completion{ID: s.id, QP: qp.num, Status: status}, &qp.sendSlots, qp.unreported})
+		qp.unreported = 0
+	}
+	clear(s.pieces)
+	s.pieces = s.pieces[:0]
+	qp.sends.Skip()
+}
+
+// finishRecv ends the oldest receive.
+func (qp *queuePair) finishRecv(c verbs.Completion) {
+	c.ID, c.QP, c.Received = qp.recvs.Pop().id, qp.num, c.Status == verbs.Success
+	qp.cq.entries.Push(completion{c, &qp.recvSlots, 1})
+}
+
+func (qp *queuePair) Abort() error {
+	qp.failed = true
+	for qp.sends.Len() > 0 {
+		qp.finishSend(verbs.Flushed)
+	}
+	for qp.recvs.Len() > 0 {
+		qp.finishRecv(verbs.Completion{Status: verbs.Flushed})
+	}
+	return nil
+}
+
+func (qp *queuePair) Stats() cc.Stats {
+	if qp.rc == nil {
+		return cc.Stats{}
+	}
+	return qp.rc.sender.Stats()
+}
+
+func (qp *queuePair) Close() error {
+	if qp.device.qps.Get(qp.num) == qp {
+		qp.device.qps.Take(qp.num)
+	}
+	qp.failed = true
+	qp.sends, qp.recvs = ring.Queue[sendRequest]{}, ring.Queue[recvRequest]{}
+	return nil
+}
+
+// hears reports whether packets from this address are for the queue pair.
+// Hardware sends from a port of its own choice.
+func (qp *queuePair) hears(from netip.AddrPort) bool {
+	if qp.failed || qp.rc == nil {
+		return !qp.failed && qp.kind == verbs.UD
+	}
+	peer := qp.rc.route.to
+	return from.Addr() == peer.Addr() && (!qp.rc.softPeer || from.Port() == peer.Port())
+}
+
+// wake has the queue pair flushed at the given time, or sooner.
+func (qp *queuePair) wake(at cc.Time) {
+	if at >= qp.deadline {
+		return
+	}
+	qp.deadline = at
+	qp.device.deadline = min(qp.device.deadline, at)
+	if !qp.active {
+		qp.active = true
+		qp.device.active = append(qp.device.active, qp)
+	}
+}
+
+// flush sends what is due and returns the next deadline.
+func (qp *queuePair) flush(now cc.Time) cc.Time {
+	if qp.rc != nil {
+		return qp.rc.flush(now)
+	}
+	qp.sendDatagrams(now)
+	return cc.Never
+}

@@ -1,0 +1,164 @@
+package softroce
+
+import (
+	"encoding/binary"
+	"fmt"
+	"sort"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// burstBytes is what one queue pair sends in one Flush: two full batches. Then
+// the others, and the packets that arrived meanwhile, have their turn.
+const burstBytes = 2 * 15 * maxMTU
+
+// requester is the sending half of a connection.
+type requester struct {
+	sender  flow.Sender
+	sendPSN roce.PSN // that of packet 0
+	// Invariant: sender.Oldest() <= sender.Unsent() <= posted.
+	posted   flow.Seq
+	messages uint32
+
+	retries, rnrRetries int
+	// rnrCount counts the NAKs for the oldest message.
+	rnrCount   int
+	rnrWaiting bool
+}
+
+// number gives a new request its packets.
+func (c *connection) number(s *sendRequest) {
+	s.first, s.message = c.posted, c.messages
+	c.posted += flow.Seq(max(1, (s.length+c.mtu-1)/c.mtu))
+	c.messages++
+	s.end = c.posted
+}
+
+// request sends a burst of packets, and reports whether more could follow.
+func (c *connection) request(now cc.Time) bool {
+	if expiry := c.sender.Expire(now); c.retries != verbs.Forever && expiry.Count > c.retries {
+		c.failSend(verbs.RetryExceeded)
+		return false
+	} else if expiry.Stalled {
+		c.reportStall()
+	}
+	c.sender.Begin(now)
+	var s *sendRequest
+	for sent := 0; sent < burstBytes; {
+		seq, ok := c.sender.Next(now, c.sender.Unsent() < c.posted)
+		if !ok {
+			return false
+		}
+		if s == nil || seq < s.first || seq >= s.end {
+			sends := &c.qp.sends
+			s = sends.At(sort.Search(sends.Len(), func(i int) bool { return sends.At(i).end > seq }))
+		}
+		sent += max(c.transmit(now, s, seq), roce.BTHSize)
+	}
+	return true
+}
+
+// transmit sends one packet of s, and returns the size of its payload.
+func (c *connection) transmit(now cc.Time, s *sendRequest, seq flow.Seq) int {
+	offset := int(seq-s.first) * c.mtu
+	n := min(c.mtu, s.length-offset)
+	first, last := seq == s.first, seq+1 == s.end
+	// Hardware acknowledges only when asked. A soft peer always does, in its own
+	// time, so it is asked only when a long message ends and nothing follows.
+	t := c.sender.Sent(now, seq, n, last && (!c.softPeer || s.end == c.posted && s.first+1 < s.end))
+	c.rnrWaiting = false
+
+	h := c.header(roce.SendOpcode(first, last)|c.extended, c.sendPSN.Add(uint64(seq)))
+	h.AckReq, h.Trimmable = t.Prompt, c.trimming
+	headers := c.out.begin(h, n)
+	if c.extended != 0 {
+		headers = roce.Placement{Message: s.message, Offset: uint32(offset), Stamp: t.Stamp}.Append(headers)
+	}
+	c.out.add(now, c.route, headers, s.pieces, offset, n)
+	return n
+}
+
+func (c *connection) receiveAck(now cc.Time, p *packet) bool {
+	var ack flow.Ack
+	switch {
+	case c.extended == 0 && len(p.body) == roce.AETHSize:
+	case c.extended != 0 && len(p.body) >= roce.AETHSize+roce.EchoSize:
+		echo := roce.ParseEcho(p.body[roce.AETHSize:])
+		ack = flow.Ack{Echo: echo.Stamp, Held: echo.Held, Marks: echo.Marks, Selective: p.body[roce.AETHSize+roce.EchoSize:]}
+	default:
+		return false
+	}
+	// An ACK names the last packet that arrived, a NAK the first that did not.
+	syndrome, psn := roce.ParseAETH(p.body).Syndrome, p.PSN
+	if syndrome.IsACK() {
+		psn = psn.Add(1)
+	} else if !syndrome.IsNAK() && !syndrome.IsRNR() {
+		return false
+	}
+	var ok bool
+	ack.Expected, ok = extend(psn, c.sendPSN, c.sender.Oldest())
+	ack.Gap = syndrome == roce.NAKSequence || len(ack.Selective) > 0
+	if !ok || !c.sender.Acknowledge(now, &ack) {
+		return false
+	}
+
+	sends := &c.qp.sends
+	for sends.Len() > 0 && sends.At(0).end <= c.sender.Oldest() {
+		c.qp.finishSend(verbs.Success)
+		c.rnrCount = 0
+	}
+	if sends.Len() > 0 {
+		c.qp.wake(immediately)
+		if ack.Expected == c.sender.Oldest() && ack.Expected < c.sender.Unsent() {
+			c.heed(now, syndrome)
+		}
+	}
+	return true
+}
+
+// heed acts on the responder's verdict about the oldest packet.
+func (c *connection) heed(now cc.Time, syndrome roce.Syndrome) {
+	switch {
+	case syndrome.IsACK(), syndrome == roce.NAKSequence, syndrome.IsRNR() && c.rnrWaiting:
+	case syndrome.IsRNR():
+		if c.rnrCount++; c.rnrRetries != verbs.Forever && c.rnrCount > c.rnrRetries {
+			c.failSend(verbs.RNRRetryExceeded)
+			return
+		}
+		c.rnrWaiting = true
+		c.sender.Pause(now.Add(syndrome.RNRWait()))
+	case syndrome == roce.NAKInvalidRequest:
+		c.failSend(verbs.RemoteInvalid)
+	default:
+		c.failSend(verbs.RemoteOperation)
+	}
+}
+
+func (c *connection) receiveTrimNotice(now cc.Time, p *packet) bool {
+	seq, ok := extend(p.PSN, c.sendPSN, c.sender.Oldest())
+	if !ok || len(p.body) != 4 {
+		return false
+	}
+	c.sender.Trimmed(now, seq, binary.BigEndian.Uint32(p.body))
+	c.qp.wake(immediately)
+	return true
+}
+
+func (c *connection) failSend(status verbs.Status) {
+	c.qp.finishSend(status)
+	_ = c.qp.Abort() // it cannot fail
+}
+
+func (c *connection) reportStall() {
+	cause := fmt.Sprintf("%v acknowledges nothing", c.route.to)
+	if c.out.lastError != nil {
+		cause += fmt.Sprintf(" (the socket's last error: %v)", c.out.lastError)
+	}
+	const maxEvents = 1024 // they repeat, so a user that never asks loses nothing
+	if events := &c.qp.device.events; events.Len() < maxEvents {
+		events.Push(verbs.Event{Kind: verbs.QPStalled, QP: c.qp.num, Cause: cause})
+	}
+}
