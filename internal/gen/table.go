@@ -1,0 +1,218 @@
+package gen
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/verbatim-rpc/verbatim/serde/schema"
+)
+
+// table declares the struct by which a table is sent.
+func (g *generator) table(t *schema.Table) {
+	name, n := g.name(&t.Decl), g.tables[t]
+	g.doc(&t.Decl, "%s is the table %s, for sending. It is received as a [%s].", name, t.FullName(), n.view)
+	g.p("type %s struct {", name)
+	for _, f := range liveFields(t) {
+		if isPointer(f) {
+			g.field(f, "*"+g.goType(f.Type))
+		} else {
+			g.field(f, g.goType(f.Type))
+		}
+	}
+	g.p("\nforwarded *serde.Table // see %s.Forward\n}", n.view)
+
+	if n.construct != "" {
+		g.p("\n// %s returns a %s with the schema's defaults, which are not all zero.", n.construct, name)
+		g.p("func %s() *%s {\nreturn &%[2]s{", n.construct, name)
+		for _, f := range liveFields(t) {
+			if hasDefault(f) {
+				g.p("%s: %s,", g.name(&f.Decl), g.defaultValue(f))
+			}
+		}
+		g.p("}\n}")
+	}
+
+	g.p(`
+		// %[3]s is a [*%[1]s] or a [%[2]s].
+		type %[3]s interface {
+			serde.Message
+			is%[1]s()
+		}
+
+		func (*%[1]s) is%[1]s() {}
+		func (%[2]s) is%[1]s() {}
+
+		// VerbatimType implements [serde.Message].
+		func (*%[1]s) VerbatimType() *serde.Type { return %[4]s }`, name, n.view, n.orView, n.typeOf)
+	g.write(t)
+}
+
+// write declares the method that encodes a table. See serde.TableWriter.
+func (g *generator) write(t *schema.Table) {
+	fields, typeOf := liveFields(t), g.tables[t].typeOf
+	edited := []string{"false"}
+	for i, f := range fields {
+		edited = append(edited[:i], g.nonZero(f))
+	}
+	g.p(`
+		// VerbatimWrite implements [serde.Message].
+		func (x *%[1]s) VerbatimWrite(b *serde.Builder) serde.Offset {
+			if x == nil {
+				return serde.WriteView(b, %[2]s, serde.Table{})
+			}
+			if x.forwarded != nil {
+				edited := %[3]s
+				return serde.WriteForwarded(b, %[2]s, *x.forwarded, edited)
+			}`, g.name(&t.Decl), typeOf, strings.Join(edited, " ||\n"))
+	for _, f := range fields {
+		if f.Required && !alwaysWritten(f) {
+			g.p("if %s == nil {\nreturn serde.Missing(b, %s, %q)\n}", g.value(f), typeOf, f.Name)
+		}
+	}
+
+	slots, size, widest := tableLayout(t)
+	g.p("var w serde.TableWriter")
+	g.p("if !w.Begin(b, %s, %d, %d, %d) {\nreturn 0\n}", typeOf, slots, size, widest)
+	for ; widest > 0; widest /= 2 {
+		for _, f := range fields {
+			if _, align := f.Type.Layout(); align == widest {
+				g.ifPresent(f, g.inline(f))
+			}
+			if f.Type.Base == schema.BaseUnion && widest == 1 {
+				g.ifPresent(f, fmt.Sprintf("serde.Put(&w, %d, %s.%s())", f.ID-1, g.value(f), g.tagMethod(f.Type.Enum)))
+			}
+		}
+	}
+	g.p("w.Seal()")
+	for _, f := range fields {
+		if isIndirect(f.Type) {
+			g.ifPresent(f, fmt.Sprintf("w.Link(%d, %s)", f.ID, g.object(f)))
+		}
+	}
+	g.p("return w.End()\n}")
+}
+
+// tableLayout returns the length of t's vtable in slots, and the most bytes and
+// the largest alignment that its fields need.
+func tableLayout(t *schema.Table) (slots int, size int64, widest int) {
+	widest = 4
+	for _, f := range liveFields(t) {
+		n, align := f.Type.Layout()
+		if f.Type.Base == schema.BaseUnion {
+			n++ // the tag
+		}
+		slots, size, widest = max(slots, f.ID+1), size+int64(n), max(widest, align)
+	}
+	return slots, size, widest
+}
+
+// isIndirect reports whether a table holds only an offset to values of type t.
+func isIndirect(t schema.Type) bool { return t.Vector || t.Base > schema.BaseStruct }
+
+// alwaysWritten reports whether f is a required string or vector. Go does not
+// tell those apart when empty and when missing, so empty is what they are.
+func alwaysWritten(f *schema.Field) bool {
+	return f.Required && (f.Type.Vector || f.Type.Base == schema.BaseString)
+}
+
+func (g *generator) value(f *schema.Field) string { return "x." + g.name(&f.Decl) }
+
+// nonZero returns the condition that f differs from Go's zero value.
+func (g *generator) nonZero(f *schema.Field) string {
+	switch t := f.Type; {
+	case t.Base == schema.BaseString && !t.Vector:
+		return g.value(f) + ` != ""`
+	case f.Optional || !t.IsScalar():
+		return g.value(f) + " != nil"
+	case t.Base == schema.BaseBool:
+		return g.value(f)
+	default:
+		return g.value(f) + " != 0"
+	}
+}
+
+// present returns the condition that f has to be written.
+func (g *generator) present(f *schema.Field) string {
+	base, value := f.Type.Base, g.value(f)
+	switch {
+	case f.Optional || !f.Type.IsScalar():
+		return g.nonZero(f)
+	case base == schema.BaseBool && hasDefault(f):
+		return "!" + value
+	case base == schema.BaseBool:
+		return value
+	case base.IsFloat() && math.IsNaN(f.Default.Float):
+		g.use("math")
+		return "!math.IsNaN(float64(" + value + "))"
+	case base.IsFloat() && f.Default.Float == 0:
+		// == would confuse the two zeros.
+		g.use("math")
+		bits := "0"
+		if hasDefault(f) {
+			bits = fmt.Sprintf("1<<%d", floatBits(base)-1)
+		}
+		return fmt.Sprintf("math.Float%dbits(%s) != %s", floatBits(base), value, bits)
+	default:
+		return value + " != " + g.defaultValue(f)
+	}
+}
+
+func (g *generator) ifPresent(f *schema.Field, statement string) {
+	if f.Required {
+		g.p("%s", statement)
+	} else {
+		g.p("if %s {\n%s\n}", g.present(f), statement)
+	}
+}
+
+// inline returns the statement that adds f to the table itself.
+func (g *generator) inline(f *schema.Field) string {
+	value := g.value(f)
+	if f.Optional {
+		value = "*" + value
+	}
+	switch t := f.Type; {
+	case isIndirect(t):
+		return fmt.Sprintf("w.Reserve(%d)", f.ID)
+	case t.Base == schema.BaseStruct:
+		return fmt.Sprintf("%s.verbatimStore(w.Field(%d, %d))", value, f.ID, t.Struct.Size)
+	case t.Base == schema.BaseBool:
+		return fmt.Sprintf("w.Bool(%d, %s)", f.ID, value)
+	default:
+		return fmt.Sprintf("serde.Put(&w, %d, %s)", f.ID, value)
+	}
+}
+
+// object returns the call that writes what an indirect field refers to.
+func (g *generator) object(f *schema.Field) string {
+	t, value := f.Type, g.value(f)
+	switch {
+	case !t.Vector && t.Base == schema.BaseString:
+		return "serde.WriteString(b, " + value + ")"
+	case !t.Vector:
+		return value + ".VerbatimWrite(b)"
+	case t.Base == schema.BaseString:
+		return "serde.WriteStrings(b, " + value + ")"
+	case t.Base == schema.BaseTable:
+		return "serde.WriteTables(b, " + value + ")"
+	}
+	size, align := t.Element().Layout()
+	align = max(align, forcedAlign(f))
+	switch t.Base {
+	case schema.BaseStruct:
+		return fmt.Sprintf("serde.WriteStructs(b, %s, %d, %d, (*%s).verbatimStore)", value, size, align, g.name(&t.Struct.Decl))
+	case schema.BaseBool:
+		return fmt.Sprintf("serde.WriteBools(b, %s, %d)", value, align)
+	default:
+		return fmt.Sprintf("serde.WriteNumbers(b, %s, %d)", value, align)
+	}
+}
+
+// forcedAlign returns the alignment that a vector's attributes ask for, or 0.
+func forcedAlign(f *schema.Field) int {
+	if f.Attribute("nested_flatbuffer") != nil {
+		return max(f.Align, 8) // other languages read its scalars in place
+	}
+	return f.Align
+}

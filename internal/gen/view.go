@@ -1,0 +1,148 @@
+package gen
+
+import (
+	"fmt"
+
+	"github.com/verbatim-rpc/verbatim/serde/schema"
+)
+
+// view declares the type by which a table is read.
+func (g *generator) view(t *schema.Table) {
+	n := g.tables[t]
+	g.p(`
+		// %[1]s reads the table %[4]s in place.
+		// The zero value has every field absent.
+		type %[1]s serde.Table
+
+		// %[2]s checks buf and returns a view of it.
+		// The bytes must not change while the view is in use.
+		func %[2]s(buf []byte) (%[1]s, error) {
+			t, err := %[3]s.Verify(buf)
+			return %[1]s(t), err
+		}`, n.view, n.verify, n.typeOf, t.FullName())
+	for _, f := range liveFields(t) {
+		g.accessors(n.view, f)
+	}
+	g.unpack(t)
+	g.p(`
+		// Forward returns a %[2]s that is sent as v is, without unpacking it.
+		// Its fields are zero, and must stay so.
+		func (v %[1]s) Forward() *%[2]s { return &%[2]s{forwarded: (*serde.Table)(&v)} }
+
+		// String returns v as JSON.
+		func (v %[1]s) String() string { return string(%[3]s.AppendJSON(nil, serde.Table(v))) }
+
+		// MarshalJSON returns v as JSON.
+		func (v %[1]s) MarshalJSON() ([]byte, error) { return %[3]s.AppendJSON(nil, serde.Table(v)), nil }
+
+		// VerbatimType implements [serde.Message].
+		func (%[1]s) VerbatimType() *serde.Type { return %[3]s }
+
+		// VerbatimWrite implements [serde.Message].
+		func (v %[1]s) VerbatimWrite(b *serde.Builder) serde.Offset { return serde.WriteView(b, %[3]s, serde.Table(v)) }`,
+		n.view, g.name(&t.Decl), n.typeOf)
+	if looksLikeError(t) {
+		g.use("fmt")
+		g.p(`
+			// Format prints v as JSON, where package fmt would take it for an error.
+			func (v %s) Format(f fmt.State, verb rune) { fmt.Fprintf(f, fmt.FormatString(f, verb), v.String()) }`, n.view)
+	}
+}
+
+func (g *generator) accessors(view string, f *schema.Field) {
+	name, n := g.name(&f.Decl), g.fields[f]
+	method := func(name, result, expression string) {
+		g.p("func (v %s) %s() %s { return %s }", view, name, result, expression)
+	}
+	switch {
+	case n.bytes != "":
+		g.doc(&f.Decl, "%s returns a copy of the field %s.", name, f.Name)
+	case f.Type.Vector:
+		g.doc(&f.Decl, "%s returns the field %s in place.", name, f.Name)
+	default:
+		g.doc(&f.Decl, "%s returns the field %s.", name, f.Name)
+	}
+	result, expression := g.read(f)
+	method(name, result, expression)
+
+	if n.bytes != "" {
+		g.p("\n// %s returns the field %s in place.", n.bytes, f.Name)
+		method(n.bytes, "[]byte", fmt.Sprintf("serde.Table(v).Bytes(%d)", f.ID))
+	}
+	if n.has != "" {
+		g.p("\n// %s reports whether the field %s is present.", n.has, f.Name)
+		method(n.has, "bool", fmt.Sprintf("serde.Table(v).Has(%d)", f.ID))
+	}
+	if n.tag != "" {
+		g.p("\n// %s returns which member the field %s holds.", n.tag, f.Name)
+		method(n.tag, g.unions[f.Type.Enum].tag, "v."+name+"().Type()")
+	}
+}
+
+// read returns the type that a view gives for f, and the expression that reads it.
+func (g *generator) read(f *schema.Field) (result, expression string) {
+	t := f.Type
+	if t.Vector {
+		return g.readVector(f)
+	}
+	switch result = g.goType(t); t.Base {
+	case schema.BaseString:
+		return result, fmt.Sprintf("string(serde.Table(v).Bytes(%d))", f.ID)
+	case schema.BaseTable:
+		result = g.tables[t.Table].view
+		return result, fmt.Sprintf("%s(serde.Table(v).Table(%d))", result, f.ID)
+	case schema.BaseUnion:
+		result = g.unions[t.Enum].view
+		return result, fmt.Sprintf("%s(serde.Table(v).Union(%d))", result, f.ID)
+	case schema.BaseStruct:
+		return result, fmt.Sprintf("serde.GetStruct(serde.Table(v), %d, %s)", f.ID, g.loadFunc(t.Struct))
+	case schema.BaseBool:
+		return result, fmt.Sprintf("serde.Table(v).Bool(%d, %s)", f.ID, g.defaultValue(f))
+	default:
+		return result, fmt.Sprintf("serde.Get[%s](serde.Table(v), %d, %s)", result, f.ID, g.defaultValue(f))
+	}
+}
+
+func (g *generator) readVector(f *schema.Field) (result, expression string) {
+	t, element := f.Type, g.goType(f.Type.Element())
+	args := fmt.Sprintf("serde.Table(v), %d", f.ID)
+	switch {
+	case isBytes(t):
+		return "[]byte", fmt.Sprintf("serde.Table(v).Bytes(%d)", f.ID)
+	case t.Base == schema.BaseString:
+		return "serde.Strings", "serde.GetStrings(" + args + ")"
+	case t.Base == schema.BaseBool:
+		return "serde.Values[bool]", "serde.GetBools(" + args + ")"
+	case t.Base == schema.BaseStruct:
+		return "serde.Values[" + element + "]", fmt.Sprintf("serde.GetStructs(%s, %d, %s)", args, t.Struct.Size, g.loadFunc(t.Struct))
+	case t.Base == schema.BaseTable:
+		view := g.tables[t.Table].view
+		return "serde.Tables[" + view + "]", "serde.GetTables[" + view + "](" + args + ")"
+	default:
+		return "serde.Numbers[" + element + "]", "serde.GetNumbers[" + element + "](" + args + ")"
+	}
+}
+
+func (g *generator) unpack(t *schema.Table) {
+	g.p("\n// Unpack returns a copy of v that shares no memory with it.")
+	g.p("func (v %s) Unpack() *%s {\nx := new(%[2]s)", g.tables[t].view, g.name(&t.Decl))
+	for _, f := range liveFields(t) {
+		typ, target, source := f.Type, g.value(f), "v."+g.name(&f.Decl)+"()"
+		switch {
+		case isBytes(typ):
+			g.use("bytes")
+			g.p("%s = bytes.Clone(%s)", target, source)
+		case typ.Vector && typ.Base == schema.BaseTable:
+			g.p("%s = serde.UnpackTables(%s, %s.Unpack)", target, source, g.tables[typ.Table].view)
+		case typ.Vector || typ.Base == schema.BaseUnion:
+			g.p("%s = %s.Unpack()", target, source)
+		case typ.Base == schema.BaseTable:
+			g.p("if v.%s() {\n%s = %s.Unpack()\n}", g.fields[f].has, target, source)
+		case isPointer(f):
+			g.p("if v.%s() {\n%s = new(%s)\n}", g.fields[f].has, target, source)
+		default:
+			g.p("%s = %s", target, source)
+		}
+	}
+	g.p("return x\n}")
+}

@@ -1,0 +1,169 @@
+package schema
+
+import (
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+type tokenKind uint8
+
+const (
+	tokenEOF tokenKind = iota
+	tokenName
+	tokenNumber // also a signed name, such as -inf
+	tokenString // text is the value, without quotes or escapes
+	tokenPunct
+)
+
+type token struct {
+	kind tokenKind
+	text string
+	pos  Pos
+	doc  []string // the /// lines before it
+}
+
+func (t token) String() string {
+	switch t.kind {
+	case tokenEOF:
+		return "the end of the file"
+	case tokenString:
+		return "the string " + strconv.Quote(t.text)
+	default:
+		return strconv.Quote(t.text)
+	}
+}
+
+type lexer struct {
+	rest     string
+	pos      Pos // of rest
+	lastLine int // of the previous token
+}
+
+var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+func newLexer(path string, src []byte) *lexer {
+	l := &lexer{rest: string(src), pos: Pos{path, 1, 1}}
+	if strings.HasPrefix(l.rest, "\xff\xfe") || strings.HasPrefix(l.rest, "\xfe\xff") {
+		failf(l.pos, "the file is UTF-16; save it as UTF-8")
+	}
+	l.rest = newlines.Replace(strings.TrimPrefix(l.rest, "\ufeff"))
+	return l
+}
+
+// take consumes n bytes and returns them.
+func (l *lexer) take(n int) string {
+	text := l.rest[:n]
+	l.rest = l.rest[n:]
+	for _, r := range text {
+		l.pos.Column++
+		if r == '\n' {
+			l.pos.Line, l.pos.Column = l.pos.Line+1, 1
+		}
+	}
+	return text
+}
+
+// at returns byte i of the input that is left, or 0 beyond its end.
+func (l *lexer) at(i int) byte {
+	if i < len(l.rest) {
+		return l.rest[i]
+	}
+	return 0
+}
+
+func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
+func isLetter(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || c == '_' }
+
+func (l *lexer) next() token {
+	t := token{doc: l.skipSpace()}
+	t.pos, l.lastLine = l.pos, l.pos.Line
+	switch c := l.at(0); {
+	case l.rest == "":
+	case isLetter(c):
+		n := 1
+		for isLetter(l.at(n)) || isDigit(l.at(n)) {
+			n++
+		}
+		t.kind, t.text = tokenName, l.take(n)
+	case isDigit(c) || c == '-' || c == '+' || c == '.' && isDigit(l.at(1)):
+		t.kind, t.text = tokenNumber, l.number()
+	case c == '"' || c == '\'':
+		t.kind, t.text = tokenString, l.string()
+	case strings.IndexByte("{}()[]:;,=.", c) >= 0:
+		t.kind, t.text = tokenPunct, l.take(1)
+	default:
+		r, size := utf8.DecodeRuneInString(l.rest)
+		if r == utf8.RuneError && size == 1 {
+			failf(t.pos, "unexpected byte %#x; save the file as UTF-8", c)
+		}
+		failf(t.pos, "unexpected character %#U", r)
+	}
+	return t
+}
+
+// skipSpace skips blanks and comments, and returns the documentation in them.
+func (l *lexer) skipSpace() (doc []string) {
+	for {
+		l.take(len(l.rest) - len(strings.TrimLeft(l.rest, " \t\n")))
+		switch {
+		case strings.HasPrefix(l.rest, "//"):
+			line, _, _ := strings.Cut(l.rest, "\n")
+			// A /// after code on its line is not about what comes next.
+			if text, ok := strings.CutPrefix(line, "///"); ok && l.pos.Line != l.lastLine {
+				doc = append(doc, strings.TrimRight(strings.TrimPrefix(text, " "), " \t"))
+			}
+			l.take(len(line))
+		case strings.HasPrefix(l.rest, "/*"):
+			end := strings.Index(l.rest[2:], "*/")
+			if end < 0 {
+				failf(l.pos, "comment is not closed; add */")
+			}
+			l.take(end + 4)
+		default:
+			return doc
+		}
+	}
+}
+
+// number consumes anything that may be a number. What it means depends on the
+// type that it is for.
+func (l *lexer) number() string {
+	for n := 1; ; n++ {
+		c := l.at(n)
+		exponent := (c == '-' || c == '+') && strings.IndexByte("eEpP", l.at(n-1)) >= 0
+		if !isDigit(c) && !isLetter(c) && c != '.' && !exponent {
+			return l.take(n)
+		}
+	}
+}
+
+func (l *lexer) string() string {
+	start, quote := l.pos, l.take(1)[0]
+	var value []byte
+	for {
+		switch c := l.at(0); {
+		case l.rest == "" || c == '\n':
+			failf(start, "string is not closed; add %c", quote)
+		case c == quote:
+			l.take(1)
+			return string(value)
+		case c != '\\':
+			_, size := utf8.DecodeRuneInString(l.rest)
+			value = append(value, l.take(size)...)
+		case strings.IndexByte(`/'"`, l.at(1)) >= 0:
+			value = append(value, l.take(2)[1])
+		default:
+			r, multibyte, tail, err := strconv.UnquoteChar(l.rest, quote)
+			if err != nil {
+				failf(l.pos, `invalid escape in a string; write \\ for a backslash`)
+			}
+			if multibyte {
+				value = utf8.AppendRune(value, r)
+			} else {
+				value = append(value, byte(r))
+			}
+			l.take(len(l.rest) - len(tail))
+		}
+	}
+}

@@ -1,0 +1,275 @@
+package schema
+
+import (
+	"math"
+	"strings"
+)
+
+// A parser reads the syntax of one file. It looks up no names.
+type parser struct {
+	lexer *lexer
+	token token // the next one
+	parsed
+}
+
+// parsed is a file with what remains to be resolved.
+type parsed struct {
+	file       *File
+	includes   []token
+	attributes []string // declared
+	root       *typeRef
+}
+
+func parse(path string, src []byte) parsed {
+	p := &parser{lexer: newLexer(path, src), parsed: parsed{file: &File{Path: path}}}
+	for p.next(); p.token.kind != tokenEOF; {
+		p.declaration()
+	}
+	return p.parsed
+}
+
+func (p *parser) next() token {
+	t := p.token
+	p.token = p.lexer.next()
+	return t
+}
+
+// accept consumes the given punctuation if it is next.
+func (p *parser) accept(punct string) bool {
+	if p.token.kind != tokenPunct || p.token.text != punct {
+		return false
+	}
+	p.next()
+	return true
+}
+
+func (p *parser) expect(punct string) {
+	if !p.accept(punct) {
+		failf(p.token.pos, "expected %q, found %v", punct, p.token)
+	}
+}
+
+func (p *parser) want(kind tokenKind, what string) token {
+	if p.token.kind != kind {
+		failf(p.token.pos, "expected %s, found %v", what, p.token)
+	}
+	return p.next()
+}
+
+var keywords = []string{
+	"attribute", "enum", "file_extension", "file_identifier", "include", "namespace",
+	"native_include", "root_type", "rpc_service", "struct", "table", "union",
+}
+
+func (p *parser) declaration() {
+	if pos := p.token.pos; p.accept("{") {
+		failf(pos, "JSON data in a schema is not supported; move it to a file of its own")
+	}
+	f, keyword := p.file, p.want(tokenName, "a declaration such as table or enum")
+	switch keyword.text {
+	case "table":
+		decl, fields := p.record(keyword)
+		f.Tables = append(f.Tables, &Table{Decl: decl, Fields: fields})
+	case "struct":
+		decl, fields := p.record(keyword)
+		f.Structs = append(f.Structs, &Struct{Decl: decl, Fields: fields})
+	case "enum", "union":
+		f.Enums = append(f.Enums, p.enum(keyword))
+	case "rpc_service":
+		f.Services = append(f.Services, p.service(keyword))
+	default:
+		p.statement(keyword)
+		p.expect(";")
+	}
+}
+
+// statement parses a declaration that ends in a semicolon, up to that.
+func (p *parser) statement(keyword token) {
+	switch keyword.text {
+	case "include":
+		p.includes = append(p.includes, p.want(tokenString, "a file name in quotes"))
+	case "namespace":
+		p.file.Namespace = ""
+		if p.token.kind == tokenName {
+			p.file.Namespace = p.dottedName("a namespace")
+		}
+	case "attribute":
+		p.attributes = append(p.attributes, p.attributeName().text)
+	case "root_type":
+		p.root = new(p.typeName())
+	case "file_identifier":
+		t := p.want(tokenString, "four characters in quotes")
+		if len(t.text) != 4 {
+			failf(t.pos, "file_identifier must be exactly 4 bytes; %q has %d", t.text, len(t.text))
+		}
+		p.file.Identifier = t.text
+	case "file_extension", "native_include": // they concern only flatc's output
+		p.want(tokenString, "a string")
+	default:
+		failf(keyword.pos, "unknown declaration %v%s", keyword, suggest(keyword.text, keywords))
+	}
+}
+
+func (p *parser) dottedName(what string) string {
+	parts := []string{p.want(tokenName, what).text}
+	for p.accept(".") {
+		parts = append(parts, p.want(tokenName, "a name after the dot").text)
+	}
+	return strings.Join(parts, ".")
+}
+
+// definition parses the name that follows a keyword such as table.
+func (p *parser) definition(keyword token) Decl {
+	name := p.want(tokenName, "a name for the "+keyword.text)
+	return Decl{Name: name.text, Namespace: p.file.Namespace, Pos: name.pos, Doc: keyword.doc}
+}
+
+// member parses the name of a field or method.
+func (p *parser) member(what string) Decl {
+	name := p.want(tokenName, what+` or "}"`)
+	return Decl{Name: name.text, Pos: name.pos, Doc: name.doc}
+}
+
+func (p *parser) record(keyword token) (decl Decl, fields []*Field) {
+	decl = p.definition(keyword)
+	decl.Attributes = p.attributeList()
+	for p.expect("{"); !p.accept("}"); p.expect(";") {
+		f := &Field{Decl: p.member("a field")}
+		p.expect(":")
+		f.typ = p.typ()
+		if p.accept("=") {
+			f.initial = p.defaultValue()
+		}
+		f.Attributes = p.attributeList()
+		fields = append(fields, f)
+	}
+	return decl, fields
+}
+
+func (p *parser) typeName() typeRef {
+	ref := typeRef{namespace: p.file.Namespace, pos: p.token.pos}
+	ref.name = p.dottedName("a type")
+	return ref
+}
+
+func (p *parser) typ() typeRef {
+	if !p.accept("[") {
+		return p.typeName()
+	}
+	if pos := p.token.pos; p.accept("[") {
+		failf(pos, "FlatBuffers has no vector of vectors; wrap the inner one in a table")
+	}
+	ref := p.typeName()
+	if p.accept(":") {
+		t := p.want(tokenNumber, "the length of the array")
+		ref.len = bounded(t.pos, "an array's length", t.text, 1, math.MaxUint16)
+	} else {
+		ref.vector = true
+	}
+	p.expect("]")
+	return ref
+}
+
+// defaultValue parses a constant, or [] as one punctuation token.
+func (p *parser) defaultValue() *token {
+	t := p.token
+	switch {
+	case p.accept("["):
+		p.expect("]")
+		t.text = "[]"
+	case t.kind == tokenName:
+		t.text = p.dottedName("a value")
+		switch t.text {
+		case "rad", "deg", "sin", "cos", "tan", "asin", "acos", "atan":
+			if p.accept("(") {
+				failf(t.pos, "the function %s in a default is not supported; write its result", t.text)
+			}
+		}
+	default:
+		p.constant()
+	}
+	return &t
+}
+
+func (p *parser) constant() token {
+	if p.token.kind == tokenEOF || p.token.kind == tokenPunct {
+		failf(p.token.pos, "expected a value, found %v", p.token)
+	}
+	return p.next()
+}
+
+func (p *parser) attributeName() token {
+	if p.token.kind == tokenString {
+		return p.next()
+	}
+	return p.want(tokenName, "an attribute")
+}
+
+func (p *parser) attributeList() (list []Attribute) {
+	if !p.accept("(") {
+		return nil
+	}
+	for more := true; more; more = p.accept(",") {
+		name := p.attributeName()
+		a := Attribute{Name: name.text, Pos: name.pos}
+		if p.accept(":") {
+			a.Value = p.constant().text
+		}
+		list = append(list, a)
+	}
+	p.expect(")")
+	return list
+}
+
+func (p *parser) enum(keyword token) *Enum {
+	e := &Enum{Decl: p.definition(keyword), Union: keyword.text == "union"}
+	if p.accept(":") {
+		e.base = new(p.typeName())
+	}
+	e.Attributes = p.attributeList()
+	for p.expect("{"); !p.accept("}"); {
+		e.Values = append(e.Values, p.enumValue(e.Union))
+		if !p.accept(",") {
+			if !p.accept("}") {
+				failf(p.token.pos, `expected "," or "}", found %v`, p.token)
+			}
+			break
+		}
+	}
+	return e
+}
+
+func (p *parser) enumValue(union bool) *EnumValue {
+	v := new(EnumValue)
+	if union {
+		doc := p.token.doc
+		v.typ = new(p.typeName())
+		v.Decl = Decl{Name: strings.ReplaceAll(v.typ.name, ".", "_"), Pos: v.typ.pos, Doc: doc}
+		if p.accept(":") { // that was an alias
+			v.typ = new(p.typeName())
+		}
+	} else {
+		v.Decl = p.member("a value")
+	}
+	if p.accept("=") {
+		v.initial = new(p.want(tokenNumber, "an integer"))
+	}
+	v.Attributes = p.attributeList()
+	return v
+}
+
+func (p *parser) service(keyword token) *Service {
+	s := &Service{Decl: p.definition(keyword)}
+	s.Attributes = p.attributeList()
+	for p.expect("{"); !p.accept("}"); p.expect(";") {
+		m := &Method{Decl: p.member("a method")}
+		p.expect("(")
+		m.request = p.typeName()
+		p.expect(")")
+		p.expect(":")
+		m.reply = p.typeName()
+		m.Attributes = p.attributeList()
+		s.Methods = append(s.Methods, m)
+	}
+	return s
+}

@@ -1,0 +1,148 @@
+package schema
+
+import "math"
+
+const (
+	maxAlign = 32
+	// maxID is the last field that a vtable, whose size is 16 bits, can hold.
+	maxID = (math.MaxUint16-4)/2 - 1
+)
+
+// layOut resolves a struct's fields and places them as a C compiler would.
+func (r *resolver) layOut(s *Struct) {
+	if s.Size > 0 {
+		return
+	}
+	if len(s.Fields) == 0 {
+		failf(s.Pos, "struct %s has no fields; add one, or make it a table", s.Name)
+	}
+	r.open[s] = true
+	defer delete(r.open, s)
+
+	names, end, widest := scope{}, int64(0), 1
+	for _, f := range s.Fields {
+		r.declare(names, &f.Decl)
+		r.structField(f)
+		size, align := f.Type.Element().Layout()
+		end = roundUp(end, align)
+		f.Offset, widest = int(end), max(widest, align)
+		if end += int64(size) * int64(max(f.Type.Len, 1)); end > math.MaxInt32-maxAlign {
+			failf(f.Pos, "struct %s is too large for a message of 2 GiB", s.Name)
+		}
+	}
+	s.Align = max(widest, forcedAlign(&s.Decl, widest))
+	s.Size = int(roundUp(end, s.Align))
+}
+
+func roundUp(n int64, align int) int64 { return n + -n&int64(align-1) }
+
+func (r *resolver) structField(f *Field) {
+	f.Type = r.lookup(f.typ)
+	if f.Type.Vector || f.Type.Base > BaseStruct {
+		failf(f.typ.pos, "a struct holds only scalars, enums, structs and fixed arrays, and %s is none of those; use a table", f.Name)
+	}
+	if inner := f.Type.Struct; inner != nil {
+		if r.open[inner] {
+			failf(f.typ.pos, "struct %s contains itself; use a table", inner.Name)
+		}
+		r.layOut(inner)
+	}
+	if f.initial != nil && (!f.Type.IsScalar() || scalarConstant(*f.initial, f.Type) != Constant{}) {
+		failf(f.initial.pos, "a field of a struct cannot have a default; use a table")
+	}
+	for _, name := range []string{"deprecated", "required"} {
+		if a := f.Attribute(name); a != nil {
+			failf(a.Pos, "a field of a struct is always present, and cannot be marked %s", name)
+		}
+	}
+}
+
+// forcedAlign returns the force_align of d, or 0 if it has none.
+func forcedAlign(d *Decl, least int) int {
+	a := d.Attribute("force_align")
+	if a == nil {
+		return 0
+	}
+	align := bounded(a.Pos, "force_align", a.Value, least, maxAlign)
+	if align&(align-1) != 0 {
+		failf(a.Pos, "force_align must be a power of two, not %d", align)
+	}
+	return align
+}
+
+func (r *resolver) table(t *Table) {
+	names := scope{}
+	for _, f := range t.Fields {
+		r.declare(names, &f.Decl)
+		r.tableField(f, t.Namespace)
+	}
+	for _, f := range t.Fields {
+		if pos, ok := names[f.Name+"_type"]; ok && f.Type.Base == BaseUnion {
+			failf(pos, "the union field %s already has a tag named %[1]s_type; rename this field", f.Name)
+		}
+	}
+	assignIDs(t)
+}
+
+func (r *resolver) tableField(f *Field, namespace string) {
+	f.Type = r.lookup(f.typ)
+	if f.Type.Len > 0 {
+		failf(f.typ.pos, "a fixed array can only be in a struct; wrap it in one, or use a vector")
+	}
+	if f.Type.Vector {
+		f.Align = forcedAlign(&f.Decl, 1)
+	}
+	setDefault(f)
+
+	f.Deprecated = f.Attribute("deprecated") != nil
+	// A string that orders its table must be there to compare.
+	f.Required = f.Attribute("key") != nil && f.Type.Base == BaseString
+	if a := f.Attribute("required"); a != nil {
+		if f.Type.IsScalar() {
+			failf(a.Pos, "a scalar cannot be required, because it reads as its default when absent")
+		}
+		f.Required = true
+	}
+	if a := f.Attribute("nested_flatbuffer"); a != nil {
+		if !f.Type.Vector || f.Type.Base != BaseUint8 {
+			failf(a.Pos, "nested_flatbuffer applies only to [ubyte]")
+		}
+		r.lookupTable(typeRef{name: a.Value, namespace: namespace, pos: a.Pos}, "a nested_flatbuffer")
+	}
+}
+
+// assignIDs numbers the fields of t in order, or checks their id attributes.
+func assignIDs(t *Table) {
+	owners := map[int]*Field{}
+	for _, f := range t.Fields {
+		tags := 0
+		if f.Type.Base == BaseUnion {
+			tags = 1
+		}
+		a := f.Attribute("id")
+		if (a == nil) != (t.Fields[0].Attribute("id") == nil) {
+			failf(f.Pos, "either all fields of %s have an id, or none", t.Name)
+		}
+		f.ID = len(owners) + tags
+		if a != nil {
+			f.ID = bounded(a.Pos, "id", a.Value, 0, maxID)
+		}
+		switch {
+		case f.ID > maxID:
+			failf(f.Pos, "table %s has more than %d fields; split it", t.Name, maxID+1)
+		case f.ID < tags:
+			failf(f.Pos, "a union also takes the id before its own, so its id cannot be 0")
+		}
+		for id := f.ID - tags; id <= f.ID; id++ {
+			if other := owners[id]; other != nil {
+				failf(f.Pos, "%s and %s both take id %d (a union also takes the id before its own)", other.Name, f.Name, id)
+			}
+			owners[id] = f
+		}
+	}
+	for id := range len(owners) {
+		if owners[id] == nil {
+			failf(t.Pos, "no field of %s has id %d; ids count from 0 without gaps, so deprecate a field instead of removing it", t.Name, id)
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package schema
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// builtinAttributes need no declaration. Most concern other languages.
+var builtinAttributes = []string{
+	"bit_flags", "cpp_ptr_type", "cpp_ptr_type_get", "cpp_str_flex_ctor", "cpp_str_type", "cpp_type",
+	"csharp_partial", "deprecated", "flexbuffer", "force_align", "hash", "id", "idempotent", "key",
+	"native_custom_alloc", "native_default", "native_inline", "native_type", "native_type_pack_name",
+	"nested_flatbuffer", "original_order", "private", "required", "shared", "streaming",
+}
+
+// A resolver gives meaning to parsed files. Any definition may refer to any
+// other, whatever their order.
+type resolver struct {
+	types      map[string]Type // by full name
+	attributes map[string]bool
+	open       map[*Struct]bool // being laid out
+}
+
+func resolve(files []parsed) *Schema {
+	r := &resolver{types: map[string]Type{}, attributes: map[string]bool{}, open: map[*Struct]bool{}}
+	for _, name := range builtinAttributes {
+		r.attributes[name] = true
+	}
+	s := new(Schema)
+	for _, p := range files {
+		s.Files = append(s.Files, p.file)
+		for _, name := range p.attributes {
+			r.attributes[name] = true
+		}
+	}
+	types, services := scope{}, scope{}
+	for _, f := range s.Files {
+		r.declareTypes(types, f)
+	}
+	// Defaults need the values of enums.
+	for _, f := range s.Files {
+		for _, e := range f.Enums {
+			r.enum(e)
+		}
+	}
+	for _, p := range files {
+		for _, st := range p.file.Structs {
+			r.layOut(st)
+		}
+		for _, t := range p.file.Tables {
+			r.table(t)
+		}
+		for _, svc := range p.file.Services {
+			r.declare(services, &svc.Decl)
+			r.service(svc)
+		}
+		if p.root != nil {
+			p.file.Root = r.lookupTable(*p.root, "root_type")
+		}
+	}
+	return s
+}
+
+// A scope records where each of its names was declared.
+type scope map[string]Pos
+
+// declare checks that d is new to s and that its attributes are known.
+func (r *resolver) declare(s scope, d *Decl) {
+	if first, ok := s[d.FullName()]; ok {
+		failf(d.Pos, "%s is already defined at %v; rename one of them", d.FullName(), first)
+	}
+	s[d.FullName()] = d.Pos
+	given := map[string]bool{}
+	for _, a := range d.Attributes {
+		switch {
+		case a.Name == "offset64" || a.Name == "vector64":
+			failf(a.Pos, "64-bit offsets (%s) are not supported; remove the attribute, and stream what exceeds 2 GiB", a.Name)
+		case !r.attributes[a.Name]:
+			hint := suggest(a.Name, slices.Sorted(maps.Keys(r.attributes)))
+			if hint == "" {
+				hint = `; declare it with: attribute "` + a.Name + `";`
+			}
+			failf(a.Pos, "unknown attribute %q%s", a.Name, hint)
+		case given[a.Name]:
+			failf(a.Pos, "attribute %q is given twice", a.Name)
+		}
+		given[a.Name] = true
+	}
+}
+
+func (r *resolver) declareTypes(s scope, f *File) {
+	add := func(d *Decl, t Type) {
+		if builtinTypes[d.Name] != 0 {
+			failf(d.Pos, "%s is a built-in type; choose another name", d.Name)
+		}
+		r.declare(s, d)
+		r.types[d.FullName()] = t
+	}
+	for _, e := range f.Enums {
+		e.Base = enumBase(e)
+		if e.Union {
+			add(&e.Decl, Type{Base: BaseUnion, Enum: e})
+		} else {
+			add(&e.Decl, Type{Base: e.Base, Enum: e})
+		}
+	}
+	for _, st := range f.Structs {
+		add(&st.Decl, Type{Base: BaseStruct, Struct: st})
+	}
+	for _, t := range f.Tables {
+		add(&t.Decl, Type{Base: BaseTable, Table: t})
+	}
+}
+
+// lookup finds a type in the namespace where it is used, or in one around that.
+func (r *resolver) lookup(ref typeRef) Type {
+	t := Type{Base: builtinTypes[ref.name]}
+	for namespace := ref.namespace; t.Base == 0; {
+		t = r.types[qualify(namespace, ref.name)]
+		if t.Base == 0 && namespace == "" {
+			failf(ref.pos, "unknown type %s%s", ref.name, r.suggestType(ref))
+		}
+		namespace = namespace[:max(strings.LastIndexByte(namespace, '.'), 0)]
+	}
+	t.Vector, t.Len = ref.vector, ref.len
+	return t
+}
+
+func (r *resolver) suggestType(ref typeRef) string {
+	var names []string
+	for _, name := range slices.Sorted(maps.Keys(r.types)) {
+		if strings.HasSuffix(name, "."+ref.name) {
+			return "; did you mean " + name + "?"
+		}
+		names = append(names, strings.TrimPrefix(name, ref.namespace+"."), name)
+	}
+	if ref.name == "bytes" {
+		return "; did you mean [ubyte]?"
+	}
+	if hint := suggest(ref.name, append(names, slices.Sorted(maps.Keys(builtinTypes))...)); hint != "" {
+		return hint
+	}
+	return "; define it, or include the file that does"
+}
+
+func (r *resolver) lookupTable(ref typeRef, role string) *Table {
+	t := r.lookup(ref)
+	if t.Table == nil {
+		failf(ref.pos, "%s must be a table, and %s is not; wrap it in one", role, ref.name)
+	}
+	return t.Table
+}
+
+func (r *resolver) service(s *Service) {
+	if len(s.Methods) == 0 {
+		failf(s.Pos, "service %s has no methods", s.Name)
+	}
+	names := scope{}
+	for _, m := range s.Methods {
+		r.declare(names, &m.Decl)
+		m.Request = r.lookupTable(m.request, "a request")
+		m.Reply = r.lookupTable(m.reply, "a reply")
+		if a := m.Attribute("streaming"); a != nil {
+			m.ClientStreams = a.Value == "client" || a.Value == "bidi"
+			m.ServerStreams = a.Value == "server" || a.Value == "bidi"
+			if !m.ClientStreams && !m.ServerStreams && a.Value != "none" {
+				failf(a.Pos, `streaming is %q; it must be "none", "client", "server" or "bidi"`, a.Value)
+			}
+		}
+	}
+}

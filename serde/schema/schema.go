@@ -1,0 +1,166 @@
+// Package schema reads FlatBuffers schemas, the .fbs files of flatc.
+//
+// [Loader.Load] parses files and what they include, resolves every name, and
+// works out field ids, defaults and the layout of structs. It reads the whole
+// language except 64-bit offsets, JSON data and arithmetic in defaults, each of
+// which it refuses by name. It imports only the standard library.
+package schema
+
+import "fmt"
+
+// A Schema is a set of files, with all that they include.
+type Schema struct {
+	Files []*File // each after those it includes, as far as cycles allow
+}
+
+// A File holds the definitions of one .fbs file, in the order written.
+type File struct {
+	Path      string
+	Included  bool   // only reached through an include
+	Namespace string // the last one declared
+
+	Enums    []*Enum // and unions
+	Structs  []*Struct
+	Tables   []*Table
+	Services []*Service
+
+	Root       *Table // root_type, or nil
+	Identifier string // file_identifier, or empty
+}
+
+// A Decl is what every declaration has.
+type Decl struct {
+	Name       string
+	Namespace  string // empty for fields, values and methods
+	Pos        Pos    // of the name
+	Doc        []string
+	Attributes []Attribute
+}
+
+// FullName returns the name with its namespace.
+func (d *Decl) FullName() string { return qualify(d.Namespace, d.Name) }
+
+// Attribute returns the attribute of that name, or nil.
+func (d *Decl) Attribute(name string) *Attribute {
+	for i := range d.Attributes {
+		if d.Attributes[i].Name == name {
+			return &d.Attributes[i]
+		}
+	}
+	return nil
+}
+
+func qualify(namespace, name string) string {
+	if namespace == "" {
+		return name
+	}
+	return namespace + "." + name
+}
+
+// An Attribute is one item of a list such as (id: 3, required).
+type Attribute struct {
+	Name, Value string
+	Pos         Pos
+}
+
+// A Table is a table definition.
+type Table struct {
+	Decl
+	Fields []*Field
+}
+
+// A Struct is a struct definition.
+type Struct struct {
+	Decl
+	Fields      []*Field
+	Size, Align int
+}
+
+// A Field is a field of a table or struct.
+type Field struct {
+	Decl
+	Type Type
+
+	Offset int // in a struct
+
+	// The rest is for tables.
+	ID         int // a union's tag has ID-1
+	Default    Constant
+	Optional   bool // a scalar with the default null
+	Required   bool
+	Deprecated bool
+	Align      int // forced on a vector's elements, or 0
+
+	typ     typeRef
+	initial *token // the default as written
+}
+
+// A Constant is a default value. One field is used, as the type requires.
+type Constant struct {
+	Int    int64 // a bool is 0 or 1; a ulong keeps its bits
+	Float  float64
+	String string
+}
+
+// An Enum is an enum or union definition.
+type Enum struct {
+	Decl
+	Union  bool
+	Flags  bool // bit_flags
+	Base   Base
+	Values []*EnumValue // a union's first is NONE
+
+	base *typeRef
+}
+
+// An EnumValue is a value of an enum or a member of a union.
+type EnumValue struct {
+	Decl
+	Value int64 // a ulong keeps its bits; a flag is its mask
+	Type  Type  // of a union's member
+
+	typ     *typeRef
+	initial *token // the value as written
+}
+
+// A Service is an rpc_service definition.
+type Service struct {
+	Decl
+	Methods []*Method
+}
+
+// A Method is one call of a service.
+type Method struct {
+	Decl
+	Request, Reply               *Table
+	ClientStreams, ServerStreams bool
+
+	request, reply typeRef
+}
+
+// A Pos is a place in a file. Lines and columns count characters from 1.
+type Pos struct {
+	File         string
+	Line, Column int
+}
+
+func (p Pos) String() string { return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column) }
+
+// Errorf returns an [*Error] at p.
+func (p Pos) Errorf(format string, args ...any) error {
+	return &Error{p, fmt.Sprintf(format, args...)}
+}
+
+// An Error is a defect at a place in a schema.
+type Error struct {
+	Pos     Pos
+	Message string
+}
+
+func (e *Error) Error() string { return e.Pos.String() + ": " + e.Message }
+
+// bailout carries an error from wherever a defect is found up to Load, which
+// recovers it. No panic leaves the package.
+type bailout struct{ err error }
+
+func failf(pos Pos, format string, args ...any) { panic(bailout{pos.Errorf(format, args...)}) }
