@@ -27,6 +27,7 @@ func BenchmarkBuild(b *testing.B) {
 		})
 		b.Run(fmt.Sprintf("bytes=%d/upstream-reused", size), func(b *testing.B) {
 			builder := flatbuffers.NewBuilder(size + 128)
+			upstreamBuildPut(builder, m) // touch its pages
 			for b.Loop() {
 				builder.Reset()
 				builder.Finish(upstreamBuildPut(builder, m))

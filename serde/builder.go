@@ -130,24 +130,17 @@ func (b *Builder) fits(n int64) bool {
 	return b.err == nil
 }
 
-// room pads the message and returns n contiguous zero bytes at its end, without
-// claiming them. Tables and vectors start with four bytes of header, and it is
+// alloc pads the message, appends n contiguous zero bytes, and returns them and
+// their position. Tables and vectors start with four bytes of header, and it is
 // what follows those that gets the alignment.
-func (b *Builder) room(n, align int) []byte {
-	pad := int(-(b.size() + offsetSize)) & (align - 1)
+func (b *Builder) alloc(n, align int) ([]byte, Offset) {
+	pos := b.size()
+	pad := int(-(pos + offsetSize)) & (align - 1)
 	if pad+n > len(b.cur)-b.used {
 		b.nextChunk(pad + n)
 	}
-	b.used += pad
-	return b.cur[b.used : b.used+n]
-}
-
-// alloc is like room, but claims the bytes and also returns their position.
-func (b *Builder) alloc(n, align int) ([]byte, Offset) {
-	data := b.room(n, align)
-	pos := Offset(b.size())
-	b.used += n
-	return data, pos
+	b.used += pad + n
+	return b.cur[b.used-n : b.used], Offset(pos) + Offset(pad)
 }
 
 // nextChunk continues the message in a chunk of at least n bytes.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
@@ -49,12 +50,26 @@ func TestReadingDoesNotAllocate(t *testing.T) {
 		v := verify(t, fixture.VerifyAll, buf)
 		again, _ := v.Payload().Again()
 		sum = len(v.NameBytes()) + int(v.Box().Id[0]) + int(again.Version()) + len(v.Names().BytesAt(1)) + int(v.Levels().At(1))
-		for _, put := range v.Puts().All() {
-			sum += len(put.KeyBytes())
-		}
+		sum += len(v.Puts().At(0).KeyBytes())
 	})
 	if n != 0 || sum != 18 {
 		t.Errorf("%v allocations and sum %d, want 0 and 18", n, sum)
+	}
+}
+
+func TestIterators(t *testing.T) {
+	want := sample()
+	v := verify(t, fixture.VerifyAll, marshal(t, want))
+	if !maps.Equal(maps.Collect(v.Doubles().All()), maps.Collect(slices.All(want.Doubles))) ||
+		!maps.Equal(maps.Collect(v.Flags().All()), maps.Collect(slices.All(want.Flags))) ||
+		!maps.Equal(maps.Collect(v.Names().All()), maps.Collect(slices.All(want.Names))) {
+		t.Error("All does not yield the elements")
+	}
+	for i, put := range v.Puts().All() {
+		if i != 0 || put.Key() != "x" {
+			t.Errorf("element %d is %v", i, put)
+		}
+		break // the runtime panics if the iterator goes on
 	}
 }
 

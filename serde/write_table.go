@@ -15,7 +15,7 @@ import (
 //  5. End.
 type TableWriter struct {
 	b      *Builder
-	data   []byte // room for the table and its vtable
+	data   []byte // room for the table, a byte of padding and the vtable; Seal returns the rest
 	vtable []byte
 	size   int // bytes of data that the table fills
 	pos    Offset
@@ -33,8 +33,7 @@ func (w *TableWriter) Begin(b *Builder, t *Type, slots, size, align int) bool {
 	}
 	vsize := int(Slot(slots).entry())
 	w.b, w.size = b, offsetSize
-	w.data = b.room(offsetSize+size+1+vsize, max(align, offsetSize))
-	w.pos = Offset(b.size())
+	w.data, w.pos = b.alloc(offsetSize+size+1+vsize, max(align, offsetSize))
 	w.vtable = b.vtables.draft(vsize)
 	return true
 }
@@ -92,7 +91,7 @@ func (w *TableWriter) Seal() {
 	}
 	le.PutUint32(w.data, uint32(w.pos-v.pos))
 	w.vtable = v.data // the next table takes over the draft
-	b.used += end
+	b.used -= len(w.data) - end
 }
 
 // Link makes a reserved field refer to target.

@@ -65,7 +65,7 @@ func (g *generator) union(e *schema.Enum) {
 	for _, v := range members(e) {
 		if holder := g.variants[v].holder; holder != "" {
 			g.p(`
-				// %[1]s is a %[2]s in the role of %[4]s.
+				// %[1]s is [%[2]s] in the role of %[4]s.
 				type %[1]s %[2]s
 
 				// VerbatimType implements [serde.Message].

@@ -1,6 +1,7 @@
 package gen
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"strings"
@@ -11,7 +12,7 @@ import (
 // table declares the struct by which a table is sent.
 func (g *generator) table(t *schema.Table) {
 	name, n := g.name(&t.Decl), g.tables[t]
-	g.doc(&t.Decl, "%s is the table %s, for sending. It is received as a [%s].", name, t.FullName(), n.view)
+	g.doc(&t.Decl, "%s is the table %s, for sending. It is received as [%s].", name, t.FullName(), n.view)
 	g.p("type %s struct {", name)
 	for _, f := range liveFields(t) {
 		if isPointer(f) {
@@ -23,7 +24,7 @@ func (g *generator) table(t *schema.Table) {
 	g.p("\nforwarded *serde.Table // see %s.Forward\n}", n.view)
 
 	if n.construct != "" {
-		g.p("\n// %s returns a %s with the schema's defaults, which are not all zero.", n.construct, name)
+		g.p("\n// %s returns the table with the schema's defaults, which are not all zero.", n.construct)
 		g.p("func %s() *%s {\nreturn &%[2]s{", n.construct, name)
 		for _, f := range liveFields(t) {
 			if hasDefault(f) {
@@ -34,7 +35,7 @@ func (g *generator) table(t *schema.Table) {
 	}
 
 	g.p(`
-		// %[3]s is a [*%[1]s] or a [%[2]s].
+		// %[3]s is either [*%[1]s] or [%[2]s].
 		type %[3]s interface {
 			serde.Message
 			is%[1]s()
@@ -51,9 +52,9 @@ func (g *generator) table(t *schema.Table) {
 // write declares the method that encodes a table. See serde.TableWriter.
 func (g *generator) write(t *schema.Table) {
 	fields, typeOf := liveFields(t), g.tables[t].typeOf
-	edited := []string{"false"}
-	for i, f := range fields {
-		edited = append(edited[:i], g.nonZero(f))
+	var edits []string
+	for _, f := range fields {
+		edits = append(edits, g.nonZero(f))
 	}
 	g.p(`
 		// VerbatimWrite implements [serde.Message].
@@ -64,7 +65,7 @@ func (g *generator) write(t *schema.Table) {
 			if x.forwarded != nil {
 				edited := %[3]s
 				return serde.WriteForwarded(b, %[2]s, *x.forwarded, edited)
-			}`, g.name(&t.Decl), typeOf, strings.Join(edited, " ||\n"))
+			}`, g.name(&t.Decl), typeOf, cmp.Or(strings.Join(edits, " ||\n"), "false"))
 	for _, f := range fields {
 		if f.Required && !alwaysWritten(f) {
 			g.p("if %s == nil {\nreturn serde.Missing(b, %s, %q)\n}", g.value(f), typeOf, f.Name)

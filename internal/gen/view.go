@@ -25,7 +25,7 @@ func (g *generator) view(t *schema.Table) {
 	}
 	g.unpack(t)
 	g.p(`
-		// Forward returns a %[2]s that is sent as v is, without unpacking it.
+		// Forward returns a struct that is sent as v is, without unpacking it.
 		// Its fields are zero, and must stay so.
 		func (v %[1]s) Forward() *%[2]s { return &%[2]s{forwarded: (*serde.Table)(&v)} }
 

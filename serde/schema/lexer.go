@@ -139,7 +139,8 @@ func (l *lexer) number() string {
 }
 
 func (l *lexer) string() string {
-	start, quote := l.pos, l.take(1)[0]
+	start := l.pos
+	quote := l.take(1)[0]
 	var value []byte
 	for {
 		switch c := l.at(0); {
