@@ -1,0 +1,122 @@
+//go:build linux && (amd64 || arm64) && !noibverbs
+
+package ibverbs
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"github.com/ebitengine/purego"
+)
+
+// A library holds the functions of libibverbs that set things up. Those of the
+// data path are inlines of the header, and are reached through cContext.
+type library struct {
+	errnoLocation func() *int32
+
+	getDeviceList  func(count *int32) *handle
+	freeDeviceList func(list *handle)
+	getDeviceName  func(device handle) string
+	openDevice     func(device handle) *cContext
+	closeDevice    func(*cContext) int32
+	queryDevice    func(*cContext, *cDeviceAttr) int32
+	queryPort      func(c *cContext, port uint8, attr *cPortAttr) int32
+	queryGID       func(c *cContext, port uint8, index int32, gid *[16]byte) int32
+
+	allocPD   func(*cContext) handle
+	deallocPD func(pd handle) int32
+	regMR     func(pd handle, start *byte, length uintptr, access int32) *cMR
+	deregMR   func(*cMR) int32
+	createAH  func(pd handle, attr *cAHAttr) handle
+	destroyAH func(ah handle) int32
+
+	createChannel  func(*cContext) *cChannel
+	destroyChannel func(*cChannel) int32
+	createCQ       func(c *cContext, depth int32, user uintptr, channel *cChannel, vector int32) handle
+	destroyCQ      func(cq handle) int32
+
+	createQP  func(pd handle, attr *cQPInitAttr) *cQP
+	modifyQP  func(qp *cQP, attr *cQPAttr, mask int32) int32
+	destroyQP func(*cQP) int32
+
+	getAsyncEvent func(*cContext, *cAsyncEvent) int32
+	ackAsyncEvent func(*cAsyncEvent)
+
+	// These run each time a user sleeps, so they go through device.call.
+	getCQEvent, ackCQEvents uintptr
+}
+
+var loadLibrary = sync.OnceValues(func() (*library, error) { return load("libibverbs.so.1") })
+
+func load(name string) (*library, error) {
+	const fix = "install libibverbs1 and ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora, RHEL)"
+	so, err := purego.Dlopen(name, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return nil, fmt.Errorf("libibverbs did not load (%w): %s", err, fix)
+	}
+	l := new(library)
+	for symbol, field := range map[string]any{
+		"__errno_location":         &l.errnoLocation,
+		"ibv_get_device_list":      &l.getDeviceList,
+		"ibv_free_device_list":     &l.freeDeviceList,
+		"ibv_get_device_name":      &l.getDeviceName,
+		"ibv_open_device":          &l.openDevice,
+		"ibv_close_device":         &l.closeDevice,
+		"ibv_query_device":         &l.queryDevice,
+		"ibv_query_port":           &l.queryPort,
+		"ibv_query_gid":            &l.queryGID,
+		"ibv_alloc_pd":             &l.allocPD,
+		"ibv_dealloc_pd":           &l.deallocPD,
+		"ibv_reg_mr":               &l.regMR,
+		"ibv_dereg_mr":             &l.deregMR,
+		"ibv_create_ah":            &l.createAH,
+		"ibv_destroy_ah":           &l.destroyAH,
+		"ibv_create_comp_channel":  &l.createChannel,
+		"ibv_destroy_comp_channel": &l.destroyChannel,
+		"ibv_create_cq":            &l.createCQ,
+		"ibv_destroy_cq":           &l.destroyCQ,
+		"ibv_create_qp":            &l.createQP,
+		"ibv_modify_qp":            &l.modifyQP,
+		"ibv_destroy_qp":           &l.destroyQP,
+		"ibv_get_async_event":      &l.getAsyncEvent,
+		"ibv_ack_async_event":      &l.ackAsyncEvent,
+		"ibv_get_cq_event":         &l.getCQEvent,
+		"ibv_ack_cq_events":        &l.ackCQEvents,
+	} {
+		function, err := purego.Dlsym(so, symbol)
+		if err != nil {
+			return nil, fmt.Errorf("%s lacks %s: %s", name, symbol, fix)
+		}
+		if raw, ok := field.(*uintptr); ok {
+			*raw = function
+		} else {
+			purego.RegisterFunc(field, function)
+		}
+	}
+	return l, nil
+}
+
+// create calls a function that fails by returning null and setting errno, which
+// belongs to the thread and which purego does not fetch on Linux.
+func create[T comparable](l *library, function func() T) (T, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	errno := l.errnoLocation()
+	*errno = int32(syscall.EIO) // for a driver that sets none
+	var null T
+	if object := function(); object != null {
+		return object, nil
+	}
+	return null, syscall.Errno(*errno)
+}
+
+// check turns the result of a function that returns an errno into an error.
+// Some drivers negate it.
+func check(result int32) error {
+	if result == 0 {
+		return nil
+	}
+	return syscall.Errno(max(result, -result))
+}

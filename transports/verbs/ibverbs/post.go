@@ -1,0 +1,235 @@
+//go:build linux && (amd64 || arm64) && !noibverbs
+
+package ibverbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// One call of the library, and so one doorbell, takes up to this much.
+const (
+	batchSize = 64
+	batchSGEs = 256
+)
+
+// scratch is the memory that calls on the data path show to the library, which
+// is done with it when they return.
+type scratch struct {
+	args        [3]uintptr
+	results     [2]uintptr
+	sends       [batchSize]cSendWR
+	recvs       [batchSize]cRecvWR
+	sges        [batchSGEs]cSGE
+	completions [batchSize]cWC
+}
+
+// A work request's ID holds its queue pair's serial, this bit, and in the low
+// half its number in the queue.
+const (
+	idRecv        = 1 << 32
+	idSerialShift = 33
+)
+
+// A workQueue counts the slots of a send or receive queue. Drivers round depths
+// up, and Soft-RoCE frees slots early; counting here makes code that works on
+// one device work on the next.
+type workQueue struct {
+	tag   uint64   // the high half of its requests' IDs
+	ids   []uint64 // the user's, by number modulo the length, a power of two
+	depth int
+	// Invariant: posted - freed <= depth, modulo 2^32.
+	posted, freed uint32
+}
+
+func newWorkQueue(serial uint32, kind uint64, depth int) workQueue {
+	return workQueue{
+		tag:   uint64(serial)<<idSerialShift | kind,
+		ids:   make([]uint64, 1<<bits.Len(uint(depth-1))),
+		depth: depth,
+	}
+}
+
+func (q *workQueue) room() int { return q.depth - int(q.posted-q.freed) }
+
+// stage notes the user's ID of the i-th request of a batch, and returns the
+// device's.
+func (q *workQueue) stage(i int, id uint64) uint64 {
+	number := q.posted + uint32(i)
+	q.ids[int(number)&(len(q.ids)-1)] = id
+	return q.tag | uint64(number)
+}
+
+// complete frees the slots up to that of a request, and returns the user's ID.
+func (q *workQueue) complete(id uint64) uint64 {
+	number := uint32(id)
+	q.freed = number + 1
+	return q.ids[int(number)&(len(q.ids)-1)]
+}
+
+func (qp *qp) PostSend(sends []verbs.Send) (taken int, err error) {
+	switch {
+	case qp.c == nil:
+		return 0, errClosed
+	case !qp.canSend:
+		return 0, errors.New("an RC queue pair must be connected before it sends")
+	}
+	d := qp.device
+	for taken < len(sends) && err == nil {
+		var n int
+		if n, err = qp.stageSends(sends[taken:]); n == 0 {
+			break
+		}
+		n, postErr := post(qp, &qp.sends, d.context.postSend, d.scratch.sends[:n])
+		if taken += n; postErr != nil {
+			err = postErr
+		}
+	}
+	runtime.KeepAlive(sends) // inline data was known only by its address
+	return taken, err
+}
+
+// stageSends chains as many sends as fit in the scratch memory, and stops with
+// an error at one that cannot be posted.
+func (qp *qp) stageSends(sends []verbs.Send) (n int, err error) {
+	scratch := qp.device.scratch
+	sges := scratch.sges[:]
+	for ; n < min(len(sends), batchSize); n++ {
+		s := &sends[n]
+		if err = qp.checkSend(s); err != nil {
+			break
+		}
+		if n == qp.sends.room() {
+			err = verbs.ErrQueueFull
+			break
+		}
+		if len(s.Gather) > len(sges) {
+			break
+		}
+		wr := &scratch.sends[n]
+		wr.id, wr.next, wr.opcode, wr.flags = qp.sends.stage(n, s.ID), 0, opcodeSend, 0
+		wr.sges, wr.numSGEs = 0, int32(len(s.Gather))
+		if len(s.Gather) > 0 {
+			wr.sges = address(&sges[0])
+		}
+		for i, sge := range s.Gather {
+			sges[i] = toSGE(sge)
+		}
+		sges = sges[len(s.Gather):]
+		if s.Signaled {
+			wr.flags |= sendSignaled
+		}
+		if s.Inline && len(s.Gather) > 0 {
+			wr.flags |= sendInline
+		}
+		if qp.kind == verbs.UD {
+			wr.ah, wr.remoteQP, wr.remoteQKey = s.Route.(*route).ah, uint32(s.RemoteQP), verbs.QKey
+		}
+		if n > 0 {
+			scratch.sends[n-1].next = address(wr)
+		}
+	}
+	return n, err
+}
+
+// errEmptySGE guards against NICs that read a length of zero as 2 GiB.
+var errEmptySGE = errors.New("an SGE is empty")
+
+// checkSend refuses what would crash the driver, stop the queue pair, or, on
+// Soft-RoCE, be dropped without a word.
+func (qp *qp) checkSend(s *verbs.Send) error {
+	length := 0
+	for _, sge := range s.Gather {
+		if len(sge.Data) == 0 {
+			return errEmptySGE
+		}
+		length += len(sge.Data)
+	}
+	switch {
+	case len(s.Gather) > qp.limits.SendSGEs:
+		return fmt.Errorf("a send has %d SGEs, and the limit is %d", len(s.Gather), qp.limits.SendSGEs)
+	case s.Inline && length > qp.limits.Inline:
+		return fmt.Errorf("a send has %d bytes inline, and the limit is %d", length, qp.limits.Inline)
+	case length > qp.maxMessage:
+		return fmt.Errorf("a send has %d bytes, and the limit is %d", length, qp.maxMessage)
+	case qp.kind == verbs.UD:
+		if r, ok := s.Route.(*route); !ok || r.device != qp.device || r.ah == 0 {
+			return errors.New("a datagram needs an open route of its device")
+		}
+	}
+	return nil
+}
+
+func toSGE(s verbs.SGE) cSGE {
+	return cSGE{addr: address(&s.Data[0]), length: uint32(min(len(s.Data), math.MaxInt32)), lkey: s.Key}
+}
+
+func (qp *qp) PostRecv(recvs []verbs.Recv) (taken int, err error) {
+	if qp.c == nil {
+		return 0, errClosed
+	}
+	d := qp.device
+	for taken < len(recvs) && err == nil {
+		var n int
+		if n, err = qp.stageRecvs(recvs[taken:]); n == 0 {
+			break
+		}
+		n, postErr := post(qp, &qp.recvs, d.context.postRecv, d.scratch.recvs[:n])
+		if taken += n; postErr != nil {
+			err = postErr
+		}
+	}
+	return taken, err
+}
+
+func (qp *qp) stageRecvs(recvs []verbs.Recv) (n int, err error) {
+	scratch := qp.device.scratch
+	for ; n < min(len(recvs), batchSize); n++ {
+		switch {
+		case len(recvs[n].Into.Data) == 0:
+			return n, errEmptySGE
+		case n == qp.recvs.room():
+			return n, verbs.ErrQueueFull
+		}
+		scratch.sges[n] = toSGE(recvs[n].Into)
+		scratch.recvs[n] = cRecvWR{id: qp.recvs.stage(n, recvs[n].ID), sges: address(&scratch.sges[n]), numSGEs: 1}
+		if n > 0 {
+			scratch.recvs[n-1].next = address(&scratch.recvs[n])
+		}
+	}
+	return n, nil
+}
+
+// post hands a chain of requests to the driver, and returns how many it took.
+func post[WR cSendWR | cRecvWR](qp *qp, q *workQueue, function uintptr, chain []WR) (int, error) {
+	d := qp.device
+	refused := &d.scratch.results[0]
+	*refused = 0
+	n := len(chain)
+	err := check(d.call(function, address(qp.c), address(&chain[0]), address(refused)))
+	if err != nil {
+		// If the driver names no request, they are all queued and its doorbell failed.
+		for i := range chain {
+			if address(&chain[i]) == *refused {
+				n = i
+			}
+		}
+	}
+	q.posted += uint32(n)
+	switch {
+	case errors.Is(err, unix.ENOMEM):
+		return n, verbs.ErrQueueFull
+	case err != nil:
+		return n, d.wrap("post", err)
+	case qp.failed:
+		return n, qp.Abort()
+	}
+	return n, nil
+}

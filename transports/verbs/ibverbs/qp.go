@@ -1,0 +1,239 @@
+//go:build linux && (amd64 || arm64) && !noibverbs
+
+package ibverbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// rnrTimer is the code for a wait of 0.64 ms after a receiver-not-ready NAK.
+const rnrTimer = 12
+
+type qp struct {
+	device *device
+	c      *cQP // nil once closed
+	cq     *cq
+	num    verbs.QPN
+	// serial names the queue pair in its work requests. Unlike num it is not
+	// soon used again, so completions that outlive it are known as such.
+	serial     uint32
+	kind       verbs.QPType
+	limits     verbs.Limits
+	maxMessage int
+
+	sends, recvs workQueue
+	canSend      bool
+	failed       bool
+}
+
+func (d *device) NewQP(config verbs.QPConfig) (verbs.QP, error) {
+	if d.context == nil {
+		return nil, errClosed
+	}
+	qp, err := d.newQP(config)
+	if err != nil {
+		return nil, d.wrap("create a queue pair", err)
+	}
+	if err := qp.start(); err != nil {
+		return nil, errors.Join(d.wrap("start a queue pair", err), qp.Close())
+	}
+	return qp, nil
+}
+
+func (d *device) newQP(config verbs.QPConfig) (*qp, error) {
+	cq, ok := config.CQ.(*cq)
+	if !ok || cq.device != d || cq.c == 0 {
+		return nil, errors.New("it needs an open completion queue of the same device")
+	}
+	attr := cQPInitAttr{sendCQ: cq.c, recvCQ: cq.c}
+	var maxMessage int
+	switch config.Type {
+	case verbs.RC:
+		attr.qpType, maxMessage = qpTypeRC, int(d.portAttr.maxMessage)
+	case verbs.UD:
+		attr.qpType, maxMessage = qpTypeUD, d.info.MTU
+	default:
+		return nil, fmt.Errorf("type %d is neither RC nor UD", config.Type)
+	}
+	limits := config.Limits
+	limits.SendDepth, limits.RecvDepth = max(limits.SendDepth, 1), max(limits.RecvDepth, 1)
+	if depth := max(limits.SendDepth, limits.RecvDepth); depth > int(d.attr.maxQPWR) {
+		return nil, fmt.Errorf("a depth of %d is over the device's limit of %d", depth, d.attr.maxQPWR)
+	}
+	attr.cap = cQPCap{
+		sendWRs:  uint32(limits.SendDepth),
+		recvWRs:  uint32(limits.RecvDepth),
+		sendSGEs: uint32(min(max(limits.SendSGEs, 1), int(d.attr.maxSGE))),
+		recvSGEs: 1,
+		inline:   uint32(min(max(limits.Inline, 0), d.info.MTU)),
+	}
+	c, granted, err := d.createWithin(attr)
+	if err != nil {
+		return nil, blameMemlock(err)
+	}
+	// Deeper queues are not passed on: the user has sized the CQ for these.
+	limits.SendSGEs, limits.Inline = min(int(granted.sendSGEs), batchSGEs), int(granted.inline)
+
+	qp := &qp{
+		device: d, c: c, cq: cq, num: verbs.QPN(c.num), serial: d.nextSerial(),
+		kind: config.Type, limits: limits, maxMessage: maxMessage,
+	}
+	qp.sends = newWorkQueue(qp.serial, 0, limits.SendDepth)
+	qp.recvs = newWorkQueue(qp.serial, idRecv, limits.RecvDepth)
+	d.qps[qp.serial] = qp
+	cq.users++
+	return qp, nil
+}
+
+func (d *device) nextSerial() uint32 {
+	for {
+		d.lastSerial = (d.lastSerial + 1) & math.MaxInt32
+		if d.qps[d.lastSerial] == nil {
+			return d.lastSerial
+		}
+	}
+}
+
+// createWithin lowers its wishes until the device takes them. No query tells
+// the inline limit, and the SGE limit varies with the type of queue pair. Both
+// compete for room in a work queue entry, so the larger claim gives way.
+func (d *device) createWithin(wish cQPInitAttr) (*cQP, cQPCap, error) {
+	const sgeSize = 16
+	for {
+		attr := wish
+		c, err := create(d.lib, func() *cQP { return d.lib.createQP(d.pd, &attr) })
+		switch limits := &wish.cap; {
+		case !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOMEM):
+			return c, attr.cap, err
+		case limits.sendSGEs > 1 && limits.sendSGEs*sgeSize > limits.inline:
+			limits.sendSGEs -= (limits.sendSGEs + 3) / 4
+		case limits.inline > 0:
+			limits.inline /= 2
+		default:
+			return nil, cQPCap{}, err
+		}
+	}
+}
+
+// start takes a new queue pair as far as it can go without a peer.
+func (qp *qp) start() error {
+	const common = attrPKeyIndex | attrPort
+	attr := cQPAttr{state: stateInit, port: uint8(qp.device.port.Number), qkey: verbs.QKey}
+	if qp.kind == verbs.RC {
+		return qp.modify(attr, common|attrAccessFlags) // no remote access
+	}
+	if err := qp.modify(attr, common|attrQKey); err != nil {
+		return err
+	}
+	if err := qp.modify(cQPAttr{state: stateRTR}, 0); err != nil {
+		return err
+	}
+	qp.canSend = true
+	return qp.modify(cQPAttr{state: stateRTS}, attrSendPSN)
+}
+
+func (qp *qp) modify(attr cQPAttr, mask int32) error {
+	if qp.c == nil {
+		return errClosed
+	}
+	return check(qp.device.lib.modifyQP(qp.c, &attr, attrState|mask))
+}
+
+func (qp *qp) Num() verbs.QPN       { return qp.num }
+func (qp *qp) Limits() verbs.Limits { return qp.limits }
+func (qp *qp) Stats() cc.Stats      { return cc.Stats{} }
+func (qp *qp) Detach(uint64)        {}
+
+func (qp *qp) Connect(c verbs.Connection) error {
+	d := qp.device
+	return d.wrap(fmt.Sprintf("connect to %v", c.Remote.GID), d.blamePath(c.Remote, qp.connect(c)))
+}
+
+func (qp *qp) connect(c verbs.Connection) error {
+	d := qp.device
+	switch {
+	case qp.kind != verbs.RC || qp.canSend || qp.failed:
+		return errors.New("only a new RC queue pair can be connected")
+	case c.MTU < 256 || c.MTU > d.info.MTU || bits.OnesCount(uint(c.MTU)) != 1:
+		return fmt.Errorf("MTU %d is not a power of two from 256 to the port's %d", c.MTU, d.info.MTU)
+	case (c.SendPSN|c.RecvPSN|uint32(c.RemoteQP))>>24 != 0:
+		return errors.New("a PSN or the queue pair number has over 24 bits")
+	case min(c.Retries, c.RNRRetries) < 0 || max(c.Retries, c.RNRRetries) > verbs.Forever:
+		return fmt.Errorf("retry counts %d and %d are not 0 to 7", c.Retries, c.RNRRetries)
+	}
+	path, err := d.pathTo(c.Remote, c.Class)
+	if err != nil {
+		return err
+	}
+	err = qp.modify(cQPAttr{
+		state:           stateRTR,
+		path:            path,
+		pathMTU:         uint32(bits.TrailingZeros(uint(c.MTU / 128))),
+		destQP:          uint32(c.RemoteQP),
+		recvPSN:         c.RecvPSN,
+		maxDestRdAtomic: 1,
+		minRNRTimer:     rnrTimer,
+	}, attrPath|attrPathMTU|attrDestQP|attrRecvPSN|attrMaxDestRdAtomic|attrMinRNRTimer)
+	if err != nil {
+		return err
+	}
+	err = qp.modify(cQPAttr{
+		state:       stateRTS,
+		sendPSN:     c.SendPSN,
+		timeout:     timeoutCode(c.Timeout),
+		retries:     uint8(c.Retries),
+		rnrRetries:  uint8(c.RNRRetries),
+		maxRdAtomic: 1,
+	}, attrSendPSN|attrTimeout|attrRetries|attrRNRRetries|attrMaxRdAtomic)
+	qp.canSend = err == nil
+	return err
+}
+
+// timeoutCode returns the least n for which 4.096 µs × 2ⁿ covers the timeout.
+// It is never 0, which would turn the timer off.
+func timeoutCode(timeout time.Duration) uint8 {
+	code := uint8(1)
+	for code < 31 && 4096*time.Nanosecond<<code < timeout {
+		code++
+	}
+	return code
+}
+
+// Abort is also how requests posted in the error state get flushed. A NIC does
+// that by itself; Soft-RoCE looks at its queues only on entering the state
+// (rxe_qp_error), and posting a receive never reaches its kernel side.
+func (qp *qp) Abort() error {
+	qp.failed, qp.canSend = true, true
+	return qp.device.wrap("abort a queue pair", qp.modify(cQPAttr{state: stateError}, 0))
+}
+
+// noteFailure follows the device into the error state, and flushes what was
+// posted since it went there.
+func (qp *qp) noteFailure() {
+	if qp.failed {
+		return
+	}
+	if err := qp.Abort(); err != nil {
+		qp.device.events.Push(verbs.Event{Kind: verbs.DeviceFailed, Cause: err.Error()})
+	}
+}
+
+func (qp *qp) Close() error {
+	if qp.c == nil {
+		return nil
+	}
+	d, c := qp.device, qp.c
+	qp.c = nil
+	delete(d.qps, qp.serial)
+	qp.cq.users--
+	return d.wrap("destroy a queue pair", check(d.lib.destroyQP(c)))
+}

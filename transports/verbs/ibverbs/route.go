@@ -1,0 +1,98 @@
+//go:build linux && (amd64 || arm64) && !noibverbs
+
+package ibverbs
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+const (
+	hopLimit = 64
+	ecnMask  = 0b11
+	ect0     = 0b10
+)
+
+// pathTo returns the address vector of a peer.
+func (d *device) pathTo(to verbs.Address, class verbs.Class) (cAHAttr, error) {
+	path := cAHAttr{
+		port:         uint8(d.port.Number),
+		serviceLevel: class.ServiceLevel,
+		dgid:         to.GID.As16(),
+		sgidIndex:    uint8(d.port.GID),
+		hopLimit:     hopLimit,
+		trafficClass: class.Traffic,
+	}
+	if class.ServiceLevel > 15 {
+		return path, fmt.Errorf("service level %d is not 0 to 15", class.ServiceLevel)
+	}
+	if d.info.InfiniBand {
+		if to.LID == 0 {
+			return path, errors.New("this port is InfiniBand and the peer's is not: name a RoCE device")
+		}
+		path.dlid = to.LID
+		// Virtual functions share a LID, and are told apart by GID.
+		if d.portAttr.flags&portFlagGRHRequired != 0 {
+			path.isGlobal = 1
+		}
+		return path, nil
+	}
+
+	switch own := d.info.Address.GID; {
+	case to.LID != 0:
+		return path, errors.New("the peer's port is InfiniBand and this one is not: name an InfiniBand device")
+	case to.UDPPort != verbs.RoCEPort:
+		return path, fmt.Errorf("the peer is at UDP port %d, and a NIC reaches only %d: bind its soft device to that",
+			to.UDPPort, verbs.RoCEPort)
+	case !to.GID.IsValid() || to.GID.Unmap().Is4() != own.Is4():
+		return path, fmt.Errorf("GID %v cannot reach %v: choose GIDs of one IP version at both ends", own, to.GID)
+	}
+	path.isGlobal = 1
+	path.trafficClass = class.Traffic&^ecnMask | ect0
+	return path, nil
+}
+
+// blamePath explains a failure of the kernel to find the peer's MAC address.
+func (d *device) blamePath(to verbs.Address, err error) error {
+	for _, cause := range []error{unix.ETIMEDOUT, unix.ENETUNREACH, unix.EHOSTUNREACH, unix.ENODEV} {
+		if errors.Is(err, cause) {
+			return fmt.Errorf("%w: check that `ping -I %v %v` works", err, d.info.Address.GID, to.GID)
+		}
+	}
+	return err
+}
+
+type route struct {
+	device *device
+	ah     handle // 0 once closed
+}
+
+func (d *device) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route, error) {
+	if d.context == nil {
+		return nil, errClosed
+	}
+	r := &route{device: d}
+	path, err := d.pathTo(to, class)
+	if err == nil {
+		r.ah, err = create(d.lib, func() handle { return d.lib.createAH(d.pd, &path) })
+	}
+	if err != nil {
+		return nil, d.wrap(fmt.Sprintf("find a route to %v", to.GID), d.blamePath(to, err))
+	}
+	d.routes[r] = struct{}{}
+	return r, nil
+}
+
+func (r *route) Close() error {
+	if r.ah == 0 {
+		return nil
+	}
+	d, ah := r.device, r.ah
+	r.ah = 0
+	delete(d.routes, r)
+	return d.wrap("destroy a route", check(d.lib.destroyAH(ah)))
+}
