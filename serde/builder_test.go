@@ -113,7 +113,7 @@ func TestSizeLimitIsExact(t *testing.T) {
 		}
 		return n
 	}
-	last.Value = block[:512+serde.MaxSize-size()]
+	last.Value = block[:serde.MaxSize-size()+512]
 	if n := size(); n != serde.MaxSize {
 		t.Fatalf("built %d bytes, want %d", n, serde.MaxSize)
 	}
