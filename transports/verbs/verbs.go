@@ -41,7 +41,7 @@ type Device interface {
 	NextEvent() (Event, bool)
 
 	// Arm clears earlier notifications and asks for one on the next completion.
-	// A completion that was queued before Arm gives none.
+	// A completion that was queued before Arm may give none.
 	Arm() error
 	// Descriptors become readable on a notification or an event. They never
 	// change.

@@ -79,11 +79,26 @@ func choose(s Selector, addresses func() map[netip.Addr]net.HardwareAddr) (Port,
 	peerIsHere = peerIsHere || !s.Peer.IsValid() || s.Peer.IsLoopback() || s.Peer == s.Local
 	r := request{s, peerIsHere || s.Device != "" || s.GID >= 0, own[s.Local.WithZone("")]}
 
+	// Each GID is a file, and the kernel fills the table from the front. Read
+	// the rest only if it could hold a better one.
+	const usualGap = 8
+	unbeatable := ownsAddress
+	if !s.Local.IsValid() || s.Local.IsLoopback() {
+		unbeatable = sameFamily
+	}
+	o, err := r.search(devices, usualGap)
+	if err != nil || o.fit > unbeatable {
+		o, err = r.search(devices, wholeTable)
+	}
+	return o.port, err
+}
+
+func (r request) search(devices []string, maxGap int) (offer, error) {
 	var offers []offer
 	var reasons []string
 	for _, device := range devices {
-		for _, p := range readPorts(device) {
-			if s.Port != 0 && s.Port != p.Number {
+		for _, p := range readPorts(device, maxGap) {
+			if r.Port != 0 && r.Port != p.Number {
 				continue
 			}
 			if o, err := p.offer(r); err != nil {
@@ -95,11 +110,11 @@ func choose(s Selector, addresses func() map[netip.Addr]net.HardwareAddr) (Port,
 	}
 	switch {
 	case len(offers) > 0:
-		return best(offers).port, nil
+		return best(offers), nil
 	case len(reasons) > 0:
-		return Port{}, errors.New(strings.Join(reasons, "; "))
+		return offer{}, errors.New(strings.Join(reasons, "; "))
 	}
-	return Port{}, fmt.Errorf("there is no port %d on %s: `verbatim doctor` lists the ports", s.Port, strings.Join(devices, " or "))
+	return offer{}, fmt.Errorf("there is no port %d on %s: `verbatim doctor` lists the ports", r.Port, strings.Join(devices, " or "))
 }
 
 // offer returns the port's best GID for the request, or why it has none.

@@ -26,7 +26,8 @@ func (d *device) Descriptors() []int {
 func (d *device) Receive(now cc.Time) bool {
 	if now >= d.nextCheck && d.context != nil {
 		d.nextCheck = now.Add(eventInterval)
-		for readable(d.descriptors[1:]) && d.readEvent() {
+		for !d.gone && readable(d.descriptors[1:]) {
+			d.readEvent()
 		}
 	}
 	return false
@@ -86,15 +87,14 @@ func (d *device) readNotification() {
 	}
 }
 
-func (d *device) readEvent() bool {
+func (d *device) readEvent() {
 	var raw cAsyncEvent
 	if d.lib.getAsyncEvent(d.context, &raw) != 0 {
 		d.noteGone()
-		return false
+		return
 	}
 	d.lib.ackAsyncEvent(&raw)
 	d.handleEvent(raw)
-	return true
 }
 
 // noteGone handles a descriptor that is ready and yet cannot be read.

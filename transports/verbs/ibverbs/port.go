@@ -45,7 +45,7 @@ type PortInfo struct {
 	// LinkLayer is Ethernet, InfiniBand or Unknown.
 	LinkLayer string `json:"link_layer"`
 	LID       uint16 `json:"lid,omitempty"`
-	// GIDs holds the entries of the GID table that are in use.
+	// GIDs holds those of the GID table's first 256 entries that are in use.
 	GIDs []GID `json:"gids"`
 
 	// MTU is the largest payload of a packet, or 0 if the device cannot be opened.

@@ -23,6 +23,9 @@ const (
 	linkInfiniBand = "InfiniBand"
 )
 
+// wholeTable is how many GIDs an address vector's 8-bit index can name.
+const wholeTable = 256
+
 var errNoDevice = errors.New("this machine has no RDMA device: " +
 	"load the NIC's RDMA driver, or make a Soft-RoCE device with `sudo verbatim rxe up`")
 
@@ -34,7 +37,7 @@ func List() ([]PortInfo, error) {
 	}
 	var ports []PortInfo
 	for _, device := range devices {
-		for _, p := range readPorts(device) {
+		for _, p := range readPorts(device, wholeTable) {
 			p.Rate = p.read("rate")
 			p.Errors = p.readErrors()
 			var openErr error
@@ -55,7 +58,7 @@ func deviceNames() []string {
 }
 
 // readPorts fills in what the choice of a port depends on.
-func readPorts(device string) []PortInfo {
+func readPorts(device string, maxGap int) []PortInfo {
 	var ports []PortInfo
 	for _, number := range numbers(rdmamap.GetPorts(device)) {
 		p := PortInfo{Device: device, Number: number}
@@ -64,27 +67,25 @@ func readPorts(device string) []PortInfo {
 		if lid, err := strconv.ParseUint(p.read("lid"), 0, 16); err == nil && lid != 0xffff {
 			p.LID = uint16(lid)
 		}
-		p.GIDs = p.readGIDs()
+		p.GIDs = p.readGIDs(maxGap)
 		ports = append(ports, p)
 	}
 	return ports
 }
 
 // readGIDs skips holes in the table, which read as zeros or fail to read. In a
-// container, so do the entries of other network namespaces.
-func (p *PortInfo) readGIDs() []GID {
-	entries, _ := os.ReadDir(p.path("gids"))
-	var names []string
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
+// container, so do the entries of other network namespaces. It gives up after
+// maxGap holes in a row.
+func (p *PortInfo) readGIDs(maxGap int) []GID {
 	var gids []GID
-	for _, index := range numbers(names) {
+	for index, gap := 0, 0; index < wholeTable && gap < maxGap; index++ {
 		name := strconv.Itoa(index)
 		address, err := netip.ParseAddr(p.read("gids", name))
 		if err != nil || address.IsUnspecified() || address == emptyInfiniBandGID {
+			gap++
 			continue
 		}
+		gap = 0
 		gids = append(gids, GID{
 			Index:   index,
 			Address: address.Unmap(),

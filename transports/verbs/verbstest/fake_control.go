@@ -93,7 +93,7 @@ func (d *FakeDevice) Raise(e verbs.Event) {
 
 // Objects counts what is open on a device. Its zero value means no leak.
 type Objects struct {
-	QPs, CQs, MRs, Routes int
+	QPs, CQs, MRs, Routes int //nolint:revive // queue pairs, not queries per second
 	// Locked is the registered memory in bytes, each region in whole pages.
 	Locked int64
 }

@@ -182,7 +182,15 @@ func TestNotifiesOncePerArming(t *testing.T) {
 	if r.readable(0, b) {
 		t.Error("notified before Arm")
 	}
+	y.recv(1, y.memory(1))
+	x.send(verbs.Send{ID: 2, Signaled: true})
+	r.until("the message", func() { r.turn() }, func() bool { return b.Counters().Receives == 2 })
 	r.must(b.Arm())
+	if r.readable(0, b) {
+		t.Error("notified of a completion that came before Arm")
+	}
+	y.take(1)
+	x.take(1)
 	x.transfer(y, 1)
 	x.transfer(y, 1)
 	if n, err := syscall.Read(b.Descriptors()[0], make([]byte, 8)); n != 1 {

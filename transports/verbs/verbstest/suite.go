@@ -19,7 +19,7 @@ func Run(t *testing.T, open func(t *testing.T) (a, b verbs.Device)) {
 		{"Device/Limits", testLimits},
 		{"Device/RegisterFromAnyGoroutine", testRegisterFromAnyGoroutine},
 		{"Device/Notification", testNotification},
-		{"Device/NoNotificationForEarlierCompletion", testEarlierCompletion},
+		{"Device/ArmKeepsCompletions", testArmKeepsCompletions},
 		{"Device/SleepingLoop", testSleepingLoop},
 		{"Device/IdleDeadline", testIdleDeadline},
 		{"Device/CloseWithPendingWork", testCloseWithPendingWork},

@@ -108,15 +108,15 @@ func testNotification(r *rig) {
 	}
 }
 
-// This is why a user must poll again after Arm.
-func testEarlierCompletion(r *rig) {
+// Arm loses no completion. Whether it notifies of one depends on the device.
+func testArmKeepsCompletions(r *rig) {
 	x, y := r.pair()
 	message, into := x.memory(10), y.memory(10)
 	y.recv(1, into)
 	x.send(signalled(2, message))
 	r.ends = []*end{x}
 	x.expectSent(2)
-	r.settle()
+	r.must(r.b.Arm())
 	r.ends = append(r.ends, y)
 	y.expectMessage(1, into, 0, message.Data)
 }

@@ -69,7 +69,7 @@ func testDatagramPrefix(r *rig) {
 		r.Errorf("the prefix says IPv%d from %v, want IPv%d from %v", version, source, wantVersion, want)
 	}
 	if traffic != dscp|ect0 && traffic != dscp|congested {
-		r.Errorf("the prefix has traffic class %#x, want %#x: the route's class and ECT(0)", traffic, dscp|ect0)
+		r.Errorf("the prefix has traffic class %#x, want %#x: the route's class, ECN-capable", traffic, dscp|ect0)
 	}
 }
 
