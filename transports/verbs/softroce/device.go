@@ -11,11 +11,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -41,11 +41,9 @@ type Device struct {
 	out    outbox
 	in     inbox
 
-	qps idmap.Map[verbs.QPN, queuePair]
-	// active lists the queue pairs with something to send or a timer running.
-	active   []*queuePair
-	deadline cc.Time
-	events   ring.Queue[verbs.Event]
+	qps    idmap.Map[verbs.QPN, queuePair]
+	timers wheel.Wheel
+	events ring.Queue[verbs.Event]
 }
 
 var _ verbs.Device = (*Device)(nil)
@@ -53,7 +51,7 @@ var _ verbs.Device = (*Device)(nil)
 // New returns a device that owns wire. Its queue pair numbers come from random,
 // which must be unpredictable outside tests: they keep strangers' packets out.
 func New(wire Wire, random rand.Source) *Device {
-	d := &Device{wire: wire, random: rand.New(random), deadline: cc.Never}
+	d := &Device{wire: wire, random: rand.New(random)}
 	d.out.init(wire)
 	d.in.envelope.Destination = wire.Addr()
 	return d
@@ -98,10 +96,11 @@ func (d *Device) NewQP(cfg verbs.QPConfig) (verbs.QP, error) {
 	}
 	limits.SendSGEs = min(max(limits.SendSGEs, 1), maxSGEs)
 	limits.Inline = min(max(limits.Inline, 0), maxInline)
-	qp := &queuePair{device: d, cq: cq, kind: cfg.Type, limits: limits, deadline: cc.Never}
+	qp := &queuePair{device: d, cq: cq, kind: cfg.Type, limits: limits}
 	for qp.num == 0 || d.qps.Get(qp.num) != nil {
 		qp.num = verbs.QPN(firstQPN + d.random.IntN(lastQPN-firstQPN))
 	}
+	qp.timer.Task = qp
 	d.qps.Put(qp.num, qp)
 	return qp, nil
 }
@@ -122,23 +121,12 @@ func (d *Device) newRoute(to verbs.Address, class verbs.Class) (*route, error) {
 
 // Flush implements [verbs.Device].
 func (d *Device) Flush(now cc.Time) {
-	if now < d.deadline {
-		return
-	}
-	d.deadline = cc.Never
-	d.active = slices.DeleteFunc(d.active, func(qp *queuePair) bool {
-		if now >= qp.deadline {
-			qp.deadline = qp.flush(now)
-		}
-		d.deadline = min(d.deadline, qp.deadline)
-		qp.active = qp.deadline != cc.Never
-		return !qp.active
-	})
+	d.timers.Run(now)
 	d.out.flush(now)
 }
 
 // Deadline implements [verbs.Device].
-func (d *Device) Deadline() cc.Time { return min(d.deadline, d.wire.Deadline()) }
+func (d *Device) Deadline() cc.Time { return min(d.timers.Deadline(), d.wire.Deadline()) }
 
 // NextEvent implements [verbs.Device].
 func (d *Device) NextEvent() (verbs.Event, bool) {

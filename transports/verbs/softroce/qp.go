@@ -9,11 +9,9 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
-
-// immediately is a deadline that has always passed.
-const immediately cc.Time = 0
 
 // A queuePair holds the two work queues. Its service is in rc.go or ud.go.
 type queuePair struct {
@@ -31,8 +29,7 @@ type queuePair struct {
 	// without a completion; the next one frees their slots.
 	sendSlots, recvSlots, unreported int
 
-	active   bool
-	deadline cc.Time
+	timer wheel.Timer
 }
 
 type sendRequest struct {
@@ -112,7 +109,7 @@ func (qp *queuePair) postSend(wr *verbs.Send) error {
 	if qp.rc != nil {
 		qp.rc.number(s)
 	}
-	qp.wake(immediately)
+	qp.wake(wheel.Now)
 	return nil
 }
 
@@ -203,20 +200,10 @@ func (qp *queuePair) hears(from netip.AddrPort) bool {
 }
 
 // wake has the queue pair flushed at the given time, or sooner.
-func (qp *queuePair) wake(at cc.Time) {
-	if at >= qp.deadline {
-		return
-	}
-	qp.deadline = at
-	qp.device.deadline = min(qp.device.deadline, at)
-	if !qp.active {
-		qp.active = true
-		qp.device.active = append(qp.device.active, qp)
-	}
-}
+func (qp *queuePair) wake(at cc.Time) { qp.device.timers.Wake(&qp.timer, at) }
 
-// flush sends what is due and returns the next deadline.
-func (qp *queuePair) flush(now cc.Time) cc.Time {
+// Flush sends what is due and returns the next deadline.
+func (qp *queuePair) Flush(now cc.Time) cc.Time {
 	if qp.rc != nil {
 		return qp.rc.flush(now)
 	}

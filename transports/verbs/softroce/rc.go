@@ -8,6 +8,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -98,7 +99,7 @@ func (c *connection) flush(now cc.Time) cc.Time {
 	case c.qp.failed:
 		return cc.Never
 	case more:
-		return immediately
+		return wheel.Now
 	}
 	return min(c.sender.Deadline(), c.responseDeadline())
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -111,7 +112,7 @@ func (c *connection) receiveAck(now cc.Time, p *packet) bool {
 		c.rnrCount = 0
 	}
 	if sends.Len() > 0 {
-		c.qp.wake(immediately)
+		c.qp.wake(wheel.Now)
 		if ack.Expected == c.sender.Oldest() && ack.Expected < c.sender.Unsent() {
 			c.heed(now, syndrome)
 		}
@@ -143,7 +144,7 @@ func (c *connection) receiveTrimNotice(now cc.Time, p *packet) bool {
 		return false
 	}
 	c.sender.Trimmed(now, seq, binary.BigEndian.Uint32(p.body))
-	c.qp.wake(immediately)
+	c.qp.wake(wheel.Now)
 	return true
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -149,7 +150,7 @@ func (c *connection) refuseTooLong() {
 
 func (c *connection) responseDeadline() cc.Time {
 	if c.refusal != 0 || c.notify || len(c.trims) > 0 {
-		return immediately
+		return wheel.Now
 	}
 	return c.receiver.Deadline()
 }
