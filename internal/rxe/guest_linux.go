@@ -139,7 +139,11 @@ func (j *job) setUpFiles() error {
 	if j.User != nil {
 		// `go test` keeps its binaries in a folder that only its owner can enter.
 		// The shares are not mounted yet, so these changes stay in the guest.
-		paths := []string{filepath.Dir(j.Path), j.Folder}
+		self, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		paths := []string{filepath.Dir(j.Path), filepath.Dir(self), j.Folder}
 		for _, path := range append(paths, j.Shares...) {
 			if err := openUp(path); err != nil {
 				return err

@@ -31,7 +31,7 @@ const (
 func findImage(ctx context.Context, kernelPath string, progress io.Writer) (string, error) {
 	var k kernel // without an image, it is to be downloaded
 	if kernelPath == "" {
-		k, _ = installedKernel("/boot")
+		k = installedKernel("/boot")
 	} else {
 		var err error
 		if k, err = kernelAt(kernelPath); err != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 // The guest's modules. It does without the optional ones, unless a flag or the
-// command needs them; crc32_generic is what rxe needs before Linux 6.15.
+// command needs them. Older kernels' rxe asks for crc32_generic only when it runs.
 var (
 	requiredModules = []string{"virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay", "dummy", "rdma_rxe"}
 	optionalModules = []string{
@@ -63,8 +63,9 @@ func kernelAt(image string) (kernel, error) {
 
 func (k kernel) modules() string { return filepath.Join(k.root, "lib/modules", k.version) }
 
-// installedKernel returns a readable kernel in boot that has the modules.
-func installedKernel(boot string) (kernel, bool) {
+// installedKernel returns a readable kernel in boot that has the modules, or
+// the zero kernel.
+func installedKernel(boot string) kernel {
 	images, _ := filepath.Glob(filepath.Join(boot, "vmlinuz-*"))
 	for _, image := range slices.Backward(images) {
 		k, err := kernelAt(image)
@@ -75,10 +76,10 @@ func installedKernel(boot string) (kernel, bool) {
 		builtIn, _ := os.ReadFile(filepath.Join(k.modules(), "modules.builtin"))
 		list := string(loadable) + string(builtIn)
 		if !slices.ContainsFunc(requiredModules, func(m string) bool { return !strings.Contains(list, "/"+m+".ko") }) {
-			return k, true
+			return k
 		}
 	}
-	return kernel{}, false
+	return kernel{}
 }
 
 var kernelDependency = regexp.MustCompile(`Depends: (linux-image-\S+)`)

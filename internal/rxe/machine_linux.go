@@ -79,7 +79,6 @@ func qemuArgs(c Config, j *job, image, agent string) []string {
 func (m *machine) stop() {
 	_ = m.cmd.Process.Kill() // it may have ended
 	_ = m.cmd.Wait()
-	m.port.Close()
 }
 
 // A tail keeps the end of what is written to it.

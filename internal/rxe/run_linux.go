@@ -30,18 +30,11 @@ var errGuestDied = errors.New("the guest stopped before its command ended")
 //
 // When started with the arguments "rxe guest", this executable must call [Guest].
 func Run(ctx context.Context, c Config) (status int, err error) {
-	if runtime.GOARCH != "amd64" {
-		return 0, errors.New("the guest needs an amd64 machine: use `verbatim rxe up` here")
-	}
 	j, err := newJob(c)
 	if err != nil {
 		return 0, err
 	}
-	err = require(qemu, "busybox", "modprobe")
-	if _, statErr := os.Stat(providerFile); statErr != nil {
-		err = errors.Join(err, errors.New("cannot find libibverbs' rxe driver: apt-get install ibverbs-providers"))
-	}
-	if err != nil {
+	if err := checkHost(); err != nil {
 		return 0, err
 	}
 	if c.Progress == nil {
@@ -57,6 +50,18 @@ func Run(ctx context.Context, c Config) (status int, err error) {
 	})
 	wg.Wait()
 	return status, err
+}
+
+// checkHost names all that this machine lacks for a guest.
+func checkHost() error {
+	if runtime.GOARCH != "amd64" {
+		return errors.New("the guest needs an amd64 machine: use `verbatim rxe up` here")
+	}
+	err := require(qemu, "busybox", "modprobe")
+	if _, statErr := os.Stat(providerFile); statErr != nil {
+		err = errors.Join(err, errors.New("cannot find libibverbs' rxe driver: apt-get install ibverbs-providers"))
+	}
+	return err
 }
 
 func runOnThread(ctx context.Context, c Config, j *job) (int, error) {
@@ -80,11 +85,12 @@ func runOnThread(ctx context.Context, c Config, j *job) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	defer m.port.Close()
 	s := newSession(c)
 	s.wg.Go(func() { s.results <- s.serve(m.channel, j) })
 	status, err := s.wait(ctx)
 	m.stop()
-	s.stop()
+	s.stop(ctx)
 	if errors.Is(err, errGuestDied) {
 		err = fmt.Errorf("%w. Its console ends with:\n%v", err, m.console)
 	}
@@ -194,10 +200,19 @@ func (s *session) startHost() error {
 	return nil
 }
 
-// stop ends what is left of the host's command. The guest must have stopped.
-func (s *session) stop() {
+// stop ends what is left of the host's command, and waits for the last output
+// unless the run is cancelled. The guest must have stopped.
+func (s *session) stop(ctx context.Context) {
 	if s.host != nil {
 		_ = unix.Kill(-s.host.Process.Pid, unix.SIGKILL) // the group may have ended
 	}
-	s.wg.Wait()
+	written := make(chan struct{})
+	go func() {
+		s.wg.Wait()
+		close(written)
+	}()
+	select {
+	case <-written:
+	case <-ctx.Done(): // the output may be a pipe that nobody reads
+	}
 }

@@ -27,8 +27,9 @@ var ErrTimeout = errors.New("timed out")
 // Config describes a run. The command inherits this process's environment and
 // working folder.
 type Config struct {
-	Command        []string
-	Stdin          io.Reader // nil for none
+	Command []string
+	Stdin   io.Reader // nil for none
+	// Stdout and Stderr take the output of both commands, from two goroutines.
 	Stdout, Stderr io.Writer
 	// Progress, if set, is told of slow preparations.
 	Progress io.Writer
