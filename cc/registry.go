@@ -3,7 +3,7 @@ package cc
 import "github.com/verbatim-rpc/verbatim/internal/registry"
 
 // Default names the controller of connections that choose none.
-const Default = "none"
+const Default = "swift"
 
 // Params set a controller's parameters by name. In a target they are written
 // cc.NAME=VALUE.

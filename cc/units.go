@@ -37,3 +37,20 @@ func (r Rate) TimeFor(n Bytes) time.Duration {
 
 // BytesIn returns how much is sent at rate r in d.
 func (r Rate) BytesIn(d time.Duration) Bytes { return Bytes(float64(r) * d.Seconds()) }
+
+// packets is an amount of payload in units of the path's MTU.
+type packets float64
+
+func packetsIn(n, mtu Bytes) packets { return packets(n) / packets(mtu) }
+
+func (p packets) bytes(mtu Bytes) Bytes { return Bytes(p * packets(mtu)) }
+
+// per returns the rate of p packets every d, which must be positive.
+func (p packets) per(d time.Duration, mtu Bytes) Rate {
+	return Rate(float64(p) * float64(mtu) * float64(time.Second) / float64(d))
+}
+
+// packetsIn returns how much is sent at rate r in d.
+func (r Rate) packetsIn(d time.Duration, mtu Bytes) packets {
+	return packets(float64(r) * float64(d) / (float64(mtu) * float64(time.Second)))
+}

@@ -1,0 +1,76 @@
+package cc
+
+import (
+	"math"
+	"time"
+)
+
+func init() { Register(Algorithm{Name: "swift", Needs: SignalRTT, New: newSwift}) }
+
+// swift keeps the round trip at a target: below it the window grows additively,
+// and above it shrinks by the excess, once per round trip.
+type swift struct {
+	window
+	drain drain
+
+	baseTarget   time.Duration // or derived
+	beta, maxMDF float64
+	// Flow scaling raises the target of a small window, since many small windows
+	// queue more: by scaleRange at fs_min_window, and by nothing at fs_max_window.
+	// In between it is scaleSlope/√size - scaleOffset, in nanoseconds.
+	scaleRange              time.Duration
+	scaleSlope, scaleOffset float64
+}
+
+func newSwift(path Path, params Params) (Controller, error) {
+	s := &swift{window: newWindow(path), baseTarget: derived, beta: 0.8, maxMDF: 0.5, scaleRange: derived}
+	var scaleMin, scaleMax packets = 0.1, 100
+	err := s.configure("swift", params,
+		durationParam("base_target", &s.baseTarget, time.Nanosecond),
+		fractionParam("beta", &s.beta, 0.001, 1),
+		fractionParam("max_mdf", &s.maxMDF, 0.001, 0.99),
+		durationParam("fs_range", &s.scaleRange, 0),
+		sizeParam("fs_min_window", &scaleMin, path.MTU),
+		sizeParam("fs_max_window", &scaleMax, path.MTU),
+	)
+	if err != nil {
+		return nil, err
+	}
+	spread := inverseRoot(scaleMin) - inverseRoot(scaleMax)
+	if spread <= 0 {
+		return nil, errOrder("swift", "fs_min_window", "fs_max_window")
+	}
+	s.scaleRange = orDerived(s.scaleRange, 5*orDerived(s.baseTarget, s.path.hostDelay))
+	s.scaleSlope = float64(s.scaleRange) / spread
+	s.scaleOffset = s.scaleSlope * inverseRoot(scaleMax)
+	return s, nil
+}
+
+func inverseRoot(n packets) float64 { return 1 / math.Sqrt(float64(n)) }
+
+func (s *swift) target() time.Duration {
+	scaling := min(max(s.scaleSlope*inverseRoot(s.size)-s.scaleOffset, 0), float64(s.scaleRange))
+	return orDerived(s.baseTarget, s.path.tolerable()) + time.Duration(scaling)
+}
+
+func (s *swift) OnAck(a Ack) {
+	if s.measure(&a) && s.baseTarget == derived {
+		s.drain.onRound(&a, &s.path)
+	}
+	target := s.target()
+	switch s.queue.judge(&a, target) {
+	case short:
+		s.grow(&a)
+	case standing:
+		if delay := s.queue.delay; delay > target {
+			s.cut(a.Now, a.SentAt, min(s.beta*float64(delay-target)/float64(delay), s.maxMDF))
+		}
+	}
+}
+
+func (s *swift) OnCongestion(signal Signal) { s.onLoss(&signal) }
+
+func (s *swift) Limit(Time) (Bytes, Rate) {
+	window, rate := s.limit()
+	return s.drain.limit(window, s.path.mtu), rate
+}
