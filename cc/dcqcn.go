@@ -36,6 +36,9 @@ type dcqcn struct {
 	slowed   bool
 	slowedAt Time
 	target   Rate
+	// period is the default of both timers: the time in which a change of rate
+	// could draw a CNP. It is taken at a cut, when all flows see the same queue.
+	period time.Duration
 
 	// The timer last fired at tickedAt, and the byte counter holds counted.
 	tickedAt              Time
@@ -66,10 +69,6 @@ func newDCQCN(path Path, params Params) (Controller, error) {
 	return d, nil
 }
 
-// period is the default of both timers: the time in which a change of rate
-// could draw a CNP.
-func (d *dcqcn) period() time.Duration { return max(d.path.smoothed+d.path.smoothed/2, minPeriod) }
-
 func (d *dcqcn) OnAck(a Ack) {
 	d.runTimer(a.Now)
 	d.measure(&a)
@@ -79,7 +78,7 @@ func (d *dcqcn) OnAck(a Ack) {
 		return
 	}
 	d.counted += packetsIn(a.Bytes, d.path.mtu)
-	counter := orDerived(d.byteCounter, max(d.rate.packetsIn(periodsPerCounter*d.period(), d.path.mtu), 1))
+	counter := orDerived(d.byteCounter, max(d.rate.packetsIn(periodsPerCounter*d.period, d.path.mtu), 1))
 	if d.counted >= counter {
 		n := int64(d.counted / counter)
 		d.counted -= packets(n) * counter
@@ -95,15 +94,17 @@ func (d *dcqcn) OnCongestion(s Signal) {
 	d.runTimer(s.Now)
 	if d.slowed {
 		quiet := s.Now.Sub(d.slowedAt)
-		if quiet < orDerived(d.cutInterval, d.path.smoothed) {
+		// By default just short of a period, so that steady marks never decay alpha.
+		if quiet < orDerived(d.cutInterval, d.period*7/8) {
 			return
 		}
-		if n := quiet / orDerived(d.alphaPeriod, d.period()); n > 0 {
+		if n := quiet / orDerived(d.alphaPeriod, d.period); n > 0 {
 			d.alpha *= math.Pow(1-d.g, float64(n))
 		}
 	}
 	d.target = max(d.slow(d.alpha/2), d.rate)
 	d.alpha = blend(d.alpha, 1, d.g)
+	d.period = max(d.path.smoothed+d.path.smoothed/2, minPeriod)
 	d.slowed, d.slowedAt, d.tickedAt = true, s.Now, s.Now
 	d.counted, d.timerCount, d.byteCount = 0, 0, 0
 }
@@ -115,7 +116,7 @@ func (d *dcqcn) Limit(now Time) (Bytes, Rate) {
 
 // runTimer takes the increases that fell due by now.
 func (d *dcqcn) runTimer(now Time) {
-	period := orDerived(d.increasePeriod, d.period())
+	period := orDerived(d.increasePeriod, d.period)
 	if elapsed := now.Sub(d.tickedAt); d.throttled() && elapsed >= period {
 		n := elapsed / period
 		d.tickedAt = d.tickedAt.Add(n * period)
@@ -147,7 +148,7 @@ func (d *dcqcn) targetStep() Rate {
 	if max(d.timerCount, d.byteCount) < f {
 		return 0
 	}
-	additive := orDerived(d.rateAI, d.stepEvery(d.period()))
+	additive := orDerived(d.rateAI, d.stepEvery(d.period))
 	if both := min(d.timerCount, d.byteCount); both >= f {
 		return orDerived(d.rateHAI, additive) * Rate(both-f+1)
 	}

@@ -10,6 +10,9 @@ type dctcp struct {
 	alpha, g float64
 	// What this round delivered, and how much of it was marked.
 	acked, marked Bytes
+	// The step after a mark is the published packet, since marks cut gently and
+	// flows converge too slowly on less. After a loss it is the window's own.
+	markStep, lossStep packets
 }
 
 func newDCTCP(path Path, params Params) (Controller, error) {
@@ -21,6 +24,7 @@ func newDCTCP(path Path, params Params) (Controller, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.markStep, d.lossStep = orDerived(d.step, 1), d.step
 	return d, nil
 }
 
@@ -32,13 +36,20 @@ func (d *dctcp) OnAck(a Ack) {
 		d.acked, d.marked = 0, 0
 	}
 	d.queue.judge(&a, d.path.tolerable())
-	if a.Marked > 0 {
-		d.cut(a.Now, a.SentAt, d.alpha/2)
-	} else {
+	if a.Marked == 0 {
 		d.grow(&a)
+	} else if d.size > 1 {
+		// Only loss goes below one packet. Marks would starve the flows that they
+		// pushed there first, whose alpha stays near 1.
+		d.cut(a.Now, a.SentAt, min(d.alpha/2, float64(1-1/d.size)))
+		d.step = d.markStep
 	}
 }
 
-func (d *dctcp) OnCongestion(s Signal) { d.onLoss(&s) }
+func (d *dctcp) OnCongestion(s Signal) {
+	if d.onLoss(&s); d.cutAt == s.Now && s.Kind != CNP {
+		d.step = d.lossStep
+	}
+}
 
 func (d *dctcp) Limit(Time) (Bytes, Rate) { return d.limit() }

@@ -29,6 +29,8 @@ type gauge struct {
 
 	// delivered is the delivery rate of the last few rounds, or 0 before any.
 	delivered Rate
+	// peak follows its highest, and fades too slowly for a stall to show.
+	peak Rate
 	// allowance is hostDelay and the time that backlog takes at that rate.
 	allowance time.Duration
 
@@ -63,7 +65,7 @@ func (g *gauge) params() []param {
 // On a short path it does not depend on the least RTT, so a flow that has never
 // seen the queue empty agrees with those that have. It is longer for a slower
 // flow, which draws flows to equal shares.
-func (g *gauge) tolerable() time.Duration { return max(g.allowance, g.least+g.least/2) }
+func (g *gauge) tolerable() time.Duration { return max(g.allowance, g.least+g.least/4) }
 
 // longPath reports whether the least RTT decides what is tolerable.
 func (g *gauge) longPath() bool { return g.tolerable() > g.allowance }
@@ -71,10 +73,14 @@ func (g *gauge) longPath() bool { return g.tolerable() > g.allowance }
 // peakFlight is the most that was in flight lately.
 func (g *gauge) peakFlight() packets { return packetsIn(max(g.flight, g.lastFlight), g.mtu) }
 
+// slight reports whether the flow has too little in flight to be the cause of
+// any delay, which is then a host's or another flow's.
+func (g *gauge) slight() bool { return g.peakFlight() < g.backlog }
+
 // sending estimates how fast the flow goes, and errs on the high side. Unlike
 // the delivery rate, it holds for a flow that was idle a moment ago.
 func (g *gauge) sending() Rate {
-	return max(g.delivered, max(g.peakFlight(), 1).per(max(g.smoothed, g.latest), g.mtu))
+	return max(g.peak, max(g.peakFlight(), 1).per(max(g.smoothed, g.latest), g.mtu))
 }
 
 // add takes in an acknowledgement, and reports whether it ends a round.
@@ -110,7 +116,7 @@ func (g *gauge) endRound(now Time) {
 	if g.delivered > 0 {
 		rate = (rate + g.delivered) / 2
 	}
-	g.delivered = rate
+	g.delivered, g.peak = rate, max(rate, g.peak*7/8)
 	g.allowance = g.hostDelay + rate.TimeFor(g.backlog.bytes(g.mtu))
 	g.ageLeast(now)
 	g.roundAt, g.roundBytes = now, 0

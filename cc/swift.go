@@ -17,8 +17,8 @@ type swift struct {
 	beta, maxMDF float64
 	// Flow scaling raises the target of a small window, since many small windows
 	// queue more: by scaleRange at fs_min_window, and by nothing at fs_max_window.
-	// In between it is scaleSlope/√size - scaleOffset, in nanoseconds.
-	scaleRange              time.Duration
+	// In between, the share of the range is scaleSlope/√size - scaleOffset.
+	scaleRange              time.Duration // or derived
 	scaleSlope, scaleOffset float64
 }
 
@@ -40,8 +40,7 @@ func newSwift(path Path, params Params) (Controller, error) {
 	if spread <= 0 {
 		return nil, errOrder("swift", "fs_min_window", "fs_max_window")
 	}
-	s.scaleRange = orDerived(s.scaleRange, 5*orDerived(s.baseTarget, s.path.hostDelay))
-	s.scaleSlope = float64(s.scaleRange) / spread
+	s.scaleSlope = 1 / spread
 	s.scaleOffset = s.scaleSlope * inverseRoot(scaleMax)
 	return s, nil
 }
@@ -49,8 +48,14 @@ func newSwift(path Path, params Params) (Controller, error) {
 func inverseRoot(n packets) float64 { return 1 / math.Sqrt(float64(n)) }
 
 func (s *swift) target() time.Duration {
-	scaling := min(max(s.scaleSlope*inverseRoot(s.size)-s.scaleOffset, 0), float64(s.scaleRange))
-	return orDerived(s.baseTarget, s.path.tolerable()) + time.Duration(scaling)
+	base, unit := s.baseTarget, s.baseTarget
+	if base == derived {
+		// The backlog's part of the base grows for a small flow already.
+		base = s.path.tolerable()
+		unit = s.path.hostDelay + (base-s.path.allowance)/4
+	}
+	share := min(max(s.scaleSlope*inverseRoot(s.size)-s.scaleOffset, 0), 1)
+	return base + time.Duration(share*float64(orDerived(s.scaleRange, 5*unit)))
 }
 
 func (s *swift) OnAck(a Ack) {
@@ -62,7 +67,7 @@ func (s *swift) OnAck(a Ack) {
 	case short:
 		s.grow(&a)
 	case standing:
-		if delay := s.queue.delay; delay > target {
+		if delay := s.queue.delay; delay > target && (s.baseTarget != derived || !s.path.slight()) {
 			s.cut(a.Now, a.SentAt, min(s.beta*float64(delay-target)/float64(delay), s.maxMDF))
 		}
 	}

@@ -61,13 +61,17 @@ func (t *timely) OnAck(a Ack) {
 		t.drain.onRound(&a, &t.path)
 	}
 	low, high := t.thresholds()
-	verdict := t.queue.judge(&a, low)
-	if verdict == short {
+	switch t.queue.judge(&a, low) {
+	case short:
 		t.grow(&a)
-	}
-	// The filter lets one long sample through per round, so short ones get no more.
-	if verdict == standing || verdict == short && a.RTT > 0 && (roundEnded || !t.queue.filter) {
-		t.update(a.RTT, low, high)
+		// The filter lets one long sample through per round, so short ones get no more.
+		if a.RTT > 0 && (roundEnded || !t.queue.filter) {
+			t.update(a.RTT, low, high)
+		}
+	case standing:
+		if t.low != derived || t.throttled() || !t.path.slight() {
+			t.update(t.queue.delay, low, high)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package cc
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -24,6 +25,7 @@ type window struct {
 
 	// Invariant: least <= size <= most. Below threshold, size doubles each round.
 	size, least, most, threshold packets
+	initial                      packets
 	// step is the increase per round, or derived.
 	step  packets
 	cutAt Time
@@ -38,8 +40,8 @@ type window struct {
 func newWindow(path Path) window {
 	return window{
 		path: newGauge(path), queue: queueWatch{filter: true},
-		size:  min(max(packetsIn(initialBytes, path.MTU), minInitial), maxInitial),
-		least: 0.01, most: max(packetsIn(path.MaxWindow, path.MTU), 1), threshold: derived,
+		initial: min(max(packetsIn(initialBytes, path.MTU), minInitial), maxInitial),
+		least:   0.01, most: max(packetsIn(path.MaxWindow, path.MTU), 1), threshold: derived,
 		step: derived, cutAt: math.MinInt64,
 		lossCut: 0.5, lossTolerance: 0.03, timeoutLimit: 5,
 	}
@@ -48,9 +50,8 @@ func newWindow(path Path) window {
 // configure applies params to the window and to a controller's own table.
 func (w *window) configure(controller string, params Params, own ...param) error {
 	mtu, most := w.path.mtu, w.most
-	table := append(own, w.path.params()...) //nolint:gocritic // own is this call's
-	table = append(table,
-		sizeParam("initial_window", &w.size, mtu),
+	table := slices.Concat(own, w.path.params(), []param{
+		sizeParam("initial_window", &w.initial, mtu),
 		sizeParam("min_window", &w.least, mtu),
 		sizeParam("max_window", &w.most, mtu),
 		sizeParam("slow_start_until", &w.threshold, mtu),
@@ -59,7 +60,7 @@ func (w *window) configure(controller string, params Params, own ...param) error
 		fractionParam("loss_tolerance", &w.lossTolerance, 0, 0.5),
 		countParam("timeout_limit", &w.timeoutLimit, 1, 100),
 		switchParam("spike_filter", &w.queue.filter),
-	)
+	})
 	if err := parse(controller, params, table); err != nil {
 		return err
 	}
@@ -70,7 +71,7 @@ func (w *window) configure(controller string, params Params, own ...param) error
 	w.most = min(w.most, most)
 	w.least = min(w.least, w.most)
 	w.threshold = orDerived(w.threshold, w.most)
-	w.resize(w.size)
+	w.resize(w.initial)
 	return nil
 }
 
@@ -85,9 +86,9 @@ func (w *window) measure(a *Ack) bool {
 
 // grow opens the window for an acknowledgement that showed no congestion.
 func (w *window) grow(a *Ack) {
-	// Something else than the window may be what limits the flow, so it must also
-	// have been in use.
-	ceiling := packets(1)
+	// A flow that is not limited may regain what a new one gets, and no more. One
+	// that is may be held by its rate or its recovery, and not use its window.
+	ceiling := max(w.initial, 1)
 	if a.Limited {
 		ceiling = max(2*w.path.peakFlight(), 2)
 	}
