@@ -85,7 +85,9 @@ func (s *Sender) progress(now cc.Time, ack *Ack, d *delivery, inFlight cc.Bytes,
 	sample := s.sample(now, ack, d.newest)
 	if sample > 0 {
 		s.rtt.add(sample)
-		s.board.RTT = s.rtt.smoothed
+		s.board.RTT, s.grace = s.rtt.smoothed, grace{}
+	} else if d.newest.Order == 0 {
+		s.doubtTimers(now)
 	}
 	if s.cfg.Scheme.BoundedByBDP && s.rate.add(now, d.bytes, s.rtt.smoothed) {
 		s.setSpan()
@@ -126,6 +128,7 @@ func (s *Sender) sample(now cc.Time, ack *Ack, p recovery.Packet) time.Duration 
 
 func (s *Sender) reportLoss(now cc.Time, marked cc.Bytes) {
 	s.promptBudget = promptAfterLoss
+	s.timer.lossSeen, s.grace = true, grace{}
 	p := s.board.Packet(s.board.FirstLost())
 	if !s.cfg.Scheme.Selective {
 		marked = cc.Bytes(p.Size) // the others arrived, and were thrown away

@@ -55,6 +55,7 @@ type Sender struct {
 	rtt    rttEstimator
 	rate   rateEstimator
 	timer  lossTimer
+	grace  grace
 	pacer  Pacer
 	stats  cc.Stats
 
@@ -138,6 +139,8 @@ func (s *Sender) Sent(now cc.Time, seq Seq, size int, prompt bool) Transmission 
 	s.stats.Packets++
 	if resent {
 		s.stats.Retransmissions++
+	} else if s.grace.length > 0 {
+		s.grace, prompt = grace{until: now.Add(s.grace.length)}, true
 	}
 	s.unprompted += cc.Bytes(size)
 	prompt = prompt || resent || s.promptBudget > 0 ||

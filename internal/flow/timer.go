@@ -32,6 +32,25 @@ type lossTimer struct {
 	// activeAt that or the last transmission.
 	quietSince, startedAt, activeAt cc.Time
 	probes, timeouts                int
+	// lossSeen says that the receiver has since reported a loss.
+	lossSeen bool
+}
+
+// A grace holds the timers back until a round trip has been measured, as Karn's
+// algorithm does. On a path that has become slower than they are, every packet
+// would otherwise be resent before its acknowledgement, and give no sample.
+type grace struct {
+	// length waits for the next new packet, which turns it into until.
+	length time.Duration
+	until  cc.Time
+}
+
+// doubtTimers is told of a delivery that may be of a packet's earlier
+// transmission. If only the timers had given that up, they may be too short.
+func (s *Sender) doubtTimers(now cc.Time) {
+	if t := &s.timer; t.probes+t.timeouts > 0 && !t.lossSeen {
+		s.grace.length = min(2*now.Sub(t.quietSince), s.cfg.MaxTimeout)
+	}
 }
 
 func (t *lossTimer) stop() { *t = lossTimer{} }
@@ -98,13 +117,13 @@ func (s *Sender) timerDeadline() cc.Time {
 		return cc.Never // only the pacer is to be waited for
 	}
 	if t.timeouts > 0 {
-		return s.timeoutAt()
+		return max(s.timeoutAt(), s.grace.until)
 	}
 	wait := max(2*s.rtt.smoothed+2*s.rtt.variation, minProbe)
 	if !s.lastPrompt {
 		wait += ackAllowance
 	}
-	return min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt())
+	return max(min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt()), s.grace.until)
 }
 
 func (s *Sender) timeoutAt() cc.Time {
