@@ -22,6 +22,7 @@ type Arena struct {
 	regions    []*region
 	spare      []*Buffer
 	size, held int
+	closed     bool
 }
 
 // A region is split by the buddy system: a block of order k has 2^k pages and
@@ -58,6 +59,9 @@ func (a *Arena) Grow(size int) error {
 	r.add(0, order)
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.closed { // possibly while the region was being registered
+		return errors.Join(errors.New("mem: the arena is closed"), registered.Close())
+	}
 	a.regions = append(a.regions, r)
 	a.size += len(data)
 	return nil
@@ -107,7 +111,7 @@ func (a *Arena) Close() error {
 	for _, r := range a.regions {
 		errs = append(errs, r.Close())
 	}
-	a.regions, a.size = nil, 0
+	a.regions, a.size, a.closed = nil, 0, true
 	return errors.Join(errs...)
 }
 

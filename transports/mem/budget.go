@@ -22,8 +22,11 @@ type Claim struct {
 // NewBudget returns a budget of limit bytes.
 func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 
-// Used is the number of bytes taken.
+// Used is the number of bytes taken. A nil Budget does not count them.
 func (b *Budget) Used() int64 {
+	if b == nil {
+		return 0
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.used
@@ -47,6 +50,10 @@ func (b *Budget) TryTake(n int64) bool {
 // granted is called, possibly before Wait returns. It must not block.
 func (b *Budget) Wait(n int64, granted func()) *Claim {
 	claim := &Claim{n, granted}
+	if b == nil {
+		granted()
+		return claim
+	}
 	b.mu.Lock()
 	b.waiting = append(b.waiting, claim)
 	b.grantAndUnlock()
@@ -54,14 +61,19 @@ func (b *Budget) Wait(n int64, granted func()) *Claim {
 }
 
 // Cancel gives up a claim: its place if it is waiting, its bytes if it has been
-// granted.
+// granted. In that case its function may be running, or about to. Cancelling it
+// again does nothing.
 func (b *Budget) Cancel(claim *Claim) {
+	if b == nil {
+		return
+	}
 	b.mu.Lock()
 	if i := slices.Index(b.waiting, claim); i >= 0 {
 		b.waiting = slices.Delete(b.waiting, i, i+1)
 	} else {
 		b.used -= claim.size
 	}
+	claim.size = 0
 	b.grantAndUnlock()
 }
 
@@ -76,14 +88,14 @@ func (b *Budget) Return(n int64) {
 }
 
 // fits lets one claim that exceeds the whole budget go alone, not starve.
-func (b *Budget) fits(n int64) bool { return b.used == 0 || b.used+n <= b.limit }
+func (b *Budget) fits(n int64) bool { return b.used == 0 || n <= b.limit-b.used }
 
 func (b *Budget) grantAndUnlock() {
 	var granted []*Claim
 	for len(b.waiting) > 0 && b.fits(b.waiting[0].size) {
 		b.used += b.waiting[0].size
 		granted = append(granted, b.waiting[0])
-		b.waiting = b.waiting[1:]
+		b.waiting[0], b.waiting = nil, b.waiting[1:]
 	}
 	b.mu.Unlock()
 	for _, claim := range granted {
