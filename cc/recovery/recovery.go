@@ -7,6 +7,8 @@
 package recovery
 
 import (
+	"fmt"
+
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/registry"
 )
@@ -56,8 +58,13 @@ func init() {
 }
 
 // Register makes a scheme available to connections; both ends must have it. It
-// panics if the name is taken.
-func Register(s Scheme) { schemes.Add(s.Name, s) }
+// panics if the name is taken or the scheme is incomplete.
+func Register(s Scheme) {
+	if s.New == nil || s.Trimming && !s.Selective {
+		panic(fmt.Sprintf("cannot register the recovery scheme %q: it needs New, and Selective if it has Trimming", s.Name))
+	}
+	schemes.Add(s.Name, s)
+}
 
 // Lookup finds a registered scheme.
 func Lookup(name string) (Scheme, error) { return schemes.Lookup(name) }
