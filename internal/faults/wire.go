@@ -103,10 +103,7 @@ func checksID(b *softroce.Batch) bool { return b.To.Port() == verbs.RoCEPort && 
 func (w *wire) renumber(b *softroce.Batch, run []byte) {
 	envelope := roce.Envelope{Source: w.Addr(), Destination: b.To}
 	for packet := range slices.Chunk(run, b.Segment) {
-		if end := len(packet) - roce.ICRCSize; end >= roce.BTHSize {
-			w.icrc.Begin(&envelope, len(packet), packet[:end])
-			w.icrc.Append(packet[:end])
-		}
+		w.icrc.Seal(&envelope, packet)
 		envelope.ID++
 	}
 }

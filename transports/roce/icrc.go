@@ -87,6 +87,15 @@ func (c *ICRC) Write(p []byte) {
 // Append appends the ICRC of what was written to b.
 func (c *ICRC) Append(b []byte) []byte { return binary.LittleEndian.AppendUint32(b, c.sum()) }
 
+// Seal writes the ICRC of a whole packet into its last bytes, if it is long
+// enough to have one.
+func (c *ICRC) Seal(e *Envelope, packet []byte) {
+	if end := len(packet) - ICRCSize; end >= BTHSize {
+		c.Begin(e, len(packet), packet[:end])
+		c.Append(packet[:end])
+	}
+}
+
 func (c *ICRC) sum() uint32 { return crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n]) }
 
 // Check verifies a packet of at least BTHSize+ICRCSize bytes. A UDP socket does

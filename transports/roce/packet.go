@@ -105,7 +105,7 @@ func PadFor(n int) uint8 { return uint8(-n & 3) }
 
 // Why a packet does not parse.
 var (
-	ErrLength    = errors.New("roce: the packet is too short or not a whole number of words")
+	ErrLength    = errors.New("roce: the packet's length does not fit its header, or is not a whole number of words")
 	ErrVersion   = errors.New("roce: unknown transport header version")
 	ErrPartition = errors.New("roce: the packet is not for the default partition")
 )
@@ -119,7 +119,7 @@ func Parse(packet []byte) (BTH, []byte, error) {
 	h := ParseBTH(packet)
 	end := len(packet) - ICRCSize - int(h.Pad)
 	switch {
-	case end < BTHSize:
+	case end < BTHSize, h.Trimmed && len(packet) != TrimmedSize:
 		return BTH{}, nil, ErrLength
 	case packet[1]&0x0f != 0:
 		return BTH{}, nil, ErrVersion

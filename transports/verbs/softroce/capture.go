@@ -110,26 +110,34 @@ func (c *capture) frame(e roce.Envelope, class uint8, packet []byte) []byte {
 	shown := e
 	shown.Destination = netip.AddrPortFrom(e.Destination.Addr(), verbs.RoCEPort)
 	packet = slices.Clone(packet)
-	if end := len(packet) - roce.ICRCSize; end >= roce.BTHSize {
+	if len(packet) >= roce.BTHSize+roce.ICRCSize {
 		if id, ok := c.icrc.Check(&e, packet); ok {
 			shown.ID = id
-			c.icrc.Begin(&shown, len(packet), packet[:end])
-			packet = c.icrc.Append(packet[:end])
+			c.icrc.Seal(&shown, packet)
 		}
 	}
 	const hopLimit = 64
 	frame := shown.AppendIP(nil, len(packet), class, hopLimit)
 	if shown.Source.Addr().Is4() {
-		sum := 0
-		for word := range slices.Chunk(frame, 2) {
-			sum += int(binary.BigEndian.Uint16(word))
-		}
-		binary.BigEndian.PutUint16(frame[10:], uint16(0xffff-sum%0xffff)%0xffff)
+		binary.BigEndian.PutUint16(frame[10:], checksum(0, frame)%0xffff)
 	} else {
 		frame[1], frame[2], frame[3] = frame[1]&0xf0, 0, 0 // no flow label
 	}
-	for _, field := range []uint16{shown.Source.Port(), verbs.RoCEPort, uint16(8 + len(packet)), 0} {
+	udp, udpLength := len(frame), 8+len(packet)
+	for _, field := range []uint16{shown.Source.Port(), verbs.RoCEPort, uint16(udpLength), 0} {
 		frame = binary.BigEndian.AppendUint16(frame, field)
 	}
-	return append(frame, packet...)
+	frame = append(frame, packet...)
+	// The checksum starts at the two addresses, which end the IP header.
+	addresses := udp - 2*shown.Source.Addr().BitLen()/8
+	binary.BigEndian.PutUint16(frame[udp+6:], checksum(unix.IPPROTO_UDP+udpLength, frame[addresses:]))
+	return frame
+}
+
+// checksum is that of RFC 1071, over b and a sum so far. It is never 0.
+func checksum(sum int, b []byte) uint16 {
+	for i, octet := range b {
+		sum += int(octet) << (8 - i%2*8)
+	}
+	return uint16(0xffff - sum%0xffff)
 }

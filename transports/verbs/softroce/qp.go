@@ -162,8 +162,15 @@ func (qp *queuePair) finishRecv(c verbs.Completion) {
 	qp.cq.entries.Push(completion{c, &qp.recvSlots, 1})
 }
 
-func (qp *queuePair) Abort() error {
+// stop ends the queue pair's traffic, except that the next Flush acknowledges
+// what has arrived: the peer must not take a completed message for lost.
+func (qp *queuePair) stop() {
 	qp.failed = true
+	qp.wake(wheel.Now)
+}
+
+func (qp *queuePair) Abort() error {
+	qp.stop()
 	for qp.sends.Len() > 0 {
 		qp.finishSend(verbs.Flushed)
 	}
@@ -184,7 +191,7 @@ func (qp *queuePair) Close() error {
 	if qp.device.qps.Get(qp.num) == qp {
 		qp.device.qps.Take(qp.num)
 	}
-	qp.failed = true
+	qp.stop()
 	qp.sends, qp.recvs = ring.Queue[sendRequest]{}, ring.Queue[recvRequest]{}
 	return nil
 }

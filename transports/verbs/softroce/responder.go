@@ -16,6 +16,8 @@ type responder struct {
 	recvPSN  roce.PSN // that of packet 0
 	// completed counts messages; the oldest posted receive is for the next.
 	completed uint32
+	// head is the first packet of that message, where they land out of order.
+	head flow.Seq
 	// refusal is a NAK to send in place of the next ACK, or 0.
 	refusal roce.Syndrome
 	notify  bool
@@ -92,8 +94,12 @@ func (c *connection) placeInOrder(now cc.Time, op roce.Opcode, seq flow.Seq, t f
 
 func (c *connection) placeAnywhere(now cc.Time, op roce.Opcode, seq flow.Seq, t flow.Transmission, at roce.Placement, payload []byte) bool {
 	recvs, next := &c.qp.recvs, seq == c.receiver.Expected()
-	index := at.Message - c.completed
-	if next && index != 0 {
+	index, before := at.Message-c.completed, flow.Seq(at.Offset/uint32(c.mtu))
+	first := seq - before
+	switch {
+	case at.Offset%uint32(c.mtu) != 0, op.First() != (before == 0), seq < c.head+flow.Seq(index)+before:
+		return false
+	case index == 0 && first != c.head, index != 0 && next:
 		return false
 	}
 	// What cannot land is an error only once everything before it has.
@@ -113,8 +119,7 @@ func (c *connection) placeAnywhere(now cc.Time, op roce.Opcode, seq flow.Seq, t 
 	// Tying each offset to its packet number keeps pieces from overlapping, so
 	// a message with all its bytes counted has no hole that shows old memory.
 	offset := int(at.Offset)
-	first := seq - flow.Seq(offset/c.mtu)
-	if offset%c.mtu != 0 || r.filled > 0 && first != r.first || r.end != 0 && (op.Last() || seq >= r.end) ||
+	if r.filled > 0 && first != r.first || r.end != 0 && (op.Last() || seq >= r.end) ||
 		op.Last() && offset+len(payload) < r.length {
 		return false
 	}
@@ -125,6 +130,7 @@ func (c *connection) placeAnywhere(now cc.Time, op roce.Opcode, seq flow.Seq, t 
 	}
 	c.accept(now, seq, t)
 	for recvs.Len() > 0 && recvs.At(0).end != 0 && recvs.At(0).filled == recvs.At(0).length {
+		c.head = recvs.At(0).end
 		c.complete()
 	}
 	return true
@@ -156,13 +162,13 @@ func (c *connection) responseDeadline() cc.Time {
 }
 
 // respond sends what the responder owes. An acknowledgement that is not yet due
-// goes only if it can ride in the batch of the data just sent.
+// goes only if it can ride in the batch of the data just sent, or is the last.
 func (c *connection) respond(now cc.Time) {
 	size := roce.BTHSize + roce.AETHSize + roce.ICRCSize
 	if c.extended != 0 {
 		size += roce.EchoSize
 	}
-	if c.refusal != 0 || now >= c.receiver.Deadline() || c.receiver.Owed() && c.out.joins(c.route, size) {
+	if c.refusal != 0 || now >= c.receiver.Deadline() || c.receiver.Owed() && (c.qp.failed || c.out.joins(c.route, size)) {
 		c.acknowledge(now)
 	}
 	for _, notice := range c.trims {

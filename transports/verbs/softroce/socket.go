@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -106,19 +105,14 @@ func addrOf(sa unix.Sockaddr) netip.AddrPort {
 	return netip.AddrPort{}
 }
 
-// sendEach sends a batch one packet at a time.
-func (s *socket) sendEach(b *Batch) error {
-	to := s.sockaddr(b.To)
-	for packet := range slices.Chunk(b.Join(nil), b.Segment) {
-		if err := unix.Sendto(s.fd, packet, 0, to); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (s *socket) Addr() netip.AddrPort { return s.addr }
 func (s *socket) Backlog() cc.Bytes    { return s.backlog }
 func (s *socket) Descriptors() []int   { return []int{s.fd} }
 func (s *socket) Deadline() cc.Time    { return cc.Never }
-func (s *socket) Close() error         { return unix.Close(s.fd) }
+
+// Close forgets the descriptor, which may soon be another file's.
+func (s *socket) Close() error {
+	fd := s.fd
+	s.fd = -1
+	return unix.Close(fd)
+}

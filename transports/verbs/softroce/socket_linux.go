@@ -6,11 +6,13 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"os"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
 )
 
 // platform holds the arguments of sendmsg and recvmsg, so that neither
@@ -67,7 +69,7 @@ func (s *socket) MaxSegments() int {
 	return 1
 }
 
-func (s *socket) Send(_ cc.Time, b *Batch) error {
+func (s *socket) Send(now cc.Time, b *Batch) error {
 	s.iovecs = s.iovecs[:0]
 	for _, piece := range b.Pieces {
 		iovec := unix.Iovec{Base: unsafe.SliceData(piece)}
@@ -90,11 +92,25 @@ func (s *socket) Send(_ cc.Time, b *Batch) error {
 		// A device without checksum offload accepts the option and then fails
 		// the send (udp_send_skb in net/ipv4/udp.c). A peer's address that cannot
 		// be sent to fails too, and must not cost the others their offload.
-		err := s.sendEach(b)
+		err := s.sendEach(now, b)
 		s.gso = err != nil
 		return err
 	}
 	return errno
+}
+
+// sendEach sends a batch one packet at a time. Each then has identification 0,
+// and needs the ICRC for that.
+func (s *socket) sendEach(now cc.Time, b *Batch) error {
+	var icrc roce.ICRC
+	for packet := range slices.Chunk(b.Join(nil), b.Segment) {
+		icrc.Seal(&roce.Envelope{Source: s.addr, Destination: b.To}, packet)
+		one := Batch{To: b.To, Class: b.Class, Pieces: [][]byte{packet}, Segment: len(packet), Size: len(packet)}
+		if err := s.Send(now, &one); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *socket) Receive(cc.Time) (Datagrams, bool) {

@@ -3,14 +3,16 @@
 package softroce
 
 import (
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 )
 
-// platform is empty: without Linux's offloads there is a system call for each
+// platform is small: without Linux's offloads there is a system call for each
 // packet, and no ECN.
-type platform struct{}
+type platform struct{ joined []byte }
 
 func (s *socket) configure() error {
 	for _, option := range []int{unix.SO_SNDBUF, unix.SO_RCVBUF} {
@@ -27,7 +29,15 @@ func (s *socket) configure() error {
 
 func (s *socket) MaxSegments() int { return 1 }
 
-func (s *socket) Send(_ cc.Time, b *Batch) error { return s.sendEach(b) }
+func (s *socket) Send(_ cc.Time, b *Batch) error {
+	s.joined = b.Join(s.joined[:0])
+	for packet := range slices.Chunk(s.joined, b.Segment) {
+		if err := unix.Sendto(s.fd, packet, 0, s.sockaddr(b.To)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 func (s *socket) Receive(cc.Time) (Datagrams, bool) {
 	n, from, err := unix.Recvfrom(s.fd, s.buffer, 0)
