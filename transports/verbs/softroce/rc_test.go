@@ -14,12 +14,12 @@ import (
 
 // countRNRs counts the receiver-not-ready NAKs that n sends.
 func countRNRs(n *node) *int {
-	count := new(int)
+	count, next := new(int), n.tap.pass
 	n.tap.pass = func(packet []byte) bool {
 		if roce.Opcode(packet[0])&^roce.Extended == roce.Acknowledge && roce.ParseAETH(packet[roce.BTHSize:]).Syndrome.IsRNR() {
 			*count++
 		}
-		return true
+		return next == nil || next(packet)
 	}
 	return count
 }

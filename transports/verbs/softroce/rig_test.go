@@ -64,6 +64,9 @@ type rig struct {
 	faults  *faults.Injector
 	nodes   []*node
 	a, b    *node
+	// sockets says that the wires are real, and so that the network cannot know
+	// when the next packet arrives.
+	sockets bool
 }
 
 func newRig(t testing.TB, seed uint64) *rig {
@@ -102,6 +105,9 @@ func (r *rig) turn() cc.Time {
 			e.poll()
 		}
 		deadline = min(deadline, n.Deadline())
+	}
+	if r.sockets {
+		return now.Add(5 * time.Microsecond)
 	}
 	return deadline
 }
@@ -209,6 +215,7 @@ type end struct {
 	done []verbs.Completion
 	// onDone, if set, takes completions in place of done.
 	onDone func(verbs.Completion)
+	polled [1]verbs.Completion
 }
 
 func (n *node) newEnd(kind verbs.QPType) *end {
@@ -250,9 +257,8 @@ func (r *rig) connect(a, b *node, m mode, tweaks ...tweak) (x, y *end) {
 }
 
 func (e *end) poll() {
-	var batch [1]verbs.Completion
-	for {
-		if n, _ := e.cq.Poll(batch[:]); n == 0 { // a soft queue never fails
+	for batch := e.polled[:]; ; {
+		if n, _ := e.cq.Poll(batch); n == 0 { // a soft queue never fails
 			return
 		}
 		if e.onDone != nil {
@@ -332,11 +338,12 @@ func (r *rig) newStream(from, to *end, count int, size func() int) *stream {
 	handle := func(e *end, received bool, handler func(verbs.Completion)) {
 		other := e.onDone
 		e.onDone = func(c verbs.Completion) {
-			if c.Status != verbs.Success || c.Received != received && other == nil {
+			switch {
+			case c.Status != verbs.Success, c.Received != received && other == nil:
 				r.Fatalf("unexpected completion %+v: %v", c, c.Status)
-			} else if c.Received == received {
+			case c.Received == received:
 				handler(c)
-			} else {
+			default:
 				other(c)
 			}
 		}
