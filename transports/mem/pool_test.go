@@ -1,0 +1,91 @@
+package mem
+
+import (
+	"bytes"
+	"testing"
+)
+
+func TestClassesFitClosely(t *testing.T) {
+	sizes := make(map[int]int)
+	for shift := range maxClassShift + 1 {
+		for eighths := range 8 {
+			for n := 1<<shift + 1<<shift/8*eighths - 1; n <= min(1<<shift+1<<shift/8*eighths+1, 1<<maxClassShift); n++ {
+				class, size := classOf(n)
+				if again, _ := classOf(size); again != class || class >= len(classes) || size < n || size > max(256, n+n/4) {
+					t.Fatalf("%d bytes have class %d, of size %d, which has class %d", n, class, size, again)
+				}
+				if other, seen := sizes[class]; seen && other != size {
+					t.Fatalf("class %d has sizes %d and %d", class, other, size)
+				}
+				sizes[class] = size
+			}
+		}
+	}
+}
+
+func TestLastReleaseReturnsTheBuffer(t *testing.T) {
+	for _, n := range []int{0, 1, 257, PageSize, 1<<20 + 1} {
+		before := Held()
+		b := Get(n)
+		if len(b.Bytes()) != n || b.Shared() {
+			t.Fatalf("asked for %d bytes, got %d, shared %v", n, len(b.Bytes()), b.Shared())
+		}
+		if b.Retain(); !b.Shared() {
+			t.Error("a retained buffer is not shared")
+		}
+		if b.Release(); Held()-before < int64(max(n, 1)) {
+			t.Errorf("%d bytes are held with a reference left to %d", Held()-before, n)
+		}
+		if b.Release(); Held() != before {
+			t.Errorf("%d bytes are still held", Held()-before)
+		}
+	}
+}
+
+func TestMisusePanics(t *testing.T) {
+	for name, misuse := range map[string]func(*Buffer){"Release": (*Buffer).Release, "Retain": (*Buffer).Retain} {
+		t.Run(name, func(t *testing.T) {
+			b := newTestArena(t, PageSize).Get(1, 0)
+			b.Release()
+			defer func() {
+				if recover() == nil {
+					t.Error("no panic after the last release")
+				}
+			}()
+			misuse(b)
+		})
+	}
+}
+
+func TestReleasePoisonsUnderRace(t *testing.T) {
+	const n = 1001
+	want := bytes.Repeat([]byte{1}, n)
+	for _, b := range []*Buffer{Get(n), newTestArena(t, PageSize).Get(n, 0)} {
+		view := b.Bytes()
+		copy(view, want)
+		b.Retain()
+		if b.Release(); !bytes.Equal(view, want) {
+			t.Error("a buffer changed while it was held")
+		}
+		b.Release()
+		if poisoned := bytes.Count(view, []byte{poison}); Poisons && poisoned != n || !Poisons && poisoned != 0 {
+			t.Errorf("%d of %d bytes are poisoned, and Poisons is %v", poisoned, n, Poisons)
+		}
+	}
+}
+
+func TestReuseAllocatesNothing(t *testing.T) {
+	if Poisons {
+		t.Skip("under the race detector, sync.Pool drops items")
+	}
+	arena, budget := newTestArena(t, 1<<20), NewBudget(1)
+	allocs := testing.AllocsPerRun(100, func() {
+		Get(5000).Release()
+		arena.Get(5000, 0).Release()
+		budget.TryTake(1)
+		budget.Return(1)
+	})
+	if allocs != 0 {
+		t.Errorf("%v allocations", allocs)
+	}
+}
