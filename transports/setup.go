@@ -100,9 +100,10 @@ type Skip struct {
 	Cause             error
 }
 
-func (s Skip) String() string {
-	return fmt.Sprintf("%s: %v", describe(s.Transport, s.Device), s.Cause)
-}
+// Way names the transport and the device.
+func (s Skip) Way() string { return describe(s.Transport, s.Device) }
+
+func (s Skip) String() string { return fmt.Sprintf("%s: %v", s.Way(), s.Cause) }
 
 // String says in one line what was chosen and why.
 func (i Info) String() string {

@@ -18,8 +18,8 @@ type Conn interface {
 	// Send queues m without blocking. Until m.Notify has been told, m and the
 	// memory that it names must not change.
 	Send(m *Outgoing)
-	// Detach returns once m.Notify has been told, without waiting for the peer:
-	// whatever is still needed of m is copied, and is sent all the same.
+	// Detach ends the use of m.Header and m.Body without waiting for the peer:
+	// whatever is still needed of them is copied, and is sent all the same.
 	Detach(m *Outgoing)
 	// Reset abandons a stream in both directions, and tells the peer.
 	Reset(StreamID)
@@ -90,7 +90,7 @@ type Outgoing struct {
 // A Notifier hears, once, that a transport has finished with an Outgoing.
 type Notifier interface {
 	// Sent has a nil error if the message is on its way. It may be called during
-	// Send or Detach, must not block, and may call only Release and Reset.
+	// any method of the Conn, must not block, and may call only Release and Reset.
 	Sent(error)
 }
 
@@ -124,4 +124,6 @@ var (
 	ErrClosed = errors.New("the connection was closed")
 	// ErrPeerClosed is the cause of its end when the peer closed it or exited.
 	ErrPeerClosed = errors.New("the peer closed the connection")
+	// ErrDeadPath is wrapped when the peer is there but data does not reach it.
+	ErrDeadPath = errors.New("the data path does not work")
 )

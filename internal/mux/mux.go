@@ -45,8 +45,6 @@ type Host interface {
 type Config struct {
 	// Accepting is set on the end that did not dial.
 	Accepting bool
-	// ChunkSize is the size of a full chunk, the same at both ends.
-	ChunkSize int
 	// Options give MaxMessage, Borrow and Budget.
 	Options transports.Options
 }
@@ -102,11 +100,15 @@ type stream struct {
 
 // New returns a Mux over link.
 func New(cfg Config, link Link, host Host) *Mux {
-	m := &Mux{link: link, host: host, accepting: cfg.Accepting, borrow: cfg.Options.Borrow, chunkSize: cfg.ChunkSize}
+	m := &Mux{link: link, host: host, accepting: cfg.Accepting, borrow: cfg.Options.Borrow}
 	m.credit = creditWindow
 	m.account.init(cfg.Options)
 	return m
 }
+
+// SetChunkSize sets the size of a full chunk, which the two ends agree on before
+// any traffic.
+func (m *Mux) SetChunkSize(n int) { m.chunkSize = n }
 
 // Reset abandons a stream.
 func (m *Mux) Reset(id transports.StreamID) {

@@ -28,7 +28,6 @@ type sender struct {
 
 // A send is a message on its way out.
 type send struct {
-	// user is nil once it has been notified.
 	user   *transports.Outgoing
 	frame  frame
 	header []byte
@@ -215,21 +214,14 @@ func (m *Mux) dropSends(s *stream, cause error) {
 func (m *Mux) spend(msg *send, outcome error) {
 	msg.spent, msg.outcome = true, outcome
 	if msg.chunks == 0 {
-		msg.notify()
+		msg.user.Notify.Sent(outcome)
 		msg.copy.Release()
 		*msg = send{}
 		m.spareSends.put(msg)
 	}
 }
 
-func (msg *send) notify() {
-	if user := msg.user; user != nil {
-		msg.user = nil
-		user.Notify.Sent(msg.outcome)
-	}
-}
-
-// Detach copies what is still needed of out, and notifies it.
+// Detach copies what is still needed of out.
 func (m *Mux) Detach(out *transports.Outgoing) {
 	var found *send
 	for i := range m.chunks.Len() {
@@ -247,17 +239,13 @@ func (m *Mux) Detach(out *transports.Outgoing) {
 			}
 		}
 	}
-	if found == nil {
-		return
-	}
-	if !found.spent {
+	if found != nil && !found.spent && found.copy == nil {
 		found.copy = mem.Get(len(found.header) + found.body.left)
 		data := found.copy.Bytes()
 		n := copy(data, found.header)
 		found.body.read(data[n:])
 		found.header, found.body = data[:n], cursor{piece: data[n:], left: len(data) - n}
 	}
-	found.notify()
 }
 
 func (m *Mux) closeSender() {

@@ -1,0 +1,125 @@
+package driver
+
+import (
+	"runtime"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// sentry waits for traffic and for the timer. It runs no user code, so it is
+// always there to notice that the pump is stuck.
+func (d *Driver) sentry() {
+	for {
+		descriptor, ok := d.waiter.Wait()
+		if !ok {
+			return
+		}
+		d.q.Lock()
+		expired := cc.Time(d.timerAt.Load()) <= Now()
+		if expired {
+			d.timerAt.Store(int64(cc.Never))
+		}
+		d.armed = d.armed && !descriptor
+		if (descriptor || !d.taken) && d.demand() {
+			d.handOff()
+		}
+		d.q.Unlock()
+
+		if runs := d.runs.Load(); expired && runs%2 == 1 {
+			if habit := d.habit.Load(); d.runs.CompareAndSwap(runs, runs+1) {
+				habit.Blocked()
+				d.handOff()
+				go d.pump()
+			}
+		}
+	}
+}
+
+// pump polls whenever it is handed the token, until it is replaced.
+func (d *Driver) pump() {
+	for {
+		select {
+		case <-d.stopping:
+			return
+		case <-d.baton:
+			if !d.pollForAll() {
+				return
+			}
+		}
+	}
+}
+
+// pollForAll polls until it has let go of the token, or has been replaced and
+// returns false.
+func (d *Driver) pollForAll() bool {
+	d.spin.reset()
+	for busy := false; ; {
+		now, active := d.turn(true)
+		if !active {
+			// Only traffic is a reason to expect more of it.
+			if !(busy && d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
+				return true
+			}
+			continue
+		}
+		busy = busy || d.next < len(d.events) || d.deadline <= now
+		d.spin.progress(now)
+		woken, ok := d.dispatchAll(now)
+		switch {
+		case !ok:
+			return false
+		case woken == 1 && d.serving.Load() == 0 && d.letGo(now, false, 1):
+			return true // a lone caller does better polling for itself
+		case woken > 0:
+			// Letting them run before the next flush is what builds batches.
+			runtime.Gosched()
+		}
+	}
+}
+
+// dispatchAll hands out the events, and returns how many of them may have made
+// a goroutine runnable. It returns false if the pump was replaced meanwhile.
+func (d *Driver) dispatchAll(now cc.Time) (woken int, ok bool) {
+	for d.next < len(d.events) {
+		job := d.dispatch()
+		if job == nil {
+			woken++
+			continue
+		}
+		habit := job.Habit()
+		if !habit.Quick() {
+			woken++
+			go runTimed(job, habit)
+			continue
+		}
+		// The count goes odd before the timer is looked at, and the sentry does
+		// the reverse, so one of them sees the other.
+		d.habit.Store(habit)
+		runs := d.runs.Add(1)
+		if !d.tended(now) {
+			now = Now()
+			d.q.Lock()
+			d.tend(now)
+			d.q.Unlock()
+		}
+		job.Run()
+		if !d.runs.CompareAndSwap(runs, runs+1) {
+			return 0, false
+		}
+		start := now
+		now = Now()
+		habit.Ran(now.Sub(start))
+	}
+	return woken, true
+}
+
+func runTimed(job transports.Job, habit *transports.Habit) {
+	if habit == nil {
+		job.Run()
+		return
+	}
+	start := Now()
+	job.Run()
+	habit.Ran(Now().Sub(start))
+}

@@ -1,0 +1,85 @@
+package driver
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/poll"
+)
+
+const (
+	// maxSpin is about what parking and being woken costs.
+	maxSpin = 50 * time.Microsecond
+	// maxSkips bounds how many waits go without spinning after spins have failed.
+	maxSkips = 63
+
+	// A spinner yields its core after yieldAfter, since the peer may need that
+	// very core; at once, if the last yield was slow and so found a taker.
+	yieldAfter = 20 * time.Microsecond
+	slowYield  = 5 * time.Microsecond
+	// A taker that keeps the core for hoggedYield is not the peer. Yielding to it
+	// stops for hogPenalty times as long.
+	hoggedYield   = 500 * time.Microsecond
+	hogPenalty    = 50
+	maxHogPenalty = 250 * time.Millisecond
+
+	// goschedEvery keeps other goroutines from running 10 ms late at GOMAXPROCS=1.
+	goschedEvery = 200 * time.Microsecond
+)
+
+// A spinner decides whether polling again is better than parking.
+type spinner struct {
+	spinning       bool
+	since          cc.Time
+	skips, backoff int
+
+	contended    bool
+	noYieldUntil cc.Time
+	goschedAt    cc.Time
+}
+
+func (s *spinner) reset() { s.spinning = false }
+
+// progress records that there was traffic.
+func (s *spinner) progress(now cc.Time) {
+	if s.spinning {
+		s.spinning, s.backoff = false, 0
+	}
+	s.share(now)
+}
+
+// wait reports whether to poll again after a turn that found nothing. The
+// engine's next work is at deadline.
+func (s *spinner) wait(now, deadline cc.Time) bool {
+	if !s.spinning {
+		if s.skips > 0 {
+			s.skips--
+			return false
+		}
+		s.spinning, s.since = true, now
+	}
+	spun := now.Sub(s.since)
+	if spun > maxSpin && deadline.Sub(now) > yieldAfter {
+		s.backoff = min(2*s.backoff+1, maxSkips)
+		s.spinning, s.skips = false, s.backoff
+		return false
+	}
+	if (s.contended || spun > yieldAfter) && now >= s.noYieldUntil {
+		poll.Yield()
+		took := Now().Sub(now)
+		s.contended = took > slowYield
+		if took > hoggedYield {
+			s.noYieldUntil = now.Add(min(hogPenalty*took, maxHogPenalty))
+		}
+	}
+	s.share(now)
+	return true
+}
+
+func (s *spinner) share(now cc.Time) {
+	if now >= s.goschedAt {
+		s.goschedAt = now.Add(goschedEvery)
+		runtime.Gosched()
+	}
+}

@@ -1,0 +1,297 @@
+package rdma
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/bits"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
+	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+const (
+	minMTU = 256
+	// packetOverhead is IPv6, UDP, the longest transport headers and the ICRC.
+	packetOverhead = 40 + 8 + 24 + 4
+	// A flow's window stays within these, and within half of a socket's buffer.
+	minWindow = 16 << 10
+	maxWindow = 2 << 20
+)
+
+// A request opens the exchange. The accepting end answers with its side, the
+// dialling end sends its own, and the accepting end confirms. When its probe has
+// been answered, the dialling end confirms too.
+type request struct {
+	Soft         bool      `json:"soft,omitempty"`
+	Insist       bool      `json:"insist,omitempty"`
+	Controller   string    `json:"cc,omitempty"`
+	Params       cc.Params `json:"cc_params,omitempty"`
+	Recovery     string    `json:"recovery,omitempty"`
+	TrafficClass uint8     `json:"tclass,omitempty"`
+	ServiceLevel uint8     `json:"sl,omitempty"`
+}
+
+// A side describes one end and its device.
+type side struct {
+	Kind
+	Offer
+	Device  string        `json:"device"`
+	Address verbs.Address `json:"address"`
+	MTU     int           `json:"mtu"`
+	Backlog cc.Bytes      `json:"backlog,omitempty"`
+	// The accepting end settles the defaults, which another release may change.
+	Controller string `json:"cc"`
+	Recovery   string `json:"recovery"`
+}
+
+type confirmation struct{}
+
+// A joining is one end of a connection that is being made.
+type joining struct {
+	lease
+	protocol Protocol
+	setup    *transports.Setup
+	path     tcpinfo.Path
+	request  request
+
+	own   side
+	link  Link
+	conn  *driver.Conn
+	watch *watch
+}
+
+func newJoining(p Protocol, s *transports.Setup) (*joining, error) {
+	j := &joining{protocol: p, setup: s, path: tcpinfo.Of(s.Socket)}
+	if !j.path.Local.IsValid() || !j.path.Peer.IsValid() {
+		return nil, fmt.Errorf("%s needs a connection over IP, not %s; choose tcp", p.Name(), s.Socket.LocalAddr().Network())
+	}
+	return j, nil
+}
+
+// Dial makes the dialling end of a connection, on the device of s.Options.
+func (d *Devices) Dial(ctx context.Context, p Protocol, s *transports.Setup) (transports.Conn, error) {
+	d = cmp.Or(d, &machine)
+	j, err := newJoining(p, s)
+	if err != nil {
+		return nil, err
+	}
+	return j.finish(d.dial(ctx, j))
+}
+
+// Accept makes the accepting end of a connection.
+func (d *Devices) Accept(p Protocol, s *transports.Setup) (transports.Conn, error) {
+	d = cmp.Or(d, &machine)
+	j, err := newJoining(p, s)
+	if err != nil {
+		return nil, errors.Join(s.Receive(&request{}), err)
+	}
+	return j.finish(d.accept(j))
+}
+
+func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
+	s, o := j.setup, j.setup.Options
+	j.request = request{
+		Soft: o.Device == softroce.Name, Insist: s.Insist,
+		Controller: o.Controller, Params: o.Params, Recovery: o.Recovery,
+		TrafficClass: o.TrafficClass, ServiceLevel: o.ServiceLevel,
+	}
+	var at place
+	if !j.request.Soft {
+		if at, err = d.findHardware(o, j.path); err != nil {
+			return err
+		}
+	} else if o.Port != 0 || o.GID != nil {
+		return errors.New("the soft device has no ports or GIDs to choose from; drop the options port and gid")
+	}
+	var peer side
+	if err := exchange(s, j.request, &peer); err != nil {
+		return err
+	}
+	if j.request.Soft {
+		at = softPlace(j.path, peer.Soft)
+	}
+	if j.lease, err = d.acquire(at, false); err != nil {
+		return err
+	}
+	j.request.Controller, j.request.Recovery = peer.Controller, peer.Recovery
+	if err := j.open(peer.Kind, false); err != nil {
+		return err
+	}
+	if err := j.connect(peer); err != nil {
+		return err
+	}
+	if err := exchange(s, j.own, &confirmation{}); err != nil {
+		return err
+	}
+	if err := j.probe(ctx, peer); err != nil {
+		return err
+	}
+	return s.Send(confirmation{})
+}
+
+func (d *Devices) accept(j *joining) error {
+	if err := j.setup.Receive(&j.request); err != nil {
+		return err
+	}
+	at, err := d.meet(j)
+	if err != nil {
+		return err
+	}
+	if j.lease, err = d.acquire(at, true); err != nil {
+		return err
+	}
+	// Two ends that can reach each other agree on InfiniBand.
+	if err := j.open(Kind{Soft: j.request.Soft, InfiniBand: j.hub.Info.InfiniBand}, true); err != nil {
+		return err
+	}
+	var peer side
+	if err := exchange(j.setup, j.own, &peer); err != nil {
+		return err
+	}
+	if peer.Soft != j.request.Soft {
+		return errors.New("the peer changed its kind of device during set-up")
+	}
+	if err := j.connect(peer); err != nil {
+		return err
+	}
+	return exchange(j.setup, confirmation{}, &confirmation{})
+}
+
+// meet picks the accepting end's device: its user's choice, or else one of the
+// dialling end's kind.
+func (d *Devices) meet(j *joining) (place, error) {
+	o, r := j.setup.Options, j.request
+	switch {
+	case o.Device != "" && o.Device != softroce.Name:
+		return d.findHardware(o, j.path)
+	case r.Soft:
+		return softPlace(j.path, true), nil
+	}
+	at, err := place{}, errors.New("it is set to use the soft device")
+	if o.Device == "" {
+		at, err = d.findHardware(o, j.path)
+	}
+	if err != nil && r.Insist {
+		return softPlace(j.path, false), nil
+	}
+	return at, err
+}
+
+func exchange(s *transports.Setup, send, receive any) error {
+	if err := s.Send(send); err != nil {
+		return err
+	}
+	return s.Receive(receive)
+}
+
+// open makes this end's link and describes it in j.own.
+func (j *joining) open(peer Kind, accepting bool) error {
+	info, r := j.hub.Info, j.request
+	j.own = side{
+		Kind: Kind{info.Soft, info.InfiniBand}, Device: info.Name, Address: info.Address,
+		MTU: info.MTU, Backlog: info.Backlog,
+	}
+	// A port's MTU says nothing of the routers beyond it.
+	if info.Address.GID == j.path.Local.WithZone("") {
+		j.own.MTU = min(info.MTU, floorPowerOfTwo(max(j.path.MTU-packetOverhead, minMTU)))
+	}
+	plan, err := j.protocol.Abilities(j.own.Kind, peer).Plan(r.Controller, r.Params, r.Recovery)
+	if err != nil {
+		return err
+	}
+	j.own.Controller, j.own.Recovery = plan.Algorithm.Name, plan.Scheme.Name
+	if j.link, err = j.protocol.NewLink(j.hub, j.driver.Do); err != nil {
+		return err
+	}
+	j.watch = &watch{socket: j.setup.Socket, fail: j.link.Fail}
+	j.driver.Do(func() {
+		var m *mux.Mux
+		j.conn, m = j.driver.NewConn(j.link, mux.Config{Accepting: accepting, Options: j.setup.Options}, func() {
+			j.watch.stop()
+			j.release()
+		})
+		j.own.Offer, err = j.link.Open(m, plan, j.watch.stalled)
+	})
+	return err
+}
+
+func (j *joining) connect(peer side) (err error) {
+	switch {
+	case peer.InfiniBand != j.own.InfiniBand:
+		return fmt.Errorf("of the devices %s and %s, one is on InfiniBand and the other on Ethernet", j.own.Device, peer.Device)
+	case peer.MTU < minMTU || peer.MTU != floorPowerOfTwo(peer.MTU):
+		return fmt.Errorf("the peer offered an MTU of %d", peer.MTU)
+	case j.request.ServiceLevel > 15:
+		return fmt.Errorf("the service level must be 0 to 15, not %d", j.request.ServiceLevel)
+	}
+	if peer.Soft {
+		peer.Address.GID = j.path.Peer.WithZone("") // never send to a third party
+	}
+	window := cc.Bytes(maxWindow)
+	for _, backlog := range []cc.Bytes{j.own.Backlog, peer.Backlog} {
+		if backlog > 0 {
+			window = min(window, max(backlog/2, minWindow))
+		}
+	}
+	mtu := min(j.own.MTU, peer.MTU)
+	j.conn.SetInfo(transports.Info{
+		Transport: j.protocol.Name(), Device: j.own.Device, PeerDevice: peer.Device,
+		Controller: j.own.Controller, Recovery: j.own.Recovery, MTU: mtu,
+		Local: j.setup.Socket.LocalAddr(), Peer: j.setup.Socket.RemoteAddr(), PeerLimits: j.setup.PeerLimits,
+	})
+	j.driver.Do(func() {
+		err = j.link.Connect(Agreement{
+			Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind,
+			Class: verbs.Class{Traffic: j.request.TrafficClass, ServiceLevel: j.request.ServiceLevel},
+			Path:  cc.Path{MTU: cc.Bytes(mtu), RTT: j.path.RTT, MaxWindow: window},
+		})
+	})
+	return err
+}
+
+func (j *joining) probe(ctx context.Context, peer side) error {
+	// A far peer's answer takes a round trip or two however good the path is.
+	wait := max(j.setup.ProbeTimeout, 4*j.path.RTT)
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	select {
+	case <-j.conn.Probe():
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-j.conn.Ended():
+		return fmt.Errorf("%w: %w", transports.ErrDeadPath, j.conn.Cause())
+	case <-timer.C:
+	}
+	hint := "check the fabric between them and its MTU"
+	if !peer.InfiniBand {
+		hint = fmt.Sprintf("check that UDP passes between ports %d and %d, without NAT, in packets of %d bytes",
+			j.own.Address.UDPPort, peer.Address.UDPPort, j.conn.Info().MTU+packetOverhead)
+	}
+	return fmt.Errorf("%w: a probe from %s at %v to %s at %v got no answer in %v; %s",
+		transports.ErrDeadPath, j.own.Device, j.own.Address.GID, peer.Device, peer.Address.GID, wait, hint)
+}
+
+// finish hands the socket to the new connection, or undoes what was made.
+func (j *joining) finish(err error) (transports.Conn, error) {
+	switch {
+	case err == nil:
+		j.watch.start(j.conn)
+		return j.conn, nil
+	case j.conn != nil:
+		_ = j.conn.Close() // it cannot fail
+	case j.release != nil:
+		j.release()
+	}
+	return nil, err
+}
+
+func floorPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }

@@ -1,0 +1,145 @@
+package rdma
+
+import (
+	crand "crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+
+	"github.com/verbatim-rpc/verbatim/internal/driver"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// Devices opens devices and shares them among connections. The zero value, and
+// a nil pointer, use the machine's own; tests set the fields.
+type Devices struct {
+	// Wire wraps the socket of each soft device.
+	Wire func(softroce.Wire) softroce.Wire
+	// Hardware stands in for libibverbs, and Memlock then for the process's limit.
+	Hardware func() (verbs.Device, error)
+	Memlock  int64
+	// FirstSequence replaces Hub.FirstSequence, to start just before a wrap.
+	FirstSequence func() uint32
+
+	hubs driver.Shared[place, *Hub]
+}
+
+var machine Devices
+
+// A place says which device to open, and which connections share it.
+type place struct {
+	soft     netip.AddrPort // valid for a soft device
+	hardware ibverbs.Port
+	// Dialled and accepted connections poll in different ways, and so have
+	// separate devices where they can.
+	accepting bool
+}
+
+// A lease is one connection's share of a hub.
+type lease struct {
+	hub     *Hub
+	driver  *driver.Driver
+	release func()
+}
+
+// findHardware picks a port without opening it.
+func (d *Devices) findHardware(o transports.Options, path tcpinfo.Path) (place, error) {
+	if d.Hardware != nil {
+		return place{}, nil
+	}
+	s := ibverbs.Selector{Device: o.Device, Port: o.Port, GID: ibverbs.AnyGID, Local: path.Local, Peer: path.Peer}
+	if o.Device == transports.AnyHardware {
+		s.Device = ""
+	}
+	if o.GID != nil {
+		s.GID = *o.GID
+	}
+	port, err := ibverbs.Choose(s)
+	return place{hardware: port}, err
+}
+
+// softPlace is where a soft device listens. Hardware sends only to port 4791.
+func softPlace(path tcpinfo.Path, peerIsSoft bool) place {
+	if peerIsSoft {
+		return place{soft: netip.AddrPortFrom(path.Local, 0)}
+	}
+	return place{soft: netip.AddrPortFrom(path.Local, verbs.RoCEPort)}
+}
+
+func (d *Devices) acquire(p place, accepting bool) (lease, error) {
+	p.accepting = accepting && p.soft.Port() == 0
+	for {
+		drv, hub, release, err := d.hubs.Acquire(p, func() (*Hub, error) { return d.open(p) })
+		if err != nil || !hub.failed.Load() {
+			return lease{hub, drv, release}, err
+		}
+		d.hubs.Retire(p, drv)
+		release()
+	}
+}
+
+func (d *Devices) open(p place) (*Hub, error) {
+	var device verbs.Device
+	var err error
+	memlock := d.Memlock
+	switch {
+	case p.soft.IsValid():
+		device, err = d.openSoft(p.soft)
+	case d.Hardware != nil:
+		device, err = d.Hardware()
+	default:
+		device, err = ibverbs.Open(p.hardware)
+		if limit, unlimited := ibverbs.MemlockLimit(); !unlimited {
+			memlock = max(limit, 1)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	if memlock == 0 {
+		memlock = math.MaxInt64
+	}
+	hub := NewHub(device, memlock)
+	if d.FirstSequence != nil {
+		hub.FirstSequence = d.FirstSequence
+	}
+	return hub, nil
+}
+
+// Random returns a number that a stranger cannot guess.
+func Random() uint32 {
+	var b [4]byte
+	_, _ = crand.Read(b[:]) // it never fails
+	return binary.LittleEndian.Uint32(b[:])
+}
+
+func (d *Devices) openSoft(addr netip.AddrPort) (verbs.Device, error) {
+	wire, err := softroce.Listen(addr)
+	if err != nil {
+		if addr.Port() == verbs.RoCEPort {
+			err = fmt.Errorf("%w; the soft device needs that port to talk to an RDMA device, so use one kind at both ends", err)
+		}
+		return nil, err
+	}
+	if path := os.Getenv("VERBATIM_PCAP"); path != "" {
+		captured, err := softroce.Capture(wire, path)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("VERBATIM_PCAP: %w", err), wire.Close())
+		}
+		wire = captured
+	}
+	if d.Wire != nil {
+		wire = d.Wire(wire)
+	}
+	var seed [32]byte
+	_, _ = crand.Read(seed[:]) // it never fails
+	return softroce.New(wire, rand.NewChaCha8(seed)), nil
+}

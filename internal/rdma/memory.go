@@ -1,0 +1,98 @@
+package rdma
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+const (
+	// A region is an eighth of the memlock limit, within these bounds: the limit is
+	// for the whole process, and for the device's queues too.
+	minRegion = 16 << 10
+	maxRegion = 16 << 20
+	// ampleMemlock is the limit from which connections take all they would like.
+	ampleMemlock = 64 << 20
+)
+
+// Memory hands out buffers that a device can use. It is safe for concurrent use.
+type Memory struct {
+	arena  *mem.Arena // nil if the device needs no registration
+	region int
+	scarce bool
+	grow   sync.Mutex
+}
+
+func (m *Memory) init(device verbs.Device, memlock int64) {
+	m.arena = mem.NewArena(func(b []byte) (mem.Region, error) { return device.Register(b) })
+	m.region = 1 << (bits.Len64(uint64(min(max(memlock/8, minRegion), maxRegion))) - 1)
+	m.scarce = memlock < ampleMemlock
+}
+
+// Scarce reports whether connections should make do with less.
+func (m *Memory) Scarce() bool { return m.scarce }
+
+// Reserve returns the buffers that a connection cannot work without, one for each
+// size, or none. It may register memory, and so must not be called while polling.
+func (m *Memory) Reserve(sizes []int) ([]*mem.Buffer, error) {
+	m.grow.Lock()
+	defer m.grow.Unlock()
+	buffers := make([]*mem.Buffer, 0, len(sizes))
+	for _, size := range sizes {
+		b, err := m.reserve(size)
+		if err != nil {
+			for _, b := range buffers {
+				b.Release()
+			}
+			return nil, err
+		}
+		buffers = append(buffers, b)
+	}
+	return buffers, nil
+}
+
+func (m *Memory) reserve(size int) (*mem.Buffer, error) {
+	if m.arena == nil {
+		return mem.Get(size), nil
+	}
+	for region := max(m.region, size); ; {
+		if b := m.arena.Get(size, 0); b != nil {
+			return b, nil
+		}
+		if err := m.arena.Grow(region); err != nil {
+			if region /= 2; region < size {
+				return nil, err
+			}
+		}
+	}
+}
+
+// Spare returns a buffer that a connection can do without, or nil if the pool is
+// low. Part of it stays free for new connections.
+func (m *Memory) Spare(size int) *mem.Buffer {
+	if m.arena == nil {
+		return mem.Get(size)
+	}
+	return m.arena.Get(size, m.region/8)
+}
+
+// Any returns a buffer that the device can use if there is one to spare, and
+// otherwise an ordinary one.
+func (m *Memory) Any(size int) *mem.Buffer {
+	if b := m.Spare(size); b != nil {
+		return b
+	}
+	return mem.Get(size)
+}
+
+// SGE describes data, which lies in owner or, if that is nil, in ordinary memory.
+// It returns false if the device cannot use that memory.
+func (m *Memory) SGE(data []byte, owner *mem.Buffer) (verbs.SGE, bool) {
+	if m.arena == nil || owner == nil {
+		return verbs.SGE{Data: data}, m.arena == nil
+	}
+	key, ok := owner.Key(m.arena)
+	return verbs.SGE{Data: data, Key: key}, ok
+}

@@ -1,0 +1,62 @@
+// Package tcpinfo tunes the TCP connection that sets a connection up, and reads
+// from it what the kernel knows of the path.
+package tcpinfo
+
+import (
+	"net"
+	"net/netip"
+	"time"
+)
+
+// What is assumed of a path when the kernel does not say.
+const (
+	defaultMTU = 1500
+	defaultRTT = time.Millisecond
+)
+
+// deadAfter is how long a peer's kernel may be silent. It answers for a process
+// that is merely paused.
+const deadAfter = 6 * time.Second
+
+// Path describes the route to a peer.
+type Path struct {
+	// Local and Peer are not valid if the connection is not over IP.
+	Local, Peer netip.Addr
+	// MTU is the size of the largest IP packet.
+	MTU int
+	RTT time.Duration
+}
+
+// Of returns the path of conn.
+func Of(conn net.Conn) Path {
+	path := Path{Local: addrOf(conn.LocalAddr()), Peer: addrOf(conn.RemoteAddr()), MTU: defaultMTU, RTT: defaultRTT}
+	control(conn, path.measure)
+	return path
+}
+
+// WatchPeer makes conn fail within seconds when the peer's machine is gone.
+func WatchPeer(conn net.Conn) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		const idle, interval = 2 * time.Second, time.Second
+		// Without these the connection works, and only notices a loss later.
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{
+			Enable: true, Idle: idle, Interval: interval, Count: int((deadAfter - idle) / interval),
+		})
+		control(conn, limitRetransmission)
+	}
+}
+
+func addrOf(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+func control(conn net.Conn, f func(fd int)) {
+	if tcp, ok := conn.(*net.TCPConn); ok {
+		if raw, err := tcp.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // a closed connection fails its next use
+		}
+	}
+}

@@ -1,0 +1,14 @@
+//go:build !linux
+
+package tcpinfo
+
+import "golang.org/x/sys/unix"
+
+func (p *Path) measure(fd int) {
+	const headers = 40 // TCP and IPv4, without options
+	if segment, err := unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG); err == nil && segment > 0 {
+		p.MTU = segment + headers
+	}
+}
+
+func limitRetransmission(int) {}

@@ -1,0 +1,31 @@
+package auto
+
+import (
+	"context"
+	"net"
+
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// Accept answers the dialling end of socket, with the transport that it asks
+// for. The socket is closed if that fails.
+func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Conn, error) {
+	tcpinfo.WatchPeer(socket)
+	h := newHandshake(socket, cfg.Options, true)
+	conn, err := h.run(ctx, func(ctx context.Context) (conn transports.Conn, err error) {
+		if h.pending, err = h.read(); err != nil {
+			return nil, err
+		}
+		t, err := cfg.transport(h.pending.Transport)
+		if err != nil {
+			return nil, err
+		}
+		h.transport = t.Name()
+		return t.Accept(ctx, &h.setup)
+	})
+	if err != nil {
+		_ = socket.Close()
+	}
+	return conn, err
+}

@@ -1,0 +1,44 @@
+// Package auto makes connections: it parses targets, runs the handshake, and
+// chooses a transport and a device.
+//
+// Every connection starts on the server's one TCP port. Without a choice by the
+// user, it is carried by the first of these that proves to work: rc on a pair of
+// RDMA devices, rc on the soft device, TCP. An explicit choice never falls back.
+package auto
+
+import (
+	"github.com/verbatim-rpc/verbatim/internal/registry"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/tcp"
+)
+
+// Scheme is the scheme of a target that leaves the choice open.
+const Scheme = "auto"
+
+// Config holds the choices of one end.
+type Config struct {
+	transports.Options
+	// Transports are used in place of the registered ones of the same names.
+	Transports []transports.Transport
+}
+
+var registered = registry.Registry[transports.Transport]{Kind: "transport"}
+
+func init() {
+	Register(rc.Transport{})
+	Register(tcp.Transport{})
+}
+
+// Register makes a transport available under its name, as a target's scheme and
+// to servers. It panics if the name is taken.
+func Register(t transports.Transport) { registered.Add(t.Name(), t) }
+
+func (c *Config) transport(name string) (transports.Transport, error) {
+	for _, t := range c.Transports {
+		if t.Name() == name {
+			return t, nil
+		}
+	}
+	return registered.Lookup(name)
+}

@@ -1,0 +1,138 @@
+package auto
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// A Target says where and how to connect.
+type Target struct {
+	// Transport is a transport's name, or Scheme.
+	Transport string
+	// Address is host:port.
+	Address string
+	Config
+}
+
+// ParseTarget reads "host:port" or "SCHEME://host:port?OPTION=VALUE&...". The
+// target's options take the place of those in base.
+func ParseTarget(target string, base Config) (Target, error) {
+	t := Target{Transport: Scheme, Config: base}
+	if err := t.parse(target); err != nil {
+		return Target{}, fmt.Errorf("target %q: %w", target, err)
+	}
+	return t, nil
+}
+
+func (t *Target) parse(target string) error {
+	rest, query, _ := strings.Cut(strings.TrimSpace(target), "?")
+	if scheme, address, ok := strings.Cut(rest, "://"); ok {
+		t.Transport, rest = strings.ToLower(scheme), address
+	}
+	if t.Transport != Scheme {
+		if _, err := t.transport(t.Transport); err != nil {
+			return fmt.Errorf("%w, or %s", err, Scheme)
+		}
+	}
+	t.Address = strings.TrimSuffix(rest, "/")
+	if _, port, err := net.SplitHostPort(t.Address); err != nil || port == "" {
+		return errors.New("the address must be host:port, such as localhost:7000 or [::1]:7000")
+	}
+	values, err := url.ParseQuery(query)
+	if err != nil {
+		return err
+	}
+	t.Params = maps.Clone(t.Params)
+	for _, name := range slices.Sorted(maps.Keys(values)) {
+		switch value := values[name]; {
+		case len(value) > 1:
+			return fmt.Errorf("the option %s is given %d times", name, len(value))
+		case value[0] == "":
+			return fmt.Errorf("the option %s has no value", name)
+		default:
+			if err := t.set(name, value[0]); err != nil {
+				return err
+			}
+		}
+	}
+	return t.Check()
+}
+
+func (t *Target) set(name, value string) error {
+	number := func(least, most int64) (int, error) {
+		n, err := strconv.ParseInt(value, 0, 32)
+		if err != nil || n < least || n > most {
+			return 0, fmt.Errorf("the option %s must be a number from %d to %d, not %q", name, least, most, value)
+		}
+		return int(n), nil
+	}
+	var n int
+	var err error
+	switch param, isParam := strings.CutPrefix(name, "cc."); {
+	case isParam:
+		if t.Params == nil {
+			t.Params = cc.Params{}
+		}
+		t.Params[param] = value
+	case name == "device":
+		t.Device = value
+	case name == "cc":
+		t.Controller = value
+	case name == "recovery":
+		t.Recovery = value
+	case name == "port":
+		t.Port, err = number(1, 255)
+	case name == "gid":
+		n, err = number(0, 255)
+		t.GID = &n
+	case name == "tclass":
+		n, err = number(0, 255)
+		t.TrafficClass = uint8(n)
+	case name == "sl":
+		n, err = number(0, 15)
+		t.ServiceLevel = uint8(n)
+	default:
+		err = fmt.Errorf("unknown option %q; choose from device, cc, cc.PARAMETER, recovery, port, gid, tclass, sl", name)
+	}
+	return err
+}
+
+// Check finds the mistakes in c that show without a peer.
+func (c *Config) Check() error {
+	switch limit := c.Limits.MaxMessage; {
+	case limit < 0 || limit > transports.LargestMaxMessage:
+		return fmt.Errorf("the largest message must be from 1 to %d bytes, not %d", transports.LargestMaxMessage, limit)
+	case c.ServiceLevel > 15:
+		return fmt.Errorf("the service level must be from 0 to 15, not %d", c.ServiceLevel)
+	case c.Port < 0 || c.GID != nil && *c.GID < 0:
+		return errors.New("a device's port and GID index cannot be negative")
+	}
+	if c.Recovery != "" {
+		if _, err := recovery.Lookup(c.Recovery); err != nil {
+			return err
+		}
+	}
+	if c.Controller == "" {
+		if len(c.Params) > 0 {
+			return errors.New("parameters of a controller need its name too, in the option cc")
+		}
+		return nil
+	}
+	algorithm, err := cc.Lookup(c.Controller)
+	if err != nil {
+		return err
+	}
+	// Trying the parameters on any path finds unknown names and bad values.
+	_, err = algorithm.New(cc.Path{MTU: 4096, RTT: probeTimeout / 1000, MaxWindow: 1 << 20}, c.Params)
+	return err
+}

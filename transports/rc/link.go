@@ -1,0 +1,215 @@
+package rc
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// A failed link looks for its last completions every drainPoll. A device that
+// has not given them after drainLimit never will.
+const (
+	drainPoll  = time.Millisecond
+	drainLimit = time.Second
+)
+
+// A work request's ID is its queue and its number there, since a failed
+// completion says nothing else.
+type queueID uint64
+
+const (
+	eagerSend queueID = iota
+	eagerRecv
+	bulkSend
+	bulkRecv
+	queueCount
+)
+
+func (q queueID) id(serial uint64) uint64 { return serial*uint64(queueCount) + uint64(q) }
+
+// A link is one end of a connection.
+type link struct {
+	hub     *rdma.Hub
+	mux     *mux.Mux
+	timer   wheel.Timer
+	sizes   sizes
+	plan    rdma.Plan
+	psn     uint32
+	stalled func(cc.Time, string)
+
+	eager
+	bulk
+	// reserved is the memory that the link holds for its whole life.
+	reserved []*mem.Buffer
+	// Scratch space for posting.
+	sends []verbs.Send
+	recvs []verbs.Recv
+	sges  []verbs.SGE
+
+	connected, closed bool
+	// cause is set when the link has failed, and is waiting for the device to give
+	// back its work requests until drainBy.
+	cause   error
+	drainBy cc.Time
+}
+
+func (l *link) Wake()                             { l.hub.Timers.Wake(&l.timer, wheel.Now) }
+func (l *link) Alloc(n int) *mem.Buffer           { return l.hub.Memory.Any(n) }
+func (l *link) Stalled(now cc.Time, cause string) { l.stalled(now, cause) }
+
+// Flush posts what there is to post. Receives go first, since what is sent next
+// promises them to the peer.
+func (l *link) Flush(now cc.Time) cc.Time {
+	if l.cause != nil {
+		return l.drain(now)
+	}
+	if !l.connected {
+		return cc.Never
+	}
+	err := l.postReceives()
+	if err == nil {
+		err = l.postLandings()
+	}
+	if err == nil {
+		err = l.postRecords()
+	}
+	next := cc.Never
+	if err == nil {
+		next, err = l.postChunks(now)
+	}
+	if err != nil {
+		l.Fail(fmt.Errorf("post to %s: %w", l.hub.Info.Name, err))
+	}
+	return next
+}
+
+// Complete takes a completion of either queue pair.
+func (l *link) Complete(now cc.Time, c *verbs.Completion) {
+	if c.Status != verbs.Success && l.cause == nil {
+		l.Fail(l.explain(c))
+	}
+	var err error
+	switch queue, serial := queueID(c.ID%uint64(queueCount)), c.ID/uint64(queueCount); queue {
+	case eagerSend:
+		l.recordsSent(serial)
+	case eagerRecv:
+		err = l.recordArrived(c.Length)
+	case bulkSend:
+		l.chunksSent(now, serial)
+	case bulkRecv:
+		err = l.chunkArrived(c.Length)
+	}
+	if err != nil {
+		l.Fail(err)
+	} else if l.cause != nil {
+		l.Wake()
+	}
+}
+
+func (l *link) explain(c *verbs.Completion) error {
+	err := fmt.Errorf("%s: %v (vendor code %#x)", l.hub.Info.Name, c.Status, c.Vendor)
+	if c.Status == verbs.RetryExceeded {
+		return fmt.Errorf("%w: %w", transports.ErrDeadPath, err)
+	}
+	return err
+}
+
+// Fail moves the queue pairs to the error state. They are destroyed, and their
+// memory reused, only when the device has flushed every request.
+func (l *link) Fail(cause error) {
+	if l.cause != nil {
+		return
+	}
+	l.cause = cause
+	for _, qp := range l.queuePairs() {
+		if err := qp.Abort(); err != nil {
+			l.cause = errors.Join(l.cause, err)
+		}
+	}
+	l.Wake()
+}
+
+func (l *link) drain(now cc.Time) cc.Time {
+	if l.closed {
+		return cc.Never
+	}
+	if l.drainBy == 0 {
+		l.drainBy = now.Add(drainLimit)
+	}
+	if now < l.drainBy && l.inFlight.Len()+l.posted.Len()+l.chunks.Len()+l.landings.Len() > 0 {
+		return now.Add(drainPoll)
+	}
+	l.closed = true
+	for _, qp := range l.queuePairs() {
+		l.hub.CloseQP(qp)
+	}
+	l.closeEager()
+	l.closeBulk()
+	for _, b := range l.reserved {
+		b.Release()
+	}
+	l.mux.Close(l.cause)
+	return cc.Never
+}
+
+func (l *link) queuePairs() []verbs.QP {
+	switch {
+	case l.eagerQP == nil:
+		return nil
+	case l.bulkQP == nil:
+		return []verbs.QP{l.eagerQP}
+	}
+	return []verbs.QP{l.eagerQP, l.bulkQP}
+}
+
+// Stats sums the counts of the two flows. The rest is that of the busier one.
+func (l *link) Stats() transports.Stats {
+	switch {
+	case l.cause != nil:
+		return transports.Stats{}
+	case l.pacing != nil:
+		return l.hub.Stats(l.pacing.stats)
+	}
+	busy, other := l.eagerQP.Stats(), l.bulkQP.Stats()
+	if other.Packets > busy.Packets {
+		busy, other = other, busy
+	}
+	busy.Packets += other.Packets
+	busy.Retransmissions += other.Retransmissions
+	busy.Timeouts += other.Timeouts
+	busy.Marks += other.Marks
+	busy.Trims += other.Trims
+	return l.hub.Stats(busy)
+}
+
+// postSends posts l.sends, signalling the last: a NIC frees the slots of the
+// others only when a later completion is polled.
+func (l *link) postSends(qp verbs.QP) error {
+	if len(l.sends) == 0 {
+		return nil
+	}
+	l.sends[len(l.sends)-1].Signaled = true
+	_, err := qp.PostSend(l.sends)
+	clear(l.sges)
+	l.sends, l.sges = l.sends[:0], l.sges[:0]
+	return err
+}
+
+// postRecvs posts l.recvs.
+func (l *link) postRecvs(qp verbs.QP) error {
+	if len(l.recvs) == 0 {
+		return nil
+	}
+	_, err := qp.PostRecv(l.recvs)
+	clear(l.recvs)
+	l.recvs = l.recvs[:0]
+	return err
+}

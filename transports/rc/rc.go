@@ -1,0 +1,57 @@
+// Package rc carries connections over reliable-connection queue pairs, on an RDMA
+// NIC, on kernel rxe or on the soft device.
+//
+// Each end has two. On the eager one, frames go into receives that are posted in
+// advance, under credits. On the bulk one, the chunks of large messages go from
+// the sender's memory into receives that are posted onto their final place.
+package rc
+
+import (
+	"context"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// Transport is the transport "rc". Its zero value uses the machine's devices.
+type Transport struct {
+	// Devices is for this module's tests, and for rpctest.
+	Devices *rdma.Devices
+}
+
+// Name implements [transports.Transport].
+func (Transport) Name() string { return protocol{}.Name() }
+
+// Dial implements [transports.Transport].
+func (t Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+	return t.Devices.Dial(ctx, protocol{}, s)
+}
+
+// Accept implements [transports.Transport].
+func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+	return t.Devices.Accept(protocol{}, s)
+}
+
+type protocol struct{}
+
+func (protocol) Name() string { return "rc" }
+
+func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
+	abilities := rdma.Abilities{Controller: cc.Default, Recovery: recovery.GoBackN.Name}
+	switch {
+	case a.Soft && b.Soft:
+		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN
+		abilities.Selective, abilities.Trimming = true, true
+		abilities.Setting = "rc on the soft device"
+	case a.Soft || b.Soft:
+		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP
+		abilities.Setting = "rc between the soft device and an RDMA device"
+	default:
+		abilities.Signals = cc.SignalRTT
+		abilities.Controller = "none" // the NIC has its own
+		abilities.Setting = "rc on an RDMA device"
+	}
+	return abilities
+}

@@ -1,0 +1,73 @@
+// Package tcp carries connections over the TCP connection that set them up. It
+// works wherever TCP does, and is what the other transports fall back to.
+package tcp
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/verbatim-rpc/verbatim/internal/driver"
+	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// Transport is the transport "tcp".
+type Transport struct{}
+
+// endpoints has one driver for the connections that this process dialled, and
+// one for those that it accepted.
+var endpoints driver.Shared[bool, *endpoint]
+
+// Name implements [transports.Transport].
+func (Transport) Name() string { return "tcp" }
+
+// Dial implements [transports.Transport].
+func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+	o := s.Options
+	o.Limits, o.Borrow, o.Budget = transports.Limits{}, false, nil
+	if !reflect.ValueOf(o).IsZero() {
+		return nil, errors.New("tcp uses no RDMA device and leaves congestion control and recovery to the kernel; " +
+			"drop those options, or choose rc or ud")
+	}
+	if err := s.Send(struct{}{}); err != nil {
+		return nil, err
+	}
+	if err := s.Receive(&struct{}{}); err != nil {
+		return nil, err
+	}
+	return t.start(s, false)
+}
+
+// Accept implements [transports.Transport].
+func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+	if err := s.Receive(&struct{}{}); err != nil {
+		return nil, err
+	}
+	if err := s.Send(struct{}{}); err != nil {
+		return nil, err
+	}
+	return t.start(s, true)
+}
+
+func (t Transport) start(s *transports.Setup, accepting bool) (transports.Conn, error) {
+	info := transports.Info{Transport: t.Name(), Local: s.Socket.LocalAddr(), Peer: s.Socket.RemoteAddr(), PeerLimits: s.PeerLimits}
+	d, e, release, err := endpoints.Acquire(accepting, newEndpoint)
+	if err != nil {
+		return nil, err
+	}
+	l := &link{endpoint: e}
+	l.timer.Task = l
+	if l.fd, err = takeSocket(s.Socket); err != nil {
+		release()
+		return nil, err
+	}
+	var conn *driver.Conn
+	d.Do(func() {
+		conn, l.mux = d.NewConn(l, mux.Config{Accepting: accepting, Options: s.Options}, release)
+		l.mux.SetChunkSize(chunkSize)
+		e.add(l)
+	})
+	conn.SetInfo(info)
+	return conn, nil
+}
