@@ -1,0 +1,48 @@
+package rpc
+
+import (
+	"cmp"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+// A CallOption configures one call. It is a struct, so that passing one does not
+// allocate.
+type CallOption struct {
+	header, trailer *metadata.MD
+	lease           *Lease
+}
+
+// Header stores the server's header metadata in *md when the call ends.
+func Header(md *metadata.MD) CallOption { return CallOption{header: md} }
+
+// Trailer stores the server's trailer metadata in *md when the call ends.
+func Trailer(md *metadata.MD) CallOption { return CallOption{trailer: md} }
+
+// Borrow has replies delivered in pool buffers, which saves an allocation and
+// often a copy. A reply, and every slice taken from it, is valid until lease is
+// released or takes the next reply: of this stream, or of another call.
+func Borrow(lease *Lease) CallOption { return CallOption{lease: lease} }
+
+// A Lease holds one borrowed reply. The zero value holds none. It must not be
+// copied, nor used by two calls at once.
+type Lease struct {
+	buffer *mem.Buffer
+}
+
+// Release gives back the reply, if there is one.
+func (l *Lease) Release() { l.hold(nil) }
+
+func (l *Lease) hold(b *mem.Buffer) {
+	l.buffer.Release()
+	l.buffer = b
+}
+
+func merge(opts []CallOption) (merged CallOption) {
+	for _, o := range opts {
+		merged = CallOption{cmp.Or(o.header, merged.header), cmp.Or(o.trailer, merged.trailer), cmp.Or(o.lease, merged.lease)}
+	}
+	return merged
+}

@@ -1,0 +1,22 @@
+// Package rpc is Verbatim's client and server.
+//
+// Programs use it through the stubs that verbatim-gen makes from a FlatBuffers
+// schema. They send plain structs, and receive views over the bytes that arrived:
+//
+//	srv := rpc.NewServer()
+//	kv.RegisterStoreServer(srv, &store{})
+//	go srv.ListenAndServe(":7000")
+//
+//	conn, err := rpc.Dial(ctx, "localhost:7000")
+//	reply, err := kv.NewStoreClient(conn).Put(ctx, &kv.PutRequest{Key: "a", Value: blob})
+//
+// Errors, codes and metadata are gRPC's: packages status, codes, metadata and
+// peer of google.golang.org/grpc work on this package's errors and contexts.
+//
+// # Who owns a buffer
+//
+// What a program receives belongs to the garbage collector, unless it asks to
+// borrow with [BorrowRequests] or [Borrow]. What it sends is its own again when
+// the call or Send returns, even by deadline or cancellation. The one exception
+// is a handler's reply, which is sent after the handler returns: see [AfterReply].
+package rpc

@@ -1,0 +1,70 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// ErrServerClosed is returned by Serve on a server that has been shut down.
+var ErrServerClosed = errors.New("rpc: the server has been shut down")
+
+var errShuttingDown = errorf(codes.Unavailable, "the server is shutting down")
+
+// A localError is a status that arose at this end, and so still has its cause
+// for errors.Is and errors.As.
+type localError struct {
+	code  codes.Code
+	cause error
+}
+
+func errorf(code codes.Code, format string, args ...any) error {
+	return &localError{code, fmt.Errorf(format, args...)}
+}
+
+func (e *localError) GRPCStatus() *status.Status { return status.New(e.code, e.cause.Error()) }
+func (e *localError) Error() string              { return e.GRPCStatus().String() }
+func (e *localError) Unwrap() error              { return e.cause }
+
+// contextError is the error of a call whose context is done.
+func contextError(ctx context.Context) error {
+	return &localError{status.FromContextError(ctx.Err()).Code(), ctx.Err()}
+}
+
+// connectionError is the error of a call whose connection ended.
+func connectionError(cause error) error {
+	if errors.Is(cause, transports.ErrClosed) {
+		return &localError{codes.Canceled, cause}
+	}
+	return &localError{codes.Unavailable, cause}
+}
+
+// statusOf returns what a client is told of a handler's error.
+func statusOf(err error) *status.Status {
+	s, ok := status.FromError(err)
+	if !ok {
+		return status.FromContextError(err)
+	}
+	if s.Code() == codes.OK {
+		return status.New(codes.Unknown, err.Error())
+	}
+	return s
+}
+
+func tooLarge(size, limit int) error {
+	return errorf(codes.ResourceExhausted,
+		"a message of %d bytes exceeds the receiver's limit of %d; raise rpc.MaxMessageSize there, or use a stream", size, limit)
+}
+
+func noRequest(err error) error {
+	if errors.Is(err, io.EOF) {
+		return errorf(codes.InvalidArgument, "the call has no request")
+	}
+	return err
+}

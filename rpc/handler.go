@@ -1,0 +1,111 @@
+package rpc
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// The functions here are for handlers, and take a handler's context or one
+// derived from it.
+
+func callOf(ctx context.Context) *callContext {
+	call, _ := ctx.Value(callKey{}).(*callContext)
+	return call
+}
+
+// SetHeader adds to the metadata that goes with the call's first reply.
+func SetHeader(ctx context.Context, md metadata.MD) error {
+	return change(ctx, func(state *callState) error {
+		if state.headerSent {
+			return errorf(codes.Internal, "the header has been sent; set it before the first reply, or use SetTrailer")
+		}
+		state.header = metadata.Join(state.header, md)
+		return nil
+	})
+}
+
+// SendHeader is SetHeader, and on a streaming call sends the header at once.
+func SendHeader(ctx context.Context, md metadata.MD) error {
+	if err := SetHeader(ctx, md); err != nil {
+		return err
+	}
+	if stream := callOf(ctx).state().stream; stream != nil {
+		return stream.send(false, nil)
+	}
+	return nil
+}
+
+// SetTrailer adds to the metadata that goes with the call's status.
+func SetTrailer(ctx context.Context, md metadata.MD) error {
+	return change(ctx, func(state *callState) error {
+		state.trailer = metadata.Join(state.trailer, md)
+		return nil
+	})
+}
+
+func change(ctx context.Context, f func(*callState) error) error {
+	call := callOf(ctx)
+	if call == nil {
+		return errorf(codes.Internal, "the context is not a handler's")
+	}
+	state := call.state()
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	if state.returned {
+		return errCallEnded
+	}
+	return f(state)
+}
+
+// AfterReply has f called, on another goroutine, once the call's reply has been
+// sent or never will be. Until then, bytes that the reply refers to must not
+// change: fields of 512 bytes or more are sent from where they lie. If ctx is not
+// a handler's there is no reply to wait for.
+func AfterReply(ctx context.Context, f func()) {
+	call := callOf(ctx)
+	if call == nil {
+		go f()
+		return
+	}
+	state := call.state()
+	state.mu.Lock()
+	state.afterReply = append(state.afterReply, f)
+	state.mu.Unlock()
+	if call.finished.Load() {
+		state.runAfterReply()
+	}
+}
+
+// Retain keeps the handler's current request valid until release is called. It
+// matters only with [BorrowRequests], and must be called while the request is valid.
+func Retain(ctx context.Context) (release func()) {
+	if call := callOf(ctx); call != nil {
+		if buffer := call.borrowed.Load(); buffer != nil {
+			buffer.Retain()
+			return sync.OnceFunc(buffer.Release)
+		}
+	}
+	return func() {}
+}
+
+// CallInfo describes a call to its handler.
+type CallInfo struct {
+	Method *Method
+	Conn   transports.Info
+	// Stats describes the flow of replies on the call's connection.
+	Stats func() transports.Stats
+}
+
+// InfoOf describes the call that ctx belongs to, if it is a handler's.
+func InfoOf(ctx context.Context) (CallInfo, bool) {
+	call := callOf(ctx)
+	if call == nil {
+		return CallInfo{}, false
+	}
+	return CallInfo{call.method, call.conn.transport.Info(), call.conn.transport.Stats}, true
+}

@@ -1,0 +1,164 @@
+package rpc
+
+import (
+	"encoding/binary"
+	"errors"
+	"strings"
+	"time"
+
+	spb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// A header is this layer's part of a message: a byte of flags, and then the
+// fields that those announce, in the flags' order. See docs/wire.md.
+type header struct {
+	hasBody bool
+	// last says that the client sends no more.
+	last bool
+
+	method            []byte
+	timeout           time.Duration
+	metadata, trailer metadata.MD
+	status            *status.Status // nil for OK
+}
+
+const (
+	flagBody = 1 << iota
+	flagLast
+	flagMethod
+	flagTimeout
+	flagMetadata
+	flagTrailer
+	flagStatus
+)
+
+// maxStatusText leaves room in a header for the rest, whatever an error says.
+const maxStatusText = 16 << 10
+
+var errHeader = errors.New("a message's header is malformed")
+
+// append encodes h, with method in place of h.method.
+func (h *header) append(b []byte, method string) []byte {
+	at := len(b)
+	b = append(b, 0)
+	has := func(flag byte, present bool) bool {
+		if present {
+			b[at] |= flag
+		}
+		return present
+	}
+	has(flagBody, h.hasBody)
+	has(flagLast, h.last)
+	if has(flagMethod, method != "") {
+		b = appendString(b, method)
+	}
+	if has(flagTimeout, h.timeout > 0) {
+		b = binary.AppendUvarint(b, uint64(h.timeout))
+	}
+	if has(flagMetadata, len(h.metadata) > 0) {
+		b = appendMetadata(b, h.metadata)
+	}
+	if has(flagTrailer, len(h.trailer) > 0) {
+		b = appendMetadata(b, h.trailer)
+	}
+	if has(flagStatus, h.status != nil) {
+		text := h.status.Message()
+		b = binary.AppendUvarint(b, uint64(h.status.Code()))
+		b = appendString(b, text[:min(len(text), maxStatusText)])
+		details, _ := proto.Marshal(&spb.Status{Details: h.status.Proto().GetDetails()}) // they are already encoded
+		b = appendString(b, string(details))
+	}
+	return b
+}
+
+func appendString(b []byte, s string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
+}
+
+func appendMetadata(b []byte, md metadata.MD) []byte {
+	pairs := 0
+	for _, values := range md {
+		pairs += len(values)
+	}
+	b = binary.AppendUvarint(b, uint64(pairs))
+	for key, values := range md {
+		for _, value := range values {
+			b = appendString(appendString(b, strings.ToLower(key)), value)
+		}
+	}
+	return b
+}
+
+// parse decodes b. Only h.method points into it. Bytes after the known fields
+// are ignored, so that a later release can add some.
+func (h *header) parse(b []byte) error {
+	if len(b) == 0 {
+		return errHeader
+	}
+	flags, r := b[0], headerReader{rest: b[1:]}
+	h.hasBody, h.last = flags&flagBody != 0, flags&flagLast != 0
+	if flags&flagMethod != 0 {
+		h.method = r.bytes()
+	}
+	if flags&flagTimeout != 0 {
+		h.timeout = time.Duration(min(r.number(), 1<<62))
+	}
+	if flags&flagMetadata != 0 {
+		h.metadata = r.metadata()
+	}
+	if flags&flagTrailer != 0 {
+		h.trailer = r.metadata()
+	}
+	if flags&flagStatus != 0 {
+		code, text, s := codes.Code(r.number()), r.bytes(), new(spb.Status)
+		if proto.Unmarshal(r.bytes(), s) != nil || code == codes.OK {
+			return errHeader
+		}
+		s.Code, s.Message = int32(code), string(text)
+		h.status = status.FromProto(s)
+	}
+	if r.failed {
+		return errHeader
+	}
+	return nil
+}
+
+// A headerReader gives zero values once it has failed.
+type headerReader struct {
+	rest   []byte
+	failed bool
+}
+
+func (r *headerReader) number() uint64 {
+	v, n := binary.Uvarint(r.rest)
+	if n <= 0 {
+		r.rest, r.failed = nil, true
+		return 0
+	}
+	r.rest = r.rest[n:]
+	return v
+}
+
+func (r *headerReader) bytes() []byte {
+	n := r.number()
+	if n > uint64(len(r.rest)) {
+		r.rest, r.failed = nil, true
+		return nil
+	}
+	b := r.rest[:n]
+	r.rest = r.rest[n:]
+	return b
+}
+
+func (r *headerReader) metadata() metadata.MD {
+	md := metadata.MD{}
+	for pairs := r.number(); pairs > 0 && !r.failed; pairs-- {
+		key := string(r.bytes())
+		md[key] = append(md[key], string(r.bytes()))
+	}
+	return md
+}

@@ -1,0 +1,112 @@
+package rpc
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+// A Method describes one method of a service. Generated code declares them.
+type Method struct {
+	// Name has the form "/namespace.Service/Method".
+	Name                         string
+	ClientStreams, ServerStreams bool
+	Request, Reply               *serde.Type
+}
+
+// A Service is a set of handlers.
+type Service struct {
+	Name     string
+	Handlers []Handler
+}
+
+// A Registrar serves services. [*Server] is one.
+type Registrar interface {
+	Register(Service)
+}
+
+// A Handler is a method and its implementation.
+type Handler struct {
+	method *Method
+	// view boxes a request for interceptors.
+	view func(serde.Table) any
+	// A unary method has unary, and boxed for use behind interceptors. Others have
+	// stream, which returns the reply if there is just one.
+	unary  func(context.Context, serde.Table) (serde.Message, error)
+	boxed  UnaryNext
+	stream func(context.Context, ServerStream) (serde.Message, error)
+}
+
+// UnaryHandler makes the handler of a method with one request and one reply.
+func UnaryHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, Req) (Reply, error)) Handler {
+	return Handler{
+		method: m,
+		unary:  func(ctx context.Context, t serde.Table) (serde.Message, error) { return f(ctx, Req(t)) },
+		view:   box[Req],
+		boxed: func(ctx context.Context, boxed any) (any, error) {
+			req, err := unbox[Req](boxed, nil)
+			if err != nil {
+				return nil, err
+			}
+			return f(ctx, req)
+		},
+	}
+}
+
+// ServerStreamHandler makes the handler of a method with a stream of replies.
+func ServerStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, Req, *Sender[Reply]) error) Handler {
+	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) (serde.Message, error) {
+		req, err := (&Receiver[Req]{s}).Recv()
+		if err != nil {
+			return nil, noRequest(err)
+		}
+		return nil, f(ctx, req, &Sender[Reply]{s})
+	})
+}
+
+// ClientStreamHandler makes the handler of a method with a stream of requests.
+func ClientStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, *Receiver[Req]) (Reply, error)) Handler {
+	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) (serde.Message, error) {
+		return f(ctx, &Receiver[Req]{s})
+	})
+}
+
+// BidiStreamHandler makes the handler of a method with a stream each way.
+func BidiStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, *Receiver[Req], *Sender[Reply]) error) Handler {
+	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) (serde.Message, error) {
+		return nil, f(ctx, &Receiver[Req]{s}, &Sender[Reply]{s})
+	})
+}
+
+func streamHandler[Req serde.View](m *Method, f func(context.Context, ServerStream) (serde.Message, error)) Handler {
+	return Handler{method: m, view: box[Req], stream: f}
+}
+
+// Unimplemented returns the error of a method that a server does not implement.
+func Unimplemented(m *Method) error {
+	return status.Errorf(codes.Unimplemented, "the server does not implement %s", m.Name)
+}
+
+// A Receiver is a handler's stream of requests.
+type Receiver[Req serde.View] struct{ stream ServerStream }
+
+// Recv returns the next request, or io.EOF after the last. It may run beside
+// Send, but not beside another Recv.
+func (r *Receiver[Req]) Recv() (Req, error) {
+	if s, plain := r.stream.(*serverStream); plain {
+		t, err := s.recv()
+		return Req(t), err
+	}
+	return unbox[Req](r.stream.Recv())
+}
+
+// A Sender is a handler's stream of replies.
+type Sender[Reply serde.Message] struct{ stream ServerStream }
+
+// Send queues a reply, waiting only while the client is too far behind. When it
+// returns, the reply's memory is the caller's again. It may run beside Recv, but
+// not beside another Send.
+func (s *Sender[Reply]) Send(reply Reply) error { return s.stream.Send(reply) }

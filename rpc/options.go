@@ -1,0 +1,140 @@
+package rpc
+
+import (
+	"cmp"
+	"log/slog"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+)
+
+type (
+	// A DialOption configures [Dial]. The same option in the target overrides it.
+	DialOption interface{ applyDial(*dialConfig) }
+	// A ServerOption configures [NewServer].
+	ServerOption interface{ applyServer(*serverConfig) }
+	// An Option configures either.
+	Option interface {
+		DialOption
+		ServerOption
+	}
+)
+
+type config struct {
+	auto.Config
+	unary []UnaryInterceptor
+}
+
+type dialConfig struct {
+	config
+	streams []StreamClientInterceptor
+}
+
+type serverConfig struct {
+	config
+	streams   []StreamServerInterceptor
+	maxCalls  int
+	maxMemory int64
+	logger    *slog.Logger
+}
+
+type (
+	option       func(*config)
+	dialOption   func(*dialConfig)
+	serverOption func(*serverConfig)
+)
+
+func (f option) applyDial(c *dialConfig)           { f(&c.config) }
+func (f option) applyServer(c *serverConfig)       { f(&c.config) }
+func (f dialOption) applyDial(c *dialConfig)       { f(c) }
+func (f serverOption) applyServer(c *serverConfig) { f(c) }
+
+// Device names the device to use: "soft", an RDMA device such as "mlx5_0", or
+// "verbs" for any of those. In a target it is device=NAME. By default a server
+// meets each client with a device of the client's kind.
+func Device(name string) Option { return option(func(c *config) { c.Device = name }) }
+
+// DevicePort picks a port of an RDMA device, counting from 1. In a target it is
+// port=N.
+func DevicePort(port int) Option { return option(func(c *config) { c.Port = port }) }
+
+// GID picks an entry of the port's GID table. In a target it is gid=N.
+func GID(index int) Option { return option(func(c *config) { c.GID = &index }) }
+
+// MaxMessageSize sets the size in bytes of the largest message that this end
+// accepts: 256 MiB by default, and less than 2 GiB. A larger one fails its call
+// with ResourceExhausted.
+func MaxMessageSize(n int) Option { return option(func(c *config) { c.Limits.MaxMessage = n }) }
+
+// Transports adds transports for this server or connection alone, or replaces
+// registered ones of the same names.
+func Transports(t ...transports.Transport) Option {
+	return option(func(c *config) { c.Transports = append(c.Transports, t...) })
+}
+
+// InterceptUnary adds interceptors of unary calls, the first one outermost.
+func InterceptUnary(interceptors ...UnaryInterceptor) Option {
+	return option(func(c *config) { c.unary = append(c.unary, interceptors...) })
+}
+
+// InterceptClientStreams adds interceptors of a client's streaming calls.
+func InterceptClientStreams(interceptors ...StreamClientInterceptor) DialOption {
+	return dialOption(func(c *dialConfig) { c.streams = append(c.streams, interceptors...) })
+}
+
+// InterceptServerStreams adds interceptors of a server's streaming calls.
+func InterceptServerStreams(interceptors ...StreamServerInterceptor) ServerOption {
+	return serverOption(func(c *serverConfig) { c.streams = append(c.streams, interceptors...) })
+}
+
+// TrafficClass sets the IP TOS byte of both directions, by which a fabric picks
+// a queue. In a target it is tclass=N.
+func TrafficClass(class uint8) DialOption {
+	return dialOption(func(c *dialConfig) { c.TrafficClass = class })
+}
+
+// ServiceLevel sets the service level, 0 to 15, of both directions. In a target
+// it is sl=N.
+func ServiceLevel(level uint8) DialOption {
+	return dialOption(func(c *dialConfig) { c.ServiceLevel = level })
+}
+
+// Controller names the congestion controller of both directions; params may be
+// nil. In a target it is cc=NAME&cc.PARAMETER=VALUE.
+func Controller(name string, params cc.Params) DialOption {
+	return dialOption(func(c *dialConfig) { c.Controller, c.Params = name, params })
+}
+
+// Recovery names the loss recovery scheme of both directions. In a target it is
+// recovery=NAME.
+func Recovery(name string) DialOption {
+	return dialOption(func(c *dialConfig) { c.Recovery = name })
+}
+
+// BorrowRequests gives handlers their requests in pool buffers, which saves an
+// allocation and often a copy. A request, and every slice taken from it, is then
+// valid until its handler returns or, on a stream, until the next Recv. A reply
+// may still refer to its request, and [Retain] keeps one for longer.
+func BorrowRequests() ServerOption { return serverOption(func(c *serverConfig) { c.Borrow = true }) }
+
+// MaxConcurrentCalls bounds the calls that one connection has running, 16,384 by
+// default. Further ones fail with ResourceExhausted.
+func MaxConcurrentCalls(n int) ServerOption {
+	return serverOption(func(c *serverConfig) { c.maxCalls = n })
+}
+
+// MaxMemory bounds the bytes of requests that a server holds, over all its
+// connections and beyond 512 KiB for each: 1 GiB by default. Clients wait while
+// it is full.
+func MaxMemory(bytes int64) ServerOption {
+	return serverOption(func(c *serverConfig) { c.maxMemory = bytes })
+}
+
+// Logger replaces slog's default logger, to which a server reports panics in
+// handlers as errors, and failed set-ups and connections at the debug level.
+func Logger(l *slog.Logger) ServerOption {
+	return serverOption(func(c *serverConfig) { c.logger = l })
+}
+
+func (c *config) maxMessage() int { return cmp.Or(c.Limits.MaxMessage, transports.DefaultMaxMessage) }

@@ -1,0 +1,128 @@
+package rpc
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+// A parcel is one outgoing message and the memory that encodes it. It is reused
+// once the transport, and whoever holds it, have finished with it.
+type parcel struct {
+	out     transports.Outgoing
+	builder serde.Builder
+	size    int
+	// refers says that the body is partly the caller's memory, which flatten
+	// moves to copy.
+	refers bool
+	copy   *mem.Buffer
+	whole  [1][]byte
+
+	// sender, if set, is told when the transport has finished.
+	sender interface{ sent(size int) }
+	refs   atomic.Int32
+}
+
+var parcels = sync.Pool{New: func() any {
+	p := new(parcel)
+	p.out.Notify = p
+	return p
+}}
+
+// newParcel encodes a message. It has a body if h says so; nil is then the empty
+// table. The parcel is to be sent, or released.
+func newParcel(h *header, method string, body serde.Message, limit int) (*parcel, error) {
+	p := parcels.Get().(*parcel)
+	p.refs.Store(1)
+	if err := p.encode(h, method, body, limit); err != nil {
+		p.release()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *parcel) encode(h *header, method string, body serde.Message, limit int) (err error) {
+	if p.out.Header = h.append(p.out.Header[:0], method); len(p.out.Header) > transports.MaxHeader {
+		return errorf(codes.ResourceExhausted, "metadata and status details of %d bytes exceed the limit of %d; put the data in the message",
+			len(p.out.Header), transports.MaxHeader)
+	}
+	if !h.hasBody {
+		return nil
+	}
+	switch p.out.Body, err = p.builder.Build(body); {
+	case errors.Is(err, serde.ErrTooLarge):
+		return &localError{codes.ResourceExhausted, err}
+	case err != nil:
+		return errorf(codes.Internal, "encode the message: %w", err)
+	}
+	for _, segment := range p.out.Body {
+		p.size += len(segment)
+	}
+	if p.refers = p.builder.Refers(); p.size > limit {
+		return tooLarge(p.size, limit)
+	}
+	return nil
+}
+
+// flatten copies the body, so that it refers to no memory of the caller's.
+func (p *parcel) flatten() {
+	p.copy = mem.Get(p.size)
+	joined := p.copy.Bytes()[:0]
+	for _, segment := range p.out.Body {
+		joined = append(joined, segment...)
+	}
+	p.whole[0] = joined
+	p.out.Body, p.refers = p.whole[:], false
+}
+
+// send hands p to the transport. If p refers to the caller's memory it returns
+// true, and the caller must call reclaim before it lets that memory change.
+func (p *parcel) send(conn transports.Conn, id transports.StreamID, flags transports.Flags) (lent bool) {
+	p.out.Stream, p.out.Flags = id, flags
+	if lent = p.refers; lent {
+		p.refs.Add(1)
+	}
+	conn.Send(&p.out)
+	return lent
+}
+
+// pending reports, between send and reclaim, whether the transport still has p.
+func (p *parcel) pending() bool { return p.refs.Load() > 1 }
+
+// reclaim ends the transport's use of the caller's memory, without waiting for
+// the peer.
+func (p *parcel) reclaim(conn transports.Conn) {
+	if p.pending() {
+		conn.Detach(&p.out)
+	}
+	p.release()
+}
+
+// Sent implements transports.Notifier.
+func (p *parcel) Sent(error) {
+	if p.sender == nil {
+		p.release()
+		return
+	}
+	// Whoever the sender wakes must find that p is no longer pending.
+	sender, size := p.sender, p.size
+	p.release()
+	sender.sent(size)
+}
+
+func (p *parcel) release() {
+	if p.refs.Add(-1) > 0 {
+		return
+	}
+	p.builder.Reset()
+	p.copy.Release()
+	p.out.Body, p.out.Borrow, p.copy, p.whole[0] = nil, false, nil, nil
+	p.size, p.refers, p.sender = 0, false, nil
+	parcels.Put(p)
+}

@@ -1,0 +1,217 @@
+package rpc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+const (
+	defaultMaxCalls  = 16384
+	defaultMaxMemory = 1 << 30
+	// acceptRetry is the wait after running out of descriptors.
+	acceptRetry = 50 * time.Millisecond
+)
+
+// A Server serves calls over every transport, from one TCP port.
+type Server struct {
+	cfg serverConfig
+	// routes is replaced whole by Register, so that calls read it without a lock.
+	routes atomic.Pointer[map[string]*route]
+
+	// accepting is cancelled when the server starts to shut down, and stopped is
+	// closed when it has.
+	accepting     context.Context
+	stopAccepting context.CancelFunc
+	stopped       chan struct{}
+	stopOnce      sync.Once
+	// work counts listeners, set-ups, and connections with a handler running. It
+	// is added to under mu, or by something that it counts.
+	work sync.WaitGroup
+
+	mu    sync.Mutex
+	conns map[*serverConn]struct{}
+}
+
+// A route is a handler as one server runs it.
+type route struct {
+	Handler
+	// intercepted is nil if there are no interceptors.
+	intercepted UnaryNext
+	habit       transports.Habit
+}
+
+// NewServer returns a server with no services.
+func NewServer(opts ...ServerOption) *Server {
+	s := &Server{
+		cfg:     serverConfig{maxCalls: defaultMaxCalls, maxMemory: defaultMaxMemory},
+		stopped: make(chan struct{}), conns: make(map[*serverConn]struct{}),
+	}
+	for _, opt := range opts {
+		opt.applyServer(&s.cfg)
+	}
+	s.cfg.Budget = mem.NewBudget(s.cfg.maxMemory)
+	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
+	s.routes.Store(&map[string]*route{})
+	return s
+}
+
+// Register adds a service, at any time. It panics if a method is served already.
+func (s *Server) Register(service Service) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	routes := maps.Clone(*s.routes.Load())
+	for _, h := range service.Handlers {
+		if routes[h.method.Name] != nil {
+			panic(fmt.Sprintf("rpc: %s is registered twice", h.method.Name))
+		}
+		r := &route{Handler: h}
+		if h.unary != nil && len(s.cfg.unary) > 0 {
+			r.intercepted = chainUnary(s.cfg.unary, h.method, h.boxed)
+		}
+		routes[h.method.Name] = r
+	}
+	s.routes.Store(&routes)
+}
+
+// ListenAndServe calls Serve on a TCP address, such as ":7000".
+func (s *Server) ListenAndServe(address string) error {
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	return s.Serve(l)
+}
+
+// Serve accepts connections from l, which it closes. After Shutdown or Close it
+// returns nil, once the server has stopped.
+func (s *Server) Serve(l net.Listener) error {
+	err := s.begin()
+	if err != nil {
+		_ = l.Close()
+		return err
+	}
+	unwatch := context.AfterFunc(s.accepting, func() { _ = l.Close() })
+	err = s.accept(l)
+	unwatch()
+	_ = l.Close() // it may be closed already
+	s.work.Done()
+	if s.accepting.Err() == nil {
+		return err
+	}
+	<-s.stopped
+	return nil
+}
+
+func (s *Server) begin() error {
+	if s.cfg.maxCalls < 1 || s.cfg.maxMemory < 1 {
+		return errors.New("rpc: MaxConcurrentCalls and MaxMemory must be positive")
+	}
+	if err := s.cfg.Check(); err != nil {
+		return fmt.Errorf("rpc: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.accepting.Err() != nil {
+		return ErrServerClosed
+	}
+	s.work.Add(1)
+	return nil
+}
+
+func (s *Server) accept(l net.Listener) error {
+	for {
+		socket, err := l.Accept()
+		switch {
+		case err == nil:
+			s.work.Go(func() { s.setUp(socket) })
+		case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS):
+			s.logger().Warn("rpc: cannot accept connections for now; raise the limit on open files", "error", err)
+			time.Sleep(acceptRetry)
+		default:
+			return err
+		}
+	}
+}
+
+func (s *Server) setUp(socket net.Conn) {
+	transport, err := auto.Accept(s.accepting, socket, s.cfg.Config)
+	if err != nil {
+		s.logger().Debug("rpc: a set-up failed", "peer", socket.RemoteAddr(), "error", err)
+		return
+	}
+	c := newServerConn(s, transport)
+	s.work.Add(1)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.accepting.Err() != nil {
+		go s.forget(c)
+		return
+	}
+	s.conns[c] = struct{}{}
+	transport.Start(c) // under mu, so that a Close cannot come first
+}
+
+// forget is called when a connection has ended and its handlers have returned.
+func (s *Server) forget(c *serverConn) {
+	s.mu.Lock()
+	delete(s.conns, c)
+	s.mu.Unlock()
+	_ = c.transport.Close() // it waits for the device to be released
+	s.work.Done()
+}
+
+// Shutdown stops the server gracefully. It closes the listeners, has clients
+// start no more calls, and waits until those in progress have been answered. If
+// ctx ends first, it calls Close and returns the context's error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	for _, c := range s.refuse() {
+		c.drain()
+	}
+	go func() {
+		s.work.Wait()
+		s.stop()
+	}()
+	select {
+	case <-s.stopped:
+		return nil
+	case <-ctx.Done():
+		return errors.Join(ctx.Err(), s.Close())
+	}
+}
+
+// Close stops the server at once. Clients' calls fail with Unavailable, and the
+// contexts of their handlers are cancelled; it does not wait for those.
+func (s *Server) Close() error {
+	var errs []error
+	for _, c := range s.refuse() {
+		errs = append(errs, c.transport.Close())
+	}
+	s.stop()
+	return errors.Join(errs...)
+}
+
+// refuse ends the accepting of connections, and returns those that there are.
+func (s *Server) refuse() []*serverConn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopAccepting()
+	return slices.Collect(maps.Keys(s.conns))
+}
+
+func (s *Server) stop() { s.stopOnce.Do(func() { close(s.stopped) }) }
+
+func (s *Server) logger() *slog.Logger { return cmp.Or(s.cfg.logger, slog.Default()) }

@@ -1,0 +1,126 @@
+package rpc
+
+import (
+	"context"
+	"runtime/debug"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// A serverCall is a call of any kind, from its first message to the departure of
+// its last. It is the job that runs the handler.
+type serverCall struct {
+	conn *serverConn
+	id   transports.StreamID
+	// route and ctx are nil if the call was refused, and stream if it is unary.
+	route  *route
+	ctx    *callContext
+	stream *serverStream
+	// request is kept until the reply has left, since that may refer to it.
+	request delivery
+}
+
+var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
+
+func (call *serverCall) Habit() *transports.Habit {
+	if call.stream != nil {
+		return nil
+	}
+	return &call.route.habit
+}
+
+func (call *serverCall) Run() {
+	var reply serde.Message
+	err := errHandlerExited
+	defer func() {
+		if v := recover(); v != nil {
+			// The value stays in the log: it may hold what no client should see.
+			name := call.route.method.Name
+			call.conn.server.logger().Error("rpc: a handler panicked", "method", name, "panic", v, "stack", string(debug.Stack()))
+			err = errorf(codes.Internal, "the handler of %s panicked; the server's log has the details", name)
+		}
+		call.finish(reply, err)
+	}()
+	switch {
+	case call.ctx.Err() != nil:
+		err = contextError(call.ctx)
+	case call.stream != nil:
+		reply, err = call.runStream()
+	default:
+		reply, err = call.runUnary()
+	}
+}
+
+var errHandlerExited = errorf(codes.Internal, "the handler ended its goroutine without returning")
+
+func (call *serverCall) runUnary() (serde.Message, error) {
+	r := call.route
+	req, err := verifyRequest(call.ctx, &call.request)
+	switch {
+	case err != nil:
+		return nil, err
+	case r.intercepted != nil:
+		return unboxMessage(r.intercepted(call.ctx, r.view(req)))
+	}
+	return r.unary(call.ctx, req)
+}
+
+func (call *serverCall) runStream() (reply serde.Message, err error) {
+	r := call.route
+	err = chainServerStream(call.conn.server.cfg.streams, r.method, func(ctx context.Context, s ServerStream) (err error) {
+		reply, err = r.stream(ctx, s)
+		return err
+	})(call.ctx, call.stream)
+	return reply, err
+}
+
+// verifyRequest checks a request, and makes it the one that Retain keeps.
+func verifyRequest(ctx *callContext, request *delivery) (serde.Table, error) {
+	t, err := ctx.method.Request.Verify(request.body)
+	if err != nil {
+		return t, errorf(codes.InvalidArgument, "the request of %s is malformed: %w", ctx.method.Name, err)
+	}
+	if request.buffer != nil {
+		ctx.borrowed.Store(request.buffer)
+	}
+	return t, nil
+}
+
+// finish sends the call's last message.
+func (call *serverCall) finish(reply serde.Message, err error) {
+	var h header
+	if call.ctx != nil {
+		h.metadata, h.trailer = call.ctx.end()
+	}
+	if call.stream != nil {
+		call.request = call.stream.end()
+	}
+	if err != nil {
+		h.status = statusOf(err)
+	} else {
+		h.hasBody = !call.route.method.ServerStreams
+	}
+	c := call.conn
+	p, err := newParcel(&h, "", reply, c.peerLimit)
+	if err != nil {
+		p, _ = newParcel(&header{status: statusOf(err)}, "", nil, 0) // a bare status always fits
+	}
+	// Nobody reclaims a handler's memory: it must not change until AfterReply.
+	p.sender, p.refers = call, false
+	p.send(c.transport, call.id, transports.Close)
+}
+
+func (call *serverCall) sent(int) {
+	c, ctx := call.conn, call.ctx
+	if ctx != nil {
+		ctx.replied()
+		c.remove(call.id)
+	}
+	call.request.release(c.transport)
+	*call = serverCall{}
+	serverCalls.Put(call)
+}
