@@ -37,6 +37,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newRXECommand())
+	root.AddCommand(newBenchCommand(), newRXECommand())
 	return root
 }

@@ -3,10 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -96,12 +94,12 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 	flags.SetInterspersed(false)
 	flags.StringVar(&config.Kernel, "kernel", "", "boot this vmlinuz-VERSION `file` (default: an installed kernel, or else Debian's, downloaded once)")
 	flags.IntVar(&config.CPUs, "cpus", 2, "the guest's processors")
-	flags.Var((*guestSize)(&config.Memory), "memory", "the guest's memory")
+	flags.Var((*byteSize)(&config.Memory), "memory", "the guest's memory")
 	flags.BoolVar(&config.KVM, "kvm", false, "use /dev/kvm instead of emulating the processor")
 	flags.DurationVar(&config.Timeout, "timeout", 0, "stop the guest after this long, booting included (default: never)")
 	flags.StringArrayVar(&config.Shares, "share", nil, "let the guest write to this `folder` of the host; may be repeated")
 	flags.StringVar(&config.User, "user", "", "run the command as this `name` or number (default: root)")
-	flags.Var((*guestSize)(&config.Memlock), "memlock", "the command's limit on locked memory, even as root")
+	flags.Var((*byteSize)(&config.Memlock), "memlock", "the command's limit on locked memory, even as root")
 	flags.StringVar(&config.Host, "host", "", "also run this shell `command` on the host, at 10.77.0.1 on a private link; needs root")
 	flags.StringVar((*string)(&config.Until), "until", string(rxe.Both), "with --host, the `side` to wait for: guest, host or both; a failure of either ends the run")
 	flags.Float64Var(&config.LossPercent, "loss", 0, "with --host, drop this `percent` of packets each way")
@@ -111,37 +109,4 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 func isCharDevice(file *os.File) bool {
 	info, err := file.Stat()
 	return err == nil && info.Mode()&os.ModeCharDevice != 0
-}
-
-// A guestSize is a flag's number of bytes; negative for no limit.
-type guestSize int64
-
-var guestSizeUnits = []string{"", "KiB", "MiB", "GiB"}
-
-func (*guestSize) Type() string { return "size" }
-
-func (s *guestSize) String() string {
-	if *s < 0 {
-		return "unlimited"
-	}
-	n, unit := int64(*s), 0
-	for ; n > 0 && n%1024 == 0 && unit < len(guestSizeUnits)-1; unit++ {
-		n /= 1024
-	}
-	return fmt.Sprint(n, guestSizeUnits[unit])
-}
-
-func (s *guestSize) Set(text string) error {
-	if text == "unlimited" {
-		*s = -1
-		return nil
-	}
-	for i, unit := range guestSizeUnits {
-		digits, ok := strings.CutSuffix(text, unit)
-		if n, err := strconv.ParseUint(digits, 10, 64); ok && err == nil && n <= math.MaxInt64>>(10*i) {
-			*s = guestSize(n << (10 * i))
-			return nil
-		}
-	}
-	return errors.New("use a size such as 65536, 64KiB, 8MiB or 2GiB")
 }

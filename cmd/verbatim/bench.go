@@ -1,0 +1,106 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbatim-rpc/verbatim/internal/bench"
+)
+
+type benchFlags struct {
+	bench.Config
+	size                 byteSize
+	serve                string
+	child, compare, json bool
+}
+
+func newBenchCommand() *cobra.Command {
+	f := benchFlags{size: 64}
+	cmd := &cobra.Command{
+		Use:   "bench [TARGET]",
+		Short: "Measure latency, call rate and throughput",
+		Long: `Each caller sends --size bytes and waits for 64 bytes back, on one shared
+connection. Without TARGET, the server is started as a second process.
+
+--compare measures Verbatim's transports, grpc-go, net/rpc and the raw UDP floor
+in turn: on the given --size and --callers, or else on three standard workloads.`,
+		Example: `  verbatim bench --compare
+  verbatim bench --transport rc --size 1MiB --callers 4 --borrow
+  verbatim bench --serve :7000          # and on another machine:
+  verbatim bench host:7000 --callers 64`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.Transport, "transport", "rc", "rc, ud, tcp, grpc, netrpc, or udp for the raw floor")
+	flags.Var(&f.size, "size", "bytes in each request, such as 64 or 1MiB")
+	flags.IntVar(&f.Callers, "callers", 1, "calls in progress at once")
+	flags.DurationVar(&f.Duration, "duration", 2*time.Second, "time to measure for, after warming up")
+	flags.BoolVar(&f.Borrow, "borrow", false, "borrow requests and replies")
+	flags.StringVar(&f.Device, "device", "", "soft, or an RDMA device (default: the best that works)")
+	flags.StringVar(&f.Controller, "cc", "", "congestion controller")
+	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme")
+	flags.Float64Var(&f.Loss, "loss", 0, "share of the soft device's packets to drop in each direction, such as 0.01")
+	flags.StringVar(&f.serve, "serve", "", "run only the server, on this address")
+	flags.BoolVar(&f.compare, "compare", false, "measure every transport and peer, and print one table")
+	flags.BoolVar(&f.json, "json", false, "print JSON: an object, or with --compare an array of them")
+	flags.BoolVar(&f.child, bench.ChildFlag, false, "")
+	flags.Lookup(bench.ChildFlag).Hidden = true
+	cmd.MarkFlagsMutuallyExclusive("serve", "compare")
+	cmd.MarkFlagsMutuallyExclusive("transport", "compare")
+	return cmd
+}
+
+func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
+	f.Size = int(f.size)
+	if len(args) > 0 {
+		if f.Target = args[0]; f.serve != "" || f.compare {
+			return errors.New("--serve and --compare take no TARGET")
+		}
+	}
+	switch {
+	case f.serve != "":
+		var control io.Reader
+		if f.child {
+			control = cmd.InOrStdin()
+		}
+		return bench.Serve(cmd.Context(), f.Config, f.serve, control, cmd.OutOrStdout())
+	case f.compare:
+		workloads := bench.Standard
+		if cmd.Flags().Changed("size") || cmd.Flags().Changed("callers") {
+			workloads = []bench.Workload{{Size: f.Size, Callers: f.Callers}}
+		}
+		results, err := bench.Compare(cmd.Context(), f.Config, workloads, func(c bench.Config) {
+			fmt.Fprintf(cmd.ErrOrStderr(), "measuring %s, size %d, callers %d\n", c.Transport, c.Size, c.Callers)
+		})
+		if err != nil {
+			return err
+		}
+		return f.print(cmd.OutOrStdout(), results, results...)
+	}
+	result, err := bench.Run(cmd.Context(), f.Config)
+	if err != nil {
+		return err
+	}
+	return f.print(cmd.OutOrStdout(), result, result)
+}
+
+// print fails if any call did, after the figures have been shown.
+func (f *benchFlags) print(out io.Writer, asJSON any, results ...bench.Result) (err error) {
+	if f.json {
+		err = json.NewEncoder(out).Encode(asJSON)
+	} else {
+		err = bench.Print(out, results)
+	}
+	for _, r := range results {
+		if err == nil && r.Errors > 0 {
+			err = exitStatus(1)
+		}
+	}
+	return err
+}

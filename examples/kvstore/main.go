@@ -1,0 +1,135 @@
+// Kvstore is a key-value store and its client.
+//
+// With no arguments it runs both, and shows puts, gets and a watch. To run them
+// apart:
+//
+//	kvstore -serve :7000
+//	kvstore -target host:7000
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+type options struct {
+	serve, target, device string
+	size                  int
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.serve, "serve", "", "run only the server, on this `address`")
+	flag.StringVar(&o.target, "target", "", "run only the client, against this `target`")
+	flag.StringVar(&o.device, "device", "", "use this `device`, such as soft or rxe0, instead of the best one")
+	flag.IntVar(&o.size, "size", 4<<20, "size of the large value, in `bytes`")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Stdout, o)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "kvstore:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, out io.Writer, o options) error {
+	if o.size < 0 {
+		return errors.New("-size cannot be negative")
+	}
+	if o.target != "" {
+		return demonstrate(ctx, out, o)
+	}
+	address := o.serve
+	if address == "" {
+		address = "127.0.0.1:0"
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	server := rpc.NewServer(rpc.Device(o.device))
+	kv.RegisterStoreServer(server, newStore())
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	fmt.Fprintln(out, "serving on", listener.Addr())
+
+	if o.serve == "" {
+		o.target = listener.Addr().String()
+		err = demonstrate(ctx, out, o)
+	} else {
+		select {
+		case <-ctx.Done():
+		case err := <-served:
+			return err
+		}
+	}
+	grace, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	return errors.Join(err, server.Shutdown(grace))
+}
+
+func demonstrate(ctx context.Context, out io.Writer, o options) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel() // this ends the watch
+	conn, err := rpc.Dial(ctx, o.target, rpc.Device(o.device))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	fmt.Fprintln(out, "transport:", conn.Info())
+	client := kv.NewStoreClient(conn)
+
+	// The key is new to a server that has seen other clients.
+	key := fmt.Sprintf("greeting-%04x", rand.N(1<<16))
+	watch, err := client.Watch(ctx, &kv.Key{Key: key})
+	if err != nil {
+		return err
+	}
+	for _, value := range []string{"hello", "bonjour", "hallo"} {
+		put, err := client.Put(ctx, &kv.PutRequest{Key: key, Value: []byte(value)})
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "put   %s = %q, version %d\n", key, value, put.Version())
+		event, err := watch.Recv()
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "watch %s = %q, version %d\n", event.Key(), event.Value(), event.Version())
+	}
+
+	blob := make([]byte, o.size)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(blob) // it never fails
+	if _, err := client.Put(ctx, &kv.PutRequest{Key: "blob", Value: blob}); err != nil {
+		return err
+	}
+	got, err := client.Get(ctx, &kv.Key{Key: "blob"})
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(got.Value(), blob) {
+		return errors.New("the large value came back changed")
+	}
+	fmt.Fprintf(out, "get   blob = %d bytes, intact, version %d\n", len(got.Value()), got.Version())
+
+	_, err = client.Get(ctx, &kv.Key{Key: "missing"})
+	fmt.Fprintf(out, "get   missing: %v\n", status.Code(err))
+	return nil
+}

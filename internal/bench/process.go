@@ -1,0 +1,88 @@
+package bench
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+)
+
+// ChildFlag marks a server that Run started. It answers each line on its standard
+// input with its count of allocations, and exits when that input ends.
+const ChildFlag = "child"
+
+const banner = "serving on"
+
+// Serve runs the server of cfg.Transport until ctx ends. Any of Verbatim's
+// transports gets a server for all of them. control is nil unless it is a child.
+func Serve(ctx context.Context, cfg Config, address string, control io.Reader, out io.Writer) error {
+	if err := cfg.check(); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return systems[cfg.Transport].serve(ctx, cfg, address, func(address string) {
+		fmt.Fprintln(out, banner, address)
+		if control != nil {
+			go func() {
+				for lines := bufio.NewScanner(control); lines.Scan(); {
+					fmt.Fprintln(out, mallocs())
+				}
+				cancel()
+			}()
+		}
+	})
+}
+
+// A process is this program again, as a server.
+type process struct {
+	cmd     *exec.Cmd
+	in      io.WriteCloser
+	out     *bufio.Reader
+	address string
+}
+
+func startServer(cfg Config) (*process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
+		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device)}
+	p.cmd.Stderr = os.Stderr
+	if p.in, err = p.cmd.StdinPipe(); err != nil {
+		return nil, err
+	}
+	out, err := p.cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := p.cmd.Start(); err != nil {
+		return nil, err
+	}
+	p.out = bufio.NewReader(out)
+	if _, err := fmt.Fscanf(p.out, banner+" %s\n", &p.address); err != nil {
+		return nil, errors.Join(fmt.Errorf("the server did not start: %w", err), p.stop())
+	}
+	return p, nil
+}
+
+// mallocs is 0 without a process. One that has died is reported by stop.
+func (p *process) mallocs() (n uint64) {
+	if p != nil {
+		_, _ = fmt.Fprintln(p.in)
+		_, _ = fmt.Fscanln(p.out, &n)
+	}
+	return n
+}
+
+func (p *process) stop() error {
+	if err := errors.Join(p.in.Close(), p.cmd.Wait()); err != nil {
+		return fmt.Errorf("the server: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package bench
+
+import (
+	"cmp"
+	"math/bits"
+	"sync/atomic"
+	"time"
+)
+
+// Each power of two of nanoseconds has 2^precision buckets, which is within 1.6%.
+const (
+	precision  = 6
+	maxLatency = 1<<36 - 1
+	// maxErrors stops a caller whose connection is gone.
+	maxErrors = 1000
+)
+
+var epoch = time.Now()
+
+func clock() time.Duration { return time.Since(epoch) }
+
+// A recorder keeps one caller's latencies, without allocating.
+type recorder struct {
+	stop          *atomic.Bool
+	calls, errors int64
+	firstError    error
+	buckets       [(36 - precision + 1) << precision]uint32
+}
+
+// loop times call, again and again, and at least once.
+func (r *recorder) loop(call func() error) {
+	for start := clock(); ; {
+		err := call()
+		end := clock()
+		r.add(end-start, err)
+		if start = end; r.done() {
+			return
+		}
+	}
+}
+
+func (r *recorder) done() bool { return r.stop.Load() || r.errors >= maxErrors }
+
+func (r *recorder) add(latency time.Duration, err error) {
+	if err != nil {
+		r.errors++
+		r.firstError = cmp.Or(r.firstError, err)
+		return
+	}
+	r.calls++
+	ns := uint64(min(latency, maxLatency))
+	shift := max(bits.Len64(ns)-precision-1, 0)
+	r.buckets[shift<<precision+int(ns>>shift)]++
+}
+
+func (r *recorder) merge(other *recorder) {
+	r.calls += other.calls
+	r.errors += other.errors
+	r.firstError = cmp.Or(r.firstError, other.firstError)
+	for i, n := range other.buckets {
+		r.buckets[i] += n
+	}
+}
+
+// quantile returns the middle of the bucket that holds it, in microseconds.
+func (r *recorder) quantile(q float64) float64 {
+	rank := int64(q * float64(r.calls-1))
+	for i, n := range r.buckets {
+		if rank -= int64(n); rank < 0 {
+			shift := max(i>>precision-1, 0)
+			return (float64(i-shift<<precision) + 0.5) * float64(int64(1)<<shift) / 1e3
+		}
+	}
+	return 0
+}
