@@ -12,6 +12,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -60,7 +61,7 @@ func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
 	if cfg.Loss > 0 {
 		c.faults = faults.New(faults.Config{Seed: 1, Loss: cfg.Loss})
 		devices := &rdma.Devices{Wire: c.faults.Wrap}
-		opts = append(opts, rpc.Transports(rc.Transport{Devices: devices}))
+		opts = append(opts, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))
 		if cfg.Device == "" {
 			opts = append(opts, rpc.Device(softroce.Name))
 		}

@@ -94,6 +94,7 @@ func (s *Sender) progress(now cc.Time, ack *Ack, d *delivery, inFlight cc.Bytes,
 	}
 	if s.board.Oldest() == s.board.Next() {
 		s.timer.stop()
+		s.unprompted = 0
 	} else {
 		s.timer.restart(now)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
+	"github.com/verbatim-rpc/verbatim/transports/ud"
 )
 
 // Scheme is the scheme of a target that leaves the choice open.
@@ -27,6 +28,7 @@ var registered = registry.Registry[transports.Transport]{Kind: "transport"}
 
 func init() {
 	Register(rc.Transport{})
+	Register(ud.Transport{})
 	Register(tcp.Transport{})
 }
 

@@ -81,6 +81,14 @@ type QP interface {
 	Close() error
 }
 
+// A Lender is a UD queue pair that can show datagrams where they lie, in place of
+// copying them into posted receives. Those of soft devices are.
+type Lender interface {
+	// Lend has Device.Receive call f with each datagram, whose payload is valid
+	// until f returns.
+	Lend(f func(now cc.Time, d Datagram))
+}
+
 // A CQ is a completion queue. Completions of one send queue, or of one receive
 // queue, come in order; there is no order between queues.
 type CQ interface {

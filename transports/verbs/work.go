@@ -3,6 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 )
 
 // An SGE is one piece of memory in a work request. It must not be empty.
@@ -52,6 +53,15 @@ type Completion struct {
 	SourceQP QPN
 	// Trimmed says that only the start of that datagram arrived, unchecked.
 	Trimmed bool
+}
+
+// A Datagram is what a UD queue pair received.
+type Datagram struct {
+	Payload  []byte
+	Source   netip.Addr
+	SourceQP QPN
+	// Marked says that it met congestion (ECN). Trimmed is as in Completion.
+	Marked, Trimmed bool
 }
 
 // ErrQueueFull is the error of posting to a queue that has no free slot.

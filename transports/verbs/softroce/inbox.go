@@ -87,7 +87,7 @@ func (d *Device) admit(now cc.Time, raw []byte, class uint8) {
 	if qp.rc != nil {
 		ok = qp.rc.receive(now, &p)
 	} else {
-		ok = qp.receiveDatagram(&p)
+		ok = qp.receiveDatagram(now, &p)
 	}
 	if !ok {
 		in.counters.Malformed++

@@ -22,6 +22,8 @@ type queuePair struct {
 	limits verbs.Limits
 	rc     *connection // once connected
 	failed bool
+	// borrower, if set, takes the place of receives on UD.
+	borrower func(cc.Time, verbs.Datagram)
 
 	sends ring.Queue[sendRequest]
 	recvs ring.Queue[recvRequest]

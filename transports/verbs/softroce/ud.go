@@ -23,8 +23,11 @@ func (qp *queuePair) sendDatagrams(now cc.Time) {
 	}
 }
 
+// Lend implements [verbs.Lender].
+func (qp *queuePair) Lend(f func(cc.Time, verbs.Datagram)) { qp.borrower = f }
+
 // receiveDatagram takes one packet, and reports whether it made sense.
-func (qp *queuePair) receiveDatagram(p *packet) bool {
+func (qp *queuePair) receiveDatagram(now cc.Time, p *packet) bool {
 	if p.Opcode != roce.UDSendOnly || len(p.body) < roce.DETHSize {
 		return false
 	}
@@ -33,6 +36,12 @@ func (qp *queuePair) receiveDatagram(p *packet) bool {
 	switch {
 	case deth.QKey != verbs.QKey:
 		return false
+	case qp.borrower != nil:
+		qp.borrower(now, verbs.Datagram{
+			Payload: payload, Source: in.envelope.Source.Addr(), SourceQP: verbs.QPN(deth.SourceQP),
+			Marked: p.marked(), Trimmed: p.Trimmed,
+		})
+		return true
 	case qp.recvs.Len() == 0:
 		in.counters.NoReceive++
 		return true

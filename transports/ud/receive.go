@@ -1,0 +1,205 @@
+package ud
+
+import (
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// receiving is the receiving half of a session. Records and chunks are each
+// delivered in order, and a loss in one lane does not hold up the other.
+type receiving struct {
+	receiver      flow.Receiver
+	firstReceived uint32 // how packet 0 is written
+
+	// wantRecord is the number of the next record to deliver, and early holds
+	// copies of later ones.
+	wantRecord uint32
+	early      map[uint32]*mem.Buffer
+	// landings are the granted chunks; the oldest has the number firstLanding.
+	landings     ring.Queue[landing]
+	firstLanding uint32
+
+	trims []trim
+	// bitmap holds a selective acknowledgement until the device has sent it.
+	bitmap []byte
+}
+
+type landing struct {
+	into []byte
+	// has says which pieces are in place. Counting them would let a peer leave a
+	// hole that shows old memory.
+	has [maxChunkPieces / 64]uint64
+	// filled is their size, and reach the end of the furthest.
+	filled, reach int
+	sawLast       bool
+}
+
+type trim struct{ seq, stamp uint32 }
+
+// hears reports whether a datagram is from this session's peer.
+func (s *session) hears(h *header, d *verbs.Datagram) bool {
+	return s.route != nil && h.epoch == s.epoch && d.SourceQP == s.peerQP && (!d.Source.IsValid() || d.Source == s.peerAddr)
+}
+
+// receive takes one packet, and reports whether it made sense.
+func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
+	payload := d.Payload[headerSize:]
+	switch {
+	case d.Trimmed:
+		if s.trimming && len(s.trims) < maxCredits {
+			s.trims = append(s.trims, trim{h.seq, h.stamp})
+			s.Wake()
+		}
+		return s.trimming
+	case len(payload) > s.payload:
+		return false
+	case h.kind == kindAck:
+		return s.acknowledged(now, h, payload)
+	case h.kind == kindTrim:
+		seq, ok := extend(h.seq, s.firstSent, s.sender.Oldest())
+		if ok {
+			s.sender.Trimmed(now, seq, h.stamp)
+			s.Wake()
+		}
+		return ok
+	}
+	seq, ok := extend(h.seq, s.firstReceived, s.receiver.Expected())
+	if !ok || !s.receiver.InSpan(seq) || !s.acknowledged(now, h, nil) {
+		return false
+	}
+	if d.Marked {
+		s.receiver.Marked(now)
+	}
+	t := flow.Transmission{Prompt: h.flags&flagPrompt != 0 || d.Marked, Stamp: h.stamp}
+	switch {
+	case s.receiver.Has(seq):
+		s.receiver.Duplicate(now, t)
+	case !s.selective && seq > s.receiver.Expected():
+		s.receiver.Refuse(now, seq)
+	case h.kind == kindRecord && s.takeRecord(h.number, payload), h.kind == kindChunk && s.takePiece(h, payload):
+		s.receiver.Accept(now, seq, t)
+	default:
+		return false
+	}
+	s.wakeAt(s.receiver.Deadline())
+	return true
+}
+
+func (s *session) takeRecord(number uint32, record []byte) bool {
+	if ahead := number - s.wantRecord; ahead > 0 {
+		if ahead >= recordWindow || s.early[number] != nil {
+			return false
+		}
+		if s.early == nil {
+			s.early = make(map[uint32]*mem.Buffer)
+		}
+		s.early[number] = mem.Get(len(record))
+		copy(s.early[number].Bytes(), record)
+		return true
+	}
+	s.deliver(record)
+	for len(s.early) > 0 && s.early[s.wantRecord] != nil {
+		b := s.early[s.wantRecord]
+		delete(s.early, s.wantRecord)
+		s.deliver(b.Bytes())
+		b.Release()
+	}
+	return true
+}
+
+func (s *session) deliver(record []byte) {
+	s.wantRecord++
+	if s.cause == nil {
+		if err := s.mux.Receive(record, nil); err != nil {
+			s.Fail(err)
+		}
+	}
+}
+
+// takePiece copies a piece straight to its place, whatever has arrived before it.
+func (s *session) takePiece(h *header, piece []byte) bool {
+	index, last := h.number-s.firstLanding, h.flags&flagLast != 0
+	if index >= uint32(s.landings.Len()) || h.piece >= maxChunkPieces || !last && len(piece) != s.payload {
+		return false
+	}
+	l, offset := s.landings.At(int(index)), int(h.piece)*s.payload
+	word, bit := &l.has[h.piece/64], uint64(1)<<(h.piece%64)
+	if *word&bit != 0 || offset+len(piece) > len(l.into) {
+		return false
+	}
+	*word |= bit
+	l.filled += copy(l.into[offset:], piece)
+	l.reach, l.sawLast = max(l.reach, offset+len(piece)), l.sawLast || last
+
+	for s.cause == nil && s.landings.Len() > 0 && s.landings.At(0).complete() {
+		s.firstLanding++
+		if err := s.mux.Landed(s.landings.Pop().filled); err != nil {
+			s.Fail(err)
+		}
+		s.Wake() // there is room to grant another
+	}
+	return true
+}
+
+func (l *landing) complete() bool { return l.sawLast && l.filled == l.reach }
+
+func (s *session) grant() {
+	for s.landings.Len() < maxLandings {
+		next, ok := s.mux.NextLanding()
+		if !ok {
+			return
+		}
+		s.landings.Push(landing{into: next.Into})
+		s.mux.Grant()
+	}
+}
+
+// report returns a header with the acknowledgement that is owed, and the bitmap
+// for it as far as that fits in scratch.
+func (s *session) report(now cc.Time, scratch []byte) (header, []byte) {
+	ack := s.receiver.Report(now, scratch)
+	return header{
+		session: s.peerID, epoch: s.peerEpoch,
+		flags:    flagIf(ack.Gap, flagGap) | flagIf(s.receiver.TakeNotification(), flagNotify),
+		expected: s.firstReceived + uint32(ack.Expected), echo: ack.Echo, held: ack.Held, marks: ack.Marks,
+	}, ack.Selective
+}
+
+// acknowledge sends an acknowledgement alone, if one is due.
+func (s *session) acknowledge(now cc.Time) {
+	if now < s.receiver.Deadline() || !s.endpoint.room(s) {
+		return
+	}
+	var scratch []byte
+	if s.selective && s.receiver.Disordered() {
+		if s.bitmap == nil {
+			s.bitmap = make([]byte, min(flow.MaxSpan/8, s.payload))
+		}
+		scratch = s.bitmap
+	}
+	h, bitmap := s.report(now, scratch)
+	h.kind = kindAck
+	if len(bitmap) == 0 {
+		s.endpoint.prepare(s, &h, nil)
+	} else {
+		s.endpoint.prepare(s, &h, [][]byte{bitmap})
+	}
+}
+
+func (s *session) returnTrims() {
+	for len(s.trims) > 0 && s.endpoint.room(s) {
+		t := s.trims[0]
+		s.endpoint.prepare(s, &header{kind: kindTrim, session: s.peerID, epoch: s.peerEpoch, seq: t.seq, stamp: t.stamp}, nil)
+		s.trims = s.trims[1:]
+	}
+}
+
+func (s *session) closeReceiving() {
+	for _, b := range s.early {
+		b.Release()
+	}
+	s.early, s.landings, s.trims = nil, ring.Queue[landing]{}, nil
+}

@@ -1,0 +1,197 @@
+package ud
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+const (
+	// Credits bound a sender's packets from its oldest unacknowledged one on.
+	maxCredits    = flow.MaxSpan
+	sharedCredits = 32
+	// recordWindow bounds the records among those, and so what a receiver holds
+	// back while it waits for a lost one.
+	recordWindow = 128
+
+	// A chunk is a whole number of packets, so that only its message's last is
+	// short and ends a batch.
+	maxChunk       = 256 << 10
+	maxChunkPieces = 256
+	maxLandings    = 8
+
+	// recheck is how soon a session that waits for the device looks again.
+	recheck = time.Millisecond
+	// drainLimit is how long a closing session waits for its sends to complete.
+	drainLimit = time.Second
+)
+
+// A session is one end of a connection.
+type session struct {
+	endpoint *endpoint
+	mux      *mux.Mux
+	timer    wheel.Timer
+	plan     rdma.Plan
+	stalled  func(cc.Time, string)
+
+	id, epoch         uint32
+	peerID, peerEpoch uint32
+	peerQP            verbs.QPN
+	peerAddr          netip.Addr
+	// route is set once the session is connected.
+	route verbs.Route
+	// payload is the most that a packet carries after its header.
+	payload             int
+	selective, trimming bool
+
+	sending
+	receiving
+
+	// waiting says that it is in its endpoint's queue for send slots.
+	waiting bool
+	// After a failure the session waits, until drainBy, for the endpoint to complete
+	// the sends before number lastSend: they use its route.
+	cause    error
+	lastSend uint64
+	drainBy  cc.Time
+	closed   bool
+}
+
+func (s *session) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)) (rdma.Offer, error) {
+	e := s.endpoint
+	s.mux, s.plan, s.stalled = m, plan, stalled
+	if e.failed != nil {
+		return rdma.Offer{}, e.failed
+	}
+	credits := e.credits()
+	for s.id == 0 || e.sessions.Get(s.id) != nil {
+		e.lastID++
+		s.id = e.lastID
+	}
+	s.epoch, s.firstSent = rdma.Random(), e.hub.FirstSequence()
+	e.sessions.Put(s.id, s)
+	return rdma.Offer{
+		QPs: []verbs.QPN{e.qp.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
+		Credits: credits, ChunkSize: maxChunk,
+	}, nil
+}
+
+func (s *session) Connect(a rdma.Agreement) error {
+	peer := a.Offer
+	s.payload = int(a.Path.MTU) - headerSize
+	switch {
+	case s.cause != nil:
+		return s.cause
+	case len(peer.QPs) != 1 || peer.Credits < 1 || peer.ChunkSize < s.payload:
+		return errors.New("the peer did not offer one queue pair, credits and chunks of at least a packet")
+	}
+	s.peerID, s.peerEpoch, s.peerQP, s.peerAddr = peer.Session, peer.Epoch, peer.QPs[0], a.Address.GID
+	s.firstReceived, s.credits = peer.PSN, flow.Seq(min(peer.Credits, maxCredits))
+	s.selective, s.trimming = s.plan.Scheme.Selective, s.plan.Scheme.Trimming
+	s.mux.SetChunkSize(s.payload * min(min(peer.ChunkSize, maxChunk)/s.payload, maxChunkPieces))
+
+	path := a.Path
+	path.MTU = cc.Bytes(s.payload)
+	path.MaxWindow = min(path.MaxWindow, cc.Bytes(s.credits)*path.MTU)
+	controller, err := s.plan.NewController(path)
+	if err != nil {
+		return err
+	}
+	s.sender.Init(flow.Config{Path: path, Controller: controller, Scheme: s.plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true})
+	route, err := s.endpoint.hub.Device.NewRoute(a.Address, a.Class)
+	if err == nil {
+		s.route = route
+	}
+	return err
+}
+
+func (s *session) Wake()                   { s.wakeAt(wheel.Now) }
+func (s *session) wakeAt(at cc.Time)       { s.endpoint.hub.Timers.Wake(&s.timer, at) }
+func (s *session) Alloc(n int) *mem.Buffer { return mem.Get(n) }
+
+func (s *session) Stats() transports.Stats {
+	stats := s.endpoint.hub.Stats(s.sender.Stats())
+	stats.Dropped += s.endpoint.dropped
+	return stats
+}
+
+// Flush sends what is due, and returns when more will be.
+func (s *session) Flush(now cc.Time) cc.Time {
+	if s.cause == nil && s.route != nil {
+		if s.sender.Expire(now).Stalled {
+			s.stalled(now, fmt.Sprintf("%v acknowledges nothing", s.peerAddr))
+		}
+	}
+	switch {
+	case s.cause != nil:
+		return s.drain(now)
+	case s.route == nil:
+		return cc.Never
+	}
+	s.grant()
+	// An acknowledgement rides on data, unless it has more to say than a header holds.
+	if s.receiver.Disordered() {
+		s.acknowledge(now)
+	}
+	more := s.transmit(now)
+	s.acknowledge(now)
+	s.returnTrims()
+	if len(s.endpoint.sends) > 0 {
+		s.lastSend = s.endpoint.prepared
+		s.endpoint.post()
+	}
+	switch {
+	case s.waiting:
+		return now.Add(recheck)
+	case more:
+		return wheel.Now
+	}
+	return min(s.sender.Deadline(), s.receiver.Deadline())
+}
+
+// Fail leaves the work to the next Flush. By then a soft device has sent, and so
+// stopped reading, whatever was posted.
+func (s *session) Fail(cause error) {
+	if s.cause == nil {
+		s.cause = cause
+		s.endpoint.sessions.Take(s.id)
+		s.Wake()
+	}
+}
+
+func (s *session) drain(now cc.Time) cc.Time {
+	if s.closed {
+		return cc.Never
+	}
+	if s.drainBy == 0 {
+		s.drainBy = now.Add(drainLimit)
+	}
+	if e := s.endpoint; e.completed < s.lastSend && now < s.drainBy {
+		return now.Add(recheck)
+	}
+	s.closed = true
+	if s.route != nil {
+		_ = s.route.Close() // closing the device frees what this could not
+	}
+	s.closeSending()
+	s.closeReceiving()
+	s.mux.Close(s.cause)
+	return cc.Never
+}
+
+// extend returns the packet number that is nearest to near and is written as
+// wire, in a direction whose packet 0 was written as first.
+func extend(wire, first uint32, near flow.Seq) (flow.Seq, bool) {
+	seq := int64(near) + int64(int32(wire-first-uint32(near)))
+	return flow.Seq(seq), seq >= 0
+}

@@ -1,0 +1,69 @@
+// Package ud carries connections over unreliable datagrams, after eRPC: all the
+// sessions on a device share one queue pair, and reliability and congestion
+// control run in software, on any device.
+//
+// Unlike eRPC's, a session is symmetric, so that it can stream. Each direction
+// numbers its packets and acknowledges the other's in their headers; a request
+// and its reply are therefore two packets.
+package ud
+
+import (
+	"context"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// Transport is the transport "ud". Its zero value uses the machine's devices.
+type Transport struct {
+	// Devices is for this module's tests, and for rpctest.
+	Devices *rdma.Devices
+}
+
+// Name implements [transports.Transport].
+func (Transport) Name() string { return protocol{}.Name() }
+
+// Dial implements [transports.Transport].
+func (t Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+	return t.Devices.Dial(ctx, protocol{}, s)
+}
+
+// Accept implements [transports.Transport].
+func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+	return t.Devices.Accept(protocol{}, s)
+}
+
+type protocol struct{}
+
+func (protocol) Name() string { return "ud" }
+
+func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
+	abilities := rdma.Abilities{
+		Signals:   cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN,
+		Selective: true, Controller: cc.Default, Recovery: "irn", Setting: "ud on an RDMA device",
+	}
+	switch {
+	case a.Soft && b.Soft:
+		abilities.Trimming, abilities.Setting = true, "ud on the soft device"
+	case a.InfiniBand || b.InfiniBand:
+		abilities.Signals, abilities.Setting = cc.SignalRTT|cc.SignalLoss, "ud on InfiniBand"
+	}
+	return abilities
+}
+
+// NewLink makes a session, and the device's endpoint if this is its first.
+func (protocol) NewLink(hub *rdma.Hub, do func(func())) (rdma.Link, error) {
+	hub.Setup.Lock()
+	defer hub.Setup.Unlock()
+	if hub.Tenant == nil {
+		e, err := newEndpoint(hub, do)
+		if err != nil {
+			return nil, err
+		}
+		hub.Tenant = e
+	}
+	s := &session{endpoint: hub.Tenant.(*endpoint)}
+	s.timer.Task = s
+	return s, nil
+}
