@@ -11,8 +11,9 @@ import (
 
 const (
 	// Each SEND on the eager queue pair is a prefix and then a record of frames.
-	// The prefix is prefixMagic and the number of credits that it returns.
-	prefixSize  = 8
+	// The prefix is prefixMagic and the number of credits that it returns, padded
+	// with zeros: Wireshark takes a SEND of 12 bytes or less for a broken one.
+	prefixSize  = 16
 	prefixMagic = 0x31_43_52_56 // "VRC1"
 	maxCredits  = 1 << 16
 )
@@ -71,6 +72,7 @@ func (l *link) postRecords() error {
 			return l.postSends(l.eagerQP)
 		}
 		binary.LittleEndian.PutUint64(buf, prefixMagic|uint64(l.owed)<<32)
+		clear(buf[8:prefixSize])
 		sge, _ := l.hub.Memory.SGE(buf[:n], l.ring)
 		l.sges = append(l.sges, sge)
 		l.sends = append(l.sends, verbs.Send{
