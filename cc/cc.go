@@ -47,7 +47,7 @@ type Signal struct {
 	// SentAt is when the affected packet left; for a CNP, which names no packet,
 	// it is Now. Signals about packets sent before a cut are old news.
 	SentAt Time
-	// Bytes is the size of the packet that was lost or trimmed.
+	// Bytes is how much has to be sent again because of it.
 	Bytes Bytes
 }
 

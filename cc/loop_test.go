@@ -93,6 +93,10 @@ func TestClosedLoop(t *testing.T) {
 			bottleneck: vnet.Link{Rate: 10 * gbps, Delay: 5 * us, Queue: 100e3},
 			mtu:        4096, senders: 4, warmUp: 10 * ms, measure: 30 * ms,
 		}, bounds{utilisation: 0.9, jain: 0.85, resent: 0.07}},
+		{"shallow buffer, go-back-N", []string{cc.Default}, scenario{
+			bottleneck: vnet.Link{Rate: 25 * gbps, Delay: 5 * us, Queue: 1e6}, recovery: "gbn",
+			mtu: 4096, senders: 2, warmUp: 10 * ms, measure: 30 * ms,
+		}, bounds{utilisation: 0.9, jain: 0.9, resent: 0.07}},
 		{"hardly any buffer", builtIn, scenario{
 			bottleneck: vnet.Link{Rate: 100 * mbps, Delay: 10 * us, Queue: 5000}, access: 10 * gbps,
 			mtu: 1024, senders: 1, warmUp: 100 * ms, measure: 300 * ms,

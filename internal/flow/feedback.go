@@ -127,13 +127,12 @@ func (s *Sender) sample(now cc.Time, ack *Ack, p recovery.Packet) time.Duration 
 	return 0
 }
 
+// reportLoss counts as lost all that will be resent. After a go-back-N rewind that
+// is the whole flight, which is what the loss costs the path.
 func (s *Sender) reportLoss(now cc.Time, marked cc.Bytes) {
 	s.promptBudget = promptAfterLoss
 	s.timer.lossSeen, s.grace = true, grace{}
 	p := s.board.Packet(s.board.FirstLost())
-	if !s.cfg.Scheme.Selective {
-		marked = cc.Bytes(p.Size) // the others arrived, and were thrown away
-	}
 	s.signal(cc.Signal{Now: now, Kind: cc.Loss, SentAt: p.SentAt, Bytes: marked})
 }
 
