@@ -21,10 +21,19 @@ const (
 	minMTU = 256
 	// packetOverhead is IPv6, UDP, the longest transport headers and the ICRC.
 	packetOverhead = 40 + 8 + 24 + 4
-	// A flow's window stays within these, and within half of a socket's buffer.
-	minWindow = 16 << 10
-	maxWindow = 2 << 20
+	minWindow      = 16 << 10
+	// MaxWindow bounds the bytes that a flow has in flight.
+	MaxWindow = 2 << 20
 )
+
+// Window is the most that a flow may have in flight to or from a device with this
+// backlog. A backlog of 0 sets no bound.
+func Window(backlog cc.Bytes) cc.Bytes {
+	if backlog <= 0 {
+		return MaxWindow
+	}
+	return min(max(backlog/2, minWindow), MaxWindow)
+}
 
 // A request opens the exchange. The accepting end answers with its side, the
 // dialling end sends its own, and the accepting end confirms. When its probe has
@@ -235,12 +244,7 @@ func (j *joining) connect(peer side) (err error) {
 	if peer.Soft {
 		peer.Address.GID = j.path.Peer.WithZone("") // never send to a third party
 	}
-	window := cc.Bytes(maxWindow)
-	for _, backlog := range []cc.Bytes{j.own.Backlog, peer.Backlog} {
-		if backlog > 0 {
-			window = min(window, max(backlog/2, minWindow))
-		}
-	}
+	window := min(Window(j.own.Backlog), Window(peer.Backlog))
 	mtu := min(j.own.MTU, peer.MTU)
 	j.conn.SetInfo(transports.Info{
 		Transport: j.protocol.Name(), Device: j.own.Device, PeerDevice: peer.Device,

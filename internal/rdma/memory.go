@@ -13,8 +13,8 @@ const (
 	// for the whole process, and for the device's queues too.
 	minRegion = 16 << 10
 	maxRegion = 16 << 20
-	// ampleMemlock is the limit from which connections take all they would like.
-	ampleMemlock = 64 << 20
+	// AmpleMemlock is the limit from which connections take all they would like.
+	AmpleMemlock = 64 << 20
 )
 
 // Memory hands out buffers that a device can use. It is safe for concurrent use.
@@ -28,7 +28,7 @@ type Memory struct {
 func (m *Memory) init(device verbs.Device, memlock int64) {
 	m.arena = mem.NewArena(func(b []byte) (mem.Region, error) { return device.Register(b) })
 	m.region = 1 << (bits.Len64(uint64(min(max(memlock/8, minRegion), maxRegion))) - 1)
-	m.scarce = memlock < ampleMemlock
+	m.scarce = memlock < AmpleMemlock
 }
 
 // Scarce reports whether connections should make do with less.
