@@ -142,6 +142,13 @@ func (call *clientCall) ending() {
 	if !call.answered {
 		call.answer()
 	}
+	// Borrowed replies that are never read go back when the context ends.
+	if call.options.lease == nil {
+		call.stopWatching()
+	}
+}
+
+func (call *clientCall) stopWatching() {
 	if call.stream != nil && call.stream.unwatch != nil {
 		call.stream.unwatch()
 	}
@@ -155,6 +162,7 @@ func (call *clientCall) abort(err error) {
 	if c.remove(call.in.id) {
 		c.transport.Reset(call.in.id)
 	}
+	call.stopWatching()
 	call.in.abort(err)
 }
 

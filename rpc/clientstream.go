@@ -52,7 +52,7 @@ func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table)
 
 		conn.mu.Lock()
 		defer conn.mu.Unlock()
-		if conn.calls.Get(s.in.id) != nil {
+		if conn.calls.Get(s.in.id) != nil || options.lease != nil {
 			s.unwatch = context.AfterFunc(ctx, func() { s.abort(contextError(ctx)) })
 		}
 		return s, nil
@@ -63,6 +63,7 @@ func (s *clientStream) Send(req any) error {
 	msg, err := unboxMessage(req, nil)
 	switch {
 	case err != nil:
+		s.abort(err)
 		return err
 	case s.sendClosed:
 		return errorf(codes.Internal, "Send was called after CloseSend")
@@ -84,6 +85,10 @@ func (s *clientStream) CloseSend() error {
 		return nil
 	}
 	s.sendClosed = true
+	if s.ctx.Err() != nil {
+		// Send may have dropped requests, so the handler must not see a clean end.
+		return nil
+	}
 	p, err := newParcel(&header{last: true}, "", nil, 0)
 	if err == nil {
 		s.out.send(s.ctx, p, 0)
@@ -102,7 +107,11 @@ func (s *clientStream) Recv() (any, error) {
 func (s *clientStream) recv() (serde.Table, error) {
 	if !s.method.ServerStreams && !s.replied {
 		s.replied = true
-		return s.accept(s.takeOnly(s.ctx))
+		reply, err := s.takeOnly(s.ctx)
+		if err == nil {
+			s.abort(io.EOF)
+		}
+		return s.accept(reply, err)
 	}
 	reply, err := s.in.take(s.ctx)
 	if err == nil {

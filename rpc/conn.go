@@ -19,7 +19,8 @@ type Caller interface {
 }
 
 // A Conn is a connection to one server. Any number of goroutines may make calls
-// on it at once. Once it has ended, they fail with Unavailable.
+// on it at once. It does not reconnect: once it has ended they fail with
+// Unavailable, or with Canceled after Close.
 type Conn struct {
 	transport transports.Conn
 	peerLimit int
@@ -160,6 +161,7 @@ func (e *clientEvents) OnClose(cause error) {
 // fail ends a call, under mu. What has arrived for it can still be read.
 func (c *Conn) fail(id transports.StreamID, err error) {
 	if call := c.calls.Get(id); c.remove(id) {
+		call.in.settle()
 		call.in.put(delivery{}, false, err)
 	}
 }

@@ -42,8 +42,9 @@ type Server struct {
 	// is added to under mu, or by something that it counts.
 	work sync.WaitGroup
 
-	mu    sync.Mutex
-	conns map[*serverConn]struct{}
+	mu        sync.Mutex
+	listeners map[*net.Listener]struct{}
+	conns     map[*serverConn]struct{}
 }
 
 // A route is a handler as one server runs it.
@@ -58,7 +59,7 @@ type route struct {
 func NewServer(opts ...ServerOption) *Server {
 	s := &Server{
 		cfg:     serverConfig{maxCalls: defaultMaxCalls, maxMemory: defaultMaxMemory},
-		stopped: make(chan struct{}), conns: make(map[*serverConn]struct{}),
+		stopped: make(chan struct{}), listeners: make(map[*net.Listener]struct{}), conns: make(map[*serverConn]struct{}),
 	}
 	for _, opt := range opts {
 		opt.applyServer(&s.cfg)
@@ -99,15 +100,15 @@ func (s *Server) ListenAndServe(address string) error {
 // Serve accepts connections from l, which it closes. After Shutdown or Close it
 // returns nil, once the server has stopped.
 func (s *Server) Serve(l net.Listener) error {
-	err := s.begin()
+	err := s.begin(&l)
 	if err != nil {
 		_ = l.Close()
 		return err
 	}
-	unwatch := context.AfterFunc(s.accepting, func() { _ = l.Close() })
 	err = s.accept(l)
-	unwatch()
-	_ = l.Close() // it may be closed already
+	s.mu.Lock()
+	s.closeListener(&l)
+	s.mu.Unlock()
 	s.work.Done()
 	if s.accepting.Err() == nil {
 		return err
@@ -116,7 +117,7 @@ func (s *Server) Serve(l net.Listener) error {
 	return nil
 }
 
-func (s *Server) begin() error {
+func (s *Server) begin(l *net.Listener) error {
 	if s.cfg.maxCalls < 1 || s.cfg.maxMemory < 1 {
 		return errors.New("rpc: MaxConcurrentCalls and MaxMemory must be positive")
 	}
@@ -128,8 +129,17 @@ func (s *Server) begin() error {
 	if s.accepting.Err() != nil {
 		return ErrServerClosed
 	}
+	s.listeners[l] = struct{}{}
 	s.work.Add(1)
 	return nil
+}
+
+// closeListener closes l, under mu, unless that has been done.
+func (s *Server) closeListener(l *net.Listener) {
+	if _, open := s.listeners[l]; open {
+		delete(s.listeners, l)
+		_ = (*l).Close() // nothing was written to it
+	}
 }
 
 func (s *Server) accept(l net.Listener) error {
@@ -189,12 +199,14 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-s.stopped:
 		return nil
 	case <-ctx.Done():
-		return errors.Join(ctx.Err(), s.Close())
+		_ = s.Close() // the reason for it matters more
+		return ctx.Err()
 	}
 }
 
-// Close stops the server at once. Clients' calls fail with Unavailable, and the
-// contexts of their handlers are cancelled; it does not wait for those.
+// Close stops the server at once and frees its ports. Clients' calls fail with
+// Unavailable, and the contexts of their handlers are cancelled; it does not wait
+// for those to return.
 func (s *Server) Close() error {
 	var errs []error
 	for _, c := range s.refuse() {
@@ -209,6 +221,9 @@ func (s *Server) refuse() []*serverConn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopAccepting()
+	for l := range s.listeners {
+		s.closeListener(l)
+	}
 	return slices.Collect(maps.Keys(s.conns))
 }
 

@@ -97,7 +97,10 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 		h.metadata, h.trailer = call.ctx.end()
 	}
 	if call.stream != nil {
-		call.request = call.stream.end()
+		var failure error
+		if call.request, failure = call.stream.end(); failure != nil {
+			err = failure
+		}
 	}
 	if err != nil {
 		h.status = statusOf(err)

@@ -84,8 +84,6 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch limit := c.server.cfg.maxCalls; {
-	case c.draining:
-		return errShuttingDown
 	case c.calls.Len() >= limit:
 		return errorf(codes.ResourceExhausted, "the connection has %d calls in progress, which is the server's rpc.MaxConcurrentCalls", limit)
 	case c.calls.Get(call.id) != nil:
@@ -98,6 +96,8 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 		call.request = delivery{}
 	}
 	c.calls.Put(call.id, call)
+	// A call that comes during a drain began before its client heard of that.
+	c.stopLingering()
 	return nil
 }
 
@@ -167,11 +167,15 @@ func (c *serverConn) checkIdle() {
 	switch {
 	case c.calls.Len() > 0:
 	case c.closed:
-		if c.linger != nil {
-			c.linger.Stop()
-		}
+		c.stopLingering()
 		go c.server.forget(c)
 	case c.draining:
 		c.linger = time.AfterFunc(drainLinger, func() { _ = c.transport.Close() })
+	}
+}
+
+func (c *serverConn) stopLingering() {
+	if c.linger != nil {
+		c.linger.Stop()
 	}
 }

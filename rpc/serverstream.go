@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"io"
 	"sync"
 
 	"google.golang.org/grpc/codes"
@@ -26,6 +27,9 @@ type serverStream struct {
 	mu    sync.Mutex
 	held  delivery
 	ended bool
+	// failure is why a message was lost. It ends the call, whatever the handler
+	// returns, so that the client cannot take a stream with a gap for a whole one.
+	failure error
 }
 
 var errCallEnded = errorf(codes.Canceled, "the call's handler has returned")
@@ -52,12 +56,27 @@ func (s *serverStream) recv() (serde.Table, error) {
 	s.held.release(s.in.conn)
 	s.mu.Unlock()
 	if s.ctx.Err() != nil {
-		return serde.Table{}, contextError(s.ctx)
+		return serde.Table{}, s.interruption()
 	}
 	request, err := s.in.take(s.ctx)
-	if err != nil {
+	switch {
+	case err == nil:
+	case err == io.EOF: //nolint:errorlint // it is never wrapped
 		return serde.Table{}, err
+	case s.ctx.Err() != nil:
+		return serde.Table{}, s.interruption()
+	default:
+		return serde.Table{}, s.fail(err)
 	}
+	t, err := s.hold(request)
+	if err != nil {
+		return t, s.fail(err)
+	}
+	return t, nil
+}
+
+// hold checks a request, and makes it the current one.
+func (s *serverStream) hold(request delivery) (serde.Table, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
@@ -74,10 +93,10 @@ func (s *serverStream) recv() (serde.Table, error) {
 func (s *serverStream) Send(reply any) error {
 	msg, err := unboxMessage(reply, nil)
 	if err != nil {
-		return err
+		return s.fail(err)
 	}
 	if !s.out.waitForRoom(s.ctx) || s.ctx.Err() != nil {
-		return contextError(s.ctx)
+		return s.interruption()
 	}
 	return s.send(true, msg)
 }
@@ -91,18 +110,39 @@ func (s *serverStream) send(hasBody bool, msg serde.Message) error {
 		state.header, state.headerSent = nil, true
 	}
 	state.mu.Unlock()
-	if err == nil {
-		s.out.send(s.ctx, p, 0)
+	if err != nil {
+		return s.fail(err)
 	}
+	s.out.send(s.ctx, p, 0)
+	return nil
+}
+
+// fail makes err the call's status, stops the handler, and returns err.
+func (s *serverStream) fail(err error) error {
+	s.mu.Lock()
+	if s.failure == nil {
+		s.failure = err
+	}
+	s.mu.Unlock()
+	s.ctx.cancel()
 	return err
 }
 
+// interruption says why the call's context is done.
+func (s *serverStream) interruption() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failure != nil {
+		return s.failure
+	}
+	return contextError(s.ctx)
+}
+
 // end drops the requests that were not read, and returns the last that was.
-func (s *serverStream) end() delivery {
+func (s *serverStream) end() (held delivery, failure error) {
 	s.in.abort(errCallEnded)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	held := s.held
-	s.held, s.ended = delivery{}, true
-	return held
+	held, s.held, s.ended = s.held, delivery{}, true
+	return held, s.failure
 }

@@ -21,6 +21,7 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
@@ -52,6 +53,9 @@ func main() {
 func run(ctx context.Context, out io.Writer, o options) error {
 	if o.size < 0 {
 		return errors.New("-size cannot be negative")
+	}
+	if o.serve != "" && o.target != "" {
+		return errors.New("-serve and -target exclude each other; give neither to run both ends")
 	}
 	if o.target != "" {
 		return demonstrate(ctx, out, o)
@@ -130,6 +134,9 @@ func demonstrate(ctx context.Context, out io.Writer, o options) error {
 	fmt.Fprintf(out, "get   blob = %d bytes, intact, version %d\n", len(got.Value()), got.Version())
 
 	_, err = client.Get(ctx, &kv.Key{Key: "missing"})
+	if status.Code(err) != codes.NotFound {
+		return errors.Join(errors.New("a missing key did not give NotFound"), err)
+	}
 	fmt.Fprintf(out, "get   missing: %v\n", status.Code(err))
 	return nil
 }
