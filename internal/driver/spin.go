@@ -9,8 +9,12 @@ import (
 )
 
 const (
-	// maxSpin is about what parking and being woken costs.
-	maxSpin = 50 * time.Microsecond
+	// maxSpin covers a peer that has parked: on a virtual machine, waking one takes
+	// some 70 µs. With less, two ends that have both parked never spin again.
+	maxSpin = 150 * time.Microsecond
+	// A wait that ended within nearMiss, our own waking included, would have been
+	// worth spinning for.
+	nearMiss = 250 * time.Microsecond
 	// maxSkips bounds how many waits go without spinning after spins have failed.
 	maxSkips = 63
 
@@ -24,13 +28,16 @@ const (
 	hogPenalty    = 50
 	maxHogPenalty = 250 * time.Millisecond
 
-	// goschedEvery keeps other goroutines from running 10 ms late at GOMAXPROCS=1.
-	goschedEvery = 200 * time.Microsecond
+	// A spinner lets other goroutines run, or they could be 10 ms late. With more
+	// than one P it does so seldom: they have another, and each time wakes a thread.
+	goschedAlone  = 200 * time.Microsecond
+	goschedShared = 2 * time.Millisecond
 )
 
 // A spinner decides whether polling again is better than parking.
 type spinner struct {
-	spinning       bool
+	spinning bool
+	// since is when the current wait began, or 0.
 	since          cc.Time
 	skips, backoff int
 
@@ -43,9 +50,10 @@ func (s *spinner) reset() { s.spinning = false }
 
 // progress records that there was traffic.
 func (s *spinner) progress(now cc.Time) {
-	if s.spinning {
-		s.spinning, s.backoff = false, 0
+	if s.since != 0 && now.Sub(s.since) < nearMiss {
+		s.skips, s.backoff = 0, 0
 	}
+	s.spinning, s.since = false, 0
 	s.share(now)
 }
 
@@ -53,11 +61,11 @@ func (s *spinner) progress(now cc.Time) {
 // engine's next work is at deadline.
 func (s *spinner) wait(now, deadline cc.Time) bool {
 	if !s.spinning {
-		if s.skips > 0 {
+		if s.since = now; s.skips > 0 {
 			s.skips--
 			return false
 		}
-		s.spinning, s.since = true, now
+		s.spinning = true
 	}
 	spun := now.Sub(s.since)
 	if spun > maxSpin && deadline.Sub(now) > yieldAfter {
@@ -79,7 +87,9 @@ func (s *spinner) wait(now, deadline cc.Time) bool {
 
 func (s *spinner) share(now cc.Time) {
 	if now >= s.goschedAt {
-		s.goschedAt = now.Add(goschedEvery)
+		if s.goschedAt = now.Add(goschedShared); runtime.GOMAXPROCS(0) == 1 {
+			s.goschedAt = now.Add(goschedAlone)
+		}
 		runtime.Gosched()
 	}
 }

@@ -28,6 +28,7 @@ type Receiver struct {
 	echoedAt cc.Time
 	marks    uint16
 
+	reported Seq
 	owed     bool
 	dueAt    cc.Time
 	notify   bool
@@ -101,6 +102,13 @@ func (r *Receiver) TakeNotification() bool {
 // Owed reports whether there is anything to acknowledge.
 func (r *Receiver) Owed() bool { return r.owed }
 
+// Ripe reports whether enough is owed, or for long enough, to be worth a cheap
+// chance to acknowledge it.
+func (r *Receiver) Ripe(now cc.Time) bool {
+	const packets = 12
+	return r.owed && (r.expected-r.reported >= packets || r.dueAt.Sub(now) < AckDelay/4)
+}
+
 // Disordered reports whether an acknowledgement has more to say than Expected.
 func (r *Receiver) Disordered() bool { return r.reportGap || r.frontier > r.expected }
 
@@ -127,7 +135,7 @@ func (r *Receiver) Report(now cc.Time, scratch []byte) Ack {
 		Expected: r.expected, Gap: r.Disordered(), Selective: selective,
 		Echo: r.echo, Held: now.Sub(r.echoedAt), Marks: r.marks,
 	}
-	r.owed, r.reportGap = false, false
+	r.reported, r.owed, r.reportGap = r.expected, false, false
 	return ack
 }
 

@@ -123,14 +123,23 @@ func (m *Mux) Landed(n int) error {
 	case n == 0:
 		m.peerReset(a.Stream) // the chunk overtook its reset on the other lane
 	default:
-		s := m.streams.Get(a.Stream)
-		for s.arriving.Len() > 0 {
-			if a := *s.arriving.At(0); a.landed < a.size || !m.deliver(s, &s.arriving.Pop().Message) {
-				break
-			}
-		}
+		m.deliverArrived(m.streams.Get(a.Stream))
 	}
 	return nil
+}
+
+// deliverArrived delivers the messages of s up to the first that is incomplete.
+func (m *Mux) deliverArrived(s *stream) {
+	for open := true; open && s.arriving.Len() > 0; {
+		a := *s.arriving.At(0)
+		if a.landed < a.size {
+			return
+		}
+		s.arriving.Pop()
+		open = m.deliver(s, &a.Message)
+		*a = arrival{}
+		m.spareArrivals.put(a)
+	}
 }
 
 func (m *Mux) discardIfIdle(a *arrival) {

@@ -71,8 +71,9 @@ type Mux struct {
 	receiver
 	account
 
-	spareStreams freeList[stream]
-	spareSends   freeList[send]
+	spareStreams  freeList[stream]
+	spareSends    freeList[send]
+	spareArrivals freeList[arrival]
 }
 
 // A stream is in Mux.streams from its Open to its Close or reset. Queues name

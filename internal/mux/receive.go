@@ -215,7 +215,8 @@ func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer) {
 	if !large && s.arriving.Len() == 0 {
 		m.deliver(s, msg)
 	} else {
-		a := &arrival{Message: *msg, borrow: s.borrow}
+		a := m.spareArrivals.get()
+		a.Message, a.borrow = *msg, s.borrow
 		s.arriving.Push(a)
 		if large {
 			a.size = int(f.value)

@@ -109,7 +109,7 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 		first := len(l.sges)
 		l.gather(&c)
 		// Each is signalled: its completion frees a stage, or ends a caller's wait.
-		l.sends = append(l.sends, verbs.Send{ID: l.chunkID(l.chunks.Len()), Gather: l.sges[first:], Signaled: true})
+		l.sends = append(l.sends, verbs.Send{ID: l.chunkID(l.chunks.Len()), Gather: l.sges[first:], Signaled: true, Awaited: true})
 		l.chunks.Push(c)
 	}
 	return next, l.postSends(l.bulkQP)

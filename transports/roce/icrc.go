@@ -76,7 +76,7 @@ func (c *ICRC) Write(p []byte) {
 	}
 	// The vector code takes 64 bytes or more, in steps of 16; the rest goes by
 	// table, a byte at a time. Shift bytes between the runs to avoid that.
-	fill := copy(c.pending[c.n:(c.n+15)&^15], p)
+	fill := copy(c.pending[c.n:max(64, (c.n+15)&^15)], p)
 	c.crc = crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n+fill])
 	p = p[fill:]
 	whole := len(p) &^ 15

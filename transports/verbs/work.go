@@ -20,6 +20,9 @@ type Send struct {
 	Gather []SGE
 	// Signaled asks for a completion on success too.
 	Signaled bool
+	// Awaited says that someone waits for that completion. A soft device then has
+	// its peer acknowledge at once, which hardware always does.
+	Awaited bool
 	// Inline copies the message during PostSend; its memory needs no key.
 	Inline bool
 

@@ -39,6 +39,7 @@ type sendRequest struct {
 	pieces   [][]byte
 	length   int
 	signaled bool
+	awaited  bool
 	// copied says that pieces are the device's own; inline is kept for reuse.
 	copied bool
 	inline []byte
@@ -97,7 +98,7 @@ func (qp *queuePair) postSend(wr *verbs.Send) error {
 	qp.sendSlots++
 	s := qp.sends.Extend()
 	s.id, s.length, s.signaled, s.copied = wr.ID, length, wr.Signaled, wr.Inline
-	s.route, s.remoteQP, s.trimmable = to, wr.RemoteQP, wr.Trimmable
+	s.awaited, s.route, s.remoteQP, s.trimmable = wr.Awaited, to, wr.RemoteQP, wr.Trimmable
 	for _, sge := range wr.Gather {
 		s.pieces = append(s.pieces, sge.Data)
 	}

@@ -68,8 +68,8 @@ func (c *connection) transmit(now cc.Time, s *sendRequest, seq flow.Seq) int {
 	n := min(c.mtu, s.length-offset)
 	first, last := seq == s.first, seq+1 == s.end
 	// Hardware acknowledges only when asked. A soft peer always does, in its own
-	// time, so it is asked only when a long message ends and nothing follows.
-	t := c.sender.Sent(now, seq, n, last && (!c.softPeer || s.end == c.posted && s.first+1 < s.end))
+	// time, so it is asked only when nothing follows a long or an awaited message.
+	t := c.sender.Sent(now, seq, n, last && (!c.softPeer || s.end == c.posted && (s.awaited || s.first+1 < s.end)))
 	c.rnrWaiting = false
 
 	h := c.header(roce.SendOpcode(first, last)|c.extended, c.sendPSN.Add(uint64(seq)))

@@ -162,13 +162,15 @@ func (c *connection) responseDeadline() cc.Time {
 }
 
 // respond sends what the responder owes. An acknowledgement that is not yet due
-// goes only if it can ride in the batch of the data just sent, or is the last.
+// goes only if it is the last, or is ripe and can ride in the batch of the data
+// just sent: making that a batch costs the kernel nearly as much as another send.
 func (c *connection) respond(now cc.Time) {
 	size := roce.BTHSize + roce.AETHSize + roce.ICRCSize
 	if c.extended != 0 {
 		size += roce.EchoSize
 	}
-	if c.refusal != 0 || now >= c.receiver.Deadline() || c.receiver.Owed() && (c.qp.failed || c.out.joins(c.route, size)) {
+	if c.refusal != 0 || now >= c.receiver.Deadline() || c.receiver.Owed() && c.qp.failed ||
+		c.receiver.Ripe(now) && c.out.joins(c.route, size) {
 		c.acknowledge(now)
 	}
 	for _, notice := range c.trims {
