@@ -97,6 +97,7 @@ type stream struct {
 	taken, freed int
 	granting     bool // it is in Mux.granting
 	deaf         bool // what arrives is dropped
+	peerDeaf     bool // the peer has sent Close, and drops what we send
 }
 
 // New returns a Mux over link.

@@ -196,8 +196,17 @@ func (m *Mux) finishFrame(f frame, payload []byte, buffer *mem.Buffer) {
 			m.arrive(s, f, payload, buffer)
 		} else {
 			buffer.Release()
-			m.freeCredit(f.credit())
+			m.ignore(f)
 		}
+	}
+}
+
+// ignore drops a message that nobody listens for.
+func (m *Mux) ignore(f frame) {
+	m.freeCredit(f.credit())
+	if s := m.streams.Get(f.stream); s != nil && f.flags&transports.Close != 0 {
+		s.peerDeaf = true
+		m.endIfSent(s)
 	}
 }
 
@@ -210,7 +219,8 @@ func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer) {
 	} else if msg.Header, large = payload[:f.header:f.header], f.kind == frameAnnounce; !large {
 		msg.Body = payload[align(int(f.header)):][:size:size]
 	}
-	s.deaf = msg.Oversize > 0 || f.flags&transports.Close != 0
+	s.peerDeaf = f.flags&transports.Close != 0
+	s.deaf = msg.Oversize > 0 || s.peerDeaf
 
 	if !large && s.arriving.Len() == 0 {
 		m.deliver(s, msg)

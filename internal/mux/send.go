@@ -195,9 +195,10 @@ func fill(dst, header []byte, body *cursor) {
 	clear(dst[n+body.read(dst[n:]):])
 }
 
-// endIfSent ends a stream whose last message has left.
+// endIfSent ends a stream whose last message has left, or never will: when two
+// closing messages cross, neither end grants the other any more chunks.
 func (m *Mux) endIfSent(s *stream) {
-	if s.closing && s.queued.head == nil && s.announced.head == nil {
+	if s.closing && s.queued.head == nil && (s.announced.head == nil || s.peerDeaf) {
 		m.end(s, transports.ErrStreamEnded)
 	}
 }
