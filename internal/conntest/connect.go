@@ -1,0 +1,93 @@
+package conntest
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+)
+
+// A Server accepts connections on a loopback port until its test ends.
+type Server struct {
+	Address string
+
+	t        testing.TB
+	accepted chan transports.Conn
+}
+
+// Listen starts a server.
+func Listen(t testing.TB, cfg auto.Config) *Server { return ListenOn(t, "127.0.0.1", cfg, nil) }
+
+// ListenOn starts a server on an address of this machine. If wrap is not nil,
+// it is applied to each accepted socket.
+func ListenOn(t testing.TB, host string, cfg auto.Config, wrap func(net.Conn) net.Conn) *Server {
+	t.Helper()
+	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := &Server{Address: listener.Addr().String(), t: t, accepted: make(chan transports.Conn)}
+	var running sync.WaitGroup
+	running.Go(func() {
+		for {
+			socket, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			if wrap != nil {
+				socket = wrap(socket)
+			}
+			running.Go(func() { s.serve(t.Context(), socket, cfg) })
+		}
+	})
+	t.Cleanup(func() {
+		_ = listener.Close()
+		running.Wait()
+	})
+	return s
+}
+
+func (s *Server) serve(ctx context.Context, socket net.Conn, cfg auto.Config) {
+	conn, err := auto.Accept(ctx, socket, cfg)
+	if err != nil {
+		return // the dialling end is told why
+	}
+	select {
+	case s.accepted <- conn:
+	case <-ctx.Done():
+		_ = conn.Close()
+	}
+}
+
+// Dial connects to the server, and returns both ends before their Start. They are
+// the caller's to close. The target's address is filled in if it is empty.
+func (s *Server) Dial(target auto.Target) (dialled, accepted transports.Conn, err error) {
+	if target.Address == "" {
+		target.Address = s.Address
+	}
+	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
+	defer cancel()
+	if dialled, err = auto.Dial(ctx, target); err != nil {
+		return nil, nil, err
+	}
+	select {
+	case accepted = <-s.accepted:
+		return dialled, accepted, nil
+	case <-ctx.Done():
+		return nil, nil, errors.Join(errors.New("Dial succeeded and Accept did not"), dialled.Close())
+	}
+}
+
+// Connect is Dial for a test that needs the connection to work.
+func (s *Server) Connect(target auto.Target) (client, server *End) {
+	s.t.Helper()
+	dialled, accepted, err := s.Dial(target)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return Start(s.t, dialled), Start(s.t, accepted)
+}

@@ -1,0 +1,170 @@
+// Package transporttest is the conformance suite that every [transports.Conn]
+// passes. A transport in another module runs it like this:
+//
+//	func TestConn(t *testing.T) {
+//		transporttest.Run(t, transporttest.Config{Transport: quic.Transport{}})
+//	}
+//
+// The suite judges by order and never by speed, so it holds on a slow or a lossy
+// path. It looks for leaks in the whole process: run nothing in parallel with it.
+package transporttest
+
+import (
+	"cmp"
+	"net"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+)
+
+// Config says what to test.
+type Config struct {
+	// Transport dials, and also accepts unless Peer is set.
+	Transport, Peer transports.Transport
+	// Options are those of the dialling end, and PeerOptions of the accepting
+	// one. The suite sets Limits, Borrow and Budget.
+	Options, PeerOptions transports.Options
+	// Host is the address of this machine to listen on; 127.0.0.1 by default.
+	Host string
+	// Wrap, if set, stands between the accepting end and its socket.
+	Wrap func(net.Conn) net.Conn
+	// Largest is the size of the largest message: 64 MiB by default, and at least
+	// 4 MiB. A transport must not have half as much in flight.
+	Largest int
+	// Solitary says that there is room for only one connection at a time.
+	Solitary bool
+}
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+// Run tests a transport.
+func Run(t *testing.T, cfg Config) {
+	if cfg.Peer == nil {
+		cfg.Peer = cfg.Transport
+	}
+	cfg.Host, cfg.Largest = cmp.Or(cfg.Host, "127.0.0.1"), max(cmp.Or(cfg.Largest, 64*mib), 4*mib)
+	for _, c := range []struct {
+		name string
+		run  func(*rig)
+	}{
+		{"Info", info},
+		{"Sizes", sizes},
+		{"Pieces", pieces},
+		{"Headers", headers},
+		{"Order", order},
+		{"ManyStreams", manyStreams},
+		{"BeforeStart", beforeStart},
+		{"Refusals", refusals},
+		{"Overtaking", overtaking},
+		{"Window", window},
+		{"Budget", budget},
+		{"BudgetAtClose", budgetAtClose},
+		{"Oversize", oversize},
+		{"Borrow", borrow},
+		{"Detach", detach},
+		{"Reset", reset},
+		{"CloseFlag", closeFlag},
+		{"Drain", drain},
+		{"Close", closing},
+		{"CloseBeforeStart", closeBeforeStart},
+		{"Wait", wait},
+		{"BlockingJobs", blockingJobs},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			conntest.CheckLeaks(t)
+			c.run(&rig{T: t, Config: cfg})
+		})
+	}
+}
+
+// A rig is one test. It may change the options until it first connects.
+type rig struct {
+	*testing.T
+	Config
+	server     *conntest.Server
+	lastPair   *pair
+	lastStream transports.StreamID
+}
+
+// dial returns the ends of a new connection, which are yet to be started.
+func (r *rig) dial() (dialled, accepted transports.Conn) {
+	r.Helper()
+	if r.server == nil {
+		cfg := auto.Config{Options: r.PeerOptions, Transports: []transports.Transport{r.Peer}}
+		r.server = conntest.ListenOn(r, r.Host, cfg, r.Wrap)
+	}
+	dialled, accepted, err := r.server.Dial(auto.Target{
+		Transport: r.Transport.Name(),
+		Config:    auto.Config{Options: r.Options, Transports: []transports.Transport{r.Transport}},
+	})
+	if err != nil {
+		r.Fatal(err)
+	}
+	return dialled, accepted
+}
+
+// A pair is the two ends of a connection.
+type pair struct {
+	*rig
+	client, server *conntest.End
+}
+
+func (r *rig) connect() pair {
+	r.Helper()
+	if r.Solitary && r.lastPair != nil {
+		_, _ = r.lastPair.client.Close(), r.lastPair.server.Close() // their cleanup checks this
+	}
+	dialled, accepted := r.dial()
+	r.lastPair = &pair{r, conntest.Start(r, dialled), conntest.Start(r, accepted)}
+	return *r.lastPair
+}
+
+// neighbour returns a second connection beside p, or p if there is no room.
+func (p pair) neighbour() pair {
+	p.Helper()
+	if p.Solitary {
+		return p
+	}
+	return p.connect()
+}
+
+func (r *rig) newStream() transports.StreamID {
+	r.lastStream++
+	return r.lastStream
+}
+
+// open returns a stream that both ends know of.
+func (p pair) open() transports.StreamID {
+	p.Helper()
+	stream := p.newStream()
+	p.client.Put(stream, transports.Open)
+	p.server.Expect(stream, nil)
+	return stream
+}
+
+// call shows that the connection works, and lets earlier traffic get ahead.
+func (p pair) call(size int) {
+	p.Helper()
+	conntest.Call(p.client, p.server, p.newStream(), size)
+}
+
+func (p pair) bothWays(f func(from, to *conntest.End)) {
+	f(p.client, p.server)
+	f(p.server, p.client)
+}
+
+// quiet checks that nothing more has come on the streams.
+func (p pair) quiet(to *conntest.End, streams ...transports.StreamID) {
+	p.Helper()
+	p.call(64 * kib)
+	for _, stream := range streams {
+		if n := to.Waiting(stream); n > 0 {
+			p.Errorf("%d messages too many came on stream %d", n, stream)
+		}
+	}
+}
