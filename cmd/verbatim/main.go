@@ -37,6 +37,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newBenchCommand(), newRXECommand())
+	root.AddCommand(newBenchCommand(), newDoctorCommand(), newRXECommand())
 	return root
 }
