@@ -1,0 +1,59 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+)
+
+// The benchmark starts its server by running its own executable, here the test's.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "bench" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func runBench(t *testing.T, args string, result any) {
+	t.Helper()
+	var out strings.Builder
+	root := newRootCommand()
+	root.SetOut(&out)
+	root.SetErr(t.Output())
+	root.SetArgs(strings.Fields("bench --json --duration 20ms " + args))
+	if err := root.ExecuteContext(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	if err := json.Unmarshal([]byte(out.String()), result); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestBenchPrintsItsKeys(t *testing.T) {
+	var result map[string]any
+	runBench(t, "--transport rc --size 1KiB --callers 2 --borrow", &result)
+	for key, positive := range map[string]bool{
+		"p50_us": true, "p99_us": true, "calls_per_s": true, "gbit_per_s": true, "allocs_per_call": false, "errors": false,
+	} {
+		if v, ok := result[key].(float64); !ok || positive && v <= 0 {
+			t.Errorf("%s is %v", key, result[key])
+		}
+	}
+	if result["size"] != 1024.0 || result["errors"] != 0.0 {
+		t.Errorf("got %v", result)
+	}
+}
+
+func TestBenchComparesEverySystem(t *testing.T) {
+	var results []struct{ Transport string }
+	runBench(t, "--compare --size 64", &results)
+	var names []string
+	for _, r := range results {
+		names = append(names, r.Transport)
+	}
+	if got, want := strings.Join(names, " "), "rc ud tcp grpc netrpc udp"; got != want {
+		t.Errorf("measured %s, want %s", got, want)
+	}
+}

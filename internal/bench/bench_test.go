@@ -1,0 +1,113 @@
+package bench
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestQuantilesAreWithinABucketOfExact(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var halves [2]recorder
+	var all []time.Duration
+	for i := range 10001 {
+		d := time.Duration(math.Exp(random.Float64() * 22)) // 1 ns to 3 s
+		halves[i%2].add(d, nil)
+		all = append(all, d)
+	}
+	halves[0].merge(&halves[1])
+	slices.Sort(all)
+	for _, q := range []float64{0.3, 0.5, 0.99, 1} {
+		want := float64(all[int(q*10000)]) / 1e3
+		if got := halves[0].quantile(q); math.Abs(got-want) > want/64 {
+			t.Errorf("quantile %v is %v µs, want %v", q, got, want)
+		}
+	}
+}
+
+// serve runs a server in this process, and returns its address.
+func serve(t *testing.T, cfg Config) string {
+	ctx, cancel := context.WithCancel(t.Context())
+	banners, out := io.Pipe()
+	done := make(chan error, 1)
+	go func() {
+		done <- Serve(ctx, cfg, "127.0.0.1:0", nil, out)
+		out.Close()
+	}()
+	t.Cleanup(func() {
+		cancel()
+		if err := <-done; err != nil {
+			t.Error(err)
+		}
+	})
+	line, err := bufio.NewReader(banners).ReadString('\n')
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.TrimSpace(strings.TrimPrefix(line, banner))
+}
+
+func TestEverySystemAnswers(t *testing.T) {
+	for name := range systems {
+		for _, size := range []int{0, 70000} {
+			t.Run(name+"/"+formatSize(size), func(t *testing.T) {
+				cfg := Config{Transport: name, Size: size, Callers: 3, Duration: 20 * time.Millisecond}
+				cfg.Target = serve(t, cfg)
+				r, err := Run(t.Context(), cfg)
+				if err != nil || r.Errors != 0 || r.Transport != name || r.P50Micros <= 0 || r.P99Micros < r.P50Micros {
+					t.Fatalf("%+v, %v", r, err)
+				}
+				if want := r.CallsPerSecond * float64(size) * 8e-9; r.CallsPerSecond <= 0 || math.Abs(r.GbitPerSecond-want) > 1e-9 {
+					t.Errorf("%v Gb/s at %v calls/s", r.GbitPerSecond, r.CallsPerSecond)
+				}
+			})
+		}
+	}
+}
+
+func TestLossIsInjectedAndRepaired(t *testing.T) {
+	cfg := Config{Transport: "ud", Size: 1 << 20, Callers: 2, Duration: 20 * time.Millisecond, Loss: 0.05, Controller: "none", Recovery: "dcp"}
+	cfg.Target = serve(t, cfg)
+	r, err := Run(t.Context(), cfg)
+	if err != nil || r.Errors != 0 || r.Lost == 0 || r.Resent == 0 || !strings.Contains(r.Connection, "cc none, recovery dcp") {
+		t.Fatalf("%+v, %v", r, err)
+	}
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	for want, change := range map[string]func(*Config){
+		"choose from grpc": func(c *Config) { c.Transport = "quic" },
+		"--size":           func(c *Config) { c.Size = -1 },
+		"--callers":        func(c *Config) { c.Callers = 0 },
+		"--duration":       func(c *Config) { c.Duration = 0 },
+		"1% as 0.01":       func(c *Config) { c.Loss = 1 },
+		"--borrow":         func(c *Config) { c.Transport, c.Borrow = "grpc", true },
+		"not to tcp":       func(c *Config) { c.Transport, c.Controller = "tcp", "swift" },
+	} {
+		cfg := Config{Transport: "rc", Callers: 1, Duration: time.Second}
+		change(&cfg)
+		if _, err := Run(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want a mention of %q", err, want)
+		}
+	}
+}
+
+func TestRatiosAreAgainstTheSameWorkload(t *testing.T) {
+	var out strings.Builder
+	err := Print(&out, []Result{
+		{Transport: "rc", Size: 64, Callers: 1, P50Micros: 10, CallsPerSecond: 900},
+		{Transport: "grpc", Size: 64, Callers: 1, P50Micros: 80, CallsPerSecond: 100},
+		{Transport: "rc", Size: 1 << 20, Callers: 4, P50Micros: 10, CallsPerSecond: 30},
+		{Transport: "grpc", Size: 1 << 20, Callers: 4, P50Micros: 20, CallsPerSecond: 20},
+	})
+	lines := strings.Split(strings.Join(strings.FieldsFunc(out.String(), func(r rune) bool { return r == ' ' }), " "), "\n")
+	if err != nil || !strings.Contains(lines[1], "1/8.0 9.00×") || !strings.Contains(lines[3], "1/2.0 1.50×") {
+		t.Errorf("%v\n%s", err, &out)
+	}
+}
