@@ -3,6 +3,7 @@ package rc
 import (
 	"encoding/binary"
 	"errors"
+	"math"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -11,8 +12,9 @@ import (
 
 const (
 	// Each SEND on the eager queue pair is a prefix and then a record of frames.
-	// The prefix is prefixMagic and the number of credits that it returns, padded
-	// with zeros: Wireshark takes a SEND of 12 bytes or less for a broken one.
+	// The prefix is prefixMagic, the number of credits that it returns, and 8 bytes
+	// of ones. Wireshark takes a SEND for broken RPC over RDMA (RFC 8166) if it has
+	// 12 bytes or less, or one of that protocol's types, such as 0, in the next 4.
 	prefixSize  = 16
 	prefixMagic = 0x31_43_52_56 // "VRC1"
 	maxCredits  = 1 << 16
@@ -72,7 +74,7 @@ func (l *link) postRecords() error {
 			return l.postSends(l.eagerQP)
 		}
 		binary.LittleEndian.PutUint64(buf, prefixMagic|uint64(l.owed)<<32)
-		clear(buf[8:prefixSize])
+		binary.LittleEndian.PutUint64(buf[8:], math.MaxUint64)
 		sge, _ := l.hub.Memory.SGE(buf[:n], l.ring)
 		l.sges = append(l.sges, sge)
 		l.sends = append(l.sends, verbs.Send{
