@@ -3,6 +3,7 @@
 package rxetest
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -25,20 +26,21 @@ const (
 	module = "github.com/verbatim-rpc/verbatim"
 	// sideVariable tells a copy of the test binary which side it plays.
 	sideVariable = "VERBATIM_RXETEST_SIDE"
+	selfName     = "rxetest.test"
 	// guestTimeout bounds one run, booting included.
 	guestTimeout = 5 * time.Minute
 )
 
 var (
-	// binaries is the folder of the programs that were built.
+	// binaries is the folder of the programs that were built. Any user can read
+	// it, and it is on the PATH of both sides.
 	binaries string
 	building sync.Mutex
 )
 
 func TestMain(m *testing.M) {
 	if side() == "" {
-		var err error
-		if binaries, err = os.MkdirTemp("", "rxetest"); err != nil {
+		if err := makeBinaries(); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
@@ -47,18 +49,43 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// makeBinaries starts the folder with a copy of this test binary, since go test
+// keeps the original from other users.
+func makeBinaries() (err error) {
+	if binaries, err = os.MkdirTemp("", "rxetest"); err != nil {
+		return err
+	}
+	self, err := os.ReadFile("/proc/self/exe")
+	return errors.Join(err,
+		os.Chmod(binaries, 0o755),
+		os.WriteFile(filepath.Join(binaries, selfName), self, 0o755),
+		os.Setenv("PATH", binaries+string(filepath.ListSeparator)+os.Getenv("PATH")))
+}
+
 // build returns the path of a program of this module, such as "cmd/verbatim".
 // Each is built once.
 func build(t *testing.T, pkg string) string {
 	t.Helper()
+	return compile(t, path.Base(pkg), pkg, "build")
+}
+
+// buildTests builds the tests of a package of this module, as NAME.test.
+func buildTests(t *testing.T, pkg string) {
+	t.Helper()
+	compile(t, path.Base(pkg)+".test", pkg, "test", "-c")
+}
+
+func compile(t *testing.T, name, pkg string, command ...string) string {
+	t.Helper()
 	building.Lock()
 	defer building.Unlock()
-	binary := filepath.Join(binaries, path.Base(pkg))
+	binary := filepath.Join(binaries, name)
 	if _, err := os.Stat(binary); err == nil {
 		return binary
 	}
-	if out, err := exec.Command("go", "build", "-o", binary, path.Join(module, pkg)).CombinedOutput(); err != nil {
-		t.Fatalf("go build %s: %v\n%s", pkg, err, out)
+	cmd := exec.Command("go", append(command, "-o", binary, path.Join(module, pkg))...)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, out)
 	}
 	return binary
 }
@@ -87,11 +114,21 @@ func runGuest(t *testing.T, script string, flags ...string) string {
 // host's end of the link.
 func again(t *testing.T, name string) string {
 	t.Helper()
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
+	return fmt.Sprintf("%s=%s %s -test.v -test.run %s", sideVariable, quote(name), selfName, quote("^"+t.Name()+"$"))
+}
+
+// mustPass checks that a test binary's verbose output shows each test passing, so
+// that none is lost to a skip or a new name.
+func mustPass(t *testing.T, out string, tests ...string) {
+	t.Helper()
+	for _, name := range tests {
+		if !strings.Contains(out, "--- PASS: "+name+" (") {
+			t.Errorf("%s did not pass", name)
+		}
 	}
-	return fmt.Sprintf("%s=%s %s -test.v -test.run %s", sideVariable, quote(name), quote(self), quote("^"+t.Name()+"$"))
+	if strings.Contains(out, "--- SKIP") {
+		t.Error("a test was skipped")
+	}
 }
 
 // side is empty in the process that go test started.
