@@ -118,8 +118,7 @@ func (h *header) parse(b []byte) error {
 		if proto.Unmarshal(r.bytes(), s) != nil || code == codes.OK {
 			return errHeader
 		}
-		s.Code, s.Message = int32(code), string(text)
-		h.status = status.FromProto(s)
+		h.status = status.FromProto(&spb.Status{Code: int32(code), Message: string(text), Details: s.GetDetails()})
 	}
 	if r.failed {
 		return errHeader
@@ -157,7 +156,7 @@ func (r *headerReader) bytes() []byte {
 func (r *headerReader) metadata() metadata.MD {
 	md := metadata.MD{}
 	for pairs := r.number(); pairs > 0 && !r.failed; pairs-- {
-		key := string(r.bytes())
+		key := strings.ToLower(string(r.bytes())) // as package metadata expects
 		md[key] = append(md[key], string(r.bytes()))
 	}
 	return md

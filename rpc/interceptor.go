@@ -64,7 +64,7 @@ func box[V serde.View](t serde.Table) any { return V(t) }
 func unbox[T any](boxed any, err error) (T, error) {
 	v, ok := boxed.(T)
 	if err == nil && !ok {
-		err = status.Errorf(codes.Internal, "an interceptor passed on a %T, which is not what the method takes or gives", boxed)
+		err = status.Errorf(codes.Internal, "an interceptor passed on a value of type %T, which is not what the method takes or gives", boxed)
 	}
 	return v, err
 }

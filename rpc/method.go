@@ -34,10 +34,10 @@ type Handler struct {
 	// view boxes a request for interceptors.
 	view func(serde.Table) any
 	// A unary method has unary, and boxed for use behind interceptors. Others have
-	// stream, which returns the reply if there is just one.
+	// stream.
 	unary  func(context.Context, serde.Table) (serde.Message, error)
 	boxed  UnaryNext
-	stream func(context.Context, ServerStream) (serde.Message, error)
+	stream StreamServerNext
 }
 
 // UnaryHandler makes the handler of a method with one request and one reply.
@@ -58,30 +58,34 @@ func UnaryHandler[Req serde.View, Reply serde.Message](m *Method, f func(context
 
 // ServerStreamHandler makes the handler of a method with a stream of replies.
 func ServerStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, Req, *Sender[Reply]) error) Handler {
-	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) (serde.Message, error) {
+	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) error {
 		req, err := (&Receiver[Req]{s}).Recv()
 		if err != nil {
-			return nil, noRequest(err)
+			return noRequest(err)
 		}
-		return nil, f(ctx, req, &Sender[Reply]{s})
+		return f(ctx, req, &Sender[Reply]{s})
 	})
 }
 
 // ClientStreamHandler makes the handler of a method with a stream of requests.
 func ClientStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, *Receiver[Req]) (Reply, error)) Handler {
-	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) (serde.Message, error) {
-		return f(ctx, &Receiver[Req]{s})
+	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) error {
+		reply, err := f(ctx, &Receiver[Req]{s})
+		if err != nil {
+			return err
+		}
+		return s.Send(reply)
 	})
 }
 
 // BidiStreamHandler makes the handler of a method with a stream each way.
 func BidiStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, *Receiver[Req], *Sender[Reply]) error) Handler {
-	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) (serde.Message, error) {
-		return nil, f(ctx, &Receiver[Req]{s}, &Sender[Reply]{s})
+	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) error {
+		return f(ctx, &Receiver[Req]{s}, &Sender[Reply]{s})
 	})
 }
 
-func streamHandler[Req serde.View](m *Method, f func(context.Context, ServerStream) (serde.Message, error)) Handler {
+func streamHandler[Req serde.View](m *Method, f StreamServerNext) Handler {
 	return Handler{method: m, view: box[Req], stream: f}
 }
 

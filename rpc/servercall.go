@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"context"
 	"runtime/debug"
 	"sync"
 
@@ -69,13 +68,11 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 	return r.unary(call.ctx, req)
 }
 
-func (call *serverCall) runStream() (reply serde.Message, err error) {
-	r := call.route
-	err = chainServerStream(call.conn.server.cfg.streams, r.method, func(ctx context.Context, s ServerStream) (err error) {
-		reply, err = r.stream(ctx, s)
-		return err
-	})(call.ctx, call.stream)
-	return reply, err
+// runStream returns the reply of a method that has just one.
+func (call *serverCall) runStream() (serde.Message, error) {
+	r, stream := call.route, call.stream
+	err := chainServerStream(call.conn.server.cfg.streams, r.method, r.stream)(call.ctx, stream)
+	return stream.only, err
 }
 
 // verifyRequest checks a request, and makes it the one that Retain keeps.

@@ -21,6 +21,9 @@ type serverStream struct {
 	view func(serde.Table) any
 	in   inbox
 	out  outbox
+	// only is the reply of a method that has just one. It passes through Send for
+	// interceptors to see, and leaves with the status.
+	only serde.Message
 
 	// mu guards held, the borrowed request that Recv last returned, against a
 	// handler that returns while a goroutine of its own is in Recv.
@@ -94,6 +97,10 @@ func (s *serverStream) Send(reply any) error {
 	msg, err := unboxMessage(reply, nil)
 	if err != nil {
 		return s.fail(err)
+	}
+	if !s.ctx.method.ServerStreams {
+		s.only = msg
+		return nil
 	}
 	if !s.out.waitForRoom(s.ctx) || s.ctx.Err() != nil {
 		return s.interruption()

@@ -1,0 +1,229 @@
+package rpc_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testsvc"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// garble spoils the body of each message that has one, while on is set.
+func garble(on *atomic.Bool) func(*transports.Outgoing) {
+	return func(m *transports.Outgoing) {
+		if on.Load() && len(m.Body) > 0 {
+			m.Body = [][]byte{[]byte("not a FlatBuffer")}
+		}
+	}
+}
+
+func TestMalformedRequest(t *testing.T) {
+	overAll(t, func(t *testing.T, transport string, call kind) {
+		var on atomic.Bool
+		srv := serve(t, notes{})
+		defer bystand(t, dial(srv, transport))()
+		c := dial(srv, transport, tamper(transport, garble(&on)))
+		on.Store(true)
+		wantCode(t, call(bounded(t), c, nil), codes.InvalidArgument, "is malformed: invalid testsvc.Note")
+		on.Store(false)
+		roundTrip(t, c, 1, 1)
+
+		c = dial(srv, transport, tamper(transport, func(m *transports.Outgoing) { m.Header = append(m.Header[:0], 0xff) }))
+		wantCode(t, call(bounded(t), c, nil), codes.InvalidArgument, "header is malformed")
+	})
+}
+
+func TestMalformedReply(t *testing.T) {
+	overAll(t, func(t *testing.T, transport string, call kind) {
+		var on atomic.Bool
+		c := dial(serve(t, notes{}, tamper(transport, garble(&on))), transport)
+		on.Store(true)
+		wantCode(t, call(bounded(t), c, &note{Id: 1}), codes.Internal, "is malformed")
+		on.Store(false)
+		roundTrip(t, c, 1, 1)
+	})
+}
+
+func TestMessageOverTheLimit(t *testing.T) {
+	const limit = 2 * kib
+	overAll(t, func(t *testing.T, transport string, call kind) {
+		small, careless := rpc.MaxMessageSize(limit), tamper(transport, nil)
+		strict := serve(t, notes{}, small)
+		defer bystand(t, dial(strict, transport))()
+		for name, c := range map[string]client{
+			"request":                       dial(strict, transport),
+			"request, ignoring the limit":   dial(strict, transport, careless),
+			"reply":                         dial(serve(t, notes{}), transport, small),
+			"reply, ignoring the limit too": dial(serve(t, notes{}, careless), transport, small),
+		} {
+			t.Run(name, func(t *testing.T) {
+				for _, size := range []int{limit, mib} {
+					wantCode(t, call(bounded(t), c, &note{Id: 1, Data: make([]byte, size)}), codes.ResourceExhausted, "limit of 2048; raise rpc.MaxMessageSize")
+				}
+				roundTrip(t, c, 1, limit/2)
+			})
+		}
+	})
+}
+
+func TestLimitIsExact(t *testing.T) {
+	req := &note{Data: make([]byte, 100*kib)}
+	size := len(must(serde.Marshal(req)))
+	over(t, allTransports, func(t *testing.T, transport string) {
+		for limit, code := range map[int]codes.Code{size: codes.OK, size - 1: codes.ResourceExhausted} {
+			srv := serve(t, notes{}, rpc.MaxMessageSize(limit))
+			wantCode(t, kinds["unary"](bounded(t), dial(srv, transport), req), code, "")
+			wantCode(t, kinds["unary"](bounded(t), dial(srv, transport, tamper(transport, nil)), req), code, "")
+		}
+	})
+}
+
+// A stream that lost a message must fail even if its handler takes no notice.
+func TestHandlerCannotHideALostMessage(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		var on atomic.Bool
+		srv := serve(t, notes{
+			upload: func(_ context.Context, in receiver) (*note, error) { _, _ = in.Recv(); return nil, nil },
+			download: func(_ context.Context, _ view, out sender) error {
+				_, _ = out.Send(&note{Data: make([]byte, 2*kib)}), out.Send(nil)
+				return nil
+			},
+		}, rpc.MaxMessageSize(kib))
+		c := dial(srv, transport, tamper(transport, garble(&on)), rpc.MaxMessageSize(kib))
+		_, err := must(c.Download(bounded(t), nil)).Recv()
+		wantCode(t, err, codes.ResourceExhausted, "")
+		wantCode(t, kinds["upload"](bounded(t), c, &note{Data: make([]byte, 2*kib)}), codes.ResourceExhausted, "")
+		on.Store(true)
+		wantCode(t, kinds["upload"](bounded(t), c, nil), codes.InvalidArgument, "")
+	})
+}
+
+func TestEndsDisagreeOnStreaming(t *testing.T) {
+	conn := serve(t, notes{}).Dial("tcp")
+	method := func(name string) *rpc.Method {
+		return &rpc.Method{Name: "/testsvc.Notes/" + name, Request: testsvc.TypeOfNote, Reply: testsvc.TypeOfNote}
+	}
+	_, err := rpc.Call[view](bounded(t), conn, method("Download"), &note{Id: 0})
+	wantCode(t, err, codes.Internal, "without a reply")
+	_, err = rpc.Call[view](bounded(t), conn, method("Download"), &note{Id: 2})
+	wantCode(t, err, codes.Internal, "several replies")
+	_, err = must(rpc.CallBidiStream[*note, view](bounded(t), conn, method("Unary"))).Recv()
+	wantCode(t, err, codes.InvalidArgument, "not a stream")
+}
+
+func TestMaxConcurrentCalls(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		srv := serve(t, notes{}, rpc.MaxConcurrentCalls(2))
+		c := dial(srv, transport)
+		defer bystand(t, c)()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		must(c.Chat(ctx))
+		wantCode(t, kinds["unary"](bounded(t), c, nil), codes.ResourceExhausted, "rpc.MaxConcurrentCalls")
+		roundTrip(t, dial(srv, transport), 1, 1)
+		cancel()
+		eventually(t, "there is room again", func() bool { return kinds["unary"](bounded(t), c, nil) == nil })
+	})
+}
+
+func TestMaxMemoryMakesClientsWait(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		var running atomic.Int32
+		srv := serve(t, notes{unary: func(ctx context.Context, req view) (*note, error) {
+			defer running.Add(-1)
+			if n := running.Add(1); n > 2 {
+				t.Errorf("the server holds %d requests of 1 MiB", n)
+			}
+			info, _ := rpc.InfoOf(ctx)
+			for range 100 {
+				info.Stats() // give others time to arrive
+			}
+			return echo(req), nil
+		}}, rpc.MaxMemory(5*mib/2))
+		clients := []client{dial(srv, transport), dial(srv, transport), dial(srv, transport)}
+		concurrently(12, func(i int) { roundTrip(t, clients[i%3], uint64(i), mib) })
+	})
+}
+
+func TestWrongTargetsAndOptions(t *testing.T) {
+	srv := serve(t, notes{})
+	defer bystand(t, dial(srv, "rc"))()
+	for _, tc := range []struct {
+		target string
+		option rpc.DialOption
+		code   codes.Code
+		text   string
+	}{
+		{"", nil, codes.InvalidArgument, "must be host:port"},
+		{"127.0.0.1", nil, codes.InvalidArgument, "must be host:port"},
+		{"quic://ADDR", nil, codes.InvalidArgument, `"quic"`},
+		{"rc://ADDR?speed=9", nil, codes.InvalidArgument, `unknown option "speed"`},
+		{"rc://ADDR?cc=reno", nil, codes.InvalidArgument, "dctcp"},
+		{"rc://ADDR?recovery=sack", nil, codes.InvalidArgument, "gbn"},
+		{"rc://ADDR?sl=16", nil, codes.InvalidArgument, "from 0 to 15"},
+		{"rc://ADDR?cc=swift&cc=none", nil, codes.InvalidArgument, "2 times"},
+		{"rc://ADDR", rpc.Controller("swift", cc.Params{"colour": "red"}), codes.InvalidArgument, "colour"},
+		{"rc://ADDR", rpc.Recovery("sack"), codes.InvalidArgument, `"sack"`},
+		{"rc://ADDR", rpc.ServiceLevel(16), codes.InvalidArgument, "service level"},
+		{"rc://ADDR", rpc.MaxMessageSize(-1), codes.InvalidArgument, "largest message"},
+		{"rc://ADDR?device=nosuch0", nil, codes.Unavailable, "nosuch0"},
+		{"ud://ADDR?device=soft", rpc.GID(1), codes.Unavailable, "drop the options port and gid"},
+		{"ud://ADDR?device=soft", rpc.DevicePort(1), codes.Unavailable, "drop the options port and gid"},
+		{"tcp://ADDR?cc=swift", nil, codes.Unavailable, "tcp"},
+		{"tcp://ADDR?recovery=irn", nil, codes.Unavailable, "tcp"},
+	} {
+		opts := []rpc.DialOption{rpc.TrafficClass(0)}
+		if tc.option != nil {
+			opts = append(opts, tc.option)
+		}
+		_, err := rpc.Dial(bounded(t), strings.Replace(tc.target, "ADDR", srv.Addr(), 1), opts...)
+		wantCode(t, err, tc.code, tc.text)
+	}
+}
+
+func TestWrongServerOptions(t *testing.T) {
+	for text, option := range map[string]rpc.ServerOption{
+		"MaxConcurrentCalls": rpc.MaxConcurrentCalls(0), "MaxMemory": rpc.MaxMemory(-1), "largest message": rpc.MaxMessageSize(-1),
+	} {
+		if err := rpc.NewServer(option).ListenAndServe("127.0.0.1:0"); err == nil || !strings.Contains(err.Error(), text) {
+			t.Errorf("got %v, want an error about %s", err, text)
+		}
+	}
+}
+
+func TestPeerIsNotVerbatim(t *testing.T) {
+	const http = "HTTP/1.1 400 Bad Request\r\n\r\n"
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer listener.Close()
+	dialled := start(func() error { _, err := rpc.Dial(bounded(t), listener.Addr().String()); return err })
+	socket := must(listener.Accept())
+	defer socket.Close()
+	must(socket.Write([]byte(http)))
+	wantCode(t, await(t, dialled), codes.Unavailable, "does not speak Verbatim")
+
+	ctx, cancel := context.WithCancel(t.Context())
+	dialled = start(func() error { _, err := rpc.Dial(ctx, listener.Addr().String()); return err })
+	defer must(listener.Accept()).Close()
+	cancel()
+	if err := await(t, dialled); !errors.Is(err, context.Canceled) {
+		t.Errorf("a cancelled Dial to a silent peer gave %v", err)
+	}
+
+	srv := serve(t, notes{})
+	defer bystand(t, dial(srv, "rc"))()
+	stranger := must(net.Dial("tcp", srv.Addr()))
+	defer stranger.Close()
+	must(stranger.Write([]byte(http)))
+	if n, err := stranger.Read(make([]byte, 1)); err == nil {
+		t.Errorf("the server answered a stranger with %d bytes", n)
+	}
+}

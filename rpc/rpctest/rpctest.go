@@ -1,0 +1,130 @@
+// Package rpctest runs a real server for a test, on a network that can be made bad.
+//
+//	srv := rpctest.NewServer(t)
+//	kv.RegisterStoreServer(srv, &store{})
+//	client := kv.NewStoreClient(srv.Dial("ud", rpc.Recovery("irn")))
+//	srv.SetFaults(rpctest.Faults{Loss: 0.05, Reorder: 0.05})
+//
+// Faults are drawn from a seed, which a failed test prints. Setting VERBATIM_SEED
+// to it draws the same sequence again. The sockets and the clock are real, so
+// which packet meets which draw also depends on timing.
+package rpctest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/ud"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+const (
+	seedVariable = "VERBATIM_SEED"
+	dialTimeout  = 30 * time.Second
+)
+
+// TB is the part of [testing.TB] that this package uses.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	Failed() bool
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// A Server is an [rpc.Server] that listens on loopback and uses the soft device.
+type Server struct {
+	*rpc.Server
+	t        TB
+	address  string
+	seed     uint64
+	injector *faults.Injector
+}
+
+// NewServer starts a server on an ephemeral port, with no services and no faults.
+// It is closed when the test ends.
+func NewServer(t TB, opts ...rpc.ServerOption) *Server {
+	t.Helper()
+	seed, err := chooseSeed()
+	if err != nil {
+		t.Fatalf("rpctest: %v", err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatalf("rpctest: %v", err)
+	}
+	s := &Server{t: t, address: listener.Addr().String(), seed: seed, injector: faults.New(faults.Config{Seed: seed})}
+	devices := &rdma.Devices{Wire: s.injector.Wrap}
+	opts = append([]rpc.ServerOption{rpc.Device(softroce.Name)}, opts...)
+	s.Server = rpc.NewServer(append(opts, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))...)
+
+	served := make(chan error, 1)
+	go func() { served <- s.Serve(listener) }()
+	t.Cleanup(func() {
+		t.Helper()
+		closeErr, serveErr := s.Close(), <-served
+		if errors.Is(serveErr, rpc.ErrServerClosed) {
+			serveErr = nil // the test ended before Serve began
+		}
+		if err := errors.Join(closeErr, serveErr); err != nil {
+			t.Errorf("rpctest: %v", err)
+		}
+		if t.Failed() {
+			t.Logf("rpctest: repeat these faults with %s=%d; packets: %+v", seedVariable, seed, s.Counts())
+		}
+	})
+	return s
+}
+
+func chooseSeed() (uint64, error) {
+	text := os.Getenv(seedVariable)
+	if text == "" {
+		return rand.Uint64(), nil
+	}
+	seed, err := strconv.ParseUint(text, 0, 64)
+	if err != nil {
+		return 0, fmt.Errorf("%s must be a whole number, not %q", seedVariable, text)
+	}
+	return seed, nil
+}
+
+// Addr returns the server's address as host:port.
+func (s *Server) Addr() string { return s.address }
+
+// Seed returns the seed of the faults, for a test to draw its own data from.
+func (s *Server) Seed() uint64 { return s.seed }
+
+// Target returns the server's target for a transport, such as "rc", "ud" or "tcp".
+func (s *Server) Target(transport string) string {
+	target := transport + "://" + s.address
+	if transport == "rc" || transport == "ud" {
+		target += "?device=" + softroce.Name
+	}
+	return target
+}
+
+// Dial connects over a transport, or fails the test, and so belongs on the test's
+// goroutine. [rpc.Controller] and [rpc.Recovery] choose the rest. The connection
+// is closed when the test ends.
+func (s *Server) Dial(transport string, opts ...rpc.DialOption) *rpc.Conn {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
+	defer cancel()
+	conn, err := rpc.Dial(ctx, s.Target(transport), opts...)
+	if err != nil {
+		s.t.Fatalf("rpctest: %v", err)
+	}
+	s.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
