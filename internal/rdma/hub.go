@@ -213,7 +213,7 @@ func (h *Hub) Close() error {
 		errs = append(errs, q.Close())
 	}
 	if h.Memory.arena != nil {
-		errs = append(errs, h.Memory.arena.Close())
+		errs = append(errs, h.Memory.arena.Close(), h.Memory.adopted.close())
 	}
 	return errors.Join(append(errs, h.Device.Close())...)
 }

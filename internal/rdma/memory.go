@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"fmt"
 	"math/bits"
 	"sync"
 
@@ -19,24 +20,36 @@ const (
 
 // Memory hands out buffers that a device can use. It is safe for concurrent use.
 type Memory struct {
-	arena  *mem.Arena // nil if the device needs no registration
-	region int
-	scarce bool
-	grow   sync.Mutex
+	arena   *mem.Arena // nil if the device needs no registration
+	device  verbs.Device
+	adopted adoptions
+	region  int
+	scarce  bool
+	grow    sync.Mutex
 }
 
 func (m *Memory) init(device verbs.Device, memlock int64) {
 	m.arena = mem.NewArena(func(b []byte) (mem.Region, error) { return device.Register(b) })
 	m.region = 1 << (bits.Len64(uint64(min(max(memlock/8, minRegion), maxRegion))) - 1)
-	m.scarce = memlock < AmpleMemlock
+	m.device, m.scarce = device, memlock < AmpleMemlock
 }
 
 // Scarce reports whether connections should make do with less.
-func (m *Memory) Scarce() bool { return m.scarce }
+func (m *Memory) Scarce() bool { return m.arena != nil && m.limit < ampleMemlock }
 
 // Reserve returns the buffers that a connection cannot work without, one for each
 // size, or none. It may register memory, and so must not be called while polling.
 func (m *Memory) Reserve(sizes []int) ([]*mem.Buffer, error) {
+	// Regions are never given back, so a hopeless attempt would use up the limit,
+	// of which a NIC's queues need a part.
+	var total int64
+	for _, size := range sizes {
+		total += int64(size)
+	}
+	if m.arena != nil && total > m.limit {
+		return nil, fmt.Errorf("a connection needs %d KiB of registered memory, and the memlock limit is %d KiB; "+
+			"raise it with ulimit -l, or LimitMEMLOCK under systemd", total>>10, m.limit>>10)
+	}
 	m.grow.Lock()
 	defer m.grow.Unlock()
 	buffers := make([]*mem.Buffer, 0, len(sizes))

@@ -34,6 +34,8 @@ type region struct {
 	// is one more than such a block's position there.
 	free  [][]int32
 	index []int32
+	// owners has each buffer that is out, at its first page.
+	owners []*Buffer
 }
 
 type block struct {
@@ -55,7 +57,10 @@ func (a *Arena) Grow(size int) error {
 	if err != nil {
 		return err
 	}
-	r := &region{Region: registered, data: data, free: make([][]int32, order+1), index: make([]int32, 1<<order)}
+	r := &region{
+		Region: registered, data: data, free: make([][]int32, order+1),
+		index: make([]int32, 1<<order), owners: make([]*Buffer, 1<<order),
+	}
 	r.add(0, order)
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -90,6 +95,7 @@ func (a *Arena) Get(n, reserve int) *Buffer {
 		start := int(page) * PageSize
 		b.data, b.key, b.place = r.data[start:start+n:start+n], r.Key(), block{r, page, order}
 		b.refs.Store(1)
+		r.owners[page] = b
 		a.held += PageSize << order
 		return b
 	}
@@ -120,6 +126,7 @@ func (a *Arena) put(b *Buffer) {
 	defer a.mu.Unlock()
 	r, page, order := b.place.region, b.place.page, b.place.order
 	a.held -= PageSize << order
+	r.owners[page] = nil
 	for ; order < len(r.free)-1 && r.remove(page^1<<order, order); order++ {
 		page &^= 1 << order
 	}

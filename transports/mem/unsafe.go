@@ -30,3 +30,9 @@ func pageAligned(n int) []byte {
 	skip := int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % PageSize)
 	return b[skip : skip+n : skip+n]
 }
+
+// offsetIn returns where part starts in whole, if it is not empty and lies there.
+func offsetIn(whole, part []byte) (offset int, inside bool) {
+	distance := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
+	return int(distance), len(part) > 0 && len(part) <= len(whole) && distance <= uintptr(len(whole)-len(part))
+}

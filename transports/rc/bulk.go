@@ -20,14 +20,18 @@ type bulk struct {
 	chunks     ring.Queue[chunk]
 	chunksDone uint64
 	pieces     [][]byte
-	landings   ring.Queue[landing]
+	// lent holds the users' pool buffers that those chunks are sent from.
+	lent     ring.Queue[*mem.Buffer]
+	landings ring.Queue[landing]
 
 	sendStage, recvStage *mem.Buffer
 }
 
 type chunk struct {
 	// stage holds a copy of the chunk, if one was needed.
-	stage  *mem.Buffer
+	stage *mem.Buffer
+	// lent counts the chunk's entries in bulk.lent.
+	lent   int
 	size   int
 	sentAt cc.Time
 }
@@ -115,40 +119,18 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 	return next, l.postSends(l.bulkQP)
 }
 
-// gather takes the next chunk and appends its gather list to l.sges.
-func (l *link) gather(c *chunk) {
-	l.pieces = l.mux.TakeChunk(l.pieces[:0])
-	defer clear(l.pieces)
-	if c.stage == nil && len(l.pieces) > l.bulkQP.Limits().SendSGEs {
-		c.stage = mem.Get(c.size)
-	}
-	if c.stage == nil {
-		for _, piece := range l.pieces {
-			l.sges = append(l.sges, verbs.SGE{Data: piece})
-		}
-		return
-	}
-	joined := c.stage.Bytes()[:0]
-	for _, piece := range l.pieces {
-		joined = append(joined, piece...)
-	}
-	sge, _ := l.hub.Memory.SGE(joined, c.stage)
-	l.sges = append(l.sges, sge)
-}
-
 func (l *link) chunkID(index int) uint64 { return bulkSend.id(l.chunksDone + uint64(index)) }
 
 func (l *link) Detach(index int) {
 	// A failed link has stopped using its chunks, and no longer counts them.
-	if l.cause == nil && l.chunks.At(index).stage == nil {
+	if l.cause == nil {
 		l.bulkQP.Detach(l.chunkID(index))
 	}
 }
 
 func (l *link) chunksSent(now cc.Time, serial uint64) {
 	for ; l.chunksDone <= serial; l.chunksDone++ {
-		c := l.chunks.Pop()
-		c.stage.Release()
+		c := l.popChunk()
 		if l.cause != nil {
 			continue
 		}
@@ -162,9 +144,18 @@ func (l *link) chunksSent(now cc.Time, serial uint64) {
 	}
 }
 
+func (l *link) popChunk() chunk {
+	c := l.chunks.Pop()
+	c.stage.Release()
+	for range c.lent {
+		l.lent.Pop().Release()
+	}
+	return c
+}
+
 func (l *link) closeBulk() {
 	for l.chunks.Len() > 0 {
-		l.chunks.Pop().stage.Release()
+		l.popChunk()
 	}
 	for l.landings.Len() > 0 {
 		l.landings.Pop().buffer.Release()
