@@ -23,7 +23,7 @@ type adoptions struct {
 // A region is registered in the background when it is first met, unless that
 // would take scarce locked memory from connections. Until then its data is copied.
 func (m *Memory) Allocated(data []byte) (verbs.SGE, *mem.Buffer) {
-	if m.arena == nil || m.scarce {
+	if m.arena == nil || m.Scarce() {
 		return verbs.SGE{}, nil
 	}
 	b, region := mem.FindAllocated(data)

@@ -24,18 +24,18 @@ type Memory struct {
 	device  verbs.Device
 	adopted adoptions
 	region  int
-	scarce  bool
+	limit   int64
 	grow    sync.Mutex
 }
 
 func (m *Memory) init(device verbs.Device, memlock int64) {
 	m.arena = mem.NewArena(func(b []byte) (mem.Region, error) { return device.Register(b) })
 	m.region = 1 << (bits.Len64(uint64(min(max(memlock/8, minRegion), maxRegion))) - 1)
-	m.device, m.scarce = device, memlock < AmpleMemlock
+	m.device, m.limit = device, memlock
 }
 
 // Scarce reports whether connections should make do with less.
-func (m *Memory) Scarce() bool { return m.arena != nil && m.limit < ampleMemlock }
+func (m *Memory) Scarce() bool { return m.arena != nil && m.limit < AmpleMemlock }
 
 // Reserve returns the buffers that a connection cannot work without, one for each
 // size, or none. It may register memory, and so must not be called while polling.
