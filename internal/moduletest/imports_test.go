@@ -1,0 +1,93 @@
+package moduletest
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const (
+	module = "github.com/verbatim-rpc/verbatim"
+	root   = "../.."
+)
+
+// goCommand runs the go command in dir, without the network.
+func goCommand(t *testing.T, dir string, args ...string) string {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), "go", args...)
+	cmd.Dir = dir
+	cmd.Env = append(cmd.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=")
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, &stderr)
+	}
+	return string(out)
+}
+
+// within reports whether path is one of trees or below one. A tree that starts
+// with "./" is in this module.
+func within(path string, trees ...string) bool {
+	return slices.ContainsFunc(trees, func(tree string) bool {
+		if rest, ours := strings.CutPrefix(tree, "./"); ours {
+			tree = strings.TrimSuffix(module+"/"+rest, "/")
+		}
+		return path == tree || strings.HasPrefix(path, tree+"/")
+	})
+}
+
+func anyOf(trees ...string) func(string) bool {
+	return func(path string) bool { return within(path, trees...) }
+}
+
+// allBut forbids everything but trees and the standard library.
+func allBut(trees ...string) func(string) bool {
+	return func(path string) bool {
+		first, _, _ := strings.Cut(path, "/")
+		return strings.Contains(first, ".") && !within(path, trees...)
+	}
+}
+
+// tooling is what no program should get by importing rpc.
+func tooling(path string) bool {
+	return within(path, "./") && strings.HasSuffix(path, "test") || within(path,
+		"testing", "go.uber.org/goleak", "pgregory.net/rapid",
+		"github.com/spf13", "gonum.org", "github.com/gopacket", "github.com/google/gopacket",
+		"./cmd", "./examples", "./serde/schema", "./internal/gen", "./internal/bench", "./internal/testsvc",
+		"./internal/faults", "./internal/vnet", "./internal/sim", "./internal/fabric", "./internal/rxe")
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	const direct, all = "Imports", "Deps"
+	for _, rule := range []struct {
+		packages, reach string
+		forbids         func(path string) bool
+	}{
+		{"./serde/...", all, allBut("./serde")},
+		{"./cc/...", all, allBut("./cc", "./internal/registry")},
+		{"./transports/mem", all, allBut()},
+		{"./transports/verbs/...", all, anyOf("./transports/rc", "./transports/ud", "./transports/tcp", "./transports/auto")},
+		{"./transports/rc ./transports/ud ./transports/tcp", all, anyOf("./transports/auto")},
+		{"./transports/...", all, anyOf("./rpc", "./serde")},
+		{"./rpc", direct, anyOf("./transports/verbs", "./transports/roce", "./transports/rc", "./transports/ud", "./internal/rdma")},
+		{"./rpc", all, tooling},
+		{"./cmd/verbatim-gen", all, allBut("./")},
+		{"./cmd/verbatim-gen", all, anyOf("./rpc", "./transports")},
+	} {
+		args := append([]string{"list", "-f", `{{.ImportPath}} {{join .` + rule.reach + ` " "}}`}, strings.Fields(rule.packages)...)
+		listed := goCommand(t, root, args...)
+		if listed == "" {
+			t.Errorf("%s names no package", rule.packages)
+		}
+		for line := range strings.Lines(listed) {
+			paths := strings.Fields(line)
+			for _, path := range paths[1:] {
+				if rule.forbids(path) {
+					t.Errorf("%s must not depend on %s; see docs/architecture.md", paths[0], path)
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,37 @@
+package moduletest
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestAnotherModuleGeneratesStubsAndCalls(t *testing.T) {
+	checkout, err := filepath.Abs(root)
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("testdata/user")); err != nil {
+		t.Fatal(err)
+	}
+	// Starting from this module's requirements stands in for "go get", which needs
+	// the network.
+	for _, name := range []string{"go.mod", "go.sum"} {
+		content, err := os.ReadFile(filepath.Join(checkout, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(filepath.Join(dir, name), content, 0o666); err != nil {
+			t.Fatal(err)
+		}
+	}
+	goCommand(t, dir, "mod", "edit", "-module=example.com/user", "-require="+module+"@v0.0.0",
+		"-replace="+module+"="+checkout, "-tool="+module+"/cmd/verbatim-gen")
+	goCommand(t, dir, "generate", "./...")
+
+	const want = "rc: 6.5 [1 2 3.5]\nud: 6.5 [1 2 3.5]\ntcp: 6.5 [1 2 3.5]\n"
+	if got := goCommand(t, dir, "run", "."); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
