@@ -79,7 +79,7 @@ func callOverNIC(t *testing.T, cfg verbstest.FakeConfig) (*spyingNIC, func(*test
 	}
 	t.Cleanup(func() {
 		conn.Close()
-		if err := server.Shutdown(context.Background()); err != nil { //nolint:usetesting // the test's has ended
+		if err := server.Shutdown(context.Background()); err != nil {
 			t.Error(err)
 		}
 	})

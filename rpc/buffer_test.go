@@ -103,16 +103,15 @@ func TestRetainKeepsABorrowedRequest(t *testing.T) {
 	}
 	over(t, allTransports, func(t *testing.T, transport string) {
 		kept := make(chan retained, 1000)
-		keep := func(ctx context.Context, req view) error {
+		keep := func(ctx context.Context, req view) {
 			if req.Id() < 1000 {
 				kept <- retained{req, rpc.Retain(ctx)}
 			}
-			return nil
 		}
 		c := dial(serve(t, notes{
-			unary: func(ctx context.Context, req view) (*note, error) { return nil, keep(ctx, req) },
+			unary: func(ctx context.Context, req view) (*note, error) { keep(ctx, req); return nil, nil },
 			upload: func(ctx context.Context, in receiver) (*note, error) {
-				return nil, forEach(in.Recv, func(req view) error { return keep(ctx, req) })
+				return nil, forEach(in.Recv, func(req view) error { keep(ctx, req); return nil })
 			},
 		}, rpc.BorrowRequests()), transport)
 		for i, size := range sizes {

@@ -110,7 +110,7 @@ func (c *Conn) remove(id transports.StreamID) bool {
 func (c *Conn) closeIfDrained() {
 	if c.draining && c.calls.Len() == 0 {
 		c.draining = false
-		go c.Close() //nolint:errcheck // nobody waits for it
+		go c.Close()
 	}
 }
 

@@ -78,7 +78,7 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 	switch {
 	case r == nil:
 		return errorf(codes.Unimplemented, "the server has no method %.200q; register its service there", h.method)
-	case r.unary != nil && !(h.hasBody && h.last):
+	case r.unary != nil && (!h.hasBody || !h.last):
 		return errorf(codes.InvalidArgument, "%s takes one request, not a stream; the two ends disagree on its schema", r.method.Name)
 	}
 	c.mu.Lock()

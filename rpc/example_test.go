@@ -1,0 +1,136 @@
+package rpc_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+// phrasebook implements kv.StoreServer, which verbatim-gen made from a schema.
+type phrasebook struct{ kv.UnimplementedStoreServer }
+
+func (phrasebook) Get(_ context.Context, req kv.KeyView) (*kv.Event, error) {
+	if req.Key() != "greeting" {
+		return nil, status.Errorf(codes.NotFound, "no value for %q", req.Key())
+	}
+	return &kv.Event{Value: []byte("hello")}, nil
+}
+
+func (phrasebook) Watch(_ context.Context, _ kv.KeyView, out *rpc.Sender[*kv.Event]) error {
+	for _, value := range []string{"hello", "bonjour"} {
+		if err := out.Send(&kv.Event{Value: []byte(value)}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// openPhrasebook starts a server and connects to it, as the package's example does.
+func openPhrasebook(opts ...rpc.ServerOption) (client *kv.StoreClient, stop func()) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	server := rpc.NewServer(opts...)
+	kv.RegisterStoreServer(server, phrasebook{})
+	go func() { _ = server.Serve(listener) }()
+	conn := must(rpc.Dial(context.Background(), listener.Addr().String()))
+	return kv.NewStoreClient(conn), func() { _, _ = conn.Close(), server.Close() }
+}
+
+func Example() {
+	ctx := context.Background()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := rpc.NewServer()
+	kv.RegisterStoreServer(server, phrasebook{})
+	go func() { _ = server.Serve(listener) }()
+
+	conn, err := rpc.Dial(ctx, listener.Addr().String())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+	client := kv.NewStoreClient(conn)
+
+	event, err := client.Get(ctx, &kv.Key{Key: "greeting"})
+	fmt.Println(string(event.Value()), err)
+	_, err = client.Get(ctx, &kv.Key{Key: "farewell"})
+	fmt.Println(status.Code(err))
+	fmt.Println(server.Shutdown(ctx))
+	// Output:
+	// hello <nil>
+	// NotFound
+	// <nil>
+}
+
+func ExampleServerStreamCall() {
+	client, stop := openPhrasebook()
+	defer stop()
+
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel() // this frees the stream, if it is not read to its end
+	watch, err := client.Watch(ctx, &kv.Key{Key: "greeting"})
+	for err == nil {
+		var event kv.EventView
+		if event, err = watch.Recv(); err == nil {
+			fmt.Println(string(event.Value()))
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		fmt.Println("failed:", err)
+	}
+	// Output:
+	// hello
+	// bonjour
+}
+
+func ExampleBorrow() {
+	client, stop := openPhrasebook(rpc.BorrowRequests())
+	defer stop()
+
+	var lease rpc.Lease
+	defer lease.Release()
+	for range 2 {
+		// Each reply is valid until the lease takes the next.
+		event, err := client.Get(context.Background(), &kv.Key{Key: "greeting"}, rpc.Borrow(&lease))
+		fmt.Println(string(event.Value()), err)
+	}
+	// Output:
+	// hello <nil>
+	// hello <nil>
+}
+
+func ExampleInterceptUnary() {
+	client, stop := openPhrasebook(rpc.InterceptUnary(func(ctx context.Context, m *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
+		users := metadata.ValueFromIncomingContext(ctx, "user")
+		if len(users) == 0 {
+			return nil, status.Errorf(codes.Unauthenticated, "%s needs a user", m.Name)
+		}
+		if err := rpc.SetTrailer(ctx, metadata.Pairs("billed-to", users[0])); err != nil {
+			return nil, err
+		}
+		return next(ctx, req)
+	}))
+	defer stop()
+
+	ctx, key := context.Background(), &kv.Key{Key: "greeting"}
+	_, err := client.Get(ctx, key)
+	fmt.Println(err)
+
+	var trailer metadata.MD
+	_, err = client.Get(metadata.AppendToOutgoingContext(ctx, "user", "ada"), key, rpc.Trailer(&trailer))
+	fmt.Println(trailer.Get("billed-to"), err)
+	// Output:
+	// rpc error: code = Unauthenticated desc = /kv.Store/Get needs a user
+	// [ada] <nil>
+}
