@@ -25,6 +25,7 @@ func TestShutdownFinishesCalls(t *testing.T) {
 			return &note{Data: large}, ctx.Err()
 		}})
 		c, idle := dial(srv, transport), dial(srv, transport)
+		check(t, kinds["download"](bounded(t), idle, nil)) // the server has finished its set-up
 		chat := must(c.Chat(bounded(t)))
 		called := start(func() error {
 			reply, err := c.Unary(bounded(t), nil)
@@ -85,6 +86,10 @@ func TestShutdownUnderLoad(t *testing.T) {
 		ran := make(chan struct{}, mib)
 		srv := serve(t, everyKind(func(context.Context) error { ran <- struct{}{}; return nil }))
 		clients := []client{dial(srv, transport), dial(srv, transport)}
+		for _, c := range clients {
+			check(t, kinds["unary"](bounded(t), c, nil)) // the server has finished its set-up
+			<-ran
+		}
 		stopped := start(func() error {
 			for len(ran) < 200 && !t.Failed() {
 				time.Sleep(time.Millisecond)
