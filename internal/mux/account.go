@@ -43,15 +43,20 @@ func (a *account) init(options transports.Options) {
 
 func (m *Mux) issueReceipt(f frame) transports.Receipt {
 	m.unreleased++
-	r := transports.Receipt{Stream: f.stream, Window: uint32(f.window()), Credit: uint32(f.credit())}
-	if n := f.credit(); m.creditTaken-m.creditFreed > creditWindow/2 && m.charged+n <= m.limit && m.shared.TryTake(int64(n)) {
-		m.charged += n
-		r.Budget, r.Credit = r.Credit, 0
-		m.freeCredit(n)
-	} else if m.creditDue() {
+	if m.creditDue() {
 		m.link.Wake()
 	}
-	return r
+	return transports.Receipt{Stream: f.stream, Window: uint32(f.window()), Credit: uint32(f.credit())}
+}
+
+// spareCredit moves what a message holds of the credit to the budgets, if credit
+// is short and they have room.
+func (m *Mux) spareCredit(r *transports.Receipt) {
+	if n := int(r.Credit); m.creditTaken-m.creditFreed > creditWindow/2 && m.charged+n <= m.limit && m.shared.TryTake(int64(n)) {
+		m.charged += n
+		r.Budget, r.Credit = r.Budget+r.Credit, 0
+		m.freeCredit(n)
+	}
 }
 
 // reserve charges n bytes, or arranges for Resume to be called when it can.

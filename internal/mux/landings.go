@@ -37,6 +37,7 @@ func (m *Mux) Resume() {
 		if a.abandoned {
 			m.cancelClaim()
 			m.unreserved.Pop()
+			m.abandoned--
 			continue
 		}
 		if !m.reserve(a.size) {
@@ -44,6 +45,7 @@ func (m *Mux) Resume() {
 		}
 		m.unreserved.Pop()
 		a.Receipt.Budget += uint32(a.size)
+		m.spareCredit(&a.Receipt)
 		if a.borrow {
 			a.Buffer = m.link.Alloc(a.size)
 			a.Body = a.Buffer.Bytes()[:a.size:a.size]
@@ -56,6 +58,20 @@ func (m *Mux) Resume() {
 			m.link.Wake()
 		}
 	}
+}
+
+// pruneUnreserved keeps a peer from piling up abandoned messages behind one that
+// waits. It follows Resume, so the head and its claim stay.
+func (m *Mux) pruneUnreserved() {
+	if m.closed != nil || m.abandoned < m.unreserved.Len()/2+pruneSlack {
+		return
+	}
+	for range m.unreserved.Len() {
+		if a := m.unreserved.Pop(); !a.abandoned {
+			m.unreserved.Push(a)
+		}
+	}
+	m.abandoned = 0
 }
 
 // nextToGrant returns the message whose turn it is. Streams take turns by the

@@ -56,6 +56,9 @@ const (
 	maxControl = 4 * maxStreams
 )
 
+// pruneSlack is how many dead entries a queue may hold however short it is.
+const pruneSlack = 64
+
 // A Mux is one end of a connection.
 type Mux struct {
 	link      Link
@@ -156,7 +159,31 @@ func (m *Mux) end(s *stream, cause error) {
 	m.streams.Take(s.id)
 	m.dropSends(s, cause)
 	m.deafen(s)
+	if s.scheduled {
+		m.prune(&m.ready, func(s *stream) *bool { return &s.scheduled })
+	}
+	if s.granting {
+		m.prune(&m.granting, func(s *stream) *bool { return &s.granting })
+	}
 	m.spareStreams.put(s)
+}
+
+// prune drops the ended streams from a queue once they are most of it. They
+// leave by themselves at its head, but a peer can keep that from moving.
+func (m *Mux) prune(q *ring.Queue[transports.StreamID], listed func(*stream) *bool) {
+	if q.Len() < 2*m.streams.Len()+pruneSlack {
+		return
+	}
+	for range q.Len() {
+		// Clearing the mark keeps one entry of a number that the peer used twice.
+		if s := m.streams.Get(q.Pop()); s != nil && *listed(s) {
+			*listed(s) = false
+			q.Push(s.id)
+		}
+	}
+	for i := range q.Len() {
+		*listed(m.streams.Get(*q.At(i))) = true
+	}
 }
 
 func (m *Mux) queueControl(f frame) {

@@ -26,10 +26,14 @@ type receiver struct {
 	unreserved ring.Queue[*arrival]
 	granting   ring.Queue[transports.StreamID]
 	landings   ring.Queue[landing]
+	// abandoned counts the entries of unreserved that are.
+	abandoned int
 
 	answeredProbe, sawDrain bool
 	// message spares each delivery an allocation.
 	message transports.Message
+	// headerRoom is what keepHeader has not handed out.
+	headerRoom []byte
 }
 
 // Receive takes one record of the eager lane. If owner is not nil it holds data,
@@ -145,7 +149,9 @@ func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
 	switch s := m.listener(f); {
 	case s == nil || int(f.value) > m.maxMessage:
 		payload = nil
-	case !s.borrow || f.kind == frameAnnounce:
+	case f.kind == frameAnnounce:
+		payload = m.keepHeader(payload)
+	case !s.borrow:
 		payload = bytes.Clone(payload)
 	case owner != nil && m.unreleased < maxLent:
 		owner.Retain()
@@ -156,6 +162,18 @@ func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
 		payload = buffer.Bytes()
 	}
 	m.finishFrame(f, payload, buffer)
+}
+
+// keepHeader copies the header of a large message. Many share one allocation, so
+// that a borrowed message needs none of its own.
+func (m *Mux) keepHeader(header []byte) []byte {
+	const slab = 1 << 10
+	if len(header) > len(m.headerRoom) {
+		m.headerRoom = make([]byte, max(len(header), slab))
+	}
+	n := copy(m.headerRoom, header)
+	header, m.headerRoom = m.headerRoom[:n:n], m.headerRoom[n:]
+	return header
 }
 
 func (m *Mux) beginPayload(f frame) {
@@ -222,6 +240,10 @@ func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer) {
 	s.peerDeaf = f.flags&transports.Close != 0
 	s.deaf = msg.Oversize > 0 || s.peerDeaf
 
+	// Nothing that waits for the budget may hold any of it, or it could wait for itself.
+	if !large && (s.arriving.Len() == 0 || m.unreserved.Len() == 0) {
+		m.spareCredit(&msg.Receipt)
+	}
 	if !large && s.arriving.Len() == 0 {
 		m.deliver(s, msg)
 	} else {
@@ -259,10 +281,14 @@ func (m *Mux) deafen(s *stream) {
 	}
 	for s.arriving.Len() > 0 {
 		a := s.arriving.Pop()
-		a.abandoned = true
+		if a.abandoned = true; len(a.Body) < a.size {
+			m.abandoned++
+		}
+		a.Header = nil
 		m.discardIfIdle(a)
 	}
 	m.Resume()
+	m.pruneUnreserved()
 }
 
 func (m *Mux) closeReceiver() {
