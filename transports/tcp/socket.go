@@ -11,6 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// relayLinger is how long a relay may go on writing after its connection ends.
+const relayLinger = time.Second
+
 // takeSocket returns a non-blocking descriptor that carries conn's bytes, and
 // takes conn over. The descriptor is not in Go's netpoller.
 func takeSocket(conn net.Conn) (int, error) {

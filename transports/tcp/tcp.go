@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/mux"
@@ -56,15 +57,19 @@ func (t Transport) start(s *transports.Setup, accepting bool) (transports.Conn, 
 	if err != nil {
 		return nil, err
 	}
-	l := &link{endpoint: e}
+	l, socket := &link{endpoint: e}, s.Socket
 	l.timer.Task = l
-	if l.fd, err = takeSocket(s.Socket); err != nil {
+	if l.fd, err = takeSocket(socket); err != nil {
 		release()
 		return nil, err
 	}
 	var conn *driver.Conn
 	d.Do(func() {
-		conn, l.mux = d.NewConn(l, mux.Config{Accepting: accepting, Options: s.Options}, release)
+		conn, l.mux = d.NewConn(l, mux.Config{Accepting: accepting, Options: s.Options}, func() {
+			// A relay may be stuck on a peer that does not read. Any other socket is closed.
+			_ = socket.SetDeadline(time.Now().Add(relayLinger))
+			release()
+		})
 		l.mux.SetChunkSize(chunkSize)
 		e.add(l)
 	})
