@@ -59,6 +59,8 @@ type link struct {
 	// back its work requests until drainBy.
 	cause   error
 	drainBy cc.Time
+	// refused counts the requests that the device did not take, and never completes.
+	refused int
 }
 
 func (l *link) Wake()                             { l.hub.Timers.Wake(&l.timer, wheel.Now) }
@@ -144,7 +146,7 @@ func (l *link) drain(now cc.Time) cc.Time {
 	if l.drainBy == 0 {
 		l.drainBy = now.Add(drainLimit)
 	}
-	if now < l.drainBy && l.inFlight.Len()+l.posted.Len()+l.chunks.Len()+l.landings.Len() > 0 {
+	if now < l.drainBy && l.inFlight.Len()+l.posted.Len()+l.chunks.Len()+l.landings.Len() > l.refused {
 		return now.Add(drainPoll)
 	}
 	l.closed = true
@@ -197,7 +199,8 @@ func (l *link) postSends(qp verbs.QP) error {
 		return nil
 	}
 	l.sends[len(l.sends)-1].Signaled = true
-	_, err := qp.PostSend(l.sends)
+	n, err := qp.PostSend(l.sends)
+	l.refused += len(l.sends) - n
 	clear(l.sges)
 	l.sends, l.sges = l.sends[:0], l.sges[:0]
 	return err
@@ -208,7 +211,8 @@ func (l *link) postRecvs(qp verbs.QP) error {
 	if len(l.recvs) == 0 {
 		return nil
 	}
-	_, err := qp.PostRecv(l.recvs)
+	n, err := qp.PostRecv(l.recvs)
+	l.refused += len(l.recvs) - n
 	clear(l.recvs)
 	l.recvs = l.recvs[:0]
 	return err

@@ -153,6 +153,9 @@ func (e *endpoint) credits() int {
 func (e *endpoint) Complete(now cc.Time, c *verbs.Completion) {
 	switch {
 	case c.Status != verbs.Success:
+		if c.ID&recvID == 0 {
+			e.completed = c.ID + 1
+		}
 		e.Fail(fmt.Errorf("%s: %v (vendor code %#x)", e.hub.Info.Name, c.Status, c.Vendor))
 	case c.ID&recvID != 0:
 		slot := e.recvSlots[c.ID&^recvID]
@@ -270,7 +273,8 @@ func (e *endpoint) post() {
 		return
 	}
 	e.sends[len(e.sends)-1].Signaled = true
-	_, err := e.qp.PostSend(e.sends)
+	n, err := e.qp.PostSend(e.sends)
+	e.prepared -= uint64(len(e.sends) - n) // what was refused never completes
 	clear(e.sges)
 	e.sends, e.sges = e.sends[:0], e.sges[:0]
 	if err != nil {

@@ -176,7 +176,7 @@ func (s *session) drain(now cc.Time) cc.Time {
 	if s.drainBy == 0 {
 		s.drainBy = now.Add(drainLimit)
 	}
-	if e := s.endpoint; e.completed < s.lastSend && now < s.drainBy {
+	if e := s.endpoint; e.completed < min(s.lastSend, e.prepared) && now < s.drainBy {
 		return now.Add(recheck)
 	}
 	s.closed = true
