@@ -58,7 +58,7 @@ func (d *Driver) pollForSelf(c *Conn, stream transports.StreamID, ready, cancel 
 				return false
 			}
 			if job := d.dispatch(); job != nil {
-				go runTimed(job, job.Habit())
+				launch(job)
 			}
 		}
 		if active {

@@ -4,7 +4,6 @@ import (
 	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // sentry waits for traffic and for the timer. It runs no user code, so it is
@@ -90,7 +89,7 @@ func (d *Driver) dispatchAll(now cc.Time) (woken int, ok bool) {
 		habit := job.Habit()
 		if !habit.Quick() {
 			woken++
-			go runTimed(job, habit)
+			launch(job)
 			continue
 		}
 		// The count goes odd before the timer is looked at, and the sentry does
@@ -112,14 +111,4 @@ func (d *Driver) dispatchAll(now cc.Time) (woken int, ok bool) {
 		habit.Ran(now.Sub(start))
 	}
 	return woken, true
-}
-
-func runTimed(job transports.Job, habit *transports.Habit) {
-	if habit == nil {
-		job.Run()
-		return
-	}
-	start := Now()
-	job.Run()
-	habit.Ran(Now().Sub(start))
 }
