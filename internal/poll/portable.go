@@ -99,10 +99,23 @@ func (w *Waiter) Wait() (descriptor, ok bool) {
 }
 
 // A Set finds the ready ones among many descriptors, without blocking.
-type Set struct{ interests []Interest }
+type Set struct {
+	interests []Interest
+	// A waiter has only a copy of the interests. The pipe holds a byte while that
+	// is out of date, which wakes it to be armed again.
+	reader, writer *os.File
+	pipe           int
+	changed        bool
+}
 
 // NewSet returns an empty set.
-func NewSet() (*Set, error) { return &Set{}, nil }
+func NewSet() (*Set, error) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	return &Set{reader: reader, writer: writer, pipe: int(reader.Fd())}, nil
+}
 
 // Add adds a descriptor, to be watched for reading.
 func (s *Set) Add(fd int) error { return s.Change(Interest{FD: fd}) }
@@ -115,9 +128,13 @@ func (s *Set) Change(i Interest) error {
 }
 
 // Remove removes a descriptor.
-func (s *Set) Remove(fd int) error {
+func (s *Set) Remove(fd int) (err error) {
 	s.interests = slices.DeleteFunc(s.interests, func(i Interest) bool { return i.FD == fd })
-	return nil
+	if !s.changed {
+		_, err = s.writer.Write([]byte{0})
+		s.changed = err == nil
+	}
+	return err
 }
 
 // Ready appends the ready descriptors to fds.
@@ -133,10 +150,16 @@ func (s *Set) Ready(fds []int) []int {
 }
 
 // Interests are what to arm a Waiter with.
-func (s *Set) Interests() []Interest { return slices.Clone(s.interests) }
+func (s *Set) Interests() []Interest {
+	if s.changed {
+		s.changed = false
+		_, _ = s.reader.Read(make([]byte, 1))
+	}
+	return append(slices.Clone(s.interests), Interest{FD: s.pipe})
+}
 
 // Close frees the set, and not its descriptors.
-func (s *Set) Close() error { return nil }
+func (s *Set) Close() error { return errors.Join(s.reader.Close(), s.writer.Close()) }
 
 func pollFDs(interests []Interest) []unix.PollFd {
 	fds := make([]unix.PollFd, len(interests), len(interests)+1)
