@@ -26,10 +26,7 @@ func Listen(t testing.TB, cfg auto.Config) *Server { return ListenOn(t, "127.0.0
 // it is applied to each accepted socket.
 func ListenOn(t testing.TB, host string, cfg auto.Config, wrap func(net.Conn) net.Conn) *Server {
 	t.Helper()
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	listener := freshListener(t, host)
 	s := &Server{Address: listener.Addr().String(), t: t, accepted: make(chan transports.Conn)}
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -49,6 +46,23 @@ func ListenOn(t testing.TB, host string, cfg auto.Config, wrap func(net.Conn) ne
 		running.Wait()
 	})
 	return s
+}
+
+var usedAddresses sync.Map
+
+// freshListener never repeats an address, since auto remembers dead paths by it.
+func freshListener(t testing.TB, host string) net.Listener {
+	t.Helper()
+	for {
+		listener, err := net.Listen("tcp", net.JoinHostPort(host, "0"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, used := usedAddresses.LoadOrStore(listener.Addr().String(), true); !used {
+			return listener
+		}
+		_ = listener.Close()
+	}
 }
 
 func (s *Server) serve(ctx context.Context, socket net.Conn, cfg auto.Config) {

@@ -1,0 +1,123 @@
+package ud
+
+import (
+	"encoding/binary"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
+)
+
+// A peer goes on sending to a session whose number, queue pair and sequence
+// numbers have all been given to another (eRPC 41).
+func TestStalePacketsAreDropped(t *testing.T) {
+	w := protocoltest.NewWorld(t, protocol{}, faults.Config{})
+	stale, gone := w.Connect("", nil, "")
+	stale.Doom()
+	w.Disconnect(gone)
+	gone.Link.(*session).endpoint.lastID = 0
+	client, server := w.Connect("", nil, "")
+	if server.Offer.Session != gone.Offer.Session || client.Offer.PSN != stale.Offer.PSN {
+		t.Fatal("the numbers were not used again")
+	}
+	stale.Send(1, transports.Open, []byte("from an earlier life"))
+	w.Pass(time.Second)
+	client.Send(1, transports.Open, []byte("from this one"))
+	w.Deliver(time.Second)
+	if server.Link.Stats().Dropped == 0 {
+		t.Error("no packet was counted as dropped")
+	}
+}
+
+// Sessions times credits exceed the receive ring (eRPC 115).
+func TestManySessionsShareFewReceives(t *testing.T) {
+	w, source := protocoltest.NewFakeWorld(t, protocol{}, 8<<20), protocoltest.NewSource(1)
+	var offered []int
+	var slots, total int
+	for range 64 {
+		client, server := w.Connect("", nil, "")
+		client.Send(1, transports.Open, source.Body(200<<10)...)
+		offered, total = append(offered, server.Offer.Credits), total+server.Offer.Credits
+		slots = len(server.Link.(*session).endpoint.recvSlots)
+	}
+	if total <= slots || offered[0] > slots || slices.Min(offered) != sharedCredits {
+		t.Errorf("%d receives were offered as %v", slots, offered)
+	}
+	w.Deliver(10 * time.Second)
+	if n := w.Fakes[0].Counters().QueueFull + w.Fakes[1].Counters().QueueFull; n > 0 {
+		t.Errorf("%d posts found their queue full", n)
+	}
+}
+
+func TestRefusedPostsAreNotAwaited(t *testing.T) {
+	w := protocoltest.NewFakeWorld(t, protocol{}, 8<<20)
+	client, _ := w.Connect("", nil, "")
+	client.Doom()
+	w.Fakes[0].Fail(verbstest.OpPostSend, 1)
+	client.Send(1, transports.Open)
+	if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
+		t.Error("the session waits for a completion that cannot come")
+	}
+}
+
+func TestHeaderRoundTrip(t *testing.T) {
+	want := header{kindTrim, flagLast, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
+	var b [headerSize]byte
+	var got header
+	if want.put(b[:]); !got.parse(b[:]) || got != want || got.parse(b[1:]) {
+		t.Errorf("%+v came back as %+v, or was parsed from too few bytes", want, got)
+	}
+}
+
+// FuzzPacket gives packets from the right peer to a session in mid-transfer. Each
+// is a byte of options, a header with numbers that count from the session's first,
+// and a payload. The session may fail, but must close without a leak, and its
+// neighbour must not notice.
+func FuzzPacket(f *testing.F) {
+	const full, trimmed, marked, lengthShift = 1, 2, 4, 3
+	packet := func(options byte, h header) []byte {
+		b := make([]byte, 1+headerSize+int(options>>lengthShift)*8)
+		b[0] = options
+		h.put(b[1:])
+		return b
+	}
+	f.Add(packet(2<<lengthShift, header{kind: kindRecord, seq: 3, number: 3}), uint8(1))
+	f.Add(slices.Concat(packet(full, header{kind: kindChunk, seq: 5, piece: 2}), packet(0, header{kind: kindChunk, flags: flagLast, seq: 6})), uint8(2))
+	f.Add(packet(1<<lengthShift, header{kind: kindAck, flags: flagGap | flagNotify, expected: 2}), uint8(0))
+	f.Add(slices.Concat(packet(trimmed|marked, header{kind: kindRecord}), packet(0, header{kind: kindTrim, seq: 1})), uint8(2))
+	body := make([]byte, 3*mux.EagerLimit)
+	f.Fuzz(func(t *testing.T, data []byte, scheme uint8) {
+		w := protocoltest.NewWorld(t, protocol{}, faults.Config{})
+		client, server := w.Connect("", nil, []string{"gbn", "irn", "dcp"}[scheme%3])
+		client.Doom()
+		s := server.Link.(*session)
+		client.Send(1, transports.Open, body)
+		w.Run(time.Second, func() bool { return s.landings.Len() > 0 })
+		server.Send(1, 0, body)
+		w.Run(time.Second, func() bool { return s.chunks.Len() > 0 })
+		for len(data) > headerSize {
+			options := data[0]
+			size := min(len(data)-1, headerSize+int(options>>lengthShift)*8)
+			b := slices.Clone(data[1 : 1+size])
+			if data = data[1+size:]; options&full != 0 {
+				b = append(b, make([]byte, headerSize+s.payload-size)...)
+			}
+			le := binary.LittleEndian
+			le.PutUint32(b[4:], s.id)
+			le.PutUint32(b[8:], s.epoch)
+			le.PutUint32(b[12:], le.Uint32(b[12:])+s.firstReceived)
+			le.PutUint32(b[28:], le.Uint32(b[28:])+s.firstSent)
+			s.endpoint.route(w.Now(), verbs.Datagram{Payload: b, SourceQP: s.peerQP, Trimmed: options&trimmed != 0, Marked: options&marked != 0})
+			w.Pass(time.Microsecond)
+		}
+		neighbour, _ := w.Connect("", nil, "")
+		neighbour.Send(1, transports.Open, body)
+		w.Deliver(time.Second)
+	})
+}

@@ -1,0 +1,12 @@
+package ud
+
+import (
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
+)
+
+func TestHeavyLoss(t *testing.T)    { protocoltest.HeavyLoss(t, protocol{}) }
+func TestCombinations(t *testing.T) { protocoltest.Combinations(t, protocol{}) }
+func TestReplay(t *testing.T)       { protocoltest.Replay(t, protocol{}) }
+func TestDryPool(t *testing.T)      { protocoltest.DryPool(t, protocol{}) }
