@@ -57,7 +57,7 @@ func (d *Driver) pollForAll() bool {
 		now, active := d.turn(true)
 		if !active {
 			// Only traffic is a reason to expect more of it.
-			if !(busy && d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
+			if (!busy || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
 				return true
 			}
 			continue

@@ -36,7 +36,7 @@ type claim struct {
 	granted atomic.Bool
 }
 
-func (a *account) init(options transports.Options) {
+func (a *account) initAccount(options transports.Options) {
 	a.maxMessage = cmp.Or(options.Limits.MaxMessage, transports.DefaultMaxMessage)
 	a.shared, a.limit = options.Budget, max(2*a.maxMessage, minBudget)
 }
@@ -134,7 +134,7 @@ func (m *Mux) offerCredit() {
 	}
 }
 
-func (a *account) close() {
+func (a *account) closeAccount() {
 	a.cancelClaim()
 	a.shared.Return(int64(a.charged))
 	a.charged = 0

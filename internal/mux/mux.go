@@ -107,7 +107,7 @@ type stream struct {
 func New(cfg Config, link Link, host Host) *Mux {
 	m := &Mux{link: link, host: host, accepting: cfg.Accepting, borrow: cfg.Options.Borrow}
 	m.credit = creditWindow
-	m.account.init(cfg.Options)
+	m.initAccount(cfg.Options)
 	return m
 }
 
@@ -143,7 +143,7 @@ func (m *Mux) Close(cause error) {
 	}
 	m.closeSender()
 	m.closeReceiver()
-	m.account.close()
+	m.closeAccount()
 	m.host.Closed(cause)
 }
 

@@ -2,6 +2,7 @@ package mux
 
 import (
 	"bytes"
+	"errors"
 	"runtime"
 	"slices"
 	"strings"
@@ -117,6 +118,36 @@ func TestAbandonedStreamsDoNotPileUp(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+// A reset ends the stream, and not the device's hold on memory (Mooncake 1567).
+func TestResetLeavesBuffersWithTheLink(t *testing.T) {
+	a, b := newEnd(t, false, transports.Options{}), newEnd(t, true, transports.Options{Borrow: true})
+	held := mem.Held()
+	sent := a.put(1, transports.Open, large)
+	if err := errors.Join(b.Receive(a.pack(), nil), a.Receive(b.pack(), nil)); err != nil {
+		t.Fatal(err)
+	}
+	a.TakeChunk(nil)
+	a.Reset(1)
+	b.Reset(1)
+	if sent.told > 0 {
+		t.Error("the sender got its memory back while the link had a chunk of it")
+	}
+	if a.ChunkSent(); sent.told != 1 || !errors.Is(sent.err, transports.ErrStreamEnded) {
+		t.Errorf("after the last chunk, the notifier has heard %+v", sent)
+	}
+	for range b.granted {
+		if mem.Held() < held+large {
+			t.Fatal("a buffer went back to the pool while a receive was posted onto it")
+		}
+		if err := b.Landed(0); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if mem.Held() != held || len(b.messages) > 0 {
+		t.Errorf("after the last receive, %d bytes are held and %d messages came", mem.Held()-held, len(b.messages))
 	}
 }
 

@@ -95,7 +95,7 @@ func (a Abilities) Plan(controller string, params cc.Params, scheme string) (pla
 // An Offer describes one end of a connection to the other. Each protocol uses
 // the fields that it needs.
 type Offer struct {
-	QPs []verbs.QPN `json:"qps"`
+	QPs []verbs.QPN `json:"qps"` //nolint:revive // queue pairs, not queries per second
 	// PSN is that of the first packet which this end sends.
 	PSN uint32 `json:"psn,omitempty"`
 	// Session and Epoch name this end among those that share its queue pair.

@@ -1,0 +1,141 @@
+package auto_test
+
+import (
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/ud"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// machine has no hardware, and a soft device whose traffic the injector damages.
+func machine(injector *faults.Injector) auto.Config {
+	devices := &rdma.Devices{Wire: injector.Wrap, Hardware: func() (verbs.Device, error) { return nil, errors.New("no NIC here") }}
+	return auto.Config{Transports: []transports.Transport{rc.Transport{Devices: devices}, ud.Transport{Devices: devices}}}
+}
+
+func sound() auto.Config { return machine(faults.New(faults.Config{})) }
+
+func parse(t *testing.T, target string, base auto.Config) auto.Target {
+	t.Helper()
+	parsed, err := auto.ParseTarget(target, base)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return parsed
+}
+
+func TestFallsBackToTCP(t *testing.T) {
+	conntest.CheckLeaks(t)
+	s := conntest.Listen(t, sound())
+	target := parse(t, s.Address+"?tclass=8", machine(faults.New(faults.Config{Loss: 1})))
+	for _, reason := range []string{"check that UDP passes", "remembered"} {
+		client, server := s.Connect(target)
+		conntest.Call(client, server, 1, 100)
+		info := client.Info()
+		if info.Transport != "tcp" || len(info.Skipped) != 2 || !errors.Is(info.Skipped[1].Cause, transports.ErrDeadPath) ||
+			!strings.Contains(info.String(), "no NIC here") || !strings.Contains(info.String(), reason) {
+			t.Errorf("the connection is %v, want tcp and %q", info, reason)
+		}
+	}
+}
+
+func TestExplicitChoicesDoNotFallBack(t *testing.T) {
+	conntest.CheckLeaks(t)
+	s := conntest.Listen(t, sound())
+	for target, want := range map[string]string{
+		"rc://%?device=mlx5_0":     "no NIC here",
+		"%?gid=1":                  "no NIC here",
+		"ud://%?device=soft&gid=1": "has no ports or GIDs",
+		"tcp://%?cc=timely":        "leaves congestion control",
+	} {
+		if _, _, err := s.Dial(parse(t, strings.Replace(target, "%", s.Address, 1), sound())); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v, want %q", target, err, want)
+		}
+	}
+}
+
+func TestAnotherProtocolIsTriedOnce(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		socket, err := listener.Accept()
+		if _ = listener.Close(); err == nil { // a second try would be refused
+			_, _ = io.WriteString(socket, "HTTP/1.1 400 Bad Request\r\n\r\n")
+			_, _ = io.Copy(io.Discard, socket)
+			_ = socket.Close()
+		}
+	}()
+	if _, err := auto.Dial(t.Context(), parse(t, listener.Addr().String(), sound())); err == nil || !strings.Contains(err.Error(), "does not speak") {
+		t.Errorf("Dial gave %v", err)
+	}
+}
+
+// A pausable socket answers nothing while its lock is held, as if its process
+// were stopped.
+type pausable struct {
+	net.Conn
+	pause *sync.RWMutex
+}
+
+func (p pausable) Write(b []byte) (int, error) {
+	p.pause.RLock()
+	defer p.pause.RUnlock()
+	return p.Conn.Write(b)
+}
+
+// The data path falls silent on all connections at once, to share the wait. The
+// paused ones fall silent first, and must outlast the others.
+func TestDeadPathAndPausedPeer(t *testing.T) {
+	conntest.CheckLeaks(t)
+	var pause sync.RWMutex
+	injector := faults.New(faults.Config{})
+	running := conntest.Listen(t, sound())
+	stopped := conntest.ListenOn(t, "127.0.0.1", sound(), func(socket net.Conn) net.Conn { return pausable{socket, &pause} })
+	var dying, paused, resumed []*conntest.End
+	for _, name := range []string{"rc", "ud"} {
+		client, _ := running.Connect(parse(t, name+"://"+running.Address+"?device=soft", machine(injector)))
+		dying = append(dying, client)
+		client, server := stopped.Connect(parse(t, name+"://"+stopped.Address+"?device=soft", machine(injector)))
+		paused, resumed = append(paused, client), append(resumed, server)
+	}
+	pause.Lock()
+	resume := sync.OnceFunc(pause.Unlock)
+	defer resume()
+	injector.Set(faults.Config{Loss: 1})
+	for _, clients := range [][]*conntest.End{paused, dying} {
+		for _, client := range clients {
+			client.Put(1, transports.Open, []byte("anyone there?"))
+		}
+		time.Sleep(500 * time.Millisecond)
+	}
+	start := time.Now()
+	for _, client := range dying {
+		// The dead path may show first at the other end, which then hangs up.
+		if cause := client.Ended(); !errors.Is(cause, transports.ErrDeadPath) && !errors.Is(cause, transports.ErrPeerClosed) {
+			t.Errorf("%v ended with %v", client.Info(), cause)
+		}
+	}
+	if took := time.Since(start); took > 30*time.Second {
+		t.Errorf("the dead path was noticed after %v", took)
+	}
+	injector.Set(faults.Config{})
+	resume()
+	for i, server := range resumed {
+		server.Expect(1, []byte("anyone there?"))
+		conntest.Call(paused[i], server, 2, 100<<10)
+	}
+}

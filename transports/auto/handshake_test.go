@@ -1,0 +1,150 @@
+package auto
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/ud"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// A script is a peer on loopback that says its bytes and hangs up.
+type script struct {
+	io.Reader
+	net.Conn // nil
+}
+
+func (s script) Read(b []byte) (int, error)     { return s.Reader.Read(b) }
+func (script) Write(b []byte) (int, error)      { return len(b), nil }
+func (script) Close() error                     { return nil }
+func (script) SetDeadline(time.Time) error      { return nil }
+func (script) SetWriteDeadline(time.Time) error { return nil }
+func (script) LocalAddr() net.Addr              { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+func (s script) RemoteAddr() net.Addr           { return s.LocalAddr() }
+
+func says(text []byte) script { return script{Reader: bytes.NewReader(text)} }
+
+// envelopes frames each line.
+func envelopes(lines string) []byte {
+	out := []byte(magic)
+	for line := range strings.Lines(lines) {
+		out = append(binary.LittleEndian.AppendUint32(out, uint32(len(line))), line...)
+	}
+	return out
+}
+
+// isolated has only soft devices, which send nothing whatever address a peer names.
+func isolated() Config {
+	devices := &rdma.Devices{
+		Wire:     faults.New(faults.Config{Loss: 1}).Wrap,
+		Hardware: func() (verbs.Device, error) { return nil, errors.New("no hardware") },
+	}
+	return Config{Transports: []transports.Transport{rc.Transport{Devices: devices}, ud.Transport{Devices: devices}}}
+}
+
+const (
+	greeting = `{"version":1,"limits":{"max_message":1},`
+	softSide = `"body":{"soft":true,"qps":[1,2],"credits":4,"record_size":4096,"chunk_size":4096,"mtu":1024,"address":{"udp_port":9}}}`
+)
+
+func TestGarbageHandshakes(t *testing.T) {
+	request := greeting + `"transport":"rc","body":{"soft":true}}` + "\n"
+	for want, text := range map[string][]byte{
+		"does not speak":       []byte("GET / HTTP/1.1\r\n\r\n"),
+		"closed the":           envelopes(request)[:20],
+		"exceeds the limit":    []byte(magic + "\xff\xff\xff\xff"),
+		"malformed":            envelopes("{"),
+		"version 0":            envelopes("{}"),
+		"no limits":            envelopes(`{"version":1}`),
+		`"pigeon"`:             envelopes(greeting + `"transport":"pigeon"}`),
+		"gave up: out of luck": envelopes(`{"error":"out of luck"}`),
+		`"cubic"`:              envelopes(greeting + `"transport":"ud","body":{"soft":true,"cc":"cubic"}}`),
+		"changed its kind":     envelopes(request + `{"body":{}}`),
+		"an MTU of 1000":       envelopes(request + "{" + strings.Replace(softSide, "1024", "1000", 1)),
+		"offered too little":   envelopes(request + "{" + strings.Replace(softSide, `"credits":4`, `"credits":-4`, 1)),
+	} {
+		if _, err := Accept(t.Context(), says(text), isolated()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestVersions(t *testing.T) {
+	later := envelopes(`{"version":7,"limits":{"max_message":1},"transport":"tcp","novelty":true,"body":{}}`)
+	conn, err := Accept(t.Context(), says(later), Config{})
+	if err != nil {
+		t.Fatalf("a client of a later release was refused: %v", err)
+	}
+	_ = conn.Close()
+	if _, _, err := new(Target).try(t.Context(), says(later), way{"tcp", ""}, true); err == nil || !strings.Contains(err.Error(), "version 7") {
+		t.Errorf("a server that insists on a later version gave %v", err)
+	}
+}
+
+func TestStalledHandshakes(t *testing.T) {
+	for _, said := range []int{0, 3, len(magic), len(magic) + 6} {
+		for name, run := range map[string]func(context.Context, net.Conn) error{
+			"Accept": func(ctx context.Context, socket net.Conn) error {
+				_, err := Accept(ctx, socket, Config{})
+				return err
+			},
+			"Dial": func(ctx context.Context, socket net.Conn) error {
+				_, _, err := new(Target).try(ctx, socket, way{"tcp", ""}, true)
+				return err
+			},
+		} {
+			for limit, want := range map[time.Duration]error{time.Second: context.DeadlineExceeded, time.Hour: errSlowSetup} {
+				synctest.Test(t, func(t *testing.T) {
+					near, far := net.Pipe()
+					defer near.Close()
+					go func() { _, _ = io.Copy(io.Discard, far) }()
+					go func() { _, _ = far.Write(envelopes(greeting)[:said]) }()
+					ctx, cancel := context.WithTimeout(t.Context(), limit)
+					defer cancel()
+					start := time.Now()
+					if err := run(ctx, near); !errors.Is(err, want) || time.Since(start) != min(limit, handshakeTimeout) {
+						t.Errorf("%s, stalled after %d bytes, gave %v after %v", name, said, err, time.Since(start))
+					}
+				})
+			}
+		}
+	}
+}
+
+// FuzzHandshake says the same to an end of each kind. Either must end with an
+// error or a connection that closes, and keep no memory.
+func FuzzHandshake(f *testing.F) {
+	f.Add(greeting + `"transport":"tcp","body":{}}`)
+	f.Add(greeting + `"transport":"rc","body":{"soft":true,"cc":"timely","cc_params":{"beta":"0.5"}}}` + "\n{" + softSide + "\n" + `{"body":{}}`)
+	f.Add(greeting + `"transport":"ud","body":{"soft":true,"recovery":"dcp","sl":1}}` + "\n{" + strings.Replace(softSide, "1,2", "1", 1) + "\n" + `{"body":{}}`)
+	f.Add(greeting + softSide + "\n" + `{"error":"no"}`)
+	f.Fuzz(func(t *testing.T, lines string) {
+		held := mem.Held()
+		if conn, err := Accept(t.Context(), says(envelopes(lines)), isolated()); err == nil {
+			_ = conn.Close()
+		}
+		for _, transport := range isolated().Transports {
+			h := newHandshake(says(envelopes(lines)), transports.Options{Device: softroce.Name}, false)
+			if _, err := transport.Dial(t.Context(), &h.setup); err == nil {
+				t.Errorf("%s connected, though no probe can have been answered", transport.Name())
+			}
+		}
+		if mem.Held() > held {
+			t.Errorf("%d bytes leaked", mem.Held()-held)
+		}
+	})
+}
