@@ -21,7 +21,8 @@ func TestIdleSessionsAreSmall(t *testing.T) {
 		t.Skipf("%d sessions need as many open files, and the limit is %d; raise it with ulimit -Hn", sessions, files.Cur)
 	}
 
-	_, address := spawn(t, "server")
+	server, address := spawn(t, "server")
+	defer func() { _ = server.Kill() }() // clients that closed first would each tie up a port for a minute
 	meter := newClient(must(connect(t, "ud", address)))
 	memory := func() int { return int(must(meter.Unary(bounded(t), &note{Text: "memory"})).Id()) }
 	before := memory()
