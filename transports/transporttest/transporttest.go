@@ -17,6 +17,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // Config says what to test.
@@ -31,7 +32,7 @@ type Config struct {
 	// Wrap, if set, stands between the accepting end and its socket.
 	Wrap func(net.Conn) net.Conn
 	// Largest is the size of the largest message: 64 MiB by default, and at least
-	// 4 MiB. A transport must not have half as much in flight.
+	// 4 MiB, which is also what -short and -race make of it.
 	Largest int
 	// Solitary says that there is room for only one connection at a time.
 	Solitary bool
@@ -48,6 +49,9 @@ func Run(t *testing.T, cfg Config) {
 		cfg.Peer = cfg.Transport
 	}
 	cfg.Host, cfg.Largest = cmp.Or(cfg.Host, "127.0.0.1"), max(cmp.Or(cfg.Largest, 64*mib), 4*mib)
+	if testing.Short() || mem.Poisons {
+		cfg.Largest = 4 * mib
+	}
 	for _, c := range []struct {
 		name string
 		run  func(*rig)

@@ -9,6 +9,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/transporttest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
@@ -62,6 +63,9 @@ func ConnOnFake(t *testing.T, transport Transport) {
 		{"Memlock64KiB", verbstest.FakeConfig{Memlock: 64 * kib}, verbstest.FakeConfig{Memlock: 64 * kib}, 4 * mib},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if (testing.Short() || mem.Poisons) && c.name != "Memlock8MiB" {
+				t.Skip("one kind is enough for -short and -race")
+			}
 			client, server := NewNICs(t, c.client, c.server)
 			transporttest.Run(t, transporttest.Config{
 				Transport: transport(client.Devices), Peer: transport(server.Devices), Options: hardware, Largest: c.largest,

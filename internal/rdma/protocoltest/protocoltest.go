@@ -100,7 +100,11 @@ func HeavyLoss(t *testing.T, p rdma.Protocol) {
 // Combinations runs every controller with every recovery scheme under all faults
 // at once, and demands progress when they stop.
 func Combinations(t *testing.T, p rdma.Protocol) {
-	for _, controller := range cc.Names() {
+	controllers := cc.Names()
+	if mem.Poisons { // the race detector is slow, and one goroutine has no races
+		controllers = []string{cc.Default}
+	}
+	for _, controller := range controllers {
 		for _, scheme := range recovery.Names() {
 			t.Run(controller+"/"+scheme, func(t *testing.T) { storm(t, p, Seed(t), controller, scheme) })
 		}
