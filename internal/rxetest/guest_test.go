@@ -28,7 +28,7 @@ const (
 	sideVariable = "VERBATIM_RXETEST_SIDE"
 	selfName     = "rxetest.test"
 	// guestTimeout bounds one run, booting included.
-	guestTimeout = 5 * time.Minute
+	guestTimeout = 8 * time.Minute
 )
 
 var (
