@@ -50,7 +50,7 @@ func (m *Mux) Resume() {
 			a.Buffer = m.link.Alloc(a.size)
 			a.Body = a.Buffer.Bytes()[:a.size:a.size]
 		} else {
-			a.Body = mem.Uninitialized(a.size)
+			a.Body = mem.Collected(a.size)
 		}
 		if s := m.streams.Get(a.Stream); !s.granting {
 			s.granting = true
