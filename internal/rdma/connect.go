@@ -241,8 +241,12 @@ func (j *joining) connect(peer side) (err error) {
 	case j.request.ServiceLevel > 15:
 		return fmt.Errorf("the service level must be 0 to 15, not %d", j.request.ServiceLevel)
 	}
+	// A peer must not aim our packets at a third party. Hardware may have another
+	// address than its TCP connection, but has only one port.
 	if peer.Soft {
-		peer.Address.GID = j.path.Peer.WithZone("") // never send to a third party
+		peer.Address.GID = j.path.Peer.WithZone("")
+	} else {
+		peer.Address.UDPPort = verbs.RoCEPort
 	}
 	window := min(Window(j.own.Backlog), Window(peer.Backlog))
 	mtu := min(j.own.MTU, peer.MTU)
