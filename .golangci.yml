@@ -14,6 +14,10 @@ linters:
     - unconvert
     - unparam
     - usetesting
+  settings:
+    misspell:
+      ignore-rules:
+        - ect # ECN-capable transport
   exclusions:
     presets:
       - std-error-handling
