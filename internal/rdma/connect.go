@@ -245,7 +245,7 @@ func (j *joining) connect(peer side) (err error) {
 	// address than its TCP connection, but has only one port.
 	if peer.Soft {
 		peer.Address.GID = j.path.Peer.WithZone("")
-	} else {
+	} else if !peer.InfiniBand {
 		peer.Address.UDPPort = verbs.RoCEPort
 	}
 	window := min(Window(j.own.Backlog), Window(peer.Backlog))
