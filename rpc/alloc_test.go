@@ -101,7 +101,7 @@ func allocatedNote(t *testing.T) (*mem.Buffer, *testsvc.Note) {
 }
 
 func TestRule5ANICSendsAllocatedMemoryFromWhereItLies(t *testing.T) {
-	for sges, least := range map[int]int64{1: 1 << 18, 2: 1 << 19, 8: 1 << 20} {
+	for sges, least := range map[int]int64{2: 1 << 18, 3: 1 << 19, 8: 1 << 20} {
 		nic, call := callOverNIC(t, verbstest.FakeConfig{SendSGEs: sges})
 		b, note := allocatedNote(t)
 		// The first calls are copied, while the region is being registered.

@@ -29,9 +29,8 @@ func TestCapture(t *testing.T) {
 			if least := 2 * size / mtu; len(packets) < least {
 				t.Errorf("the capture has %d packets, and the put and the get alone take %d", len(packets), least)
 			}
-			// Decode turns off a heuristic that a user's bytes can trip, and a chunk of rc
-			// has no others. What starts with our own framing must not trip it.
-			const misread = `(_ws.malformed || rpcordma) && (frame contains "VRC1" || infiniband.deth)`
+			// Decode turns off a heuristic that bare SENDs can trip. Ours must not.
+			const misread = `_ws.malformed || rpcordma`
 			if out := succeed(t, fmt.Sprintf("tshark -n -Y %s -r %s 2>/dev/null", quote(misread), quote(file))); out != "" {
 				t.Errorf("with its defaults, tshark misreads:\n%s", out)
 			}

@@ -1,6 +1,8 @@
 package rc
 
 import (
+	"errors"
+
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -28,11 +30,11 @@ type bulk struct {
 }
 
 type chunk struct {
-	// stage holds a copy of the chunk, if one was needed.
+	// stage holds the parts of the chunk that had to be copied.
 	stage *mem.Buffer
 	// lent counts the chunk's entries in bulk.lent.
 	lent   int
-	size   int
+	size   int // with its prefix
 	sentAt cc.Time
 }
 
@@ -68,7 +70,7 @@ func (l *link) postLandings() error {
 		} else if at.buffer != nil {
 			at.buffer.Retain()
 		}
-		l.recvs = append(l.recvs, verbs.Recv{ID: bulkRecv.id(0), Into: sge})
+		l.recvs = append(l.recvs, verbs.Recv{ID: bulkRecv.id(0), Head: l.prefixSink(), Into: sge})
 		l.landings.Push(at)
 		l.mux.Grant()
 	}
@@ -80,6 +82,9 @@ func (l *link) chunkArrived(n int) error {
 	defer at.buffer.Release()
 	if l.cause != nil {
 		return nil
+	}
+	if n -= prefixSize; n < 0 {
+		return errors.New("the peer broke the protocol: a chunk has no prefix")
 	}
 	if at.into != nil {
 		copy(at.into, at.buffer.Bytes()[:n])
@@ -101,14 +106,14 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 				break
 			}
 		}
-		c := chunk{size: size, sentAt: now}
-		if !l.hub.Info.Soft && size > 0 {
+		c := chunk{size: prefixSize + size, sentAt: now}
+		if !l.hub.Info.Soft {
 			if c.stage = l.stage(l.sendStage); c.stage == nil {
 				break
 			}
 		}
 		if l.pacing != nil {
-			l.pacing.sent(now, size)
+			l.pacing.sent(now, c.size)
 		}
 		first := len(l.sges)
 		l.gather(&c)

@@ -3,22 +3,13 @@ package rc
 import (
 	"encoding/binary"
 	"errors"
-	"math"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-const (
-	// Each SEND on the eager queue pair is a prefix and then a record of frames.
-	// The prefix is prefixMagic, the number of credits that it returns, and 8 bytes
-	// of ones. Wireshark takes a SEND for broken RPC over RDMA (RFC 8166) if it has
-	// 12 bytes or less, or one of that protocol's types, such as 0, in the next 4.
-	prefixSize  = 16
-	prefixMagic = 0x31_43_52_56 // "VRC1"
-	maxCredits  = 1 << 16
-)
+const maxCredits = 1 << 16
 
 // eager is the state of the eager queue pair.
 //
@@ -44,6 +35,12 @@ type eager struct {
 	idle   []*mem.Buffer
 	owed   int
 	spare  *mem.Buffer
+}
+
+// prefixSink is where the prefixes of chunks land, unread: the end of the ring.
+func (l *link) prefixSink() verbs.SGE {
+	sge, _ := l.hub.Memory.SGE(l.ring.Bytes()[l.sizes.sendRing-prefixSize:], l.ring)
+	return sge
 }
 
 func (l *link) postReceives() error {
@@ -73,8 +70,7 @@ func (l *link) postRecords() error {
 		if buf == nil {
 			return l.postSends(l.eagerQP)
 		}
-		binary.LittleEndian.PutUint64(buf, prefixMagic|uint64(l.owed)<<32)
-		binary.LittleEndian.PutUint64(buf[8:], math.MaxUint64)
+		appendPrefix(buf[:0], l.owed)
 		sge, _ := l.hub.Memory.SGE(buf[:n], l.ring)
 		l.sges = append(l.sges, sge)
 		l.sends = append(l.sends, verbs.Send{
@@ -89,7 +85,7 @@ func (l *link) postRecords() error {
 
 // ringSpace returns n free bytes of the ring, which start at head, or nil.
 func (l *link) ringSpace(n int) []byte {
-	ring := l.ring.Bytes()
+	ring := l.ring.Bytes()[:l.sizes.sendRing-prefixSize]
 	switch {
 	case l.inFlight.Len() == 0:
 		l.head = 0

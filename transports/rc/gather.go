@@ -9,7 +9,7 @@ import (
 // the device can use go from where they lie, as long as SGEs last; each run of the
 // others is copied to the chunk's stage, and takes one SGE.
 func (l *link) gather(c *chunk) {
-	l.pieces = l.mux.TakeChunk(l.pieces[:0])
+	l.pieces = l.mux.TakeChunk(append(l.pieces[:0], chunkPrefix))
 	defer clear(l.pieces)
 	limit := len(l.sges) + l.bulkQP.Limits().SendSGEs
 	var staged []byte
@@ -35,10 +35,6 @@ func (l *link) gather(c *chunk) {
 		staged = append(staged, piece...)
 		run := &l.sges[len(l.sges)-1]
 		run.Data = run.Data[:len(run.Data)+len(piece)]
-	}
-	if staged == nil {
-		c.stage.Release()
-		c.stage = nil
 	}
 }
 

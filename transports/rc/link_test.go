@@ -93,7 +93,7 @@ func TestControllerPacesChunksOnHardware(t *testing.T) {
 		client.Send(1, transports.Open, make([]byte, size))
 		w.Run(time.Minute, func() bool {
 			mostChunks = max(mostChunks, l.chunks.Len())
-			return l.chunksDone == size/pacedChunk
+			return l.chunksDone == size/(pacedChunk-prefixSize)+1
 		})
 		w.Deliver(time.Second)
 		return w.Now().Sub(start), mostChunks

@@ -37,9 +37,6 @@ func (p *pacing) sent(now cc.Time, size int) {
 }
 
 func (p *pacing) delivered(now, sentAt cc.Time, size int) {
-	if size == 0 {
-		return
-	}
 	rtt := max(now.Sub(sentAt), 1)
 	if p.stats.RTT == 0 {
 		p.stats.RTT, p.stats.MinRTT = rtt, rtt

@@ -115,7 +115,7 @@ func (l *link) Connect(a rdma.Agreement) error {
 	}
 	l.credits, l.recordSize = min(peer.Credits, maxCredits), min(peer.RecordSize, l.sizes.record)&^7
 	l.sizes.chunk = min(l.sizes.chunk, peer.ChunkSize)
-	l.mux.SetChunkSize(l.sizes.chunk)
+	l.mux.SetChunkSize(l.sizes.chunk - prefixSize)
 
 	for i, qp := range l.queuePairs() {
 		// Credits and grants promise a receive for every send, so "receiver not

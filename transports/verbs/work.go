@@ -36,8 +36,10 @@ type Send struct {
 
 // A Recv offers memory for one message.
 type Recv struct {
-	ID   uint64
-	Into SGE
+	ID uint64
+	// Head may be empty. Otherwise, on RC, it takes the message's first bytes, and
+	// Into the rest.
+	Head, Into SGE
 }
 
 // A Completion reports the end of a work request. When Status is not Success,

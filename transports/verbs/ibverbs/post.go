@@ -198,8 +198,12 @@ func (qp *qp) stageRecvs(recvs []verbs.Recv) (n int, err error) {
 		case n == qp.recvs.room():
 			return n, verbs.ErrQueueFull
 		}
-		scratch.sges[n] = toSGE(recvs[n].Into)
-		scratch.recvs[n] = cRecvWR{id: qp.recvs.stage(n, recvs[n].ID), sges: address(&scratch.sges[n]), numSGEs: 1}
+		sges := scratch.sges[2*n:][:0]
+		if len(recvs[n].Head.Data) > 0 {
+			sges = append(sges, toSGE(recvs[n].Head))
+		}
+		sges = append(sges, toSGE(recvs[n].Into))
+		scratch.recvs[n] = cRecvWR{id: qp.recvs.stage(n, recvs[n].ID), sges: address(&sges[0]), numSGEs: int32(len(sges))}
 		if n > 0 {
 			scratch.recvs[n-1].next = address(&scratch.recvs[n])
 		}

@@ -73,7 +73,7 @@ func (d *device) newQP(config verbs.QPConfig) (*qp, error) {
 		sendWRs:  uint32(limits.SendDepth),
 		recvWRs:  uint32(limits.RecvDepth),
 		sendSGEs: uint32(min(max(limits.SendSGEs, 1), int(d.attr.maxSGE))),
-		recvSGEs: 1,
+		recvSGEs: 2,
 		inline:   uint32(min(max(limits.Inline, 0), d.info.MTU)),
 	}
 	c, granted, err := d.createWithin(attr)

@@ -54,13 +54,24 @@ type sendRequest struct {
 }
 
 type recvRequest struct {
-	id   uint64
-	into []byte
+	id         uint64
+	head, into []byte
 	// filled counts the bytes placed. When they may come out of order, first is
 	// the message's first packet, and end and length are set by its last.
 	filled     int
 	first, end flow.Seq
 	length     int
+}
+
+func (r *recvRequest) size() int { return len(r.head) + len(r.into) }
+
+// place copies a payload to its offset in the message, where it must fit.
+func (r *recvRequest) place(offset int, payload []byte) {
+	r.filled += len(payload)
+	if offset < len(r.head) {
+		payload, offset = payload[copy(r.head[offset:], payload):], len(r.head)
+	}
+	copy(r.into[offset-len(r.head):], payload)
 }
 
 func (qp *queuePair) Num() verbs.QPN       { return qp.num }
@@ -130,7 +141,7 @@ func (qp *queuePair) PostRecv(requests []verbs.Recv) (int, error) {
 			return i, verbs.ErrQueueFull
 		}
 		qp.recvSlots++
-		qp.recvs.Push(recvRequest{id: wr.ID, into: wr.Into.Data})
+		qp.recvs.Push(recvRequest{id: wr.ID, head: wr.Head.Data, into: wr.Into.Data})
 		if qp.failed {
 			qp.finishRecv(verbs.Completion{Status: verbs.Flushed})
 		}

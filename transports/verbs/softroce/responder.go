@@ -80,11 +80,11 @@ func (c *connection) placeInOrder(now cc.Time, op roce.Opcode, seq flow.Seq, t f
 	if op.First() != (r.filled == 0) {
 		return false
 	}
-	if len(payload) > len(r.into)-r.filled {
+	if len(payload) > r.size()-r.filled {
 		c.refuseTooLong()
 		return true
 	}
-	r.filled += copy(r.into[r.filled:], payload)
+	r.place(r.filled, payload)
 	c.accept(now, seq, t)
 	if op.Last() {
 		c.complete()
@@ -110,7 +110,7 @@ func (c *connection) placeAnywhere(now cc.Time, op roce.Opcode, seq flow.Seq, t 
 		return true
 	}
 	r := recvs.At(int(index))
-	if int64(at.Offset)+int64(len(payload)) > int64(len(r.into)) {
+	if int64(at.Offset)+int64(len(payload)) > int64(r.size()) {
 		if next {
 			c.refuseTooLong()
 		}
@@ -124,7 +124,7 @@ func (c *connection) placeAnywhere(now cc.Time, op roce.Opcode, seq flow.Seq, t 
 		return false
 	}
 	r.first, r.length = first, max(r.length, offset+len(payload))
-	r.filled += copy(r.into[offset:], payload)
+	r.place(offset, payload)
 	if op.Last() {
 		r.end = seq + 1
 	}

@@ -66,7 +66,7 @@ func (qp *fakeQP) uses(key uint32) bool {
 		}
 	}
 	for i := range qp.recvs.Len() {
-		if qp.recvs.At(i).Into.Key == key {
+		if r := qp.recvs.At(i); r.Into.Key == key || len(r.Head.Data) > 0 && r.Head.Key == key {
 			return true
 		}
 	}

@@ -181,9 +181,9 @@ func (d *FakeDevice) prefix(s *pendingSend) (prefix [verbs.PrefixSize]byte) {
 func (qp *fakeQP) land(prefix []byte, s *pendingSend, source verbs.QPN) verbs.Status {
 	r := qp.recvs.Pop()
 	status := verbs.Success
-	if len(prefix)+s.length > len(r.Into.Data) {
+	if len(prefix)+s.length > len(r.Head.Data)+len(r.Into.Data) {
 		status = verbs.LocalLength
-	} else if !qp.device.mayAccess(r.Into) {
+	} else if !qp.device.mayAccess(r.Into) || len(r.Head.Data) > 0 && !qp.device.mayAccess(r.Head) {
 		status = verbs.LocalProtection
 	}
 	if status != verbs.Success {
@@ -191,10 +191,15 @@ func (qp *fakeQP) land(prefix []byte, s *pendingSend, source verbs.QPN) verbs.St
 		qp.fail()
 		return status
 	}
-	n := copy(r.Into.Data, prefix)
-	n += copy(r.Into.Data[n:], s.inline)
+	n, head, into := 0, r.Head.Data, r.Into.Data
+	write := func(data []byte) {
+		inHead := copy(head, data)
+		n, head, into = n+len(data), head[inHead:], into[copy(into, data[inHead:]):]
+	}
+	write(prefix)
+	write(s.inline)
 	for _, sge := range s.gather {
-		n += copy(r.Into.Data[n:], sge.Data)
+		write(sge.Data)
 	}
 	qp.device.counters.Receives++
 	qp.cq.push(&qp.recvQueue, verbs.Completion{ID: r.ID, QP: qp.num, Received: true, Length: n, SourceQP: source})

@@ -25,6 +25,7 @@ func Run(t *testing.T, open func(t *testing.T) (a, b verbs.Device)) {
 		{"Device/CloseWithPendingWork", testCloseWithPendingWork},
 
 		{"RC/Sizes", testSizes},
+		{"RC/Head", testHead},
 		{"RC/OrderBothWays", testOrderBothWays},
 		{"RC/SmallMTU", testSmallMTU},
 		{"RC/Large", testLarge},

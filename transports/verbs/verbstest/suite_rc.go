@@ -16,6 +16,21 @@ func testSizes(r *rig) {
 	r.expectQuiet()
 }
 
+func testHead(r *rig) {
+	const headSize = 16
+	x, y := r.pair()
+	for i, n := range []int{1, headSize, headSize + 1, r.mtu(), 3*r.mtu() + 5} {
+		id, message, head, into := uint64(i), x.memory(n), y.memory(headSize), y.memory(max(n-headSize, 1))
+		_, err := y.PostRecv([]verbs.Recv{{ID: id, Head: head, Into: into}})
+		r.must(err)
+		x.send(signalled(id, message))
+		x.expectSent(id)
+		if c := y.expect(id, verbs.Success); c.Length != n || !bytes.Equal(slices.Concat(head.Data, into.Data)[:n], message.Data) {
+			r.Errorf("a message of %d bytes arrived changed, with %d", n, c.Length)
+		}
+	}
+}
+
 func testOrderBothWays(r *rig) {
 	const count, firstSend = 48, 1000
 	x, y := r.pair()
