@@ -2,6 +2,7 @@ package transports
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net"
 	"strings"
@@ -90,6 +91,10 @@ type Info struct {
 	MTU                  int
 	Local, Peer          net.Addr
 	PeerLimits           Limits
+	// TLS describes the session that authenticated the two ends, if one did.
+	TLS *tls.ConnectionState
+	// Group is set at a member's end of a connection that carries group calls.
+	Group *Membership
 	// Skipped lists the better ways that were tried first.
 	Skipped []Skip
 }

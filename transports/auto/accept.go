@@ -21,11 +21,13 @@ func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Conn, 
 		if err != nil {
 			return nil, err
 		}
-		h.transport = t.Name()
+		h.transport, h.group = t.Name(), h.pending.Group
 		return t.Accept(ctx, &h.setup)
 	})
 	if err != nil {
 		_ = socket.Close()
+	} else if h.group {
+		conn = cfg.member(conn)
 	}
 	return conn, err
 }

@@ -99,6 +99,7 @@ func (t *Target) try(ctx context.Context, socket net.Conn, w way, last bool) (co
 	}
 	h := newHandshake(socket, options, false)
 	h.transport, h.setup.Insist, h.setup.ProbeTimeout = w.transport, t.Device != "", probeTimeout
+	h.group = t.group
 	if last {
 		h.setup.ProbeTimeout = lastProbeTimeout
 	}

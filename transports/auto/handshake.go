@@ -39,6 +39,8 @@ type envelope struct {
 	Version   int                `json:"version,omitempty"`
 	Transport string             `json:"transport,omitempty"`
 	Limits    *transports.Limits `json:"limits,omitempty"`
+	// Group, from the dialling end, says that the connection carries group calls.
+	Group bool `json:"group,omitempty"`
 
 	// Error ends the set-up.
 	Error string          `json:"error,omitempty"`
@@ -50,6 +52,7 @@ type handshake struct {
 	setup     transports.Setup
 	transport string
 	accepting bool
+	group     bool
 	// sent and received say whether the first envelope has gone each way.
 	sent, received bool
 	// pending was read to learn the transport, which has yet to receive it.
@@ -98,7 +101,7 @@ func (h *handshake) write(e envelope) error {
 	var out []byte
 	if !h.sent {
 		h.sent, out = true, []byte(magic)
-		e.Version, e.Transport, e.Limits = version, h.transport, &h.setup.Options.Limits
+		e.Version, e.Transport, e.Limits, e.Group = version, h.transport, &h.setup.Options.Limits, h.group
 	}
 	e.Error = e.Error[:min(len(e.Error), maxEnvelope/8)] // escaping can make it six times longer
 	text, err := json.Marshal(e)

@@ -22,6 +22,9 @@ type Target struct {
 	// Address is host:port.
 	Address string
 	Config
+
+	// group asks for a connection that carries group calls.
+	group bool
 }
 
 // ParseTarget reads "host:port" or "SCHEME://host:port?OPTION=VALUE&...". The
