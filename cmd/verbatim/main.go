@@ -30,6 +30,9 @@ func main() {
 	}
 }
 
+// commands make the subcommands. A file adds its own from init.
+var commands = []func() *cobra.Command{newBenchCommand, newDoctorCommand, newRXECommand}
+
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "verbatim",
@@ -37,6 +40,8 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newBenchCommand(), newDoctorCommand(), newRXECommand())
+	for _, newCommand := range commands {
+		root.AddCommand(newCommand())
+	}
 	return root
 }
