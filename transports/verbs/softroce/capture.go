@@ -78,7 +78,7 @@ func (c *capture) Receive(now cc.Time) (Datagrams, bool) {
 		return d, false
 	}
 	if _, recorded := capturing.Load(d.From); !recorded && len(d.Data) > 0 {
-		c.record(roce.Envelope{Source: d.From, Destination: c.Addr()}, d.Class, d.Data, d.Segment)
+		c.record(roce.Envelope{Source: d.From, Destination: d.destination(c.Addr())}, d.Class, d.Data, d.Segment)
 	}
 	return d, true
 }

@@ -32,6 +32,7 @@ const (
 	// firstQPN leaves out the numbers that the specification reserves, and
 	// lastQPN that of multicast.
 	firstQPN, lastQPN = 0x100, 0xfffffe
+	multicastQPN      = 0xffffff
 )
 
 // A Device is a soft RoCEv2 device. It implements [verbs.Device].
@@ -44,6 +45,8 @@ type Device struct {
 	qps    idmap.Map[verbs.QPN, queuePair]
 	timers wheel.Wheel
 	events ring.Queue[verbs.Event]
+	// attached, if set, is the UD queue pair that hears multicast groups.
+	attached *queuePair
 }
 
 var _ verbs.Device = (*Device)(nil)
@@ -53,7 +56,7 @@ var _ verbs.Device = (*Device)(nil)
 func New(wire Wire, random rand.Source) *Device {
 	d := &Device{wire: wire, random: rand.New(random)}
 	d.out.init(wire)
-	d.in.envelope.Destination = wire.Addr()
+	d.in.own = wire.Addr()
 	return d
 }
 

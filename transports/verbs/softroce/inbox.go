@@ -1,6 +1,8 @@
 package softroce
 
 import (
+	"net/netip"
+
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -15,6 +17,7 @@ const (
 
 // An inbox holds what checking packets needs.
 type inbox struct {
+	own      netip.AddrPort
 	envelope roce.Envelope
 	icrc     roce.ICRC
 	counters Counters
@@ -42,11 +45,11 @@ func (d *Device) Receive(now cc.Time) bool {
 			break
 		}
 		d.in.busy = true
-		d.in.envelope.Source, d.in.envelope.ID = got.From, 0
+		d.in.envelope = roce.Envelope{Source: got.From, Destination: got.destination(d.in.own)}
 		bytes += len(got.Data)
 		for data := got.Data; ; d.in.envelope.ID++ {
 			n := min(len(data), max(got.Segment, 1))
-			d.admit(now, data[:n], got.Class)
+			d.admit(now, data[:n], got.Class, got.To.IsValid())
 			packets++
 			if data = data[n:]; len(data) == 0 {
 				break
@@ -60,14 +63,14 @@ func (d *Device) Receive(now cc.Time) bool {
 }
 
 // admit checks one packet and hands it to its queue pair.
-func (d *Device) admit(now cc.Time, raw []byte, class uint8) {
+func (d *Device) admit(now cc.Time, raw []byte, class uint8, multicast bool) {
 	in := &d.in
 	header, body, err := roce.Parse(raw)
 	if err != nil || len(raw) > largestPacket {
 		in.counters.Malformed++
 		return
 	}
-	qp := d.qps.Get(verbs.QPN(header.DestQP))
+	qp := d.addressee(&header, multicast)
 	if qp == nil || !qp.hears(in.envelope.Source) {
 		in.counters.Stray++
 		return
@@ -92,4 +95,15 @@ func (d *Device) admit(now cc.Time, raw []byte, class uint8) {
 	if !ok {
 		in.counters.Malformed++
 	}
+}
+
+// addressee returns the queue pair that a packet is for, or nil.
+func (d *Device) addressee(h *roce.BTH, multicast bool) *queuePair {
+	switch {
+	case !multicast:
+		return d.qps.Get(verbs.QPN(h.DestQP))
+	case h.DestQP == multicastQPN && h.Opcode == roce.UDSendOnly:
+		return d.attached
+	}
+	return nil
 }

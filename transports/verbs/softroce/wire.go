@@ -55,12 +55,23 @@ func (b *Batch) Join(buf []byte) []byte {
 // Datagrams are packets from one peer, received together.
 type Datagrams struct {
 	From netip.AddrPort
+	// To is the multicast group that the packets were sent to; zero means the
+	// wire's own address.
+	To netip.AddrPort
 	// Class is the IP TOS byte.
 	Class uint8
 	// Data is the packets one after another.
 	Data []byte
 	// Segment is the size of each packet; the last may be shorter.
 	Segment int
+}
+
+// destination is where the packets were sent, if they came to a wire at own.
+func (d *Datagrams) destination(own netip.AddrPort) netip.AddrPort {
+	if d.To.IsValid() {
+		return d.To
+	}
+	return own
 }
 
 // The ECN field of the TOS byte.
