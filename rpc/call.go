@@ -16,20 +16,16 @@ import (
 
 // Call makes a unary call. Generated clients use it.
 func Call[Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.Message, opts ...CallOption) (Reply, error) {
-	conn, err := c.pick(ctx)
-	if err != nil {
-		return Reply{}, err
-	}
 	options := merge(opts)
-	if len(conn.unary) == 0 {
-		t, err := conn.call(ctx, m, req, options)
+	if len(c.configuration().unary) == 0 {
+		t, err := c.call(ctx, m, req, options)
 		return Reply(t), err
 	}
-	return unbox[Reply](conn.intercepted(m, box[Reply], options)(ctx, req))
+	return unbox[Reply](interceptedCall(c, m, box[Reply], options)(ctx, req))
 }
 
-func (c *Conn) intercepted(m *Method, view func(serde.Table) any, options CallOption) UnaryNext {
-	return chainUnary(c.unary, m, func(ctx context.Context, boxed any) (any, error) {
+func interceptedCall(c Caller, m *Method, view func(serde.Table) any, options CallOption) UnaryNext {
+	return chainUnary(c.configuration().unary, m, func(ctx context.Context, boxed any) (any, error) {
 		req, err := unboxMessage(boxed, nil)
 		if err != nil {
 			return nil, err
@@ -80,17 +76,17 @@ func (c *Conn) call(ctx context.Context, m *Method, req serde.Message, options C
 // open encodes the call's first message and adds the call to c.
 func (call *clientCall) open(ctx context.Context, c *Conn, h header, req serde.Message) (*parcel, error) {
 	if ctx.Err() != nil {
-		return nil, contextError(ctx)
+		return nil, &unexecuted{error: contextError(ctx)}
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		if h.timeout = time.Until(deadline); h.timeout <= 0 {
-			return nil, &localError{codes.DeadlineExceeded, context.DeadlineExceeded}
+			return nil, &unexecuted{error: &localError{codes.DeadlineExceeded, context.DeadlineExceeded}}
 		}
 	}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
 	p, err := newParcel(&h, call.method.Name, req, c.peerLimit)
 	if err != nil {
-		return nil, err
+		return nil, &unexecuted{error: err}
 	}
 	if err := c.add(call); err != nil {
 		p.release()
@@ -106,12 +102,14 @@ func (call *clientCall) receive(m *transports.Message) {
 	var h header
 	var end error
 	if m.Oversize > 0 {
-		end = tooLarge(m.Oversize, c.ownLimit)
+		end = tooLarge(m.Oversize, c.cfg.maxMessage())
 	} else if err := h.parse(m.Header); err != nil {
 		h.hasBody, end = false, &localError{codes.Internal, err}
 	} else if closes {
 		if call.trailer, end = h.trailer, io.EOF; h.status != nil {
-			end = h.status.Err()
+			if end = h.status.Err(); h.refused {
+				end = &unexecuted{error: end, busy: h.status.Code() == codes.ResourceExhausted}
+			}
 		}
 	}
 	if !call.answered {

@@ -13,6 +13,7 @@ import (
 type CallOption struct {
 	header, trailer *metadata.MD
 	lease           *Lease
+	waitForReady    bool
 }
 
 // Header stores the server's header metadata in *md when the call ends.
@@ -25,6 +26,10 @@ func Trailer(md *metadata.MD) CallOption { return CallOption{trailer: md} }
 // often a copy. A reply, and every slice taken from it, is valid until lease is
 // released or takes the next reply: of this stream, or of another call.
 func Borrow(lease *Lease) CallOption { return CallOption{lease: lease} }
+
+// WaitForReady has a call on a [Client] wait for a connection until its context
+// ends, rather than fail when no server can be reached.
+func WaitForReady() CallOption { return CallOption{waitForReady: true} }
 
 // A Lease holds one borrowed reply. The zero value holds none. It must not be
 // copied, nor used by two calls at once.
@@ -42,7 +47,8 @@ func (l *Lease) hold(b *mem.Buffer) {
 
 func merge(opts []CallOption) (merged CallOption) {
 	for _, o := range opts {
-		merged = CallOption{cmp.Or(o.header, merged.header), cmp.Or(o.trailer, merged.trailer), cmp.Or(o.lease, merged.lease)}
+		merged.header, merged.trailer = cmp.Or(o.header, merged.header), cmp.Or(o.trailer, merged.trailer)
+		merged.lease, merged.waitForReady = cmp.Or(o.lease, merged.lease), o.waitForReady || merged.waitForReady
 	}
 	return merged
 }

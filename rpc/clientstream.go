@@ -35,28 +35,28 @@ type clientStream struct {
 }
 
 func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table) any, opts []CallOption) (ClientStream, error) {
-	conn, err := c.pick(ctx)
+	options := merge(opts)
+	return chainClientStream(c.configuration().streams, m, func(ctx context.Context) (ClientStream, error) {
+		return c.openStream(ctx, m, view, options)
+	})(ctx)
+}
+
+func (c *Conn) openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error) {
+	s := &clientStream{ctx: ctx, view: view, answered: make(chan struct{})}
+	s.method, s.options, s.stream, s.in.ready = m, options, s, make(chan struct{}, 1)
+	p, err := s.open(ctx, c, header{}, nil)
 	if err != nil {
 		return nil, err
 	}
-	options := merge(opts)
-	return chainClientStream(conn.streams, m, func(ctx context.Context) (ClientStream, error) {
-		s := &clientStream{ctx: ctx, view: view, answered: make(chan struct{})}
-		s.method, s.options, s.stream, s.in.ready = m, options, s, make(chan struct{}, 1)
-		p, err := s.open(ctx, conn, header{}, nil)
-		if err != nil {
-			return nil, err
-		}
-		s.out.init(conn.transport, s.in.id)
-		s.out.send(ctx, p, transports.Open)
+	s.out.init(c.transport, s.in.id)
+	s.out.send(ctx, p, transports.Open)
 
-		conn.mu.Lock()
-		defer conn.mu.Unlock()
-		if conn.calls.Get(s.in.id) != nil || options.lease != nil {
-			s.unwatch = context.AfterFunc(ctx, func() { s.abort(contextError(ctx)) })
-		}
-		return s, nil
-	})(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.calls.Get(s.in.id) != nil || options.lease != nil {
+		s.unwatch = context.AfterFunc(ctx, func() { s.abort(contextError(ctx)) })
+	}
+	return s, nil
 }
 
 func (s *clientStream) Send(req any) error {

@@ -8,25 +8,29 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
+	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
-// A Caller is what generated clients call through. [*Conn] is one.
+// A Caller is what generated clients call through: a [*Conn], a [*Client], or
+// what package interop makes of a gRPC connection.
 type Caller interface {
-	// pick returns the connection for one call.
-	pick(ctx context.Context) (*Conn, error)
+	// configuration has the interceptors, inside which call and openStream run.
+	configuration() *dialConfig
+	call(ctx context.Context, m *Method, req serde.Message, options CallOption) (serde.Table, error)
+	openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error)
 }
 
 // A Conn is a connection to one server. Any number of goroutines may make calls
 // on it at once. It does not reconnect: once it has ended they fail with
-// Unavailable, or with Canceled after Close.
+// Unavailable, or with Canceled after Close. A [Client] does reconnect.
 type Conn struct {
 	transport transports.Conn
 	peerLimit int
-	ownLimit  int
-	unary     []UnaryInterceptor
-	streams   []StreamClientInterceptor
+	cfg       *dialConfig
+	// refusing is closed when refusal is set, and ended when the connection has.
+	refusing, ended chan struct{}
 
 	// mu is taken before any call's inbox.mu.
 	mu     sync.Mutex
@@ -46,10 +50,7 @@ type Conn struct {
 // the soft device, TCP. An explicit choice never falls back. The context bounds
 // the set-up, and not the connection's life.
 func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error) {
-	var cfg dialConfig
-	for _, opt := range opts {
-		opt.applyDial(&cfg)
-	}
+	cfg := configureDial(opts)
 	parsed, err := auto.ParseTarget(target, cfg.Config)
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
@@ -62,12 +63,16 @@ func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error)
 		}
 		return nil, errorf(code, "dial %s: %w", target, err)
 	}
+	return startConn(transport, cfg), nil
+}
+
+func startConn(transport transports.Conn, cfg *dialConfig) *Conn {
 	c := &Conn{
-		transport: transport, peerLimit: transport.Info().PeerLimits.MaxMessage, ownLimit: cfg.maxMessage(),
-		unary: cfg.unary, streams: cfg.streams,
+		transport: transport, peerLimit: transport.Info().PeerLimits.MaxMessage, cfg: cfg,
+		refusing: make(chan struct{}), ended: make(chan struct{}),
 	}
 	transport.Start((*clientEvents)(c))
-	return c, nil
+	return c
 }
 
 // Info says which transport and device carry the connection, and why no better
@@ -80,7 +85,7 @@ func (c *Conn) Stats() transports.Stats { return c.transport.Stats() }
 // Close ends the connection. Calls in progress fail with Canceled.
 func (c *Conn) Close() error { return c.transport.Close() }
 
-func (c *Conn) pick(context.Context) (*Conn, error) { return c, nil }
+func (c *Conn) configuration() *dialConfig { return c.cfg }
 
 // add gives call its stream.
 func (c *Conn) add(call *clientCall) error {
@@ -103,6 +108,27 @@ func (c *Conn) remove(id transports.StreamID) bool {
 		c.closeIfDrained()
 	}
 	return call != nil
+}
+
+// refuse makes err the error of new calls, under mu, and reports whether they
+// were taken until now.
+func (c *Conn) refuse(err error) bool {
+	if c.refusal != nil {
+		return false
+	}
+	c.refusal = &unexecuted{error: err, closed: true}
+	close(c.refusing)
+	return true
+}
+
+// drain takes no more calls, and closes the connection after the last.
+func (c *Conn) drain() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.refuse(errShuttingDown) {
+		c.draining = true
+		c.closeIfDrained()
+	}
 }
 
 // closeIfDrained lets a server that is shutting down know that all its replies
@@ -137,25 +163,19 @@ func (e *clientEvents) OnReset(id transports.StreamID) {
 	c.fail(id, errorf(codes.Internal, "the server abandoned the call"))
 }
 
-func (e *clientEvents) OnDrain() {
-	c := (*Conn)(e)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.refusal, c.draining = errShuttingDown, true
-	c.closeIfDrained()
-}
+func (e *clientEvents) OnDrain() { (*Conn)(e).drain() }
 
 func (e *clientEvents) OnClose(cause error) {
 	c := (*Conn)(e)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	err := connectionError(cause)
-	if c.draining = false; c.refusal == nil {
-		c.refusal = err
-	}
+	c.draining = false
+	c.refuse(err)
 	for _, id := range c.calls.Keys() {
 		c.fail(id, err)
 	}
+	close(c.ended)
 }
 
 // fail ends a call, under mu. What has arrived for it can still be read.

@@ -32,6 +32,26 @@ func (e *localError) GRPCStatus() *status.Status { return status.New(e.code, e.c
 func (e *localError) Error() string              { return e.GRPCStatus().String() }
 func (e *localError) Unwrap() error              { return e.cause }
 
+// NotExecuted reports whether err is that of a call which surely did not run:
+// it never left, or the server refused it before any handler or interceptor saw
+// it. Such a call is safe to repeat. After any other error it may have run.
+func NotExecuted(err error) bool {
+	_, ok := errors.AsType[*unexecuted](err)
+	return ok
+}
+
+// unexecuted marks a status for NotExecuted. The mark does not travel with an
+// error that a handler passes on.
+type unexecuted struct {
+	error
+	// closed says that the connection takes no more calls, and busy that the server
+	// had no room for this one. Another server may.
+	closed, busy bool
+}
+
+func (e *unexecuted) GRPCStatus() *status.Status { return status.Convert(e.error) }
+func (e *unexecuted) Unwrap() error              { return e.error }
+
 // contextError is the error of a call whose context is done.
 func contextError(ctx context.Context) error {
 	return &localError{status.FromContextError(ctx.Err()).Code(), ctx.Err()}

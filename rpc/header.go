@@ -19,6 +19,8 @@ type header struct {
 	hasBody bool
 	// last says that the client sends no more.
 	last bool
+	// refused, with a status, says that no handler or interceptor saw the call.
+	refused bool
 
 	method            []byte
 	timeout           time.Duration
@@ -34,6 +36,7 @@ const (
 	flagMetadata
 	flagTrailer
 	flagStatus
+	flagRefused
 )
 
 // maxStatusText leaves room in a header for the rest, whatever an error says.
@@ -53,6 +56,7 @@ func (h *header) append(b []byte, method string) []byte {
 	}
 	has(flagBody, h.hasBody)
 	has(flagLast, h.last)
+	has(flagRefused, h.refused)
 	if has(flagMethod, method != "") {
 		b = appendString(b, method)
 	}
@@ -100,7 +104,7 @@ func (h *header) parse(b []byte) error {
 		return errHeader
 	}
 	flags, r := b[0], headerReader{rest: b[1:]}
-	h.hasBody, h.last = flags&flagBody != 0, flags&flagLast != 0
+	h.hasBody, h.last, h.refused = flags&flagBody != 0, flags&flagLast != 0, flags&flagRefused != 0
 	if flags&flagMethod != 0 {
 		h.method = r.bytes()
 	}

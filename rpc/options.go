@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -10,7 +11,7 @@ import (
 )
 
 type (
-	// A DialOption configures [Dial]. The same option in the target overrides it.
+	// A DialOption configures [Dial] and [NewClient]. The same option in the target overrides it.
 	DialOption interface{ applyDial(*dialConfig) }
 	// A ServerOption configures [NewServer].
 	ServerOption interface{ applyServer(*serverConfig) }
@@ -28,7 +29,8 @@ type config struct {
 
 type dialConfig struct {
 	config
-	streams []StreamClientInterceptor
+	streams    []StreamClientInterceptor
+	lookUpHost func(ctx context.Context, host string) ([]string, error)
 }
 
 type serverConfig struct {
@@ -49,6 +51,14 @@ func (f option) applyDial(c *dialConfig)           { f(&c.config) }
 func (f option) applyServer(c *serverConfig)       { f(&c.config) }
 func (f dialOption) applyDial(c *dialConfig)       { f(c) }
 func (f serverOption) applyServer(c *serverConfig) { f(c) }
+
+func configureDial(opts []DialOption) *dialConfig {
+	cfg := new(dialConfig)
+	for _, opt := range opts {
+		opt.applyDial(cfg)
+	}
+	return cfg
+}
 
 // Device names the device to use: "soft", an RDMA device such as "mlx5_0", or
 // "verbs" for any of those. In a target it is device=NAME. By default a server
@@ -110,6 +120,12 @@ func Controller(name string, params cc.Params) DialOption {
 // recovery=NAME.
 func Recovery(name string) DialOption {
 	return dialOption(func(c *dialConfig) { c.Recovery = name })
+}
+
+// Resolver replaces [net.Resolver.LookupHost] as the way in which a [Client]
+// finds the addresses of a host name.
+func Resolver(lookUpHost func(ctx context.Context, host string) ([]string, error)) DialOption {
+	return dialOption(func(c *dialConfig) { c.lookUpHost = lookUpHost })
 }
 
 // BorrowRequests gives handlers their requests in pool buffers, which saves an

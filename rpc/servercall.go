@@ -21,6 +21,8 @@ type serverCall struct {
 	stream *serverStream
 	// request is kept until the reply has left, since that may refer to it.
 	request delivery
+	// executed says that user code has been given the call.
+	executed bool
 }
 
 var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
@@ -59,7 +61,7 @@ var errHandlerExited = errorf(codes.Internal, "the handler ended its goroutine w
 func (call *serverCall) runUnary() (serde.Message, error) {
 	r := call.route
 	req, err := verifyRequest(call.ctx, &call.request)
-	switch {
+	switch call.executed = err == nil; {
 	case err != nil:
 		return nil, err
 	case r.intercepted != nil:
@@ -71,6 +73,7 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 // runStream returns the reply of a method that has just one.
 func (call *serverCall) runStream() (serde.Message, error) {
 	r, stream := call.route, call.stream
+	call.executed = true
 	err := chainServerStream(call.conn.server.cfg.streams, r.method, r.stream)(call.ctx, stream)
 	return stream.only, err
 }
@@ -100,7 +103,7 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 		}
 	}
 	if err != nil {
-		h.status = statusOf(err)
+		h.status, h.refused = statusOf(err), !call.executed
 	} else {
 		h.hasBody = !call.route.method.ServerStreams
 	}

@@ -1,0 +1,236 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+)
+
+// restartGrace is how long calls wait after the last connection is lost, so that
+// a quick restart fails none.
+const restartGrace = time.Second
+
+var errClientClosed = &unexecuted{error: errorf(codes.Canceled, "the client has been closed: %w", transports.ErrClosed)}
+
+// A Client calls the servers at one or more addresses, and stays connected to
+// them. Any number of goroutines may make calls on it at once.
+type Client struct {
+	cfg *dialConfig
+	// life ends with Close, which then waits for work.
+	life context.Context
+	end  context.CancelFunc
+	work sync.WaitGroup
+
+	// ready holds the connections that take calls. It is replaced whole, under mu.
+	ready atomic.Pointer[[]*Conn]
+	turn  atomic.Uint32
+
+	mu      sync.Mutex
+	hosts   []*host
+	started bool
+	// Failures of attempts that began before graceEnd do not fail calls.
+	graceEnd time.Time
+	// changed is closed and replaced when waiting calls should look again.
+	changed chan struct{}
+}
+
+// NewClient returns a client of target, which is as for [Dial] but may list several
+// addresses: "rc://a:7000,b:7000?cc=timely". It fails only if the target or an
+// option is wrong, since it connects at the first call.
+//
+// It keeps a connection to every address of every host, and gives them calls in
+// turn. It reconnects with backoff, looks names up again, and moves away from a
+// server that shuts down. It repeats a call only if that surely did not run.
+//
+// A call waits while the client connects. It fails with Unavailable once every
+// address has been tried in vain, unless it has [WaitForReady].
+func NewClient(target string, opts ...DialOption) (*Client, error) {
+	c := &Client{cfg: configureDial(opts), changed: make(chan struct{})}
+	for _, single := range splitTarget(target) {
+		parsed, err := auto.ParseTarget(single, c.cfg.Config)
+		if err != nil {
+			return nil, &localError{codes.InvalidArgument, err}
+		}
+		c.hosts = append(c.hosts, newHost(c, parsed))
+	}
+	c.life, c.end = context.WithCancel(context.Background())
+	c.ready.Store(new([]*Conn))
+	return c, nil
+}
+
+// splitTarget gives each address of target the scheme and the options.
+func splitTarget(target string) (targets []string) {
+	addresses, query, _ := strings.Cut(target, "?")
+	if query != "" {
+		query = "?" + query
+	}
+	scheme := ""
+	if name, rest, ok := strings.Cut(addresses, "://"); ok {
+		scheme, addresses = name+"://", rest
+	}
+	for address := range strings.SplitSeq(addresses, ",") {
+		targets = append(targets, scheme+strings.TrimSpace(address)+query)
+	}
+	return targets
+}
+
+// Close ends the connections. Calls in progress and later ones fail with Canceled.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	c.end()
+	c.ready.Store(new([]*Conn))
+	c.mu.Unlock()
+	c.work.Wait()
+	return nil
+}
+
+func (c *Client) configuration() *dialConfig { return c.cfg }
+
+func (c *Client) call(ctx context.Context, m *Method, req serde.Message, options CallOption) (serde.Table, error) {
+	return attempt(ctx, c, options, func(conn *Conn) (serde.Table, error) { return conn.call(ctx, m, req, options) })
+}
+
+func (c *Client) openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error) {
+	return attempt(ctx, c, options, func(conn *Conn) (ClientStream, error) { return conn.openStream(ctx, m, view, options) })
+}
+
+// attempt gives try one connection after another, until the call may have run or
+// no other server would take it either.
+func attempt[T any](ctx context.Context, c *Client, options CallOption, try func(*Conn) (T, error)) (result T, err error) {
+	for turn, busy := c.turn.Add(1), 0; ; turn++ {
+		ready := *c.ready.Load()
+		if len(ready) == 0 {
+			if ready, err = c.awaitConns(ctx, options.waitForReady); err != nil {
+				return result, err
+			}
+		}
+		conn := ready[turn%uint32(len(ready))]
+		if result, err = try(conn); err == nil {
+			return result, nil
+		}
+		switch refusal, ok := errors.AsType[*unexecuted](err); {
+		case ok && refusal.closed:
+			c.withdraw(conn)
+		case ok && refusal.busy && busy+1 < len(ready):
+			busy++
+		default:
+			return result, err
+		}
+	}
+}
+
+// awaitConns returns at least one connection.
+func (c *Client) awaitConns(ctx context.Context, waitForReady bool) ([]*Conn, error) {
+	for {
+		ready, changed, failure := c.survey()
+		switch {
+		case c.life.Err() != nil:
+			return nil, errClientClosed
+		case len(ready) > 0:
+			return ready, nil
+		case failure != nil && !waitForReady:
+			return nil, &unexecuted{error: errorf(codes.Unavailable, "no server can be reached: %w", failure)}
+		}
+		select {
+		case <-changed:
+		case <-c.life.Done():
+		case <-ctx.Done():
+			return nil, &unexecuted{error: c.waitedInVain(ctx)}
+		}
+	}
+}
+
+// survey starts the client if need be. It has a failure if no hope is left.
+func (c *Client) survey() (ready []*Conn, changed <-chan struct{}, failure error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.started && c.life.Err() == nil {
+		c.started = true
+		for _, h := range c.hosts {
+			h.start()
+		}
+	}
+	if failures, all := c.failures(); all {
+		failure = failures
+	}
+	return *c.ready.Load(), c.changed, failure
+}
+
+// failures joins the latest failure of each address, under mu, and reports
+// whether every address has one that counts.
+func (c *Client) failures() (joined error, all bool) {
+	const mostNamed = 4
+	var errs []error
+	all = true
+	for _, h := range c.hosts {
+		for r := range h.retriers {
+			all = all && r.failure != nil && !r.failedAttempt.Before(c.graceEnd)
+			if r.failure != nil && len(errs) < mostNamed {
+				errs = append(errs, r.failure)
+			}
+		}
+	}
+	return errors.Join(errs...), all
+}
+
+func (c *Client) waitedInVain(ctx context.Context) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if failures, _ := c.failures(); failures != nil {
+		return errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection: %w", ctx.Err(), failures)
+	}
+	return errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection", ctx.Err())
+}
+
+// offer has conn take its turn at calls.
+func (c *Client) offer(conn *Conn, r *retrier) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r.failure = nil; c.life.Err() == nil {
+		ready := append(slices.Clone(*c.ready.Load()), conn)
+		c.ready.Store(&ready)
+		c.announce()
+	}
+}
+
+// withdraw gives conn no more calls. If it was the last, every address is tried
+// again at once: some may have come back during their backoff.
+func (c *Client) withdraw(conn *Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before := *c.ready.Load()
+	ready := slices.DeleteFunc(slices.Clone(before), func(other *Conn) bool { return other == conn })
+	c.ready.Store(&ready)
+	if len(ready) == 0 && len(before) > 0 {
+		c.graceEnd = time.Now().Add(restartGrace)
+		for _, h := range c.hosts {
+			for r := range h.retriers {
+				signal(r.hurry)
+			}
+		}
+	}
+}
+
+// fail records why the attempt that began at the given time failed.
+func (c *Client) fail(r *retrier, began time.Time, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r.failure, r.failedAttempt = err, began
+	c.announce()
+}
+
+// announce wakes the waiting calls, under mu.
+func (c *Client) announce() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
