@@ -25,7 +25,8 @@ type Transport interface {
 // A Setup is one end's part in making a connection.
 type Setup struct {
 	Options Options
-	// Socket is the TCP connection. Its deadline follows the context.
+	// Socket is the TCP connection. Its deadline follows the context. It is bare
+	// even if the Exchange goes through TLS: messages are sealed above the Conn.
 	Socket net.Conn
 	Exchange
 	// PeerLimits are known after the first Receive.
@@ -93,6 +94,8 @@ type Info struct {
 	PeerLimits           Limits
 	// TLS describes the session that authenticated the two ends, if one did.
 	TLS *tls.ConnectionState
+	// Sealed says that messages are encrypted and authenticated under that session's keys.
+	Sealed bool
 	// Group is set at a member's end of a connection that carries group calls.
 	Group *Membership
 	// Skipped lists the better ways that were tried first.
@@ -119,6 +122,11 @@ func (i Info) String() string {
 	}
 	if i.Controller != "" {
 		fmt.Fprintf(&b, " (cc %s, recovery %s, MTU %d)", i.Controller, i.Recovery, i.MTU)
+	}
+	if i.Sealed {
+		b.WriteString(", sealed")
+	} else if i.TLS != nil {
+		b.WriteString(", TLS with data in the clear")
 	}
 	for _, skip := range i.Skipped {
 		fmt.Fprintf(&b, "; not %v", skip)

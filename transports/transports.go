@@ -126,4 +126,7 @@ var (
 	ErrPeerClosed = errors.New("the peer closed the connection")
 	// ErrDeadPath is wrapped when the peer is there but data does not reach it.
 	ErrDeadPath = errors.New("the data path does not work")
+	// ErrTampered is wrapped when a sealed connection ends on a message that its
+	// peer did not send, or not then.
+	ErrTampered = errors.New("a message failed authentication")
 )

@@ -42,6 +42,7 @@ in turn: on the given --size and --callers, or else on three standard workloads.
 	flags.IntVar(&f.Callers, "callers", 1, "calls in progress at once")
 	flags.DurationVar(&f.Duration, "duration", 2*time.Second, "time to measure for, after warming up")
 	flags.BoolVar(&f.Borrow, "borrow", false, "borrow requests and replies")
+	flags.BoolVar(&f.TLS, "tls", false, "use TLS, in grpc-go too, with a throw-away certificate that the client does not check")
 	flags.StringVar(&f.Device, "device", "", "soft, or an RDMA device (default: the best that works)")
 	flags.StringVar(&f.Controller, "cc", "", "congestion controller")
 	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme")

@@ -35,6 +35,8 @@ type Config struct {
 	Size     int
 	Callers  int
 	Duration time.Duration
+	// TLS protects Verbatim's transports and grpc-go.
+	TLS bool
 
 	// The rest applies to Verbatim's transports.
 	Borrow                       bool
@@ -48,6 +50,7 @@ type Result struct {
 	Transport string `json:"transport"`
 	Size      int    `json:"size"`
 	Callers   int    `json:"callers"`
+	TLS       bool   `json:"tls,omitempty"`
 
 	P50Micros      float64 `json:"p50_us"`
 	P99Micros      float64 `json:"p99_us"`
@@ -120,6 +123,8 @@ func (c Config) check() error {
 		return errors.New("--duration must be positive")
 	case !(c.Loss >= 0 && c.Loss < 1):
 		return errors.New("--loss is a share of the packets, from 0 to below 1: write 1% as 0.01")
+	case c.TLS && !c.ours() && c.Transport != "grpc":
+		return fmt.Errorf("--tls applies to rc, ud, tcp and grpc, not to %s", c.Transport)
 	case c.Borrow && !c.ours():
 		return fmt.Errorf("--borrow applies to rc, ud and tcp, not to %s", c.Transport)
 	case c.Transport != "rc" && c.Transport != "ud" && (c.Loss > 0 || c.Device+c.Controller+c.Recovery != ""):
@@ -165,7 +170,7 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 
 	rate := float64(total.calls) / elapsed.Seconds()
 	result = Result{
-		Transport: cfg.Transport, Size: cfg.Size, Callers: cfg.Callers,
+		Transport: cfg.Transport, Size: cfg.Size, Callers: cfg.Callers, TLS: cfg.TLS,
 		P50Micros: total.quantile(0.5), P99Micros: total.quantile(0.99),
 		CallsPerSecond: rate, GbitPerSecond: rate * float64(cfg.Size) * 8 / 1e9,
 		AllocsPerCall: float64(allocated) / float64(total.calls), Errors: total.errors,

@@ -71,6 +71,21 @@ func TestEverySystemAnswers(t *testing.T) {
 	}
 }
 
+func TestTLS(t *testing.T) {
+	for _, name := range []string{"rc", "grpc"} {
+		cfg := Config{Transport: name, Size: 70000, Callers: 2, Duration: 20 * time.Millisecond, TLS: true}
+		cfg.Target = serve(t, cfg)
+		r, err := Run(t.Context(), cfg)
+		if err != nil || r.Errors != 0 || !r.TLS || cfg.ours() && !strings.Contains(r.Connection, "sealed") {
+			t.Errorf("%+v, %v", r, err)
+		}
+		cfg.TLS = false
+		if r, err := Run(t.Context(), cfg); err == nil {
+			t.Errorf("a client without TLS got %+v", r)
+		}
+	}
+}
+
 func TestLossIsInjectedAndRepaired(t *testing.T) {
 	cfg := Config{Transport: "ud", Size: 1 << 20, Callers: 2, Duration: 20 * time.Millisecond, Loss: 0.05, Controller: "none", Recovery: "dcp"}
 	cfg.Target = serve(t, cfg)
@@ -88,6 +103,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--duration":       func(c *Config) { c.Duration = 0 },
 		"1% as 0.01":       func(c *Config) { c.Loss = 1 },
 		"--borrow":         func(c *Config) { c.Transport, c.Borrow = "grpc", true },
+		"--tls":            func(c *Config) { c.Transport, c.TLS = "udp", true },
 		"not to tcp":       func(c *Config) { c.Transport, c.Controller = "tcp", "swift" },
 	} {
 		cfg := Config{Transport: "rc", Callers: 1, Duration: time.Second}

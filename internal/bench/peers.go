@@ -6,7 +6,6 @@ import (
 	netrpc "net/rpc"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
@@ -21,6 +20,7 @@ const (
 
 func serveGRPC(ctx context.Context, cfg Config, address string, listening func(string)) error {
 	server := grpc.NewServer(
+		grpc.Creds(grpcCredentials(cfg, serverTLS)),
 		grpc.InitialWindowSize(grpcWindow), grpc.InitialConnWindowSize(grpcWindow),
 		grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer),
 		grpc.NumStreamWorkers(grpcWorkers), grpc.MaxRecvMsgSize(cfg.maxMessage()),
@@ -38,7 +38,7 @@ func serveGRPC(ctx context.Context, cfg Config, address string, listening func(s
 type grpcClient struct{ *grpc.ClientConn }
 
 func dialGRPC(_ context.Context, cfg Config) (client, error) {
-	conn, err := grpc.NewClient("passthrough:///"+cfg.Target, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+	conn, err := grpc.NewClient("passthrough:///"+cfg.Target, grpc.WithTransportCredentials(grpcCredentials(cfg, clientTLS)), grpc.WithNoProxy(),
 		grpc.WithInitialWindowSize(grpcWindow), grpc.WithInitialConnWindowSize(grpcWindow),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 	)

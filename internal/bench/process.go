@@ -52,7 +52,8 @@ func startServer(cfg Config) (*process, error) {
 		return nil, err
 	}
 	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
-		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device)}
+		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
+		"--tls="+strconv.FormatBool(cfg.TLS))}
 	p.cmd.Stderr = os.Stderr
 	if p.in, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err

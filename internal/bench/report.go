@@ -23,7 +23,10 @@ func Compare(ctx context.Context, cfg Config, workloads []Workload, starting fun
 	var results []Result
 	for _, w := range workloads {
 		for _, transport := range []string{"rc", "ud", "tcp", baseline, "netrpc", "udp"} {
-			one := Config{Duration: cfg.Duration}
+			one := Config{Duration: cfg.Duration, TLS: cfg.TLS}
+			if cfg.TLS && (transport == "netrpc" || transport == "udp") {
+				continue
+			}
 			switch transport {
 			case "rc", "ud":
 				one = cfg
@@ -63,6 +66,8 @@ func Print(out io.Writer, results []Result) error {
 		name := r.Transport
 		if name == "udp" {
 			name = "udp floor"
+		} else if r.TLS {
+			name += " tls"
 		}
 		fmt.Fprintf(table, "\n%s\t%d\t%s\t%.1f\t%.1f\t%.0f\t%.2f\t%.2f\t%d\t", formatSize(r.Size), r.Callers, name,
 			r.P50Micros, r.P99Micros, r.CallsPerSecond, r.GbitPerSecond, r.AllocsPerCall, r.Errors)

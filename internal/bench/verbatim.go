@@ -44,6 +44,9 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 	if cfg.Borrow {
 		opts = append(opts, rpc.BorrowRequests())
 	}
+	if cfg.TLS {
+		opts = append(opts, rpc.TLS(serverTLS()))
+	}
 	server := rpc.NewServer(opts...)
 	echo.RegisterBenchServer(server, &echoServer{echo.Payload{Data: reply}})
 	return serveTCP(ctx, address, listening, server.Serve, func() { _ = server.Close() })
@@ -58,6 +61,9 @@ type verbatimClient struct {
 func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
 	c := &verbatimClient{borrow: cfg.Borrow}
 	opts := []rpc.DialOption{rpc.Device(cfg.Device), rpc.Controller(cfg.Controller, nil), rpc.Recovery(cfg.Recovery)}
+	if cfg.TLS {
+		opts = append(opts, rpc.TLS(clientTLS()))
+	}
 	if cfg.Loss > 0 {
 		c.faults = faults.New(faults.Config{Seed: 1, Loss: cfg.Loss})
 		devices := &rdma.Devices{Wire: c.faults.Wrap}

@@ -2,6 +2,7 @@ package auto
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
@@ -12,8 +13,12 @@ import (
 // for. The socket is closed if that fails.
 func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Conn, error) {
 	tcpinfo.WatchPeer(socket)
-	h := newHandshake(socket, cfg.Options, true)
+	h := newHandshake(newLine(socket), cfg, true)
 	conn, err := h.run(ctx, func(ctx context.Context) (conn transports.Conn, err error) {
+		if err := h.line.greet(ctx, &cfg); err != nil {
+			return nil, err
+		}
+		h.setup.Options.Limits = h.carried(h.limits)
 		if h.pending, err = h.read(); err != nil {
 			return nil, err
 		}
@@ -25,6 +30,9 @@ func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Conn, 
 		return t.Accept(ctx, &h.setup)
 	})
 	if err != nil {
+		if errors.Is(err, errTLS) {
+			h.line.linger()
+		}
 		_ = socket.Close()
 	} else if h.group {
 		conn = cfg.member(conn)

@@ -7,6 +7,9 @@
 package auto
 
 import (
+	"crypto/tls"
+	"time"
+
 	"github.com/verbatim-rpc/verbatim/internal/registry"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
@@ -22,6 +25,15 @@ type Config struct {
 	transports.Options
 	// Transports are used in place of the registered ones of the same names.
 	Transports []transports.Transport
+
+	// TLS, if set, authenticates the ends, and has every message sealed. The other
+	// end must have it too. A dialling end's ServerName defaults to the target's host.
+	TLS *tls.Config
+	// ClearData leaves messages unsealed, if the other end has it too.
+	ClearData bool
+	// HandshakeTimeout bounds one attempt at set-up, whatever the context allows:
+	// 20 s by default.
+	HandshakeTimeout time.Duration
 }
 
 var registered = registry.Registry[transports.Transport]{Kind: "transport"}

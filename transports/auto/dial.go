@@ -51,27 +51,28 @@ func (t *Target) ways() []way {
 // says which that is, and why no better one worked.
 func Dial(ctx context.Context, t Target) (transports.Conn, error) {
 	var skipped []transports.Skip
-	var socket net.Conn
+	var l *line
 	ways := t.ways()
 	for i, w := range ways {
 		last := i == len(ways)-1
 		cause := deadPaths.recall(t.Address, w)
 		if cause == nil || last {
-			if socket == nil {
-				var err error
-				if socket, err = new(net.Dialer).DialContext(ctx, "tcp", t.Address); err != nil {
+			if l == nil {
+				socket, err := new(net.Dialer).DialContext(ctx, "tcp", t.Address)
+				if err != nil {
 					return nil, err
 				}
 				tcpinfo.WatchPeer(socket)
+				l = newLine(socket)
 			}
-			conn, used, err := t.try(ctx, socket, w, last)
+			conn, used, err := t.try(ctx, l, w, last)
 			if err == nil {
 				return chosen{conn, skipped}, nil
 			}
-			hopeless := ctx.Err() != nil || errors.Is(err, errNotVerbatim) || errors.Is(err, errSlowSetup)
+			hopeless := ctx.Err() != nil || errors.Is(err, errNotVerbatim) || errors.Is(err, errSlowSetup) || errors.Is(err, errTLS)
 			if used || last || hopeless {
-				_ = socket.Close()
-				socket = nil
+				_ = l.socket.Close()
+				l = nil
 			}
 			if hopeless {
 				return nil, err
@@ -85,25 +86,33 @@ func Dial(ctx context.Context, t Target) (transports.Conn, error) {
 	return nil, failure(skipped)
 }
 
-// try makes one attempt. If that fails before anything is sent, the socket is not
+// try makes one attempt. If that fails before an envelope is sent, the line is not
 // used and serves for the next.
-func (t *Target) try(ctx context.Context, socket net.Conn, w way, last bool) (conn transports.Conn, used bool, err error) {
+func (t *Target) try(ctx context.Context, l *line, w way, last bool) (conn transports.Conn, used bool, err error) {
 	transport, err := t.transport(w.transport)
 	if err != nil {
 		return nil, false, err
 	}
-	options := t.Options
-	options.Device = w.device
+	cfg := t.Config
+	cfg.Device = w.device
 	if w.transport == "tcp" && t.Transport == Scheme {
-		options.TrafficClass, options.ServiceLevel = 0, 0
+		cfg.TrafficClass, cfg.ServiceLevel = 0, 0
 	}
-	h := newHandshake(socket, options, false)
+	h := newHandshake(l, cfg, false)
 	h.transport, h.setup.Insist, h.setup.ProbeTimeout = w.transport, t.Device != "", probeTimeout
 	h.group = t.group
 	if last {
 		h.setup.ProbeTimeout = lastProbeTimeout
 	}
-	conn, err = h.run(ctx, func(ctx context.Context) (transports.Conn, error) { return transport.Dial(ctx, &h.setup) })
+	conn, err = h.run(ctx, func(ctx context.Context) (transports.Conn, error) {
+		if cfg.TLS != nil && l.session == nil {
+			if err := l.dialTLS(ctx, &cfg, t.Address); err != nil {
+				return nil, err
+			}
+		}
+		h.setup.Options.Limits = h.carried(h.limits)
+		return transport.Dial(ctx, &h.setup)
+	})
 	return conn, h.sent, err
 }
 

@@ -7,10 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/seal"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -21,14 +20,14 @@ const (
 	version = 1
 	// maxEnvelope bounds what an unknown peer can make us hold.
 	maxEnvelope = 16 << 10
-	// handshakeTimeout bounds one attempt, whatever the context allows.
+	// handshakeTimeout is the default of Config.HandshakeTimeout.
 	handshakeTimeout = 20 * time.Second
 )
 
 // After these, no other transport would fare better.
 var (
 	errNotVerbatim = errors.New("the peer does not speak Verbatim's protocol; check the address and port")
-	errSlowSetup   = fmt.Errorf("the peer did not finish set-up in %v; check that it is a Verbatim server", handshakeTimeout)
+	errSlowSetup   = errors.New("the peer did not finish set-up")
 )
 
 // An envelope is one set-up message. Unknown fields are ignored, so that later
@@ -42,17 +41,22 @@ type envelope struct {
 	// Group, from the dialling end, says that the connection carries group calls.
 	Group bool `json:"group,omitempty"`
 
-	// Error ends the set-up.
+	// Error ends the set-up. TLS says that the accepting end requires TLS.
 	Error string          `json:"error,omitempty"`
+	TLS   bool            `json:"tls,omitempty"`
 	Body  json.RawMessage `json:"body,omitempty"`
 }
 
 // A handshake implements transports.Exchange for one attempt.
 type handshake struct {
-	setup     transports.Setup
-	transport string
-	accepting bool
-	group     bool
+	setup   transports.Setup
+	line    *line
+	timeout time.Duration
+	// limits and peerLimits are the users'. Those in setup leave room for sealing.
+	limits, peerLimits transports.Limits
+	transport          string
+	accepting          bool
+	group              bool
 	// sent and received say whether the first envelope has gone each way.
 	sent, received bool
 	// pending was read to learn the transport, which has yet to receive it.
@@ -61,17 +65,27 @@ type handshake struct {
 	peerGaveUp bool
 }
 
-func newHandshake(socket net.Conn, options transports.Options, accepting bool) *handshake {
-	options.Limits.MaxMessage = cmp.Or(options.Limits.MaxMessage, transports.DefaultMaxMessage)
-	h := &handshake{accepting: accepting}
-	h.setup = transports.Setup{Options: options, Socket: socket, Exchange: h}
+func newHandshake(l *line, cfg Config, accepting bool) *handshake {
+	cfg.Limits.MaxMessage = cmp.Or(cfg.Limits.MaxMessage, transports.DefaultMaxMessage)
+	h := &handshake{line: l, timeout: cmp.Or(cfg.HandshakeTimeout, handshakeTimeout), limits: cfg.Limits, accepting: accepting}
+	h.setup = transports.Setup{Options: cfg.Options, Socket: l.socket, Exchange: h}
 	return h
+}
+
+// carried returns the limits that the transport must keep to, once the line has
+// its session or is known to have none.
+func (h *handshake) carried(users transports.Limits) transports.Limits {
+	if h.line.sealed() {
+		return seal.Carried(users)
+	}
+	return users
 }
 
 // run calls f, whose reads and writes end when ctx does. On a failure it tells
 // the peer why, if the peer has been spoken to or has spoken.
 func (h *handshake) run(ctx context.Context, f func(context.Context) (transports.Conn, error)) (transports.Conn, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, handshakeTimeout, errSlowSetup)
+	ctx, cancel := context.WithTimeoutCause(ctx, h.timeout,
+		fmt.Errorf("%w in %v; check that it speaks Verbatim, or raise rpc.HandshakeTimeout", errSlowSetup, h.timeout))
 	defer cancel()
 	socket := h.setup.Socket
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })
@@ -82,11 +96,14 @@ func (h *handshake) run(ctx context.Context, f func(context.Context) (transports
 		}
 		return nil, context.Cause(ctx)
 	}
-	if err != nil && (h.sent || h.received) && !h.peerGaveUp {
-		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
-		_ = h.write(envelope{Error: err.Error()}) // a courtesy
+	if err == nil {
+		return h.protect(conn)
 	}
-	return conn, err
+	if (h.sent || h.accepting && h.line.heard) && !h.peerGaveUp {
+		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
+		_ = h.write(envelope{Error: err.Error(), TLS: errors.Is(err, errClientHasNoTLS)}) // a courtesy
+	}
+	return nil, err
 }
 
 func (h *handshake) Send(v any) error {
@@ -98,19 +115,16 @@ func (h *handshake) Send(v any) error {
 }
 
 func (h *handshake) write(e envelope) error {
-	var out []byte
 	if !h.sent {
-		h.sent, out = true, []byte(magic)
-		e.Version, e.Transport, e.Limits, e.Group = version, h.transport, &h.setup.Options.Limits, h.group
+		h.sent = true
+		e.Version, e.Transport, e.Limits, e.Group = version, h.transport, &h.limits, h.group
 	}
 	e.Error = e.Error[:min(len(e.Error), maxEnvelope/8)] // escaping can make it six times longer
 	text, err := json.Marshal(e)
 	if err != nil {
 		return err
 	}
-	out = binary.LittleEndian.AppendUint32(out, uint32(len(text)))
-	_, err = h.setup.Socket.Write(append(out, text...))
-	return err
+	return h.line.write(h.line.to, append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
 }
 
 func (h *handshake) Receive(v any) error {
@@ -129,25 +143,10 @@ func (h *handshake) Receive(v any) error {
 
 func (h *handshake) read() (*envelope, error) {
 	first := !h.received
-	if first {
-		start, err := h.readBytes(len(magic))
-		if h.peerGaveUp = err != nil || string(start) != magic; err != nil {
-			return nil, fmt.Errorf("%w (%w)", errNotVerbatim, err)
-		} else if h.peerGaveUp {
-			return nil, errNotVerbatim
-		}
-		h.received = true
-	}
-	prefix, err := h.readBytes(4)
+	h.received = true
+	text, err := h.line.readEnvelope()
 	if err != nil {
-		return nil, err
-	}
-	size := binary.LittleEndian.Uint32(prefix)
-	if size > maxEnvelope {
-		return nil, fmt.Errorf("a set-up message of %d bytes exceeds the limit of %d", size, maxEnvelope)
-	}
-	text, err := h.readBytes(int(size))
-	if err != nil {
+		h.peerGaveUp = errors.Is(err, errNotVerbatim) || errors.Is(err, errHungUp) || isAlert(err)
 		return nil, err
 	}
 	e := new(envelope)
@@ -155,6 +154,9 @@ func (h *handshake) read() (*envelope, error) {
 		return nil, fmt.Errorf("a set-up message is malformed: %w", err)
 	}
 	switch {
+	case e.TLS && !h.accepting && h.line.session == nil:
+		h.peerGaveUp = true
+		return nil, errClientHasNoTLS
 	case e.Error != "":
 		h.peerGaveUp = true
 		return nil, fmt.Errorf("the peer gave up: %s", e.Error)
@@ -164,18 +166,7 @@ func (h *handshake) read() (*envelope, error) {
 	case e.Limits == nil || e.Limits.MaxMessage < 1:
 		return nil, errors.New("the peer's first message states no limits")
 	default:
-		h.setup.PeerLimits = *e.Limits
+		h.peerLimits, h.setup.PeerLimits = *e.Limits, h.carried(*e.Limits)
 	}
 	return e, nil
-}
-
-// readBytes reads no further than it must: the socket may go to a transport.
-func (h *handshake) readBytes(n int) ([]byte, error) {
-	b := make([]byte, n)
-	_, err := io.ReadFull(h.setup.Socket, b)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		h.peerGaveUp = true
-		return nil, errors.New("the peer closed the connection during set-up")
-	}
-	return b, err
 }

@@ -90,7 +90,7 @@ func TestVersions(t *testing.T) {
 		t.Fatalf("a client of a later release was refused: %v", err)
 	}
 	_ = conn.Close()
-	if _, _, err := new(Target).try(t.Context(), says(later), way{"tcp", ""}, true); err == nil || !strings.Contains(err.Error(), "version 7") {
+	if _, _, err := new(Target).try(t.Context(), newLine(says(later)), way{"tcp", ""}, true); err == nil || !strings.Contains(err.Error(), "version 7") {
 		t.Errorf("a server that insists on a later version gave %v", err)
 	}
 }
@@ -103,7 +103,7 @@ func TestStalledHandshakes(t *testing.T) {
 				return err
 			},
 			"Dial": func(ctx context.Context, socket net.Conn) error {
-				_, _, err := new(Target).try(ctx, socket, way{"tcp", ""}, true)
+				_, _, err := new(Target).try(ctx, newLine(socket), way{"tcp", ""}, true)
 				return err
 			},
 		} {
@@ -138,7 +138,7 @@ func FuzzHandshake(f *testing.F) {
 			_ = conn.Close()
 		}
 		for _, transport := range isolated().Transports {
-			h := newHandshake(says(envelopes(lines)), transports.Options{Device: softroce.Name}, false)
+			h := newHandshake(newLine(says(envelopes(lines))), Config{Options: transports.Options{Device: softroce.Name}}, false)
 			if _, err := transport.Dial(t.Context(), &h.setup); err == nil {
 				t.Errorf("%s connected, though no probe can have been answered", transport.Name())
 			}

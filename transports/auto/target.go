@@ -115,6 +115,10 @@ func (c *Config) Check() error {
 	switch limit := c.Limits.MaxMessage; {
 	case limit < 0 || limit > transports.LargestMaxMessage:
 		return fmt.Errorf("the largest message must be from 1 to %d bytes, not %d", transports.LargestMaxMessage, limit)
+	case c.HandshakeTimeout < 0:
+		return fmt.Errorf("the time limit of set-up must be positive, not %v", c.HandshakeTimeout)
+	case c.ClearData && c.TLS == nil:
+		return errors.New("ClearData applies only beside TLS; without that nothing is authenticated or sealed")
 	case c.ServiceLevel > 15:
 		return fmt.Errorf("the service level must be from 0 to 15, not %d", c.ServiceLevel)
 	case c.Port < 0 || c.GID != nil && *c.GID < 0:

@@ -15,7 +15,7 @@ import (
 func TestParseTarget(t *testing.T) {
 	base := Config{Options: transports.Options{Device: "soft", Controller: "timely", Params: cc.Params{"beta": "0.5"}}}
 	got, err := ParseTarget(" UD://[::1]:7000/?device=mlx5_0&cc.alpha=0.25&recovery=irn&port=2&gid=0&tclass=0x68&sl=3", base)
-	want := Target{"ud", "[::1]:7000", Config{Options: transports.Options{
+	want := Target{Transport: "ud", Address: "[::1]:7000", Config: Config{Options: transports.Options{
 		Device: "mlx5_0", Port: 2, GID: new(0), TrafficClass: 104, ServiceLevel: 3,
 		Controller: "timely", Params: cc.Params{"alpha": "0.25", "beta": "0.5"}, Recovery: "irn",
 	}}}

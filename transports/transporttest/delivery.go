@@ -25,6 +25,11 @@ func info(r *rig) {
 		client.Controller != server.Controller || client.Recovery != server.Recovery {
 		r.Errorf("the ends disagree: %v, and %v", client, server)
 	}
+	for _, end := range []transports.Info{client, server} {
+		if end.Sealed != r.Sealed || (end.TLS != nil) != r.Sealed {
+			r.Errorf("with Sealed %v, an end is %v", r.Sealed, end)
+		}
+	}
 	if client.Local == nil || client.Peer == nil || server.Local == nil || server.Peer == nil {
 		r.Error("an address is missing")
 	}

@@ -11,9 +11,11 @@ package transporttest
 
 import (
 	"cmp"
+	"crypto/tls"
 	"net"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
@@ -27,6 +29,8 @@ type Config struct {
 	// Options are those of the dialling end, and PeerOptions of the accepting
 	// one. The suite sets Limits, Borrow and Budget.
 	Options, PeerOptions transports.Options
+	// Sealed puts the connections under mutual TLS, with throw-away certificates.
+	Sealed bool
 	// Host is the address of this machine to listen on; 127.0.0.1 by default.
 	Host string
 	// Wrap, if set, stands between the accepting end and its socket.
@@ -51,6 +55,11 @@ func Run(t *testing.T, cfg Config) {
 	cfg.Host, cfg.Largest = cmp.Or(cfg.Host, "127.0.0.1"), max(cmp.Or(cfg.Largest, 64*mib), 4*mib)
 	if testing.Short() || mem.Poisons {
 		cfg.Largest = 4 * mib
+	}
+	var clientTLS, serverTLS *tls.Config
+	if cfg.Sealed {
+		clientTLS, serverTLS = certs.New().Mutual()
+		clientTLS.ServerName = "localhost"
 	}
 	for _, c := range []struct {
 		name string
@@ -81,7 +90,7 @@ func Run(t *testing.T, cfg Config) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			conntest.CheckLeaks(t)
-			c.run(&rig{T: t, Config: cfg})
+			c.run(&rig{T: t, Config: cfg, clientTLS: clientTLS, serverTLS: serverTLS})
 		})
 	}
 }
@@ -90,6 +99,8 @@ func Run(t *testing.T, cfg Config) {
 type rig struct {
 	*testing.T
 	Config
+	clientTLS, serverTLS *tls.Config
+
 	server     *conntest.Server
 	lastPair   *pair
 	lastStream transports.StreamID
@@ -99,12 +110,12 @@ type rig struct {
 func (r *rig) dial() (dialled, accepted transports.Conn) {
 	r.Helper()
 	if r.server == nil {
-		cfg := auto.Config{Options: r.PeerOptions, Transports: []transports.Transport{r.Peer}}
+		cfg := auto.Config{Options: r.PeerOptions, Transports: []transports.Transport{r.Peer}, TLS: r.serverTLS}
 		r.server = conntest.ListenOn(r, r.Host, cfg, r.Wrap)
 	}
 	dialled, accepted, err := r.server.Dial(auto.Target{
 		Transport: r.Transport.Name(),
-		Config:    auto.Config{Options: r.Options, Transports: []transports.Transport{r.Transport}},
+		Config:    auto.Config{Options: r.Options, Transports: []transports.Transport{r.Transport}, TLS: r.clientTLS},
 	})
 	if err != nil {
 		r.Fatal(err)
