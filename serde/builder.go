@@ -38,6 +38,7 @@ type Builder struct {
 
 	segments [][]byte
 	refers   bool
+	prefixed bool   // the message follows its size
 	whole    []byte // the message, if it is a view that is sent as it is
 
 	vtables       vtableCache
@@ -57,13 +58,17 @@ type Builder struct {
 // [MaxSize], a depth of 64 tables (as any cycle does) or a million tables.
 func (b *Builder) Build(m Message) ([][]byte, error) {
 	b.rewind()
+	return b.build(m)
+}
+
+func (b *Builder) build(m Message) ([][]byte, error) {
 	if m == nil {
 		m = empty{}
 	}
 	t := m.VerbatimType()
-	header, _ := b.alloc(offsetSize+len(t.Identifier), offsetSize)
+	header, pos := b.alloc(offsetSize+len(t.Identifier), offsetSize)
 	copy(header[offsetSize:], t.Identifier)
-	le.PutUint32(header, uint32(m.VerbatimWrite(b)))
+	le.PutUint32(header, uint32(m.VerbatimWrite(b)-pos))
 
 	if !b.fits(0) {
 		err := fmt.Errorf("cannot build %s: %w", t.Name, b.err)
@@ -110,7 +115,7 @@ func (b *Builder) rewind() {
 	clear(b.segments)
 	b.vtables.reset()
 	b.active, b.cur, b.start, b.used, b.base = 0, nil, 0, 0, 0
-	b.segments, b.refers, b.whole = b.segments[:0], false, nil
+	b.segments, b.refers, b.prefixed, b.whole = b.segments[:0], false, false, nil
 	b.depth, b.tables, b.err = 0, 0, nil
 }
 

@@ -3,7 +3,6 @@ package serde_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	flatbuffers "github.com/google/flatbuffers/go"
 	"pgregory.net/rapid"
 
+	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
 
@@ -91,13 +91,7 @@ func TestFlatcReadsWhatWeBuild(t *testing.T) {
 
 func flatc(t *testing.T, dir, mode string, args ...string) {
 	t.Helper()
-	if _, err := exec.LookPath("flatc"); err != nil {
-		t.Skip("flatc is not on PATH")
-	}
-	args = append([]string{mode, "--strict-json", "-o", dir, "internal/fixture/fixture.fbs"}, args...)
-	if out, err := exec.Command("flatc", args...).CombinedOutput(); err != nil {
-		t.Fatalf("flatc: %v\n%s", err, out)
-	}
+	flatctest.Run(t, append([]string{mode, "--strict-json", "-o", dir, "internal/fixture/fixture.fbs"}, args...)...)
 }
 
 func writeFile(t *testing.T, dir, name string, content []byte) (path string) {

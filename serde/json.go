@@ -1,162 +1,174 @@
 package serde
 
-import (
-	"math"
-	"strconv"
-	"unicode/utf8"
-)
-
 // AppendJSON appends v, a table of type t, to dst as one line of JSON.
 //
-// The form is that of flatc --json --strict-json: absent fields are left out,
-// enums go by name, byte vectors are arrays of numbers, and a union u is the
-// pair u_type and u. Where flatc would print invalid JSON, it differs: NaN and
-// the infinities are the strings "nan", "inf" and "-inf", and a byte of a string
-// that is not UTF-8 becomes U+FFFD.
-func (t *Type) AppendJSON(dst []byte, v Table) []byte {
-	dst = append(dst, '{')
-	start := len(dst)
-	for i := range t.Fields {
-		f := &t.Fields[i]
-		pos := v.field(f.Slot)
-		if pos == 0 || f.Kind == KindUnion && f.target(v) == nil {
-			continue
-		}
-		dst = appendKey(dst, f.Name, len(dst) > start)
-		if !f.Vector {
-			dst = appendValue(dst, f, v, pos)
-			continue
-		}
-		size, _ := f.Kind.layout(f.Struct)
-		s := v.span(f.Slot, size)
-		dst = appendArray(dst, int(s.n), func(dst []byte, i int) []byte {
-			return appendValue(dst, f, v, s.index(i))
-		})
-	}
-	return append(dst, '}')
+// The form is that of flatc --json --strict-json: absent fields other than keys
+// are left out, enums go by name, byte vectors are arrays of numbers, nested
+// FlatBuffers and FlexBuffers are their content, and a union u is the pair u_type
+// and u. Where flatc would fail or print invalid JSON, it differs: NaN and the
+// infinities are the strings "nan", "inf" and "-inf", a byte of a string that is
+// not UTF-8 becomes U+FFFD, an unknown member of a union is left out or in a
+// vector null, and a malformed FlexBuffer is its bytes.
+func (t *Type) AppendJSON(dst []byte, v Table) []byte { return t.appendJSON(dst, v, false) }
+
+// AppendIndentedJSON is like AppendJSON, but also has flatc's spacing, escapes
+// and digits. Only a float that flatc would round gets more of them.
+func (t *Type) AppendIndentedJSON(dst []byte, v Table) []byte { return t.appendJSON(dst, v, true) }
+
+func (t *Type) appendJSON(dst []byte, v Table, indented bool) []byte {
+	p := printer{out: dst, indented: indented, flexBudget: newVerifier(v.buf).budget}
+	p.table(t, v)
+	return p.out
 }
 
-// appendValue appends the value at pos: a field of v, or an element of one.
-func appendValue(dst []byte, f *Field, v Table, pos uint32) []byte {
+// A printer writes JSON.
+type printer struct {
+	out        []byte
+	indented   bool
+	depth      int
+	flexBudget int64 // bytes of FlexBuffers that may yet be reached
+}
+
+func (p *printer) write(s string) { p.out = append(p.out, s...) }
+
+func (p *printer) newline() {
+	if p.indented {
+		p.write("\n")
+		for range p.depth {
+			p.write("  ")
+		}
+	}
+}
+
+func (p *printer) open(bracket string) {
+	p.write(bracket)
+	p.depth++
+}
+
+func (p *printer) close(bracket string) {
+	p.depth--
+	p.newline()
+	p.write(bracket)
+}
+
+// item starts an element or a field. No value ends in an opening bracket.
+func (p *printer) item() {
+	if last := p.out[len(p.out)-1]; last != '[' && last != '{' {
+		p.write(",")
+	}
+	p.newline()
+}
+
+func (p *printer) key(name string) {
+	p.item()
+	p.string(stringBytes(name))
+	p.write(":")
+	p.space()
+}
+
+func (p *printer) space() {
+	if p.indented {
+		p.write(" ")
+	}
+}
+
+func (p *printer) array(n int, element func(i int)) {
+	p.open("[")
+	if n == 0 && p.indented {
+		p.write("\n")
+	}
+	for i := range n {
+		p.item()
+		element(i)
+	}
+	p.close("]")
+}
+
+func (p *printer) table(t *Type, v Table) {
+	p.open("{")
+	for i := range t.Fields {
+		switch f := &t.Fields[i]; {
+		case v.Has(f.Slot):
+			p.field(f, v)
+		case f.Key && f.Kind < KindStruct:
+			p.key(f.Name)
+			p.scalar(f.Kind, f.Enum, le.AppendUint64(nil, f.Default))
+		}
+	}
+	p.close("}")
+}
+
+// field prints a field that v has.
+func (p *printer) field(f *Field, v Table) {
+	if f.Kind == KindUnion && !f.Vector {
+		if u := v.Union(f.Slot, f.Enum.Kind); f.Enum.member(u.tag) != nil {
+			p.key(f.Name)
+			p.member(f.Enum, u)
+		}
+		return
+	}
+	p.key(f.Name)
+	switch {
+	case !f.Vector:
+		p.value(f, v.buf, v.field(f.Slot))
+	case f.Kind == KindUnion:
+		unions := GetUnions[Union](v, f.Slot, f.Enum.Kind)
+		p.array(unions.Len(), func(i int) { p.member(f.Enum, unions.At(i)) })
+	case f.Kind == KindUint8 && f.Table != nil:
+		p.table(f.Table, v.Nested(f.Slot))
+	case f.Flex && p.flex(v.Bytes(f.Slot)):
+	default:
+		size, _ := f.Kind.Layout(f.Struct)
+		s := v.span(f.Slot, size)
+		p.array(int(s.n), func(i int) { p.value(f, v.buf, s.index(i)) })
+	}
+}
+
+// value prints what is at pos: a field, or an element of one.
+func (p *printer) value(f *Field, buf []byte, pos uint32) {
 	switch f.Kind {
 	case KindString:
-		return appendString(dst, elementsAt(v.buf, pos, 1))
-	case KindTable, KindUnion:
-		return f.target(v).AppendJSON(dst, tableAt(v.buf, pos))
+		p.string(elementsAt(buf, pos, 1))
+	case KindTable:
+		p.table(f.Table, tableAt(buf, pos))
 	case KindStruct:
-		return appendStruct(dst, f.Struct, v.buf[pos:])
+		p.record(f.Struct, buf[pos:])
 	default:
-		return appendScalar(dst, f.Kind, f.Enum, v.buf[pos:])
+		p.scalar(f.Kind, f.Enum, buf[pos:])
 	}
 }
 
-func appendStruct(dst []byte, s *StructType, data []byte) []byte {
-	dst = append(dst, '{')
+func (p *printer) member(e *EnumType, u Union) {
+	switch m := e.member(u.tag); {
+	case m == nil:
+		p.write("null")
+	case m.Kind == KindString:
+		p.string(elementsAt(u.buf, u.ref, 1))
+	case m.Kind == KindTable:
+		p.table(m.Table, tableAt(u.buf, u.ref))
+	default:
+		p.record(m.Struct, u.buf[follow(u.buf, u.ref):])
+	}
+}
+
+// record prints a struct.
+func (p *printer) record(s *StructType, data []byte) {
+	p.open("{")
 	for i := range s.Fields {
 		f := &s.Fields[i]
-		size, _ := f.Kind.layout(f.Struct)
-		element := func(dst []byte, i int) []byte {
+		size, _ := f.Kind.Layout(f.Struct)
+		element := func(i int) {
 			if f.Kind == KindStruct {
-				return appendStruct(dst, f.Struct, data[f.Offset+i*size:])
+				p.record(f.Struct, data[f.Offset+i*size:])
+			} else {
+				p.scalar(f.Kind, f.Enum, data[f.Offset+i*size:])
 			}
-			return appendScalar(dst, f.Kind, f.Enum, data[f.Offset+i*size:])
 		}
-		dst = appendKey(dst, f.Name, i > 0)
-		if f.Len > 0 {
-			dst = appendArray(dst, f.Len, element)
+		if p.key(f.Name); f.Len > 0 {
+			p.array(f.Len, element)
 		} else {
-			dst = element(dst, 0)
+			element(0)
 		}
 	}
-	return append(dst, '}')
-}
-
-func appendKey(dst []byte, name string, comma bool) []byte {
-	if comma {
-		dst = append(dst, ',')
-	}
-	return append(appendString(dst, stringBytes(name)), ':')
-}
-
-func appendArray(dst []byte, n int, element func(dst []byte, i int) []byte) []byte {
-	dst = append(dst, '[')
-	for i := range n {
-		if i > 0 {
-			dst = append(dst, ',')
-		}
-		dst = element(dst, i)
-	}
-	return append(dst, ']')
-}
-
-func appendScalar(dst []byte, kind Kind, enum *EnumType, data []byte) []byte {
-	var n int64
-	switch kind {
-	case KindBool:
-		return strconv.AppendBool(dst, LoadBool(data))
-	case KindFloat32:
-		return appendFloat(dst, float64(Load[float32](data)), 32)
-	case KindFloat64:
-		return appendFloat(dst, Load[float64](data), 64)
-	case KindInt8:
-		n = int64(Load[int8](data))
-	case KindUint8:
-		n = int64(Load[uint8](data))
-	case KindInt16:
-		n = int64(Load[int16](data))
-	case KindUint16:
-		n = int64(Load[uint16](data))
-	case KindInt32:
-		n = int64(Load[int32](data))
-	case KindUint32:
-		n = int64(Load[uint32](data))
-	default:
-		n = Load[int64](data)
-	}
-	if enum != nil {
-		if name, ok := enum.Format(n); ok {
-			return appendString(dst, stringBytes(name))
-		}
-	}
-	if kind == KindUint64 {
-		return strconv.AppendUint(dst, uint64(n), 10)
-	}
-	return strconv.AppendInt(dst, n, 10)
-}
-
-func appendFloat(dst []byte, f float64, bits int) []byte {
-	switch abs := math.Abs(f); {
-	case math.IsNaN(f):
-		return append(dst, `"nan"`...)
-	case math.IsInf(f, 1):
-		return append(dst, `"inf"`...)
-	case math.IsInf(f, -1):
-		return append(dst, `"-inf"`...)
-	case abs != 0 && (abs < 1e-6 || abs >= 1e21):
-		return strconv.AppendFloat(dst, f, 'e', -1, bits)
-	default:
-		return strconv.AppendFloat(dst, f, 'f', -1, bits)
-	}
-}
-
-func appendString(dst, s []byte) []byte {
-	const hex = "0123456789abcdef"
-	dst = append(dst, '"')
-	for len(s) > 0 {
-		r, size := utf8.DecodeRune(s)
-		s = s[size:]
-		switch {
-		case r == '"' || r == '\\':
-			dst = append(dst, '\\', byte(r))
-		case r == '\n':
-			dst = append(dst, `\n`...)
-		case r == '\t':
-			dst = append(dst, `\t`...)
-		case r < ' ' || r == 0x7f:
-			dst = append(dst, '\\', 'u', '0', '0', hex[r>>4], hex[r&15])
-		default:
-			dst = utf8.AppendRune(dst, r)
-		}
-	}
-	return append(dst, '"')
+	p.close("}")
 }

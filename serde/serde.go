@@ -47,6 +47,16 @@ type View interface {
 	}
 }
 
+// UnionView is the constraint that generated views of unions satisfy. Each is
+// declared as "type V serde.Union".
+type UnionView interface {
+	~struct {
+		buf []byte
+		ref uint32
+		tag int64
+	}
+}
+
 // Number is the constraint for scalars other than bool. It includes enums.
 type Number interface {
 	~int8 | ~uint8 | ~int16 | ~uint16 | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64

@@ -14,8 +14,10 @@ type Table struct {
 func follow(buf []byte, pos uint32) uint32 { return pos + le.Uint32(buf[pos:]) }
 
 // tableAt returns the table that the offset at pos refers to.
-func tableAt(buf []byte, pos uint32) Table {
-	pos = follow(buf, pos)
+func tableAt(buf []byte, pos uint32) Table { return tableFrom(buf, follow(buf, pos)) }
+
+// tableFrom returns the table that starts at pos.
+func tableFrom(buf []byte, pos uint32) Table {
 	// The distance to the vtable is signed; wrapping around subtracts it.
 	return Table{buf, pos, pos - le.Uint32(buf[pos:])}
 }
@@ -42,7 +44,10 @@ func (t Table) field(slot Slot) uint32 {
 
 // isRoot reports whether t, which is not zero, is its whole message. Offsets
 // only lead forward, so no nested table shares the root's position.
-func (t Table) isRoot() bool { return t.pos == follow(t.buf, 0) }
+//
+// A size prefix, taken for an offset, leads to the last four bytes. A table
+// there has no fields to keep, so it need never count as a root.
+func (t Table) isRoot() bool { return t.pos == follow(t.buf, 0) && int(t.pos)+offsetSize < len(t.buf) }
 
 // Has reports whether a field is present.
 func (t Table) Has(slot Slot) bool { return t.field(slot) != 0 }
@@ -65,6 +70,22 @@ func (t Table) Bool(slot Slot, def bool) bool {
 
 // Bytes returns a string or byte vector in place, or nil if it is absent.
 func (t Table) Bytes(slot Slot) []byte { return t.elements(slot, 1) }
+
+// BytesOr is like Bytes, but returns a copy of def if the field is absent.
+func (t Table) BytesOr(slot Slot, def string) []byte {
+	if pos := t.field(slot); pos != 0 {
+		return elementsAt(t.buf, pos, 1)
+	}
+	return []byte(def)
+}
+
+// Nested returns the root of a nested FlatBuffer, or the zero Table if it is absent.
+func (t Table) Nested(slot Slot) Table {
+	if buf := t.Bytes(slot); buf != nil {
+		return tableAt(buf, 0)
+	}
+	return Table{}
+}
 
 func (t Table) elements(slot Slot, size int) []byte {
 	if pos := t.field(slot); pos != 0 {
@@ -89,24 +110,6 @@ func GetStruct[S any](t Table, slot Slot, load func([]byte) S) (s S) {
 	return s
 }
 
-// A Union is a union field of a table. The zero Union is empty.
-type Union struct {
-	// The value is followed only when a known member is asked for, because the
-	// verifier cannot check a member of a newer schema.
-	parent Table
-	slot   Slot
-}
-
-// Union returns the union field whose value is in slot.
-func (t Table) Union(slot Slot) Union { return Union{t, slot} }
-
-// Tag returns the number of the member that u holds, or 0 for none.
-func (u Union) Tag() uint8 { return Get[uint8](u.parent, u.slot-1, 0) }
-
-// Table returns u's value, if it is the member with the given tag.
-func (u Union) Table(tag uint8) (Table, bool) {
-	if u.Tag() != tag {
-		return Table{}, false
-	}
-	return u.parent.Table(u.slot), true
-}
+// Position returns the buffer that t lies in and its place there, which is what
+// the Init method of a type that flatc generates takes. The zero Table has none.
+func (t Table) Position() (buf []byte, pos uint32) { return t.buf, t.pos }

@@ -9,7 +9,8 @@ type Type struct {
 }
 
 // A Field describes one field of a table. A union is two fields, as on the
-// wire: a KindUint8 tag, and a KindUnion value in the next slot.
+// wire: an integer tag, and a KindUnion value in the next slot. A vector of
+// unions is two vectors likewise.
 type Field struct {
 	Name     string
 	Slot     Slot
@@ -18,13 +19,22 @@ type Field struct {
 	Required bool
 	Align    uint8 // of a vector's elements, if forced above their own
 
-	Table  *Type       // for KindTable
+	Key      bool // orders the vectors that hold the table
+	Optional bool // a scalar that has no default
+	Flex     bool // bytes that are a FlexBuffer
+
+	Table  *Type       // for KindTable, and bytes that are a nested FlatBuffer
 	Struct *StructType // for KindStruct
 	Enum   *EnumType   // for KindUnion, and integers that have names
+
+	Default       uint64 // of a scalar: its bytes on the wire, as a number
+	DefaultString string
+	Hash          string // the function that makes a number of a string in JSON
 }
 
 // A StructType describes a struct: fields at fixed offsets, stored in line.
 type StructType struct {
+	Name        string // with its namespace
 	Size, Align int
 	Fields      []StructField
 }
@@ -35,6 +45,7 @@ type StructField struct {
 	Offset int
 	Kind   Kind // of the elements, if Len is set
 	Len    int  // of a fixed array, or 0
+	Key    bool // orders the vectors that hold the struct
 
 	Struct *StructType
 	Enum   *EnumType
@@ -42,16 +53,22 @@ type StructField struct {
 
 // An EnumType names the values of an enum or the members of a union.
 type EnumType struct {
-	Flags  bool // values combine as bits
-	Union  bool // values are the tags of a union
-	Values []EnumValue
+	Name   string      // with its namespace
+	Kind   Kind        // the integer that stores a value
+	Flags  bool        // values combine as bits
+	Union  bool        // values are the tags of a union
+	Values []EnumValue // in ascending order
 }
 
 // An EnumValue is one value of an enum or one member of a union.
 type EnumValue struct {
 	Name  string
 	Value int64 // a ulong keeps its bits
-	Table *Type // of a union's member
+
+	// The rest is for a union's member.
+	Kind   Kind // KindTable, KindStruct or KindString
+	Table  *Type
+	Struct *StructType
 }
 
 // Kind says how a value is stored.
@@ -87,8 +104,29 @@ var kindSizes = [...]uint8{
 // indirect reports whether values of the kind are reached through an offset.
 func (k Kind) indirect() bool { return k >= KindString }
 
-// layout returns the room that one value takes in a table, struct or vector.
-func (k Kind) layout(s *StructType) (size, align int) {
+// integer returns the integer at the start of data. A ulong keeps its bits.
+func (k Kind) integer(data []byte) int64 {
+	switch k {
+	case KindInt8:
+		return int64(Load[int8](data))
+	case KindUint8:
+		return int64(Load[uint8](data))
+	case KindInt16:
+		return int64(Load[int16](data))
+	case KindUint16:
+		return int64(Load[uint16](data))
+	case KindInt32:
+		return int64(Load[int32](data))
+	case KindUint32:
+		return int64(Load[uint32](data))
+	default:
+		return Load[int64](data)
+	}
+}
+
+// Layout returns the room that one value takes in a table, struct or vector.
+// Only KindStruct needs s.
+func (k Kind) Layout(s *StructType) (size, align int) {
 	if k == KindStruct {
 		return s.Size, s.Align
 	}
@@ -101,19 +139,19 @@ func (f *Field) layout() (size, align int) {
 	if f.Vector {
 		return offsetSize, offsetSize
 	}
-	return f.Kind.layout(f.Struct)
+	return f.Kind.Layout(f.Struct)
 }
 
-// target returns the type of the table that a table or union field of t refers
-// to. It is nil for a union that is empty or holds a member of a newer schema.
-func (f *Field) target(t Table) *Type {
-	if f.Kind == KindTable {
-		return f.Table
+// isTag reports whether the field holds the tag, or the tags, of a union field.
+func (f *Field) isTag() bool { return f.Enum != nil && f.Enum.Union && f.Kind != KindUnion }
+
+// member returns the member of a union that has the given tag. It is nil for
+// NONE, and for a member of a newer schema.
+func (e *EnumType) member(tag int64) *EnumValue {
+	if tag == 0 {
+		return nil
 	}
-	if v := f.Enum.lookup(int64(Get[uint8](t, f.Slot-1, 0))); v != nil {
-		return v.Table
-	}
-	return nil
+	return e.lookup(tag)
 }
 
 func (e *EnumType) lookup(value int64) *EnumValue {

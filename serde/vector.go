@@ -79,6 +79,10 @@ func (v Values[T]) Unpack() []T {
 	return collect(v.Len(), v.At)
 }
 
+// Find searches a sorted vector for the element to which compare returns 0. It
+// is negative if what is sought comes before the element that it is given.
+func (v Values[T]) Find(compare func(T) int) (T, bool) { return find(v.Len(), v.At, compare) }
+
 // Tables is a vector of tables, read in place.
 type Tables[V View] struct{ span }
 
@@ -93,6 +97,9 @@ func (v Tables[V]) At(i int) V { return V(tableAt(v.buf, v.index(i))) }
 
 // All iterates over the indexes and elements.
 func (v Tables[V]) All() iter.Seq2[int, V] { return all(v.Len(), v.At) }
+
+// Find is as on [Values].
+func (v Tables[V]) Find(compare func(V) int) (V, bool) { return find(v.Len(), v.At, compare) }
 
 // UnpackTables returns every element of v unpacked, or nil if v is absent.
 func UnpackTables[V View, T any](v Tables[V], unpack func(V) T) []T {

@@ -1,11 +1,6 @@
 package serde
 
-import (
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
-)
+import "fmt"
 
 // minSize is the size of a message that is an empty table: the root offset,
 // the offset to the vtable, and the vtable's two sizes.
@@ -18,6 +13,11 @@ const minSize = 12
 const (
 	sharingFactor = 1024
 	sharingBytes  = 64 << 20
+
+	// Unpack makes room for all of a table's fields, present or not. So a table
+	// that only sharing can account for also counts for each field of its type.
+	minTableSize  = 2 * offsetSize // with the offset to it
+	unpackedField = 16
 )
 
 // Verify checks that buf holds a table of type t and returns it. The Table
@@ -26,20 +26,35 @@ const (
 // The checks are those of the C++ verifier, plus a bound on what shared
 // offsets expand to. Alignment is judged from the start of buf, whose address
 // does not matter. Fields that t lacks, and the file identifier, are ignored.
+// Nested FlatBuffers are checked with their parent, and FlexBuffers are not.
 // Verify allocates only to report an error, and its time does not depend on the
 // length of strings or of vectors of scalars and structs.
 func (t *Type) Verify(buf []byte) (Table, error) {
-	if len(buf) < minSize {
-		return Table{}, fmt.Errorf("invalid %s: %d bytes are too few for a FlatBuffer, which has at least %d", t.Name, len(buf), minSize)
-	}
-	if len(buf) > MaxSize {
-		return Table{}, fmt.Errorf("invalid %s: %w", t.Name, ErrTooLarge)
+	if len(buf) < minSize || len(buf) > MaxSize {
+		return Table{}, t.badSize(len(buf))
 	}
 	v := newVerifier(buf)
-	if f := v.table(t, 0); f != nil {
-		return Table{}, fmt.Errorf("invalid %s: %v", t.Name, f)
+	pos, bad := v.follow("table", 0)
+	if bad == nil {
+		bad = v.table(t, pos)
 	}
-	return tableAt(buf[:len(buf):len(buf)], 0), nil
+	if bad != nil {
+		return Table{}, t.invalid(bad)
+	}
+	return tableFrom(buf[:len(buf):len(buf)], uint32(pos)), nil
+}
+
+func (t *Type) badSize(n int) error {
+	if n > MaxSize {
+		return fmt.Errorf("invalid %s: %w", t.Name, ErrTooLarge)
+	}
+	return t.invalid(tooShort(n))
+}
+
+func (t *Type) invalid(f *fault) error { return fmt.Errorf("invalid %s: %v", t.Name, f) }
+
+func tooShort(n int) *fault {
+	return faultf("%d bytes are too few for a FlatBuffer, which has at least %d", n, minSize)
 }
 
 // A verifier walks one message. Its positions are int64 so that no sum of
@@ -47,12 +62,13 @@ func (t *Type) Verify(buf []byte) (Table, error) {
 type verifier struct {
 	buf           []byte
 	depth, tables int
+	unshared      int   // tables that the message has yet room for without sharing
 	budget        int64 // bytes that may yet be reached
 }
 
 func newVerifier(buf []byte) verifier {
 	n := int64(len(buf))
-	return verifier{buf: buf, budget: n + min(n*sharingFactor, sharingBytes)}
+	return verifier{buf: buf, unshared: len(buf) / minTableSize, budget: n + min(n*sharingFactor, sharingBytes)}
 }
 
 // holds reports whether the message has size aligned bytes at pos.
@@ -94,12 +110,17 @@ func (v *verifier) overspent() *fault {
 	return faultf("shared offsets expand the %d-byte message beyond %d bytes; share less", len(v.buf), newVerifier(v.buf).budget)
 }
 
-// table checks the table that the offset at ref refers to.
-func (v *verifier) table(t *Type, ref int64) *fault {
+// child checks the table that the offset at ref refers to.
+func (v *verifier) child(t *Type, ref int64) *fault {
 	pos, bad := v.follow("table", ref)
 	if bad != nil {
 		return bad
 	}
+	return v.table(t, pos)
+}
+
+// table checks the table at pos, where the message has four aligned bytes.
+func (v *verifier) table(t *Type, pos int64) (bad *fault) {
 	if v.depth++; v.depth > maxDepth {
 		return faultf("tables nest more than %d deep", maxDepth)
 	}
@@ -120,6 +141,9 @@ func (v *verifier) table(t *Type, ref int64) *fault {
 	vtable := v.buf[vpos : vpos+vsize]
 
 	reached := int64(offsetSize)
+	if v.unshared--; v.unshared < 0 {
+		reached += unpackedField * int64(len(t.Fields))
+	}
 	for i := range t.Fields {
 		f := &t.Fields[i]
 		var off int64
@@ -130,6 +154,9 @@ func (v *verifier) table(t *Type, ref int64) *fault {
 			if f.Required {
 				return faultf("is required but missing").in(f.Name)
 			}
+			if f.Kind == KindUnion && f.Vector && tableFrom(v.buf, uint32(pos)).Has(f.Slot-1) {
+				return faultf("has tags but no values").in(f.Name)
+			}
 			continue
 		}
 		size, align := f.layout()
@@ -138,15 +165,14 @@ func (v *verifier) table(t *Type, ref int64) *fault {
 		}
 		reached += int64(size)
 		switch {
+		case f.Kind == KindUnion:
+			bad = v.union(f, tableFrom(v.buf, uint32(pos)))
 		case f.Vector:
 			bad = v.vector(f, pos+off)
 		case f.Kind == KindString:
 			bad = v.string(pos + off)
 		case f.Kind == KindTable:
-			bad = v.table(f.Table, pos+off)
-		case f.Kind == KindUnion:
-			// The tag has the slot before, so it has been checked.
-			bad = v.union(f.target(Table{v.buf, uint32(pos), uint32(vpos)}), pos+off)
+			bad = v.child(f.Table, pos+off)
 		}
 		if bad != nil {
 			return bad.in(f.Name)
@@ -154,18 +180,6 @@ func (v *verifier) table(t *Type, ref int64) *fault {
 	}
 	v.depth--
 	return v.spend(reached)
-}
-
-// union checks a union's value. Of an unknown member, which could be a struct
-// of one byte, only the offset can be checked.
-func (v *verifier) union(member *Type, ref int64) *fault {
-	if member != nil {
-		return v.table(member, ref)
-	}
-	if off := int64(le.Uint32(v.buf[ref:])); off == 0 || !v.holds(ref+off, 1, 1) {
-		return faultf("offset at byte %d refers to itself or outside the %d-byte message", ref, len(v.buf))
-	}
-	return nil
 }
 
 func (v *verifier) string(ref int64) *fault {
@@ -189,12 +203,15 @@ func (v *verifier) vector(f *Field, ref int64) *fault {
 		return bad
 	}
 	n := int64(le.Uint32(v.buf[pos:]))
-	each, _ := f.Kind.layout(f.Struct)
+	each, _ := f.Kind.Layout(f.Struct)
 	size := offsetSize + n*int64(each)
 	if !v.holds(pos, size, 1) {
 		return v.misplaced("vector", pos, size, 1)
 	}
-	if bad = v.spend(size); bad != nil || !f.Kind.indirect() {
+	if f.Kind == KindUint8 && f.Table != nil {
+		return v.nested(f.Table, v.buf[pos+offsetSize:pos+size])
+	}
+	if bad = v.spend(size); bad != nil || f.Kind != KindString && f.Kind != KindTable {
 		return bad
 	}
 	for i := range n {
@@ -202,43 +219,11 @@ func (v *verifier) vector(f *Field, ref int64) *fault {
 		if f.Kind == KindString {
 			bad = v.string(pos)
 		} else {
-			bad = v.table(f.Table, pos)
+			bad = v.child(f.Table, pos)
 		}
 		if bad != nil {
 			return bad.at(i)
 		}
 	}
 	return nil
-}
-
-// A fault is a defect in a message. It gathers its path as the walk unwinds,
-// so that a walk that succeeds keeps no record of where it is.
-type fault struct {
-	cause string
-	path  []string // innermost first
-}
-
-func faultf(format string, args ...any) *fault { return &fault{cause: fmt.Sprintf(format, args...)} }
-
-func (f *fault) in(field string) *fault {
-	f.path = append(f.path, "."+field)
-	return f
-}
-
-func (f *fault) at(index int64) *fault {
-	f.path = append(f.path, "["+strconv.FormatInt(index, 10)+"]")
-	return f
-}
-
-func (f *fault) String() string {
-	if len(f.path) == 0 {
-		return f.cause
-	}
-	const ends = 4 // steps shown at each end of a long path
-	path := slices.Clone(f.path)
-	slices.Reverse(path)
-	if len(path) > 3*ends {
-		path = slices.Replace(path, ends, len(path)-ends, ".(...)")
-	}
-	return "field " + strings.Join(path, "")[1:] + ": " + f.cause
 }

@@ -1,14 +1,12 @@
 package serde_test
 
 import (
-	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
 
 	flatbuffers "github.com/google/flatbuffers/go"
 
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
 
@@ -130,6 +128,9 @@ func TestVerifyLimits(t *testing.T) {
 		{"one table more", wide(1_000_001), "more than 1000000 tables"},
 		{"ordinary sharing", labelled(1, 1000, 1000), ""},
 		{"shared tables", nested(60, nodeLeft, nodeRight), "shared offsets expand"},
+		{"empty tables, which are larger unpacked", func(b *flatbuffers.Builder) flatbuffers.UOffsetT {
+			return node(b, repeated(b, wide(200)(b), 200), nodeChildren)
+		}, "shared offsets expand"},
 		{"shared vectors", labelled(5000, 5000, 0), "shared offsets expand"},
 		{"a shared string", labelled(1, 1000, 1<<20), "shared offsets expand"},
 	} {
@@ -162,57 +163,4 @@ func TestUnknownUnionMemberIsNotFollowed(t *testing.T) {
 	if got := verify(t, fixture.VerifyNode, marshal(t, left)).String(); got != "{}" {
 		t.Errorf("forwarded %s", got)
 	}
-}
-
-// exercise uses a buffer in every way, if it verifies. Unpack calls every accessor.
-func exercise(t *testing.T, buf []byte) (valid bool) {
-	view, err := fixture.VerifyAll(buf)
-	if err != nil {
-		return false
-	}
-	if !json.Valid([]byte(view.String())) {
-		t.Fatalf("printed invalid JSON: %v", view)
-	}
-	view.Doubles().Slice()
-	nested, _ := view.Payload().Node()
-	for _, m := range []serde.Message{view.Unpack(), view.Put(), nested} {
-		verify(t, m.VerbatimType().Verify, marshal(t, m))
-	}
-	return true
-}
-
-func corpus(t failer) [][]byte {
-	tree := &fixture.Node{Left: chain(2), Children: []*fixture.Node{{Labels: []string{"l"}}}, Payload: &fixture.Put{Key: "k"}}
-	return [][]byte{marshal(t, sample()), marshal(t, &fixture.All{Payload: tree})}
-}
-
-func TestDamagedMessagesNeverPanic(t *testing.T) {
-	valid, invalid := 0, 0
-	try := func(buf []byte) {
-		if exercise(t, buf) {
-			valid++
-		} else {
-			invalid++
-		}
-	}
-	for _, buf := range corpus(t) {
-		for i, old := range buf {
-			try(buf[:i:i])
-			for _, b := range []byte{0, 2, old + 1, old + 4, old - 4, old ^ 0x80, 0xff} {
-				damaged := shifted(buf, i%8)
-				damaged[i] = b
-				try(damaged)
-			}
-		}
-	}
-	if valid == 0 || invalid == 0 {
-		t.Errorf("%d verified and %d did not; the test needs both", valid, invalid)
-	}
-}
-
-func FuzzVerify(f *testing.F) {
-	for _, buf := range corpus(f) {
-		f.Add(buf)
-	}
-	f.Fuzz(func(t *testing.T, buf []byte) { exercise(t, shifted(buf, len(buf)%8)) })
 }

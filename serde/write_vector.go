@@ -43,6 +43,10 @@ func WriteTables[M Message](b *Builder, s []M) Offset {
 	return b.offsets(len(s), func(i int) Offset { return s[i].VerbatimWrite(b) })
 }
 
+// Align pads the message so that the elements of a vector of strings, tables or
+// unions that is appended next are aligned.
+func Align(b *Builder, align int) { b.alloc(0, align) }
+
 func (b *Builder) string(data []byte) Offset { return b.vector(len(data), data, 1, 1) }
 
 // vector appends a vector of n elements that are encoded in data, and then the
@@ -75,12 +79,14 @@ func (b *Builder) allocVector(n, size, align int) (data []byte, pos Offset, ok b
 	return data[offsetSize:], pos, true
 }
 
-// offsets appends a vector that refers to n objects, which write appends.
+// offsets appends a vector that refers to n objects, which write appends. For
+// an empty union it returns 0, and the offset stays zero.
 func (b *Builder) offsets(n int, write func(i int) Offset) Offset {
 	data, pos, _ := b.allocVector(n, offsetSize, offsetSize)
 	for i := 0; i < n && b.err == nil; i++ {
-		at := pos + Offset(offsetSize*(i+1))
-		le.PutUint32(data[offsetSize*i:], uint32(write(i)-at))
+		if target := write(i); target != 0 {
+			le.PutUint32(data[offsetSize*i:], uint32(target-pos)-uint32(offsetSize*(i+1)))
+		}
 	}
 	return pos
 }

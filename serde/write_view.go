@@ -12,7 +12,7 @@ func WriteView(b *Builder, t *Type, v Table) Offset {
 	switch {
 	case v.buf == nil || !v.isRoot():
 		return b.copyTable(t, v)
-	case b.depth == 0:
+	case b.depth == 0 && !b.prefixed:
 		b.whole = v.buf
 		return 0
 	default:
@@ -38,7 +38,7 @@ func (b *Builder) embed(t *Type, v Table) Offset {
 	// The limits on depth and tables apply to the sum of both messages.
 	check := newVerifier(v.buf)
 	check.depth, check.tables = b.depth, b.tables
-	if f := check.table(t, 0); f != nil {
+	if f := check.table(t, int64(v.pos)); f != nil {
 		b.fail(fmt.Errorf("a forwarded %s does not fit here: %v", t.Name, f))
 		return 0
 	}
@@ -94,33 +94,73 @@ func (f *Field) copied(v Table) bool {
 	switch {
 	case !v.Has(f.Slot):
 		return false
+	case f.Vector:
+		return true
 	case f.Kind == KindUnion:
-		return f.target(v) != nil
-	case f.Enum != nil && f.Enum.Union:
+		return f.Enum.member(v.Union(f.Slot, f.Enum.Kind).tag) != nil
+	case f.isTag():
 		// A tag without its value would tell a newer reader of a member that
 		// is not there.
-		return f.Enum.lookup(int64(Get[uint8](v, f.Slot, 0))) != nil
+		return f.Enum.member(f.Kind.integer(v.buf[v.field(f.Slot):])) != nil
 	}
 	return true
 }
 
-// copyObject appends the string, vector or table that a field of v refers to.
+// copyObject appends what a field of v refers to.
 func (b *Builder) copyObject(f *Field, v Table) Offset {
-	if !f.Vector {
-		if f.Kind == KindString {
-			return b.string(v.Bytes(f.Slot))
-		}
-		return b.copyTable(f.target(v), v.Table(f.Slot))
+	switch {
+	case f.Vector:
+		return b.copyVector(f, v)
+	case f.Kind == KindUnion:
+		return b.copyMember(f.Enum, v.Union(f.Slot, f.Enum.Kind))
+	case f.Kind == KindString:
+		return b.string(v.Bytes(f.Slot))
+	default:
+		return b.copyTable(f.Table, v.Table(f.Slot))
 	}
-	size, align := f.Kind.layout(f.Struct)
+}
+
+func (b *Builder) copyVector(f *Field, v Table) Offset {
+	size, align := f.Kind.Layout(f.Struct)
+	align = max(align, int(f.Align))
 	s := v.span(f.Slot, size)
-	if !f.Kind.indirect() {
-		return b.vector(int(s.n), v.elements(f.Slot, size), max(align, int(f.Align)), 0)
-	}
-	return b.offsets(int(s.n), func(i int) Offset {
-		if f.Kind == KindString {
-			return b.string(elementsAt(v.buf, s.index(i), 1))
+	switch {
+	case f.isTag():
+		tags, pos, ok := b.allocVector(int(s.n), size, align)
+		for i := 0; ok && i < int(s.n); i++ {
+			if tag := v.buf[s.index(i):][:size]; f.Enum.member(f.Kind.integer(tag)) != nil {
+				copy(tags[i*size:], tag)
+			}
 		}
-		return b.copyTable(f.Table, tableAt(v.buf, s.index(i)))
+		return pos
+	case !f.Kind.indirect():
+		return b.vector(int(s.n), v.elements(f.Slot, size), align, 0)
+	}
+	Align(b, align)
+	return b.offsets(int(s.n), func(i int) Offset {
+		switch f.Kind {
+		case KindUnion:
+			return b.copyMember(f.Enum, GetUnions[Union](v, f.Slot, f.Enum.Kind).At(i))
+		case KindString:
+			return b.string(elementsAt(v.buf, s.index(i), 1))
+		default:
+			return b.copyTable(f.Table, tableAt(v.buf, s.index(i)))
+		}
 	})
+}
+
+// copyMember appends the value of u, or returns 0 if that is not a known member.
+func (b *Builder) copyMember(e *EnumType, u Union) Offset {
+	switch m := e.member(u.tag); {
+	case m == nil:
+		return 0
+	case m.Kind == KindTable:
+		return b.copyTable(m.Table, tableAt(u.buf, u.ref))
+	case m.Kind == KindString:
+		return b.string(elementsAt(u.buf, u.ref, 1))
+	default:
+		data, pos := b.allocStruct(m.Struct.Size, m.Struct.Align)
+		copy(data, u.buf[follow(u.buf, u.ref):])
+		return pos
+	}
 }

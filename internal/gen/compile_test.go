@@ -1,7 +1,6 @@
 package gen_test
 
 import (
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -123,9 +122,6 @@ func TestUpstreamSchemas(t *testing.T) {
 			return err
 		}
 		files, err := generateFile(path, "p", filepath.Join(dir, "include_test"))
-		if name == "union_vector" && strings.Contains(fmt.Sprint(err), "not supported") {
-			return nil
-		}
 		m.write(name, files...)
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
@@ -38,29 +39,38 @@ func item[T comparable](field string, value T) string {
 	return fmt.Sprintf(", %s: %v", field, value)
 }
 
+// quoted is like item for a string.
+func quoted(field, value string) string {
+	if value == "" {
+		return ""
+	}
+	return item(field, strconv.Quote(value))
+}
+
 func (g *generator) describeEnum(e *schema.Enum) {
-	g.p("\nvar %s = &serde.EnumType{Values: []serde.EnumValue{", g.enumVar(e))
-	for _, v := range e.Values {
-		g.p("{Name: %q, Value: %d%s},", v.Name, v.Value, item(g.detail(v.Type)))
+	g.p("\nvar %s = &serde.EnumType{Name: %q, Kind: %s, Values: []serde.EnumValue{", g.enumVar(e), e.FullName(), kind(e.Base))
+	for _, v := range e.Ascending() {
+		member := ""
+		if v.Type.Base != 0 {
+			member = item("Kind", kind(v.Type.Base)) + item(g.detail(v.Type))
+		}
+		g.p("{Name: %q, Value: %d%s},", v.Name, v.Value, member)
 	}
 	g.p("}%s%s}", item("Flags", e.Flags), item("Union", e.Union))
 }
 
 func (g *generator) describeStruct(s *schema.Struct) {
-	g.p("\nvar %s = &serde.StructType{Size: %d, Align: %d, Fields: []serde.StructField{", g.structVar(s), s.Size, s.Align)
+	g.p("\nvar %s = &serde.StructType{Name: %q, Size: %d, Align: %d, Fields: []serde.StructField{", g.structVar(s), s.FullName(), s.Size, s.Align)
 	for _, f := range s.Fields {
-		g.p("{Name: %q, Offset: %d, Kind: %s%s%s},", f.Name, f.Offset, kind(f.Type.Base), item("Len", f.Type.Len), item(g.detail(f.Type)))
+		g.p("{Name: %q, Offset: %d, Kind: %s%s},", f.Name, f.Offset, kind(f.Type.Base), item("Len", f.Type.Len)+item("Key", f.Key)+item(g.detail(f.Type)))
 	}
 	g.p("}}")
 }
 
 func (g *generator) describeTable(t *schema.Table) {
-	typeOf, identifier := g.tables[t].typeOf, ""
-	if id := g.identifiers[t]; id != "" {
-		identifier = fmt.Sprintf(", Identifier: %q", id)
-	}
+	typeOf := g.tables[t].typeOf
 	g.p("\n// %s describes the table %s.", typeOf, t.FullName())
-	g.p("var %s = &serde.Type{Name: %q%s, Fields: []serde.Field{", typeOf, t.FullName(), identifier)
+	g.p("var %s = &serde.Type{Name: %q%s, Fields: []serde.Field{", typeOf, t.FullName(), quoted("Identifier", g.identifiers[t]))
 
 	index := 0
 	describe := func(name string, slot int, base schema.Base, typ schema.Type, rest string) {
@@ -69,18 +79,28 @@ func (g *generator) describeTable(t *schema.Table) {
 			g.links = append(g.links, fmt.Sprintf("%s.Fields[%d].%s = %s", typeOf, index, field, value))
 			value = ""
 		}
-		g.p("{Name: %q, Slot: %d, Kind: %s%s%s},", name, slot, kind(base), rest, item(field, value))
+		g.p("{Name: %q, Slot: %d, Kind: %s%s%s%s},", name, slot, kind(base), item("Vector", typ.Vector), rest, item(field, value))
 		index++
 	}
 	fields := liveFields(t)
 	slices.SortFunc(fields, func(a, b *schema.Field) int { return cmp.Compare(a.ID, b.ID) })
 	for _, f := range fields {
 		if f.Type.Base == schema.BaseUnion {
-			describe(f.Name+"_type", f.ID-1, schema.BaseUint8, f.Type, "")
+			describe(f.Name+"_type", f.ID-1, f.Type.Enum.Base, f.Type, "")
 		}
-		describe(f.Name, f.ID, f.Type.Base, f.Type, item("Vector", f.Type.Vector)+item("Required", f.Required)+item("Align", forcedAlign(f)))
+		describe(f.Name, f.ID, f.Type.Base, content(f),
+			item("Required", f.Required)+item("Align", f.Align)+item("Key", f.Key)+item("Optional", f.Optional)+item("Flex", f.Flex)+
+				item("Default", f.DefaultBits())+quoted("DefaultString", f.Default.String)+quoted("Hash", f.Hash))
 	}
 	g.p("}}")
+}
+
+// content returns the type of f or, for a nested FlatBuffer, of what its bytes hold.
+func content(f *schema.Field) schema.Type {
+	if f.Nested != nil {
+		return schema.Type{Base: schema.BaseTable, Table: f.Nested, Vector: true}
+	}
+	return f.Type
 }
 
 // A graph answers which tables can contain which.
@@ -107,7 +127,7 @@ func visit(t *schema.Table, seen map[*schema.Table]bool) {
 	}
 	seen[t] = true
 	for _, f := range liveFields(t) {
-		for _, next := range tablesOf(f.Type) {
+		for _, next := range tablesOf(content(f)) {
 			visit(next, seen)
 		}
 	}
@@ -120,7 +140,7 @@ func tablesOf(t schema.Type) (tables []*schema.Table) {
 		tables = append(tables, t.Table)
 	case schema.BaseUnion:
 		for _, v := range members(t.Enum) {
-			tables = append(tables, v.Type.Table)
+			tables = append(tables, tablesOf(v.Type)...)
 		}
 	}
 	return tables

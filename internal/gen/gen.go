@@ -79,9 +79,11 @@ func (g *generator) file(f *schema.File, pkg string) ([]byte, error) {
 	}
 	for _, s := range f.Structs {
 		g.structType(s)
+		g.structOrder(s)
 	}
 	for _, t := range f.Tables {
 		g.table(t)
+		g.tableOrder(t)
 		g.view(t)
 		g.describeTable(t)
 	}

@@ -110,12 +110,7 @@ func TestService(t *testing.T) {
 
 func TestUnsupportedIsRefusedByName(t *testing.T) {
 	for src, want := range map[string]string{
-		"union U { T }\ntable T { u: [U]; }":                "a.fbs:2:11: a vector of unions is not supported",
-		"struct S { a: int; }\nunion U { S }":               "a.fbs:2:11: a struct in a union is not supported",
-		"union U { S: string }":                             "a.fbs:1:11: a string in a union is not supported",
-		"union U : int { T } table T {}":                    "a.fbs:1:7: a union with a tag of type int32 is not supported",
-		`table T { s: string = "x"; }`:                      "a.fbs:1:11: a default for a string is not supported",
-		"table T { s: [string] (force_align: 8); }":         "a.fbs:1:11: force_align on a vector of strings is not supported",
+		"table T { s: string (offset64); }":                 "a.fbs:1:22: 64-bit offsets (offset64) are not supported",
 		"table T { s: S; } struct S { a: [ubyte:65532]; } ": "a.fbs:1:7: the fields of T take 65532 bytes",
 	} {
 		if err := refusal(src); err == nil || !strings.HasPrefix(err.Error(), want) {

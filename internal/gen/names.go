@@ -49,13 +49,13 @@ type names struct {
 
 type (
 	tableNames   struct{ view, orView, typeOf, verify, construct string }
-	fieldNames   struct{ has, bytes, tag string }
+	fieldNames   struct{ has, bytes, tag, byKey, nested string }
 	unionNames   struct{ tag, view string }
 	serviceNames struct{ server, unimplemented, register, client, newClient string }
 
-	// variantNames are a union member's accessor, and the struct that stands
-	// for it in the union.
-	variantNames struct{ accessor, holder string }
+	// variantNames are a union member's accessors, and the type that stands
+	// for it in the union if its own cannot.
+	variantNames struct{ accessor, bytes, holder string }
 )
 
 // nameAll names the files in order, so that a file's names do not depend on
@@ -168,12 +168,20 @@ func (n *names) nameTable(t *schema.Table) {
 		var derived fieldNames
 		switch name := camel(f.Name); {
 		case f.Type.Base == schema.BaseUnion:
-			derived.tag = fields.claim(name + "Type")
+			if derived.tag = fields.claim(name + "Type"); f.Type.Vector {
+				derived.has = fields.claim("Has" + name)
+			}
 		case f.Type.Base == schema.BaseString && !f.Type.Vector:
 			derived.bytes = fields.claim(name + "Bytes")
 			fallthrough
 		case f.Optional || !f.Type.IsScalar():
 			derived.has = fields.claim("Has" + name)
+		}
+		if f.Type.Vector && keyOf(f.Type) != nil {
+			derived.byKey = fields.claim(camel(f.Name) + "ByKey")
+		}
+		if f.Nested != nil {
+			derived.nested = fields.claim(camel(f.Name) + "NestedRoot")
 		}
 		n.fields[f] = derived
 	}
@@ -198,14 +206,20 @@ func (n *names) nameEnum(e *schema.Enum) {
 		return
 	}
 	accessors := newScope(append([]string{"Type", "Unpack"}, vetMethods...)...)
-	seen := map[*schema.Table]bool{}
+	seen := map[schema.Type]bool{}
 	for _, v := range members(e) {
 		variant := variantNames{accessor: accessors.claim(camel(v.Name))}
-		if seen[v.Type.Table] {
+		if seen[v.Type] || v.Type.Base == schema.BaseString {
 			variant.holder = n.pkg.claim(name + "As" + camel(v.Name))
 		}
-		seen[v.Type.Table] = true
+		seen[v.Type] = true
 		n.variants[v] = variant
+	}
+	for _, v := range members(e) {
+		if variant := n.variants[v]; v.Type.Base == schema.BaseString {
+			variant.bytes = accessors.claim(camel(v.Name) + "Bytes")
+			n.variants[v] = variant
+		}
 	}
 }
 

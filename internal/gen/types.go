@@ -24,9 +24,16 @@ func members(e *schema.Enum) []*schema.EnumValue { return e.Values[1:] }
 // isBytes reports whether t is [ubyte].
 func isBytes(t schema.Type) bool { return t.Vector && t.Base == schema.BaseUint8 && t.Enum == nil }
 
+// tagType returns the type of the field that goes before a union, or a vector of
+// them, of type t.
+func tagType(t schema.Type) schema.Type {
+	t.Base = t.Enum.Base
+	return t
+}
+
 // hasDefault reports whether f's default differs from Go's zero value.
 func hasDefault(f *schema.Field) bool {
-	return f.Default.Int != 0 || math.Float64bits(f.Default.Float) != 0
+	return f.Default.Int != 0 || math.Float64bits(f.Default.Float) != 0 || f.Default.String != ""
 }
 
 // goType returns the Go type that holds a value of type t.
@@ -54,10 +61,12 @@ func isPointer(f *schema.Field) bool {
 	return f.Optional || f.Type.Base == schema.BaseStruct && !f.Type.Vector
 }
 
-// defaultValue returns the default of a scalar field as a Go expression.
+// defaultValue returns the default of a scalar or string as a Go expression.
 func (g *generator) defaultValue(f *schema.Field) string {
 	t, value := f.Type, f.Default
 	switch {
+	case t.Base == schema.BaseString:
+		return strconv.Quote(value.String)
 	case t.Base == schema.BaseBool:
 		return strconv.FormatBool(value.Int != 0)
 	case t.Base.IsFloat():

@@ -67,13 +67,25 @@ func (g *generator) accessors(view string, f *schema.Field) {
 
 	if n.bytes != "" {
 		g.p("\n// %s returns the field %s in place.", n.bytes, f.Name)
-		method(n.bytes, "[]byte", fmt.Sprintf("serde.Table(v).Bytes(%d)", f.ID))
+		method(n.bytes, "[]byte", g.readString(f))
 	}
 	if n.has != "" {
 		g.p("\n// %s reports whether the field %s is present.", n.has, f.Name)
 		method(n.has, "bool", fmt.Sprintf("serde.Table(v).Has(%d)", f.ID))
 	}
-	if n.tag != "" {
+	if n.nested != "" {
+		root := g.tables[f.Nested].view
+		g.p("\n// %s returns the FlatBuffer in the field %s, which was verified with v.", n.nested, f.Name)
+		method(n.nested, root, fmt.Sprintf("%s(serde.Table(v).Nested(%d))", root, f.ID))
+	}
+	if n.byKey != "" {
+		g.lookup(view, f)
+	}
+	if n.tag != "" && f.Type.Vector {
+		tag := g.unions[f.Type.Enum].tag
+		g.p("\n// %s returns which member each element of the field %s holds.", n.tag, f.Name)
+		method(n.tag, "serde.Numbers["+tag+"]", fmt.Sprintf("serde.GetNumbers[%s](serde.Table(v), %d)", tag, f.ID-1))
+	} else if n.tag != "" {
 		g.p("\n// %s returns which member the field %s holds.", n.tag, f.Name)
 		method(n.tag, g.unions[f.Type.Enum].tag, "v."+name+"().Type()")
 	}
@@ -87,13 +99,13 @@ func (g *generator) read(f *schema.Field) (result, expression string) {
 	}
 	switch result = g.goType(t); t.Base {
 	case schema.BaseString:
-		return result, fmt.Sprintf("string(serde.Table(v).Bytes(%d))", f.ID)
+		return result, "string(" + g.readString(f) + ")"
 	case schema.BaseTable:
 		result = g.tables[t.Table].view
 		return result, fmt.Sprintf("%s(serde.Table(v).Table(%d))", result, f.ID)
 	case schema.BaseUnion:
 		result = g.unions[t.Enum].view
-		return result, fmt.Sprintf("%s(serde.Table(v).Union(%d))", result, f.ID)
+		return result, fmt.Sprintf("%s(serde.Table(v).Union(%d, %s))", result, f.ID, kind(t.Enum.Base))
 	case schema.BaseStruct:
 		return result, fmt.Sprintf("serde.GetStruct(serde.Table(v), %d, %s)", f.ID, g.loadFunc(t.Struct))
 	case schema.BaseBool:
@@ -101,6 +113,14 @@ func (g *generator) read(f *schema.Field) (result, expression string) {
 	default:
 		return result, fmt.Sprintf("serde.Get[%s](serde.Table(v), %d, %s)", result, f.ID, g.defaultValue(f))
 	}
+}
+
+// readString returns the expression for the bytes of a string field.
+func (g *generator) readString(f *schema.Field) string {
+	if hasDefault(f) {
+		return fmt.Sprintf("serde.Table(v).BytesOr(%d, %s)", f.ID, g.defaultValue(f))
+	}
+	return fmt.Sprintf("serde.Table(v).Bytes(%d)", f.ID)
 }
 
 func (g *generator) readVector(f *schema.Field) (result, expression string) {
@@ -115,6 +135,9 @@ func (g *generator) readVector(f *schema.Field) (result, expression string) {
 		return "serde.Values[bool]", "serde.GetBools(" + args + ")"
 	case t.Base == schema.BaseStruct:
 		return "serde.Values[" + element + "]", fmt.Sprintf("serde.GetStructs(%s, %d, %s)", args, t.Struct.Size, g.loadFunc(t.Struct))
+	case t.Base == schema.BaseUnion:
+		view := g.unions[t.Enum].view
+		return "serde.Unions[" + view + "]", fmt.Sprintf("serde.GetUnions[%s](%s, %s)", view, args, kind(t.Enum.Base))
 	case t.Base == schema.BaseTable:
 		view := g.tables[t.Table].view
 		return "serde.Tables[" + view + "]", "serde.GetTables[" + view + "](" + args + ")"
@@ -134,6 +157,8 @@ func (g *generator) unpack(t *schema.Table) {
 			g.p("%s = bytes.Clone(%s)", target, source)
 		case typ.Vector && typ.Base == schema.BaseTable:
 			g.p("%s = serde.UnpackTables(%s, %s.Unpack)", target, source, g.tables[typ.Table].view)
+		case typ.Vector && typ.Base == schema.BaseUnion:
+			g.p("%s = serde.UnpackUnions(%s, %s.Unpack)", target, source, g.unions[typ.Enum].view)
 		case typ.Vector || typ.Base == schema.BaseUnion:
 			g.p("%s = %s.Unpack()", target, source)
 		case typ.Base == schema.BaseTable:

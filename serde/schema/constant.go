@@ -9,13 +9,22 @@ import (
 	"strings"
 )
 
+// functions may be called in the default of a float.
+var functions = map[string]func(float64) float64{
+	"rad": func(x float64) float64 { return x * math.Pi / 180 },
+	"deg": func(x float64) float64 { return x / math.Pi * 180 },
+	"sin": math.Sin, "cos": math.Cos, "tan": math.Tan, "asin": math.Asin, "acos": math.Acos, "atan": math.Atan,
+}
+
 // setDefault interprets the default of a table's field.
-func setDefault(f *Field) {
+func (r *resolver) setDefault(f *Field) {
 	t, written := f.Type, f.initial
 	switch {
 	case written == nil:
-	case t.IsScalar() && written.kind == tokenName && written.text == "null":
+	case t.IsScalar() && written.text == "null":
 		f.Optional = true
+	case t.IsScalar() && t.Base.IsInteger() && t.Enum == nil && written.text != "" && isLetter(written.text[0]) && strings.Contains(written.text, "."):
+		f.Default.Int = r.qualifiedConstant(*written, f)
 	case t.IsScalar():
 		f.Default = scalarConstant(*written, t)
 	case t.Vector && written.kind == tokenPunct: // []
@@ -28,6 +37,28 @@ func setDefault(f *Field) {
 		!slices.ContainsFunc(e.Values, func(v *EnumValue) bool { return v.Value == f.Default.Int }) {
 		failf(f.Pos, "the default of %s is %d, which is not a value of %s; name one, as in: = %s", f.Name, f.Default.Int, e.Name, e.Values[0].Name)
 	}
+}
+
+// qualifiedConstant interprets names such as "Color.Red" for a plain integer.
+func (r *resolver) qualifiedConstant(written token, f *Field) int64 {
+	value := new(big.Int)
+	for word := range strings.FieldsSeq(written.text) {
+		dot := strings.LastIndexByte(word, '.')
+		if dot < 0 {
+			failf(written.pos, "%s lacks its enum; write it as Enum.%[1]s", word)
+		}
+		e := r.lookup(typeRef{name: word[:dot], namespace: f.typ.namespace, pos: written.pos}).Enum
+		if e == nil {
+			failf(written.pos, "%s is not an enum", word[:dot])
+		}
+		n := enumConstant(written.pos, word[dot+1:], e)
+		if e.Base.IsSigned() {
+			value.Or(value, big.NewInt(n))
+		} else {
+			value.Or(value, new(big.Int).SetUint64(uint64(n)))
+		}
+	}
+	return narrow(written.pos, value, f.Type.Base)
 }
 
 // scalarConstant interprets a token, quoted or not, as a value of type t.
@@ -57,11 +88,7 @@ func enumConstant(pos Pos, text string, e *Enum) (value int64) {
 	for _, v := range e.Values {
 		names = append(names, v.Name)
 	}
-	words := strings.Fields(text)
-	if len(words) > 1 && !e.Flags {
-		failf(pos, "%s is not bit_flags, so a default names only one of its values", e.Name)
-	}
-	for _, word := range words {
+	for word := range strings.FieldsSeq(text) {
 		word = strings.TrimPrefix(strings.TrimPrefix(word, e.FullName()+"."), e.Name+".")
 		i := slices.Index(names, word)
 		if i < 0 {
@@ -119,8 +146,8 @@ func parseInteger(text string) *big.Int {
 func narrow(pos Pos, n *big.Int, base Base) int64 {
 	least, most := int64(0), uint64(math.MaxUint64)>>(64-base.bits())
 	switch {
-	case base == BaseBool:
-		most = 1
+	case base == BaseBool && n.IsUint64() && n.Uint64() <= most:
+		return int64(n.Sign())
 	case base.IsSigned():
 		most /= 2
 		least = -int64(most) - 1

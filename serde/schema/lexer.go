@@ -1,8 +1,10 @@
 package schema
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -138,6 +140,11 @@ func (l *lexer) number() string {
 	}
 }
 
+// surrogatePair is how JSON escapes a character beyond 16 bits, and Go does not.
+var surrogatePair = regexp.MustCompile(`^\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}`)
+
+const pairSize = len(`\ud83d\ude00`)
+
 func (l *lexer) string() string {
 	start := l.pos
 	quote := l.take(1)[0]
@@ -154,6 +161,11 @@ func (l *lexer) string() string {
 			value = append(value, l.take(size)...)
 		case strings.IndexByte(`/'"`, l.at(1)) >= 0:
 			value = append(value, l.take(2)[1])
+		case surrogatePair.MatchString(l.rest[:min(len(l.rest), pairSize)]):
+			pair := l.take(pairSize)
+			high, _ := strconv.ParseUint(pair[2:6], 16, 16)
+			low, _ := strconv.ParseUint(pair[8:], 16, 16)
+			value = utf8.AppendRune(value, utf16.DecodeRune(rune(high), rune(low)))
 		default:
 			r, multibyte, tail, err := strconv.UnquoteChar(l.rest, quote)
 			if err != nil {

@@ -2,6 +2,8 @@ package schema
 
 import (
 	"math"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -178,17 +180,36 @@ func (p *parser) defaultValue() *token {
 		p.expect("]")
 		t.text = "[]"
 	case t.kind == tokenName:
-		t.text = p.dottedName("a value")
-		switch t.text {
-		case "rad", "deg", "sin", "cos", "tan", "asin", "acos", "atan":
-			if p.accept("(") {
-				failf(t.pos, "the function %s in a default is not supported; write its result", t.text)
-			}
+		if t.text = p.dottedName("a value"); functions[t.text] != nil && p.opensCall(t) {
+			t.kind, t.text = tokenNumber, p.call(t)
 		}
 	default:
 		p.constant()
 	}
 	return &t
+}
+
+// opensCall reports whether a parenthesis touches name. After a space it would
+// start the attributes of a field whose default is an enum value such as sin.
+func (p *parser) opensCall(name token) bool {
+	after := name.pos
+	after.Column += len(name.text)
+	return p.token.pos == after && p.accept("(")
+}
+
+// call parses the rest of a call such as sin(rad(30)), and returns its result.
+func (p *parser) call(name token) string {
+	calls, arg := []string{name.text}, p.constant()
+	for ; functions[arg.text] != nil && p.accept("("); arg = p.constant() {
+		calls = append(calls, arg.text)
+	}
+	text := arg.text
+	for _, name := range slices.Backward(calls) {
+		p.expect(")")
+		// flatc rounds to twelve places, and both must arrive at one default.
+		text = strconv.FormatFloat(functions[name](floatConstant(arg.pos, text, BaseFloat64)), 'f', 12, 64)
+	}
+	return text
 }
 
 func (p *parser) constant() token {

@@ -1,6 +1,9 @@
 package schema
 
-import "math"
+import (
+	"fmt"
+	"math"
+)
 
 const (
 	maxAlign = 32
@@ -30,6 +33,7 @@ func (r *resolver) layOut(s *Struct) {
 			failf(f.Pos, "struct %s is too large for a message of 2 GiB", s.Name)
 		}
 	}
+	setKey(s.Fields)
 	s.Align = max(widest, forcedAlign(&s.Decl, widest))
 	s.Size = int(roundUp(end, s.Align))
 }
@@ -81,7 +85,24 @@ func (r *resolver) table(t *Table) {
 			failf(pos, "the union field %s already has a tag named %[1]s_type; rename this field", f.Name)
 		}
 	}
+	setKey(t.Fields)
 	assignIDs(t)
+}
+
+// setKey marks the key among the fields of a table or struct.
+func setKey(fields []*Field) {
+	var key *Field
+	for _, f := range fields {
+		switch a := f.Attribute("key"); {
+		case a == nil:
+		case key != nil:
+			failf(a.Pos, "%s is the key already, and there can be only one", key.Name)
+		case f.Type.Vector || f.Type.Base > BaseString || f.Optional:
+			failf(a.Pos, "a key must be a string, a struct, a fixed array or a scalar that is not optional")
+		default:
+			key, f.Key = f, !f.Deprecated
+		}
+	}
 }
 
 func (r *resolver) tableField(f *Field, namespace string) {
@@ -92,7 +113,7 @@ func (r *resolver) tableField(f *Field, namespace string) {
 	if f.Type.Vector {
 		f.Align = forcedAlign(&f.Decl, 1)
 	}
-	setDefault(f)
+	r.setDefault(f)
 
 	f.Deprecated = f.Attribute("deprecated") != nil
 	// A string that orders its table must be there to compare.
@@ -104,10 +125,28 @@ func (r *resolver) tableField(f *Field, namespace string) {
 		f.Required = true
 	}
 	if a := f.Attribute("nested_flatbuffer"); a != nil {
-		if !f.Type.Vector || f.Type.Base != BaseUint8 {
+		if !f.Type.Vector || f.Type.Base != BaseUint8 || f.Type.Enum != nil {
 			failf(a.Pos, "nested_flatbuffer applies only to [ubyte]")
 		}
-		r.lookupTable(typeRef{name: a.Value, namespace: namespace, pos: a.Pos}, "a nested_flatbuffer")
+		f.Nested = r.lookupTable(typeRef{name: a.Value, namespace: namespace, pos: a.Pos}, "a nested_flatbuffer")
+	}
+	if a := f.Attribute("flexbuffer"); a != nil {
+		if !f.Type.Vector || f.Type.Base != BaseUint8 || f.Nested != nil {
+			failf(a.Pos, "flexbuffer applies only to a [ubyte] that is not a nested_flatbuffer")
+		}
+		f.Flex = true
+	}
+	if f.Nested != nil || f.Flex {
+		f.Align = max(f.Align, 8) // other languages read its scalars in place
+	}
+	if a := f.Attribute("hash"); a != nil {
+		if !f.Type.Base.IsInteger() || f.Type.Base.bits() == 8 {
+			failf(a.Pos, "hash applies only to integers of 16 bits or more")
+		}
+		if bits := f.Type.Base.bits(); a.Value != fmt.Sprint("fnv1_", bits) && a.Value != fmt.Sprint("fnv1a_", bits) {
+			failf(a.Pos, `hash is %q; for %v it must be "fnv1_%d" or "fnv1a_%[3]d"`, a.Value, f.Type.Base, bits)
+		}
+		f.Hash = a.Value
 	}
 }
 

@@ -71,7 +71,6 @@ func (r *resolver) declare(s scope, d *Decl) {
 		failf(d.Pos, "%s is already defined at %v; rename one of them", d.FullName(), first)
 	}
 	s[d.FullName()] = d.Pos
-	given := map[string]bool{}
 	for _, a := range d.Attributes {
 		switch {
 		case a.Name == "offset64" || a.Name == "vector64":
@@ -82,10 +81,7 @@ func (r *resolver) declare(s scope, d *Decl) {
 				hint = `; declare it with: attribute "` + a.Name + `";`
 			}
 			failf(a.Pos, "unknown attribute %q%s", a.Name, hint)
-		case given[a.Name]:
-			failf(a.Pos, "attribute %q is given twice", a.Name)
 		}
-		given[a.Name] = true
 	}
 }
 

@@ -2,11 +2,16 @@
 //
 // [Loader.Load] parses files and what they include, resolves every name, and
 // works out field ids, defaults and the layout of structs. It reads the whole
-// language except 64-bit offsets, JSON data and arithmetic in defaults, each of
-// which it refuses by name. It imports only the standard library.
+// language except 64-bit offsets and JSON data, which it refuses by name.
+// It imports only the standard library.
 package schema
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+)
 
 // A Schema is a set of files, with all that they include.
 type Schema struct {
@@ -81,7 +86,8 @@ type Field struct {
 	Decl
 	Type Type
 
-	Offset int // in a struct
+	Key    bool // orders the vectors that hold its table or struct
+	Offset int  // in a struct
 
 	// The rest is for tables.
 	ID         int // a union's tag has ID-1
@@ -89,10 +95,27 @@ type Field struct {
 	Optional   bool // a scalar with the default null
 	Required   bool
 	Deprecated bool
-	Align      int // forced on a vector's elements, or 0
+	Align      int    // that attributes ask for a vector's elements, or 0
+	Nested     *Table // the root of a nested_flatbuffer
+	Flex       bool   // a flexbuffer
+	Hash       string // the function that makes a number of a string in JSON, such as fnv1a_32
 
 	typ     typeRef
 	initial *token // the default as written
+}
+
+// DefaultBits returns the bytes that a scalar's default has on the wire, as a number.
+func (f *Field) DefaultBits() uint64 {
+	switch base := f.Type.Base; {
+	case !f.Type.IsScalar():
+		return 0
+	case base == BaseFloat32:
+		return uint64(math.Float32bits(float32(f.Default.Float)))
+	case base == BaseFloat64:
+		return math.Float64bits(f.Default.Float)
+	default:
+		return uint64(f.Default.Int) & (math.MaxUint64 >> (64 - base.bits()))
+	}
 }
 
 // A Constant is a default value. One field is used, as the type requires.
@@ -111,6 +134,16 @@ type Enum struct {
 	Values []*EnumValue // a union's first is NONE
 
 	base *typeRef
+}
+
+// Ascending returns e's values in order of their numbers.
+func (e *Enum) Ascending() []*EnumValue {
+	return slices.SortedFunc(slices.Values(e.Values), func(a, b *EnumValue) int {
+		if e.Base.IsSigned() {
+			return cmp.Compare(a.Value, b.Value)
+		}
+		return cmp.Compare(uint64(a.Value), uint64(b.Value))
+	})
 }
 
 // An EnumValue is a value of an enum or a member of a union.
