@@ -78,6 +78,16 @@ func (call *clientCall) open(ctx context.Context, c *Conn, h header, req serde.M
 	if ctx.Err() != nil {
 		return nil, &unexecuted{error: contextError(ctx)}
 	}
+	if foreign := call.options.foreign; foreign != nil {
+		var err error
+		if ctx, err = foreign.Prepare(ctx, c.Info()); err != nil {
+			return nil, &unexecuted{error: err}
+		}
+	}
+	// Only an interceptor can observe a call.
+	if len(c.cfg.unary)+len(c.cfg.streams) > 0 {
+		c.link.Carry(ctx)
+	}
 	if deadline, ok := ctx.Deadline(); ok {
 		if h.timeout = time.Until(deadline); h.timeout <= 0 {
 			return nil, &unexecuted{error: &localError{codes.DeadlineExceeded, context.DeadlineExceeded}}
@@ -105,6 +115,8 @@ func (call *clientCall) receive(m *transports.Message) {
 		end = tooLarge(m.Oversize, c.cfg.maxMessage())
 	} else if err := h.parse(m.Header); err != nil {
 		h.hasBody, end = false, &localError{codes.Internal, err}
+	} else if err := c.cfg.checkMetadata(&h); err != nil {
+		h, end = header{}, err
 	} else if closes {
 		if call.trailer, end = h.trailer, io.EOF; h.status != nil {
 			if end = h.status.Err(); h.refused {
@@ -193,9 +205,10 @@ func (call *clientCall) accept(reply delivery, err error) (t serde.Table, _ erro
 }
 
 // verify checks a reply and makes it the caller's.
-func (call *clientCall) verify(reply delivery) (serde.Table, error) {
-	t, err := call.method.Reply.Verify(reply.body)
-	if err != nil {
+func (call *clientCall) verify(reply delivery) (t serde.Table, err error) {
+	if foreign := call.options.foreign; foreign != nil {
+		foreign.Reply = reply.body
+	} else if t, err = call.method.Reply.Verify(reply.body); err != nil {
 		reply.release(call.in.conn)
 		return t, errorf(codes.Internal, "the reply of %s is malformed: %w", call.method.Name, err)
 	}

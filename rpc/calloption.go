@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -14,6 +15,8 @@ type CallOption struct {
 	header, trailer *metadata.MD
 	lease           *Lease
 	waitForReady    bool
+	// foreign is set if the stub is one of gRPC's, which decodes replies itself.
+	foreign *bridge.Call
 }
 
 // Header stores the server's header metadata in *md when the call ends.

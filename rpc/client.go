@@ -55,7 +55,7 @@ type Client struct {
 // A call waits while the client connects. It fails with Unavailable once every
 // address has been tried in vain, unless it has [WaitForReady].
 func NewClient(target string, opts ...DialOption) (*Client, error) {
-	c := &Client{cfg: configureDial(opts), changed: make(chan struct{})}
+	c := &Client{cfg: configureDial(target, opts), changed: make(chan struct{})}
 	for _, single := range splitTarget(target) {
 		parsed, err := auto.ParseTarget(single, c.cfg.Config)
 		if err != nil {

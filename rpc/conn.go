@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
@@ -29,6 +30,7 @@ type Conn struct {
 	transport transports.Conn
 	peerLimit int
 	cfg       *dialConfig
+	link      *observe.Link
 	// refusing is closed when refusal is set, and ended when the connection has.
 	refusing, ended chan struct{}
 
@@ -50,7 +52,7 @@ type Conn struct {
 // the soft device, TCP. An explicit choice never falls back. The context bounds
 // the set-up, and not the connection's life.
 func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error) {
-	cfg := configureDial(opts)
+	cfg := configureDial(target, opts)
 	parsed, err := auto.ParseTarget(target, cfg.Config)
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
@@ -68,7 +70,7 @@ func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error)
 
 func startConn(transport transports.Conn, cfg *dialConfig) *Conn {
 	c := &Conn{
-		transport: transport, peerLimit: transport.Info().PeerLimits.MaxMessage, cfg: cfg,
+		transport: transport, peerLimit: transport.Info().PeerLimits.MaxMessage, cfg: cfg, link: observe.NewLink(transport),
 		refusing: make(chan struct{}), ended: make(chan struct{}),
 	}
 	transport.Start((*clientEvents)(c))
@@ -176,6 +178,7 @@ func (e *clientEvents) OnClose(cause error) {
 		c.fail(id, err)
 	}
 	close(c.ended)
+	c.link.End()
 }
 
 // fail ends a call, under mu. What has arrived for it can still be read.

@@ -7,11 +7,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // The functions here are for handlers, and take a handler's context or one
-// derived from it.
+// derived from it. A call that came over HTTP/2 has a host in place of a callContext.
 
 func callOf(ctx context.Context) *callContext {
 	call, _ := ctx.Value(callKey{}).(*callContext)
@@ -20,6 +21,9 @@ func callOf(ctx context.Context) *callContext {
 
 // SetHeader adds to the metadata that goes with the call's first reply.
 func SetHeader(ctx context.Context, md metadata.MD) error {
+	if host := bridge.HostOf(ctx); host != nil {
+		return host.SetHeader(md)
+	}
 	return change(ctx, func(state *callState) error {
 		if state.headerSent {
 			return errorf(codes.Internal, "the header has been sent; set it before the first reply, or use SetTrailer")
@@ -31,6 +35,9 @@ func SetHeader(ctx context.Context, md metadata.MD) error {
 
 // SendHeader is SetHeader, and on a streaming call sends the header at once.
 func SendHeader(ctx context.Context, md metadata.MD) error {
+	if host := bridge.HostOf(ctx); host != nil {
+		return host.SendHeader(md)
+	}
 	if err := SetHeader(ctx, md); err != nil {
 		return err
 	}
@@ -42,6 +49,9 @@ func SendHeader(ctx context.Context, md metadata.MD) error {
 
 // SetTrailer adds to the metadata that goes with the call's status.
 func SetTrailer(ctx context.Context, md metadata.MD) error {
+	if host := bridge.HostOf(ctx); host != nil {
+		return host.SetTrailer(md)
+	}
 	return change(ctx, func(state *callState) error {
 		state.trailer = metadata.Join(state.trailer, md)
 		return nil
@@ -67,6 +77,10 @@ func change(ctx context.Context, f func(*callState) error) error {
 // change: fields of 512 bytes or more are sent from where they lie. If ctx is not
 // a handler's there is no reply to wait for.
 func AfterReply(ctx context.Context, f func()) {
+	if host := bridge.HostOf(ctx); host != nil {
+		host.AfterReply(f)
+		return
+	}
 	call := callOf(ctx)
 	if call == nil {
 		go f()
@@ -103,6 +117,9 @@ type CallInfo struct {
 
 // InfoOf describes the call that ctx belongs to, if it is a handler's.
 func InfoOf(ctx context.Context) (CallInfo, bool) {
+	if host := bridge.HostOf(ctx); host != nil {
+		return CallInfo{host.Method().(*Method), host.Info(), func() transports.Stats { return transports.Stats{} }}, true
+	}
 	call := callOf(ctx)
 	if call == nil {
 		return CallInfo{}, false

@@ -50,6 +50,25 @@ func chainServerStream(interceptors []StreamServerInterceptor, m *Method, last S
 	return last
 }
 
+// joinUnary makes one interceptor of several, and nil of none.
+func joinUnary(interceptors []UnaryInterceptor) UnaryInterceptor {
+	if len(interceptors) == 0 {
+		return nil
+	}
+	return func(ctx context.Context, m *Method, req any, next UnaryNext) (any, error) {
+		return chainUnary(interceptors, m, next)(ctx, req)
+	}
+}
+
+func joinServerStream(interceptors []StreamServerInterceptor) StreamServerInterceptor {
+	if len(interceptors) == 0 {
+		return nil
+	}
+	return func(ctx context.Context, m *Method, s ServerStream, next StreamServerNext) error {
+		return chainServerStream(interceptors, m, next)(ctx, s)
+	}
+}
+
 func chainClientStream(interceptors []StreamClientInterceptor, m *Method, last StreamClientNext) StreamClientNext {
 	for _, intercept := range slices.Backward(interceptors) {
 		next := last

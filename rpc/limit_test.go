@@ -3,12 +3,15 @@ package rpc_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
@@ -226,4 +229,66 @@ func TestPeerIsNotVerbatim(t *testing.T) {
 	if n, err := stranger.Read(make([]byte, 1)); err == nil {
 		t.Errorf("the server answered a stranger with %d bytes", n)
 	}
+}
+
+func TestMaxConnections(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		srv := serve(t, notes{}, rpc.MaxConnections(1))
+		first := srv.Dial(transport)
+		undisturbed := bystand(t, newClient(first))
+		_, err := connect(t, transport, srv.Addr())
+		wantCode(t, err, codes.Unavailable, "MaxConnections")
+		undisturbed()
+		check(t, first.Close())
+		must(clientAt(t, srv.Target(transport)).Unary(bounded(t), nil, rpc.WaitForReady()))
+	})
+}
+
+func TestSilentPeerMakesRoomForAHandshake(t *testing.T) {
+	t.Parallel()
+	srv := serve(t, notes{}, rpc.MaxHandshakes(1))
+	began := time.Now()
+	silent := must(net.Dial("tcp", srv.Addr()))
+	defer silent.Close()
+	roundTrip(t, dial(srv, "tcp"), 1, 1)
+	if waited := time.Since(began); waited < 2*time.Second {
+		t.Errorf("a second handshake ran after %v, beside the first", waited)
+	}
+	check(t, silent.SetReadDeadline(time.Now().Add(10*time.Second))) // less than a set-up may take
+	must(io.ReadAll(silent))
+}
+
+func TestMaxMetadataSize(t *testing.T) {
+	fits, exceeds := metadata.Pairs("k", strings.Repeat("v", 67)), metadata.Pairs("k", strings.Repeat("v", 68))
+	sending := func(md metadata.MD) context.Context { return metadata.NewOutgoingContext(bounded(t), md) }
+	mirror := everyKind(func(ctx context.Context) error {
+		md, _ := metadata.FromIncomingContext(ctx)
+		return rpc.SetTrailer(ctx, md)
+	})
+	lax := serve(t, mirror)
+	toStrict, strict := dial(serve(t, mirror, rpc.MaxMetadataSize(100)), "tcp"), dial(lax, "tcp", rpc.MaxMetadataSize(100))
+	for _, call := range kinds {
+		wantNotExecuted(t, call(sending(exceeds), toStrict, nil), codes.ResourceExhausted, "MaxMetadataSize")
+		wantCode(t, call(sending(exceeds), strict, nil), codes.ResourceExhausted, "MaxMetadataSize")
+		check(t, errors.Join(call(sending(fits), toStrict, nil), call(sending(fits), strict, nil)))
+	}
+	// Empty pairs are small on the wire, and not in memory.
+	err := kinds["unary"](sending(metadata.MD{"k": make([]string, 10_000)}), dial(lax, "tcp"), nil)
+	wantNotExecuted(t, err, codes.ResourceExhausted, "MaxMetadataSize")
+}
+
+func TestCallsInProgressHaveBoundedMemory(t *testing.T) {
+	srv := serve(t, notes{})
+	c := dial(srv, "tcp")
+	rpc.LeaveCallMemory(srv.Server, 8*kib)
+	ctx, cancel := context.WithCancel(bounded(t))
+	chat := must(c.Chat(ctx))
+	check(t, chat.Send(&note{}))
+	must(chat.Recv())
+	wantNotExecuted(t, kinds["chat"](bounded(t), c, nil), codes.ResourceExhausted, "MaxMemory")
+	err := kinds["unary"](metadata.AppendToOutgoingContext(ctx, "k", "v"), c, nil)
+	wantNotExecuted(t, err, codes.ResourceExhausted, "MaxMemory")
+	roundTrip(t, c, 1, 1)
+	cancel()
+	eventually(t, "the memory is returned", func() bool { return kinds["chat"](bounded(t), c, nil) == nil })
 }

@@ -14,8 +14,12 @@ type Method struct {
 	// Name has the form "/namespace.Service/Method".
 	Name                         string
 	ClientStreams, ServerStreams bool
-	Request, Reply               *serde.Type
+	// Request and Reply are nil if the method's stubs are gRPC's. Interceptors then
+	// see the messages of those stubs.
+	Request, Reply *serde.Type
 }
+
+func (m *Method) streams() bool { return m.ClientStreams || m.ServerStreams }
 
 // A Service is a set of handlers.
 type Service struct {
@@ -38,6 +42,8 @@ type Handler struct {
 	unary  func(context.Context, serde.Table) (serde.Message, error)
 	boxed  UnaryNext
 	stream StreamServerNext
+	// foreign stands in for all of them if the stubs are gRPC's.
+	foreign foreignHandler
 }
 
 // UnaryHandler makes the handler of a method with one request and one reply.
@@ -101,7 +107,7 @@ type Receiver[Req serde.View] struct{ stream ServerStream }
 // Send, but not beside another Recv.
 func (r *Receiver[Req]) Recv() (Req, error) {
 	if s, plain := r.stream.(*serverStream); plain {
-		t, err := s.recv()
+		t, _, err := s.recv()
 		return Req(t), err
 	}
 	return unbox[Req](r.stream.Recv())

@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 
@@ -24,21 +23,23 @@ type (
 
 type config struct {
 	auto.Config
-	unary []UnaryInterceptor
+	unary       []UnaryInterceptor
+	maxMetadata int
 }
 
 type dialConfig struct {
 	config
+	target     string
 	streams    []StreamClientInterceptor
 	lookUpHost func(ctx context.Context, host string) ([]string, error)
 }
 
 type serverConfig struct {
 	config
-	streams   []StreamServerInterceptor
-	maxCalls  int
-	maxMemory int64
-	logger    *slog.Logger
+	streams                           []StreamServerInterceptor
+	maxConns, maxHandshakes, maxCalls int
+	maxMemory                         int64
+	logger                            *slog.Logger
 }
 
 type (
@@ -52,8 +53,8 @@ func (f option) applyServer(c *serverConfig)       { f(&c.config) }
 func (f dialOption) applyDial(c *dialConfig)       { f(c) }
 func (f serverOption) applyServer(c *serverConfig) { f(c) }
 
-func configureDial(opts []DialOption) *dialConfig {
-	cfg := new(dialConfig)
+func configureDial(target string, opts []DialOption) *dialConfig {
+	cfg := &dialConfig{target: target}
 	for _, opt := range opts {
 		opt.applyDial(cfg)
 	}
@@ -134,23 +135,8 @@ func Resolver(lookUpHost func(ctx context.Context, host string) ([]string, error
 // may still refer to its request, and [Retain] keeps one for longer.
 func BorrowRequests() ServerOption { return serverOption(func(c *serverConfig) { c.Borrow = true }) }
 
-// MaxConcurrentCalls bounds the calls that one connection has running, 16,384 by
-// default. Further ones fail with ResourceExhausted.
-func MaxConcurrentCalls(n int) ServerOption {
-	return serverOption(func(c *serverConfig) { c.maxCalls = n })
-}
-
-// MaxMemory bounds the bytes of requests that a server holds, over all its
-// connections and beyond 512 KiB for each: 1 GiB by default. Clients wait while
-// it is full.
-func MaxMemory(bytes int64) ServerOption {
-	return serverOption(func(c *serverConfig) { c.maxMemory = bytes })
-}
-
 // Logger replaces slog's default logger, to which a server reports panics in
 // handlers as errors, and failed set-ups and connections at the debug level.
 func Logger(l *slog.Logger) ServerOption {
 	return serverOption(func(c *serverConfig) { c.logger = l })
 }
-
-func (c *config) maxMessage() int { return cmp.Or(c.Limits.MaxMessage, transports.DefaultMaxMessage) }

@@ -6,7 +6,9 @@ import (
 	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
+	grpcmem "google.golang.org/grpc/mem"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -23,6 +25,8 @@ type parcel struct {
 	refers bool
 	copy   *mem.Buffer
 	whole  [1][]byte
+	// foreign holds the body, if one of gRPC's codecs made it.
+	foreign grpcmem.BufferSlice
 
 	// sender, if set, is told when the transport has finished.
 	sender interface{ sent(size int) }
@@ -55,6 +59,9 @@ func (p *parcel) encode(h *header, method string, body serde.Message, limit int)
 	if !h.hasBody {
 		return nil
 	}
+	if m, ok := body.(*bridge.Message); ok {
+		return p.encodeForeign(m, limit)
+	}
 	switch p.out.Body, err = p.builder.Build(body); {
 	case errors.Is(err, serde.ErrTooLarge):
 		return &localError{codes.ResourceExhausted, err}
@@ -65,6 +72,22 @@ func (p *parcel) encode(h *header, method string, body serde.Message, limit int)
 		p.size += len(segment)
 	}
 	if p.refers = p.builder.Refers(); p.size > limit {
+		return tooLarge(p.size, limit)
+	}
+	return nil
+}
+
+func (p *parcel) encodeForeign(m *bridge.Message, limit int) (err error) {
+	if p.foreign, err = m.Marshal(); err != nil {
+		return err
+	}
+	p.out.Body = p.whole[:0]
+	for _, buffer := range p.foreign {
+		if buffer.Len() > 0 {
+			p.out.Body = append(p.out.Body, buffer.ReadOnlyData())
+		}
+	}
+	if p.size, p.refers = p.foreign.Len(), m.Refers; p.size > limit {
 		return tooLarge(p.size, limit)
 	}
 	return nil
@@ -122,6 +145,10 @@ func (p *parcel) release() {
 	}
 	p.builder.Reset()
 	p.copy.Release()
+	if p.foreign != nil {
+		p.foreign.Free()
+		p.foreign = nil
+	}
 	p.out.Body, p.out.Borrow, p.copy, p.whole[0] = nil, false, nil, nil
 	p.size, p.refers, p.sender = 0, false, nil
 	parcels.Put(p)

@@ -14,23 +14,27 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/lobby"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-const (
-	defaultMaxCalls  = 16384
-	defaultMaxMemory = 1 << 30
-	// acceptRetry is the wait after running out of descriptors.
-	acceptRetry = 50 * time.Millisecond
-)
+// acceptRetry is the wait after running out of descriptors.
+const acceptRetry = 50 * time.Millisecond
 
 // A Server serves calls over every transport, from one TCP port.
 type Server struct {
 	cfg serverConfig
 	// routes is replaced whole by Register, so that calls read it without a lock.
 	routes atomic.Pointer[map[string]*route]
+	// aroundUnary and aroundStream are the interceptors as one, or nil.
+	aroundUnary  UnaryInterceptor
+	aroundStream StreamServerInterceptor
+
+	handshakes *lobby.Lobby
+	// callMemory is what calls in progress hold besides their requests.
+	callMemory atomic.Int64
 
 	// accepting is cancelled when the server starts to shut down, and stopped is
 	// closed when it has.
@@ -58,13 +62,17 @@ type route struct {
 // NewServer returns a server with no services.
 func NewServer(opts ...ServerOption) *Server {
 	s := &Server{
-		cfg:     serverConfig{maxCalls: defaultMaxCalls, maxMemory: defaultMaxMemory},
+		cfg: serverConfig{
+			maxConns: defaultMaxConns, maxHandshakes: defaultMaxHandshakes, maxCalls: defaultMaxCalls, maxMemory: defaultMaxMemory,
+		},
 		stopped: make(chan struct{}), listeners: make(map[*net.Listener]struct{}), conns: make(map[*serverConn]struct{}),
 	}
 	for _, opt := range opts {
 		opt.applyServer(&s.cfg)
 	}
 	s.cfg.Budget = mem.NewBudget(s.cfg.maxMemory)
+	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
+	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.routes.Store(&map[string]*route{})
 	return s
@@ -118,8 +126,8 @@ func (s *Server) Serve(l net.Listener) error {
 }
 
 func (s *Server) begin(l *net.Listener) error {
-	if s.cfg.maxCalls < 1 || s.cfg.maxMemory < 1 {
-		return errors.New("rpc: MaxConcurrentCalls and MaxMemory must be positive")
+	if err := s.cfg.checkLimits(); err != nil {
+		return err
 	}
 	if err := s.cfg.Check(); err != nil {
 		return fmt.Errorf("rpc: %w", err)
@@ -147,7 +155,15 @@ func (s *Server) accept(l net.Listener) error {
 		socket, err := l.Accept()
 		switch {
 		case err == nil:
-			s.work.Go(func() { s.setUp(socket) })
+			ctx, leave, err := s.handshakes.Enter(s.accepting)
+			if err != nil {
+				_ = socket.Close() // nothing was written to it
+				return err
+			}
+			s.work.Go(func() {
+				defer leave()
+				s.setUp(ctx, socket)
+			})
 		case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS):
 			s.logger().Warn("rpc: cannot accept connections for now; raise the limit on open files", "error", err)
 			time.Sleep(acceptRetry)
@@ -157,8 +173,14 @@ func (s *Server) accept(l net.Listener) error {
 	}
 }
 
-func (s *Server) setUp(socket net.Conn) {
-	transport, err := auto.Accept(s.accepting, socket, s.cfg.Config)
+func (s *Server) setUp(ctx context.Context, socket net.Conn) {
+	cfg := s.cfg.Config
+	s.mu.Lock()
+	if len(s.conns) >= s.cfg.maxConns {
+		cfg = s.cfg.whenFull()
+	}
+	s.mu.Unlock()
+	transport, err := auto.Accept(ctx, socket, cfg)
 	if err != nil {
 		s.logger().Debug("rpc: a set-up failed", "peer", socket.RemoteAddr(), "error", err)
 		return
@@ -167,7 +189,8 @@ func (s *Server) setUp(socket net.Conn) {
 	s.work.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.accepting.Err() != nil {
+	// Other handshakes may have taken the last places meanwhile.
+	if s.accepting.Err() != nil || len(s.conns) >= s.cfg.maxConns {
 		go s.forget(c)
 		return
 	}

@@ -23,6 +23,8 @@ type serverCall struct {
 	request delivery
 	// executed says that user code has been given the call.
 	executed bool
+	// cost is what the call has added to the server's callMemory.
+	cost int64
 }
 
 var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
@@ -64,6 +66,8 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 	switch call.executed = err == nil; {
 	case err != nil:
 		return nil, err
+	case r.foreign != nil:
+		return r.foreign.ServeUnary(call.ctx, call.request.body, call.conn.server.aroundUnary)
 	case r.intercepted != nil:
 		return unboxMessage(r.intercepted(call.ctx, r.view(req)))
 	}
@@ -74,15 +78,21 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 func (call *serverCall) runStream() (serde.Message, error) {
 	r, stream := call.route, call.stream
 	call.executed = true
-	err := chainServerStream(call.conn.server.cfg.streams, r.method, r.stream)(call.ctx, stream)
+	var err error
+	if server := call.conn.server; r.foreign != nil {
+		err = r.foreign.ServeStream(call.ctx, stream, server.aroundStream)
+	} else {
+		err = chainServerStream(server.cfg.streams, r.method, r.stream)(call.ctx, stream)
+	}
 	return stream.only, err
 }
 
 // verifyRequest checks a request, and makes it the one that Retain keeps.
-func verifyRequest(ctx *callContext, request *delivery) (serde.Table, error) {
-	t, err := ctx.method.Request.Verify(request.body)
-	if err != nil {
-		return t, errorf(codes.InvalidArgument, "the request of %s is malformed: %w", ctx.method.Name, err)
+func verifyRequest(ctx *callContext, request *delivery) (t serde.Table, err error) {
+	if m := ctx.method; m.Request != nil {
+		if t, err = m.Request.Verify(request.body); err != nil {
+			return t, errorf(codes.InvalidArgument, "the request of %s is malformed: %w", m.Name, err)
+		}
 	}
 	if request.buffer != nil {
 		ctx.borrowed.Store(request.buffer)
@@ -122,6 +132,9 @@ func (call *serverCall) sent(int) {
 	if ctx != nil {
 		ctx.replied()
 		c.remove(call.id)
+	}
+	if call.cost > 0 {
+		c.server.callMemory.Add(-call.cost)
 	}
 	call.request.release(c.transport)
 	*call = serverCall{}

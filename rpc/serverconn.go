@@ -10,7 +10,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -23,6 +25,7 @@ type serverConn struct {
 	server    *Server
 	transport transports.Conn
 	peerLimit int
+	link      *observe.Link
 	// values is what the contexts of calls derive from. It is never cancelled.
 	values context.Context
 	// contexts is used by OnMessage alone.
@@ -39,9 +42,10 @@ type serverConn struct {
 
 func newServerConn(s *Server, transport transports.Conn) *serverConn {
 	info := transport.Info()
+	link := observe.NewLink(transport)
 	return &serverConn{
-		server: s, transport: transport, peerLimit: info.PeerLimits.MaxMessage,
-		values: peer.NewContext(context.Background(), &peer.Peer{Addr: info.Peer, LocalAddr: info.Local}),
+		server: s, transport: transport, peerLimit: info.PeerLimits.MaxMessage, link: link,
+		values: peer.NewContext(observe.WithIncoming(context.Background(), link), bridge.PeerOf(info)),
 	}
 }
 
@@ -52,6 +56,8 @@ func (c *serverConn) OnMessage(m *transports.Message) transports.Job {
 		err = tooLarge(m.Oversize, c.server.cfg.maxMessage())
 	} else if err = h.parse(m.Header); err != nil {
 		err = &localError{codes.InvalidArgument, err}
+	} else {
+		err = c.server.cfg.checkMetadata(&h)
 	}
 	if m.Flags&transports.Close != 0 { // only a server may close a stream
 		defer c.OnReset(m.Stream)
@@ -78,7 +84,7 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 	switch {
 	case r == nil:
 		return errorf(codes.Unimplemented, "the server has no method %.200q; register its service there", h.method)
-	case r.unary != nil && (!h.hasBody || !h.last):
+	case !r.method.streams() && (!h.hasBody || !h.last):
 		return errorf(codes.InvalidArgument, "%s takes one request, not a stream; the two ends disagree on its schema", r.method.Name)
 	}
 	c.mu.Lock()
@@ -89,8 +95,11 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 	case c.calls.Get(call.id) != nil:
 		return errorf(codes.InvalidArgument, "stream %d was opened twice", call.id)
 	}
+	if err := c.server.charge(call, r.method, h); err != nil {
+		return err
+	}
 	call.route, call.ctx = r, c.contexts.next(c, r.method, h)
-	if r.unary == nil {
+	if r.method.streams() {
 		call.stream = newServerStream(call)
 		call.stream.in.put(call.request, h.hasBody, endOfRequests(h))
 		call.request = delivery{}
@@ -139,6 +148,7 @@ func (c *serverConn) OnClose(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
+	c.link.End()
 	for _, id := range c.calls.Keys() {
 		c.calls.Get(id).ctx.cancel()
 	}

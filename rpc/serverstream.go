@@ -46,36 +46,38 @@ func newServerStream(call *serverCall) *serverStream {
 }
 
 func (s *serverStream) Recv() (any, error) {
-	t, err := s.recv()
-	if err != nil {
+	t, body, err := s.recv()
+	switch {
+	case err != nil:
 		return nil, err
+	case s.view == nil:
+		return body, nil // for gRPC's stubs to decode
 	}
 	return s.view(t), nil
 }
 
-func (s *serverStream) recv() (serde.Table, error) {
+func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 	s.mu.Lock()
 	s.ctx.borrowed.Store(nil)
 	s.held.release(s.in.conn)
 	s.mu.Unlock()
 	if s.ctx.Err() != nil {
-		return serde.Table{}, s.interruption()
+		return t, nil, s.interruption()
 	}
 	request, err := s.in.take(s.ctx)
 	switch {
 	case err == nil:
 	case err == io.EOF: //nolint:errorlint // it is never wrapped
-		return serde.Table{}, err
+		return t, nil, err
 	case s.ctx.Err() != nil:
-		return serde.Table{}, s.interruption()
+		return t, nil, s.interruption()
 	default:
-		return serde.Table{}, s.fail(err)
+		return t, nil, s.fail(err)
 	}
-	t, err := s.hold(request)
-	if err != nil {
-		return t, s.fail(err)
+	if t, err = s.hold(request); err != nil {
+		return t, nil, s.fail(err)
 	}
-	return t, nil
+	return t, request.body, nil
 }
 
 // hold checks a request, and makes it the current one.

@@ -1,0 +1,38 @@
+package lobby
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestNewcomersWaitAndThenEvictTheOldest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, began := New(2, time.Minute), time.Now()
+		enter := func(wantAt time.Duration) (context.Context, func()) {
+			t.Helper()
+			stay, leave, err := l.Enter(t.Context())
+			if at := time.Since(began); err != nil || at != wantAt {
+				t.Fatalf("entered after %v with %v, want %v", at, err, wantAt)
+			}
+			return stay, leave
+		}
+		oldest, leave := enter(0)
+		context.AfterFunc(oldest, leave)
+		_, leave = enter(0)
+		time.AfterFunc(time.Second, leave)
+		younger, _ := enter(time.Second)
+		enter(time.Minute)
+		if cause := context.Cause(oldest); !errors.Is(cause, ErrEvicted) || younger.Err() != nil {
+			t.Errorf("the oldest ended with %v, and a younger one with %v", cause, younger.Err())
+		}
+
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		if _, _, err := l.Enter(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("a full lobby gave %v", err)
+		}
+	})
+}

@@ -1,0 +1,105 @@
+package rpc
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+func init() { bridge.Core = core{} }
+
+// core is what package interop needs of this one beyond its public names. Its
+// methods are described where interop declares them.
+type core struct{}
+
+func (core) Target(c Caller) string { return c.configuration().target }
+
+func (core) InterceptCall(c Caller, m *Method, last UnaryNext) UnaryNext {
+	return chainUnary(c.configuration().unary, m, last)
+}
+
+func (core) InterceptStream(c Caller, m *Method, last StreamClientNext) StreamClientNext {
+	return chainClientStream(c.configuration().streams, m, last)
+}
+
+func (core) Call(ctx context.Context, c Caller, m *Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions) error {
+	_, err := c.call(ctx, m, req, foreignOptions(call, o))
+	return err
+}
+
+func (core) OpenStream(ctx context.Context, c Caller, m *Method, call *bridge.Call, o bridge.CallOptions) (ClientStream, error) {
+	return c.openStream(ctx, m, func(serde.Table) any { return nil }, foreignOptions(call, o))
+}
+
+func foreignOptions(call *bridge.Call, o bridge.CallOptions) CallOption {
+	return CallOption{header: o.Header, trailer: o.Trailer, waitForReady: o.WaitForReady, foreign: call}
+}
+
+// A foreignHandler serves a method whose stubs are gRPC's. Only those stubs can
+// decode a request, so it is they who run the server's interceptors.
+type foreignHandler = interface {
+	// ServeUnary and ServeStream are given nil if there are no interceptors.
+	ServeUnary(ctx context.Context, body []byte, around UnaryInterceptor) (serde.Message, error)
+	// The stream's Recv returns a []byte.
+	ServeStream(ctx context.Context, s ServerStream, around StreamServerInterceptor) error
+}
+
+func (core) NewHandler(m *Method, h foreignHandler) Handler { return Handler{method: m, foreign: h} }
+
+func (core) Handlers(s *Server) (handlers []Handler, unary UnaryInterceptor, streams StreamServerInterceptor) {
+	routes := *s.routes.Load()
+	for _, name := range slices.Sorted(maps.Keys(routes)) {
+		handlers = append(handlers, routes[name].Handler)
+	}
+	return handlers, s.aroundUnary, s.aroundStream
+}
+
+func (core) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary UnaryNext, stream StreamServerNext, foreign any) {
+	return h.method, h.view, h.boxed, h.stream, h.foreign
+}
+
+func (core) NeverBorrow() ServerOption {
+	return serverOption(func(c *serverConfig) { c.Borrow = false })
+}
+
+// A carrier takes the calls of generated clients over gRPC.
+type carrier = interface {
+	Call(ctx context.Context, m *Method, req serde.Message, o bridge.CallOptions) (serde.Table, error)
+	OpenStream(ctx context.Context, m *Method, view func(serde.Table) any, o bridge.CallOptions) (ClientStream, error)
+}
+
+func (core) NewCaller(via carrier, opts []DialOption) Caller {
+	return &carriedCaller{via, configureDial("", opts)}
+}
+
+type carriedCaller struct {
+	via carrier
+	cfg *dialConfig
+}
+
+var errCarriedTwice = errorf(codes.Internal, "interop.ClientConn was given an interop.Caller; give gRPC's stubs the gRPC connection itself")
+
+func (c *carriedCaller) configuration() *dialConfig { return c.cfg }
+
+func (c *carriedCaller) call(ctx context.Context, m *Method, req serde.Message, o CallOption) (serde.Table, error) {
+	if o.foreign != nil {
+		return serde.Table{}, errCarriedTwice
+	}
+	return c.via.Call(ctx, m, req, o.forGRPC())
+}
+
+func (c *carriedCaller) openStream(ctx context.Context, m *Method, view func(serde.Table) any, o CallOption) (ClientStream, error) {
+	if o.foreign != nil {
+		return nil, errCarriedTwice
+	}
+	return c.via.OpenStream(ctx, m, view, o.forGRPC())
+}
+
+func (o CallOption) forGRPC() bridge.CallOptions {
+	return bridge.CallOptions{Header: o.header, Trailer: o.trailer, WaitForReady: o.waitForReady}
+}
