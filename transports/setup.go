@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -59,6 +60,13 @@ type Options struct {
 	// TrafficClass and ServiceLevel pick the fabric's queue. The dialling side's
 	// apply in both directions, as do its Controller, Params and Recovery.
 	TrafficClass, ServiceLevel uint8
+
+	// UDPPort, if set, is the soft device's port. Advertised is where a port mapping
+	// shows it to dialling ends, as "ip:port" or ":port". Those follow it to another
+	// host than they dialled only within AllowAdvertised.
+	UDPPort         int
+	Advertised      string
+	AllowAdvertised []netip.Prefix
 
 	Controller string
 	Params     cc.Params

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"net/netip"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -46,6 +47,9 @@ type request struct {
 	Recovery     string    `json:"recovery,omitempty"`
 	TrafficClass uint8     `json:"tclass,omitempty"`
 	ServiceLevel uint8     `json:"sl,omitempty"`
+	// From and To are the ends of the TCP connection, as the dialling one sees them.
+	From netip.AddrPort `json:"from,omitzero"`
+	To   netip.AddrPort `json:"to,omitzero"`
 }
 
 // A side describes one end and its device.
@@ -59,6 +63,9 @@ type side struct {
 	// The accepting end settles the defaults, which another release may change.
 	Controller string `json:"cc"`
 	Recovery   string `json:"recovery"`
+	// Across address translation, the accepting end invites and the other proves.
+	Invitation *invitation `json:"knock,omitempty"`
+	Proof      uint64      `json:"proof,omitempty,string"`
 }
 
 type confirmation struct{}
@@ -75,6 +82,10 @@ type joining struct {
 	link  Link
 	conn  *driver.Conn
 	watch *watch
+
+	door *door
+	// translated is where the peer's device is reached, if that is through translation.
+	translated netip.AddrPort
 }
 
 func newJoining(p Protocol, s *transports.Setup) (*joining, error) {
@@ -112,6 +123,7 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 		Controller: o.Controller, Params: o.Params, Recovery: o.Recovery,
 		TrafficClass: o.TrafficClass, ServiceLevel: o.ServiceLevel,
 	}
+	j.request.From, j.request.To = j.ends()
 	var at place
 	if !j.request.Soft {
 		if at, err = d.findHardware(o, j.path); err != nil {
@@ -125,7 +137,7 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 		return err
 	}
 	if j.request.Soft {
-		at = softPlace(j.path, peer.Soft)
+		at = j.softPlace(peer.Soft)
 	}
 	if j.lease, err = d.acquire(at, false); err != nil {
 		return err
@@ -133,6 +145,12 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 	j.request.Controller, j.request.Recovery = peer.Controller, peer.Recovery
 	if err := j.open(peer.Kind, false); err != nil {
 		return err
+	}
+	if peer.Invitation != nil {
+		if err := j.knock(ctx, peer); err != nil {
+			return err
+		}
+		go j.keepOpen(cmp.Or(d.KeepMapping, keepMapping))
 	}
 	if err := j.connect(peer); err != nil {
 		return err
@@ -161,12 +179,20 @@ func (d *Devices) accept(j *joining) error {
 	if err := j.open(Kind{Soft: j.request.Soft, InfiniBand: j.hub.Info.InfiniBand}, true); err != nil {
 		return err
 	}
+	if err := j.invite(); err != nil {
+		return err
+	}
 	var peer side
 	if err := exchange(j.setup, j.own, &peer); err != nil {
 		return err
 	}
 	if peer.Soft != j.request.Soft {
 		return errors.New("the peer changed its kind of device during set-up")
+	}
+	if j.door != nil {
+		if err := j.admit(peer); err != nil {
+			return err
+		}
 	}
 	if err := j.connect(peer); err != nil {
 		return err
@@ -182,14 +208,14 @@ func (d *Devices) meet(j *joining) (place, error) {
 	case o.Device != "" && o.Device != softroce.Name:
 		return d.findHardware(o, j.path)
 	case r.Soft:
-		return softPlace(j.path, true), nil
+		return j.softPlace(true), nil
 	}
 	at, err := place{}, errors.New("it is set to use the soft device")
 	if o.Device == "" {
 		at, err = d.findHardware(o, j.path)
 	}
 	if err != nil && r.Insist {
-		return softPlace(j.path, false), nil
+		return j.softPlace(false), nil
 	}
 	return at, err
 }
@@ -243,9 +269,12 @@ func (j *joining) connect(peer side) (err error) {
 	}
 	// A peer must not aim our packets at a third party. Hardware may have another
 	// address than its TCP connection, but has only one port.
-	if peer.Soft {
+	switch {
+	case j.translated.IsValid():
+		peer.Address = verbs.Address{GID: j.translated.Addr(), UDPPort: j.translated.Port(), Translated: true}
+	case peer.Soft:
 		peer.Address.GID = j.path.Peer.WithZone("")
-	} else if !peer.InfiniBand {
+	case !peer.InfiniBand:
 		peer.Address.UDPPort = verbs.RoCEPort
 	}
 	window := min(Window(j.own.Backlog), Window(peer.Backlog))
@@ -265,9 +294,12 @@ func (j *joining) connect(peer side) (err error) {
 	return err
 }
 
+// patience is how long to wait for an answer on the data path. A far peer's takes
+// a round trip or two however good the path is.
+func (j *joining) patience() time.Duration { return max(j.setup.ProbeTimeout, 4*j.path.RTT) }
+
 func (j *joining) probe(ctx context.Context, peer side) error {
-	// A far peer's answer takes a round trip or two however good the path is.
-	wait := max(j.setup.ProbeTimeout, 4*j.path.RTT)
+	wait := j.patience()
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
@@ -280,9 +312,12 @@ func (j *joining) probe(ctx context.Context, peer side) error {
 	case <-timer.C:
 	}
 	hint := "check the fabric between them and its MTU"
-	if !peer.InfiniBand {
-		hint = fmt.Sprintf("check that UDP passes between ports %d and %d, without NAT, in packets of %d bytes",
-			j.own.Address.UDPPort, peer.Address.UDPPort, j.conn.Info().MTU+packetOverhead)
+	switch size := j.conn.Info().MTU + packetOverhead; {
+	case j.translated.IsValid():
+		hint = fmt.Sprintf("small packets pass through %v, so check that packets of %d bytes do", j.translated, size)
+	case !peer.InfiniBand:
+		hint = fmt.Sprintf("check that UDP passes between ports %d and %d, untranslated, in packets of %d bytes",
+			j.own.Address.UDPPort, peer.Address.UDPPort, size)
 	}
 	return fmt.Errorf("%w: a probe from %s at %v to %s at %v got no answer in %v; %s",
 		transports.ErrDeadPath, j.own.Device, j.own.Address.GID, peer.Device, peer.Address.GID, wait, hint)
@@ -290,6 +325,7 @@ func (j *joining) probe(ctx context.Context, peer side) error {
 
 // finish hands the socket to the new connection, or undoes what was made.
 func (j *joining) finish(err error) (transports.Conn, error) {
+	j.closeDoor()
 	switch {
 	case err == nil:
 		j.watch.start(j.conn)

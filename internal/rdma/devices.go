@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
@@ -28,6 +29,8 @@ type Devices struct {
 	Memlock  int64
 	// FirstSequence replaces Hub.FirstSequence, to start just before a wrap.
 	FirstSequence func() uint32
+	// KeepMapping replaces the time between the knocks that keep a NAT's mapping.
+	KeepMapping time.Duration
 
 	hubs driver.Shared[place, *Hub]
 }
@@ -72,6 +75,14 @@ func softPlace(path tcpinfo.Path, peerIsSoft bool) place {
 		return place{soft: netip.AddrPortFrom(path.Local, 0)}
 	}
 	return place{soft: netip.AddrPortFrom(path.Local, verbs.RoCEPort)}
+}
+
+// softPlace is the same, with the user's choice of port.
+func (j *joining) softPlace(peerIsSoft bool) place {
+	if port := j.setup.Options.UDPPort; port != 0 && peerIsSoft {
+		return place{soft: netip.AddrPortFrom(j.path.Local, uint16(port))}
+	}
+	return softPlace(j.path, peerIsSoft)
 }
 
 func (d *Devices) acquire(p place, accepting bool) (lease, error) {

@@ -16,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 // firstCQDepth is small, since a NIC's queues count against the memlock limit.
@@ -50,6 +51,10 @@ type Hub struct {
 	completions [64]verbs.Completion
 	interests   []poll.Interest
 	failed      atomic.Bool
+
+	// soft is Device, if it is the soft device. doors has the set-ups that are knocking.
+	soft  *softroce.Device
+	doors map[doorName]*door
 }
 
 // A queue is a completion queue, with the number of entries that no queue pair
@@ -70,6 +75,10 @@ func NewHub(device verbs.Device, memlock int64) *Hub {
 	h := &Hub{Device: device, Info: device.Info(), FirstSequence: Random}
 	if !h.Info.Soft {
 		h.Memory.init(device, memlock)
+	}
+	if h.soft, _ = device.(*softroce.Device); h.soft != nil {
+		h.doors = make(map[doorName]*door)
+		h.soft.HandleKnocks(h.knocked)
 	}
 	for _, fd := range device.Descriptors() {
 		h.interests = append(h.interests, poll.Interest{FD: fd})

@@ -21,7 +21,8 @@ const deadAfter = 6 * time.Second
 // Path describes the route to a peer.
 type Path struct {
 	// Local and Peer are not valid if the connection is not over IP.
-	Local, Peer netip.Addr
+	Local, Peer         netip.Addr
+	LocalPort, PeerPort uint16
 	// MTU is the size of the largest IP packet.
 	MTU int
 	RTT time.Duration
@@ -29,7 +30,9 @@ type Path struct {
 
 // Of returns the path of conn.
 func Of(conn net.Conn) Path {
-	path := Path{Local: addrOf(conn.LocalAddr()), Peer: addrOf(conn.RemoteAddr()), MTU: defaultMTU, RTT: defaultRTT}
+	path := Path{MTU: defaultMTU, RTT: defaultRTT}
+	path.Local, path.LocalPort = addrOf(conn.LocalAddr())
+	path.Peer, path.PeerPort = addrOf(conn.RemoteAddr())
 	control(conn, path.measure)
 	return path
 }
@@ -46,11 +49,11 @@ func WatchPeer(conn net.Conn) {
 	}
 }
 
-func addrOf(addr net.Addr) netip.Addr {
+func addrOf(addr net.Addr) (netip.Addr, uint16) {
 	if tcp, ok := addr.(*net.TCPAddr); ok {
-		return tcp.AddrPort().Addr().Unmap()
+		return tcp.AddrPort().Addr().Unmap(), uint16(tcp.Port)
 	}
-	return netip.Addr{}
+	return netip.Addr{}, 0
 }
 
 func control(conn net.Conn, f func(fd int)) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net"
 	"net/url"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -119,10 +121,19 @@ func (c *Config) Check() error {
 		return fmt.Errorf("the time limit of set-up must be positive, not %v", c.HandshakeTimeout)
 	case c.ClearData && c.TLS == nil:
 		return errors.New("ClearData applies only beside TLS; without that nothing is authenticated or sealed")
+	case c.UDPPort < 0 || c.UDPPort > math.MaxUint16:
+		return fmt.Errorf("the UDP port must be from 1 to %d, not %d", math.MaxUint16, c.UDPPort)
+	case c.Advertised != "" && c.UDPPort == 0:
+		return errors.New("an advertised address needs a fixed port to lead to; set UDPPort too")
 	case c.ServiceLevel > 15:
 		return fmt.Errorf("the service level must be from 0 to 15, not %d", c.ServiceLevel)
 	case c.Port < 0 || c.GID != nil && *c.GID < 0:
 		return errors.New("a device's port and GID index cannot be negative")
+	}
+	if c.Advertised != "" {
+		if _, err := rdma.ParseAdvertised(c.Advertised); err != nil {
+			return err
+		}
 	}
 	if c.Recovery != "" {
 		if _, err := recovery.Lookup(c.Recovery); err != nil {

@@ -58,6 +58,9 @@ type ICRC struct {
 // Begin starts on a packet of size bytes, ICRC included. head is its start, and
 // holds at least the BTH.
 func (c *ICRC) Begin(e *Envelope, size int, head []byte) {
+	if isTranslated(head) {
+		e = &blank
+	}
 	b := binary.BigEndian.AppendUint64(c.pending[:0], 1<<(8*maskedLink)-1)
 	b = e.AppendIP(b, size, 0xff, 0xff)
 	b = binary.BigEndian.AppendUint64(b,
@@ -106,6 +109,9 @@ func (c *ICRC) Check(e *Envelope, packet []byte) (id uint16, ok bool) {
 	end := len(packet) - ICRCSize
 	c.Begin(e, len(packet), packet[:end])
 	diff := c.sum() ^ binary.LittleEndian.Uint32(packet[end:])
+	if isTranslated(packet) {
+		return 0, diff == 0
+	}
 	if diff == 0 || !e.Source.Addr().Is4() {
 		return e.ID, diff == 0
 	}

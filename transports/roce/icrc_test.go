@@ -18,6 +18,10 @@ var (
 func naiveICRC(e Envelope, packet []byte) []byte {
 	word := func(n int) []byte { return []byte{byte(n >> 8), byte(n)} }
 	ones := func(n int) []byte { return bytes.Repeat([]byte{0xff}, n) }
+	if packet[8]&1 != 0 {
+		nowhere := netip.MustParseAddrPort("[::]:0")
+		e = Envelope{Source: nowhere, Destination: nowhere}
+	}
 	ip := slices.Concat([]byte{0x6f}, ones(3), word(8+len(packet)), []byte{17}, ones(1))
 	if e.Source.Addr().Is4() {
 		ip = slices.Concat([]byte{0x45}, ones(1), word(28+len(packet)), word(int(e.ID)), word(0x4000), ones(1), []byte{17}, ones(2))
@@ -73,6 +77,7 @@ func TestCheckSolvesForTheIdentification(t *testing.T) {
 	for seed := range uint64(1000) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		sent, guess, packet := overIPv4, overIPv4, randomPacket(random)
+		packet[8] &^= translated
 		sent.ID, guess.ID = uint16(random.Uint32()), uint16(random.IntN(64))
 		copy(packet[len(packet)-ICRCSize:], naiveICRC(sent, packet))
 		packet[4] = byte(random.Uint32()) // switches may change it
@@ -98,6 +103,20 @@ func TestCheckCatchesDamage(t *testing.T) {
 		if _, ok := icrc.Check(&e, packet); ok {
 			t.Errorf("a packet passed as from %v", e.Source)
 		}
+	}
+}
+
+func TestTranslatedPacketsPassUnderAnyEnvelope(t *testing.T) {
+	var icrc ICRC
+	packet := make([]byte, 256)
+	MarkTranslated(packet)
+	icrc.Seal(&overIPv6, packet)
+	for bit := range 8 * len(packet) {
+		packet[bit/8] ^= 1 << (bit % 8)
+		if _, ok := icrc.Check(&overIPv4, packet); ok != (bit/8 == 4) {
+			t.Errorf("with bit %d flipped, Check says %v", bit, ok)
+		}
+		packet[bit/8] ^= 1 << (bit % 8)
 	}
 }
 

@@ -27,6 +27,7 @@ func (Transport) Name() string { return "tcp" }
 func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Conn, error) {
 	o := s.Options
 	o.Limits, o.Borrow, o.Budget = transports.Limits{}, false, nil
+	o.UDPPort, o.Advertised, o.AllowAdvertised = 0, "", nil // they only say how to use UDP, if at all
 	if !reflect.ValueOf(o).IsZero() {
 		return nil, errors.New("tcp uses no RDMA device and leaves congestion control and recovery to the kernel; " +
 			"drop those options, or choose rc or ud")

@@ -41,7 +41,8 @@ type trim struct{ seq, stamp uint32 }
 
 // hears reports whether a datagram is from this session's peer.
 func (s *session) hears(h *header, d *verbs.Datagram) bool {
-	return s.route != nil && h.epoch == s.epoch && d.SourceQP == s.peerQP && (!d.Source.IsValid() || d.Source == s.peerAddr)
+	return s.route != nil && h.epoch == s.epoch && d.SourceQP == s.peerQP &&
+		(!d.Source.IsValid() || d.Source == s.peerAddr && (s.peerPort == 0 || d.SourcePort == s.peerPort))
 }
 
 // receive takes one packet, and reports whether it made sense.

@@ -48,6 +48,8 @@ type session struct {
 	peerID, peerEpoch uint32
 	peerQP            verbs.QPN
 	peerAddr          netip.Addr
+	// peerPort is set between soft devices. Hardware sends from any port, and shows none.
+	peerPort uint16
 	// route is set once the session is connected.
 	route verbs.Route
 	// payload is the most that a packet carries after its header.
@@ -96,6 +98,9 @@ func (s *session) Connect(a rdma.Agreement) error {
 		return errors.New("the peer did not offer one queue pair, credits and chunks of at least a packet")
 	}
 	s.peerID, s.peerEpoch, s.peerQP, s.peerAddr = peer.Session, peer.Epoch, peer.QPs[0], a.Address.GID
+	if a.Kind.Soft && s.endpoint.hub.Info.Soft {
+		s.peerPort = a.Address.UDPPort
+	}
 	s.firstReceived, s.credits = peer.PSN, flow.Seq(min(peer.Credits, maxCredits))
 	s.selective, s.trimming = s.plan.Scheme.Selective, s.plan.Scheme.Trimming
 	s.mux.SetChunkSize(s.payload * min(min(peer.ChunkSize, maxChunk)/s.payload, maxChunkPieces))

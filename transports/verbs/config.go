@@ -35,6 +35,9 @@ type Address struct {
 	// UDPPort is set on RoCEv2. Only soft devices can have or reach a port other
 	// than RoCEPort.
 	UDPPort uint16 `json:"udp_port,omitempty"`
+	// Translated says that addresses change on the way there, which only packets
+	// between two soft devices survive.
+	Translated bool `json:"-"`
 }
 
 const (

@@ -62,9 +62,11 @@ type Completion struct {
 
 // A Datagram is what a UD queue pair received.
 type Datagram struct {
-	Payload  []byte
-	Source   netip.Addr
-	SourceQP QPN
+	Payload []byte
+	Source  netip.Addr
+	// SourcePort is the UDP port, which only a soft device shows.
+	SourcePort uint16
+	SourceQP   QPN
 	// Marked says that it met congestion (ECN). Trimmed is as in Completion.
 	Marked, Trimmed bool
 }

@@ -47,6 +47,7 @@ type Device struct {
 	events ring.Queue[verbs.Event]
 	// attached, if set, is the UD queue pair that hears multicast groups.
 	attached *queuePair
+	knocked  KnockHandler
 }
 
 var _ verbs.Device = (*Device)(nil)
@@ -119,7 +120,7 @@ func (d *Device) newRoute(to verbs.Address, class verbs.Class) (*route, error) {
 		return nil, fmt.Errorf("softroce: %v cannot reach %v, UDP port %d; both ends must speak RoCEv2 over one IP version",
 			own, to.GID, to.UDPPort)
 	}
-	return &route{netip.AddrPortFrom(ip, to.UDPPort), class.Traffic&^ecnMask | ect0}, nil
+	return &route{netip.AddrPortFrom(ip, to.UDPPort), class.Traffic&^ecnMask | ect0, to.Translated}, nil
 }
 
 // Flush implements [verbs.Device].

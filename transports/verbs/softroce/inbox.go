@@ -72,7 +72,9 @@ func (d *Device) admit(now cc.Time, raw []byte, class uint8, multicast bool) {
 	}
 	qp := d.addressee(&header, multicast)
 	if qp == nil || !qp.hears(in.envelope.Source) {
-		in.counters.Stray++
+		if multicast || !d.admitKnock(now, header.Opcode, raw, body) {
+			in.counters.Stray++
+		}
 		return
 	}
 	if header.Trimmed {

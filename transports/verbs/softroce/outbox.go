@@ -20,8 +20,9 @@ const (
 
 // A route is where packets go.
 type route struct {
-	to    netip.AddrPort
-	class uint8
+	to         netip.AddrPort
+	class      uint8
+	translated bool
 }
 
 func (*route) Close() error { return nil }
@@ -77,6 +78,9 @@ func (o *outbox) add(now cc.Time, r *route, headers []byte, pieces [][]byte, ski
 	o.count++
 	o.batch.Size += size
 
+	if r.translated {
+		roce.MarkTranslated(headers)
+	}
 	o.icrc.Begin(&o.envelope, size, headers)
 	o.scratch = append(o.scratch, headers...)
 	for i := 0; n > 0; i++ {

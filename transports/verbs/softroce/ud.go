@@ -38,8 +38,8 @@ func (qp *queuePair) receiveDatagram(now cc.Time, p *packet) bool {
 		return false
 	case qp.borrower != nil:
 		qp.borrower(now, verbs.Datagram{
-			Payload: payload, Source: in.envelope.Source.Addr(), SourceQP: verbs.QPN(deth.SourceQP),
-			Marked: p.marked(), Trimmed: p.Trimmed,
+			Payload: payload, Source: in.envelope.Source.Addr(), SourcePort: in.envelope.Source.Port(),
+			SourceQP: verbs.QPN(deth.SourceQP), Marked: p.marked(), Trimmed: p.Trimmed,
 		})
 		return true
 	case qp.recvs.Len() == 0:

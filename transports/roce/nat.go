@@ -1,0 +1,46 @@
+package roce
+
+import (
+	"encoding/binary"
+	"net/netip"
+)
+
+// Between two soft devices, these packets find a way through address translation.
+// They belong to no queue pair, and their payload is a Knock.
+const (
+	KnockRequest Opcode = 0xdd
+	KnockAnswer  Opcode = 0xde
+	KnockSize           = 16
+)
+
+// translated is a reserved bit of the BTH's ninth byte.
+const translated = 0x01
+
+// blank is what the ICRC of a translated packet covers in place of its own envelope.
+var blank = Envelope{
+	Source:      netip.AddrPortFrom(netip.IPv6Unspecified(), 0),
+	Destination: netip.AddrPortFrom(netip.IPv6Unspecified(), 0),
+}
+
+// MarkTranslated flags a packet, before its ICRC is computed, as one whose addresses
+// and ports change on the way. The ICRC then leaves them out.
+func MarkTranslated(packet []byte) { packet[8] |= translated }
+
+func isTranslated(packet []byte) bool { return packet[8]&translated != 0 }
+
+// A Knock opens a mapping in the translators on its way, and shows the receiver
+// which address they gave its sender. The zero Knock only keeps a mapping open.
+type Knock struct {
+	// Token names a set-up. Proof, in an answer, shows that it reached the asker.
+	Token, Proof uint64
+}
+
+// Append appends the payload to b.
+func (k Knock) Append(b []byte) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, k.Token), k.Proof)
+}
+
+// ParseKnock reads the first KnockSize bytes of b.
+func ParseKnock(b []byte) Knock {
+	return Knock{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])}
+}
