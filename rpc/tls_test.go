@@ -39,7 +39,7 @@ func TestTLSCarriesEveryKindOfCall(t *testing.T) {
 			roundTrip(t, newClient(conn), uint64(i), size)
 		}
 		for name, call := range kinds {
-			if err := call(bounded(t), newClient(conn)); err != nil {
+			if err := call(bounded(t), newClient(conn), &note{Id: 1}); err != nil {
 				t.Errorf("%s: %v", name, err)
 			}
 		}
