@@ -19,10 +19,10 @@ func TLS(c *tls.Config) Option {
 	return option(func(cfg *config) { cfg.TLS = c })
 }
 
-// ClearData, beside [TLS], leaves messages unsealed if the other end has the option
-// too. The ends are still authenticated at set-up, but whoever is on the path can
-// read, change and forge calls. It is for a fabric that is trusted or encrypts by
-// itself. Info.Sealed says what a connection does.
+// ClearData leaves the messages of a [TLS] connection unsealed, if the other end has
+// the option too. The ends are still authenticated at set-up, but whoever is on the
+// path can read, change and forge calls. It is for a fabric that is trusted or
+// encrypts by itself. Info.Sealed says what a connection does.
 func ClearData() Option { return option(func(c *config) { c.ClearData = true }) }
 
 // HandshakeTimeout bounds one attempt to set a connection up, TLS included: 20 s by

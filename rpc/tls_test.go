@@ -16,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 )
 
@@ -47,6 +48,17 @@ func TestTLSCarriesEveryKindOfCall(t *testing.T) {
 	if clientTLS.ServerName != "" || len(serverTLS.NextProtos) != 1 || serverTLS.NextProtos[0] != "h2" {
 		t.Error("a user's configuration was changed")
 	}
+}
+
+// A Client dials the addresses that a name has, and must still check the name.
+func TestTLSChecksTheNameThatWasResolved(t *testing.T) {
+	authority := certs.New()
+	srv := serve(t, notes{}, rpc.TLS(&tls.Config{Certificates: []tls.Certificate{authority.Issue("store.example")}}))
+	target := must(auto.ParseTarget("tcp://store.example:7000", auto.Config{TLS: &tls.Config{RootCAs: authority.Pool}}))
+	target.Address = srv.Addr()
+	conn, err := auto.Dial(bounded(t), target)
+	check(t, err)
+	check(t, conn.Close())
 }
 
 func TestTLS12(t *testing.T) {

@@ -99,6 +99,7 @@ type Message struct {
 	Stream StreamID
 	Flags  Flags
 	// Header and Body belong to the garbage collector, unless Buffer is set.
+	// The receiver may write to them.
 	Header, Body []byte
 	// Buffer, if set, holds Body, and maybe Header. The receiver owns one
 	// reference to it.

@@ -3,11 +3,13 @@ package seal_test
 import (
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/rdma/devicetest"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/transporttest"
 	"github.com/verbatim-rpc/verbatim/transports/ud"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
 
 func TestConn(t *testing.T) {
@@ -20,4 +22,13 @@ func TestConn(t *testing.T) {
 		cfg.Sealed = true
 		t.Run(cfg.Transport.Name(), func(t *testing.T) { transporttest.Run(t, cfg) })
 	}
+}
+
+// A NIC lends small messages from its receive buffers, where they are opened.
+func TestConnOnFake(t *testing.T) {
+	client, server := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
+	transporttest.Run(t, transporttest.Config{
+		Transport: rc.Transport{Devices: client.Devices}, Peer: rc.Transport{Devices: server.Devices},
+		Options: transports.Options{Device: transports.AnyHardware}, Largest: 4 << 20, Sealed: true,
+	})
 }

@@ -53,6 +53,7 @@ func (t *Target) parse(target string) error {
 	if _, port, err := net.SplitHostPort(t.Address); err != nil || port == "" {
 		return errors.New("the address must be host:port, such as localhost:7000 or [::1]:7000")
 	}
+	t.TLS = named(t.TLS, t.Address) // now, since the caller may resolve the address
 	values, err := url.ParseQuery(query)
 	if err != nil {
 		return err

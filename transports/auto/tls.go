@@ -31,14 +31,21 @@ var (
 	errClientHasNoTLS = fmt.Errorf("%w: the server requires it and the client does not use it; give the client rpc.TLS", errTLS)
 )
 
+// named returns config with the host of address as its default ServerName.
+func named(config *tls.Config, address string) *tls.Config {
+	if config == nil || config.ServerName != "" {
+		return config
+	}
+	host, _, _ := net.SplitHostPort(address) // it has been parsed or dialled
+	host, _, _ = strings.Cut(host, "%")
+	config = config.Clone()
+	config.ServerName = cmp.Or(host, "localhost")
+	return config
+}
+
 // dialTLS turns the dialling end's line to TLS.
 func (l *line) dialTLS(ctx context.Context, cfg *Config, address string) error {
-	config := cfg.adapt(cfg.TLS)
-	if config.ServerName == "" {
-		host, _, _ := net.SplitHostPort(address) // it has been dialled
-		host, _, _ = strings.Cut(host, "%")
-		config.ServerName = cmp.Or(host, "localhost")
-	}
+	config := cfg.adapt(named(cfg.TLS, address))
 	return l.secure(ctx, tls.Client(&records{Conn: l.socket, line: l}, config))
 }
 
