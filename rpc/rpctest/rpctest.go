@@ -18,6 +18,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/faults"
@@ -50,41 +51,71 @@ type Server struct {
 	address  string
 	seed     uint64
 	injector *faults.Injector
+	gate     gate
+	stop     func()
 }
 
 // NewServer starts a server on an ephemeral port, with no services and no faults.
 // It is closed when the test ends.
 func NewServer(t TB, opts ...rpc.ServerOption) *Server {
 	t.Helper()
-	seed, err := chooseSeed()
-	if err != nil {
-		t.Fatalf("rpctest: %v", err)
-	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatalf("rpctest: %v", err)
-	}
-	s := &Server{t: t, address: listener.Addr().String(), seed: seed, injector: faults.New(faults.Config{Seed: seed})}
-	devices := &rdma.Devices{Wire: s.injector.Wrap}
-	opts = append([]rpc.ServerOption{rpc.Device(softroce.Name)}, opts...)
-	s.Server = rpc.NewServer(append(opts, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))...)
+	s := newServer(t, seedFor(t))
+	s.start("127.0.0.1:0", opts, func(*rpc.Server) {})
+	return s
+}
 
-	served := make(chan error, 1)
-	go func() { served <- s.Serve(listener) }()
+func newServer(t TB, seed uint64) *Server {
+	s := &Server{t: t, seed: seed, injector: faults.New(faults.Config{Seed: seed}), stop: func() {}}
 	t.Cleanup(func() {
 		t.Helper()
-		closeErr, serveErr := s.Close(), <-served
+		if s.stop(); t.Failed() {
+			t.Logf("rpctest: packets at %s: %+v", s.address, s.Counts())
+		}
+	})
+	return s
+}
+
+// start serves on address, once setUp has had the server.
+func (s *Server) start(address string, opts []rpc.ServerOption, setUp func(*rpc.Server)) {
+	t := s.t
+	t.Helper()
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		t.Fatalf("rpctest: %v", err)
+	}
+	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return gatedWire{s.injector.Wrap(w), &s.gate} }}
+	opts = append([]rpc.ServerOption{rpc.Device(softroce.Name)}, opts...)
+	server := rpc.NewServer(append(opts, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))...)
+	setUp(server)
+
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	s.Server, s.address = server, listener.Addr().String()
+	s.stop = sync.OnceFunc(func() {
+		s.gate.open()
+		closeErr, serveErr := server.Close(), <-served
 		if errors.Is(serveErr, rpc.ErrServerClosed) {
 			serveErr = nil // the test ended before Serve began
 		}
 		if err := errors.Join(closeErr, serveErr); err != nil {
 			t.Errorf("rpctest: %v", err)
 		}
-		if t.Failed() {
-			t.Logf("rpctest: repeat these faults with %s=%d; packets: %+v", seedVariable, seed, s.Counts())
+	})
+}
+
+// seedFor picks the seed of a test's faults, and prints it if the test fails.
+func seedFor(t TB) uint64 {
+	t.Helper()
+	seed, err := chooseSeed()
+	if err != nil {
+		t.Fatalf("rpctest: %v", err)
+	}
+	t.Cleanup(func() {
+		if t.Helper(); t.Failed() {
+			t.Logf("rpctest: repeat these faults with %s=%d", seedVariable, seed)
 		}
 	})
-	return s
+	return seed
 }
 
 func chooseSeed() (uint64, error) {

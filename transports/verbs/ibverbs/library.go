@@ -41,6 +41,8 @@ type library struct {
 	modifyQP  func(qp *cQP, attr *cQPAttr, mask int32) int32
 	destroyQP func(*cQP) int32
 
+	attachMcast, detachMcast func(qp *cQP, gid *[16]byte, lid uint16) int32
+
 	getAsyncEvent func(*cContext, *cAsyncEvent) int32
 	ackAsyncEvent func(*cAsyncEvent)
 
@@ -80,6 +82,8 @@ func load(name string) (*library, error) {
 		"ibv_create_qp":            &l.createQP,
 		"ibv_modify_qp":            &l.modifyQP,
 		"ibv_destroy_qp":           &l.destroyQP,
+		"ibv_attach_mcast":         &l.attachMcast,
+		"ibv_detach_mcast":         &l.detachMcast,
 		"ibv_get_async_event":      &l.getAsyncEvent,
 		"ibv_ack_async_event":      &l.ackAsyncEvent,
 		"ibv_get_cq_event":         &l.getCQEvent,

@@ -33,6 +33,7 @@ type qp struct {
 	sends, recvs workQueue
 	canSend      bool
 	failed       bool
+	attachments  []attachment
 }
 
 func (d *device) NewQP(config verbs.QPConfig) (verbs.QP, error) {
@@ -231,9 +232,9 @@ func (qp *qp) Close() error {
 	if qp.c == nil {
 		return nil
 	}
-	d, c := qp.device, qp.c
+	d, c, err := qp.device, qp.c, qp.detach()
 	qp.c = nil
 	delete(d.qps, qp.serial)
 	qp.cq.users--
-	return d.wrap("destroy a queue pair", check(d.lib.destroyQP(c)))
+	return d.wrap("destroy a queue pair", errors.Join(err, check(d.lib.destroyQP(c))))
 }

@@ -1,0 +1,161 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"maps"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+// A Group makes each call on all its members, and transmits it once where the network
+// allows. Any number of goroutines may use it at once.
+//
+// A member runs the calls of one Group one at a time, in the order in which they were
+// made, and misses none while it stays up. Each time that it joins starts an epoch,
+// which its handlers find in [CallInfo]. Different Groups are unordered: this is
+// replication from one writer, and not consensus.
+type Group struct {
+	cfg    *groupConfig
+	sender *mcast.Sender
+
+	mu sync.Mutex
+	// clients has the members' plain connections. It is nil once the group is closed.
+	clients map[string]*Client
+}
+
+// DialGroup connects to the members, whose targets are as for [Dial]. It succeeds with
+// some of them down, and keeps trying those. It fails if none can be reached, or if a
+// mode that was named does not work. The context bounds the set-up alone.
+func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Group, error) {
+	g := &Group{cfg: configureGroup(opts), clients: make(map[string]*Client)}
+	err := g.cfg.policy.Check(targets)
+	for _, target := range targets {
+		if err == nil {
+			err = g.addClient(target)
+		}
+	}
+	if err != nil {
+		return nil, &localError{codes.InvalidArgument, err}
+	}
+	if g.sender, err = auto.DialGroup(ctx, targets, g.cfg.Config, g.cfg.policy); err != nil {
+		return nil, groupError(ctx, "dial a group", err)
+	}
+	return g, nil
+}
+
+// addClient also checks the target. A Client holds nothing until its first call.
+func (g *Group) addClient(target string) error {
+	_, err := auto.ParseTarget(target, g.cfg.Config)
+	if err == nil && g.clients[target] == nil {
+		g.clients[target], err = NewClient(target, g.cfg.plain...)
+	}
+	return err
+}
+
+func groupError(ctx context.Context, doing string, err error) error {
+	code := codes.Unavailable
+	if ctx.Err() != nil {
+		code = status.FromContextError(ctx.Err()).Code()
+	} else if errors.Is(err, mcast.ErrClosed) {
+		code = codes.Canceled
+	}
+	return errorf(code, "%s: %w", doing, err)
+}
+
+// Add makes target a member, which gets the calls from now on and counts toward the
+// default quorum. If it is one already and is down, it is tried at once. If it cannot
+// be reached, Add says so, and it stays a member that is down.
+func (g *Group) Add(ctx context.Context, target string) error {
+	var err error
+	g.mu.Lock()
+	if g.clients != nil {
+		err = g.addClient(target)
+	}
+	g.mu.Unlock()
+	if err != nil {
+		return &localError{codes.InvalidArgument, err}
+	}
+	if err := g.sender.Add(ctx, target); err != nil {
+		return groupError(ctx, "add a member", err)
+	}
+	return nil
+}
+
+// Remove takes a member out of the group, and so out of the default quorum of later
+// calls. It fails those that the member has yet to answer, and closes its plain
+// connection.
+func (g *Group) Remove(target string) error {
+	if !g.sender.Remove(target) {
+		return errorf(codes.NotFound, "%s is not a member of the group", target)
+	}
+	g.mu.Lock()
+	client := g.clients[target]
+	delete(g.clients, target)
+	g.mu.Unlock()
+	if client == nil {
+		return nil
+	}
+	return client.Close()
+}
+
+// Member returns a plain connection to one member, for reads, or nil if target is
+// none. It connects when it is first used, and reconnects; the group closes it. Its
+// calls are not ordered with the group's.
+func (g *Group) Member(target string) *Client {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.clients[target]
+}
+
+// Status says which mode is in use and why, and how each member stands.
+func (g *Group) Status() mcast.Status {
+	status, _ := g.sender.Status()
+	return status
+}
+
+// Watch yields the status now, and again whenever the mode or a member's state has
+// changed, until ctx ends or the group is closed. A slow reader misses the states
+// in between.
+func (g *Group) Watch(ctx context.Context) iter.Seq[mcast.Status] {
+	return func(yield func(mcast.Status) bool) {
+		for {
+			status, changed := g.sender.Status()
+			if !yield(status) || changed == nil {
+				return
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return
+			}
+		}
+	}
+}
+
+// Shutdown waits until the stragglers have answered or been evicted, and closes the
+// group. If ctx ends first, it closes the group and returns the context's error.
+func (g *Group) Shutdown(ctx context.Context) error {
+	return errors.Join(g.sender.Flush(ctx), g.Close())
+}
+
+// Close ends the group at once. Stragglers may or may not run the calls that they
+// have yet to answer.
+func (g *Group) Close() (err error) {
+	g.sender.Close()
+	g.mu.Lock()
+	clients := slices.Collect(maps.Values(g.clients))
+	g.clients = nil
+	g.mu.Unlock()
+	for _, client := range clients {
+		err = errors.Join(err, client.Close())
+	}
+	return err
+}

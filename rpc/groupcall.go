@@ -1,0 +1,211 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+// CallGroup makes a unary call on every member. Generated group clients use it.
+//
+// It returns when the quorum has replied OK, when that has become impossible, or
+// when ctx ends. The result is never nil. A call that has been sent reaches every
+// member that stays up, whatever happens to ctx, whose deadline handlers therefore
+// do not get. A failure undoes nothing.
+func CallGroup[Reply serde.View](ctx context.Context, g *Group, m *Method, req serde.Message, opts ...GroupCallOption) (*GroupResult[Reply], error) {
+	var quorum *int
+	for _, o := range opts {
+		if o.quorum != nil {
+			quorum = o.quorum
+		}
+	}
+	// An interceptor sees the first OK reply. It may make the call again, or not at all.
+	var latest atomic.Pointer[groupCall]
+	reply, err := unbox[Reply](chainUnary(g.cfg.unary, m, func(ctx context.Context, boxed any) (any, error) {
+		req, err := unboxMessage(boxed, nil)
+		if err != nil {
+			return nil, err
+		}
+		call := &groupCall{group: g, method: m, wanted: quorum, decided: make(chan struct{}), finished: make(chan struct{})}
+		latest.Store(call)
+		t, err := call.run(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		return Reply(t), nil
+	})(ctx, req))
+	return &GroupResult[Reply]{reply, latest.Load()}, err
+}
+
+// A groupCall gathers the answers to one call.
+type groupCall struct {
+	group  *Group
+	method *Method
+	wanted *int
+	// decided is closed when the quorum is reached or impossible, and finished when
+	// every member has answered.
+	decided, finished chan struct{}
+
+	mu               sync.Mutex
+	answers          []MemberResult[tableView]
+	quorum, ok, lost int
+	first            serde.Table
+}
+
+// tableView is a view of any table.
+type tableView serde.Table
+
+func (c *groupCall) run(ctx context.Context, req serde.Message) (serde.Table, error) {
+	sent, err := c.send(ctx, req)
+	if err != nil {
+		return serde.Table{}, &unexecuted{error: err}
+	}
+	select {
+	case <-c.decided:
+	case <-ctx.Done():
+	}
+	sent.Settle()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.ok >= c.quorum:
+		return c.first, nil
+	case len(c.answers)-c.lost >= c.quorum:
+		return serde.Table{}, contextError(ctx)
+	}
+	return serde.Table{}, c.failure()
+}
+
+func (c *groupCall) send(ctx context.Context, req serde.Message) (*mcast.Call, error) {
+	if ctx.Err() != nil {
+		return nil, contextError(ctx)
+	}
+	h := header{hasBody: true, last: true}
+	h.metadata, _ = metadata.FromOutgoingContext(ctx)
+	p, err := newParcel(&h, c.method.Name, req, transports.LargestMaxMessage)
+	if err != nil {
+		return nil, err
+	}
+	defer p.release()
+	sent, err := c.group.sender.Send(p.out.Header, p.out.Body, c)
+	switch {
+	case errors.Is(err, mcast.ErrTooLarge):
+		return nil, &localError{codes.ResourceExhausted, err}
+	case errors.Is(err, mcast.ErrClosed):
+		return nil, &localError{codes.Canceled, err}
+	}
+	return sent, err
+}
+
+// Begin implements mcast.Listener.
+func (c *groupCall) Begin(targets []string) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.quorum = len(targets); c.wanted != nil {
+		c.quorum = *c.wanted
+	}
+	if c.quorum < 1 || c.quorum > len(targets) {
+		return 0, errorf(codes.InvalidArgument, "a quorum of %d is not possible in a group of %d", c.quorum, len(targets))
+	}
+	c.answers = make([]MemberResult[tableView], len(targets))
+	for i, target := range targets {
+		c.answers[i].Target = target
+	}
+	return c.quorum, nil
+}
+
+// Answer implements mcast.Listener.
+func (c *groupCall) Answer(member int, head, body []byte, err error) {
+	var h header
+	var t serde.Table
+	if err == nil {
+		t, err = c.parse(&h, head, body)
+	} else {
+		err = memberError(err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a := &c.answers[member]
+	a.Done, a.Reply, a.Err, a.Header, a.Trailer = true, tableView(t), err, h.metadata, h.trailer
+	if err != nil {
+		c.lost++
+	} else if c.ok++; c.ok == 1 {
+		c.first = t
+	}
+	if err == nil && c.ok == c.quorum || err != nil && len(c.answers)-c.lost == c.quorum-1 {
+		close(c.decided)
+	}
+	if c.ok+c.lost == len(c.answers) {
+		close(c.finished)
+	}
+}
+
+func (c *groupCall) parse(h *header, head, body []byte) (t serde.Table, err error) {
+	if err := h.parse(head); err != nil {
+		return t, &localError{codes.Internal, err}
+	}
+	if err := c.group.cfg.checkMetadata(h); err != nil {
+		*h = header{}
+		return t, err
+	}
+	if h.status != nil {
+		return t, h.failure()
+	}
+	if t, err = c.method.Reply.Verify(body); err != nil {
+		return t, errorf(codes.Internal, "the reply of %s is malformed: %w", c.method.Name, err)
+	}
+	return t, nil
+}
+
+// memberError is the result of a member that gave no reply.
+func memberError(cause error) error {
+	switch {
+	case errors.Is(cause, mcast.ErrDown), errors.Is(cause, mcast.ErrNotSent):
+		return &unexecuted{error: &localError{codes.Unavailable, cause}}
+	case errors.Is(cause, mcast.ErrClosed):
+		return &localError{codes.Canceled, cause}
+	}
+	return &localError{codes.Unavailable, cause}
+}
+
+// failure explains an impossible quorum. Its code is that of the members who made it
+// so, if they agree, and otherwise Unavailable.
+func (c *groupCall) failure() error {
+	var reasons []string
+	code, ran := codes.OK, false
+	for _, a := range c.answers {
+		if ran = ran || !NotExecuted(a.Err); a.Err == nil || errors.Is(a.Err, mcast.ErrNotSent) {
+			continue
+		}
+		s := status.Convert(a.Err)
+		if reasons = append(reasons, fmt.Sprintf("%s: %s", a.Target, s.Message())); code == codes.OK {
+			code = s.Code()
+		} else if code != s.Code() {
+			code = codes.Unavailable
+		}
+	}
+	err := errorf(code, "%s cannot reach its quorum of %d in %d: %s", c.method.Name, c.quorum, len(c.answers), strings.Join(reasons, "; "))
+	if !ran {
+		return &unexecuted{error: err}
+	}
+	return err
+}
+
+// failure is the error of a call whose last header has a status.
+func (h *header) failure() error {
+	if h.refused {
+		return &unexecuted{error: h.status.Err(), busy: h.status.Code() == codes.ResourceExhausted}
+	}
+	return h.status.Err()
+}

@@ -1,0 +1,59 @@
+package rpc
+
+import (
+	"context"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+// A GroupResult says who answered a group call, and what. Stragglers' answers are
+// added as they come. It is safe for concurrent use.
+type GroupResult[Reply serde.View] struct {
+	reply Reply
+	call  *groupCall // nil if no call was made
+}
+
+// A MemberResult is one member's part in a group call.
+type MemberResult[Reply serde.View] struct {
+	Target string
+	// Done is false while the member has yet to answer, and the rest is then zero.
+	Done bool
+	// Err is its handler's status, or else says why it gave none. [NotExecuted] tells
+	// whether it surely did not run the call.
+	Err             error
+	Reply           Reply
+	Header, Trailer metadata.MD
+}
+
+// Reply returns the first OK reply of a call that succeeded, and otherwise the zero view.
+func (r *GroupResult[Reply]) Reply() Reply { return r.reply }
+
+// Members returns the results so far, in the order of the group's members. There
+// are none if the call was refused as a whole, for example for its size.
+func (r *GroupResult[Reply]) Members() []MemberResult[Reply] {
+	if r.call == nil {
+		return nil
+	}
+	r.call.mu.Lock()
+	defer r.call.mu.Unlock()
+	var results []MemberResult[Reply]
+	for _, a := range r.call.answers {
+		results = append(results, MemberResult[Reply]{a.Target, a.Done, a.Err, Reply(a.Reply), a.Header, a.Trailer})
+	}
+	return results
+}
+
+// Wait is Members once every member is Done, by answering, failing or being evicted.
+// If ctx ends first, it returns the results so far and the context's error.
+func (r *GroupResult[Reply]) Wait(ctx context.Context) ([]MemberResult[Reply], error) {
+	if len(r.Members()) > 0 {
+		select {
+		case <-r.call.finished:
+		case <-ctx.Done():
+			return r.Members(), contextError(ctx)
+		}
+	}
+	return r.Members(), nil
+}

@@ -1,0 +1,120 @@
+package rpctest
+
+import (
+	"context"
+	"slices"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+// A Group is several servers and a switch on loopback, for a test of group calls.
+// Members are numbered from 0. Its methods belong on the test's goroutine.
+//
+//	members := rpctest.NewGroup(t, 3, func(i int, srv *rpc.Server) { chunk.RegisterChunksServer(srv, stores[i]) })
+//	client := chunk.NewChunksGroupClient(members.Dial("rc"))
+//	members.Kill(2)
+type Group struct {
+	t       TB
+	members []*Server
+	setUp   func(member int, srv *rpc.Server)
+	opts    []rpc.ServerOption
+	relay   *mcast.Switch
+}
+
+// NewGroup starts n servers, and calls setUp to register each one's services, again
+// whenever it restarts. All is closed when the test ends.
+func NewGroup(t TB, n int, setUp func(member int, srv *rpc.Server), opts ...rpc.ServerOption) *Group {
+	t.Helper()
+	g, seed := &Group{t: t, setUp: setUp, opts: opts}, seedFor(t)
+	for i := range n {
+		g.members = append(g.members, newServer(t, seed+uint64(i)))
+		g.start(i, "127.0.0.1:0")
+	}
+	g.startSwitch("127.0.0.1:0")
+	t.Cleanup(g.KillSwitch)
+	return g
+}
+
+func (g *Group) start(i int, address string) {
+	g.t.Helper()
+	s := g.members[i]
+	s.start(address, slices.Concat([]rpc.ServerOption{rpc.InterceptUnary(s.gate.intercept)}, g.opts), func(srv *rpc.Server) { g.setUp(i, srv) })
+}
+
+func (g *Group) startSwitch(address string) {
+	g.t.Helper()
+	relay, err := mcast.ListenSwitch(address, mcast.SwitchConfig{})
+	if err != nil {
+		g.t.Fatalf("rpctest: %v", err)
+	}
+	g.relay = relay
+}
+
+// Member returns a member's server, whose faults and counts outlast its restarts.
+func (g *Group) Member(i int) *Server { return g.members[i] }
+
+// Switch returns the switch, until it is restarted.
+func (g *Group) Switch() *mcast.Switch { return g.relay }
+
+// Targets returns the members' targets for a transport.
+func (g *Group) Targets(transport string) (targets []string) {
+	for _, s := range g.members {
+		targets = append(targets, s.Target(transport))
+	}
+	return targets
+}
+
+// Dial connects to the members over a transport and by way of the switch, unless
+// [rpc.GroupMode] says otherwise, or fails the test. The group is closed when the
+// test ends.
+func (g *Group) Dial(transport string, opts ...rpc.GroupOption) *rpc.Group {
+	g.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
+	defer cancel()
+	group, err := rpc.DialGroup(ctx, g.Targets(transport), append([]rpc.GroupOption{rpc.Switch(g.relay.Addr().String())}, opts...)...)
+	if err != nil {
+		g.t.Fatalf("rpctest: %v", err)
+	}
+	g.t.Cleanup(func() { _ = group.Close() })
+	return group
+}
+
+// SetFaults gives every member these faults, which each draws on its own.
+func (g *Group) SetFaults(f Faults) {
+	g.t.Helper()
+	for _, s := range g.members {
+		s.SetFaults(f)
+	}
+}
+
+// Pause stops a member as SIGSTOP would: it takes no packet and starts no unary
+// handler, and its connections stay open.
+func (g *Group) Pause(i int) { g.members[i].gate.shut() }
+
+// Resume lets a paused member go on.
+func (g *Group) Resume(i int) { g.members[i].gate.open() }
+
+// Kill closes a member's server, and its connections with it.
+func (g *Group) Kill(i int) { g.members[i].stop() }
+
+// Restart gives a member a new server on the same address, killing any that it has.
+func (g *Group) Restart(i int) {
+	g.t.Helper()
+	g.Kill(i)
+	g.start(i, g.members[i].address)
+}
+
+// KillSwitch closes the switch.
+func (g *Group) KillSwitch() {
+	if err := g.relay.Close(); err != nil {
+		g.t.Errorf("rpctest: %v", err)
+	}
+}
+
+// RestartSwitch starts a new switch on the same address, killing any that there is.
+func (g *Group) RestartSwitch() {
+	g.t.Helper()
+	g.KillSwitch()
+	g.startSwitch(g.relay.Addr().String())
+}

@@ -1,0 +1,90 @@
+package mcast
+
+import (
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+// An arrival is a call that a member has, and what it holds.
+type arrival struct {
+	number       uint64
+	header, body []byte
+	buffer       *mem.Buffer
+	// One from the line has a receipt, and one from a feed has been charged its cost.
+	receipt transports.Receipt
+	cost    int64
+}
+
+// An assembler cuts a feed's stream into calls, and checks them.
+type assembler struct {
+	guard  guard
+	borrow bool
+	// admit charges a call that has begun to arrive. Then deliver takes it over, or
+	// else abandon does.
+	admit   func(prefix) error
+	deliver func(arrival) error
+	abandon func(arrival)
+
+	head [prefixSize]byte
+	// rest is nil until head is whole. filled counts the bytes of whichever is open.
+	rest    []byte
+	filled  int
+	current arrival
+}
+
+// take is given the stream's next bytes. After an error it is given no more.
+func (a *assembler) take(b []byte) error {
+	for len(b) > 0 {
+		into := a.rest
+		if into == nil {
+			into = a.head[:]
+		}
+		n := copy(into[a.filled:], b)
+		if b, a.filled = b[n:], a.filled+n; a.filled < len(into) {
+			break
+		}
+		step := a.finish
+		if a.filled = 0; a.rest == nil {
+			step = a.begin
+		}
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *assembler) begin() error {
+	p := parsePrefix(a.head[:])
+	if err := a.admit(p); err != nil {
+		return err
+	}
+	a.current = arrival{number: p.number, cost: p.cost()}
+	// The body starts on a multiple of 8, as its fields need.
+	skip := -p.header & 7
+	size := skip + p.header + p.body + a.guard.overhead()
+	if a.borrow {
+		a.current.buffer = mem.Get(size)
+		a.rest = a.current.buffer.Bytes()[skip:]
+	} else {
+		a.rest = mem.Collected(size)[skip:]
+	}
+	a.current.header, a.current.body = a.rest[:p.header:p.header], a.rest[p.header:][:p.body:p.body]
+	return nil
+}
+
+func (a *assembler) finish() error {
+	if err := a.guard.open(a.head[:], a.rest); err != nil {
+		return err
+	}
+	whole := a.current
+	a.rest, a.current = nil, arrival{}
+	return a.deliver(whole)
+}
+
+func (a *assembler) close() {
+	if a.rest != nil {
+		a.abandon(a.current)
+		a.rest, a.current = nil, arrival{}
+	}
+}

@@ -1,0 +1,320 @@
+package mcast
+
+import (
+	"cmp"
+	"context"
+	crand "crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+const (
+	// softGroupPort is that of groups without hardware, since kernel rxe takes RoCE's.
+	softGroupPort = 4792
+	// ethernetMTU is assumed of a path whose line does not say.
+	ethernetMTU = 1024
+)
+
+// candidates returns, under mu, the lines that a feed is worth trying for. Where
+// the user left the choice open, that leaves out those on which UDP is not in use.
+func (s *Sender) candidates() (lines []*line) {
+	for l := range s.lines {
+		if !l.draining() && (s.cfg.Mode != Auto || l.info.Device != "") {
+			lines = append(lines, l)
+		}
+	}
+	return lines
+}
+
+// build makes a feed the trunk, in the best mode that works and for as many members
+// as it works for. They have wait to answer.
+func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) {
+	modes, least := []Mode{s.cfg.Mode}, 1
+	if s.cfg.Mode == Auto {
+		if modes, least = []Mode{Switched, Multicast}, 2; s.cfg.Switch == "" {
+			modes = modes[1:]
+		}
+	}
+	s.mu.Lock()
+	fit := slices.DeleteFunc(s.candidates(), func(l *line) bool { return !l.fit() })
+	s.mu.Unlock()
+	var errs []error
+	for _, mode := range modes {
+		left := refusals{}
+		err := errors.New("too few members are up, keep up and are reached over UDP or RDMA")
+		for lines := fit; len(lines) >= least; lines = slices.DeleteFunc(slices.Clone(fit), left.has) {
+			d := &draft{Sender: s, wait: wait, trunk: &trunk{
+				id: random64(), mode: mode, lines: lines, answers: make(chan answer, 4*len(lines)), dropped: make(chan struct{}),
+			}}
+			if err = d.run(ctx, left); err == nil {
+				return d.trunk, nil
+			}
+			var some refusals
+			if !errors.As(err, &some) {
+				break
+			}
+			maps.Copy(left, some)
+		}
+		errs = append(errs, fmt.Errorf("%s: %w", mode, err))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cause = errors.Join(errs...)
+	return nil, s.cause
+}
+
+// refusals say why a feed does not work for some members.
+type refusals map[*line]error
+
+func (r refusals) has(l *line) bool { return r[l] != nil }
+
+func (r refusals) Error() string {
+	var errs []string
+	for l, err := range r {
+		errs = append(errs, fmt.Sprintf("%s: %v", l.seat.target, err))
+	}
+	slices.Sort(errs)
+	return strings.Join(errs, "; ")
+}
+
+// A draft is one attempt at a feed.
+type draft struct {
+	*Sender
+	trunk *trunk
+	wait  time.Duration
+	terms feed.Terms
+}
+
+type answer struct {
+	from *line
+	note
+}
+
+// run sets the feed up and makes it the trunk, without the members that were left out.
+func (d *draft) run(ctx context.Context, left refusals) (err error) {
+	s, t := d.Sender, d.trunk
+	s.mu.Lock()
+	s.draft = t
+	s.mu.Unlock()
+	if err = d.connect(ctx); err == nil {
+		err = d.probe(ctx)
+	}
+	s.mu.Lock()
+	if s.draft = nil; err == nil {
+		err = d.activate(left)
+	}
+	s.mu.Unlock()
+	if err != nil {
+		t.close()
+	}
+	return err
+}
+
+func (d *draft) activate(left refusals) error {
+	s, t := d.Sender, d.trunk
+	for _, l := range t.lines {
+		if l.seat.line != l || l.draining() {
+			return refusals{l: errors.New("it went down")}
+		}
+	}
+	for l, cause := range left {
+		s.expel(l, cause)
+	}
+	for _, l := range t.lines {
+		l.shared, l.sharedAt = true, time.Now()
+	}
+	s.trunk, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
+	s.announce()
+	return nil
+}
+
+// connect has every end open a queue pair, and joins them.
+func (d *draft) connect(ctx context.Context) error {
+	t, o := d.trunk, d.cfg.Options
+	need, err := needOf(t.lines[0].info, o)
+	if err != nil {
+		return err
+	}
+	d.terms = feed.Terms{MTU: 4096, TrafficClass: o.TrafficClass, ServiceLevel: o.ServiceLevel}
+	if t.mode == Multicast {
+		d.terms.Group = pickGroup(need.Path.Local, t.lines)
+	}
+	offers, err := d.ask(ctx, noteOffer, 2*d.wait, func(int) note { return note{Kind: notePrepare, Mode: t.mode, Terms: d.terms} })
+	if err != nil {
+		return err
+	}
+	stations := make([]feed.Station, len(offers))
+	for i, l := range t.lines {
+		stations[i] = offers[i].Station
+		stations[i].Address = reachable(stations[i], l.info)
+		if mtu := stations[i].MTU; mtu < minMTU || mtu&(mtu-1) != 0 {
+			return refusals{l: violation("it offered an MTU of %d", mtu)}
+		}
+		d.terms.MTU = min(d.terms.MTU, stations[i].MTU, cmp.Or(l.info.MTU, ethernetMTU))
+	}
+
+	join := d.joinGroup
+	if t.mode == Switched {
+		join = d.joinSwitch
+	}
+	peers, err := join(ctx, need, stations)
+	if err != nil {
+		return err
+	}
+	var key []byte
+	if slices.ContainsFunc(t.lines, func(l *line) bool { return l.info.Sealed }) {
+		key = make([]byte, keySize)
+		_, _ = crand.Read(key) // it never fails
+	}
+	if t.guard, err = newGuard(key); err != nil {
+		return err
+	}
+	_, err = d.ask(ctx, noteReady, 2*d.wait, func(i int) note { return note{Kind: noteConnect, Terms: d.terms, Station: peers[i], Key: key} })
+	return err
+}
+
+// joinGroup connects the sender to the members' stations, and returns what each of
+// them is to connect to.
+func (d *draft) joinGroup(_ context.Context, need rdma.Need, stations []feed.Station) ([]feed.Station, error) {
+	need.FromHardware = slices.ContainsFunc(stations, func(s feed.Station) bool { return !s.Soft })
+	err := d.open(need, feed.NewMulticastSender)
+	if err == nil {
+		err = d.aim(stations, feed.MulticastAbilities())
+	}
+	return slices.Repeat([]feed.Station{d.trunk.tap.station}, len(stations)), err
+}
+
+// joinSwitch is joinGroup by way of a tree of switches.
+func (d *draft) joinSwitch(ctx context.Context, need rdma.Need, stations []feed.Station) (peers []feed.Station, err error) {
+	t := d.trunk
+	ctx, cancel := context.WithTimeout(ctx, 2*d.wait)
+	defer cancel()
+	paths := make([][]string, len(t.lines))
+	for i, l := range t.lines {
+		paths[i] = d.cfg.Below[l.seat.target]
+	}
+	if t.route, err = openRoute(ctx, d.cfg.Switch, paths); err != nil {
+		return nil, err
+	}
+	need.Path, d.terms.MTU = t.route.root.path, min(d.terms.MTU, t.route.mtu())
+	if err := d.open(need, feed.NewSwitchSender); err != nil {
+		return nil, err
+	}
+	entry, peers, err := t.route.connect(ctx, t.tap.station, stations, d.terms.First)
+	if err != nil {
+		return nil, err
+	}
+	return peers, d.aim([]feed.Station{entry}, feed.SwitchAbilities(t.tap.station.Soft))
+}
+
+func (d *draft) open(need rdma.Need, newEnd func(*rdma.Hub) (feed.Sender, error)) error {
+	tap := &d.trunk.tap
+	err := tap.open(d.cfg.Devices, need, newEnd)
+	if err == nil {
+		d.terms.First, d.terms.MTU = tap.lease.Hub.FirstSequence(), min(d.terms.MTU, tap.station.MTU)
+	}
+	return err
+}
+
+func (d *draft) aim(peers []feed.Station, abilities rdma.Abilities) error {
+	tap, o := &d.trunk.tap, d.cfg.Options
+	plan, err := abilities.Plan(o.Controller, o.Params, "")
+	if err == nil {
+		tap.lease.Driver.Do(func() { err = tap.end.Connect(d.terms, peers, plan) })
+	}
+	return err
+}
+
+// probe proves that full packets reach every member, and that feedback comes back.
+func (d *draft) probe(ctx context.Context) error {
+	t, call := d.trunk, mem.Get(prefixSize+probeSize+crcSize)
+	defer call.Release()
+	clear(call.Bytes())
+	prefix{body: probeSize}.put(call.Bytes())
+	t.tap.lease.Driver.Do(func() { t.tap.end.Write(t.guard.protect(call)) })
+	if _, err := d.ask(ctx, noteHeard, d.wait/2, nil); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(d.wait / 2); ; {
+		if written, delivered := t.progress(); written == delivered {
+			return nil
+		}
+		if time.Now().After(deadline) || !sleep(ctx, time.Millisecond) {
+			return fmt.Errorf("%w: the members heard a probe, but their acknowledgements do not reach %v",
+				transports.ErrDeadPath, t.tap.station.Address.GID)
+		}
+	}
+}
+
+// ask sends each member its question, if there is one, and waits for their answers.
+func (d *draft) ask(ctx context.Context, want noteKind, wait time.Duration, question func(member int) note) ([]note, error) {
+	t, silent := d.trunk, refusals{}
+	silence := fmt.Errorf("it did not answer in %v", wait)
+	if question == nil {
+		silence = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, wait, d.hint())
+	}
+	for i, l := range t.lines {
+		if silent[l] = silence; question != nil {
+			n := question(i)
+			n.Feed = t.id
+			sendNote(l.conn, n, nil)
+		}
+	}
+	answers, timeout := make([]note, len(t.lines)), time.After(wait)
+	for len(silent) > 0 {
+		select {
+		case a := <-t.answers:
+			if i := slices.Index(t.lines, a.from); i >= 0 && a.Kind == noteFailed {
+				return nil, refusals{a.from: errors.New(a.Error)}
+			} else if i >= 0 && a.Kind == want {
+				answers[i] = a.note
+				delete(silent, a.from)
+			}
+		case err := <-t.tap.failed:
+			return nil, err
+		case <-timeout:
+			return nil, silent
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return answers, nil
+}
+
+func (d *draft) hint() string {
+	if group := d.terms.Group; group.GID.IsValid() {
+		return fmt.Sprintf("it is on the sender's subnet, and that multicast to %v, UDP port %d, passes", group.GID, group.UDPPort)
+	}
+	return "UDP passes both ways between it and its switch, which must be on port 4791 for an RDMA device"
+}
+
+// pickGroup draws an address of the scope that is left to organizations.
+func pickGroup(local netip.Addr, lines []*line) verbs.Address {
+	group := verbs.Address{UDPPort: softGroupPort}
+	for _, l := range lines {
+		if cmp.Or(l.info.Device, softroce.Name) != softroce.Name || l.info.PeerDevice != l.info.Device {
+			group.UDPPort = verbs.RoCEPort
+		}
+	}
+	var b [16]byte
+	_, _ = crand.Read(b[12:]) // it never fails
+	if local.Is4() {
+		group.GID = netip.AddrFrom4([4]byte{239, 192 | b[13]&3, b[14], b[15]})
+	} else {
+		b[0], b[1], b[12] = 0xff, 0x18, b[12]|0x80
+		group.GID = netip.AddrFrom16(b)
+	}
+	return group
+}

@@ -1,0 +1,140 @@
+package mcast
+
+import (
+	"encoding/json"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// A line is the sender's connection to a member, for one epoch.
+type line struct {
+	sender *Sender
+	seat   *seat
+	conn   transports.Conn
+	info   transports.Info
+	// ended is closed when the line is taken down.
+	ended chan struct{}
+
+	// The sender's mu guards these. The member has answered the calls up to answered,
+	// and has been sent by unicast what it needs before sent. Those from end on are
+	// not for it.
+	answered, sent, end uint64
+	// shared says that it is on the trunk.
+	shared bool
+	lag
+
+	// Events wait here for serve, which may do what a transport's handler may not.
+	mu     sync.Mutex
+	events []func()
+	ready  chan struct{}
+}
+
+// newLine greets a member, under the sender's mu.
+func newLine(s *Sender, at *seat, conn transports.Conn) *line {
+	l := &line{
+		sender: s, seat: at, conn: conn, info: conn.Info(), ended: make(chan struct{}), ready: make(chan struct{}, 1),
+		answered: s.next - 1, sent: s.next, end: never, lag: lag{shun: backoff{least: 2 * s.cfg.Patience, most: time.Minute}},
+	}
+	conn.Start((*lineEvents)(l))
+	hello, _ := json.Marshal(note{Kind: noteHello, Sender: s.id, Seat: at.id, Epoch: at.epoch, First: s.next}) // it cannot fail
+	for _, stream := range []transports.StreamID{noteStream, callStream} {
+		conn.Send(&transports.Outgoing{Stream: stream, Flags: transports.Open, Header: hello, Notify: notifier(nil)})
+	}
+	return l
+}
+
+func (l *line) draining() bool { return l.end != never }
+
+// serve acts on what arrives until the line ends. It waits in the transport, which
+// therefore keeps polling.
+func (l *line) serve() {
+	var batch []func()
+	for l.conn.Wait(callStream, l.ready, l.ended) {
+		l.mu.Lock()
+		batch, l.events = l.events, batch[:0]
+		l.mu.Unlock()
+		l.sender.mu.Lock()
+		for _, act := range batch {
+			if l.seat.line == l {
+				act()
+			}
+		}
+		l.sender.mu.Unlock()
+		clear(batch)
+	}
+	_ = l.conn.Close() // its calls have been failed
+}
+
+// catchUp sends by unicast the calls that the member has not been sent.
+func (l *line) catchUp() {
+	for l.sent = max(l.sent, l.answered+1); l.sent < min(l.sender.next, l.end); l.sent++ {
+		c := l.sender.call(l.sent)
+		c.buffer.Retain()
+		b, out := c.buffer.Bytes(), &loan{buffer: c.buffer}
+		out.Outgoing = transports.Outgoing{Stream: callStream, Header: b[:prefixSize+c.header], Notify: out}
+		if c.body > 0 {
+			out.body[0] = b[len(out.Header):][:c.body]
+			out.Body = out.body[:]
+		}
+		l.conn.Send(&out.Outgoing)
+	}
+}
+
+// receive takes a message, whose memory is the garbage collector's.
+func (l *line) receive(m *transports.Message) error {
+	s := l.sender
+	switch {
+	case m.Oversize > 0:
+		return violation("it sent a message of %d bytes", m.Oversize)
+	case m.Flags&transports.Close != 0:
+		return violation("it closed a stream; is it a release without groups?")
+	case m.Stream == noteStream:
+		n, err := parseNote(m)
+		if err == nil {
+			s.noted(l, &n)
+		}
+		return err
+	case len(m.Header) < numberSize || le.Uint64(m.Header) != l.answered+1 || l.answered+1 == s.next:
+		return violation("it answered out of turn")
+	}
+	l.answered++
+	c := s.call(l.answered)
+	l.repay(c)
+	c.answer(l.seat, m.Header[numberSize:], m.Body, nil)
+	s.endIfDrained(l)
+	s.trim()
+	s.advance()
+	return nil
+}
+
+// lineEvents is a line as its transport sees it. What it queues holds its receipt,
+// so the transport's windows bound the queue.
+type lineEvents line
+
+func (e *lineEvents) queue(act func()) {
+	e.mu.Lock()
+	e.events = append(e.events, act)
+	e.mu.Unlock()
+	signal(e.ready)
+}
+
+func (e *lineEvents) OnMessage(m *transports.Message) transports.Job {
+	l, msg := (*line)(e), *m
+	e.queue(func() {
+		l.conn.Release(msg.Receipt)
+		if err := l.receive(&msg); err != nil {
+			l.sender.down(l, err)
+		}
+	})
+	return nil
+}
+
+func (e *lineEvents) OnReset(transports.StreamID) { e.OnClose(violation("it reset a stream")) }
+func (e *lineEvents) OnDrain()                    { e.queue(func() { e.sender.drain((*line)(e)) }) }
+
+func (e *lineEvents) OnClose(cause error) {
+	e.queue(func() { e.sender.down((*line)(e), fmt.Errorf("the connection ended: %w", cause)) })
+}

@@ -1,0 +1,128 @@
+// Package mcast carries one sender's calls to a group of members: to each, a
+// gap-free run of them, in order, and at most once. Programs use it through
+// rpc.DialGroup, and run a [Switch] with "verbatim switch".
+//
+// Each member has a line, which is an ordinary connection of any transport. It
+// carries replies, and any call that the member gets by unicast. Members that keep
+// up share a feed as well, on which the sender transmits each call once: through a
+// replicating switch, or by multicast. The sender keeps a call until every member
+// has answered it, so it can give up a feed at any time and carry on by fan-out.
+package mcast
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+)
+
+// A Mode says how calls reach the members. All have the same semantics.
+type Mode string
+
+// The modes.
+const (
+	// Auto takes the first of the others that proves to work.
+	Auto Mode = ""
+	// Switched sends on one RC queue pair to a switch, which makes the copies.
+	Switched Mode = "switch"
+	// Multicast sends UD datagrams to an IP multicast group, and repairs their loss.
+	Multicast Mode = "multicast"
+	// FanOut sends to each member in turn, from one serialization.
+	FanOut Mode = "fanout"
+)
+
+// A Policy holds a group's choices. Zero fields are defaults.
+type Policy struct {
+	Mode Mode
+	// Switch is the address of the switch that the sender connects to. Below has, by
+	// a member's target, the further switches on the way to it, in order.
+	Switch string
+	Below  map[string][]string
+	// Patience is how long a member or a feed may hold the others back.
+	Patience time.Duration
+	// A member is evicted when it has yet to answer MaxLagBytes of calls that have
+	// been settled, or one that was settled MaxLagTime ago.
+	MaxLagBytes int64
+	MaxLagTime  time.Duration
+	// ManualRejoin leaves a member that is down out of the group until Add.
+	ManualRejoin bool
+}
+
+// The defaults of a Policy.
+const (
+	DefaultPatience    = 500 * time.Millisecond
+	DefaultMaxLagBytes = 256 << 20
+	DefaultMaxLagTime  = 30 * time.Second
+)
+
+// Check finds the mistakes in p and the members' targets that show without a peer.
+func (p *Policy) Check(targets []string) error {
+	for i, target := range targets {
+		if slices.Contains(targets[:i], target) {
+			return fmt.Errorf("%s is listed twice, and would count twice toward a quorum", target)
+		}
+	}
+	switch p.Mode {
+	case Auto, Switched, Multicast, FanOut:
+	default:
+		return fmt.Errorf("unknown mode %q; choose from %s, %s, %s", p.Mode, Switched, Multicast, FanOut)
+	}
+	switch {
+	case len(targets) == 0:
+		return errors.New("a group needs at least one member")
+	case p.Switch == "" && (p.Mode == Switched || len(p.Below) > 0):
+		return errors.New("the sender has no switch to connect to; run \"verbatim switch\", and give its address with rpc.Switch")
+	case p.Patience < 0 || p.MaxLagBytes < 0 || p.MaxLagTime < 0:
+		return errors.New("a group's patience and its bounds on lag cannot be negative")
+	}
+	return nil
+}
+
+// Status describes a group at one moment.
+type Status struct {
+	// Mode is FanOut unless a feed is working, and Cause then says why none is. It is
+	// nil if none is wanted.
+	Mode    Mode
+	Cause   error
+	Members []MemberStatus
+	// Feed describes the flow of the feed, if there is one and its device shows it.
+	Feed cc.Stats
+}
+
+// MemberStatus describes one member.
+type MemberStatus struct {
+	Target string
+	State  State
+	// Epoch counts the times that it has joined.
+	Epoch uint64
+	// Cause says why it is down, or was last taken off a feed.
+	Cause error
+	// LagBytes is the size of the settled calls that it has yet to answer.
+	LagBytes int64
+}
+
+// A State says how a member gets calls.
+type State uint8
+
+// The states.
+const (
+	// Down members get none. They still count toward the default quorum.
+	Down State = iota
+	// Unicast members get each call on their own connections.
+	Unicast
+	// Shared members get calls from the feed.
+	Shared
+)
+
+func (s State) String() string { return [...]string{"down", "unicast", "shared"}[s] }
+
+var (
+	// ErrEvicted is wrapped when a member fell too far behind.
+	ErrEvicted = errors.New("the member was evicted")
+	// ErrRemoved says that a member was taken out of the group.
+	ErrRemoved = errors.New("the member was removed from the group")
+	// ErrClosed says that the group was closed.
+	ErrClosed = errors.New("the group was closed")
+)

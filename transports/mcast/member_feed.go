@@ -1,0 +1,131 @@
+package mcast
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// A subscription is a member's end of one feed.
+type subscription struct {
+	member *member
+	id     uint64
+	mode   Mode
+	group  verbs.Address
+	tap    tap[feed.Receiver]
+	calls  assembler
+}
+
+// attend acts on the sender's notes, which may be slow, until the line ends.
+func (m *member) attend() {
+	select {
+	case <-m.greeted:
+	case <-m.stopping:
+		close(m.left)
+		return
+	}
+	defer m.takeSeat()()
+	defer close(m.left)
+
+	var unsent atomic.Int32
+	answer := func(n note) {
+		if unsent.Add(1) > maxNotes {
+			m.fail(violation("it does not read"))
+		} else {
+			sendNote(m.Conn, n, func() { unsent.Add(-1) })
+		}
+	}
+	s := new(subscription)
+	defer func() { s.close() }()
+	for {
+		var err error
+		select {
+		case <-m.stopping:
+			return
+		case <-s.tap.heard:
+			answer(note{Kind: noteHeard, Feed: s.id})
+		case err = <-s.tap.failed:
+		case n := <-m.notes:
+			switch {
+			case n.Kind == notePrepare:
+				s.close()
+				s = &subscription{member: m, id: n.Feed, mode: n.Mode, group: n.Terms.Group}
+				if err = s.prepare(); err == nil {
+					answer(note{Kind: noteOffer, Feed: s.id, Station: s.tap.station})
+				}
+			case n.Feed != s.id || s.tap.end == nil:
+			case n.Kind == noteConnect:
+				if err = s.connect(&n); err == nil {
+					answer(note{Kind: noteReady, Feed: s.id})
+				}
+			case n.Kind == noteLeave:
+				s.close()
+			}
+		}
+		if err != nil {
+			answer(note{Kind: noteFailed, Feed: s.id, Error: err.Error()})
+			s.close()
+		}
+	}
+}
+
+// prepare opens a queue pair on the device that the line uses.
+func (s *subscription) prepare() error {
+	m := s.member
+	need, err := needOf(m.Conn.Info(), m.options)
+	if err != nil {
+		return err
+	}
+	need.Accepting = true
+	switch s.mode {
+	case Switched:
+		return s.tap.open(m.devices, need, feed.NewSwitchReceiver)
+	case Multicast:
+		if need.Group = netip.AddrPortFrom(s.group.GID, s.group.UDPPort); !need.Group.IsValid() {
+			return errors.New("the sender named no multicast group")
+		}
+		return s.tap.open(m.devices, need, func(hub *rdma.Hub) (feed.Receiver, error) {
+			return feed.NewMulticastReceiver(hub, rdma.Random())
+		})
+	}
+	return fmt.Errorf("the mode %.32q is unknown here", s.mode)
+}
+
+func (s *subscription) connect(n *note) error {
+	m := s.member
+	info, peer, terms := m.Conn.Info(), n.Station, n.Terms
+	guard, err := newGuard(n.Key)
+	switch {
+	case err != nil:
+		return err
+	case s.calls.admit != nil:
+		return violation("it connected a feed twice")
+	case terms.MTU < minMTU || terms.MTU > s.tap.station.MTU:
+		return violation("it chose an MTU of %d", terms.MTU)
+	case n.Key == nil && info.Sealed:
+		return violation("it would send in the clear to a member that requires TLS")
+	case s.mode == Multicast:
+		peer.Address = reachable(peer, info)
+	}
+	terms.Group = s.group
+	s.calls = assembler{guard: guard, borrow: m.options.Borrow, admit: m.admit, abandon: m.drop, deliver: s.deliver}
+	s.tap.lease.Driver.Do(func() { err = s.tap.end.Connect(terms, peer, s.calls.take) })
+	return err
+}
+
+func (s *subscription) deliver(a arrival) error {
+	if a.number == 0 {
+		signal(s.tap.heard)
+	}
+	return s.member.accept(a)
+}
+
+func (s *subscription) close() {
+	s.tap.close()
+	s.calls.close()
+}

@@ -1,0 +1,116 @@
+package mcast
+
+import (
+	"cmp"
+	"errors"
+	"sync"
+
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// memberEvents is a member as its line sees it.
+type memberEvents member
+
+func (e *memberEvents) OnMessage(msg *transports.Message) transports.Job {
+	m := (*member)(e)
+	if err := m.receive(msg); err != nil {
+		m.fail(err)
+	}
+	return nil
+}
+
+func (m *member) receive(msg *transports.Message) error {
+	if msg.Stream == callStream && msg.Oversize == 0 && len(msg.Header) >= prefixSize {
+		return m.accept(arrival{
+			number: parsePrefix(msg.Header).number, header: msg.Header[prefixSize:], body: msg.Body, buffer: msg.Buffer, receipt: msg.Receipt,
+		})
+	}
+	defer discard(m.Conn, msg)
+	n, err := parseNote(msg)
+	switch {
+	case err != nil:
+		return err
+	case msg.Stream == callStream && n.Kind == noteHello && m.hello.Kind == "" && n.First > 0:
+		m.hello = n
+		m.mu.Lock()
+		m.next = n.First
+		m.mu.Unlock()
+		close(m.greeted)
+		return nil
+	}
+	select {
+	case m.notes <- n:
+		return nil
+	default:
+		return violation("it sends notes without end")
+	}
+}
+
+func (e *memberEvents) OnReset(transports.StreamID) {
+	(*member)(e).fail(violation("it reset a stream"))
+}
+
+func (e *memberEvents) OnDrain() {}
+
+// OnClose drops the calls that have not started. Those that have are a prefix.
+func (e *memberEvents) OnClose(cause error) {
+	m := (*member)(e)
+	m.turn.Lock()
+	defer m.turn.Unlock()
+	m.mu.Lock()
+	queue := m.queue
+	m.queue, m.ended, m.cause = ring.Queue[arrival]{}, true, cmp.Or(m.cause, cause)
+	cause = m.cause
+	m.mu.Unlock()
+	for queue.Len() > 0 {
+		m.drop(queue.Pop())
+	}
+	close(m.stopping)
+	m.handler.OnClose(cause)
+}
+
+// seats has the latest line of each sender to each member in this process, so that
+// the calls of one epoch do not run beside those of the next.
+var seats = struct {
+	sync.Mutex
+	taken map[[2]uint64]*occupancy
+}{taken: make(map[[2]uint64]*occupancy)}
+
+type occupancy struct {
+	member *member
+	// vacated is closed when its calls, and those of all before it, have returned.
+	vacated chan struct{}
+}
+
+var errSuperseded = errors.New("the sender has connected again")
+
+// takeSeat ends the line of any earlier epoch, and lets this one's calls start when
+// those have returned. Call leave when the line has ended.
+func (m *member) takeSeat() (leave func()) {
+	key, own := [2]uint64{m.hello.Sender, m.hello.Seat}, &occupancy{m, make(chan struct{})}
+	seats.Lock()
+	defer seats.Unlock()
+	before := seats.taken[key]
+	if before != nil && before.member.hello.Epoch >= m.hello.Epoch {
+		m.fail(errSuperseded)
+		return func() {}
+	}
+	seats.taken[key] = own
+	m.workers.Go(func() {
+		if before != nil {
+			before.member.fail(errSuperseded)
+			<-before.vacated
+		}
+		m.work()
+	})
+	return func() {
+		m.workers.Wait()
+		close(own.vacated)
+		seats.Lock()
+		defer seats.Unlock()
+		if seats.taken[key] == own {
+			delete(seats.taken, key)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+package mcast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+var (
+	errJoining  = errors.New("the member has not been reached yet")
+	errDraining = errors.New("the member is shutting down")
+)
+
+// A seat is a member's place in the group, which outlasts its lines. The sender's
+// mu guards it.
+type seat struct {
+	target string
+	id     uint64
+	epoch  uint64
+	line   *line // nil while it is down
+	cause  error
+	// quit ends the goroutine that keeps it filled.
+	quit context.CancelFunc
+}
+
+func (s *Sender) seatOf(target string) *seat {
+	if i := slices.IndexFunc(s.seats, func(at *seat) bool { return at.target == target }); i >= 0 {
+		return s.seats[i]
+	}
+	return nil
+}
+
+func (s *Sender) addSeat(target string) *seat {
+	at := &seat{target: target, id: random64(), quit: func() {}}
+	s.seats = append(slices.Clip(s.seats), at)
+	return at
+}
+
+// vacate takes a member down, and ends the attempts to reach it.
+func (s *Sender) vacate(at *seat, cause error) {
+	if at.quit(); at.line != nil {
+		s.down(at.line, cause)
+	}
+	at.cause = cause
+	s.announce()
+}
+
+// join starts to fill a seat, under mu. The outcome of the first attempt goes to first.
+func (s *Sender) join(at *seat, first chan<- error) {
+	s.vacate(at, errJoining)
+	var ctx context.Context
+	ctx, at.quit = context.WithCancel(s.life)
+	s.workers.Go(func() {
+		retry := backoff{least: 50 * time.Millisecond, most: 5 * time.Second}
+		for {
+			l, err := s.connect(ctx, at)
+			if first != nil {
+				first <- err
+				first = nil
+			}
+			started := time.Now()
+			if err == nil {
+				l.serve()
+			}
+			if s.cfg.ManualRejoin || !sleep(ctx, retry.after(time.Since(started))) {
+				return
+			}
+		}
+	})
+}
+
+// connect starts a member's next epoch.
+func (s *Sender) connect(ctx context.Context, at *seat) (*line, error) {
+	conn, err := s.cfg.Dial(ctx, at.target)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+		if err == nil {
+			s.workers.Go(func() { _ = conn.Close() }) // nothing was sent on it
+		}
+		return nil, fmt.Errorf("%s: %w", at.target, at.cause)
+	case err != nil:
+		at.cause = err
+		return nil, fmt.Errorf("%s: %w", at.target, err)
+	}
+	at.epoch++
+	at.line, at.cause = newLine(s, at, conn), nil
+	s.announce()
+	return at.line, nil
+}
+
+// down ends a line, under mu, and fails the calls that it has not answered.
+func (s *Sender) down(l *line, cause error) {
+	at := l.seat
+	if at.line != l {
+		return
+	}
+	at.line, at.cause = nil, cause
+	close(l.ended)
+	for n := l.answered + 1; n < min(s.next, l.end); n++ {
+		s.call(n).answer(at, nil, nil, cause)
+	}
+	if l.shared {
+		s.dropTrunk(fmt.Errorf("%s went down: %w", at.target, cause))
+	}
+	s.trim()
+	s.announce()
+}
+
+// drain gives a member no more calls, and lets it answer those that it has.
+func (s *Sender) drain(l *line) {
+	if l.seat.line != l || l.draining() {
+		return
+	}
+	if l.end, l.seat.cause = s.next, errDraining; l.shared {
+		s.dropTrunk(fmt.Errorf("%s is shutting down", l.seat.target))
+	}
+	s.announce()
+	s.endIfDrained(l)
+}
+
+func (s *Sender) endIfDrained(l *line) {
+	if l.answered+1 == l.end {
+		s.down(l, errDraining)
+	}
+}
+
+const never = math.MaxUint64
+
+// A backoff spaces out attempts at something that keeps failing.
+type backoff struct{ least, most, last time.Duration }
+
+// after returns the wait after an attempt whose success lasted so long.
+func (b *backoff) after(lasted time.Duration) time.Duration {
+	if lasted > b.last {
+		b.last = 0
+	}
+	b.last = min(max(2*b.last, b.least), b.most)
+	return b.last - rand.N(b.last/4)
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

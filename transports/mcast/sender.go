@@ -1,0 +1,225 @@
+package mcast
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// dialGrace is how long Dial waits for the other members once one has joined.
+const dialGrace = 3 * time.Second
+
+// Config describes the sending end of a group.
+type Config struct {
+	Policy
+	// Dial makes the line to a member.
+	Dial func(ctx context.Context, target string) (transports.Conn, error)
+	// Options choose a feed's controller, traffic class, port and GID.
+	Options transports.Options
+	// Devices is for this module's tests, and for rpctest.
+	Devices *rdma.Devices
+}
+
+// A Sender is the sending end of a group. It is safe for concurrent use.
+type Sender struct {
+	cfg Config
+	id  uint64
+	// life ends with Close, and workers with it.
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	// stirred asks for another look at who could share a feed.
+	stirred chan struct{}
+
+	mu sync.Mutex
+	// seats is replaced whole, since calls keep the one that they were sent to.
+	seats []*seat
+	// log has the calls that some member has yet to answer, up to the number next.
+	log  ring.Queue[*Call]
+	next uint64
+	// cost is that of all calls so far.
+	cost int64
+
+	// trunk is the feed in use, or else cause says why there is none.
+	trunk *trunk
+	cause error
+	// draft is the feed that is being set up.
+	draft *trunk
+
+	ticker  *time.Timer
+	ticking bool
+	// changed is closed and replaced when the status changes, and emptied, if
+	// anyone has made it, when the log has.
+	changed, emptied chan struct{}
+}
+
+// Dial connects to the members, and fails only if none can be reached, or if the
+// mode was named and does not work. The context bounds the set-up alone.
+func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
+	if err := cfg.Check(targets); err != nil {
+		return nil, err
+	}
+	cfg.Patience = cmp.Or(cfg.Patience, DefaultPatience)
+	cfg.MaxLagBytes, cfg.MaxLagTime = cmp.Or(cfg.MaxLagBytes, DefaultMaxLagBytes), cmp.Or(cfg.MaxLagTime, DefaultMaxLagTime)
+	s := &Sender{cfg: cfg, id: random64(), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
+	s.life, s.stop = context.WithCancel(context.Background())
+
+	attempts := make(chan error, len(targets))
+	s.mu.Lock()
+	for _, target := range targets {
+		s.join(s.addSeat(target), attempts)
+	}
+	s.mu.Unlock()
+	err := gather(ctx, attempts, len(targets))
+	if err == nil && cfg.Mode != FanOut {
+		err = s.startFeeding(ctx)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// gather waits for n attempts to join, but not long for the rest after a success.
+func gather(ctx context.Context, attempts <-chan error, n int) error {
+	var grace <-chan time.Time
+	var errs []error
+	for ; n > 0; n-- {
+		select {
+		case err := <-attempts:
+			if errs = append(errs, err); err == nil && grace == nil {
+				grace = time.After(dialGrace)
+			}
+		case <-grace:
+			return nil
+		case <-ctx.Done():
+			errs, n = append(errs, ctx.Err()), 0
+		}
+	}
+	if grace != nil {
+		return nil
+	}
+	return fmt.Errorf("no member can be reached: %w", errors.Join(errs...))
+}
+
+// Add makes target a member if it is none, and has it join now if it is down. It
+// stays a member even if that fails.
+func (s *Sender) Add(ctx context.Context, target string) error {
+	attempt := make(chan error, 1)
+	s.mu.Lock()
+	switch at := s.seatOf(target); {
+	case s.life.Err() != nil:
+		attempt <- ErrClosed
+	case at == nil:
+		s.join(s.addSeat(target), attempt)
+	case at.line != nil && !at.line.draining():
+		attempt <- nil
+	default:
+		s.join(at, attempt)
+	}
+	s.mu.Unlock()
+	select {
+	case err := <-attempt:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Remove takes a member out, and fails the calls that it has yet to answer. It
+// reports whether target was one.
+func (s *Sender) Remove(target string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at := s.seatOf(target)
+	if at != nil {
+		s.seats = slices.DeleteFunc(slices.Clone(s.seats), func(other *seat) bool { return other == at })
+		s.vacate(at, ErrRemoved)
+	}
+	return at != nil
+}
+
+// Flush waits until every member that is up has answered every call.
+func (s *Sender) Flush(ctx context.Context) error {
+	s.mu.Lock()
+	if s.log.Len() == 0 {
+		s.mu.Unlock()
+		return nil
+	}
+	if s.emptied == nil {
+		s.emptied = make(chan struct{})
+	}
+	emptied := s.emptied
+	s.mu.Unlock()
+	select {
+	case <-emptied:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Close fails the calls that are unanswered, and frees everything.
+func (s *Sender) Close() {
+	s.mu.Lock()
+	s.stop()
+	for _, at := range s.seats {
+		s.vacate(at, ErrClosed)
+	}
+	if s.ticker != nil {
+		s.ticker.Stop()
+	}
+	s.mu.Unlock()
+	s.workers.Wait()
+}
+
+// Status describes the group. The channel is closed at the next change of the mode
+// or of a member's state, and is nil once the group is closed.
+func (s *Sender) Status() (Status, <-chan struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	status := Status{Mode: FanOut, Cause: s.cause}
+	if t := s.trunk; t != nil {
+		status.Mode, status.Cause = t.mode, nil
+		t.tap.lease.Driver.Inspect(func() { status.Feed = t.tap.end.Stats() })
+	}
+	for _, at := range s.seats {
+		m := MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}
+		if l := at.line; l != nil && !l.draining() {
+			if m.State, m.LagBytes = Unicast, l.owed; l.shared {
+				m.State = Shared
+			}
+		}
+		status.Members = append(status.Members, m)
+	}
+	if s.life.Err() != nil {
+		return status, nil
+	}
+	return status, s.changed
+}
+
+func (s *Sender) announce() {
+	close(s.changed)
+	s.changed = make(chan struct{})
+	signal(s.stirred)
+}
+
+// lines yields the lines that are up, under mu.
+func (s *Sender) lines(yield func(*line) bool) {
+	for _, at := range s.seats {
+		if at.line != nil && !yield(at.line) {
+			return
+		}
+	}
+}
+
+func random64() uint64 { return uint64(rdma.Random())<<32 | uint64(rdma.Random()) }

@@ -1,0 +1,210 @@
+package mcast
+
+import (
+	"cmp"
+	"context"
+	crand "crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
+	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+const (
+	maxRoutes = 4096
+	// installTimeout is how long a sender may take over its two messages.
+	installTimeout = 20 * time.Second
+	acceptRetry    = 50 * time.Millisecond
+)
+
+// SwitchConfig holds a switch's choices.
+type SwitchConfig struct {
+	// Allow, if not empty, has the networks in which senders and receivers must be.
+	Allow []netip.Prefix
+	// Logger replaces slog's default logger, which is told of routes at the debug level.
+	Logger *slog.Logger
+}
+
+// A Switch replicates RC connections in software. Senders install routes over TCP,
+// and packets come and go by UDP on the same address. It keeps no state beyond its
+// routes, so it can be restarted at any time.
+type Switch struct {
+	cfg      SwitchConfig
+	listener net.Listener
+	engine   *mcswitch.Switch
+	driver   *driver.Driver
+	backlog  cc.Bytes
+	life     context.Context
+	stop     context.CancelFunc
+	workers  sync.WaitGroup
+	// routes has a token for each control connection.
+	routes chan struct{}
+	close  func() error
+}
+
+// ListenSwitch starts a switch on an address of one interface, such as
+// "10.0.0.1:4791". RDMA devices can reach it only on that port.
+func ListenSwitch(address string, cfg SwitchConfig) (*Switch, error) {
+	listener, wire, err := listenBoth(address)
+	if err != nil {
+		return nil, err
+	}
+	var seed [32]byte
+	_, _ = crand.Read(seed[:]) // it never fails
+	s := &Switch{
+		cfg: cfg, listener: listener, engine: mcswitch.New(wire, rand.NewChaCha8(seed)),
+		backlog: wire.Backlog(), routes: make(chan struct{}, maxRoutes),
+	}
+	if s.driver, err = driver.New(s.engine); err != nil {
+		return nil, errors.Join(err, wire.Close(), listener.Close())
+	}
+	s.cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	s.life, s.stop = context.WithCancel(context.Background())
+	s.close = sync.OnceValue(func() error {
+		s.stop()
+		err := listener.Close()
+		s.workers.Wait()
+		return errors.Join(err, s.driver.Close())
+	})
+	s.workers.Go(s.accept)
+	return s, nil
+}
+
+// listenBoth opens the two ports, which have the same number unless it is 0.
+func listenBoth(address string) (net.Listener, softroce.Wire, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, nil, err
+	}
+	if resolved.IP == nil || resolved.IP.IsUnspecified() {
+		return nil, nil, fmt.Errorf("a switch needs the address of one interface, not %q: each packet's checksum covers it", address)
+	}
+	wire, err := softroce.Listen(resolved.AddrPort())
+	if err != nil {
+		return nil, nil, err
+	}
+	listener, err := net.ListenTCP("tcp", resolved)
+	if err != nil {
+		return nil, nil, errors.Join(err, wire.Close())
+	}
+	return listener, wire, nil
+}
+
+// Addr is the address that senders are given.
+func (s *Switch) Addr() net.Addr { return s.listener.Addr() }
+
+// SwitchStats count a switch's routes and packets.
+type SwitchStats struct {
+	Routes int
+	// Received came from senders. Copied left for receivers, and Spared did not,
+	// since the receiver had them. Dropped were malformed, corrupt or stray.
+	Received, Copied, Spared, Dropped uint64
+}
+
+// Stats returns the counts so far, which are zero after Close.
+func (s *Switch) Stats() SwitchStats {
+	var c mcswitch.Counters
+	s.driver.Inspect(func() { c = s.engine.Counters() })
+	return SwitchStats{len(s.routes), c.Received, c.Copied, c.Spared, c.Dropped}
+}
+
+// Close stops the switch. Its groups carry on by fan-out.
+func (s *Switch) Close() error { return s.close() }
+
+func (s *Switch) accept() {
+	for s.life.Err() == nil {
+		conn, err := s.listener.Accept()
+		if err != nil {
+			if sleep(s.life, acceptRetry) {
+				s.cfg.Logger.Warn("switch: cannot accept connections for now", "error", err)
+			}
+			continue
+		}
+		select {
+		case s.routes <- struct{}{}:
+			s.workers.Go(func() {
+				defer func() { <-s.routes }()
+				s.serve(conn)
+			})
+		default:
+			_ = conn.Close() // the sender carries on without us
+		}
+	}
+}
+
+// serve holds one route for as long as its sender holds the connection.
+func (s *Switch) serve(conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(s.life, func() { _ = conn.Close() })()
+	tcpinfo.WatchPeer(conn)
+	_ = conn.SetDeadline(time.Now().Add(installTimeout)) // a closed connection fails its next use
+	control := newControl(conn)
+	route, err := s.open(control, ipOf(conn.RemoteAddr()))
+	if route != nil {
+		defer s.driver.Inspect(route.Close)
+	}
+	if err == nil {
+		err = s.connect(control, route)
+	}
+	if err != nil {
+		s.cfg.Logger.Debug("switch: a route was not installed", "sender", conn.RemoteAddr(), "error", err)
+		_ = control.send(switchMessage{Error: err.Error()}) // a courtesy
+		return
+	}
+	s.cfg.Logger.Debug("switch: a route was installed", "sender", conn.RemoteAddr())
+	_ = conn.SetDeadline(time.Time{})
+	_, _ = io.CopyN(io.Discard, conn, maxControl)
+}
+
+func (s *Switch) open(control *control, from netip.Addr) (route *mcswitch.Route, err error) {
+	request, err := control.receive()
+	switch {
+	case err != nil:
+		return nil, err
+	case request.Switch < switchVersion:
+		return nil, errors.New("this is a switch, which serves no calls")
+	case request.Leaves < 1 || request.Leaves > maxLeaves:
+		return nil, fmt.Errorf("a switch copies to between 1 and %d receivers, not %d; chain several", maxLeaves, request.Leaves)
+	}
+	if err := s.allow(from); err != nil {
+		return nil, err
+	}
+	s.driver.Inspect(func() { route = s.engine.Open(request.Leaves) })
+	reply := switchMessage{Switch: switchVersion, Backlog: s.backlog}
+	reply.Sender, reply.Receivers = route.Ports()
+	return route, control.send(reply)
+}
+
+func (s *Switch) connect(control *control, route *mcswitch.Route) error {
+	request, err := control.receive()
+	for _, peer := range append([]mcswitch.Endpoint{request.Sender}, request.Receivers...) {
+		err = cmp.Or(err, s.allow(peer.Address.Addr()))
+	}
+	if err == nil {
+		s.driver.Inspect(func() { err = route.Connect(request.Sender, request.Receivers, roce.PSN(request.First)) })
+	}
+	if err != nil {
+		return err
+	}
+	return control.send(switchMessage{})
+}
+
+func (s *Switch) allow(ip netip.Addr) error {
+	if len(s.cfg.Allow) > 0 && !slices.ContainsFunc(s.cfg.Allow, func(p netip.Prefix) bool { return p.Contains(ip.WithZone("")) }) {
+		return fmt.Errorf("%v is in none of the networks that the switch allows", ip)
+	}
+	return nil
+}

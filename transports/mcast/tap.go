@@ -1,0 +1,85 @@
+package mcast
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+const minMTU = 256
+
+// A tap is one end of a feed, and the device that it runs on. The zero value is
+// closed, and its channels are silent.
+type tap[E feed.End] struct {
+	lease   rdma.Lease
+	end     E
+	station feed.Station
+	failed  chan error
+	// heard is signalled by a receiver's probe.
+	heard chan struct{}
+}
+
+func (t *tap[E]) open(devices *rdma.Devices, need rdma.Need, newEnd func(*rdma.Hub) (E, error)) error {
+	lease, err := devices.Lease(need)
+	if err != nil {
+		return err
+	}
+	end, err := newEnd(lease.Hub)
+	if err != nil {
+		lease.Release()
+		return err
+	}
+	failed := make(chan error, 1)
+	*t = tap[E]{lease: lease, end: end, failed: failed, heard: make(chan struct{}, 1)}
+	lease.Driver.Do(func() { t.station, err = end.Open(func(cause error) { failed <- cause }) })
+	return err
+}
+
+func (t *tap[E]) close() {
+	if t.lease.Driver != nil {
+		t.lease.Driver.Do(t.end.Close)
+		t.lease.Release()
+	}
+	*t = tap[E]{}
+}
+
+// needOf asks for the device that a line uses, or the soft one if it uses none.
+func needOf(line transports.Info, options transports.Options) (rdma.Need, error) {
+	options.Device = line.Device
+	need := rdma.Need{Options: options, Path: tcpinfo.Path{Local: ipOf(line.Local), Peer: ipOf(line.Peer)}}
+	if !need.Path.Local.IsValid() || !need.Path.Peer.IsValid() {
+		return need, fmt.Errorf("the connection from %v is not over IP", line.Local)
+	}
+	return need, nil
+}
+
+// reachable returns where to send to the peer of a line. As in a connection's
+// set-up, it must not aim our packets at a third party.
+func reachable(peer feed.Station, line transports.Info) verbs.Address {
+	if peer.Soft {
+		peer.Address.GID = ipOf(line.Peer).WithZone("")
+	} else if peer.Address.LID == 0 {
+		peer.Address.UDPPort = verbs.RoCEPort
+	}
+	return peer.Address
+}
+
+func ipOf(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

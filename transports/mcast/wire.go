@@ -1,0 +1,127 @@
+package mcast
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+
+	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+// A line has two streams, so that notes do not wait behind calls. See docs/wire.md.
+const (
+	noteStream transports.StreamID = iota + 1
+	callStream
+)
+
+const (
+	// prefixSize bytes start a call, on a line and on a feed, and numberSize a reply.
+	prefixSize, numberSize = 16, 8
+	// MaxHeader is the size of the largest header of a call or a reply.
+	MaxHeader = transports.MaxHeader - prefixSize
+
+	// A call goes on a feed only while every member has less than feedWindow of them
+	// unanswered. Each counts as callCost more than its size.
+	feedWindow = 16 << 20
+	callCost   = 1 << 10
+	// probeSize is that of the body of a feed's first message, whose number is 0.
+	probeSize = 12 << 10
+)
+
+var le = binary.LittleEndian
+
+// A prefix numbers a call, and frames it.
+type prefix struct {
+	number       uint64
+	body, header int
+}
+
+func (p prefix) put(b []byte) {
+	le.PutUint64(b, p.number)
+	le.PutUint32(b[8:], uint32(p.body))
+	le.PutUint32(b[12:], uint32(p.header))
+}
+
+func parsePrefix(b []byte) prefix {
+	return prefix{le.Uint64(b), int(le.Uint32(b[8:])), int(le.Uint16(b[12:]))}
+}
+
+func (p prefix) cost() int64 { return int64(p.header + p.body + callCost) }
+
+// A note is a message about the line or a feed, as JSON in a header. Unknown keys
+// and kinds are ignored.
+type note struct {
+	Kind noteKind `json:"kind"`
+	// Hello has these.
+	Sender uint64 `json:"sender,omitempty"`
+	Seat   uint64 `json:"seat,omitempty"`
+	Epoch  uint64 `json:"epoch,omitempty"`
+	First  uint64 `json:"first,omitempty"`
+
+	// Feed numbers the feed that any other note is about.
+	Feed    uint64       `json:"feed,omitempty"`
+	Mode    Mode         `json:"mode,omitempty"`
+	Terms   feed.Terms   `json:"terms,omitzero"`
+	Station feed.Station `json:"station,omitzero"`
+	Key     []byte       `json:"key,omitempty"`
+	Error   string       `json:"error,omitempty"`
+}
+
+type noteKind string
+
+// The sender opens each stream with a hello. For a feed, it has each member prepare, which makes
+// an offer; then connect, which is ready; then it sends a probe, which is heard.
+const (
+	noteHello   noteKind = "hello"
+	notePrepare noteKind = "prepare"
+	noteOffer   noteKind = "offer"
+	noteConnect noteKind = "connect"
+	noteReady   noteKind = "ready"
+	noteHeard   noteKind = "heard"
+	noteLeave   noteKind = "leave"
+	noteFailed  noteKind = "failed"
+)
+
+// sendNote calls sent, if it is not nil, when the transport has finished with it.
+func sendNote(line transports.Conn, n note, sent func()) {
+	const longest = 1 << 10
+	n.Error = n.Error[:min(len(n.Error), longest)]
+	text, _ := json.Marshal(n) // it holds nothing that can fail
+	line.Send(&transports.Outgoing{Stream: noteStream, Header: text, Notify: notifier(sent)})
+}
+
+func parseNote(m *transports.Message) (n note, err error) {
+	if err := json.Unmarshal(m.Header, &n); err != nil {
+		return n, violation("a note is malformed: %v", err)
+	}
+	return n, nil
+}
+
+type notifier func()
+
+func (f notifier) Sent(error) {
+	if f != nil {
+		f()
+	}
+}
+
+// A loan is a call on its way down a line, with a reference to its buffer.
+type loan struct {
+	transports.Outgoing
+	buffer *mem.Buffer
+	body   [1][]byte
+}
+
+func (l *loan) Sent(error) { l.buffer.Release() }
+
+// discard gives back all that a message holds.
+func discard(line transports.Conn, m *transports.Message) {
+	m.Buffer.Release()
+	line.Release(m.Receipt)
+}
+
+func violation(format string, args ...any) error {
+	return fmt.Errorf("the peer broke the protocol of groups: "+format, args...)
+}
