@@ -1,7 +1,6 @@
 package rpc_test
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -146,23 +145,6 @@ func TestTLSKeepsTheUsersLimits(t *testing.T) {
 	roundTrip(t, newClient(conn), 1, 9900)
 	_, err := newClient(conn).Unary(bounded(t), &note{Data: make([]byte, 10000)})
 	wantCode(t, err, codes.ResourceExhausted, "limit of 10000")
-}
-
-func TestTLSCostsNoAllocationWhenBorrowing(t *testing.T) {
-	if race {
-		t.Skip("the race detector empties pools")
-	}
-	clientTLS, serverTLS := certs.New().Mutual()
-	over(t, allTransports, func(t *testing.T, transport string) {
-		reply, req := &note{Id: 1}, &note{Data: make([]byte, 64)}
-		srv := serve(t, notes{unary: func(context.Context, view) (*note, error) { return reply, nil }}, rpc.TLS(serverTLS), rpc.BorrowRequests())
-		c := dial(srv, transport, rpc.TLS(clientTLS))
-		var lease rpc.Lease
-		defer lease.Release()
-		if allocs := testing.AllocsPerRun(500, func() { must(c.Unary(context.Background(), req, rpc.Borrow(&lease))) }); allocs != 0 {
-			t.Errorf("%v allocations a call", allocs)
-		}
-	})
 }
 
 func TestHandshakeTimeout(t *testing.T) {

@@ -80,7 +80,7 @@ func TestKernelNAT(t *testing.T) {
 	}
 	play := func(host, role string) *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), ip, "netns", "exec", name+"-"+host, must(os.Executable()), "-test.run=^TestKernelNAT$")
-		cmd.Env = append(os.Environ(), roleVariable+"="+role)
+		cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=atexit_sleep_ms=0")
 		return cmd
 	}
 	server := play("server", "server")
