@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -13,8 +14,8 @@ import (
 
 func init() { bridge.Core = core{} }
 
-// core is what package interop needs of this one beyond its public names. Its
-// methods are described where interop declares them.
+// core is what packages interop and otelrpc need of this one beyond its public
+// names. Its methods are described where they declare them.
 type core struct{}
 
 func (core) Target(c Caller) string { return c.configuration().target }
@@ -63,8 +64,20 @@ func (core) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary Unar
 	return h.method, h.view, h.boxed, h.stream, h.foreign
 }
 
+func (core) Check(s *Server) error { return s.check() }
+
+func (core) Logger(s *Server) *slog.Logger { return s.logger() }
+
 func (core) NeverBorrow() ServerOption {
 	return serverOption(func(c *serverConfig) { c.Borrow = false })
+}
+
+func (core) InterceptClient(unary UnaryInterceptor, streams StreamClientInterceptor) DialOption {
+	return dialOption(func(c *dialConfig) { c.unary, c.streams = append(c.unary, unary), append(c.streams, streams) })
+}
+
+func (core) InterceptServer(unary UnaryInterceptor, streams StreamServerInterceptor) ServerOption {
+	return serverOption(func(c *serverConfig) { c.unary, c.streams = append(c.unary, unary), append(c.streams, streams) })
 }
 
 // A carrier takes the calls of generated clients over gRPC.

@@ -2,6 +2,7 @@ package rpc_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
@@ -270,6 +272,18 @@ func TestClientFollowsItsName(t *testing.T) {
 	if s.ran.Load() != 1 {
 		t.Error("the call did not reach the new address")
 	}
+}
+
+func TestClientChecksCertificatesAgainstTheName(t *testing.T) {
+	authority := certs.New()
+	trusting, _ := authority.Mutual()
+	trusting.ServerName = ""
+	srv := serve(t, notes{}, rpc.TLS(&tls.Config{Certificates: []tls.Certificate{authority.Issue("notes.test")}}))
+	_, port, _ := net.SplitHostPort(srv.Addr())
+	loopback := rpc.Resolver(func(context.Context, string) ([]string, error) { return []string{"127.0.0.1"}, nil })
+	roundTrip(t, clientAt(t, "rc://notes.test:"+port+"?device=soft", rpc.TLS(trusting), loopback), 1, kib)
+	_, err := clientAt(t, "tcp://other.test:"+port, rpc.TLS(trusting), loopback).Unary(bounded(t), nil)
+	wantNotExecuted(t, err, codes.Unavailable, "not other.test")
 }
 
 func TestClientErrors(t *testing.T) {

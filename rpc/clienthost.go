@@ -31,6 +31,11 @@ type host struct {
 
 func newHost(c *Client, target auto.Target) *host {
 	name, port, _ := net.SplitHostPort(target.Address) // it has been parsed
+	if target.TLS != nil && target.TLS.ServerName == "" && needsLookUp(name) {
+		// Backends dial addresses, and certificates are for the name.
+		target.TLS = target.TLS.Clone()
+		target.TLS.ServerName = name
+	}
 	return &host{client: c, target: target, name: name, port: port, lookUp: newRetrier(), backends: make(map[string]*backend)}
 }
 
@@ -48,11 +53,16 @@ func (h *host) retriers(yield func(*retrier) bool) {
 
 // start is called under the client's mu.
 func (h *host) start() {
-	if _, err := netip.ParseAddr(h.name); err == nil || h.name == "" {
-		h.setAddresses([]string{h.name})
-	} else {
+	if needsLookUp(h.name) {
 		h.client.work.Go(h.follow)
+	} else {
+		h.setAddresses([]string{h.name})
 	}
+}
+
+func needsLookUp(name string) bool {
+	_, err := netip.ParseAddr(name)
+	return err != nil && name != ""
 }
 
 // follow keeps the addresses up to date. While a look-up fails, the last ones stay.

@@ -125,12 +125,19 @@ func (s *Server) Serve(l net.Listener) error {
 	return nil
 }
 
-func (s *Server) begin(l *net.Listener) error {
+func (s *Server) check() error {
 	if err := s.cfg.checkLimits(); err != nil {
 		return err
 	}
 	if err := s.cfg.Check(); err != nil {
 		return fmt.Errorf("rpc: %w", err)
+	}
+	return nil
+}
+
+func (s *Server) begin(l *net.Listener) error {
+	if err := s.check(); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

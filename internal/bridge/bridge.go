@@ -1,4 +1,4 @@
-// Package bridge is what packages rpc and interop share and users do not see.
+// Package bridge is what package rpc shares with interop and otelrpc, and users do not see.
 package bridge
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// Core holds package rpc's entry points for interop, which declares their
+// Core holds package rpc's entry points for those packages, which declare their
 // interface. This package cannot, since rpc imports it.
 var Core any
 
@@ -74,7 +74,9 @@ func PeerOf(info transports.Info) *peer.Peer {
 		return p
 	}
 	auth := credentials.TLSInfo{State: *info.TLS}
-	auth.SecurityLevel = credentials.PrivacyAndIntegrity
+	if auth.SecurityLevel = credentials.NoSecurity; info.Sealed {
+		auth.SecurityLevel = credentials.PrivacyAndIntegrity
+	}
 	// A certificate with a SPIFFE ID has no other URI.
 	if chain := info.TLS.PeerCertificates; len(chain) > 0 && len(chain[0].URIs) == 1 {
 		if id := chain[0].URIs[0]; id.Scheme == "spiffe" && id.Host != "" && id.Path != "" {

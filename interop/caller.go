@@ -1,0 +1,77 @@
+package interop
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc"
+
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+// Caller lets the clients that verbatim-gen makes call a gRPC server through cc.
+// Of opts, only interceptors apply, such as those of package otelrpc.
+//
+// As always, a request's memory is the caller's again when the call or Send
+// returns. gRPC cannot promise that, so requests are copied once.
+func Caller(cc grpc.ClientConnInterface, opts ...rpc.DialOption) rpc.Caller {
+	return core.NewCaller(grpcCarrier{cc}, opts)
+}
+
+type grpcCarrier struct{ cc grpc.ClientConnInterface }
+
+func (c grpcCarrier) Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error) {
+	reply := incoming{typ: m.Reply}
+	err := c.cc.Invoke(ctx, m.Name, &outgoing{message: req, detach: true}, &reply, grpcOptions(o)...)
+	return reply.table, err
+}
+
+func (c grpcCarrier) OpenStream(ctx context.Context, m *rpc.Method, view func(serde.Table) any, o bridge.CallOptions) (rpc.ClientStream, error) {
+	desc := &grpc.StreamDesc{ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams}
+	_, desc.StreamName = splitMethod(m.Name)
+	s, err := c.cc.NewStream(ctx, desc, m.Name, grpcOptions(o)...)
+	if err != nil {
+		return nil, err
+	}
+	return carriedStream{s, m, view}, nil
+}
+
+func grpcOptions(o bridge.CallOptions) []grpc.CallOption {
+	opts := []grpc.CallOption{grpc.ForceCodecV2(Codec{}), grpc.StaticMethod()}
+	if o.Header != nil {
+		opts = append(opts, grpc.Header(o.Header))
+	}
+	if o.Trailer != nil {
+		opts = append(opts, grpc.Trailer(o.Trailer))
+	}
+	if o.WaitForReady {
+		opts = append(opts, grpc.WaitForReady(true))
+	}
+	return opts
+}
+
+// A carriedStream is a gRPC client's stream as verbatim-gen's clients see it.
+type carriedStream struct {
+	grpc.ClientStream
+	method *rpc.Method
+	view   func(serde.Table) any
+}
+
+func (s carriedStream) Send(req any) error {
+	err := sendDetached(s.ClientStream, req)
+	if !s.method.ClientStreams && (err == nil || errors.Is(err, io.EOF)) {
+		return s.CloseSend() // gRPC's interceptors expect it
+	}
+	return err
+}
+
+func (s carriedStream) Recv() (any, error) {
+	reply := incoming{typ: s.method.Reply}
+	if err := s.RecvMsg(&reply); err != nil {
+		return nil, err
+	}
+	return s.view(reply.table), nil
+}

@@ -1,0 +1,51 @@
+package interop
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+// core is the part of package rpc that only this one sees.
+var core = bridge.Core.(interface {
+	// Target returns the target that c was made with.
+	Target(c rpc.Caller) string
+	// InterceptCall and InterceptStream wrap last in c's interceptors.
+	InterceptCall(c rpc.Caller, m *rpc.Method, last rpc.UnaryNext) rpc.UnaryNext
+	InterceptStream(c rpc.Caller, m *rpc.Method, last rpc.StreamClientNext) rpc.StreamClientNext
+	// Call and OpenStream run no interceptors, and leave each reply in call.Reply.
+	// The stream's Send takes a *bridge.Message.
+	Call(ctx context.Context, c rpc.Caller, m *rpc.Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions) error
+	OpenStream(ctx context.Context, c rpc.Caller, m *rpc.Method, call *bridge.Call, o bridge.CallOptions) (rpc.ClientStream, error)
+
+	// NewHandler makes a handler that decodes its own requests.
+	NewHandler(m *rpc.Method, h foreignHandler) rpc.Handler
+	// Handlers returns what s serves, and its interceptors, or nil for none.
+	Handlers(s *rpc.Server) ([]rpc.Handler, rpc.UnaryInterceptor, rpc.StreamServerInterceptor)
+	// Unpack has what was given to NewHandler, or else view and one of unary and stream.
+	Unpack(h rpc.Handler) (m *rpc.Method, view func(serde.Table) any, unary rpc.UnaryNext, stream rpc.StreamServerNext, foreign any)
+	// Check finds the mistakes in the options of s, as Serve would.
+	Check(s *rpc.Server) error
+	// Logger returns where s reports panics.
+	Logger(s *rpc.Server) *slog.Logger
+	// NeverBorrow undoes rpc.BorrowRequests.
+	NeverBorrow() rpc.ServerOption
+
+	// NewCaller makes a caller that runs the interceptors among opts, and then via.
+	NewCaller(via carrier, opts []rpc.DialOption) rpc.Caller
+})
+
+// These are aliases, so that they are the same types as package rpc's.
+type (
+	foreignHandler = interface {
+		ServeUnary(ctx context.Context, body []byte, around rpc.UnaryInterceptor) (serde.Message, error)
+		ServeStream(ctx context.Context, s rpc.ServerStream, around rpc.StreamServerInterceptor) error
+	}
+	carrier = interface {
+		Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error)
+		OpenStream(ctx context.Context, m *rpc.Method, view func(serde.Table) any, o bridge.CallOptions) (rpc.ClientStream, error)
+	}
+)

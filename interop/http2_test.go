@@ -1,0 +1,148 @@
+package interop_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testsvc"
+	"github.com/verbatim-rpc/verbatim/interop"
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+func TestOnePortServesBoth(t *testing.T) {
+	t.Run("clear", func(t *testing.T) { sharePort(t, nil, nil) })
+	t.Run("tls", func(t *testing.T) {
+		client, server := certs.New().Mutual()
+		sharePort(t, client, server)
+	})
+}
+
+func sharePort(t *testing.T, clientTLS, serverTLS *tls.Config) {
+	var (
+		dial      []rpc.DialOption
+		serve     []rpc.ServerOption
+		grpcDial  []grpc.DialOption
+		grpcServe []grpc.ServerOption
+	)
+	if serverTLS != nil {
+		dial, serve = append(dial, rpc.TLS(clientTLS)), append(serve, rpc.TLS(serverTLS))
+		grpcDial = append(grpcDial, grpc.WithTransportCredentials(credentials.NewTLS(clientTLS)))
+		grpcServe = append(grpcServe, grpc.Creds(credentials.NewTLS(serverTLS)))
+	}
+	l, srv := listen(), rpc.NewServer(serve...)
+	testsvc.RegisterNotesServer(srv, ownNotes{})
+	healthpb.RegisterHealthServer(interop.Registrar(srv), health.NewServer())
+	http2 := interop.NewGRPCServer(srv, grpcServe...)
+	verbatim, other := interop.Split(l)
+	served := make(chan error, 2)
+	go func() { served <- srv.Serve(verbatim) }()
+	go func() { served <- http2.Serve(other) }()
+
+	silent := must(net.Dial("tcp", l.Addr().String())) // it holds up nobody
+	defer silent.Close()
+	overTransports(t, func(t *testing.T, transport string) {
+		conn := must(rpc.Dial(bounded(t), target(transport, l.Addr()), dial...))
+		defer conn.Close()
+		callAsOwn(t, conn)
+	})
+	callAsStock(t, dialHTTP2(t, l.Addr(), append(grpcDial, stockCodec)...))
+
+	// A probe makes a new connection, and gets through while Verbatim's side is down.
+	check(t, errors.Join(srv.Shutdown(bounded(t)), await(t, served)))
+	must(healthpb.NewHealthClient(dialHTTP2(t, l.Addr(), grpcDial...)).Check(bounded(t), &healthpb.HealthCheckRequest{}))
+	http2.Stop()
+	check(t, await(t, served))
+	if err := l.Close(); !errors.Is(err, net.ErrClosed) {
+		t.Errorf("the port was still open: %v", err)
+	}
+}
+
+// A wrapping is a listener whose connections hide their sockets.
+type wrapping struct{ net.Listener }
+
+func (l wrapping) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	return struct{ net.Conn }{conn}, err
+}
+
+func TestSplitLosesNoByte(t *testing.T) {
+	for _, l := range []net.Listener{listen(), wrapping{listen()}} {
+		verbatim, other := interop.Split(l)
+		for text, side := range map[string]net.Listener{"VERBATIM": verbatim, "GET /": other} {
+			client := must(net.Dial("tcp", l.Addr().String()))
+			must(io.WriteString(client, text))
+			check(t, client.Close())
+			conn := must(side.Accept())
+			_, isTCP := conn.(*net.TCPConn)
+			if _, wrapped := l.(wrapping); string(must(io.ReadAll(conn))) != text || isTCP == wrapped {
+				t.Errorf("%q changed, or came on a %T", text, conn)
+			}
+			check(t, conn.Close())
+		}
+		check(t, l.Close())
+		if _, err := other.Accept(); !errors.Is(err, net.ErrClosed) {
+			t.Errorf("after the listener's end, Accept gave %v", err)
+		}
+	}
+}
+
+type unaryNotes struct {
+	ownNotes
+	f func(context.Context, view) (*note, error)
+}
+
+func (n unaryNotes) Unary(ctx context.Context, req view) (*note, error) { return n.f(ctx, req) }
+
+func TestHandlersKeepTheirPromisesOverHTTP2(t *testing.T) {
+	var j journal
+	replied := make(chan struct{}, 1)
+	srv := rpc.NewServer(quiet, rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
+		info, _ := rpc.InfoOf(ctx)
+		j.add(info.Conn.Transport + " " + info.Method.Name)
+		return next(ctx, req)
+	}))
+	testsvc.RegisterNotesServer(srv, unaryNotes{f: func(ctx context.Context, req view) (*note, error) {
+		data := bytes.Repeat(blob, int(req.Id()))
+		rpc.AfterReply(ctx, func() { clear(data); replied <- struct{}{} })
+		switch req.Text() {
+		case "panic":
+			panic("secret")
+		case "fail":
+			return nil, status.Error(codes.Aborted, "no")
+		}
+		return &note{Data: data}, nil
+	}})
+	cc := overHTTP2(t, interop.NewGRPCServer(srv, grpc.UnaryInterceptor(
+		func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			j.add(req.(view).Text())
+			return next(ctx, req)
+		})))
+	client := testsvc.NewNotesClient(interop.Caller(cc))
+	for _, n := range []int{0, 30} {
+		wantBlobs(t, "reply", must(client.Unary(bounded(t), &note{Id: uint64(n), Text: "first"})).Data(), n)
+		await(t, replied)
+		j.want(t, "first, grpc /testsvc.Notes/Unary")
+	}
+	for text, code := range map[string]codes.Code{"panic": codes.Internal, "fail": codes.Aborted} {
+		_, err := client.Unary(bounded(t), &note{Text: text})
+		wantCode(t, err, code, "")
+		await(t, replied)
+		j.want(t, text+", grpc /testsvc.Notes/Unary")
+	}
+	err := cc.Invoke(bounded(t), "/testsvc.Notes/Unary", &healthpb.HealthCheckRequest{Service: "not a FlatBuffer"}, nil)
+	wantCode(t, err, codes.Internal, "invalid testsvc.Note")
+	j.want(t, "")
+}

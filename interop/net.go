@@ -1,0 +1,124 @@
+package interop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+// A stream of bytes is one call, with a stream each way.
+const (
+	netService = "verbatim.Net"
+	netMethod  = "Conn"
+	// netAccepted, in the call's header, says that a listener has the connection.
+	netAccepted = "verbatim-accepted"
+)
+
+const (
+	// After Close, the dialling end stays until the other has all that was written,
+	// for at most closeLinger. Close itself waits for closeWait of that.
+	closeLinger = time.Minute
+	closeWait   = time.Second
+)
+
+// Dial connects to a [Listen] at target, which is as for [rpc.Dial], and returns
+// a stream of bytes. Like a TCP connection it has CloseWrite, and what was written
+// before Close still arrives, as long as the process lives.
+func Dial(ctx context.Context, target string, opts ...rpc.DialOption) (net.Conn, error) {
+	conn, err := rpc.Dial(ctx, target, opts...)
+	if err != nil {
+		return nil, err
+	}
+	hangUp := func() { _ = conn.Close() } // the stream hears of it
+	stop := context.AfterFunc(ctx, hangUp)
+	stream, err := openBytes(context.WithoutCancel(ctx), conn)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		hangUp()
+		return nil, fmt.Errorf("dial %s: %w", target, err)
+	}
+	c, gone := newNetConn(stream, conn.Info()), make(chan struct{})
+	c.afterClose = func() {
+		linger := time.AfterFunc(closeLinger, hangUp)
+		select {
+		case <-gone:
+			linger.Stop()
+		case <-time.After(closeWait):
+		}
+	}
+	go func() {
+		c.sendAll()
+		_ = stream.CloseSend() // receiveAll hears of a failure
+	}()
+	go func() {
+		c.receiveAll()
+		hangUp()
+		close(gone)
+	}()
+	return c, nil
+}
+
+func openBytes(ctx context.Context, conn *rpc.Conn) (grpc.ClientStream, error) {
+	desc := &grpc.StreamDesc{StreamName: netMethod, ClientStreams: true, ServerStreams: true}
+	stream, err := ClientConn(conn).NewStream(ctx, desc, "/"+netService+"/"+netMethod)
+	if err != nil {
+		return nil, err
+	}
+	if header, _ := stream.Header(); len(header[netAccepted]) > 0 {
+		return stream, nil
+	}
+	if err = stream.RecvMsg(new(undecoded)); err == nil || status.Code(err) == codes.Unimplemented {
+		err = errors.New("the server there serves calls, not streams of bytes; start it with interop.Listen")
+	}
+	return nil, err
+}
+
+// Listen accepts connections from [Dial], over every transport, at a TCP address
+// such as ":7000". They outlive the listener.
+func Listen(address string, opts ...rpc.ServerOption) (net.Listener, error) {
+	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), core.NeverBorrow()})...)
+	if err := core.Check(srv); err != nil {
+		return nil, err
+	}
+	sockets, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	q := newQueue(context.Background(), sockets.Addr(), sockets.Close)
+	Registrar(srv).RegisterService(&grpc.ServiceDesc{ServiceName: netService, Streams: []grpc.StreamDesc{{
+		StreamName: netMethod, ClientStreams: true, ServerStreams: true,
+		Handler: func(_ any, stream grpc.ServerStream) error { return serveBytes(q, stream) },
+	}}}, nil)
+	go func() {
+		q.end(srv.Serve(sockets))
+		_ = srv.Shutdown(context.Background()) // it waits for the last connection
+	}()
+	return q, nil
+}
+
+func serveBytes(q *queue, stream grpc.ServerStream) error {
+	ctx := stream.Context()
+	if err := stream.SendHeader(metadata.Pairs(netAccepted, "1")); err != nil {
+		return err
+	}
+	call, _ := rpc.InfoOf(ctx)
+	c := newNetConn(stream, call.Conn)
+	if !q.offer(ctx, c) {
+		return status.Error(codes.Unavailable, "the listener was closed")
+	}
+	go c.receiveAll()
+	c.sendAll()
+	return nil
+}

@@ -1,0 +1,98 @@
+package interop
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/lobby"
+)
+
+const (
+	// verbatimStart is the first byte of a set-up. HTTP/2 starts with 'P', and TLS
+	// with 22.
+	verbatimStart = 'V'
+
+	// A connection has silenceLimit to send its first byte, or silencePatience while
+	// more than maxSilent are waiting.
+	silenceLimit    = 20 * time.Second
+	silencePatience = 2 * time.Second
+	maxSilent       = 1024
+
+	// acceptRetry is the wait after running out of descriptors.
+	acceptRetry = 50 * time.Millisecond
+)
+
+// Split shares a port. Verbatim's connections go to the first listener, and all
+// others, such as HTTP/2 with or without TLS, to the second. Closing both closes l.
+//
+//	verbatim, other := interop.Split(l)
+//	go interop.NewGRPCServer(srv).Serve(other)
+//	err := srv.Serve(verbatim)
+func Split(l net.Listener) (verbatim, other net.Listener) {
+	s := &splitter{listener: l, silent: lobby.New(maxSilent, silencePatience)}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.open.Store(2)
+	s.verbatim, s.other = newQueue(s.life, l.Addr(), s.leave), newQueue(s.life, l.Addr(), s.leave)
+	go func() { s.end(s.accept()) }()
+	return s.verbatim, s.other
+}
+
+type splitter struct {
+	listener        net.Listener
+	silent          *lobby.Lobby
+	verbatim, other *queue
+	// open counts the queues that have not been closed.
+	open atomic.Int32
+	life context.Context
+	end  context.CancelCauseFunc
+}
+
+func (s *splitter) leave() error {
+	if s.open.Add(-1) > 0 {
+		return nil
+	}
+	s.end(net.ErrClosed)
+	return s.listener.Close()
+}
+
+func (s *splitter) accept() error {
+	for {
+		socket, err := s.listener.Accept()
+		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS) {
+			time.Sleep(acceptRetry)
+			continue
+		} else if err != nil {
+			return err
+		}
+		ctx, leave, err := s.silent.Enter(s.life)
+		if err != nil {
+			_ = socket.Close() // nothing was written to it
+			return err
+		}
+		go func() {
+			defer leave()
+			if !s.route(ctx, socket) {
+				_ = socket.Close()
+			}
+		}()
+	}
+}
+
+// route reports whether a server has taken the socket.
+func (s *splitter) route(ctx context.Context, socket net.Conn) bool {
+	ctx, cancel := context.WithTimeout(ctx, silenceLimit)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	unread, first, err := peek(socket)
+	if !stop() || err != nil {
+		return false
+	}
+	if first == verbatimStart {
+		return s.verbatim.offer(ctx, unread)
+	}
+	return s.other.offer(ctx, unread)
+}
