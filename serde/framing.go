@@ -48,6 +48,8 @@ func (t *Type) VerifySizePrefixed(buf []byte) (_ Table, rest []byte, _ error) {
 		return Table{}, nil, fmt.Errorf("invalid %s: it needs %d bytes with its size prefix, and has %d: %w", t.Name, size, len(buf), io.ErrUnexpectedEOF)
 	case size < offsetSize+minSize:
 		return Table{}, nil, t.badSize(int(size) - offsetSize)
+	case le.Uint32(buf[offsetSize:]) == 0:
+		return Table{}, nil, t.invalid(faultf("offset at byte %d refers to itself", offsetSize))
 	}
 	table, err := t.verifyAt(buf[:size], offsetSize+int64(le.Uint32(buf[offsetSize:])))
 	if err != nil {

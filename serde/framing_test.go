@@ -40,6 +40,8 @@ func TestSizePrefixedMessagesFollowOneAnother(t *testing.T) {
 		}
 		rest = after
 	}
+	_, _, err := fixture.TypeOfPut.VerifySizePrefixed(append([]byte{12}, make([]byte, 15)...))
+	wantError(t, err, "offset at byte 4 refers to itself")
 	for _, short := range [][]byte{rest, marshalPrefixed(t, sample())[:100]} {
 		if _, _, err := fixture.TypeOfAll.VerifySizePrefixed(short); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Errorf("%d bytes gave %v", len(short), err)

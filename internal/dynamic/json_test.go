@@ -133,6 +133,31 @@ func TestErrorsGivePlaceAndCause(t *testing.T) {
 	}
 }
 
+func TestStreamSplitsValues(t *testing.T) {
+	typ := thingType(t)
+	const start = "{s: '}\\''}{ /*/ } */ n: 1 }\r\n// {\n{ s: \"/*\\\\\" }"
+	const values = `{"s":"}'"}{"n":1}{"s":"/*\\"}`
+	for rest, want := range map[string]string{
+		"\n/* end */ ":   "",
+		" {n: x} {n: 2}": "in:3:19: expected an integer, found x",
+		"\n{n: 2":        `in:4:6: expected "," or "}", found the end of the input`,
+	} {
+		var got []byte
+		for m, err := range dynamic.Stream(typ, "in", strings.NewReader(start+rest)) {
+			if err != nil {
+				got = append(got, err.Error()...)
+				continue
+			}
+			buf, _ := serde.Marshal(m)
+			table, _ := typ.Verify(buf)
+			got = typ.AppendJSON(got, table)
+		}
+		if string(got) != values+want {
+			t.Errorf("got  %s\nwant %s", got, values+want)
+		}
+	}
+}
+
 // FuzzFromJSON checks that any text gives an error with a place, or a message
 // that verifies and prints as JSON that means the same.
 func FuzzFromJSON(f *testing.F) {
@@ -145,6 +170,13 @@ func FuzzFromJSON(f *testing.F) {
 	typ := thingType(f)
 	f.Fuzz(func(t *testing.T, json []byte) {
 		table, _, err := encode(t, typ, json)
+		var streamed []error
+		for _, err := range dynamic.Stream(typ, "m.json", bytes.NewReader(json)) {
+			streamed = append(streamed, err)
+		}
+		if err == nil && (len(streamed) != 1 || streamed[0] != nil) {
+			t.Fatalf("as a stream, one message gives %v", streamed)
+		}
 		if err != nil {
 			if e, ok := errors.AsType[*schema.Error](err); !ok || e.Pos.Line < 1 || e.Pos.Column < 1 {
 				t.Fatalf("the error has no place: %v", err)

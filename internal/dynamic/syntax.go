@@ -67,10 +67,15 @@ type bailout struct{ err error }
 
 var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
+// endOf returns the place that follows the start of a file.
+func endOf(file, start string) schema.Pos {
+	start = newlines.Replace(start)
+	line := start[strings.LastIndexByte(start, '\n')+1:]
+	return schema.Pos{File: file, Line: 1 + strings.Count(start, "\n"), Column: 1 + utf8.RuneCountInString(line)}
+}
+
 func (s *source) failf(at int, format string, args ...any) {
-	before := newlines.Replace(s.text[:at])
-	column := 1 + utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
-	panic(bailout{schema.Pos{File: s.name, Line: 1 + strings.Count(before, "\n"), Column: column}.Errorf(format, args...)})
+	panic(bailout{endOf(s.name, s.text[:at]).Errorf(format, args...)})
 }
 
 func (s *source) rest() string { return s.text[s.next:] }
@@ -97,6 +102,13 @@ func (s *source) document() *node {
 }
 
 func (s *source) skipSpace() {
+	if !s.trySkipSpace() {
+		s.failf(s.next, "comment is not closed; add */")
+	}
+}
+
+// trySkipSpace skips blanks and comments. It stops at a comment that does not end.
+func (s *source) trySkipSpace() bool {
 	for {
 		s.next = len(s.text) - len(strings.TrimLeft(s.rest(), " \t\r\n"))
 		switch rest := s.rest(); {
@@ -108,11 +120,11 @@ func (s *source) skipSpace() {
 		case strings.HasPrefix(rest, "/*"):
 			end := strings.Index(rest[2:], "*/")
 			if end < 0 {
-				s.failf(s.next, "comment is not closed; add */")
+				return false
 			}
 			s.next += end + len("/**/")
 		default:
-			return
+			return true
 		}
 	}
 }

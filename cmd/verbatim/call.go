@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/internal/invoke"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/serde/schema"
+)
+
+func init() { commands = append(commands, newCallCommand) }
+
+type callFlags struct {
+	loader   schema.Loader
+	schema   string
+	headers  []string
+	timeout  time.Duration
+	describe bool
+	tls      clientTLSFlags
+}
+
+func newCallCommand() *cobra.Command {
+	var f callFlags
+	cmd := &cobra.Command{
+		Use:   "call TARGET [SERVICE/METHOD [JSON...]]",
+		Short: "List a server's methods, or call one",
+		Long: `Asks the server for its schemas, which needs reflection.Register there, or reads
+them from --schema. Without a method, it lists them all.
+
+Each JSON argument is a request, and - reads requests from standard input. With
+none, a stream of requests comes from standard input, and a single one is {}.
+Each reply is printed as one line of JSON as soon as it arrives.`,
+		Example: `  verbatim call host:7000
+  verbatim call host:7000 kv.Store/Put '{"key": "a", "value": [1, 2]}'
+  verbatim call rc://host:7000 kv.Store/Watch '{"key": "a"}'`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: f.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.schema, "schema", "", "take the methods from `FILE` instead of asking the server")
+	flags.StringArrayVarP(&f.headers, "header", "H", nil, "send metadata, as `'NAME: VALUE'`; may be repeated")
+	flags.DurationVar(&f.timeout, "timeout", 0, "give up after this long, such as 5s (default: never)")
+	flags.BoolVar(&f.describe, "describe", false, "print the server's schemas, or that of one SERVICE")
+	addIncludeFlag(cmd, &f.loader)
+	f.tls.addTo(cmd)
+	cmd.MarkFlagsMutuallyExclusive("describe", "schema")
+	return cmd
+}
+
+func (f *callFlags) run(cmd *cobra.Command, args []string) error {
+	ctx := cmd.Context()
+	if f.timeout != 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, f.timeout)
+		defer cancel()
+	}
+	for _, header := range f.headers {
+		name, value, ok := strings.Cut(header, ":")
+		if !ok {
+			return fmt.Errorf("--header %q lacks a colon; write it as 'NAME: VALUE'", header)
+		}
+		ctx = metadata.AppendToOutgoingContext(ctx, strings.TrimSpace(name), strings.TrimSpace(value))
+	}
+	opts, err := f.tls.options()
+	if err != nil {
+		return err
+	}
+	conn, err := rpc.Dial(ctx, args[0], opts...)
+	if err == nil {
+		defer conn.Close()
+		err = f.use(ctx, cmd, conn, args[1:])
+	}
+	if s, ok := status.FromError(err); ok && err != nil {
+		return fmt.Errorf("%v: %s", s.Code(), s.Message())
+	}
+	return err
+}
+
+func (f *callFlags) use(ctx context.Context, cmd *cobra.Command, conn *rpc.Conn, args []string) error {
+	catalog, err := f.catalog(ctx, conn)
+	switch {
+	case err != nil:
+		return err
+	case f.describe && len(args) > 1:
+		return errors.New("--describe takes at most a service, and no JSON")
+	case f.describe:
+		return catalog.Describe(cmd.OutOrStdout(), append(args, "")[0])
+	case len(args) == 0:
+		return catalog.List(cmd.OutOrStdout())
+	}
+	m, err := catalog.Method(args[0])
+	if err != nil {
+		return err
+	}
+	return invoke.Call(ctx, conn, m, args[1:], cmd.InOrStdin(), cmd.OutOrStdout())
+}
+
+func (f *callFlags) catalog(ctx context.Context, conn *rpc.Conn) (*invoke.Catalog, error) {
+	if f.schema == "" {
+		return invoke.Reflect(ctx, conn)
+	}
+	s, err := f.loader.Load(f.schema)
+	if err != nil {
+		return nil, err
+	}
+	return invoke.NewCatalog(s), nil
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbatim-rpc/verbatim/internal/compat"
+	"github.com/verbatim-rpc/verbatim/serde/schema"
+)
+
+func init() { commands = append(commands, newCompatCommand) }
+
+type compatFlags struct {
+	loader schema.Loader
+	strict bool
+}
+
+func newCompatCommand() *cobra.Command {
+	var f compatFlags
+	cmd := &cobra.Command{
+		Use:   "compat OLD.fbs NEW.fbs",
+		Short: "Check that a changed schema still works with the old one",
+		Long: `Prints each change that keeps programs built from one schema from understanding
+programs built from the other, and then fails. A change that is safe on some
+condition, or that affects only code and JSON, is a warning.`,
+		Example: `  git show main:kv.fbs > old.fbs && verbatim compat old.fbs kv.fbs`,
+		Args:    cobra.ExactArgs(2),
+		RunE:    f.run,
+	}
+	addIncludeFlag(cmd, &f.loader)
+	cmd.Flags().BoolVar(&f.strict, "strict", false, "fail on warnings too")
+	return cmd
+}
+
+func (f *compatFlags) run(cmd *cobra.Command, args []string) error {
+	was, err := f.loader.Load(args[0])
+	if err != nil {
+		return err
+	}
+	is, err := f.loader.Load(args[1])
+	if err != nil {
+		return err
+	}
+	failed := false
+	for _, change := range compat.Compare(was, is) {
+		fmt.Fprintln(cmd.OutOrStdout(), change)
+		failed = failed || change.Breaking || f.strict
+	}
+	if failed {
+		return exitStatus(1)
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is compatible with %s\n", args[1], args[0])
+	return err
+}

@@ -1,0 +1,202 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verbatim-rpc/verbatim/internal/dynamic"
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/serde/schema"
+)
+
+func init() { commands = append(commands, newDecodeCommand, newEncodeCommand) }
+
+// convertFlags are those of decode and encode.
+type convertFlags struct {
+	loader               schema.Loader
+	schema, root, output string
+	sizePrefixed         bool
+}
+
+func newDecodeCommand() *cobra.Command {
+	var f convertFlags
+	return f.addTo(&cobra.Command{
+		Use:     "decode --schema FILE.fbs [FILE]",
+		Short:   "Print a FlatBuffer as JSON",
+		Long:    "Verifies FILE, or standard input, and prints it as flatc --json --strict-json does.",
+		Example: `  verbatim decode --schema kv.fbs --root PutRequest put.bin`,
+		RunE:    f.run(f.decode),
+	})
+}
+
+func newEncodeCommand() *cobra.Command {
+	var f convertFlags
+	return f.addTo(&cobra.Command{
+		Use:     "encode --schema FILE.fbs [FILE]",
+		Short:   "Make a FlatBuffer of JSON",
+		Long:    "Reads JSON from FILE, or standard input, and writes the message to standard output.",
+		Example: `  echo '{"key": "a"}' | verbatim encode --schema kv.fbs --root PutRequest -o put.bin`,
+		RunE:    f.run(f.encode),
+	})
+}
+
+func addIncludeFlag(cmd *cobra.Command, loader *schema.Loader) {
+	cmd.Flags().StringArrayVarP(&loader.IncludeDirs, "include", "I", nil, "look in `DIR` for included schemas; may be repeated")
+}
+
+func (f *convertFlags) addTo(cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cobra.MaximumNArgs(1)
+	flags := cmd.Flags()
+	flags.StringVar(&f.schema, "schema", "", "the schema `FILE` (required)")
+	flags.StringVar(&f.root, "root", "", "the message's `TABLE` (default: the schema's root_type)")
+	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE` instead of standard output")
+	flags.BoolVar(&f.sizePrefixed, "size-prefixed", false, "the binary starts with its size")
+	addIncludeFlag(cmd, &f.loader)
+	return cmd
+}
+
+// An input is the content of a file or of standard input.
+type input struct {
+	name string
+	data []byte
+}
+
+// readInput reads a file, or standard input for "-".
+func readInput(cmd *cobra.Command, path string) (in input, err error) {
+	if in.name = path; path == "-" {
+		in.name = "stdin"
+		in.data, err = io.ReadAll(cmd.InOrStdin())
+	} else {
+		in.data, err = os.ReadFile(path)
+	}
+	return in, err
+}
+
+// run returns a command that reads its input, converts it and writes the result.
+func (f *convertFlags) run(convert func(*cobra.Command, *serde.Type, input) ([]byte, error)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		t, err := f.rootType()
+		if err != nil {
+			return err
+		}
+		in, err := readInput(cmd, append(args, "-")[0])
+		if err != nil {
+			return err
+		}
+		out, err := convert(cmd, t, in)
+		if err != nil {
+			return err
+		}
+		if f.output != "" && f.output != "-" {
+			return os.WriteFile(f.output, out, 0o666)
+		}
+		_, err = cmd.OutOrStdout().Write(out)
+		return err
+	}
+}
+
+func (f *convertFlags) rootType() (*serde.Type, error) {
+	if f.schema == "" {
+		return nil, errors.New("a FlatBuffer does not describe itself; name its schema with --schema FILE.fbs")
+	}
+	s, err := f.loader.Load(f.schema)
+	if err != nil {
+		return nil, err
+	}
+	file := s.Files[len(s.Files)-1]
+	root := file.Root
+	if f.root != "" || root == nil {
+		if root, err = f.findTable(s, file.Namespace); err != nil {
+			return nil, err
+		}
+	}
+	t := (&dynamic.Types{Deprecated: true}).Table(root)
+	// As with flatc, the identifier goes with whichever table is made the root.
+	withIdentifier := *t
+	withIdentifier.Identifier = file.Identifier
+	return &withIdentifier, nil
+}
+
+// findTable looks --root up as the end of the schema would, and else in any namespace.
+func (f *convertFlags) findTable(s *schema.Schema, namespace string) (*schema.Table, error) {
+	var tables []*schema.Table
+	for _, file := range s.Files {
+		tables = append(tables, file.Tables...)
+	}
+	for _, name := range []string{namespace + "." + f.root, f.root} {
+		if i := slices.IndexFunc(tables, func(t *schema.Table) bool { return t.FullName() == name }); i >= 0 {
+			return tables[i], nil
+		}
+	}
+	matches := slices.DeleteFunc(slices.Clone(tables), func(t *schema.Table) bool { return !strings.HasSuffix(t.FullName(), "."+f.root) })
+	problem := "has no table " + f.root
+	switch {
+	case len(matches) == 1:
+		return matches[0], nil
+	case len(matches) > 1:
+		problem, tables = "has several tables named "+f.root, matches
+	case f.root == "":
+		problem = "has no root_type"
+	}
+	var names []string
+	for _, t := range tables {
+		names = append(names, t.FullName())
+	}
+	return nil, fmt.Errorf("%s %s; give --root one of: %s", f.schema, problem, strings.Join(names, ", "))
+}
+
+func (f *convertFlags) encode(_ *cobra.Command, t *serde.Type, in input) ([]byte, error) {
+	m, err := dynamic.FromJSON(t, in.name, in.data)
+	if err != nil {
+		return nil, err
+	}
+	if f.sizePrefixed {
+		return serde.MarshalSizePrefixed(m)
+	}
+	return serde.Marshal(m)
+}
+
+// decode prints one message or, with size prefixes, each in turn.
+func (f *convertFlags) decode(cmd *cobra.Command, t *serde.Type, in input) (out []byte, _ error) {
+	identified := true
+	for data := in.data; out == nil || len(data) > 0; {
+		table, message, rest, err := f.next(t, data)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", in.name, err)
+		}
+		out, data = append(t.AppendIndentedJSON(out, table), '\n'), rest
+		identified = identified && t.HasIdentifier(message)
+	}
+	if !identified && f.root == "" {
+		fmt.Fprintf(cmd.ErrOrStderr(), "verbatim: warning: %s lacks the file identifier %q, and may not be a %s\n", in.name, t.Identifier, t.Name)
+	}
+	return out, nil
+}
+
+// next verifies the first message in data.
+func (f *convertFlags) next(t *serde.Type, data []byte) (_ serde.Table, message, rest []byte, _ error) {
+	plain, plainErr := t.Verify(data)
+	prefixed, rest, prefixedErr := t.VerifySizePrefixed(data)
+	err := plainErr
+	switch {
+	case prefixedErr == nil && f.sizePrefixed:
+		const prefixSize = 4
+		return prefixed, data[prefixSize:], rest, nil
+	case prefixedErr == nil:
+		// Taken for the root offset, a size can lead to zeros that pass for an empty table.
+		return serde.Table{}, nil, nil, errors.New("it starts with its size; add --size-prefixed")
+	case plainErr == nil && f.sizePrefixed:
+		return serde.Table{}, nil, nil, fmt.Errorf("%w; if it does not start with its size, leave out --size-prefixed", prefixedErr)
+	case plainErr == nil:
+		return plain, data, nil, nil
+	case f.sizePrefixed:
+		err = prefixedErr
+	}
+	return serde.Table{}, nil, nil, fmt.Errorf("%w; if the file is whole, check --schema and --root", err)
+}

@@ -1,0 +1,152 @@
+package invoke
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+
+	"github.com/verbatim-rpc/verbatim/internal/dynamic"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+// Call calls m and prints each reply as a line of JSON. Each of args is a request
+// in JSON, or "-" for those in stdin. With none, a stream of requests comes from
+// stdin, and a single request is empty.
+func Call(ctx context.Context, conn rpc.Caller, m *rpc.Method, args []string, stdin io.Reader, out io.Writer) error {
+	if len(args) == 0 && m.ClientStreams {
+		args = []string{"-"}
+	} else if len(args) == 0 {
+		args = []string{"{}"}
+	}
+	// A mistake in an argument must not leave a call half made.
+	for _, err := range requests(m.Request, args, nil) {
+		if err != nil {
+			return err
+		}
+	}
+	show := func(reply serde.Table) error {
+		_, err := out.Write(append(m.Reply.AppendJSON(nil, reply), '\n'))
+		return err
+	}
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var replies receiver
+	if all := requests(m.Request, args, stdin); m.ClientStreams {
+		stream, err := rpc.CallBidiStream[serde.Message, serde.Table](ctx, conn, m)
+		if err != nil {
+			return err
+		}
+		// Nothing waits for this: it may be blocked on stdin when the call ends.
+		go func() {
+			if err := sendAll(stream, all); err != nil {
+				cancel(inputError{err})
+			}
+		}()
+		replies = stream
+	} else {
+		req, err := only(ctx, m, all)
+		if err != nil {
+			return err
+		}
+		if !m.ServerStreams {
+			reply, err := rpc.Call[serde.Table](ctx, conn, m, req)
+			if err != nil {
+				return err
+			}
+			return show(reply)
+		}
+		if replies, err = rpc.CallServerStream[serde.Table](ctx, conn, m, req); err != nil {
+			return err
+		}
+	}
+	err := receiveAll(replies, show)
+	if cause, ok := errors.AsType[inputError](context.Cause(ctx)); ok {
+		return cause.error
+	}
+	return err
+}
+
+// An inputError is why the requests of a call were cut short.
+type inputError struct{ error }
+
+type receiver interface{ Recv() (serde.Table, error) }
+
+func receiveAll(replies receiver, show func(serde.Table) error) error {
+	for {
+		reply, err := replies.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = show(reply)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func sendAll(stream *rpc.BidiStreamCall[serde.Message, serde.Table], all iter.Seq2[serde.Message, error]) error {
+	for req, err := range all {
+		if err != nil {
+			return err
+		}
+		if err := stream.Send(req); errors.Is(err, io.EOF) {
+			return nil // Recv says how the call ended
+		} else if err != nil {
+			return err
+		}
+	}
+	return stream.CloseSend()
+}
+
+// only returns the request of a method that takes just one. An interrupt or a
+// timeout ends its wait for stdin.
+func only(ctx context.Context, m *rpc.Method, all iter.Seq2[serde.Message, error]) (serde.Message, error) {
+	var found []serde.Message
+	done := make(chan error, 1)
+	go func() {
+		defer close(done)
+		for req, err := range all {
+			if found = append(found, req); err != nil {
+				done <- err
+				return
+			}
+		}
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case err := <-done:
+		if err != nil {
+			return nil, err
+		}
+	}
+	if len(found) != 1 {
+		return nil, fmt.Errorf("%s takes one request, and was given %d", m.Name[1:], len(found))
+	}
+	return found[0], nil
+}
+
+// requests yields the messages of args in turn. A nil stdin has none.
+func requests(t *serde.Type, args []string, stdin io.Reader) iter.Seq2[serde.Message, error] {
+	return func(yield func(serde.Message, error) bool) {
+		for i, arg := range args {
+			if arg != "-" {
+				if !yield(dynamic.FromJSON(t, fmt.Sprint("request ", i+1), []byte(arg))) {
+					return
+				}
+			} else if stdin != nil {
+				for req, err := range dynamic.Stream(t, "stdin", stdin) {
+					if !yield(req, err) {
+						return
+					}
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,52 @@
+// Package reflection lets clients ask a server for its schemas, so that
+// "verbatim call" can list and call its methods without a .fbs file.
+//
+//	srv := rpc.NewServer()
+//	kv.RegisterStoreServer(srv, &store{})
+//	reflection.Register(srv)
+//
+// The schemas are written from the descriptions that generated code has anyway,
+// so they lack comments and user attributes. Whoever can call the server can read
+// them, unless an interceptor refuses /verbatim.reflection.v1.Reflection/List.
+package reflection
+
+import (
+	"context"
+	"strings"
+
+	"github.com/verbatim-rpc/verbatim/internal/reflectsvc"
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+// A Server serves methods and can list them. [*rpc.Server] is one.
+type Server interface {
+	rpc.Registrar
+	Methods() []*rpc.Method
+}
+
+// Register adds the reflection service to s. It describes whatever s serves at
+// the time of each call, so the order of registration does not matter.
+func Register(s Server) { reflectsvc.RegisterReflectionServer(s, service{s}) }
+
+type service struct{ server Server }
+
+func (s service) List(context.Context, reflectsvc.ListRequestView) (*reflectsvc.ListReply, error) {
+	services := map[string][]*rpc.Method{}
+	for _, m := range s.server.Methods() {
+		// A method without types carries something other than FlatBuffers.
+		if m.Request != nil && m.Reply != nil {
+			name, _ := splitMethod(m)
+			services[name] = append(services[name], m)
+		}
+	}
+	reply := new(reflectsvc.ListReply)
+	for name, methods := range services { // building sorts them by key
+		reply.Services = append(reply.Services, &reflectsvc.Service{Name: name, Schema: writeSchema(name, methods)})
+	}
+	return reply, nil
+}
+
+func splitMethod(m *rpc.Method) (service, method string) {
+	service, method, _ = strings.Cut(strings.TrimPrefix(m.Name, "/"), "/")
+	return service, method
+}

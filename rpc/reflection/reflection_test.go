@@ -1,0 +1,83 @@
+package reflection
+
+import (
+	"os"
+	"reflect"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/dynamic"
+	"github.com/verbatim-rpc/verbatim/internal/flatctest"
+	"github.com/verbatim-rpc/verbatim/internal/reflectsvc"
+	"github.com/verbatim-rpc/verbatim/internal/testsvc"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/serde/schema"
+)
+
+func parse(t *testing.T, src string) *schema.File {
+	t.Helper()
+	s, err := schema.Loader{ReadFile: func(string) ([]byte, error) { return []byte(src), nil }}.Load("a.fbs")
+	if err != nil {
+		t.Fatalf("%v in\n%s", err, src)
+	}
+	return s.Files[0]
+}
+
+func TestListDescribesWhatIsServed(t *testing.T) {
+	srv := rpctest.NewServer(t)
+	Register(srv)
+	testsvc.RegisterNotesServer(srv, testsvc.UnimplementedNotesServer{})
+	reply, err := reflectsvc.NewReflectionClient(srv.Dial("tcp")).List(t.Context(), &reflectsvc.ListRequest{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	notes, ok := reply.ServicesByKey("testsvc.Notes")
+	if !ok {
+		t.Fatalf("got %v", reply)
+	}
+	var types dynamic.Types
+	var got []*rpc.Method
+	for _, m := range parse(t, notes.Schema()).Services[0].Methods {
+		got = append(got, &rpc.Method{
+			Name: "/testsvc.Notes/" + m.Name, ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams,
+			Request: types.Table(m.Request), Reply: types.Table(m.Reply),
+		})
+	}
+	if !reflect.DeepEqual(got, srv.Methods()[:4]) {
+		t.Errorf("the methods differ from those of\n%s", notes.Schema())
+	}
+}
+
+// written returns the schema that is written for a method on the root type of src.
+func written(t *testing.T, src string) (string, *serde.Type) {
+	root := new(dynamic.Types).Table(parse(t, src).Root)
+	return writeSchema("S", []*rpc.Method{{Name: "/S/M", Request: root, Reply: root}}), root
+}
+
+func TestSchemasSurviveBeingWritten(t *testing.T) {
+	sources := []string{`
+		union U : long { A: a.T = -1 } enum E : ulong { Max = 0xffffffffffffffff }
+		namespace a; table T { old: U (deprecated); deprecated_0: [U]; e: E = Max; z: float = -0.0; s: string = "\x01\xff"; } root_type T;`}
+	for seed := range uint64(200) {
+		sources = append(sources, flatctest.NewSample(seed).Schema)
+	}
+	for _, src := range sources {
+		text, want := written(t, src)
+		if got := new(dynamic.Types).Table(parse(t, text).Services[0].Methods[0].Request); !reflect.DeepEqual(got, want) {
+			t.Fatalf("this schema\n%s\nbecame\n%s", src, text)
+		}
+	}
+}
+
+func TestFlatcReadsWrittenSchemas(t *testing.T) {
+	for seed := range uint64(10) {
+		sample := flatctest.NewSample(seed)
+		path := sample.Folder(t).Schema
+		text, _ := written(t, sample.Schema)
+		if err := os.WriteFile(path, []byte(text), 0o666); err != nil {
+			t.Fatal(err)
+		}
+		flatctest.Run(t, "--binary", "--schema", "-o", t.TempDir(), path)
+	}
+}

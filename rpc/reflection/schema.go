@@ -1,0 +1,218 @@
+package reflection
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/serde"
+)
+
+// A writer turns descriptions back into the schema language.
+type writer struct {
+	seen map[string]bool // by full name
+	// flatc wants each enum, struct and union defined before its use.
+	enums, structs, unions, tables []definition
+	root                           *serde.Type // the first with a file identifier
+}
+
+type definition struct{ keyword, name, body string }
+
+// writeSchema returns a schema that defines a service and all that it uses.
+func writeSchema(service string, methods []*rpc.Method) string {
+	w := writer{seen: map[string]bool{}}
+	body := "{\n"
+	for _, m := range methods {
+		_, name := splitMethod(m)
+		body += fmt.Sprintf("  %s(%s): %s%s;\n", name, w.table(m.Request), w.table(m.Reply), streaming(m))
+	}
+	var out strings.Builder
+	current := ""
+	for _, d := range slices.Concat(w.enums, w.structs, w.unions, w.tables, []definition{{"rpc_service", service, body + "}"}}) {
+		dot := strings.LastIndexByte(d.name, '.')
+		if namespace := d.name[:max(dot, 0)]; namespace != current {
+			current = namespace
+			fmt.Fprintf(&out, "namespace %s;\n\n", namespace)
+		}
+		fmt.Fprintf(&out, "%s %s %s\n\n", d.keyword, d.name[dot+1:], d.body)
+	}
+	if w.root != nil {
+		fmt.Fprintf(&out, "root_type %s;\nfile_identifier %q;\n\n", w.root.Name, w.root.Identifier)
+	}
+	return strings.TrimSuffix(out.String(), "\n")
+}
+
+func streaming(m *rpc.Method) string {
+	switch {
+	case m.ClientStreams && m.ServerStreams:
+		return ` (streaming: "bidi")`
+	case m.ClientStreams:
+		return ` (streaming: "client")`
+	case m.ServerStreams:
+		return ` (streaming: "server")`
+	}
+	return ""
+}
+
+// isNew reports whether this is the first use of a name.
+func (w *writer) isNew(name string) bool {
+	seen := w.seen[name]
+	w.seen[name] = true
+	return !seen
+}
+
+var builtinNames = [...]string{
+	serde.KindBool: "bool", serde.KindInt8: "byte", serde.KindUint8: "ubyte", serde.KindInt16: "short", serde.KindUint16: "ushort",
+	serde.KindInt32: "int", serde.KindUint32: "uint", serde.KindInt64: "long", serde.KindUint64: "ulong",
+	serde.KindFloat32: "float", serde.KindFloat64: "double", serde.KindString: "string",
+}
+
+// typeName returns the name of a type, and defines it if need be. So do the
+// methods that it calls.
+func (w *writer) typeName(kind serde.Kind, t *serde.Type, s *serde.StructType, e *serde.EnumType) string {
+	switch {
+	case e != nil:
+		return w.enum(e)
+	case kind == serde.KindStruct:
+		return w.record(s)
+	case kind == serde.KindTable:
+		return w.table(t)
+	}
+	return builtinNames[kind]
+}
+
+func (w *writer) enum(e *serde.EnumType) string {
+	if !w.isNew(e.Name) {
+		return e.Name
+	}
+	body := "{\n"
+	for _, v := range e.Values {
+		switch {
+		case e.Flags:
+			body += fmt.Sprintf("  %s = %d,\n", v.Name, bits.TrailingZeros64(uint64(v.Value)))
+		case !e.Union:
+			body += fmt.Sprintf("  %s = %s,\n", v.Name, scalar(e.Kind, uint64(v.Value)))
+		case v.Value != 0:
+			body += fmt.Sprintf("  %s: %s = %s,\n", v.Name, w.typeName(v.Kind, v.Table, v.Struct, nil), scalar(e.Kind, uint64(v.Value)))
+		}
+	}
+	if body += "}"; e.Flags {
+		body = "(bit_flags) " + body
+	}
+	if !e.Union || e.Kind != serde.KindUint8 {
+		body = ": " + builtinNames[e.Kind] + " " + body
+	}
+	if e.Union {
+		w.unions = append(w.unions, definition{"union", e.Name, body})
+	} else {
+		w.enums = append(w.enums, definition{"enum", e.Name, body})
+	}
+	return e.Name
+}
+
+func (w *writer) record(s *serde.StructType) string {
+	if !w.isNew(s.Name) {
+		return s.Name
+	}
+	body, natural := "{\n", 1
+	for _, f := range s.Fields {
+		typ := w.typeName(f.Kind, nil, f.Struct, f.Enum)
+		if f.Len > 0 {
+			typ = fmt.Sprintf("[%s:%d]", typ, f.Len)
+		}
+		if f.Key {
+			typ += " (key)"
+		}
+		_, align := f.Kind.Layout(f.Struct)
+		body, natural = body+"  "+f.Name+": "+typ+";\n", max(natural, align)
+	}
+	if s.Align > natural {
+		body = fmt.Sprintf("(force_align: %d) %s", s.Align, body)
+	}
+	w.structs = append(w.structs, definition{"struct", s.Name, body + "}"})
+	return s.Name
+}
+
+func (w *writer) table(t *serde.Type) string {
+	if !w.isNew(t.Name) {
+		return t.Name
+	}
+	if w.root == nil && t.Identifier != "" {
+		w.root = t
+	}
+	body, next := "{\n", serde.Slot(0)
+	for _, f := range t.Fields {
+		for ; next < f.Slot; next++ {
+			name := fmt.Sprint("deprecated_", next)
+			for slices.ContainsFunc(t.Fields, func(f serde.Field) bool { return f.Name == name }) {
+				name += "_"
+			}
+			body += "  " + name + ": ubyte (deprecated);\n"
+		}
+		next++
+		if isTag := f.Enum != nil && f.Enum.Union && f.Kind != serde.KindUnion; !isTag {
+			body += "  " + f.Name + ": " + w.fieldType(f) + w.attributes(f) + ";\n"
+		}
+	}
+	w.tables = append(w.tables, definition{"table", t.Name, body + "}"})
+	return t.Name
+}
+
+// fieldType returns the type of f with its default.
+func (w *writer) fieldType(f serde.Field) string {
+	switch typ := w.typeName(f.Kind, f.Table, f.Struct, f.Enum); {
+	case f.Vector:
+		return "[" + typ + "]"
+	case f.Optional:
+		return typ + " = null"
+	case f.DefaultString != "":
+		return typ + " = " + strconv.Quote(f.DefaultString)
+	case f.Default != 0:
+		return typ + " = " + scalar(f.Kind, f.Default)
+	default:
+		return typ
+	}
+}
+
+func (w *writer) attributes(f serde.Field) string {
+	var list []string
+	add := func(applies bool, attribute string) {
+		if applies {
+			list = append(list, attribute)
+		}
+	}
+	add(f.Required, "required")
+	add(f.Key, "key")
+	add(f.Flex, "flexbuffer")
+	add(f.Align != 0, fmt.Sprint("force_align: ", f.Align))
+	add(f.Hash != "", "hash: "+strconv.Quote(f.Hash))
+	if f.Kind == serde.KindUint8 && f.Table != nil {
+		list = append(list, "nested_flatbuffer: "+strconv.Quote(w.table(f.Table)))
+	}
+	if list == nil {
+		return ""
+	}
+	return " (" + strings.Join(list, ", ") + ")"
+}
+
+// scalar returns the constant that has the given bits on the wire.
+func scalar(kind serde.Kind, bits uint64) string {
+	switch kind {
+	case serde.KindBool:
+		return strconv.FormatBool(bits != 0)
+	case serde.KindFloat32:
+		return strings.ToLower(fmt.Sprint(math.Float32frombits(uint32(bits))))
+	case serde.KindFloat64:
+		return strings.ToLower(fmt.Sprint(math.Float64frombits(bits)))
+	case serde.KindInt8, serde.KindInt16, serde.KindInt32, serde.KindInt64:
+		size, _ := kind.Layout(nil)
+		unused := 64 - 8*size
+		return strconv.FormatInt(int64(bits<<unused)>>unused, 10)
+	default:
+		return strconv.FormatUint(bits, 10)
+	}
+}
