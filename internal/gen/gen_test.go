@@ -108,6 +108,20 @@ func TestService(t *testing.T) {
 	)
 }
 
+func TestGroupClient(t *testing.T) {
+	f := mustGenerate(t, "testdata/service.fbs", "kv")[1]
+	wantCode(t, f,
+		"func NewStoreGroupClient(g *rpc.Group) *StoreGroupClient_",
+		"func (c *StoreGroupClient_) Get(ctx context.Context, req KeyOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[ValueView], error)",
+		"rpc.CallGroup[ValueView](ctx, c.group, verbatimMethodStoreGet, req, opts...)",
+	)
+	for _, streaming := range []string{"FeedGroupClient", "StoreGroupClient_) Watch"} {
+		if bytes.Contains(f.Content, []byte(streaming)) {
+			t.Errorf("the code contains %s", streaming)
+		}
+	}
+}
+
 func TestUnsupportedIsRefusedByName(t *testing.T) {
 	for src, want := range map[string]string{
 		"table T { s: string (offset64); }":                 "a.fbs:1:22: 64-bit offsets (offset64) are not supported",

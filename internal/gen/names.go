@@ -51,7 +51,7 @@ type (
 	tableNames   struct{ view, orView, typeOf, verify, construct string }
 	fieldNames   struct{ has, bytes, tag, byKey, nested string }
 	unionNames   struct{ tag, view string }
-	serviceNames struct{ server, unimplemented, register, client, newClient string }
+	serviceNames struct{ server, unimplemented, register, client, newClient, group, newGroup string }
 
 	// variantNames are a union member's accessors, and the type that stands
 	// for it in the union if its own cannot.
@@ -128,13 +128,17 @@ func definitionName(s scope, d *schema.Decl) string {
 
 func (n *names) nameService(s *schema.Service, name string) {
 	n.decls[&s.Decl] = name
-	n.services[s] = serviceNames{
+	derived := serviceNames{
 		server:        n.pkg.claim(name + "Server"),
 		unimplemented: n.pkg.claim("Unimplemented" + name + "Server"),
 		register:      n.pkg.claim("Register" + name + "Server"),
 		client:        n.pkg.claim(name + "Client"),
 		newClient:     n.pkg.claim("New" + name + "Client"),
 	}
+	if slices.ContainsFunc(s.Methods, isUnary) {
+		derived.group, derived.newGroup = n.pkg.claim(name+"GroupClient"), n.pkg.claim("New"+name+"GroupClient")
+	}
+	n.services[s] = derived
 	methods := newScope(vetMethods...)
 	for _, m := range s.Methods {
 		n.decls[&m.Decl] = methods.claim(camel(m.Name))

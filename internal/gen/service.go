@@ -64,6 +64,8 @@ func streamKind(m *schema.Method) string {
 	return ""
 }
 
+func isUnary(m *schema.Method) bool { return streamKind(m) == "" }
+
 func (g *generator) service(s *schema.Service) {
 	g.use("context")
 	var calls []call
@@ -71,6 +73,7 @@ func (g *generator) service(s *schema.Service) {
 		calls = append(calls, g.call(s, m))
 	}
 	g.client(s, calls)
+	g.groupClient(s, calls)
 	g.server(s, calls)
 
 	g.p("\nvar (")
@@ -93,6 +96,27 @@ func (g *generator) client(s *schema.Service, calls []call) {
 	for _, c := range calls {
 		g.doc(&c.Decl, "%s calls %s.%s.", c.name, s.FullName(), c.Name)
 		g.p("func (c *%s) %s%s {\nreturn %s\n}", n.client, c.name, c.clientSignature, c.clientCall)
+	}
+}
+
+// groupClient declares the client that calls a group, if s has a unary method.
+func (g *generator) groupClient(s *schema.Service, calls []call) {
+	n := g.services[s]
+	if n.group == "" {
+		return
+	}
+	g.doc(&s.Decl, "%s calls the unary methods of %s on every member of a group.", n.group, s.FullName())
+	g.p(`type %[1]s struct{ group *rpc.Group }
+
+		// %[2]s returns a client that calls the members of g.
+		func %[2]s(g *rpc.Group) *%[1]s { return &%[1]s{g} }`, n.group, n.newGroup)
+	for _, c := range calls {
+		if isUnary(c.Method) {
+			g.doc(&c.Decl, "%s calls %s.%s on the group.", c.name, s.FullName(), c.Name)
+			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.GroupCallOption) (*rpc.GroupResult[%s], error) {
+				return rpc.CallGroup[%[4]s](ctx, c.group, %[5]s, req, opts...)
+			}`, n.group, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor)
+		}
 	}
 }
 

@@ -24,6 +24,19 @@ func (c *ReflectionClient) List(ctx context.Context, req ListRequestOrView, opts
 	return rpc.Call[ListReplyView](ctx, c.caller, verbatimMethodReflectionList, req, opts...)
 }
 
+// ReflectionGroupClient calls the unary methods of verbatim.reflection.v1.Reflection on every member of a group.
+//
+// Describes the server that it is on.
+type ReflectionGroupClient struct{ group *rpc.Group }
+
+// NewReflectionGroupClient returns a client that calls the members of g.
+func NewReflectionGroupClient(g *rpc.Group) *ReflectionGroupClient { return &ReflectionGroupClient{g} }
+
+// List calls verbatim.reflection.v1.Reflection.List on the group.
+func (c *ReflectionGroupClient) List(ctx context.Context, req ListRequestOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[ListReplyView], error) {
+	return rpc.CallGroup[ListReplyView](ctx, c.group, verbatimMethodReflectionList, req, opts...)
+}
+
 // ReflectionServer implements the service verbatim.reflection.v1.Reflection.
 //
 // Describes the server that it is on.

@@ -39,6 +39,19 @@ func (c *NotesClient) Chat(ctx context.Context, opts ...rpc.CallOption) (*rpc.Bi
 	return rpc.CallBidiStream[NoteOrView, NoteView](ctx, c.caller, verbatimMethodNotesChat, opts...)
 }
 
+// NotesGroupClient calls the unary methods of testsvc.Notes on every member of a group.
+//
+// One method of each kind.
+type NotesGroupClient struct{ group *rpc.Group }
+
+// NewNotesGroupClient returns a client that calls the members of g.
+func NewNotesGroupClient(g *rpc.Group) *NotesGroupClient { return &NotesGroupClient{g} }
+
+// Unary calls testsvc.Notes.Unary on the group.
+func (c *NotesGroupClient) Unary(ctx context.Context, req NoteOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[NoteView], error) {
+	return rpc.CallGroup[NoteView](ctx, c.group, verbatimMethodNotesUnary, req, opts...)
+}
+
 // NotesServer implements the service testsvc.Notes.
 //
 // One method of each kind.

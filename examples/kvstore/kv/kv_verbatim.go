@@ -40,6 +40,28 @@ func (c *StoreClient) Watch(ctx context.Context, req KeyOrView, opts ...rpc.Call
 	return rpc.CallServerStream[EventView](ctx, c.caller, verbatimMethodStoreWatch, req, opts...)
 }
 
+// StoreGroupClient calls the unary methods of kv.Store on every member of a group.
+//
+// A key-value store.
+type StoreGroupClient struct{ group *rpc.Group }
+
+// NewStoreGroupClient returns a client that calls the members of g.
+func NewStoreGroupClient(g *rpc.Group) *StoreGroupClient { return &StoreGroupClient{g} }
+
+// Put calls kv.Store.Put on the group.
+//
+// Sets a key's value.
+func (c *StoreGroupClient) Put(ctx context.Context, req PutRequestOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[PutReplyView], error) {
+	return rpc.CallGroup[PutReplyView](ctx, c.group, verbatimMethodStorePut, req, opts...)
+}
+
+// Get calls kv.Store.Get on the group.
+//
+// Returns a key's value, or the code NotFound.
+func (c *StoreGroupClient) Get(ctx context.Context, req KeyOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[EventView], error) {
+	return rpc.CallGroup[EventView](ctx, c.group, verbatimMethodStoreGet, req, opts...)
+}
+
 // StoreServer implements the service kv.Store.
 //
 // A key-value store.

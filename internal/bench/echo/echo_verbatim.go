@@ -22,6 +22,17 @@ func (c *BenchClient) Call(ctx context.Context, req PayloadOrView, opts ...rpc.C
 	return rpc.Call[PayloadView](ctx, c.caller, verbatimMethodBenchCall, req, opts...)
 }
 
+// BenchGroupClient calls the unary methods of echo.Bench on every member of a group.
+type BenchGroupClient struct{ group *rpc.Group }
+
+// NewBenchGroupClient returns a client that calls the members of g.
+func NewBenchGroupClient(g *rpc.Group) *BenchGroupClient { return &BenchGroupClient{g} }
+
+// Call calls echo.Bench.Call on the group.
+func (c *BenchGroupClient) Call(ctx context.Context, req PayloadOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[PayloadView], error) {
+	return rpc.CallGroup[PayloadView](ctx, c.group, verbatimMethodBenchCall, req, opts...)
+}
+
 // BenchServer implements the service echo.Bench.
 type BenchServer interface {
 	Call(ctx context.Context, req PayloadView) (*Payload, error)
