@@ -72,7 +72,9 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"./transports/rc ./transports/ud ./transports/tcp", all, anyOf("./transports/auto")},
 		{"./transports/...", all, anyOf("./rpc", "./serde")},
 		{"./rpc", direct, anyOf("./transports/verbs", "./transports/roce", "./transports/rc", "./transports/ud", "./internal/rdma")},
-		{"./rpc", all, tooling},
+		{"./rpc ./rpc/otelrpc ./interop", all, tooling},
+		{"./rpc ./interop", all, anyOf("go.opentelemetry.io")},
+		{"./rpc ./rpc/otelrpc", all, anyOf("./interop", "go.opentelemetry.io/otel/sdk", "golang.org/x/net/http2")},
 		{"./cmd/verbatim-gen", all, allBut("./")},
 		{"./cmd/verbatim-gen", all, anyOf("./rpc", "./transports")},
 	} {

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package otelrpc
+
+func readPorts() []portCounter { return nil }
