@@ -21,7 +21,8 @@ func (e *memberEvents) OnMessage(msg *transports.Message) transports.Job {
 }
 
 func (m *member) receive(msg *transports.Message) error {
-	if msg.Stream == callStream && msg.Oversize == 0 && len(msg.Header) >= prefixSize {
+	greeted := m.hello.Kind != ""
+	if greeted && msg.Stream == callStream && msg.Oversize == 0 && len(msg.Header) >= prefixSize {
 		return m.accept(arrival{
 			number: parsePrefix(msg.Header).number, header: msg.Header[prefixSize:], body: msg.Body, buffer: msg.Buffer, receipt: msg.Receipt,
 		})
@@ -31,7 +32,7 @@ func (m *member) receive(msg *transports.Message) error {
 	switch {
 	case err != nil:
 		return err
-	case msg.Stream == callStream && n.Kind == noteHello && m.hello.Kind == "" && n.First > 0:
+	case msg.Stream == callStream && n.Kind == noteHello && !greeted && n.First > 0:
 		m.hello = n
 		m.mu.Lock()
 		m.next = n.First

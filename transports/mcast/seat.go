@@ -107,6 +107,8 @@ func (s *Sender) down(l *line, cause error) {
 	}
 	if l.shared {
 		s.dropTrunk(fmt.Errorf("%s went down: %w", at.target, cause))
+	} else if s.draft != nil {
+		s.noted(l, &note{Kind: noteFailed, Feed: s.draft.id, Error: cause.Error()})
 	}
 	s.trim()
 	s.announce()
