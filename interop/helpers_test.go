@@ -99,14 +99,14 @@ func each[T any](recv func() (T, error), f func(T) error) error {
 func listen() net.Listener { return must(net.Listen("tcp", "127.0.0.1:0")) }
 
 // overHTTP2 serves s until the test ends, and returns a stock connection to it.
-func overHTTP2(t *testing.T, s *grpc.Server, opts ...grpc.DialOption) *grpc.ClientConn {
+func overHTTP2(t testing.TB, s *grpc.Server, opts ...grpc.DialOption) *grpc.ClientConn {
 	l := listen()
 	go s.Serve(l) //nolint:errcheck // calls fail if it does
 	t.Cleanup(s.Stop)
 	return dialHTTP2(t, l.Addr(), opts...)
 }
 
-func dialHTTP2(t *testing.T, addr net.Addr, opts ...grpc.DialOption) *grpc.ClientConn {
+func dialHTTP2(t testing.TB, addr net.Addr, opts ...grpc.DialOption) *grpc.ClientConn {
 	opts = append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()}, opts...)
 	cc := must(grpc.NewClient("passthrough:///"+addr.String(), opts...))
 	t.Cleanup(func() { _ = cc.Close() })

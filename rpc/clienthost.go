@@ -31,11 +31,6 @@ type host struct {
 
 func newHost(c *Client, target auto.Target) *host {
 	name, port, _ := net.SplitHostPort(target.Address) // it has been parsed
-	if target.TLS != nil && target.TLS.ServerName == "" && needsLookUp(name) {
-		// Backends dial addresses, and certificates are for the name.
-		target.TLS = target.TLS.Clone()
-		target.TLS.ServerName = name
-	}
 	return &host{client: c, target: target, name: name, port: port, lookUp: newRetrier(), backends: make(map[string]*backend)}
 }
 

@@ -10,6 +10,9 @@
 //	conn, err := rpc.Dial(ctx, "localhost:7000")
 //	reply, err := kv.NewStoreClient(conn).Put(ctx, &kv.PutRequest{Key: "a", Value: blob})
 //
+// A [Conn] ends with its server. A [Client] reconnects, and spreads calls over
+// several servers.
+//
 // Errors, codes and metadata are gRPC's: packages status, codes, metadata and
 // peer of google.golang.org/grpc work on this package's errors and contexts.
 //
