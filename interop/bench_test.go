@@ -9,13 +9,14 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 
 	"github.com/verbatim-rpc/verbatim/interop"
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 )
 
 // BenchmarkProtobufStubs is what a move buys with the stubs unchanged. Both ends
 // are in one process.
 func BenchmarkProtobufStubs(b *testing.B) {
-	stock, srv := grpc.NewServer(), rpctest.NewServer(b)
+	stock, srv := grpc.NewServer(), rpctest.NewServer(b, rpc.BorrowRequests())
 	testpb.RegisterTestServiceServer(stock, cases.NewTestServer())
 	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
 	http2 := overHTTP2(b, stock)

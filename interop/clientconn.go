@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
@@ -77,7 +78,12 @@ func (cc *clientConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, meth
 func (cc *clientConn) call(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
 	c := newClientCall(rpc.Method{Name: method}, opts)
 	got, err := core.InterceptCall(cc.caller, &c.method, func(ctx context.Context, req any) (any, error) {
-		if err := core.Call(ctx, cc.caller, &c.method, foreign(req, c.maxSend), &c.Call, c.options); err != nil {
+		var lease *rpc.Lease
+		if _, copies := reply.(proto.Message); copies {
+			lease = new(rpc.Lease)
+			defer lease.Release()
+		}
+		if err := core.Call(ctx, cc.caller, &c.method, foreign(req, c.maxSend), &c.Call, c.options, lease); err != nil {
 			return nil, err
 		}
 		return reply, c.decodeReply(reply)

@@ -17,8 +17,8 @@ var core = bridge.Core.(interface {
 	InterceptCall(c rpc.Caller, m *rpc.Method, last rpc.UnaryNext) rpc.UnaryNext
 	InterceptStream(c rpc.Caller, m *rpc.Method, last rpc.StreamClientNext) rpc.StreamClientNext
 	// Call and OpenStream run no interceptors, and leave each reply in call.Reply.
-	// The stream's Send takes a *bridge.Message.
-	Call(ctx context.Context, c rpc.Caller, m *rpc.Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions) error
+	// The stream's Send takes a *bridge.Message. With a lease, the reply is borrowed.
+	Call(ctx context.Context, c rpc.Caller, m *rpc.Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions, lease *rpc.Lease) error
 	OpenStream(ctx context.Context, c rpc.Caller, m *rpc.Method, call *bridge.Call, o bridge.CallOptions) (rpc.ClientStream, error)
 
 	// NewHandler makes a handler that decodes its own requests.

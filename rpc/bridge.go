@@ -28,8 +28,10 @@ func (core) InterceptStream(c Caller, m *Method, last StreamClientNext) StreamCl
 	return chainClientStream(c.configuration().streams, m, last)
 }
 
-func (core) Call(ctx context.Context, c Caller, m *Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions) error {
-	_, err := c.call(ctx, m, req, foreignOptions(call, o))
+func (core) Call(ctx context.Context, c Caller, m *Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions, lease *Lease) error {
+	options := foreignOptions(call, o)
+	options.lease = lease
+	_, err := c.call(ctx, m, req, options)
 	return err
 }
 
