@@ -72,7 +72,7 @@ type confirmation struct{}
 
 // A joining is one end of a connection that is being made.
 type joining struct {
-	lease
+	Lease
 	protocol Protocol
 	setup    *transports.Setup
 	path     tcpinfo.Path
@@ -139,7 +139,7 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 	if j.request.Soft {
 		at = j.softPlace(peer.Soft)
 	}
-	if j.lease, err = d.acquire(at, false); err != nil {
+	if j.Lease, err = d.acquire(at, false); err != nil {
 		return err
 	}
 	j.request.Controller, j.request.Recovery = peer.Controller, peer.Recovery
@@ -172,11 +172,11 @@ func (d *Devices) accept(j *joining) error {
 	if err != nil {
 		return err
 	}
-	if j.lease, err = d.acquire(at, true); err != nil {
+	if j.Lease, err = d.acquire(at, true); err != nil {
 		return err
 	}
 	// Two ends that can reach each other agree on InfiniBand.
-	if err := j.open(Kind{Soft: j.request.Soft, InfiniBand: j.hub.Info.InfiniBand}, true); err != nil {
+	if err := j.open(Kind{Soft: j.request.Soft, InfiniBand: j.Hub.Info.InfiniBand}, true); err != nil {
 		return err
 	}
 	if err := j.invite(); err != nil {
@@ -229,29 +229,29 @@ func exchange(s *transports.Setup, send, receive any) error {
 
 // open makes this end's link and describes it in j.own.
 func (j *joining) open(peer Kind, accepting bool) error {
-	info, r := j.hub.Info, j.request
+	info, r := j.Hub.Info, j.request
 	j.own = side{
 		Kind: Kind{info.Soft, info.InfiniBand}, Device: info.Name, Address: info.Address,
 		MTU: info.MTU, Backlog: info.Backlog,
 	}
 	// A port's MTU says nothing of the routers beyond it.
 	if info.Address.GID == j.path.Local.WithZone("") {
-		j.own.MTU = min(info.MTU, floorPowerOfTwo(max(j.path.MTU-packetOverhead, minMTU)))
+		j.own.MTU = min(info.MTU, MTUOf(j.path))
 	}
 	plan, err := j.protocol.Abilities(j.own.Kind, peer).Plan(r.Controller, r.Params, r.Recovery)
 	if err != nil {
 		return err
 	}
 	j.own.Controller, j.own.Recovery = plan.Algorithm.Name, plan.Scheme.Name
-	if j.link, err = j.protocol.NewLink(j.hub, j.driver.Do); err != nil {
+	if j.link, err = j.protocol.NewLink(j.Hub, j.Driver.Do); err != nil {
 		return err
 	}
 	j.watch = &watch{socket: j.setup.Socket, fail: j.link.Fail}
-	j.driver.Do(func() {
+	j.Driver.Do(func() {
 		var m *mux.Mux
-		j.conn, m = j.driver.NewConn(j.link, mux.Config{Accepting: accepting, Options: j.setup.Options}, func() {
+		j.conn, m = j.Driver.NewConn(j.link, mux.Config{Accepting: accepting, Options: j.setup.Options}, func() {
 			j.watch.stop()
-			j.release()
+			j.Release()
 		})
 		j.own.Offer, err = j.link.Open(m, plan, j.watch.stalled)
 	})
@@ -284,7 +284,7 @@ func (j *joining) connect(peer side) (err error) {
 		Controller: j.own.Controller, Recovery: j.own.Recovery, MTU: mtu,
 		Local: j.setup.Socket.LocalAddr(), Peer: j.setup.Socket.RemoteAddr(), PeerLimits: j.setup.PeerLimits,
 	})
-	j.driver.Do(func() {
+	j.Driver.Do(func() {
 		err = j.link.Connect(Agreement{
 			Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind,
 			Class: verbs.Class{Traffic: j.request.TrafficClass, ServiceLevel: j.request.ServiceLevel},
@@ -332,10 +332,13 @@ func (j *joining) finish(err error) (transports.Conn, error) {
 		return j.conn, nil
 	case j.conn != nil:
 		_ = j.conn.Close() // it cannot fail
-	case j.release != nil:
-		j.release()
+	case j.Release != nil:
+		j.Release()
 	}
 	return nil, err
 }
+
+// MTUOf returns the largest RoCE MTU that a path carries.
+func MTUOf(path tcpinfo.Path) int { return floorPowerOfTwo(max(path.MTU-packetOverhead, minMTU)) }
 
 func floorPowerOfTwo(n int) int { return 1 << (bits.Len(uint(n)) - 1) }

@@ -44,13 +44,9 @@ type place struct {
 	// Dialled and accepted connections poll in different ways, and so have
 	// separate devices where they can.
 	accepting bool
-}
-
-// A lease is one connection's share of a hub.
-type lease struct {
-	hub     *Hub
-	driver  *driver.Driver
-	release func()
+	// A soft device that hears a multicast group has one owner.
+	group netip.AddrPort
+	owner *byte
 }
 
 // findHardware picks a port without opening it.
@@ -85,12 +81,12 @@ func (j *joining) softPlace(peerIsSoft bool) place {
 	return softPlace(j.path, peerIsSoft)
 }
 
-func (d *Devices) acquire(p place, accepting bool) (lease, error) {
+func (d *Devices) acquire(p place, accepting bool) (Lease, error) {
 	p.accepting = accepting && p.soft.Port() == 0
 	for {
 		drv, hub, release, err := d.hubs.Acquire(p, func() (*Hub, error) { return d.open(p) })
 		if err != nil || !hub.failed.Load() {
-			return lease{hub, drv, release}, err
+			return Lease{hub, drv, release}, err
 		}
 		d.hubs.Retire(p, drv)
 		release()
@@ -103,7 +99,7 @@ func (d *Devices) open(p place) (*Hub, error) {
 	memlock := d.Memlock
 	switch {
 	case p.soft.IsValid():
-		device, err = d.openSoft(p.soft)
+		device, err = d.openSoft(p.soft, p.group)
 	case d.Hardware != nil:
 		device, err = d.Hardware()
 	default:
@@ -132,8 +128,12 @@ func Random() uint32 {
 	return binary.LittleEndian.Uint32(b[:])
 }
 
-func (d *Devices) openSoft(addr netip.AddrPort) (verbs.Device, error) {
-	wire, err := softroce.Listen(addr)
+func (d *Devices) openSoft(addr, group netip.AddrPort) (verbs.Device, error) {
+	listen := softroce.Listen
+	if group.IsValid() {
+		listen = func(addr netip.AddrPort) (softroce.Wire, error) { return softroce.ListenGroup(addr.Addr(), group) }
+	}
+	wire, err := listen(addr)
 	if err != nil {
 		if addr.Port() == verbs.RoCEPort {
 			err = fmt.Errorf("%w; the soft device needs that port to talk to an RDMA device, so use one kind at both ends", err)

@@ -2,10 +2,6 @@ package rdma
 
 import (
 	"cmp"
-	crand "crypto/rand"
-	"errors"
-	"math"
-	"math/rand/v2"
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/internal/driver"
@@ -14,15 +10,15 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// A Lease is a share of a device, for queue pairs that are no connection's.
+// A Lease is a share of a device.
 type Lease struct {
 	Hub    *Hub
 	Driver *driver.Driver
-	// Release must be called once, when they have been closed. It may block.
+	// Release must be called once, when its queue pairs have been closed. It may block.
 	Release func()
 }
 
-// A Need says which device to lease.
+// A Need says which device to lease, for queue pairs that are no connection's.
 type Need struct {
 	// Options name the device, which is the soft one if they do not.
 	Options transports.Options
@@ -47,29 +43,7 @@ func (d *Devices) Lease(n Need) (Lease, error) {
 			return Lease{}, err
 		}
 	case n.Group.IsValid():
-		return d.leaseGroup(n)
+		at = place{soft: netip.AddrPortFrom(n.Path.Local, 0), group: n.Group, owner: new(byte)}
 	}
-	l, err := d.acquire(at, n.Accepting)
-	return Lease{l.hub, l.driver, l.release}, err
+	return d.acquire(at, n.Accepting)
 }
-
-func (d *Devices) leaseGroup(n Need) (Lease, error) {
-	wire, err := softroce.ListenGroup(n.Path.Local, n.Group)
-	if err != nil {
-		return Lease{}, err
-	}
-	if d.Wire != nil {
-		wire = d.Wire(wire)
-	}
-	var seed [32]byte
-	_, _ = crand.Read(seed[:]) // it never fails
-	hub := NewHub(softroce.New(wire, rand.NewChaCha8(seed)), math.MaxInt64)
-	drv, err := driver.New(hub)
-	if err != nil {
-		return Lease{}, errors.Join(err, hub.Close())
-	}
-	return Lease{hub, drv, func() { _ = drv.Close() }}, nil // nobody is left to tell
-}
-
-// MTUOf returns the largest RoCE MTU that a path carries.
-func MTUOf(path tcpinfo.Path) int { return floorPowerOfTwo(max(path.MTU-packetOverhead, minMTU)) }

@@ -72,7 +72,7 @@ func (j *joining) ends() (own, peer netip.AddrPort) {
 // invite adds an invitation to the accepting end's side, if the path needs one.
 func (j *joining) invite() error {
 	r := j.request
-	if j.hub.soft == nil || !r.Soft || !r.To.IsValid() {
+	if j.Hub.soft == nil || !r.Soft || !r.To.IsValid() {
 		return nil
 	}
 	own, peer := j.ends()
@@ -96,7 +96,7 @@ func (j *joining) invite() error {
 
 // admit finds where the dialling end is, by the proof in its side.
 func (j *joining) admit(peer side) error {
-	j.driver.Inspect(func() { j.translated = j.door.answered[peer.Proof] })
+	j.Driver.Inspect(func() { j.translated = j.door.answered[peer.Proof] })
 	if !j.translated.IsValid() {
 		return errors.New("the peer is behind address translation, and did not prove that it gets our UDP packets")
 	}
@@ -109,7 +109,7 @@ func (j *joining) knock(ctx context.Context, peer side) error {
 	_, dialled := j.ends()
 	allows := func(p netip.Prefix) bool { return p.Contains(at.Addr()) }
 	switch {
-	case j.hub.soft == nil || !peer.Soft || token == 0 || at.Port() == 0 || !unicast(at.Addr()):
+	case j.Hub.soft == nil || !peer.Soft || token == 0 || at.Port() == 0 || !unicast(at.Addr()):
 		return errors.New("the peer's invitation to knock is malformed")
 	case at.Addr() != dialled.Addr() && !slices.ContainsFunc(j.setup.Options.AllowAdvertised, allows):
 		return fmt.Errorf("the server advertises %v for UDP, which is not the host %v that was dialled; "+
@@ -138,7 +138,7 @@ func (j *joining) knock(ctx context.Context, peer side) error {
 }
 
 func (j *joining) sendKnock(to netip.AddrPort, k roce.Knock) {
-	j.driver.Do(func() { j.hub.soft.Knock(driver.Now(), to, roce.KnockRequest, k) })
+	j.Driver.Do(func() { j.Hub.soft.Knock(driver.Now(), to, roce.KnockRequest, k) })
 }
 
 // keepOpen keeps an idle connection's mapping alive, until the connection ends.
@@ -157,12 +157,12 @@ func (j *joining) keepOpen(every time.Duration) {
 
 func (j *joining) openDoor(d *door) {
 	j.door = d
-	j.driver.Inspect(func() { j.hub.doors[d.doorName] = d })
+	j.Driver.Inspect(func() { j.Hub.doors[d.doorName] = d })
 }
 
 func (j *joining) closeDoor() {
 	if j.door != nil {
-		j.driver.Inspect(func() { delete(j.hub.doors, j.door.doorName) })
+		j.Driver.Inspect(func() { delete(j.Hub.doors, j.door.doorName) })
 	}
 }
 

@@ -39,7 +39,7 @@ func TestOnlyAProofAdmitsAnAddress(t *testing.T) {
 	}
 	defer d.Close()
 	const token = 7
-	j := &joining{lease: lease{hub: hub, driver: d}}
+	j := &joining{Lease: Lease{Hub: hub, Driver: d}}
 	j.openDoor(&door{doorName: doorName{token: token}, answered: map[uint64]netip.AddrPort{}})
 	knock := func(port int, token uint64) {
 		from := netip.AddrPortFrom(netip.MustParseAddr("192.0.2.2"), uint16(port))

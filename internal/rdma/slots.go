@@ -143,6 +143,9 @@ func (s *Slots) Receives() int { return len(s.recvSlots) }
 func (s *Slots) Complete(now cc.Time, c *verbs.Completion) (sent int, err error) {
 	switch {
 	case c.Status != verbs.Success:
+		if c.ID&recvID == 0 {
+			s.completed = c.ID + 1
+		}
 		return 0, fmt.Errorf("%s: %v (vendor code %#x)", s.hub.Info.Name, c.Status, c.Vendor)
 	case c.ID&recvID == 0:
 		sent, s.completed = int(c.ID+1-s.completed), c.ID+1
@@ -190,8 +193,9 @@ func (s *Slots) Header() []byte { return s.nextSlot().Data[:s.shape.Header] }
 func (s *Slots) nextSlot() verbs.SGE { return s.sendSlots[s.prepared%uint64(len(s.sendSlots))] }
 
 // Prepare queues for Post a send of the header and the payload. A soft device uses
-// the payload's memory until the send completes, or on UD until it is flushed.
-func (s *Slots) Prepare(send verbs.Send, payload [][]byte) {
+// the payload's memory until the send completes, or on UD until it is flushed. It
+// returns how many sends there have been.
+func (s *Slots) Prepare(send verbs.Send, payload [][]byte) (count uint64) {
 	slot, first := s.nextSlot(), len(s.sges)
 	switch {
 	case !s.hub.Info.Soft:
@@ -210,7 +214,11 @@ func (s *Slots) Prepare(send verbs.Send, payload [][]byte) {
 	send.ID, send.Gather = s.prepared, s.sges[first:]
 	s.sends = append(s.sends, send)
 	s.prepared++
+	return s.prepared
 }
+
+// Pending reports whether any of the first count sends has yet to complete.
+func (s *Slots) Pending(count uint64) bool { return s.completed < min(count, s.prepared) }
 
 // Post posts the prepared sends, signalling the last so that all their slots come
 // back.

@@ -51,7 +51,7 @@ func (w *watch) start(conn *driver.Conn) {
 		return
 	}
 	w.started = true
-	go func() { conn.Fail(w.read()) }()
+	go func() { conn.Fail(w.read(func() { conn.Stats() })) }()
 }
 
 func (w *watch) stop() {
@@ -63,7 +63,9 @@ func (w *watch) stop() {
 	}
 }
 
-func (w *watch) read() error {
+// read answers pings, each after a visit to the engine: if that is held up, this end
+// is paused, and the path is not to blame.
+func (w *watch) read(visitEngine func()) error {
 	var b [1]byte
 	for {
 		_, err := io.ReadFull(w.socket, b[:])
@@ -73,6 +75,7 @@ func (w *watch) read() error {
 		case err != nil:
 			return fmt.Errorf("lost the peer: %w", err)
 		case b[0] == ping:
+			visitEngine()
 			w.write(pong)
 		case b[0] == pong:
 			w.unanswered.Store(false)

@@ -29,8 +29,8 @@ func TestWatchTellsADeadPathFromAPause(t *testing.T) {
 			near, far := net.Pipe()
 			var cause error
 			w := &watch{socket: near, started: true, fail: func(err error) { cause = err }}
-			go func() { _ = w.read() }()
-			wake := time.AfterFunc(c.peerSleeps, func() { _ = (&watch{socket: far}).read() })
+			go func() { _ = w.read(func() {}) }()
+			wake := time.AfterFunc(c.peerSleeps, func() { _ = (&watch{socket: far}).read(func() {}) })
 			defer w.stop()
 			defer wake.Stop()
 
@@ -56,7 +56,7 @@ func TestWatchEndsWithItsSocket(t *testing.T) {
 			_, _ = io.WriteString(far, said)
 			_ = far.Close()
 		}()
-		if err := (&watch{socket: near}).read(); !strings.Contains(err.Error(), want) {
+		if err := (&watch{socket: near}).read(func() {}); !strings.Contains(err.Error(), want) {
 			t.Errorf("after %q the cause is %v, want %q", said, err, want)
 		}
 	}

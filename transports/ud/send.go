@@ -178,7 +178,7 @@ func (s *session) Detach(index int) {
 
 // acknowledged applies a header's acknowledgement, and reports whether it made sense.
 func (s *session) acknowledged(now cc.Time, h *header, selective []byte) bool {
-	expected, ok := extend(h.expected, s.firstSent, s.sender.Oldest())
+	expected, ok := flow.Extend(h.expected, s.firstSent, s.sender.Oldest())
 	if !ok || expected > s.sender.Unsent() {
 		return false
 	}

@@ -83,7 +83,7 @@ func (s *session) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)
 	s.epoch, s.firstSent = rdma.Random(), e.hub.FirstSequence()
 	e.sessions.Put(s.id, s)
 	return rdma.Offer{
-		QPs: []verbs.QPN{e.qp.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
+		QPs: []verbs.QPN{e.slots.QP.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
 		Credits: credits, ChunkSize: maxChunk,
 	}, nil
 }
@@ -151,10 +151,7 @@ func (s *session) Flush(now cc.Time) cc.Time {
 	more := s.transmit(now)
 	s.acknowledge(now)
 	s.returnTrims()
-	if len(s.endpoint.sends) > 0 {
-		s.lastSend = s.endpoint.prepared
-		s.endpoint.post()
-	}
+	s.endpoint.check(s.endpoint.slots.Post())
 	switch {
 	case s.waiting:
 		return now.Add(recheck)
@@ -181,7 +178,7 @@ func (s *session) drain(now cc.Time) cc.Time {
 	if s.drainBy == 0 {
 		s.drainBy = now.Add(drainLimit)
 	}
-	if e := s.endpoint; e.completed < min(s.lastSend, e.prepared) && now < s.drainBy {
+	if s.endpoint.slots.Pending(s.lastSend) && now < s.drainBy {
 		return now.Add(recheck)
 	}
 	s.closed = true
@@ -192,11 +189,4 @@ func (s *session) drain(now cc.Time) cc.Time {
 	s.closeReceiving()
 	s.mux.Close(s.cause)
 	return cc.Never
-}
-
-// extend returns the packet number that is nearest to near and is written as
-// wire, in a direction whose packet 0 was written as first.
-func extend(wire, first uint32, near flow.Seq) (flow.Seq, bool) {
-	seq := int64(near) + int64(int32(wire-first-uint32(near)))
-	return flow.Seq(seq), seq >= 0
 }

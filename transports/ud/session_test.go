@@ -44,7 +44,7 @@ func TestManySessionsShareFewReceives(t *testing.T) {
 		client, server := w.Connect("", nil, "")
 		client.Send(1, transports.Open, source.Body(200<<10)...)
 		offered, total = append(offered, server.Offer.Credits), total+server.Offer.Credits
-		slots = len(server.Link.(*session).endpoint.recvSlots)
+		slots = server.Link.(*session).endpoint.slots.Receives()
 	}
 	if total <= slots || offered[0] > slots || slices.Min(offered) != sharedCredits {
 		t.Errorf("%d receives were offered as %v", slots, offered)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/ipgroup"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -39,7 +37,7 @@ func ListenGroup(local netip.Addr, group netip.AddrPort) (Wire, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a UDP socket on %v: %w", local, err)
 	}
-	joined, err := listenShared(group)
+	joined, err := listen(group)
 	if err == nil {
 		if err = ipgroup.Join(joined.fd, local, group.Addr()); err == nil {
 			return &groupWire{own, joined}, nil
@@ -47,24 +45,6 @@ func ListenGroup(local netip.Addr, group netip.AddrPort) (Wire, error) {
 		err = errors.Join(err, joined.Close())
 	}
 	return nil, errors.Join(fmt.Errorf("join the multicast group %v on %v: %w", group, local, err), own.Close())
-}
-
-// listenShared binds to an address that other sockets of this machine may have too.
-func listenShared(addr netip.AddrPort) (*socket, error) {
-	family := unix.AF_INET6
-	if addr.Addr().Is4() {
-		family = unix.AF_INET
-	}
-	fd, err := unix.Socket(family, unix.SOCK_DGRAM, 0)
-	if err != nil {
-		return nil, err
-	}
-	unix.CloseOnExec(fd)
-	s := &socket{fd: fd, addr: addr, buffer: make([]byte, 1<<16)}
-	if err := errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1), s.bind()); err != nil {
-		return nil, errors.Join(err, s.Close())
-	}
-	return s, nil
 }
 
 func (w *groupWire) Receive(now cc.Time) (Datagrams, bool) {

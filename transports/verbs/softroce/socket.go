@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/ipgroup"
 )
 
 const (
@@ -77,6 +78,14 @@ func listen(addr netip.AddrPort) (*socket, error) {
 }
 
 func (s *socket) bind() error {
+	if s.addr.Addr().IsMulticast() {
+		// Every member of the group on this machine binds to it.
+		if err := unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
+			return err
+		}
+	} else {
+		_ = ipgroup.SendFrom(s.fd, s.addr.Addr()) // a group's probe finds out
+	}
 	if err := errors.Join(unix.SetNonblock(s.fd, true), unix.Bind(s.fd, s.sockaddr(s.addr))); err != nil {
 		return err
 	}
