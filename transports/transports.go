@@ -80,6 +80,10 @@ type Outgoing struct {
 	// Borrow, with Open, has the stream's incoming messages delivered in pool
 	// buffers.
 	Borrow bool
+	// Into, with Open, offers memory for the body of a large incoming message. A Conn
+	// may ignore it. It is in use until that message is delivered, the stream's end
+	// is reported, or Detach returns after a Reset.
+	Into []byte
 	// Header is for the RPC layer's own use.
 	Header []byte
 	// Body holds the message in pieces.

@@ -10,6 +10,8 @@ import (
 type arrival struct {
 	transports.Message
 	borrow bool
+	// lodged says that Body is the memory of the stream's opener.
+	lodged bool
 	// Invariant: landed <= granted <= size. All are 0 for a small message.
 	size, granted, landed int
 	// chunks counts its entries in Mux.landings, whose memory the link may write
@@ -46,13 +48,17 @@ func (m *Mux) Resume() {
 		m.unreserved.Pop()
 		a.Receipt.Budget += uint32(a.size)
 		m.spareCredit(&a.Receipt)
-		if a.borrow {
+		s := m.streams.Get(a.Stream)
+		switch a.lodged = a.size <= len(s.into); {
+		case a.lodged:
+			a.Body = s.into[:a.size:a.size]
+		case a.borrow:
 			a.Buffer = m.link.Alloc(a.size)
 			a.Body = a.Buffer.Bytes()[:a.size:a.size]
-		} else {
+		default:
 			a.Body = mem.Collected(a.size)
 		}
-		if s := m.streams.Get(a.Stream); !s.granting {
+		if s.into = nil; !s.granting {
 			s.granting = true
 			m.granting.Push(s.id)
 			m.link.Wake()
@@ -155,6 +161,15 @@ func (m *Mux) deliverArrived(s *stream) {
 		open = m.deliver(s, &a.Message)
 		*a = arrival{}
 		m.spareArrivals.put(a)
+	}
+}
+
+// evict keeps the rest of an abandoned message out of the caller's memory.
+func (m *Mux) evict(a *arrival) {
+	for i := range m.landings.Len() {
+		if m.landings.At(i).arrival == a {
+			m.link.Divert(i)
+		}
 	}
 }
 

@@ -25,6 +25,9 @@ type Link interface {
 	// Detach stops the use of the memory of a chunk that was taken and is not
 	// yet sent, counting from the oldest such chunk.
 	Detach(index int)
+	// Divert has a chunk that was granted, and has not landed, land anywhere but in
+	// its Landing, counting from the oldest such chunk. That has no Owner.
+	Divert(index int)
 	// Alloc returns a pool buffer for a borrowed message to land in.
 	Alloc(n int) *mem.Buffer
 }
@@ -84,6 +87,8 @@ type Mux struct {
 type stream struct {
 	id     transports.StreamID
 	borrow bool
+	// into is the caller's memory for the first large message, if that fits.
+	into []byte
 
 	// queued have not been packed; announced have chunks left to send.
 	queued, announced sendList

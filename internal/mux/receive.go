@@ -275,7 +275,7 @@ func (m *Mux) deliver(s *stream, msg *transports.Message) bool {
 
 // deafen drops what has arrived on s and was not delivered, and all that follows.
 func (m *Mux) deafen(s *stream) {
-	s.deaf = true
+	s.deaf, s.into = true, nil
 	if s.arriving.Len() == 0 {
 		return
 	}
@@ -284,7 +284,9 @@ func (m *Mux) deafen(s *stream) {
 		if a.abandoned = true; len(a.Body) < a.size {
 			m.abandoned++
 		}
-		a.Header = nil
+		if a.Header = nil; a.lodged && m.closed == nil {
+			m.evict(a)
+		}
 		m.discardIfIdle(a)
 	}
 	m.Resume()

@@ -35,6 +35,7 @@ type idleLink struct{}
 
 func (idleLink) Wake()                   {}
 func (idleLink) Detach(int)              {}
+func (idleLink) Divert(int)              {}
 func (idleLink) Alloc(n int) *mem.Buffer { return mem.Get(n) }
 
 type recorder end

@@ -72,6 +72,7 @@ func (m *Mux) Send(out *transports.Outgoing) {
 		return
 	case opens:
 		s = m.open(out.Stream, out.Borrow)
+		s.into = out.Into
 	case s == nil || s.closing:
 		out.Notify.Sent(transports.ErrStreamEnded)
 		return

@@ -23,8 +23,10 @@ type bulk struct {
 	chunksDone uint64
 	pieces     [][]byte
 	// lent holds the users' pool buffers that those chunks are sent from.
-	lent     ring.Queue[*mem.Buffer]
-	landings ring.Queue[landing]
+	lent ring.Queue[*mem.Buffer]
+	// The oldest of landings is number landingsDone.
+	landings     ring.Queue[landing]
+	landingsDone uint64
 
 	sendStage, recvStage *mem.Buffer
 }
@@ -70,15 +72,26 @@ func (l *link) postLandings() error {
 		} else if at.buffer != nil {
 			at.buffer.Retain()
 		}
-		l.recvs = append(l.recvs, verbs.Recv{ID: bulkRecv.id(0), Head: l.prefixSink(), Into: sge})
+		l.recvs = append(l.recvs, verbs.Recv{ID: l.landingID(l.landings.Len()), Head: l.prefixSink(), Into: sge})
 		l.landings.Push(at)
 		l.mux.Grant()
 	}
 	return l.postRecvs(l.bulkQP)
 }
 
+func (l *link) landingID(index int) uint64 { return bulkRecv.id(l.landingsDone + uint64(index)) }
+
+// Divert has only to stop a copy on hardware, which never writes to a caller's memory.
+func (l *link) Divert(index int) {
+	if l.cause == nil {
+		l.landings.At(index).into = nil
+		l.bulkQP.Detach(l.landingID(index))
+	}
+}
+
 func (l *link) chunkArrived(n int) error {
 	at := l.landings.Pop()
+	l.landingsDone++
 	defer at.buffer.Release()
 	if l.cause != nil {
 		return nil

@@ -40,6 +40,14 @@ func (l *link) grant() {
 	}
 }
 
+// Divert implements mux.Link.
+func (l *link) Divert(index int) {
+	landing := l.landings.At(index)
+	if *landing = make([]byte, len(*landing)); index == 0 && l.missing != nil {
+		l.missing = (*landing)[:len(l.missing)]
+	}
+}
+
 // read makes one read, and reports whether it got anything.
 func (l *link) read() bool {
 	e := l.endpoint

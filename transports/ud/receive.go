@@ -60,14 +60,14 @@ func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
 	case h.kind == kindAck:
 		return s.acknowledged(now, h, payload)
 	case h.kind == kindTrim:
-		seq, ok := extend(h.seq, s.firstSent, s.sender.Oldest())
+		seq, ok := flow.Extend(h.seq, s.firstSent, s.sender.Oldest())
 		if ok {
 			s.sender.Trimmed(now, seq, h.stamp)
 			s.Wake()
 		}
 		return ok
 	}
-	seq, ok := extend(h.seq, s.firstReceived, s.receiver.Expected())
+	seq, ok := flow.Extend(h.seq, s.firstReceived, s.receiver.Expected())
 	if !ok || !s.receiver.InSpan(seq) || !s.acknowledged(now, h, nil) {
 		return false
 	}
@@ -146,6 +146,12 @@ func (s *session) takePiece(h *header, piece []byte) bool {
 }
 
 func (l *landing) complete() bool { return l.sawLast && l.filled == l.reach }
+
+// Divert implements mux.Link.
+func (s *session) Divert(index int) {
+	l := s.landings.At(index)
+	l.into = make([]byte, len(l.into))
+}
 
 func (s *session) grant() {
 	for s.landings.Len() < maxLandings {

@@ -67,7 +67,8 @@ type QP interface {
 	// PostRecv is PostSend for receives, all of which complete.
 	PostRecv([]Recv) (int, error)
 	// Detach ends the device's use of the memory of the pending sends with this
-	// ID, by copying it. Devices that need registration do nothing.
+	// ID, by copying it, and of the Into of the pending receives, whose messages are
+	// then lost. Devices that need registration do nothing.
 	Detach(id uint64)
 
 	// Abort moves the queue pair to the error state. Every pending request,

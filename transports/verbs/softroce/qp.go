@@ -155,6 +155,11 @@ func (qp *queuePair) Detach(id uint64) {
 			s.join(make([]byte, 0, s.length))
 		}
 	}
+	for i := range qp.recvs.Len() {
+		if r := qp.recvs.At(i); r.id == id {
+			r.into = make([]byte, len(r.into))
+		}
+	}
 }
 
 // finishSend ends the oldest send.
