@@ -1,17 +1,20 @@
 package serde_test
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 
 	flatbuffers "github.com/google/flatbuffers/go"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
 
 func benchmarkPut(size int) *fixture.Put {
-	return &fixture.Put{Key: "users/1234567", Value: make([]byte, size), Version: 42, Sync: true}
+	return &fixture.Put{Key: "users/1234567", Value: bytes.Repeat([]byte{1}, size), Version: 42, Sync: true}
 }
 
 func BenchmarkBuild(b *testing.B) {
@@ -19,6 +22,7 @@ func BenchmarkBuild(b *testing.B) {
 		m := benchmarkPut(size)
 		b.Run(fmt.Sprintf("bytes=%d/serde", size), func(b *testing.B) {
 			var builder serde.Builder
+			build(b, &builder, m) // let it grow
 			for b.Loop() {
 				if _, err := builder.Build(m); err != nil {
 					b.Fatal(err)
@@ -37,6 +41,23 @@ func BenchmarkBuild(b *testing.B) {
 			for b.Loop() {
 				builder := flatbuffers.NewBuilder(size + 128)
 				builder.Finish(upstreamBuildPut(builder, m))
+			}
+		})
+		// Any is generated code with a string and bytes. It is spared the two scalars.
+		peer := &anypb.Any{TypeUrl: m.Key, Value: m.Value}
+		b.Run(fmt.Sprintf("bytes=%d/protobuf-reused", size), func(b *testing.B) {
+			buf := bytes.Repeat([]byte{1}, size+128) // touch its pages
+			for b.Loop() {
+				if _, err := (proto.MarshalOptions{}).MarshalAppend(buf[:0], peer); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+		b.Run(fmt.Sprintf("bytes=%d/protobuf-fresh", size), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := proto.Marshal(peer); err != nil {
+					b.Fatal(err)
+				}
 			}
 		})
 	}

@@ -1,0 +1,137 @@
+package gen_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/flatctest"
+)
+
+var (
+	firstSeed = flag.Uint64("seed", 0, "the first random schema to generate code for")
+	schemas   = flag.Uint64("schemas", 6, "how many random schemas to generate code for")
+)
+
+// passThrough is a program that takes, for each package, a list of messages. It
+// prints each as generated code sees it, and builds it again in two ways.
+const passThrough = `package main
+
+	import (
+		"encoding/json"
+		"os"
+
+		"github.com/verbatim-rpc/verbatim/serde"
+		%s
+	)
+
+	func must[T any](v T, err error) T {
+		if err != nil {
+			panic(err)
+		}
+		return v
+	}
+
+	type result struct{ Printed, Unpacked, Forwarded [][]byte }
+
+	func pass[M serde.Message, V interface{ serde.View; serde.Message; Unpack() M }](inputs [][]byte, verify func([]byte) (V, error)) (r result) {
+		for _, buf := range inputs {
+			v := must(verify(buf))
+			r.Printed = append(r.Printed, v.VerbatimType().AppendIndentedJSON(nil, serde.Table(v)))
+			unpacked := must(serde.Marshal(v.Unpack()))
+			// A message behind a prefix is forwarded field by field.
+			inner, _, err := v.VerbatimType().VerifySizePrefixed(must(serde.MarshalSizePrefixed(v)))
+			forwarded := must(serde.Marshal(V(must(inner, err))))
+			must(verify(unpacked))
+			must(verify(forwarded))
+			r.Unpacked, r.Forwarded = append(r.Unpacked, unpacked), append(r.Forwarded, forwarded)
+		}
+		return r
+	}
+
+	func main() {
+		var in [][][]byte
+		must(0, json.Unmarshal(must(os.ReadFile("in.json")), &in))
+		os.Stdout.Write(must(json.Marshal([]result{
+			%s
+		})))
+	}`
+
+func TestRandomSchemasAgreeWithFlatc(t *testing.T) {
+	flatctest.Require(t)
+	m := newModule(t)
+	var folders []flatctest.Folder
+	var inputs [][][]byte
+	var imports, calls string
+	for i := range *schemas {
+		sample, pkg := flatctest.NewSample(*firstSeed+i), fmt.Sprint("seed", *firstSeed+i)
+		flatc := sample.Folder(t)
+		m.write(pkg, mustGenerate(t, flatc.Schema, pkg)...)
+		var texts [][]byte
+		for range 20 {
+			texts = append(texts, []byte(sample.Message()))
+		}
+		folders, inputs = append(folders, flatc), append(inputs, flatc.Encode(texts...))
+		imports += fmt.Sprintf("%q\n", "user/"+pkg)
+		calls += fmt.Sprintf("pass(in[%d], %s.VerifyTable0),\n", i, pkg)
+	}
+	in, err := json.Marshal(inputs)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(m.dir, "in.json"), in, 0o666)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.run("vet", "./...")
+	var results []struct{ Printed, Unpacked, Forwarded [][]byte }
+	if err := json.Unmarshal([]byte(m.runMain(fmt.Sprintf(passThrough, imports, calls))), &results); err != nil {
+		t.Fatal(err)
+	}
+	for i, flatc := range folders {
+		r, want := results[i], flatc.Decode(inputs[i]...)
+		for how, got := range map[string][][]byte{"printed": r.Printed, "unpacked": flatc.Decode(r.Unpacked...), "forwarded": flatc.Decode(r.Forwarded...)} {
+			for j := range want {
+				if d := flatctest.Difference(got[j], want[j]); d != "" {
+					t.Fatalf("-seed %d -schemas 1: message %d differs when %s, %s", *firstSeed+uint64(i), j, how, d)
+				}
+			}
+		}
+	}
+}
+
+func TestTypesThatFlatcGeneratesInteroperate(t *testing.T) {
+	const path = "../../examples/kvstore/kv/kv.fbs"
+	m := newModule(t)
+	flatctest.Run(t, "--go", "--gen-object-api", "-o", filepath.Join(m.dir, "theirs"), path)
+	got := m.runMain(`package main
+
+		import (
+			"fmt"
+
+			flatbuffers "github.com/google/flatbuffers/go"
+			"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
+			"github.com/verbatim-rpc/verbatim/serde"
+			theirs "user/theirs/kv"
+		)
+
+		func main() {
+			b := flatbuffers.NewBuilder(0)
+			b.Finish((&theirs.PutRequestT{Key: "a", Value: []byte{1}}).Pack(b))
+			req, err := serde.FromUpstream[kv.PutRequestView](theirs.GetRootAsPutRequest(b.FinishedBytes(), 0).Table())
+			segments, _ := new(serde.Builder).Build(req)
+			fmt.Println(req, err, &segments[0][0] == &b.FinishedBytes()[0])
+
+			buf, _ := serde.Marshal(&kv.Event{Key: "b", Version: 2})
+			view, _ := kv.VerifyEvent(buf)
+			var event theirs.Event
+			buf, pos := serde.Table(view).Position()
+			event.Init(buf, flatbuffers.UOffsetT(pos))
+			fmt.Println(*event.UnPack())
+		}`)
+	if want := "{\"key\":\"a\",\"value\":[1]} <nil> true\n{b [] 2}\n"; got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
