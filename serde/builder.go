@@ -27,8 +27,9 @@ const (
 // It writes front to back, each parent before its children, into chunks that
 // never move, and fills in a parent's offsets as the children are placed.
 type Builder struct {
-	// Invariant: chunks hold only zeros beyond their length, and cur beyond
-	// used. So padding needs no writing and never leaks an earlier message.
+	// Invariant: chunks in use hold only zeros beyond their length, cur beyond
+	// used, and the others throughout. So padding needs no writing and never
+	// leaks an earlier message.
 	chunks [][]byte
 	active int    // chunks[:active] are in use
 	cur    []byte // chunks[active-1], at its full capacity
@@ -96,25 +97,37 @@ func (b *Builder) Reset() {
 	total := 0
 	for i, c := range b.chunks {
 		if total += cap(c); total > keepBytes {
-			clear(b.chunks[i:])
-			b.chunks = b.chunks[:i]
+			b.dropChunks(i)
 			break
 		}
 	}
 }
 
+// dropChunks lets go of all but n chunks, and of what rewind left pointing at them.
+func (b *Builder) dropChunks(n int) {
+	clear(b.chunks[n:])
+	clear(b.segments[:cap(b.segments)])
+	clear(b.vtables.recent[:])
+	b.chunks, b.active, b.cur = b.chunks[:n], 0, nil
+}
+
 // rewind empties the message and keeps all of the Builder's own memory.
 func (b *Builder) rewind() {
-	if b.active == 0 {
+	if b.size() == 0 {
 		return
 	}
-	b.chunks[b.active-1] = b.cur[:b.used]
-	for _, c := range b.chunks[:b.active] {
-		clear(c)
+	clear(b.cur[:b.used])
+	if b.active > 1 {
+		for _, c := range b.chunks[:b.active-1] {
+			clear(c)
+		}
+		b.active, b.cur = 1, b.chunks[0][:cap(b.chunks[0])]
 	}
-	clear(b.segments)
-	b.vtables.reset()
-	b.active, b.cur, b.start, b.used, b.base = 0, nil, 0, 0, 0
+	if b.refers {
+		clear(b.segments)
+	}
+	b.vtables.added = 0
+	b.start, b.used, b.base = 0, 0, 0
 	b.segments, b.refers, b.prefixed, b.whole = b.segments[:0], false, false, nil
 	b.depth, b.tables, b.err = 0, 0, nil
 }

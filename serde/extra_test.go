@@ -156,15 +156,26 @@ func TestVerifyUnionsAndNestedBuffers(t *testing.T) {
 		}
 		return buf
 	}
+	tagOnly := func(tag byte) []byte {
+		return upstream(func(b *flatbuffers.Builder) flatbuffers.UOffsetT {
+			b.StartObject(extraSlots)
+			b.PrependByteSlot(0, tag, 0)
+			return b.EndObject()
+		})
+	}
 	text, box := byte(fixture.PartText), byte(fixture.PartBox)
+	if s, ok := verify(t, fixture.VerifyExtra, tagOnly(text)).Part().Text(); !ok || s != "" {
+		t.Errorf("a tag without its string reads as %q, %v", s, ok)
+	}
 	for want, buf := range map[string][]byte{
-		"field parts: has 2 values and 1 tags": parts([]byte{text}, 2),
-		"field parts: has values but no tags":  parts(nil, 0),
-		"field parts: has tags but no values":  parts([]byte{}, -1),
-		"field parts[1]: struct of 64 bytes":   parts([]byte{text, box}, 2),
-		"field inner: 3 bytes are too few":     marshal(t, &fixture.Extra{Inner: []byte{1, 2, 3}}),
-		"field inner: offset at byte 0 refers": marshal(t, &fixture.Extra{Inner: make([]byte, 12)}),
-		"inner: tables nest more than 64 deep": nest(65),
+		"field part: has the tag of the struct Box": tagOnly(box),
+		"field parts: has 2 values and 1 tags":      parts([]byte{text}, 2),
+		"field parts: has values but no tags":       parts(nil, 0),
+		"field parts: has tags but no values":       parts([]byte{}, -1),
+		"field parts[1]: struct of 64 bytes":        parts([]byte{text, box}, 2),
+		"field inner: 3 bytes are too few":          marshal(t, &fixture.Extra{Inner: []byte{1, 2, 3}}),
+		"field inner: offset at byte 0 refers":      marshal(t, &fixture.Extra{Inner: make([]byte, 12)}),
+		"inner: tables nest more than 64 deep":      nest(65),
 	} {
 		_, err := fixture.VerifyExtra(buf)
 		wantError(t, err, want)

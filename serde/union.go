@@ -44,8 +44,8 @@ func (u Union) Bytes(tag int64) ([]byte, bool) {
 // GetMember returns u's value as load decodes it, if it is the struct with the
 // given tag.
 func GetMember[S any](u Union, tag int64, load func([]byte) S) (s S, ok bool) {
-	if u.tag != tag || u.ref == 0 {
-		return s, u.tag == tag
+	if u.tag != tag {
+		return s, false
 	}
 	return load(u.buf[follow(u.buf, u.ref):]), true
 }

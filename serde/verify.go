@@ -34,11 +34,11 @@ func (t *Type) Verify(buf []byte) (Table, error) {
 		return Table{}, t.badSize(len(buf))
 	}
 	v := newVerifier(buf)
-	pos, bad := v.follow("table", 0)
-	if bad == nil {
-		bad = v.table(t, pos)
+	pos, ok := v.follow(0)
+	if !ok {
+		return Table{}, t.invalid(v.astray("table", 0, pos))
 	}
-	if bad != nil {
+	if bad := v.table(t, pos); bad != nil {
 		return Table{}, t.invalid(bad)
 	}
 	return tableFrom(buf[:len(buf):len(buf)], uint32(pos)), nil
@@ -84,18 +84,20 @@ func (v *verifier) misplaced(what string, pos, size, align int64) *fault {
 	return faultf("%s of %d bytes at byte %d lies outside the %d-byte message", what, size, pos, len(v.buf))
 }
 
-// follow checks the offset at pos, which is within the message, and returns
+// follow checks the offset at ref, which is within the message, and returns
 // the position of the object that it refers to. Every object starts with four
 // aligned bytes.
-func (v *verifier) follow(what string, pos int64) (int64, *fault) {
-	off := int64(le.Uint32(v.buf[pos:]))
-	if off == 0 {
-		return 0, faultf("offset at byte %d refers to itself", pos)
+func (v *verifier) follow(ref int64) (pos int64, ok bool) {
+	pos = ref + int64(le.Uint32(v.buf[ref:]))
+	return pos, pos != ref && pos%offsetSize == 0 && pos+offsetSize <= int64(len(v.buf))
+}
+
+// astray explains why follow reported false.
+func (v *verifier) astray(what string, ref, pos int64) *fault {
+	if pos == ref {
+		return faultf("offset at byte %d refers to itself", ref)
 	}
-	if pos += off; !v.holds(pos, offsetSize, offsetSize) {
-		return 0, v.misplaced(what, pos, offsetSize, offsetSize)
-	}
-	return pos, nil
+	return v.misplaced(what, pos, offsetSize, offsetSize)
 }
 
 // spend counts n more bytes as reached.
@@ -112,9 +114,9 @@ func (v *verifier) overspent() *fault {
 
 // child checks the table that the offset at ref refers to.
 func (v *verifier) child(t *Type, ref int64) *fault {
-	pos, bad := v.follow("table", ref)
-	if bad != nil {
-		return bad
+	pos, ok := v.follow(ref)
+	if !ok {
+		return v.astray("table", ref, pos)
 	}
 	return v.table(t, pos)
 }
@@ -154,8 +156,10 @@ func (v *verifier) table(t *Type, pos int64) (bad *fault) {
 			if f.Required {
 				return faultf("is required but missing").in(f.Name)
 			}
-			if f.Kind == KindUnion && f.Vector && tableFrom(v.buf, uint32(pos)).Has(f.Slot-1) {
-				return faultf("has tags but no values").in(f.Name)
+			if f.Kind == KindUnion {
+				if bad = absentUnion(f, tableFrom(v.buf, uint32(pos))); bad != nil {
+					return bad.in(f.Name)
+				}
 			}
 			continue
 		}
@@ -183,9 +187,9 @@ func (v *verifier) table(t *Type, pos int64) (bad *fault) {
 }
 
 func (v *verifier) string(ref int64) *fault {
-	pos, bad := v.follow("string", ref)
-	if bad != nil {
-		return bad
+	pos, ok := v.follow(ref)
+	if !ok {
+		return v.astray("string", ref, pos)
 	}
 	size := offsetSize + int64(le.Uint32(v.buf[pos:])) + 1
 	if !v.holds(pos, size, 1) {
@@ -197,10 +201,10 @@ func (v *verifier) string(ref int64) *fault {
 	return v.spend(size)
 }
 
-func (v *verifier) vector(f *Field, ref int64) *fault {
-	pos, bad := v.follow("vector", ref)
-	if bad != nil {
-		return bad
+func (v *verifier) vector(f *Field, ref int64) (bad *fault) {
+	pos, ok := v.follow(ref)
+	if !ok {
+		return v.astray("vector", ref, pos)
 	}
 	n := int64(le.Uint32(v.buf[pos:]))
 	each, _ := f.Kind.Layout(f.Struct)

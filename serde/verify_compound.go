@@ -33,6 +33,19 @@ func (v *verifier) union(f *Field, t Table) *fault {
 	return nil
 }
 
+// absentUnion checks the tags of a union field that t lacks. As in C++, a single
+// one may name a table or a string, which then reads as empty.
+func absentUnion(f *Field, t Table) *fault {
+	if f.Vector {
+		if t.Has(f.Slot - 1) {
+			return faultf("has tags but no values")
+		}
+	} else if m := f.Enum.member(t.Union(f.Slot, f.Enum.Kind).tag); m != nil && m.Kind == KindStruct {
+		return faultf("has the tag of the struct %s but no value", m.Name)
+	}
+	return nil
+}
+
 // member checks the value of u, if it is a member that e knows.
 func (v *verifier) member(e *EnumType, u Union) *fault {
 	switch m, ref := e.member(u.tag), int64(u.ref); {

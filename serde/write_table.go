@@ -153,8 +153,3 @@ func (c *vtableCache) add(v vtable) {
 	c.recent[c.added%len(c.recent)] = v
 	c.added++
 }
-
-func (c *vtableCache) reset() {
-	clear(c.known())
-	c.added = 0
-}

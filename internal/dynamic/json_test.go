@@ -21,7 +21,7 @@ const thingSchema = `
 	table Placed { row: Row (key); }
 	union Part { Thing, Pair, Text: string }
 	table Thing {
-		n: short = 5; u: ulong; f: float; d: double = null; b: bool; s: string; color: Color;
+		n: short = 5; u: ulong; f: float; d: double = null; ratio: double = nan; b: bool; s: string; color: Color;
 		id: uint (hash: "fnv1a_32"); ids: [long] (hash: "fnv1_64");
 		pair: Pair; next: Thing; part: Part; other: Part; parts: [Part];
 		bytes: [ubyte] (force_align: 16); strings: [string]; pairs: [Pair]; rows: [Row];
@@ -61,6 +61,7 @@ var forms = map[string]string{
 
 	`{"$schema": "x", "n": 5, "u": "18446744073709551615", "d": 0, "s": null}`: `{"u":18446744073709551615,"d":0}`,
 	`{n: -010, f: -inf, d: "nan", b: 1, color: "Blue Red"}`:                    `{"n":-10,"f":"-inf","d":"nan","b":true,"color":"Red Blue"}`,
+	`{ratio: nan, part_type: Text, parts_type: [9], parts: [null]}`:            `{"part_type":"Text","parts_type":[9],"parts":[null]}`,
 	`{id: "a", ids: [7, ""]}`:                           `{"id":3826002220,"ids":[7,-3750763034362894779]}`,
 	`{pair: [1, [0x1p-1, .5e1]], s: ""}`:                `{"s":"","pair":{"a":1,"b":[0.5,5]}}`,
 	`{part: {n: 1}, n: 2, part_type: Thing}`:            `{"n":2,"part_type":"Thing","part":{"n":1}}`,
@@ -97,7 +98,7 @@ var defects = []struct{ json, want string }{
 	{`{s: "‸\ud83d"}`, "half of a surrogate pair"},
 	{"{s: ‸\"\xe9\"}", "not UTF-8"},
 	{"‸[1]", "expected an object for Thing, found an array"},
-	{"{named: [{‸nmae: 1}]}", `Named has no field "nmae"; it has: name`},
+	{"{named: [{‸title: 1}]}", `Named has no field "title"; it has: name`},
 	{"{named: [‸{}]}", "required field name of Named is missing"},
 	{"{n: 1, ‸n: 1}", "given twice"},
 	{"{n: ‸32768}", "holds -32768 to 32767"},
@@ -114,6 +115,7 @@ var defects = []struct{ json, want string }{
 	{"{pair: {a: 1, b: ‸[1]}}", "must have 2 elements, not 1"},
 	{"{part: ‸{}}", "needs part_type"},
 	{"{part_type: ‸NONE, part: {}}", "no member of Part"},
+	{"{part_type: ‸Pair}", "Pair is a struct, so part_type needs part"},
 	{"{parts_type: ‸[]}", "needs parts"},
 	{"{parts_type: [1], parts: ‸[]}", "has 0 values and parts_type has 1 tags"},
 	{"{flex: {a: 1, ‸a: 2}}", "given twice"},

@@ -28,8 +28,21 @@ func (r *reader) pairUnions(t *serde.Type, values []*node) {
 			r.failf(value.at, "the union %s needs %[1]s_type beside it, to say which member it holds", f.Name)
 		case *tag != nil && value == nil && f.Vector:
 			r.failf((*tag).at, "%s_type needs %[1]s beside it, with a value for each tag", f.Name)
+		case *tag != nil && value == nil:
+			if m := r.findMember(f.Enum, *tag); m != nil && m.Kind == serde.KindStruct {
+				r.failf((*tag).at, "%s is a struct, so %s_type needs %[2]s beside it", m.Name, f.Name)
+			}
 		}
 	}
+}
+
+// findMember returns the member that tag names, or nil for NONE or an unknown number.
+func (r *reader) findMember(e *serde.EnumType, tag *node) *serde.EnumValue {
+	number := int64(r.integer(e.Kind, e, tag))
+	if i := slices.IndexFunc(e.Values, func(v serde.EnumValue) bool { return v.Value == number }); i >= 0 && number != 0 {
+		return &e.Values[i]
+	}
+	return nil
 }
 
 // union reads a union, or a vector of them.
@@ -43,7 +56,7 @@ func (r *reader) union(f *serde.Field, tag, value *node) object {
 	}
 	members := make([]object, len(values))
 	for i := range members {
-		if !values[i].isNull() || r.integer(f.Enum.Kind, f.Enum, &tags[i]) != 0 {
+		if !values[i].isNull() || r.findMember(f.Enum, &tags[i]) != nil {
 			members[i] = r.member(f.Enum, &tags[i], &values[i])
 		}
 	}
@@ -51,12 +64,11 @@ func (r *reader) union(f *serde.Field, tag, value *node) object {
 }
 
 func (r *reader) member(e *serde.EnumType, tag, value *node) object {
-	number := int64(r.integer(e.Kind, e, tag))
-	i := slices.IndexFunc(e.Values, func(v serde.EnumValue) bool { return v.Value == number })
-	if i < 0 || number == 0 {
+	m := r.findMember(e, tag)
+	if m == nil {
 		r.failf(tag.at, "%v is no member of %s, so it cannot have a value", tag, e.Name)
 	}
-	switch m := e.Values[i]; m.Kind {
+	switch m.Kind {
 	case serde.KindTable:
 		return r.table(m.Table, value).VerbatimWrite
 	case serde.KindString:
