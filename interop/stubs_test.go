@@ -92,7 +92,10 @@ func TestCredentials(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
 	var j journal
 	record := func(ctx context.Context) error {
-		client, _ := peer.FromContext(ctx)
+		client, ok := peer.FromContext(ctx)
+		if !ok {
+			return errors.New("the context has no peer")
+		}
 		auth, _ := client.AuthInfo.(credentials.TLSInfo)
 		j.add(fmt.Sprint(len(metadata.ValueFromIncomingContext(ctx, "authorization")), " ", len(auth.State.PeerCertificates), " ", auth.SecurityLevel))
 		return nil

@@ -160,7 +160,7 @@ func (c *Client) survey() (ready []*Conn, changed <-chan struct{}, failure error
 			h.start()
 		}
 	}
-	if failures, all := c.failures(); all {
+	if all, failures := c.failures(); all {
 		failure = failures
 	}
 	return *c.ready.Load(), c.changed, failure
@@ -168,7 +168,7 @@ func (c *Client) survey() (ready []*Conn, changed <-chan struct{}, failure error
 
 // failures joins the latest failure of each address, under mu, and reports
 // whether every address has one that counts.
-func (c *Client) failures() (joined error, all bool) {
+func (c *Client) failures() (all bool, joined error) {
 	const mostNamed = 4
 	var errs []error
 	all = true
@@ -180,13 +180,13 @@ func (c *Client) failures() (joined error, all bool) {
 			}
 		}
 	}
-	return errors.Join(errs...), all
+	return all, errors.Join(errs...)
 }
 
 func (c *Client) waitedInVain(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if failures, _ := c.failures(); failures != nil {
+	if _, failures := c.failures(); failures != nil {
 		return errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection: %w", ctx.Err(), failures)
 	}
 	return errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection", ctx.Err())

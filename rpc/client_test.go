@@ -81,7 +81,7 @@ func (s *site) start(opts ...rpc.ServerOption) *site {
 	return s
 }
 
-func clientOf(t *testing.T, transport string, sites []*site, opts ...rpc.DialOption) client {
+func clientOf(t *testing.T, transport string, sites []*site) client {
 	var addresses []string
 	for _, s := range sites {
 		addresses = append(addresses, s.Addr().String())
@@ -90,7 +90,7 @@ func clientOf(t *testing.T, transport string, sites []*site, opts ...rpc.DialOpt
 	if transport != "tcp" {
 		target += "?device=soft"
 	}
-	return clientAt(t, target, opts...)
+	return clientAt(t, target)
 }
 
 func clientAt(t *testing.T, target string, opts ...rpc.DialOption) client {

@@ -98,7 +98,7 @@ func TestAbandonedStreamEndsItsSpan(t *testing.T) {
 	srv := r.serve(func(ctx context.Context) error { cancel(); <-ctx.Done(); return ctx.Err() })
 	must(r.dial(srv, "rc").Download(ctx, nil))
 	for _, span := range r.chain(2) {
-		wantAttributes(t, span.Attributes, "rpc.status_code=CANCELLED") //nolint:misspell // gRPC's spelling
+		wantAttributes(t, span.Attributes, "rpc.status_code=CANCELLED")
 	}
 }
 
