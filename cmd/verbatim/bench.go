@@ -31,6 +31,7 @@ connection. Without TARGET, the server is started as a second process.
 in turn: on the given --size and --callers, or else on three standard workloads.`,
 		Example: `  verbatim bench --compare
   verbatim bench --transport rc --size 1MiB --callers 4 --borrow
+  verbatim bench --replicas 3 --mode multicast --size 1MiB --callers 4
   verbatim bench --serve :7000          # and on another machine:
   verbatim bench host:7000 --callers 64`,
 		Args: cobra.MaximumNArgs(1),
@@ -47,6 +48,9 @@ in turn: on the given --size and --callers, or else on three standard workloads.
 	flags.StringVar(&f.Controller, "cc", "", "congestion controller")
 	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme")
 	flags.Float64Var(&f.Loss, "loss", 0, "share of the soft device's packets to drop in each direction, such as 0.01")
+	flags.IntVar(&f.Replicas, "replicas", 0, "make group calls to this many servers, which TARGET lists with commas between")
+	flags.StringVar((*string)(&f.Mode), "mode", "", "how calls reach the replicas: switch, multicast or fanout (default: the best that works)")
+	flags.StringVar(&f.Switch, "switch", "", "the address of a running \"verbatim switch\" (default: without TARGET, one is started)")
 	flags.StringVar(&f.serve, "serve", "", "run only the server, on this address")
 	flags.BoolVar(&f.compare, "compare", false, "measure every transport and peer, and print one table")
 	flags.BoolVar(&f.json, "json", false, "print JSON: an object, or with --compare an array of them")
@@ -54,6 +58,7 @@ in turn: on the given --size and --callers, or else on three standard workloads.
 	flags.Lookup(bench.ChildFlag).Hidden = true
 	cmd.MarkFlagsMutuallyExclusive("serve", "compare")
 	cmd.MarkFlagsMutuallyExclusive("transport", "compare")
+	cmd.MarkFlagsMutuallyExclusive("replicas", "compare")
 	return cmd
 }
 
@@ -69,6 +74,8 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 		var control io.Reader
 		if f.child {
 			control = cmd.InOrStdin()
+		} else if f.Replicas > 0 {
+			return errors.New("--serve runs one server; start it once for each replica")
 		}
 		return bench.Serve(cmd.Context(), f.Config, f.serve, control, cmd.OutOrStdout())
 	case f.compare:

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 const (
@@ -43,6 +44,12 @@ type Config struct {
 	Device, Controller, Recovery string
 	// Loss is the share of the soft device's packets to drop, in each direction.
 	Loss float64
+
+	// Replicas, if not 0, makes each call a group call. Target then lists the members,
+	// with commas between, and Loss strikes at each of them.
+	Replicas int
+	Mode     mcast.Mode
+	Switch   string
 }
 
 // A Result is what one measurement found.
@@ -56,16 +63,24 @@ type Result struct {
 	P99Micros      float64 `json:"p99_us"`
 	CallsPerSecond float64 `json:"calls_per_s"`
 	GbitPerSecond  float64 `json:"gbit_per_s"`
-	// AllocsPerCall counts both processes, or the client alone if Target is set.
+	// AllocsPerCall counts all processes, or the client alone if Target is set.
 	AllocsPerCall float64 `json:"allocs_per_call"`
 	Errors        int64   `json:"errors"`
 	FirstError    string  `json:"first_error,omitempty"`
+	// Calls counts those of the warm-up too, for comparison with outside counters.
+	Calls int64 `json:"calls"`
 
 	// Connection says what Verbatim chose. Lost counts the client's data packets
 	// that Config.Loss dropped, and Resent those that it sent again.
 	Connection string `json:"connection,omitempty"`
 	Lost       uint64 `json:"lost_packets,omitempty"`
 	Resent     uint64 `json:"retransmitted_packets,omitempty"`
+
+	// Mode is that of a group at the end. SenderBytesRatio is the bytes that its
+	// sender put on the wire, over those of the payloads.
+	Replicas         int        `json:"replicas,omitempty"`
+	Mode             mcast.Mode `json:"mode,omitempty"`
+	SenderBytesRatio float64    `json:"sender_bytes_ratio,omitempty"`
 }
 
 // A system is something to measure.
@@ -130,7 +145,7 @@ func (c Config) check() error {
 	case c.Transport != "rc" && c.Transport != "ud" && (c.Loss > 0 || c.Device+c.Controller+c.Recovery != ""):
 		return fmt.Errorf("--device, --cc, --recovery and --loss apply to rc and ud, not to %s", c.Transport)
 	}
-	return nil
+	return c.checkGroup()
 }
 
 // Run makes one measurement.
@@ -138,15 +153,18 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 	if err := cfg.check(); err != nil {
 		return result, err
 	}
-	var server *process
+	var servers processes
+	defer func() { err = errors.Join(err, servers.stop()) }()
 	if cfg.Target == "" {
-		if server, err = startServer(cfg); err != nil {
+		if servers, err = startServers(&cfg); err != nil {
 			return result, err
 		}
-		defer func() { err = errors.Join(err, server.stop()) }()
-		cfg.Target = server.address
 	}
-	c, err := systems[cfg.Transport].dial(ctx, cfg)
+	dial := systems[cfg.Transport].dial
+	if cfg.Replicas > 0 {
+		dial = dialGroup
+	}
+	c, err := dial(ctx, cfg)
 	if err != nil {
 		return result, err
 	}
@@ -157,10 +175,11 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 
 	payload := make([]byte, cfg.Size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload) // it never fails
-	measure(c, cfg, payload, min(cfg.Duration/5, maxWarmUp))
-	before := server.mallocs() + mallocs()
+	warmUp, _ := measure(c, cfg, payload, min(cfg.Duration/5, maxWarmUp))
+	sentBefore := sentBytes(c)
+	before := servers.mallocs() + mallocs()
 	total, elapsed := measure(c, cfg, payload, cfg.Duration)
-	allocated := server.mallocs() + mallocs() - before
+	allocated := servers.mallocs() + mallocs() - before
 	if ctx.Err() != nil {
 		return result, context.Cause(ctx)
 	}
@@ -173,7 +192,10 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 		Transport: cfg.Transport, Size: cfg.Size, Callers: cfg.Callers, TLS: cfg.TLS,
 		P50Micros: total.quantile(0.5), P99Micros: total.quantile(0.99),
 		CallsPerSecond: rate, GbitPerSecond: rate * float64(cfg.Size) * 8 / 1e9,
-		AllocsPerCall: float64(allocated) / float64(total.calls), Errors: total.errors,
+		AllocsPerCall: float64(allocated) / float64(total.calls), Errors: total.errors, Calls: warmUp.calls + total.calls,
+	}
+	if cfg.Size > 0 {
+		result.SenderBytesRatio = float64(sentBytes(c)-sentBefore) / float64(total.calls) / float64(cfg.Size)
 	}
 	if total.firstError != nil {
 		result.FirstError = total.firstError.Error()
@@ -203,6 +225,13 @@ func measure(c client, cfg Config, payload []byte, d time.Duration) (*recorder, 
 		recorders[0].merge(&recorders[i])
 	}
 	return &recorders[0], elapsed
+}
+
+func sentBytes(c client) uint64 {
+	if group, ok := c.(*groupClient); ok {
+		return group.sentBytes()
+	}
+	return 0
 }
 
 func mallocs() uint64 {

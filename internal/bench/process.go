@@ -18,14 +18,19 @@ const ChildFlag = "child"
 const banner = "serving on"
 
 // Serve runs the server of cfg.Transport until ctx ends. Any of Verbatim's
-// transports gets a server for all of them. control is nil unless it is a child.
+// transports gets a server for all of them. control is nil unless it is a child, and a
+// child with Replicas is a group's switch.
 func Serve(ctx context.Context, cfg Config, address string, control io.Reader, out io.Writer) error {
 	if err := cfg.check(); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	return systems[cfg.Transport].serve(ctx, cfg, address, func(address string) {
+	serve := systems[cfg.Transport].serve
+	if cfg.Replicas > 0 {
+		serve = serveSwitch
+	}
+	return serve(ctx, cfg, address, func(address string) {
 		fmt.Fprintln(out, banner, address)
 		if control != nil {
 			go func() {
@@ -46,7 +51,23 @@ type process struct {
 	address string
 }
 
-func startServer(cfg Config) (*process, error) {
+type processes []*process
+
+// startServers starts all that cfg needs, and names them in it. Those that it returns
+// must be stopped even after an error.
+func startServers(cfg *Config) (processes, error) {
+	if cfg.Replicas > 0 {
+		return startGroup(cfg)
+	}
+	p, err := startServer(*cfg)
+	if err != nil {
+		return nil, err
+	}
+	cfg.Target = p.address
+	return processes{p}, nil
+}
+
+func startServer(cfg Config, flags ...string) (*process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -54,7 +75,7 @@ func startServer(cfg Config) (*process, error) {
 	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
 		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
 		"--tls="+strconv.FormatBool(cfg.TLS))}
-	p.cmd.Stderr = os.Stderr
+	p.cmd.Args, p.cmd.Stderr = append(p.cmd.Args, flags...), os.Stderr
 	if p.in, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -72,13 +93,22 @@ func startServer(cfg Config) (*process, error) {
 	return p, nil
 }
 
-// mallocs is 0 without a process. One that has died is reported by stop.
-func (p *process) mallocs() (n uint64) {
-	if p != nil {
+// mallocs leaves out a process that has died, which stop reports.
+func (all processes) mallocs() (sum uint64) {
+	for _, p := range all {
+		var n uint64
 		_, _ = fmt.Fprintln(p.in)
 		_, _ = fmt.Fscanln(p.out, &n)
+		sum += n
 	}
-	return n
+	return sum
+}
+
+func (all processes) stop() (err error) {
+	for _, p := range all {
+		err = errors.Join(err, p.stop())
+	}
+	return err
 }
 
 func (p *process) stop() error {

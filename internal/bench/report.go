@@ -83,6 +83,9 @@ func Print(out io.Writer, results []Result) error {
 		if len(results) == 1 && r.Connection != "" {
 			fmt.Fprintln(out, "connection:", r.Connection)
 		}
+		if r.SenderBytesRatio > 0 {
+			fmt.Fprintf(out, "the sender put %.3f bytes on the wire for each byte of payload\n", r.SenderBytesRatio)
+		}
 		if r.Lost > 0 {
 			fmt.Fprintf(out, "%s: %d data packets lost, %d resent\n", r.Transport, r.Lost, r.Resent)
 		}

@@ -1,10 +1,12 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 
 	"github.com/verbatim-rpc/verbatim/internal/bench/echo"
@@ -47,6 +49,10 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 	if cfg.TLS {
 		opts = append(opts, rpc.TLS(serverTLS()))
 	}
+	if cfg.Loss > 0 {
+		// Replicas lose different packets.
+		opts = append(opts, wrapWires(faults.New(faults.Config{Seed: uint64(os.Getpid()), Loss: cfg.Loss}).Wrap))
+	}
 	server := rpc.NewServer(opts...)
 	echo.RegisterBenchServer(server, &echoServer{echo.Payload{Data: reply}})
 	return serveTCP(ctx, address, listening, server.Serve, func() { _ = server.Close() })
@@ -58,26 +64,35 @@ type verbatimClient struct {
 	faults *faults.Injector
 }
 
-func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
-	c := &verbatimClient{borrow: cfg.Borrow}
-	opts := []rpc.DialOption{rpc.Device(cfg.Device), rpc.Controller(cfg.Controller, nil), rpc.Recovery(cfg.Recovery)}
-	if cfg.TLS {
+func (c Config) dialOptions() []rpc.DialOption {
+	opts := []rpc.DialOption{rpc.Device(c.Device), rpc.Controller(c.Controller, nil), rpc.Recovery(c.Recovery)}
+	if c.TLS {
 		opts = append(opts, rpc.TLS(clientTLS()))
 	}
+	return opts
+}
+
+func (c Config) withScheme(target string) string {
+	if strings.Contains(target, "://") {
+		return target
+	}
+	return c.Transport + "://" + target
+}
+
+// wrapWires puts something between each soft device and its socket.
+func wrapWires(wrap func(softroce.Wire) softroce.Wire) rpc.Option {
+	devices := &rdma.Devices{Wire: wrap}
+	return rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices})
+}
+
+func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
+	c, opts := &verbatimClient{borrow: cfg.Borrow}, cfg.dialOptions()
 	if cfg.Loss > 0 {
 		c.faults = faults.New(faults.Config{Seed: 1, Loss: cfg.Loss})
-		devices := &rdma.Devices{Wire: c.faults.Wrap}
-		opts = append(opts, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))
-		if cfg.Device == "" {
-			opts = append(opts, rpc.Device(softroce.Name))
-		}
-	}
-	target := cfg.Target
-	if !strings.Contains(target, "://") {
-		target = cfg.Transport + "://" + target
+		opts = append(opts, wrapWires(c.faults.Wrap), rpc.Device(cmp.Or(cfg.Device, softroce.Name)))
 	}
 	var err error
-	if c.Conn, err = rpc.Dial(ctx, target, opts...); err != nil {
+	if c.Conn, err = rpc.Dial(ctx, cfg.withScheme(cfg.Target), opts...); err != nil {
 		return nil, err
 	}
 	if info := c.Info(); cfg.Loss > 0 && info.Device != softroce.Name {

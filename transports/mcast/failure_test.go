@@ -149,11 +149,11 @@ func TestAPausedMemberCatchesUp(t *testing.T) {
 func TestASlowHandlerDoesNotPaceTheQuorum(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode, hasty)
-		// It never stands still for a tick, and only its full window gives it away.
+		// Once it is a window behind it makes steady progress, however slow the others are.
 		var slow atomic.Bool
 		slow.Store(true)
 		r.replicas[2].setHook(func(context.Context, view) error {
-			if slow.Load() {
+			for wait := true; slow.Load() && wait; wait = r.group.Status().Members[2].LagBytes < 15*mib {
 				time.Sleep(15 * time.Millisecond)
 			}
 			return nil
