@@ -3,11 +3,14 @@ package main
 import (
 	"bufio"
 	"context"
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -15,6 +18,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/reflection"
@@ -41,10 +45,12 @@ func toolOutput(t *testing.T, stdin string, args ...string) string {
 	return out.String()
 }
 
-func writeSchema(t *testing.T, src string) string {
+func writeSchema(t *testing.T, src string) string { return writeFile(t, "s.fbs", src) }
+
+func writeFile(t *testing.T, name, content string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "s.fbs")
-	if err := os.WriteFile(path, []byte(src), 0o666); err != nil {
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
 		t.Fatal(err)
 	}
 	return path
@@ -52,10 +58,7 @@ func writeSchema(t *testing.T, src string) string {
 
 func TestEncodeAndDecode(t *testing.T) {
 	lib := writeSchema(t, "namespace lib; table Item { n: int; } namespace lib.v2; table Item {}")
-	path := filepath.Join(t.TempDir(), "box.fbs")
-	if err := os.Rename(writeSchema(t, `include "s.fbs"; table Box { item: lib.Item; } root_type Box; file_identifier "BOXY";`), path); err != nil {
-		t.Fatal(err)
-	}
+	path := writeFile(t, "box.fbs", `include "s.fbs"; table Box { item: lib.Item; } root_type Box; file_identifier "BOXY";`)
 	run := func(stdin string, args ...string) string {
 		return toolOutput(t, stdin, append(args, "--schema", path, "-I", filepath.Dir(lib))...)
 	}
@@ -179,6 +182,30 @@ func TestCall(t *testing.T) {
 	check("error: testsvc.Notes/Unary takes one request, and was given 2", "", "Unary", "{}", "{}")
 	check(`error: request 2:1:2: testsvc.Note has no field "di"`, "", "Chat", "{id: 1}", "{di: 2}")
 	check("error: stdin:2:6: expected an integer", "{id: 1}\n{id: x}", "Upload")
+}
+
+func TestCallWithMutualTLS(t *testing.T) {
+	authority := certs.New()
+	_, config := authority.Mutual()
+	srv := rpctest.NewServer(t, rpc.TLS(config))
+	testsvc.RegisterNotesServer(srv, noteServer{})
+	client := authority.Issue("client")
+	key, err := x509.MarshalPKCS8PrivateKey(client.PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	file := func(kind string, der []byte) string {
+		return writeFile(t, "a.pem", string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der})))
+	}
+	call := []string{"call", srv.Target("tcp"), "--schema", notesSchema, "Unary"}
+	identity := []string{"--tls-cert", file("CERTIFICATE", client.Certificate[0]), "--tls-key", file("PRIVATE KEY", key)}
+	trust := []string{"--tls-ca", file("CERTIFICATE", config.Certificates[0].Certificate[0])}
+	if got := toolOutput(t, "", slices.Concat(call, identity, trust)...); got != "{\"id\":1}\n" {
+		t.Errorf("got %q", got)
+	}
+	if got := toolOutput(t, "", slices.Concat(call, identity)...); !strings.Contains(got, "error: ") || !strings.Contains(got, "certificate") {
+		t.Errorf("a server that nobody vouches for gave %q", got)
+	}
 }
 
 func TestCallAnswersBeforeItsInputEnds(t *testing.T) {

@@ -21,7 +21,7 @@ const thingSchema = `
 	table Placed { row: Row (key); }
 	union Part { Thing, Pair, Text: string }
 	table Thing {
-		n: short = 5; u: ulong; f: float; d: double = null; ratio: double = nan; b: bool; s: string; color: Color;
+		n: short = 5; u: ulong; f: float; d: double = null; ratio: float = nan; b: bool; s: string; color: Color;
 		id: uint (hash: "fnv1a_32"); ids: [long] (hash: "fnv1_64");
 		pair: Pair; next: Thing; part: Part; other: Part; parts: [Part];
 		bytes: [ubyte] (force_align: 16); strings: [string]; pairs: [Pair]; rows: [Row];
@@ -61,7 +61,7 @@ var forms = map[string]string{
 
 	`{"$schema": "x", "n": 5, "u": "18446744073709551615", "d": 0, "s": null}`: `{"u":18446744073709551615,"d":0}`,
 	`{n: -010, f: -inf, d: "nan", b: 1, color: "Blue Red"}`:                    `{"n":-10,"f":"-inf","d":"nan","b":true,"color":"Red Blue"}`,
-	`{ratio: nan, part_type: Text, parts_type: [9], parts: [null]}`:            `{"part_type":"Text","parts_type":[9],"parts":[null]}`,
+	`{ratio: nan, part_type: Text, parts_type: [9], parts: [null]}`:            `{"ratio":"nan","part_type":"Text","parts_type":[9],"parts":[null]}`,
 	`{id: "a", ids: [7, ""]}`:                           `{"id":3826002220,"ids":[7,-3750763034362894779]}`,
 	`{pair: [1, [0x1p-1, .5e1]], s: ""}`:                `{"s":"","pair":{"a":1,"b":[0.5,5]}}`,
 	`{part: {n: 1}, n: 2, part_type: Thing}`:            `{"n":2,"part_type":"Thing","part":{"n":1}}`,

@@ -164,7 +164,7 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 			if f.Key {
 				out.key = data
 			}
-			if f.Optional || f.Kind == serde.KindStruct || !bytes.Equal(data, defaultOf(f)) {
+			if !isDefault(f, data) {
 				out.fields, out.size = append(out.fields, field{slot: f.Slot, align: align, inline: data}), out.size+size
 			}
 		}
@@ -187,6 +187,20 @@ func (t *table) link(f *serde.Field, o object) {
 func defaultOf(f *serde.Field) []byte {
 	size, _ := f.Kind.Layout(nil)
 	return binary.LittleEndian.AppendUint64(nil, f.Default)[:size]
+}
+
+// isDefault reports whether an encoded value of f can be left out. As in flatc,
+// NaN equals nothing.
+func isDefault(f *serde.Field, data []byte) bool {
+	switch {
+	case f.Optional || f.Kind == serde.KindStruct:
+		return false
+	case f.Kind == serde.KindFloat32 && math.IsNaN(float64(serde.Load[float32](data))):
+		return false
+	case f.Kind == serde.KindFloat64 && math.IsNaN(serde.Load[float64](data)):
+		return false
+	}
+	return bytes.Equal(data, defaultOf(f))
 }
 
 func (r *reader) string(n *node) object {

@@ -49,8 +49,8 @@ type field struct {
 	vector bool
 	length int // of an array
 
-	key, required, deprecated, hashed, flex bool
-	nested                                  *typ
+	key, required, deprecated, hashed, flex, defaultNaN bool
+	nested                                              *typ
 }
 
 var (
@@ -198,7 +198,7 @@ func (s *Sample) fieldType(f *field, later []*typ) (written string, attributes [
 		if !strings.Contains(value, " ") && s.oneIn(2) {
 			value = strings.Trim(value, `"`)
 		}
-		written += " = " + value
+		written, f.defaultNaN = written+" = "+value, strings.Contains(value, "nan")
 	case t.class == text && !f.key && s.oneIn(3):
 		written += ` = "d\"é"`
 	}

@@ -14,8 +14,8 @@ import (
 // a vector differ, since flatc's sort is not stable. A vector of unions has no
 // NONE. Names of values have quotes, which a nested FlatBuffer needs.
 //
-// It also keeps to what Unpack preserves: no string field is empty, and no
-// deprecated field is set.
+// It also keeps to what Unpack preserves: no string field is empty, no deprecated
+// field is set, and none is NaN if that is its default, which flatc would store.
 func (s *Sample) Message() string {
 	const depth = 3
 	return s.value(s.tables[0], depth, anyKey)
@@ -91,7 +91,9 @@ func (s *Sample) object(t *typ, depth, rank int) string {
 		case f.typ.class == union:
 			items = append(items, s.union(f, depth))
 		default:
-			items = append(items, name+": "+s.field(f, depth))
+			if value := s.field(f, depth); !f.defaultNaN || value != `"nan"` {
+				items = append(items, name+": "+value)
+			}
 		}
 	}
 	return "{" + strings.Join(items, ",\n") + "}"

@@ -111,8 +111,6 @@ func (f *Field) DefaultBits() uint64 {
 		return 0
 	case base == BaseFloat32:
 		return uint64(math.Float32bits(float32(f.Default.Float)))
-	case base == BaseFloat64 && math.IsNaN(f.Default.Float):
-		return 0x7ff8 << 48 // C's NaN; Go's also has the lowest bit set
 	case base == BaseFloat64:
 		return math.Float64bits(f.Default.Float)
 	default:
