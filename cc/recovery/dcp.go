@@ -1,13 +1,8 @@
 package recovery
 
-import "time"
-
-// A packet that vanished untrimmed is given up on after this many round trips,
-// and no sooner than dcpMinWait: far more than paths differ by.
-const (
-	dcpWaitRTTs = 4
-	dcpMinWait  = 500 * time.Microsecond
-)
+// A packet that vanished untrimmed is given up on after this many round trips:
+// far more than paths differ by.
+const dcpWaitRTTs = 4
 
 // dcp follows "Revisiting RDMA Reliability for Lossy Fabrics": switches trim
 // packets instead of dropping them, and each header that comes back names a
@@ -15,7 +10,7 @@ const (
 type dcp struct{}
 
 func (dcp) OnFeedback(b *Scoreboard, _ Feedback) {
-	b.MarkOvertaken(max(dcpWaitRTTs*b.RTT, dcpMinWait))
+	b.MarkOvertaken(max(dcpWaitRTTs*b.RTT, b.Jitter))
 }
 
 func (dcp) OnTrim(b *Scoreboard, seq Seq) { b.MarkLost(seq) }

@@ -129,7 +129,7 @@ func TestWhatEachSchemeResends(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		b := &Scoreboard{RTT: rtt}
+		b := &Scoreboard{RTT: rtt, Jitter: 500 * time.Microsecond}
 		for seq := range Seq(6) {
 			b.Sent(at(seq), seq, 1, false)
 		}

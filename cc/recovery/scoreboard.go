@@ -39,6 +39,8 @@ type Packet struct {
 type Scoreboard struct {
 	// RTT is the smoothed round-trip time.
 	RTT time.Duration
+	// Jitter is how much the hosts alone may delay one packet more than another.
+	Jitter time.Duration
 
 	// ring holds packet s at s mod its length, a power of two.
 	ring []Packet

@@ -61,11 +61,11 @@ func TestWhenAcknowledgementsAreDue(t *testing.T) {
 	due("nothing arrived", cc.Never)
 	r.Accept(start, 0, Transmission{})
 	r.Accept(start+5, 1, Transmission{})
-	due("in order", start.Add(AckDelay))
+	due("in order", start.Add(Software.AckDelay))
 	r.Accept(start, 2, Transmission{Prompt: true})
 	due("asked for", start)
 	r.Duplicate(start, Transmission{})
-	due("duplicate", start.Add(AckDelay))
+	due("duplicate", start.Add(Software.AckDelay))
 	r.Refuse(start, 5)
 	due("new gap", start)
 	r.Refuse(start, 6)
@@ -105,7 +105,7 @@ func (s *Sender) send(now cc.Time, n int) (sent int) {
 }
 
 func TestSpanBoundsTheSender(t *testing.T) {
-	for name, want := range map[string]int{"gbn": MaxSpan, "dcp": MaxSpan, "irn": minBDPSpan} {
+	for name, want := range map[string]int{"gbn": MaxSpan, "dcp": MaxSpan, "irn": Software.MinBDPSpan} {
 		if sent := newSender(t, name).send(start, 2*MaxSpan); sent != want {
 			t.Errorf("%s sent %d packets unacknowledged, want %d", name, sent, want)
 		}
@@ -138,7 +138,7 @@ func TestReportsOfUnsentPacketsChangeNothing(t *testing.T) {
 func TestTimeoutsBackOffToTheCap(t *testing.T) {
 	s := newSender(t, "gbn")
 	s.send(start, 1)
-	last, want := start, minTimeout
+	last, want := start, Software.MinTimeout
 	for count := 1; count <= 100; {
 		now := s.Deadline()
 		expiry := s.Expire(now)
@@ -165,7 +165,7 @@ func TestPacer(t *testing.T) {
 	}
 	p.SetRate(start, 1e6)
 	p.Charge(start, 1100)
-	ready("idle time is not saved up", 1100*time.Microsecond-pacerSlack)
+	ready("idle time is not saved up", 1100*time.Microsecond-Software.PacerSlack)
 	p.SetRate(start, 1e7)
 	ready("a faster rate shortens the wait", 100*time.Microsecond)
 	p.Charge(start.Add(150*time.Microsecond), 1000)

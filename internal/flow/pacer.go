@@ -6,10 +6,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 )
 
-// pacerSlack is how far a pacer may fall behind and then catch up. Timers fire
-// about this late, and without it they would lower the rate.
-const pacerSlack = 100 * time.Microsecond
-
 // A Pacer spaces packets at a rate. The zero value holds nothing back.
 type Pacer struct {
 	rate    cc.Rate
@@ -32,8 +28,10 @@ func (p *Pacer) SetRate(now cc.Time, rate cc.Rate) {
 func (p *Pacer) ReadyAt() cc.Time { return p.readyAt }
 
 // Charge records that n bytes left.
-func (p *Pacer) Charge(now cc.Time, n cc.Bytes) {
+func (p *Pacer) Charge(now cc.Time, n cc.Bytes) { p.charge(now, n, Software.PacerSlack) }
+
+func (p *Pacer) charge(now cc.Time, n cc.Bytes, slack time.Duration) {
 	if p.rate != cc.Unpaced {
-		p.readyAt = max(p.readyAt, now.Add(-pacerSlack)).Add(p.rate.TimeFor(n))
+		p.readyAt = max(p.readyAt, now.Add(-slack)).Add(p.rate.TimeFor(n))
 	}
 }

@@ -12,6 +12,9 @@ const notifyEvery = 50 * time.Microsecond
 // A Receiver records which packets of a flow arrived, and when to say so. The
 // zero value expects packet 0.
 type Receiver struct {
+	// Timing is Software if nil.
+	Timing *Timing
+
 	// Invariant: expected <= frontier <= expected+MaxSpan. Packets from frontier
 	// on have not arrived.
 	expected, frontier Seq
@@ -106,7 +109,7 @@ func (r *Receiver) Owed() bool { return r.owed }
 // chance to acknowledge it.
 func (r *Receiver) Ripe(now cc.Time) bool {
 	const packets = 12
-	return r.owed && (r.expected-r.reported >= packets || r.dueAt.Sub(now) < AckDelay/4)
+	return r.owed && (r.expected-r.reported >= packets || r.dueAt.Sub(now) < r.ackDelay()/4)
 }
 
 // Disordered reports whether an acknowledgement has more to say than Expected.
@@ -146,7 +149,14 @@ func (r *Receiver) note(now cc.Time, t Transmission) {
 	if t.Prompt {
 		r.dueAt = now
 	} else if !r.owed {
-		r.dueAt = now.Add(AckDelay)
+		r.dueAt = now.Add(r.ackDelay())
 	}
 	r.owed = true
+}
+
+func (r *Receiver) ackDelay() time.Duration {
+	if r.Timing == nil {
+		return Software.AckDelay
+	}
+	return r.Timing.AckDelay
 }

@@ -5,6 +5,7 @@
 package flow
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -19,12 +20,7 @@ const (
 	// is not acknowledged, and so how much a receiver must keep track of.
 	MaxSpan = 4096
 	minSpan = 32
-	// minBDPSpan floors the measured bandwidth-delay product, in packets. Hosts
-	// send and receive in batches, so the wire's own product starves them.
-	minBDPSpan = 128
 
-	// promptBytes is the most that is sent without asking for an acknowledgement.
-	promptBytes = 128 << 10
 	// promptAfterLoss is how many packets ask for one after a loss: a tail loss
 	// shows sooner when no acknowledgement may be dawdling.
 	promptAfterLoss = 256
@@ -43,6 +39,8 @@ type Config struct {
 	MaxTimeout time.Duration
 	// Echoes says that acknowledgements fill in Ack.Echo and Ack.Held.
 	Echoes bool
+	// Timing is Software if nil.
+	Timing *Timing
 }
 
 // A Sender decides which packet of a flow leaves when.
@@ -77,9 +75,10 @@ type Sender struct {
 
 // Init readies s for a new flow.
 func (s *Sender) Init(cfg Config) {
+	cfg.Timing = cmp.Or(cfg.Timing, &Software)
 	*s = Sender{cfg: cfg, policy: cfg.Scheme.New(), window: cfg.Path.MaxWindow, heldUntil: cc.Never}
 	s.rtt.init(cfg.Path.RTT)
-	s.board.RTT = cfg.Path.RTT
+	s.board.RTT, s.board.Jitter = cfg.Path.RTT, cfg.Timing.MinOvertake
 	s.timer.stop()
 	s.setSpan()
 }
@@ -144,7 +143,7 @@ func (s *Sender) Sent(now cc.Time, seq Seq, size int, prompt bool) Transmission 
 	}
 	s.unprompted += cc.Bytes(size)
 	prompt = prompt || resent || s.promptBudget > 0 ||
-		s.unprompted >= min(s.window/4, promptBytes) ||
+		s.unprompted >= min(s.window/4, s.cfg.Timing.PromptBytes) ||
 		s.board.InFlight()+cc.Bytes(size) >= s.window ||
 		seq-s.board.Oldest() >= s.span/2 && seq%8 == 0 ||
 		!s.cfg.Echoes && now.Sub(s.promptedAt) >= sampleEvery
@@ -153,7 +152,7 @@ func (s *Sender) Sent(now cc.Time, seq Seq, size int, prompt bool) Transmission 
 		s.promptBudget = max(0, s.promptBudget-1)
 	}
 	s.board.Sent(now, seq, size, prompt)
-	s.pacer.Charge(now, cc.Bytes(size))
+	s.pacer.charge(now, cc.Bytes(size), s.cfg.Timing.PacerSlack)
 	s.probe, s.lastPrompt = false, prompt
 	s.timer.sent(now)
 	return Transmission{Prompt: prompt, Stamp: uint32(s.board.Packet(seq).Order)}
@@ -181,7 +180,7 @@ func (s *Sender) Stats() cc.Stats {
 func (s *Sender) setSpan() {
 	span := s.cfg.Path.MaxWindow / s.cfg.Path.MTU
 	if s.cfg.Scheme.BoundedByBDP {
-		span = min(span, max(minBDPSpan, 2*s.rate.peak.BytesIn(s.rtt.least)/s.cfg.Path.MTU))
+		span = min(span, max(cc.Bytes(s.cfg.Timing.MinBDPSpan), 2*s.rate.peak.BytesIn(s.rtt.least)/s.cfg.Path.MTU))
 	}
 	s.span = Seq(min(max(span, minSpan), MaxSpan))
 }

@@ -8,17 +8,6 @@ import (
 )
 
 const (
-	// AckDelay is how long a receiver holds an acknowledgement that was not asked
-	// for, hoping to send it along with data.
-	AckDelay = 200 * time.Microsecond
-	// ackAllowance is what a sender allows for that. A receiver that nobody is
-	// polling runs its timers late.
-	ackAllowance = time.Millisecond
-
-	minProbe = 250 * time.Microsecond
-	// minTimeout is long, since a timeout resends a whole window and a process
-	// often loses its core for milliseconds. Probes repair losses sooner.
-	minTimeout = 25 * time.Millisecond
 	maxBackoff = 16
 
 	// StallAfter is the silence after which a flow counts as stalled.
@@ -119,15 +108,15 @@ func (s *Sender) timerDeadline() cc.Time {
 	if t.timeouts > 0 {
 		return max(s.timeoutAt(), s.grace.until)
 	}
-	wait := max(2*s.rtt.smoothed+2*s.rtt.variation, minProbe)
+	wait := max(2*s.rtt.smoothed+2*s.rtt.variation, s.cfg.Timing.MinProbe)
 	if !s.lastPrompt {
-		wait += ackAllowance
+		wait += s.cfg.Timing.AckAllowance
 	}
 	return max(min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt()), s.grace.until)
 }
 
 func (s *Sender) timeoutAt() cc.Time {
-	wait := max(3*s.rtt.smoothed+4*s.rtt.variation+ackAllowance, minTimeout)
+	wait := max(3*s.rtt.smoothed+4*s.rtt.variation+s.cfg.Timing.AckAllowance, s.cfg.Timing.MinTimeout)
 	// The cap limits the backoff, and never cuts into the path's own delay.
 	wait = min(wait<<min(s.timer.timeouts, maxBackoff), max(s.cfg.MaxTimeout, 3*s.rtt.smoothed))
 	return s.timer.startedAt.Add(wait)

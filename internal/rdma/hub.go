@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/internal/poll"
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
@@ -40,6 +41,10 @@ type Hub struct {
 	// FirstSequence picks the number of a connection's first packet, of which a
 	// transport uses as many low bits as it has.
 	FirstSequence func() uint32
+	// Epoch picks a number that tells a session from its predecessors.
+	Epoch func() uint32
+	// Timing is for the flows that run above the device.
+	Timing *flow.Timing
 
 	// Setup guards Tenant, which is what a transport keeps for all its connections
 	// on the device. It is closed with the hub.
@@ -72,7 +77,7 @@ type tenancy struct {
 
 // NewHub returns a hub that owns device, and may register up to memlock bytes.
 func NewHub(device verbs.Device, memlock int64) *Hub {
-	h := &Hub{Device: device, Info: device.Info(), FirstSequence: Random}
+	h := &Hub{Device: device, Info: device.Info(), FirstSequence: Random, Epoch: Random, Timing: &flow.Software}
 	if !h.Info.Soft {
 		h.Memory.init(device, memlock)
 	}

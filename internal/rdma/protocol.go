@@ -25,6 +25,9 @@ type Protocol interface {
 	NewLink(hub *Hub, do func(func())) (Link, error)
 }
 
+// Protocols has those that are linked in, by name.
+var Protocols = map[string]Protocol{}
+
 // A Link is one end of a connection. It is used under the driver's lock.
 type Link interface {
 	driver.Link
@@ -61,6 +64,14 @@ type Plan struct {
 // NewController makes the controller of one flow.
 func (p Plan) NewController(path cc.Path) (cc.Controller, error) {
 	return p.Algorithm.New(path, p.Params)
+}
+
+// Flow describes one flow of a soft RC queue pair, with a controller of its own.
+func (p Plan) Flow(path cc.Path, softPeer bool) (verbs.Flow, error) {
+	controller, err := p.NewController(path)
+	return verbs.Flow{
+		Controller: controller, Recovery: p.Scheme, Echo: p.Algorithm.Needs&cc.SignalECN != 0, Path: path, SoftPeer: softPeer,
+	}, err
 }
 
 // Plan resolves a choice, or says why it cannot work. Empty names are defaults.

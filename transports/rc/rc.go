@@ -36,6 +36,8 @@ func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Co
 
 type protocol struct{}
 
+func init() { rdma.Protocols[protocol{}.Name()] = protocol{} }
+
 func (protocol) Name() string { return "rc" }
 
 func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {

@@ -126,15 +126,11 @@ func (l *link) Connect(a rdma.Agreement) error {
 			MTU: int(a.Path.MTU), Class: a.Class, Timeout: hardwareTimeout, Retries: verbs.Forever, RNRRetries: 0,
 		}
 		if l.hub.Info.Soft {
-			controller, err := l.plan.NewController(a.Path)
+			flow, err := l.plan.Flow(a.Path, a.Kind.Soft)
 			if err != nil {
 				return err
 			}
-			c.Timeout = rdma.MaxTimeout
-			c.Flow = verbs.Flow{
-				Controller: controller, Recovery: l.plan.Scheme, Echo: l.plan.Algorithm.Needs&cc.SignalECN != 0,
-				Path: a.Path, SoftPeer: a.Kind.Soft,
-			}
+			c.Timeout, c.Flow = rdma.MaxTimeout, flow
 		}
 		if err := qp.Connect(c); err != nil {
 			return err

@@ -94,10 +94,22 @@ func (c *ICRC) Append(b []byte) []byte { return binary.LittleEndian.AppendUint32
 // enough to have one.
 func (c *ICRC) Seal(e *Envelope, packet []byte) {
 	if end := len(packet) - ICRCSize; end >= BTHSize {
-		c.Begin(e, len(packet), packet[:end])
+		c.cover(e, packet)
 		c.Append(packet[:end])
 	}
 }
+
+// cover takes in a whole packet.
+func (c *ICRC) cover(e *Envelope, packet []byte) {
+	field := Telemetry(packet)
+	c.Begin(e, len(packet), packet[:len(packet)-ICRCSize-len(field)])
+	if field != nil {
+		c.WriteTelemetry()
+	}
+}
+
+// WriteTelemetry adds a telemetry field, whatever it holds.
+func (c *ICRC) WriteTelemetry() { c.Write(maskedTelemetry) }
 
 func (c *ICRC) sum() uint32 { return crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n]) }
 
@@ -107,7 +119,7 @@ func (c *ICRC) sum() uint32 { return crc32.Update(c.crc, crc32.IEEETable, c.pend
 // checking, and more if the caller knows which values the sender uses.
 func (c *ICRC) Check(e *Envelope, packet []byte) (id uint16, ok bool) {
 	end := len(packet) - ICRCSize
-	c.Begin(e, len(packet), packet[:end])
+	c.cover(e, packet)
 	diff := c.sum() ^ binary.LittleEndian.Uint32(packet[end:])
 	if isTranslated(packet) {
 		return 0, diff == 0

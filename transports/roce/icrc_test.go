@@ -22,6 +22,9 @@ func naiveICRC(e Envelope, packet []byte) []byte {
 		nowhere := netip.MustParseAddrPort("[::]:0")
 		e = Envelope{Source: nowhere, Destination: nowhere}
 	}
+	if packet[8]&2 != 0 && len(packet) >= 68 {
+		packet = slices.Concat(packet[:len(packet)-56], ones(56))
+	}
 	ip := slices.Concat([]byte{0x6f}, ones(3), word(8+len(packet)), []byte{17}, ones(1))
 	if e.Source.Addr().Is4() {
 		ip = slices.Concat([]byte{0x45}, ones(1), word(28+len(packet)), word(int(e.ID)), word(0x4000), ones(1), []byte{17}, ones(2))
@@ -56,12 +59,15 @@ func TestICRCMatchesNaive(t *testing.T) {
 		e.ID = uint16(random.Uint32())
 		want := naiveICRC(e, packet)
 
-		rest := packet[:len(packet)-ICRCSize]
+		rest := packet[:len(packet)-ICRCSize-len(Telemetry(packet))]
 		n := min(len(rest), BTHSize+random.IntN(32))
 		icrc.Begin(&e, len(packet), rest[:n])
 		for rest = rest[n:]; len(rest) > 0; rest = rest[n:] {
 			n = min(len(rest), random.IntN(1<<random.IntN(12)))
 			icrc.Write(rest[:n])
+		}
+		if Telemetry(packet) != nil {
+			icrc.WriteTelemetry()
 		}
 		if got := icrc.Append(nil); !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: in pieces the ICRC is %x, want %x", seed, got, want)

@@ -117,7 +117,7 @@ func Parse(packet []byte) (BTH, []byte, error) {
 		return BTH{}, nil, ErrLength
 	}
 	h := ParseBTH(packet)
-	end := len(packet) - ICRCSize - int(h.Pad)
+	end := len(packet) - ICRCSize - len(Telemetry(packet)) - int(h.Pad)
 	switch {
 	case end < BTHSize, h.Trimmed && len(packet) != TrimmedSize:
 		return BTH{}, nil, ErrLength

@@ -10,9 +10,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// burstBytes is what a session sends in its turn: two full batches.
-const burstBytes = 2 * 15 * (4096 - headerSize)
-
 // sending is the sending half of a session.
 type sending struct {
 	sender    flow.Sender
@@ -53,9 +50,12 @@ type chunk struct {
 func (s *session) transmit(now cc.Time) bool {
 	s.sender.Begin(now)
 	var h header
-	for sent := 0; sent < burstBytes; {
+	for sent, burst := 0, s.endpoint.hub.Timing.Burst; ; {
 		recordReady, pieceReady := s.ready()
 		seq, ok := s.sender.Next(now, recordReady || pieceReady)
+		if ok && sent >= burst {
+			return true
+		}
 		if !ok || !s.endpoint.room(s) {
 			return false
 		}
@@ -68,7 +68,6 @@ func (s *session) transmit(now cc.Time) bool {
 		sent += headerSize + s.transmitPacket(now, seq, &h)
 		h.flags = 0
 	}
-	return true
 }
 
 // ready says what a new packet could hold.

@@ -80,7 +80,7 @@ func (s *session) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)
 		e.lastID++
 		s.id = e.lastID
 	}
-	s.epoch, s.firstSent = rdma.Random(), e.hub.FirstSequence()
+	s.epoch, s.firstSent = e.hub.Epoch(), e.hub.FirstSequence()
 	e.sessions.Put(s.id, s)
 	return rdma.Offer{
 		QPs: []verbs.QPN{e.slots.QP.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
@@ -112,7 +112,10 @@ func (s *session) Connect(a rdma.Agreement) error {
 	if err != nil {
 		return err
 	}
-	s.sender.Init(flow.Config{Path: path, Controller: controller, Scheme: s.plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true})
+	s.receiver.Timing = s.endpoint.hub.Timing
+	s.sender.Init(flow.Config{
+		Path: path, Controller: controller, Scheme: s.plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Timing: s.receiver.Timing,
+	})
 	route, err := s.endpoint.hub.Device.NewRoute(a.Address, a.Class)
 	if err == nil {
 		s.route = route

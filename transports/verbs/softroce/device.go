@@ -13,6 +13,7 @@ import (
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
@@ -39,6 +40,7 @@ const (
 type Device struct {
 	wire   Wire
 	random *rand.Rand
+	timing *flow.Timing
 	out    outbox
 	in     inbox
 
@@ -55,7 +57,10 @@ var _ verbs.Device = (*Device)(nil)
 // New returns a device that owns wire. Its queue pair numbers come from random,
 // which must be unpredictable outside tests: they keep strangers' packets out.
 func New(wire Wire, random rand.Source) *Device {
-	d := &Device{wire: wire, random: rand.New(random)}
+	d := &Device{wire: wire, random: rand.New(random), timing: &flow.Software}
+	if timed, ok := wire.(flow.Timed); ok {
+		d.timing = timed.Timing()
+	}
 	d.out.init(wire)
 	d.in.own = wire.Addr()
 	return d

@@ -65,8 +65,9 @@ func (qp *queuePair) Connect(c verbs.Connection) error {
 			MaxWindow: cmp.Or(c.Flow.Path.MaxWindow, defaultWindow),
 		},
 		Controller: c.Flow.Controller, Scheme: scheme,
-		MaxTimeout: cmp.Or(c.Timeout, defaultTimeout), Echoes: rc.extended != 0,
+		MaxTimeout: cmp.Or(c.Timeout, defaultTimeout), Echoes: rc.extended != 0, Timing: qp.device.timing,
 	})
+	rc.receiver.Timing = qp.device.timing
 	qp.rc = rc
 	return nil
 }

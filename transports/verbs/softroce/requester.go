@@ -12,10 +12,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// burstBytes is what one queue pair sends in one Flush: two full batches. Then
-// the others, and the packets that arrived meanwhile, have their turn.
-const burstBytes = 2 * 15 * maxMTU
-
 // requester is the sending half of a connection.
 type requester struct {
 	sender  flow.Sender
@@ -48,10 +44,10 @@ func (c *connection) request(now cc.Time) bool {
 	}
 	c.sender.Begin(now)
 	var s *sendRequest
-	for sent := 0; sent < burstBytes; {
+	for sent, burst := 0, c.qp.device.timing.Burst; ; {
 		seq, ok := c.sender.Next(now, c.sender.Unsent() < c.posted)
-		if !ok {
-			return false
+		if !ok || sent >= burst {
+			return ok
 		}
 		if s == nil || seq < s.first || seq >= s.end {
 			sends := &c.qp.sends
@@ -59,7 +55,6 @@ func (c *connection) request(now cc.Time) bool {
 		}
 		sent += max(c.transmit(now, s, seq), roce.BTHSize)
 	}
-	return true
 }
 
 // transmit sends one packet of s, and returns the size of its payload.

@@ -36,6 +36,10 @@ type Batch struct {
 	To netip.AddrPort
 	// Class is the IP TOS byte.
 	Class uint8
+	// Path picks the UDP source port, and with it one of a fabric's equal routes.
+	// Path 0 is the port of Addr. A wire should keep a port for each other value, on
+	// which it need not receive; the ICRC of such packets leaves the port out.
+	Path uint8
 	// Pieces, joined, are the packets one after another.
 	Pieces [][]byte
 	// Segment is the size of each packet; the last may be shorter.
