@@ -119,9 +119,7 @@ func (call *clientCall) receive(m *transports.Message) {
 		h, end = header{}, err
 	} else if closes {
 		if call.trailer, end = h.trailer, io.EOF; h.status != nil {
-			if end = h.status.Err(); h.refused {
-				end = &unexecuted{error: end, busy: h.status.Code() == codes.ResourceExhausted}
-			}
+			end = h.failure()
 		}
 	}
 	if !call.answered {

@@ -57,7 +57,7 @@ var noMethod = &Method{Reply: &serde.Type{}}
 
 func (b *backend) connect(ctx context.Context) (*Conn, error) {
 	c := b.host.client
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, max(connectTimeout, c.cfg.HandshakeTimeout))
 	defer cancel()
 	transport, err := auto.Dial(ctx, b.target)
 	if err != nil {

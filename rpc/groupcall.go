@@ -67,6 +67,11 @@ type groupCall struct {
 type tableView serde.Table
 
 func (c *groupCall) run(ctx context.Context, req serde.Message) (serde.Table, error) {
+	// Only an interceptor can observe a call, and the group may fall back during it.
+	if len(c.group.cfg.unary) > 0 {
+		c.group.sender.Carry(ctx)
+		defer c.group.sender.Carry(ctx)
+	}
 	sent, err := c.send(ctx, req)
 	if err != nil {
 		return serde.Table{}, &unexecuted{error: err}
@@ -200,12 +205,4 @@ func (c *groupCall) failure() error {
 		return &unexecuted{error: err}
 	}
 	return err
-}
-
-// failure is the error of a call whose last header has a status.
-func (h *header) failure() error {
-	if h.refused {
-		return &unexecuted{error: h.status.Err(), busy: h.status.Code() == codes.ResourceExhausted}
-	}
-	return h.status.Err()
 }

@@ -8,7 +8,7 @@ import (
 
 // A GroupOption configures [DialGroup]. Every [DialOption] is one, and applies to
 // each member. Unary interceptors run once around a group call.
-type GroupOption interface{ applyDial(*dialConfig) }
+type GroupOption interface{ applyGroup(*groupConfig) }
 
 type groupConfig struct {
 	*dialConfig
@@ -19,16 +19,14 @@ type groupConfig struct {
 
 type groupOption func(*mcast.Policy)
 
-func (groupOption) applyDial(*dialConfig) {}
+func (f groupOption) applyGroup(c *groupConfig) { f(&c.policy) }
+func (f dialOption) applyGroup(c *groupConfig)  { c.plain = append(c.plain, f) }
+func (f option) applyGroup(c *groupConfig)      { c.plain = append(c.plain, f) }
 
 func configureGroup(opts []GroupOption) *groupConfig {
 	cfg := new(groupConfig)
 	for _, opt := range opts {
-		if f, ok := opt.(groupOption); ok {
-			f(&cfg.policy)
-		} else {
-			cfg.plain = append(cfg.plain, opt)
-		}
+		opt.applyGroup(cfg)
 	}
 	cfg.dialConfig = configureDial("", cfg.plain)
 	return cfg

@@ -130,6 +130,14 @@ func (h *header) parse(b []byte) error {
 	return nil
 }
 
+// failure is the error of a call whose last header has a status.
+func (h *header) failure() error {
+	if h.refused {
+		return &unexecuted{error: h.status.Err(), busy: h.status.Code() == codes.ResourceExhausted}
+	}
+	return h.status.Err()
+}
+
 // A headerReader gives zero values once it has failed.
 type headerReader struct {
 	rest   []byte

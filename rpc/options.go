@@ -10,8 +10,11 @@ import (
 )
 
 type (
-	// A DialOption configures [Dial] and [NewClient]. The same option in the target overrides it.
-	DialOption interface{ applyDial(*dialConfig) }
+	// A DialOption configures [Dial], [NewClient] and [DialGroup]. The same option in the target overrides it.
+	DialOption interface {
+		GroupOption
+		applyDial(*dialConfig)
+	}
 	// A ServerOption configures [NewServer].
 	ServerOption interface{ applyServer(*serverConfig) }
 	// An Option configures either.

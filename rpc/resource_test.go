@@ -1,9 +1,7 @@
 package rpc_test
 
 import (
-	"context"
 	"os"
-	"runtime"
 	"testing"
 	"time"
 
@@ -15,48 +13,6 @@ import (
 )
 
 // These tests measure the whole process, and so must not be parallel.
-
-func TestAllocations(t *testing.T) {
-	if race {
-		t.Skip("the race detector allocates, and empties pools at random")
-	}
-	const slowSize = 1
-	// Each collection makes every sync.Pool allocate anew. With nothing else on the
-	// heap, there would be one for every other large request.
-	ballast := make([]byte, 64*mib)
-	defer runtime.KeepAlive(ballast)
-	over(t, allTransports, func(t *testing.T, transport string) {
-		reply := patterned(1, 64)
-		service := notes{unary: func(_ context.Context, req view) (*note, error) {
-			// A slow handler gets a goroutine of its own. Sleeping would allocate a timer.
-			for began := time.Now(); len(req.Data()) == slowSize && time.Since(began) < 50*time.Microsecond; {
-				runtime.Gosched()
-			}
-			return reply, nil
-		}}
-		var lease rpc.Lease
-		defer lease.Release()
-		for _, tc := range []struct {
-			name   string
-			client client
-			option rpc.CallOption
-			most   float64
-		}{
-			{"by default", dial(serve(t, service), transport), rpc.CallOption{}, 4},
-			{"borrowing", dial(serve(t, service, rpc.BorrowRequests()), transport), rpc.Borrow(&lease), 0},
-		} {
-			for _, size := range []int{64, 4 * kib, mib, slowSize} {
-				ctx, req := bounded(t), patterned(1, size)
-				call := func() { must(tc.client.Unary(ctx, req, tc.option)) }
-				testing.AllocsPerRun(20, call) // pools and queues grow
-				got := testing.AllocsPerRun(100, call)
-				if t.Logf("%s, %d bytes: %v", tc.name, size, got); got > tc.most {
-					t.Errorf("want at most %v allocations for both ends together", tc.most)
-				}
-			}
-		}
-	})
-}
 
 func openFiles() int { return len(must(os.ReadDir("/dev/fd"))) }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/flow"
 )
 
-// The two kinds of datagram of a multicast feed. See docs/wire.md.
+// The two kinds of datagram of a multicast feed. See docs/wire-groups.md.
 const (
 	kindData   = 0x5a
 	kindReport = 0x5b

@@ -110,9 +110,14 @@ func callPairings(t *testing.T, from, to end, lossy bool) {
 	}
 }
 
-func checkEcho(ctx context.Context, t *testing.T, conn *rpc.Conn, size int) {
+func seeded(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.NewChaCha8([32]byte{byte(size)}).Read(data) // it never fails
+	return data
+}
+
+func checkEcho(ctx context.Context, t *testing.T, conn *rpc.Conn, size int) {
+	data := seeded(size)
 	reply, err := echo.NewBenchClient(conn).Call(ctx, &echo.Payload{Data: data})
 	if err != nil {
 		t.Errorf("%d bytes: %v", size, err)

@@ -50,7 +50,7 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) 
 	s.mu.Lock()
 	fit := slices.DeleteFunc(s.candidates(), func(l *line) bool { return !l.fit() })
 	s.mu.Unlock()
-	var errs []error
+	var skipped []transports.Skip
 	for _, mode := range modes {
 		left := refusals{}
 		err := errors.New("too few members are up, keep up and are reached over UDP or RDMA")
@@ -67,11 +67,11 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) 
 			}
 			maps.Copy(left, some)
 		}
-		errs = append(errs, fmt.Errorf("%s: %w", mode, err))
+		skipped = append(skipped, transports.Skip{Transport: string(mode), Cause: err})
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.cause = errors.Join(errs...)
+	s.fallBack(skipped...)
 	return nil, s.cause
 }
 
@@ -136,6 +136,7 @@ func (d *draft) activate(left refusals) error {
 		l.shared, l.sharedAt = true, time.Now()
 	}
 	s.trunk, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
+	s.setWay(t.way())
 	s.announce()
 	return nil
 }
@@ -143,7 +144,8 @@ func (d *draft) activate(left refusals) error {
 // connect has every end open a queue pair, and joins them.
 func (d *draft) connect(ctx context.Context) error {
 	t, o := d.trunk, d.cfg.Options
-	need, err := needOf(t.lines[0].info, o)
+	// The sender uses hardware if any of its lines does.
+	need, err := needOf(t.lines[max(0, slices.IndexFunc(t.lines, func(l *line) bool { return isHardware(l.info.Device) }))].info, o)
 	if err != nil {
 		return err
 	}
@@ -300,11 +302,13 @@ func (d *draft) hint() string {
 	return "UDP passes both ways between it and its switch, which must be on port 4791 for an RDMA device"
 }
 
+func isHardware(device string) bool { return device != "" && device != softroce.Name }
+
 // pickGroup draws an address of the scope that is left to organizations.
 func pickGroup(local netip.Addr, lines []*line) verbs.Address {
 	group := verbs.Address{UDPPort: softGroupPort}
 	for _, l := range lines {
-		if cmp.Or(l.info.Device, softroce.Name) != softroce.Name || l.info.PeerDevice != l.info.Device {
+		if isHardware(l.info.Device) || isHardware(l.info.PeerDevice) {
 			group.UDPPort = verbs.RoCEPort
 		}
 	}

@@ -27,7 +27,7 @@ var hasty = rpc.Patience(100 * time.Millisecond)
 
 // A meddler stands between a sender and its feed.
 type meddler struct {
-	relay netip.AddrPort
+	relay netip.AddrPort // of the switch, once it has been seen
 	// While dark is set it drops all. It changes the next packet after spoil is set,
 	// and mends its ICRC, as a faulty switch would.
 	dark, spoil atomic.Bool
@@ -38,13 +38,12 @@ type meddledWire struct {
 	*meddler
 }
 
-func (r *rig) meddle() (*meddler, rpc.Option) {
-	m := &meddler{relay: netip.MustParseAddrPort(r.Switch().Addr().String())}
+func meddle() (*meddler, rpc.Option) {
+	m := new(meddler)
 	return m, rpc.Transports(rc.Transport{Devices: &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return meddledWire{w, m} }}})
 }
 
 func (w meddledWire) Send(now cc.Time, b *softroce.Batch) error {
-	// The switch's UDP port is not its TCP port here, so its SENDs are told by their tag.
 	joined := b.Join(nil)
 	switched := b.Segment > roce.BTHSize+4 && joined[0] < byte(roce.Acknowledge) && string(joined[roce.BTHSize:][:4]) == "VMS1"
 	if switched {
@@ -89,7 +88,7 @@ func TestTheSwitchDiesAndComesBack(t *testing.T) {
 func TestAFeedGoesDark(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3)
-		m, meddling := r.meddle()
+		m, meddling := meddle()
 		r.dial(mode, meddling, hasty).call(mib)
 		m.dark.Store(true)
 		for _, size := range sizes {
@@ -108,17 +107,21 @@ func TestAFeedGoesDark(t *testing.T) {
 func TestDamageThatKeepsTheICRCIsCaught(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2)
-		m, meddling := r.meddle()
-		r.dial(mode, meddling).call(1)
-		m.spoil.Store(true)
-		r.call(100 * kib)
-		r.wantAll()
-		if s := r.group.Status(); !slices.ContainsFunc(s.Members, func(m mcast.MemberStatus) bool {
-			return m.Cause != nil && strings.Contains(m.Cause.Error(), "damaged")
-		}) {
-			t.Errorf("no member saw the damage: %+v", s)
-		}
+		m, meddling := meddle()
+		r.dial(mode, meddling).wantDamageCaught(m)
 	})
+}
+
+func (r *rig) wantDamageCaught(m *meddler) {
+	r.call(1)
+	m.spoil.Store(true)
+	r.call(100 * kib)
+	r.wantAll()
+	if s := r.group.Status(); !slices.ContainsFunc(s.Members, func(m mcast.MemberStatus) bool {
+		return m.Cause != nil && strings.Contains(m.Cause.Error(), "damaged")
+	}) {
+		r.t.Errorf("no member saw the damage: %+v", s)
+	}
 }
 
 func TestAPausedMemberCatchesUp(t *testing.T) {

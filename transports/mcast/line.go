@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -15,6 +16,7 @@ type line struct {
 	seat   *seat
 	conn   transports.Conn
 	info   transports.Info
+	link   *observe.Link
 	// ended is closed when the line is taken down.
 	ended chan struct{}
 
@@ -35,7 +37,8 @@ type line struct {
 // newLine greets a member, under the sender's mu.
 func newLine(s *Sender, at *seat, conn transports.Conn) *line {
 	l := &line{
-		sender: s, seat: at, conn: conn, info: conn.Info(), ended: make(chan struct{}), ready: make(chan struct{}, 1),
+		sender: s, seat: at, conn: conn, info: conn.Info(), link: observe.NewLink(conn),
+		ended: make(chan struct{}), ready: make(chan struct{}, 1),
 		answered: s.next - 1, sent: s.next, end: never, lag: lag{shun: backoff{least: 2 * s.cfg.Patience, most: time.Minute}},
 	}
 	conn.Start((*lineEvents)(l))
@@ -65,6 +68,7 @@ func (l *line) serve() {
 		l.sender.mu.Unlock()
 		clear(batch)
 	}
+	l.link.End()
 	_ = l.conn.Close() // its calls have been failed
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -51,6 +52,7 @@ type Sender struct {
 	// trunk is the feed in use, or else cause says why there is none.
 	trunk *trunk
 	cause error
+	way   *observe.Link
 	// draft is the feed that is being set up.
 	draft *trunk
 
@@ -175,7 +177,7 @@ func (s *Sender) Close() {
 	for _, at := range s.seats {
 		s.vacate(at, ErrClosed)
 	}
-	if s.ticker != nil {
+	if s.setWay(nil); s.ticker != nil {
 		s.ticker.Stop()
 	}
 	s.mu.Unlock()
@@ -190,7 +192,7 @@ func (s *Sender) Status() (Status, <-chan struct{}) {
 	status := Status{Mode: FanOut, Cause: s.cause}
 	if t := s.trunk; t != nil {
 		status.Mode, status.Cause = t.mode, nil
-		t.tap.lease.Driver.Inspect(func() { status.Feed = t.tap.end.Stats() })
+		status.Feed = t.way().Stats().Stats
 	}
 	for _, at := range s.seats {
 		m := MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}

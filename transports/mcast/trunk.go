@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // A trunk is a feed as its sender sees it. Its members are fixed: any change makes
@@ -75,7 +76,8 @@ func (s *Sender) dropTrunk(cause error) {
 	if t == nil {
 		return
 	}
-	s.trunk, s.cause = nil, fmt.Errorf("%s: %w", t.mode, cause)
+	s.trunk = nil
+	s.fallBack(transports.Skip{Transport: string(t.mode), Cause: cause})
 	close(t.dropped)
 	for _, l := range t.lines {
 		l.shared = false

@@ -10,7 +10,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A line has two streams, so that notes do not wait behind calls. See docs/wire.md.
+// A line has two streams, so that notes do not wait behind calls. See docs/wire-groups.md.
 const (
 	noteStream transports.StreamID = iota + 1
 	callStream

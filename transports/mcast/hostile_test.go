@@ -1,0 +1,226 @@
+package mcast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+// A puppet is a line whose peer the test plays.
+type puppet struct {
+	transports.Conn
+	mu      sync.Mutex
+	handler transports.Handler
+	closed  chan struct{}
+	notes   chan string
+}
+
+func newPuppet() *puppet { return &puppet{closed: make(chan struct{}), notes: make(chan string, 1000)} }
+
+func (p *puppet) Start(h transports.Handler) { p.handler = h }
+func (p *puppet) Release(transports.Receipt) {}
+
+func (p *puppet) Info() transports.Info {
+	here := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
+	return transports.Info{Local: here, Peer: here, PeerLimits: transports.Limits{MaxMessage: 1 << 20}}
+}
+
+func (p *puppet) Send(m *transports.Outgoing) {
+	if m.Stream == noteStream {
+		p.notes <- string(m.Header)
+	}
+	m.Notify.Sent(nil)
+}
+
+func (p *puppet) Wait(id transports.StreamID, ready, cancel <-chan struct{}) bool {
+	return new(member).Wait(id, ready, cancel)
+}
+
+func (p *puppet) Close() error {
+	p.act(func() {
+		close(p.closed)
+		p.handler.OnClose(transports.ErrClosed)
+	})
+	return nil
+}
+
+func (p *puppet) act(f func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	select {
+	case <-p.closed:
+	default:
+		f()
+	}
+}
+
+func (p *puppet) say(stream transports.StreamID, header string) {
+	p.act(func() { p.handler.OnMessage(&transports.Message{Stream: stream, Header: []byte(header)}) })
+}
+
+// A sink is a server that runs nothing.
+type sink struct {
+	transports.Handler
+	cause chan error
+}
+
+func (sink) OnMessage(*transports.Message) transports.Job { return nil }
+func (s sink) OnClose(cause error)                        { s.cause <- cause }
+
+func numbered(n uint64) string {
+	var b [prefixSize]byte
+	prefix{number: n}.put(b[:])
+	return string(b[:])
+}
+
+const hello = `{"kind":"hello","sender":1,"seat":1,"epoch":1,"first":5}`
+
+func startMember(t *testing.T) (*puppet, sink) {
+	line, server := newPuppet(), sink{cause: make(chan error, 1)}
+	m := Member(line, transports.Options{}, nil)
+	m.Start(server)
+	t.Cleanup(func() { _ = m.Close() })
+	return line, server
+}
+
+func TestAMemberEndsAHostileLine(t *testing.T) {
+	for want, play := range map[string]func(*puppet){
+		"malformed":               func(p *puppet) { p.say(callStream, numbered(1)) },
+		"call 6 came before":      func(p *puppet) { p.say(callStream, hello); p.say(callStream, numbered(6)) },
+		"a note is malformed":     func(p *puppet) { p.say(callStream, hello); p.say(noteStream, "{") },
+		"it reset a stream":       func(p *puppet) { p.act(func() { p.handler.OnReset(callStream) }) },
+		"sends notes without end": func(p *puppet) { repeat(2*maxNotes, func() { p.say(noteStream, "{}") }) },
+	} {
+		t.Run(want, func(t *testing.T) {
+			line, server := startMember(t)
+			play(line)
+			if cause := <-server.cause; !strings.Contains(cause.Error(), want) {
+				t.Errorf("the line ended with %v", cause)
+			}
+		})
+	}
+}
+
+func repeat(n int, f func()) {
+	for range n {
+		f()
+	}
+}
+
+func TestAMemberRefusesABadFeed(t *testing.T) {
+	const prepare = `{"kind":"prepare","feed":7,"mode":"switch"}`
+	for want, notes := range map[string][]string{
+		"is unknown here":    {`{"kind":"prepare","feed":7,"mode":"pigeon"}`},
+		"named no multicast": {`{"kind":"prepare","feed":7,"mode":"multicast"}`},
+		"is no multicast":    {`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"127.0.0.1","udp_port":9}}}`},
+		"an MTU of 12":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":12}}`},
+		"key size":           {prepare, `{"kind":"connect","feed":7,"key":"AAAA"}`},
+		"cannot reach":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":1024}}`},
+	} {
+		t.Run(want, func(t *testing.T) {
+			line, _ := startMember(t)
+			line.say(callStream, hello)
+			var answer string
+			for _, n := range notes {
+				line.say(noteStream, n)
+				answer = <-line.notes
+			}
+			if !strings.Contains(answer, `"failed"`) || !strings.Contains(answer, want) {
+				t.Errorf("the member said %s", answer)
+			}
+		})
+	}
+}
+
+func TestASenderEndsAHostileLine(t *testing.T) {
+	for _, header := range []string{"", numbered(0), numbered(1), numbered(2)} {
+		line := newPuppet()
+		s, err := Dial(t.Context(), []string{"member"}, Config{
+			Policy: Policy{Mode: FanOut, ManualRejoin: true},
+			Dial:   func(context.Context, string) (transports.Conn, error) { return line, nil },
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		line.say(callStream, header)
+		<-line.closed
+		if status, _ := s.Status(); !strings.Contains(fmt.Sprint(status.Members[0].Cause), "out of turn") {
+			t.Errorf("after %q the group is %+v", header, status)
+		}
+		s.Close()
+	}
+}
+
+func TestASwitchRefusesBadRoutes(t *testing.T) {
+	s, err := ListenSwitch("127.0.0.1:0", SwitchConfig{Allow: []netip.Prefix{netip.MustParsePrefix("127.0.0.0/30")}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	const open = `{"switch":1,"leaves":1} {"sender":{"address":"127.0.0.1:9","qp":1},"receivers":`
+	for request, want := range map[string]string{
+		"GET / HTTP/1.1\r\n":                  "no message of a switch",
+		`{"switch":1,"leaves":100000}`:        "chain several",
+		`{"switch":1}`:                        "not 0",
+		open + `[]}`:                          "to 1 receivers",
+		open + `[{"address":"127.0.0.9:9"}]}`: "none of the networks",
+		open + `[{"address":"127.0.0.1:0"}]}`: "no queue pair",
+	} {
+		conn, err := net.Dial("tcp", s.Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, err = io.WriteString(conn, request)
+		answer, readErr := io.ReadAll(conn)
+		if err := errors.Join(err, readErr, conn.Close()); err != nil || !strings.Contains(string(answer), want) {
+			t.Errorf("%s gave %s, %v", request, answer, err)
+		}
+	}
+	if _, err := ListenSwitch(":0", SwitchConfig{}); err == nil || !strings.Contains(err.Error(), "one interface") {
+		t.Errorf("a wildcard address gave %v", err)
+	}
+}
+
+// However the stream is cut, what is delivered has passed its check, and all that
+// was charged is given back.
+func FuzzAssembler(f *testing.F) {
+	call := mem.Get(prefixSize + 3 + 10 + crcSize)
+	clear(call.Bytes())
+	prefix{number: 1, header: 3, body: 10}.put(call.Bytes())
+	f.Add(append([]byte(nil), guard{}.protect(call).Bytes()...), uint8(5))
+	call.Release()
+	call.Release()
+	f.Fuzz(func(t *testing.T, stream []byte, cut uint8) {
+		budget := mem.NewBudget(1 << 20)
+		m := Member(nil, transports.Options{Budget: budget, Limits: transports.Limits{MaxMessage: 1 << 16}}, nil).(*member)
+		taken := 0
+		a := assembler{borrow: true, admit: m.admit, abandon: m.drop, deliver: func(got arrival) error {
+			end := taken + prefixSize + len(got.header) + len(got.body) + crcSize
+			if (guard{}).open(stream[taken:][:prefixSize], stream[taken+prefixSize:end]) != nil || string(got.header)+string(got.body) != string(stream[taken+prefixSize:end-crcSize]) {
+				t.Errorf("delivered %+v", got)
+			}
+			taken = end
+			m.drop(got)
+			return nil
+		}}
+		for rest := stream; len(rest) > 0; {
+			n := min(len(rest), int(cut)+1)
+			if a.take(rest[:n]) != nil {
+				break
+			}
+			rest = rest[n:]
+		}
+		if a.close(); budget.Used() != 0 {
+			t.Errorf("%d bytes of the budget are still taken", budget.Used())
+		}
+	})
+}

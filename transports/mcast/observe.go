@@ -1,0 +1,64 @@
+package mcast
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// Carry tells the observer of ctx, if there is one, what would carry a call now: the
+// lines, and the feed or the reason why there is none.
+func (s *Sender) Carry(ctx context.Context) {
+	var links []*observe.Link
+	s.mu.Lock()
+	for l := range s.lines {
+		links = append(links, l.link)
+	}
+	if s.way != nil {
+		links = append(links, s.way)
+	}
+	s.mu.Unlock()
+	for _, link := range links {
+		link.Carry(ctx)
+	}
+}
+
+// A way is a feed, or the lack of one, in the guise of a connection.
+type way struct {
+	info  transports.Info
+	stats func() transports.Stats
+}
+
+func (w way) Info() transports.Info   { return w.info }
+func (w way) Stats() transports.Stats { return w.stats() }
+
+// setWay replaces the way that observers see, under mu. A nil w leaves none.
+func (s *Sender) setWay(w observe.Conn) {
+	if s.way != nil {
+		s.way.End()
+	}
+	if s.way = nil; w != nil && s.life.Err() == nil {
+		s.way = observe.NewLink(w)
+	}
+}
+
+func (t *trunk) way() way {
+	lease, end := t.tap.lease, t.tap.end
+	return way{transports.Info{Transport: string(t.mode), Device: lease.Hub.Info.Name}, func() (stats transports.Stats) {
+		lease.Driver.Inspect(func() { stats = lease.Hub.Stats(end.Stats()) })
+		return stats
+	}}
+}
+
+// fallBack records, under mu, why the group fans out.
+func (s *Sender) fallBack(skipped ...transports.Skip) {
+	var causes []error
+	for _, skip := range skipped {
+		causes = append(causes, fmt.Errorf("%s: %w", skip.Transport, skip.Cause))
+	}
+	s.cause = errors.Join(causes...)
+	s.setWay(way{transports.Info{Transport: string(FanOut), Skipped: skipped}, func() transports.Stats { return transports.Stats{} }})
+}
