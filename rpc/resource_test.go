@@ -3,7 +3,6 @@ package rpc_test
 import (
 	"os"
 	"testing"
-	"time"
 
 	"go.uber.org/goleak"
 
