@@ -40,7 +40,8 @@ func (o *outbox) add(now cc.Time, p *port, raw []byte, class uint8) {
 	if b.count == 0 {
 		b.segment, b.class = len(raw), class
 	}
-	packet := append(b.buffer.Bytes()[b.size:b.size], raw...)
+	packet := b.buffer.Bytes()[b.size:][:len(raw)]
+	copy(packet, raw)
 	packet[5], packet[6], packet[7] = byte(p.peer.QP>>16), byte(p.peer.QP>>8), byte(p.peer.QP) // the BTH's DestQP
 	o.icrc.Seal(&roce.Envelope{Source: o.wire.Addr(), Destination: p.peer.Address, ID: uint16(b.count)}, packet)
 	b.size += len(raw)

@@ -1,6 +1,7 @@
 package mcast
 
 import (
+	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -60,8 +61,11 @@ func (a *assembler) begin() error {
 		return err
 	}
 	a.current = arrival{number: p.number, cost: p.cost()}
-	// The body starts on a multiple of 8, as its fields need.
+	// The body starts on a multiple of 8 and, if it is large, on a page, as on a line.
 	skip := -p.header & 7
+	if p.body > mux.EagerLimit {
+		skip = -p.header & (mem.PageSize - 1)
+	}
 	size := skip + p.header + p.body + a.guard.overhead()
 	if a.borrow {
 		a.current.buffer = mem.Get(size)

@@ -59,7 +59,8 @@ func (s *Sender) Send(header []byte, body [][]byte, l Listener) (*Call, error) {
 		return nil, fmt.Errorf("%w: it exceeds %d bytes", ErrTooLarge, largest)
 	}
 	c.buffer = mem.Get(prefixSize + c.header + c.body + crcSize)
-	joined := append(c.buffer.Bytes()[:prefixSize], header...)
+	joined := c.buffer.Bytes()[:prefixSize]
+	joined = append(joined, header...)
 	for _, piece := range body {
 		joined = append(joined, piece...)
 	}
