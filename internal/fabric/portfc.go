@@ -1,0 +1,139 @@
+package fabric
+
+import (
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+)
+
+// This is flow control after the abstract of PortFC: a link has a queue for each
+// output of the switch that it leads to, and an output that fills pauses only those.
+//
+// Servers that relay make rings of links, in which such pauses could still wait for
+// each other. So queues are also split by how many hops their packets have left. A
+// queue then waits only for those with fewer, and the last hop waits for nothing.
+
+// A backlog is what waits at one output with the same number of hops left.
+type backlog struct {
+	bytes cc.Bytes
+	// paused are the queues upstream that it has stopped.
+	paused []*lane
+}
+
+// A lane is the queue of one link for one backlog of the next switch.
+type lane struct {
+	fifo
+	owner *lanes
+	// stopped is what the next switch has said, and paused what has been heard.
+	stopped, paused bool
+	listed          bool
+	backlog         *backlog
+}
+
+type laneKey struct {
+	out  *Port
+	left int
+}
+
+// lanes is both the data queue of a link and the guard at its far end.
+type lanes struct {
+	port  *Port
+	all   map[laneKey]*lane
+	ready ring.Queue[*lane]
+	// backlogs are those of the next switch, shared by all links into it.
+	backlogs map[laneKey]*backlog
+}
+
+// divide puts PortFC on the traffic that comes in by p.
+func divide(p *Port) {
+	l := &lanes{port: p.peer, all: make(map[laneKey]*lane)}
+	if first, ok := p.node.ports[0].guard.(*lanes); ok {
+		l.backlogs = first.backlogs
+	} else {
+		l.backlogs = make(map[laneKey]*backlog)
+	}
+	p.guard, p.peer.data = l, l
+}
+
+// laneOf returns the lane of a packet that leaves the next switch by out.
+func (l *lanes) laneOf(p *Packet, out *Port) *lane {
+	key := laneKey{out, l.port.peer.node.hopsTo(p.To)}
+	q := l.all[key]
+	if q == nil {
+		if l.backlogs[key] == nil {
+			l.backlogs[key] = new(backlog)
+		}
+		q = &lane{owner: l, backlog: l.backlogs[key]}
+		l.all[key] = q
+	}
+	return q
+}
+
+func (l *lanes) push(p *Packet) {
+	if p.To >= 0 {
+		p.via = l.port.peer.node.route(p, l.port.net.cfg.Routing)
+	}
+	q := l.laneOf(p, p.via)
+	q.push(p)
+	q.list()
+}
+
+func (q *lane) list() {
+	if !q.listed && !q.paused && q.head != nil {
+		q.listed = true
+		q.owner.ready.Push(q)
+	}
+}
+
+// pop takes from the lanes in turn.
+func (l *lanes) pop() *Packet {
+	for l.ready.Len() > 0 {
+		q := l.ready.Pop()
+		if q.listed = false; !q.paused {
+			p := q.pop()
+			q.list()
+			return p
+		}
+	}
+	return nil
+}
+
+// resumeAt keeps an output busy until the traffic that it resumes can arrive.
+func (l *lanes) resumeAt(out *Port) cc.Bytes {
+	return max(l.port.link.BDP(), out.link.BDP()) + gapFrames*l.port.net.cfg.Frame
+}
+
+func (l *lanes) admit(p *Packet, out *Port) bool {
+	in := l.port.peer
+	if !in.input.hold(p) {
+		return false
+	}
+	q := l.laneOf(p, out)
+	p.charged = q.backlog
+	if q.backlog.bytes += p.size(); q.backlog.bytes > 2*l.resumeAt(out) && !q.stopped {
+		q.backlog.paused = append(q.backlog.paused, q)
+		in.net.counters.Pauses++
+		q.tell(true)
+	}
+	return true
+}
+
+func (l *lanes) release(p *Packet, out *Port) {
+	l.port.peer.input.release(p, out)
+	b := p.charged
+	if b.bytes -= p.size(); b.bytes <= l.resumeAt(out) {
+		for _, q := range b.paused {
+			q.tell(false)
+		}
+		b.paused = b.paused[:0]
+	}
+}
+
+// tell sends the lane a pause, or the end of one.
+func (q *lane) tell(stop bool) {
+	q.stopped = stop
+	q.owner.port.peer.signal(Func(func() {
+		q.paused = stop
+		q.list()
+		q.owner.port.wake()
+	}))
+}
