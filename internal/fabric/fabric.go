@@ -54,8 +54,8 @@ type Config struct {
 
 	// Trim cuts a packet down to its headers, or refuses to. The mode Trim needs it.
 	Trim func(data []byte) ([]byte, bool)
-	// Record, if set, is called as a data packet leaves a switch.
-	Record func(data []byte, hop Hop) []byte
+	// Record is called as a data packet that asks for telemetry leaves a switch.
+	Record func(data []byte, hop Hop)
 }
 
 // Marking is the chance of an ECN mark: 0 while Min bytes wait, rising to Chance
@@ -67,6 +67,8 @@ type Marking struct {
 
 // A Hop is a port's telemetry.
 type Hop struct {
+	// Port numbers it in the network.
+	Port int
 	Now  cc.Time
 	Rate cc.Rate
 	// Sent is all that the port ever sent, and Queue what waits there.
@@ -97,6 +99,7 @@ type Network struct {
 	groups []*group
 	// longest is the delay of the longest link.
 	longest time.Duration
+	ports   int
 }
 
 // New builds a network. Its links are up when it returns, which can take a while

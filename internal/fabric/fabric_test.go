@@ -51,6 +51,7 @@ func (p *probe) Idle() {
 	packet := p.host.NewPacket(frame - Overhead)
 	packet.To, packet.Class, packet.SourcePort = p.to[p.left%len(p.to)], ect0, p.port
 	packet.Data = append(packet.Data, byte(p.left>>8), byte(p.left))[:frame-Overhead]
+	packet.Telemetry = p.net.cfg.Record != nil
 	p.host.Send(packet)
 	p.host.AwaitIdle()
 }
@@ -210,14 +211,11 @@ func TestRandomLoss(t *testing.T) {
 
 func TestTelemetry(t *testing.T) {
 	var hops []Hop
-	n, probes := build(Config{Record: func(data []byte, hop Hop) []byte {
-		hops = append(hops, hop)
-		return data
-	}}, Star(Link{Rate: link.Rate / 4}, link))
+	n, probes := build(Config{Record: func(_ []byte, hop Hop) { hops = append(hops, hop) }}, Star(Link{Rate: link.Rate / 4}, link))
 	probes[1].send(3, 0)
 	n.pass(time.Millisecond)
 	first := Start.Add(us + 100)
-	want := []Hop{{first, link.Rate / 4, 0, 0}, {first + 400, link.Rate / 4, frame, frame}, {first + 800, link.Rate / 4, 2 * frame, 0}}
+	want := []Hop{{0, first, link.Rate / 4, 0, 0}, {0, first + 400, link.Rate / 4, frame, frame}, {0, first + 800, link.Rate / 4, 2 * frame, 0}}
 	if !slices.Equal(hops, want) {
 		t.Errorf("got %v, want %v", hops, want)
 	}

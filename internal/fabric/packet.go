@@ -22,6 +22,8 @@ type Packet struct {
 	Class uint8
 	// Control packets take the control queue.
 	Control bool
+	// Telemetry asks each switch to record its hop.
+	Telemetry bool
 
 	// in is the port that it arrives at, or last did.
 	in *Port

@@ -40,10 +40,11 @@ type guard interface {
 type Port struct {
 	net *Network
 	// It belongs to a switch or a host.
-	node *node
-	host *Host
-	peer *Port
-	link Link
+	node   *node
+	host   *Host
+	peer   *Port
+	link   Link
+	number int
 
 	perByte float64 // picoseconds
 	freeAt  picoseconds

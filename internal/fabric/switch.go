@@ -102,8 +102,8 @@ func (s *node) leave(p *Packet, out *Port) {
 		p.Class |= ecnMask
 		n.counters.Marks++
 	}
-	if n.cfg.Record != nil {
-		p.Data = n.cfg.Record(p.Data, Hop{Now: n.now, Rate: out.link.Rate, Sent: out.sent, Queue: out.queued})
+	if p.Telemetry {
+		n.cfg.Record(p.Data, Hop{Port: out.number, Now: n.now, Rate: out.link.Rate, Sent: out.sent, Queue: out.queued})
 	}
 }
 

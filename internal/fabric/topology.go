@@ -111,8 +111,9 @@ func (b builder) cable(s *node, link Link) *Port {
 	ends := new([2]Port)
 	for i := range ends {
 		p := &ends[i]
-		*p = Port{net: b.Network, peer: &ends[1-i], link: link, perByte: 1e12 / float64(link.Rate)}
+		*p = Port{net: b.Network, peer: &ends[1-i], link: link, number: b.ports, perByte: 1e12 / float64(link.Rate)}
 		p.data = &p.plain
+		b.ports++
 	}
 	ends[0].node, s.ports = s, append(s.ports, &ends[0])
 	b.longest = max(b.longest, link.Delay)
