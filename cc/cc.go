@@ -67,15 +67,19 @@ type Signals uint8
 
 // The members of Signals.
 const (
-	SignalRTT  Signals = 1 << iota // Ack.RTT
-	SignalLoss                     // signals of kind Loss and Timeout
-	SignalCNP                      // signals of kind CNP
-	SignalECN                      // Ack.Marked
+	SignalRTT       Signals = 1 << iota // Ack.RTT
+	SignalLoss                          // signals of kind Loss and Timeout
+	SignalCNP                           // signals of kind CNP
+	SignalECN                           // Ack.Marked
+	SignalTelemetry                     // calls of a TelemetryReader
+	SignalGrants                        // the receiver's leave to send, for a Reserved
 )
 
 func (s Signals) String() string {
 	var names []string
-	for i, name := range []string{"round-trip times", "losses", "congestion notifications", "echoed ECN marks"} {
+	for i, name := range []string{
+		"round-trip times", "losses", "congestion notifications", "echoed ECN marks", "in-band telemetry", "a receiver's grants",
+	} {
 		if s&(1<<i) != 0 {
 			names = append(names, name)
 		}

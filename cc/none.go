@@ -5,7 +5,7 @@ import "errors"
 func init() {
 	Register(Algorithm{Name: "none", New: func(path Path, params Params) (Controller, error) {
 		if len(params) > 0 {
-			return nil, errors.New("the controller none has no parameters")
+			return nil, errors.New("the controller none has no parameters but reserve")
 		}
 		return none{path.MaxWindow}, nil
 	}})

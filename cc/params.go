@@ -55,9 +55,9 @@ func parse(controller string, params Params, table []param) error {
 }
 
 func paramNames(table []param) string {
-	names := make([]string, len(table))
-	for i, p := range table {
-		names[i] = p.name
+	names := []string{"reserve"} // Register adds it
+	for _, p := range table {
+		names = append(names, p.name)
 	}
 	slices.Sort(names)
 	return strings.Join(names, ", ")

@@ -15,6 +15,9 @@ type Algorithm struct {
 	// Needs are the signals that it cannot work without. A connection whose
 	// path does not show them all is refused.
 	Needs Signals
+	// Multipath says that its controllers are Steerers. Connections that choose no
+	// recovery scheme then get one that allows for reordering.
+	Multipath bool
 	// New makes the controller of one flow. A server calls it with a client's
 	// params, so it must refuse unknown names and senseless values.
 	New func(Path, Params) (Controller, error)
@@ -23,8 +26,11 @@ type Algorithm struct {
 var algorithms = registry.Registry[Algorithm]{Kind: "congestion controller"}
 
 // Register makes an algorithm available to connections. It panics if the name
-// is taken.
-func Register(a Algorithm) { algorithms.Add(a.Name, a) }
+// is taken. The algorithm gains the parameter reserve: see [Reserved].
+func Register(a Algorithm) {
+	a.New = reservable(a)
+	algorithms.Add(a.Name, a)
+}
 
 // Lookup finds a registered algorithm.
 func Lookup(name string) (Algorithm, error) { return algorithms.Lookup(name) }

@@ -23,7 +23,7 @@ type swift struct {
 }
 
 func newSwift(path Path, params Params) (Controller, error) {
-	s := &swift{window: newWindow(path), baseTarget: derived, beta: 0.8, maxMDF: 0.5, scaleRange: derived}
+	s := &swift{window: newWindow(path), baseTarget: derived, beta: defaultBeta, maxMDF: defaultMaxMDF, scaleRange: derived}
 	var scaleMin, scaleMax packets = 0.1, 100
 	err := s.configure("swift", params,
 		durationParam("base_target", &s.baseTarget, time.Nanosecond),
@@ -68,7 +68,7 @@ func (s *swift) OnAck(a Ack) {
 		s.grow(&a)
 	case standing:
 		if delay := s.queue.delay; delay > target && (s.baseTarget != derived || !s.path.slight()) {
-			s.cut(a.Now, a.SentAt, min(s.beta*float64(delay-target)/float64(delay), s.maxMDF))
+			s.cut(a.Now, a.SentAt, excess(delay, target, s.beta, s.maxMDF))
 		}
 	}
 }

@@ -71,8 +71,13 @@ func (t *throttle) stepEvery(d time.Duration) Rate {
 // limit returns the window, and the lower of the two rates.
 func (t *throttle) limit() (Bytes, Rate) {
 	window, rate := t.window.limit()
-	if rate == Unpaced || t.rate != Unpaced && t.rate < rate {
-		rate = t.rate
+	return window, slower(rate, t.rate)
+}
+
+// slower returns the lower of two rates, of which either may be Unpaced.
+func slower(a, b Rate) Rate {
+	if a == Unpaced || b != Unpaced && b < a {
+		return b
 	}
-	return window, rate
+	return a
 }

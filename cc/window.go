@@ -11,6 +11,9 @@ const (
 	initialBytes                   = 64 << 10
 	minInitial, maxInitial packets = 2, 32
 
+	// The defaults for excess, which are Swift's.
+	defaultBeta, defaultMaxMDF = 0.8, 0.5
+
 	// lossBurst is how far losses may run ahead of the tolerated share before
 	// they count as heavy. Random loss at a third of that share seldom does.
 	lossBurst packets = 6
@@ -40,12 +43,18 @@ type window struct {
 func newWindow(path Path) window {
 	return window{
 		path: newGauge(path), queue: queueWatch{filter: true},
-		initial: min(max(packetsIn(initialBytes, path.MTU), minInitial), maxInitial),
+		initial: firstWindow(path.MTU),
 		least:   0.01, most: max(packetsIn(path.MaxWindow, path.MTU), 1), threshold: derived,
 		step: derived, cutAt: math.MinInt64,
 		lossCut: 0.5, lossTolerance: 0.03, timeoutLimit: 5,
 	}
 }
+
+func firstWindow(mtu Bytes) packets {
+	return min(max(packetsIn(initialBytes, mtu), minInitial), maxInitial)
+}
+
+func (w *window) hostDelay() time.Duration { return w.path.hostDelay }
 
 // configure applies params to the window and to a controller's own table.
 func (w *window) configure(controller string, params Params, own ...param) error {
@@ -111,6 +120,12 @@ func (w *window) grow(a *Ack) {
 // one. It is gentle for a crowd of small flows and brisk on a fat path, and
 // grows more slowly than n, so flows still converge on equal shares.
 func stepFor(n packets) packets { return packets(math.Sqrt(float64(n))) / 4 }
+
+// excess is the fraction to cut for a round trip of delay: beta times its share
+// beyond the target, up to most.
+func excess(delay, target time.Duration, beta, most float64) float64 {
+	return min(beta*float64(max(delay-target, 0))/float64(delay), most)
+}
 
 // cut takes a fraction off the window, unless the packet that showed congestion
 // was sent before the last cut.

@@ -31,6 +31,8 @@ type Packet struct {
 	Resent bool
 	// Prompt says that the receiver was asked to acknowledge at once.
 	Prompt bool
+	// Path is the one that it took, in a flow that has several.
+	Path uint8
 }
 
 // A Scoreboard records the packets of a flow from the oldest one that is not
@@ -41,6 +43,8 @@ type Scoreboard struct {
 	RTT time.Duration
 	// Jitter is how much the hosts alone may delay one packet more than another.
 	Jitter time.Duration
+	// Skew is how much the sender's own choice of paths may, and 0 on one path.
+	Skew time.Duration
 
 	// ring holds packet s at s mod its length, a power of two.
 	ring []Packet
@@ -90,8 +94,9 @@ func (b *Scoreboard) MarkAllLost() {
 }
 
 // MarkOvertaken queues for resending the packets in flight that left before
-// Newest did, by at least margin.
+// Newest did, by at least margin and at least Skew.
 func (b *Scoreboard) MarkOvertaken(margin time.Duration) {
+	margin = max(margin, b.Skew)
 	for seq := b.oldest; seq < b.next; seq++ {
 		p := b.at(seq)
 		if p.Order < b.newest.Order && b.newest.SentAt.Sub(p.SentAt) >= margin {
@@ -133,6 +138,9 @@ func (b *Scoreboard) Sent(now cc.Time, seq Seq, size int, prompt bool) {
 	b.inFlight += cc.Bytes(size)
 	*b.at(seq) = Packet{SentAt: now, Order: b.transmissions, Size: int32(size), Resent: resent, Prompt: prompt}
 }
+
+// SetPath records the path of the latest transmission of seq.
+func (b *Scoreboard) SetPath(seq Seq, path uint8) { b.at(seq).Path = path }
 
 // Deliver records that seq arrived. It returns the packet's record, and false
 // if that is no news or seq was never sent.

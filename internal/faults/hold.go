@@ -23,12 +23,13 @@ type holdQueue struct {
 type held struct {
 	// From is the peer, in either direction.
 	softroce.Datagrams
+	path   uint8 // of a Batch
 	buffer *mem.Buffer
 	due    cc.Time
 }
 
 // add reports whether there was room.
-func (q *holdQueue) add(due cc.Time, d softroce.Datagrams) bool {
+func (q *holdQueue) add(due cc.Time, d softroce.Datagrams, path uint8) bool {
 	if q.size+len(d.Data)+heldOverhead > maxHeld {
 		return false
 	}
@@ -39,7 +40,7 @@ func (q *holdQueue) add(due cc.Time, d softroce.Datagrams) bool {
 	for q.entries.Extend(); i > 0 && q.entries.At(i-1).due > due; i-- {
 		*q.entries.At(i) = *q.entries.At(i - 1)
 	}
-	*q.entries.At(i) = held{d, buffer, due}
+	*q.entries.At(i) = held{d, path, buffer, due}
 	return true
 }
 

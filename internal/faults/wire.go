@@ -50,7 +50,7 @@ func (w *wire) Send(now cc.Time, b *softroce.Batch) error {
 		p := w.copyOf(b, at, run)
 		copies, late := w.out.damage(w.injector, f, &p)
 		for range copies {
-			err = cmp.Or(err, w.sendAfter(now, config.Delay+late, p))
+			err = cmp.Or(err, w.sendAfter(now, config.Delay+late, p, b.Path))
 		}
 	}
 	return cmp.Or(err, w.sendRun(now, config.Delay, b, run, b.Size))
@@ -62,7 +62,7 @@ func (w *wire) sendRun(now cc.Time, delay time.Duration, b *softroce.Batch, from
 	case from == to:
 		return nil
 	case delay > 0 || from > 0 && checksID(b):
-		return w.sendAfter(now, delay, w.copyOf(b, from, to))
+		return w.sendAfter(now, delay, w.copyOf(b, from, to), b.Path)
 	case to-from == b.Size:
 		return w.Wire.Send(now, b)
 	}
@@ -74,7 +74,7 @@ func (w *wire) sendRun(now cc.Time, delay time.Duration, b *softroce.Batch, from
 // cut makes part the packets between two offsets of b.
 func (w *wire) cut(b *softroce.Batch, from, to int) {
 	w.part = softroce.Batch{
-		To: b.To, Class: b.Class, Pieces: w.part.Pieces[:0], Segment: min(b.Segment, to-from), Size: to - from,
+		To: b.To, Class: b.Class, Path: b.Path, Pieces: w.part.Pieces[:0], Segment: min(b.Segment, to-from), Size: to - from,
 	}
 	for _, piece := range b.Pieces {
 		if start, end := max(from, 0), min(to, len(piece)); start < end {
@@ -108,20 +108,20 @@ func (w *wire) renumber(b *softroce.Batch, run []byte) {
 	}
 }
 
-func (w *wire) sendAfter(now cc.Time, delay time.Duration, d softroce.Datagrams) error {
+func (w *wire) sendAfter(now cc.Time, delay time.Duration, d softroce.Datagrams, path uint8) error {
 	if delay > 0 {
-		w.hold(&w.out, now.Add(delay), d)
+		w.hold(&w.out, now.Add(delay), d, path)
 		return nil
 	}
 	w.part = softroce.Batch{
-		To: d.From, Class: d.Class, Pieces: append(w.part.Pieces[:0], d.Data), Segment: d.Segment, Size: len(d.Data),
+		To: d.From, Class: d.Class, Path: path, Pieces: append(w.part.Pieces[:0], d.Data), Segment: d.Segment, Size: len(d.Data),
 	}
 	return w.Wire.Send(now, &w.part)
 }
 
 func (w *wire) sendDue(now cc.Time) {
 	for h, ok := w.out.held.take(now); ok; h, ok = w.out.held.take(now) {
-		_ = w.sendAfter(now, 0, h.Datagrams) // to its sender, the network has lost it
+		_ = w.sendAfter(now, 0, h.Datagrams, h.path) // to its sender, the network has lost it
 		h.buffer.Release()
 	}
 }
@@ -167,7 +167,7 @@ func (w *wire) admit(now cc.Time, d softroce.Datagrams) {
 		copies, late := w.in.damage(w.injector, f, &p)
 		if copies == 2 && config.Delay+late == 0 {
 			// The next wire may damage each in place, so they must not share memory.
-			w.hold(&w.in, now, p)
+			w.hold(&w.in, now, p, 0)
 			copies--
 		}
 		for range copies {
@@ -181,14 +181,14 @@ func (w *wire) receiveAfter(now cc.Time, delay time.Duration, d softroce.Datagra
 	switch {
 	case len(d.Data) == 0:
 	case delay > 0:
-		w.hold(&w.in, now.Add(delay), d)
+		w.hold(&w.in, now.Add(delay), d, 0)
 	default:
 		w.ready.Push(d)
 	}
 }
 
-func (w *wire) hold(side *direction, due cc.Time, d softroce.Datagrams) {
-	if !side.held.add(due, d) {
+func (w *wire) hold(side *direction, due cc.Time, d softroce.Datagrams, path uint8) {
+	if !side.held.add(due, d, path) {
 		for packet := range slices.Chunk(d.Data, d.Segment) {
 			w.injector.count(lose, isData(packet))
 		}

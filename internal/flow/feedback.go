@@ -42,11 +42,11 @@ func (s *Sender) Acknowledge(now cc.Time, ack *Ack) bool {
 	inFlight, oldest := s.board.InFlight(), s.board.Oldest()
 	var d delivery
 	for seq := oldest; seq < ack.Expected; seq++ {
-		s.deliver(seq, ack, &d)
+		s.deliver(now, seq, ack, &d)
 	}
 	for i, set := range ack.Selective {
 		for ; set != 0; set &= set - 1 {
-			s.deliver(ack.Expected+Seq(8*i+bits.TrailingZeros8(set)), ack, &d)
+			s.deliver(now, ack.Expected+Seq(8*i+bits.TrailingZeros8(set)), ack, &d)
 		}
 	}
 	if d.packets > 0 {
@@ -66,7 +66,7 @@ func (s *Sender) Acknowledge(now cc.Time, ack *Ack) bool {
 	return true
 }
 
-func (s *Sender) deliver(seq Seq, ack *Ack, d *delivery) {
+func (s *Sender) deliver(now cc.Time, seq Seq, ack *Ack, d *delivery) {
 	p, news := s.board.Deliver(seq)
 	if !news {
 		return
@@ -76,6 +76,9 @@ func (s *Sender) deliver(seq Seq, ack *Ack, d *delivery) {
 	certain := !p.Resent || s.cfg.Echoes && int32(ack.Echo-uint32(p.Order)) >= 0
 	if certain && p.Order > d.newest.Order {
 		d.newest = p
+	}
+	if s.steering != nil {
+		s.steered(now, ack, p, certain)
 	}
 }
 
@@ -88,6 +91,9 @@ func (s *Sender) progress(now cc.Time, ack *Ack, d *delivery, inFlight cc.Bytes,
 		s.board.RTT, s.grace = s.rtt.smoothed, grace{}
 	} else if d.newest.Order == 0 {
 		s.doubtTimers(now)
+	}
+	if s.steering != nil {
+		s.setSkew()
 	}
 	if s.cfg.Scheme.BoundedByBDP && s.rate.add(now, d.bytes, s.rtt.smoothed) {
 		s.setSpan()

@@ -6,6 +6,7 @@ package flow
 
 import (
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -39,6 +40,9 @@ type Config struct {
 	MaxTimeout time.Duration
 	// Echoes says that acknowledgements fill in Ack.Echo and Ack.Held.
 	Echoes bool
+	// Multipath says that the engine calls Steer. Paths must then be above 1 for
+	// Controller, and Echoes be set.
+	Multipath bool
 	// Timing is Software if nil.
 	Timing *Timing
 }
@@ -57,8 +61,16 @@ type Sender struct {
 	pacer  Pacer
 	stats  cc.Stats
 
-	span   Seq
-	window cc.Bytes
+	// These are nil in a flow that does not use them.
+	reserved  *cc.Reserved
+	permit    *permit
+	steering  *steering
+	telemetry *telemetry
+
+	// permitted ends the new packets that the receiver allows.
+	permitted Seq
+	span      Seq
+	window    cc.Bytes
 	// probe lets one packet past the window and the pacer.
 	probe bool
 	// heldUntil is when the pacer or a pause lets waiting data go, or Never.
@@ -76,11 +88,21 @@ type Sender struct {
 // Init readies s for a new flow.
 func (s *Sender) Init(cfg Config) {
 	cfg.Timing = cmp.Or(cfg.Timing, &Software)
-	*s = Sender{cfg: cfg, policy: cfg.Scheme.New(), window: cfg.Path.MaxWindow, heldUntil: cc.Never}
+	*s = Sender{cfg: cfg, policy: cfg.Scheme.New(), window: cfg.Path.MaxWindow, heldUntil: cc.Never, permitted: math.MaxUint64}
 	s.rtt.init(cfg.Path.RTT)
 	s.board.RTT, s.board.Jitter = cfg.Path.RTT, cfg.Timing.MinOvertake
 	s.timer.stop()
 	s.setSpan()
+	if r, ok := cfg.Controller.(*cc.Reserved); ok {
+		s.cfg.Controller, s.reserved = r.Controller, r
+		s.permit = &permit{speculative: Seq((r.Speculative + cfg.Path.MTU - 1) / cfg.Path.MTU), retryAt: cc.Never}
+	}
+	if reader, ok := s.cfg.Controller.(cc.TelemetryReader); ok {
+		s.telemetry = &telemetry{reader: reader}
+	}
+	if cfg.Multipath {
+		s.steering = &steering{steerer: s.cfg.Controller.(cc.Steerer)}
+	}
 }
 
 // Oldest is the first packet that is not acknowledged in order.
@@ -113,7 +135,7 @@ func (s *Sender) Next(now cc.Time, fresh bool) (Seq, bool) {
 	case s.probe && !isNew:
 		return seq, true
 	case s.board.InFlight() > 0 && s.board.InFlight() >= s.window,
-		isNew && seq-s.board.Oldest() >= s.span:
+		isNew && (seq-s.board.Oldest() >= s.span || seq >= s.permitted):
 	case s.pacer.ReadyAt() > now:
 		s.heldUntil = s.pacer.ReadyAt()
 	default:
@@ -167,7 +189,13 @@ func (s *Sender) Pause(until cc.Time) {
 }
 
 // Deadline is when to call Expire and try to send again.
-func (s *Sender) Deadline() cc.Time { return min(s.heldUntil, s.timerDeadline()) }
+func (s *Sender) Deadline() cc.Time {
+	deadline := min(s.heldUntil, s.timerDeadline())
+	if s.permit != nil {
+		return min(deadline, s.permit.retryAt)
+	}
+	return deadline
+}
 
 // Stats describes the flow.
 func (s *Sender) Stats() cc.Stats {

@@ -108,11 +108,15 @@ func (s *Sender) timerDeadline() cc.Time {
 	if t.timeouts > 0 {
 		return max(s.timeoutAt(), s.grace.until)
 	}
-	wait := max(2*s.rtt.smoothed+2*s.rtt.variation, s.cfg.Timing.MinProbe)
+	wait := s.probeWait()
 	if !s.lastPrompt {
 		wait += s.cfg.Timing.AckAllowance
 	}
 	return max(min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt()), s.grace.until)
+}
+
+func (s *Sender) probeWait() time.Duration {
+	return max(2*s.rtt.smoothed+2*s.rtt.variation, s.board.Skew, s.cfg.Timing.MinProbe)
 }
 
 func (s *Sender) timeoutAt() cc.Time {

@@ -14,6 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -234,13 +235,16 @@ func (j *joining) open(peer Kind, accepting bool) error {
 		Kind: Kind{info.Soft, info.InfiniBand}, Device: info.Name, Address: info.Address,
 		MTU: info.MTU, Backlog: info.Backlog,
 	}
-	// A port's MTU says nothing of the routers beyond it.
-	if info.Address.GID == j.path.Local.WithZone("") {
-		j.own.MTU = min(info.MTU, MTUOf(j.path))
-	}
 	plan, err := j.protocol.Abilities(j.own.Kind, peer).Plan(r.Controller, r.Params, r.Recovery)
 	if err != nil {
 		return err
+	}
+	// A port's MTU says nothing of the routers beyond it.
+	if path := j.path; info.Address.GID == path.Local.WithZone("") {
+		if plan.Telemetry() {
+			path.MTU -= roce.TelemetrySize
+		}
+		j.own.MTU = min(info.MTU, MTUOf(path))
 	}
 	j.own.Controller, j.own.Recovery = plan.Algorithm.Name, plan.Scheme.Name
 	if j.link, err = j.protocol.NewLink(j.Hub, j.Driver.Do); err != nil {

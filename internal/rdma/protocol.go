@@ -1,11 +1,9 @@
 package rdma
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -42,65 +40,6 @@ type Link interface {
 type Kind struct {
 	Soft       bool `json:"soft,omitempty"`
 	InfiniBand bool `json:"infiniband,omitempty"`
-}
-
-// Abilities are what a connection can offer to controllers and schemes.
-type Abilities struct {
-	Signals             cc.Signals
-	Selective, Trimming bool
-	// Controller and Recovery name the defaults.
-	Controller, Recovery string
-	// Setting names the transport and the devices, for errors.
-	Setting string
-}
-
-// A Plan is a controller and a recovery scheme that can work on a connection.
-type Plan struct {
-	Algorithm cc.Algorithm
-	Params    cc.Params
-	Scheme    recovery.Scheme
-}
-
-// NewController makes the controller of one flow.
-func (p Plan) NewController(path cc.Path) (cc.Controller, error) {
-	return p.Algorithm.New(path, p.Params)
-}
-
-// Flow describes one flow of a soft RC queue pair, with a controller of its own.
-func (p Plan) Flow(path cc.Path, softPeer bool) (verbs.Flow, error) {
-	controller, err := p.NewController(path)
-	return verbs.Flow{
-		Controller: controller, Recovery: p.Scheme, Echo: p.Algorithm.Needs&cc.SignalECN != 0, Path: path, SoftPeer: softPeer,
-	}, err
-}
-
-// Plan resolves a choice, or says why it cannot work. Empty names are defaults.
-func (a Abilities) Plan(controller string, params cc.Params, scheme string) (plan Plan, err error) {
-	if controller == "" {
-		controller = a.Controller
-	}
-	if scheme == "" {
-		scheme = a.Recovery
-	}
-	plan.Params = params
-	if plan.Algorithm, err = cc.Lookup(controller); err != nil {
-		return plan, err
-	}
-	if plan.Scheme, err = recovery.Lookup(scheme); err != nil {
-		return plan, err
-	}
-	switch missing := plan.Algorithm.Needs &^ a.Signals; {
-	case missing != 0:
-		return plan, fmt.Errorf("the controller %s needs %v, which %s does not show; choose one that needs only %v",
-			controller, missing, a.Setting, a.Signals)
-	case plan.Scheme.Selective && !a.Selective:
-		return plan, fmt.Errorf("the recovery scheme %s needs a receiver that keeps packets which come out of order, "+
-			"and %s has none; choose gbn, or the transport ud", scheme, a.Setting)
-	case plan.Scheme.Trimming && !a.Trimming:
-		return plan, fmt.Errorf("the recovery scheme %s needs trimmed packets, which %s drops; choose irn, or the soft device at both ends",
-			scheme, a.Setting)
-	}
-	return plan, nil
 }
 
 // An Offer describes one end of a connection to the other. Each protocol uses

@@ -44,8 +44,8 @@ func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 	abilities := rdma.Abilities{Controller: cc.Default, Recovery: recovery.GoBackN.Name}
 	switch {
 	case a.Soft && b.Soft:
-		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN
-		abilities.Selective, abilities.Trimming = true, true
+		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN | cc.SignalTelemetry | cc.SignalGrants
+		abilities.Selective, abilities.Trimming, abilities.Multipath = true, true, true
 		abilities.Setting = "rc on the soft device"
 	case a.Soft || b.Soft:
 		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP

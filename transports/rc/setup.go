@@ -126,7 +126,7 @@ func (l *link) Connect(a rdma.Agreement) error {
 			MTU: int(a.Path.MTU), Class: a.Class, Timeout: hardwareTimeout, Retries: verbs.Forever, RNRRetries: 0,
 		}
 		if l.hub.Info.Soft {
-			flow, err := l.plan.Flow(a.Path, a.Kind.Soft)
+			flow, err := l.plan.To(a.Address).Flow(a.Path, a.Kind.Soft)
 			if err != nil {
 				return err
 			}

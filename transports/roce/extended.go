@@ -14,6 +14,13 @@ const Extended Opcode = 0xc0
 // TrimNotice returns a trimmed packet's PSN and, as its payload, its stamp.
 const TrimNotice Opcode = 0xdf
 
+// These name, as their PSN, the end of the packets that a sender asks leave to send,
+// and of those that it may. A request's payload is a round trip, in nanoseconds.
+const (
+	ReserveRequest Opcode = 0xdb
+	ReserveGrant   Opcode = 0xdc
+)
+
 // Sizes in bytes.
 const (
 	PlacementSize = 12

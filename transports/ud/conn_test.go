@@ -25,8 +25,8 @@ func TestHeldBuffers(t *testing.T)   { devicetest.HeldBuffers(t, transport) }
 
 func TestChoices(t *testing.T) {
 	devicetest.Choices(t, transport, devicetest.Refusals{
-		RoCE:       []string{"dcp"},
-		InfiniBand: []string{"dcqcn", "dctcp", "dcp"},
-		SoftToRoCE: []string{"dcp"},
+		RoCE:       []string{"hpcc", "dcp"},
+		InfiniBand: []string{"dcqcn", "dctcp", "hpcc", "dcp"},
+		SoftToRoCE: []string{"hpcc", "dcp"},
 	})
 }

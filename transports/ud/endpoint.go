@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
@@ -33,7 +34,8 @@ type endpoint struct {
 	lastID   uint32
 	dropped  uint64
 	// waiting has the sessions that found no free slot.
-	waiting ring.Queue[*session]
+	waiting  ring.Queue[*session]
+	schedule flow.Schedule
 }
 
 func newEndpoint(hub *rdma.Hub, do func(func())) (*endpoint, error) {
@@ -137,6 +139,22 @@ func (e *endpoint) room(s *session) bool {
 
 // prepare queues a packet for the session's next post. There must be room.
 func (e *endpoint) prepare(s *session, h *header, payload [][]byte) {
+	e.prepareBy(s, way{}, h, payload)
+}
+
+// A way is what one packet does otherwise than its session's route.
+type way struct {
+	path              uint8
+	urgent, telemetry bool
+}
+
+func (e *endpoint) prepareBy(s *session, w way, h *header, payload [][]byte) {
+	route := s.route
+	if w.urgent {
+		route = s.urgent
+	}
 	h.put(e.slots.Header())
-	s.lastSend = e.slots.Prepare(verbs.Send{Route: s.route, RemoteQP: s.peerQP, Trimmable: s.trimming && h.kind <= kindChunk}, payload)
+	s.lastSend = e.slots.Prepare(verbs.Send{
+		Route: route, RemoteQP: s.peerQP, Trimmable: s.trimming && h.kind <= kindChunk, Telemetry: w.telemetry, Path: w.path,
+	}, payload)
 }

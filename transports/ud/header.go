@@ -14,19 +14,22 @@ type kind uint8
 
 // The values are unlikely to start another protocol's datagram.
 const (
-	kindRecord kind = 0x56 + iota // a record of the eager lane
-	kindChunk                     // a piece of a chunk
-	kindAck                       // only a header, and maybe a bitmap of packets that arrived
-	kindTrim                      // the seq and stamp of a packet that arrived trimmed
+	kindRecord  kind = 0x56 + iota // a record of the eager lane
+	kindChunk                      // a piece of a chunk
+	kindAck                        // only a header, and maybe a bitmap of packets that arrived
+	kindTrim                       // the seq and stamp of a packet that arrived trimmed
+	kindRequest                    // asks leave to send the packets before seq; held is the round trip
+	kindGrant                      // gives it
 )
 
 type flags uint8
 
 const (
-	flagPrompt flags = 1 << iota // acknowledge at once
-	flagLast                     // this piece ends its chunk
-	flagGap                      // a packet beyond the expected one arrived
-	flagNotify                   // a congestion notification
+	flagPrompt    flags = 1 << iota // acknowledge at once
+	flagLast                        // this piece ends its chunk
+	flagGap                         // a packet beyond the expected one arrived
+	flagNotify                      // a congestion notification
+	flagTelemetry                   // an acknowledgement's payload starts with the last packet's telemetry
 )
 
 type header struct {
@@ -73,7 +76,7 @@ func (h *header) parse(b []byte) bool {
 		seq: le.Uint32(b[12:]), stamp: le.Uint32(b[16:]), number: le.Uint32(b[20:]), piece: le.Uint32(b[24:]),
 		expected: le.Uint32(b[28:]), echo: le.Uint32(b[32:]), held: time.Duration(le.Uint32(b[36:])),
 	}
-	return h.kind >= kindRecord && h.kind <= kindTrim
+	return h.kind >= kindRecord && h.kind <= kindGrant
 }
 
 func flagIf(set bool, f flags) flags {

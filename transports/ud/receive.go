@@ -5,6 +5,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
@@ -58,7 +59,16 @@ func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
 	case len(payload) > s.payload:
 		return false
 	case h.kind == kindAck:
+		if h.flags&flagTelemetry != 0 {
+			if len(payload) < roce.TelemetrySize {
+				return false
+			}
+			s.sender.Telemetry(now, payload)
+			payload = payload[roce.TelemetrySize:]
+		}
 		return s.acknowledged(now, h, payload)
+	case h.kind >= kindRequest:
+		return s.receiveReservation(now, h)
 	case h.kind == kindTrim:
 		seq, ok := flow.Extend(h.seq, s.firstSent, s.sender.Oldest())
 		if ok {
@@ -84,6 +94,12 @@ func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
 		s.receiver.Accept(now, seq, t)
 	default:
 		return false
+	}
+	if s.telemetry != nil {
+		copy(s.telemetry, d.Telemetry)
+	}
+	if s.booking != nil {
+		s.booking.Arrived(now, &s.receiver, len(payload))
 	}
 	s.wakeAt(s.receiver.Deadline())
 	return true
@@ -183,17 +199,20 @@ func (s *session) acknowledge(now cc.Time) {
 	var scratch []byte
 	if s.selective && s.receiver.Disordered() {
 		if s.bitmap == nil {
-			s.bitmap = make([]byte, min(flow.MaxSpan/8, s.payload))
+			s.bitmap = make([]byte, min(flow.MaxSpan/8, s.payload-len(s.telemetry)))
 		}
 		scratch = s.bitmap
 	}
 	h, bitmap := s.report(now, scratch)
 	h.kind = kindAck
-	if len(bitmap) == 0 {
-		s.endpoint.prepare(s, &h, nil)
-	} else {
-		s.endpoint.prepare(s, &h, [][]byte{bitmap})
+	payload := make([][]byte, 0, 2)
+	if s.telemetry != nil {
+		h.flags, payload = h.flags|flagTelemetry, append(payload, s.telemetry)
 	}
+	if len(bitmap) > 0 {
+		payload = append(payload, bitmap)
+	}
+	s.endpoint.prepare(s, &h, payload)
 }
 
 func (s *session) returnTrims() {

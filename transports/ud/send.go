@@ -52,6 +52,9 @@ func (s *session) transmit(now cc.Time) bool {
 	var h header
 	for sent, burst := 0, s.endpoint.hub.Timing.Burst; ; {
 		recordReady, pieceReady := s.ready()
+		if s.booking != nil {
+			s.demand(now, recordReady)
+		}
 		seq, ok := s.sender.Next(now, recordReady || pieceReady)
 		if ok && sent >= burst {
 			return true
@@ -95,6 +98,8 @@ func (s *session) cutting() *chunk {
 	return nil
 }
 
+func (s *session) pieces(size int) uint32 { return uint32(max(1, (size+s.payload-1)/s.payload)) }
+
 // assign gives a new packet its content.
 func (s *session) assign(seq flow.Seq, record bool) {
 	if record {
@@ -108,7 +113,7 @@ func (s *session) assign(seq flow.Seq, record bool) {
 	if c == nil {
 		size, _ := s.mux.NextChunk()
 		c = s.chunks.Extend()
-		*c = chunk{parts: s.mux.TakeChunk(c.parts[:0]), size: size, count: uint32(max(1, (size+s.payload-1)/s.payload))}
+		*c = chunk{parts: s.mux.TakeChunk(c.parts[:0]), size: size, count: s.pieces(size)}
 	}
 	if n := s.runs.Len(); c.next > 0 && n > 0 && s.runs.At(n-1).record == nil {
 		s.runs.At(n-1).end++
@@ -143,7 +148,11 @@ func (s *session) transmitPacket(now cc.Time, seq flow.Seq, h *header) int {
 	t := s.sender.Sent(now, seq, size, prompt)
 	h.seq, h.stamp = s.firstSent+uint32(seq), t.Stamp
 	h.flags |= flagIf(t.Prompt, flagPrompt)
-	s.endpoint.prepare(s, h, s.scratch)
+	w := way{urgent: s.urgent != nil && s.sender.Urgent(seq), telemetry: s.telemetry != nil}
+	if s.multipath {
+		w.path = s.sender.Steer(seq)
+	}
+	s.endpoint.prepareBy(s, w, h, s.scratch)
 	clear(s.scratch)
 	s.scratch = s.scratch[:0]
 	return size

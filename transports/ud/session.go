@@ -13,6 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
@@ -48,13 +49,19 @@ type session struct {
 	peerID, peerEpoch uint32
 	peerQP            verbs.QPN
 	peerAddr          netip.Addr
-	// peerPort is set between soft devices. Hardware sends from any port, and shows none.
+	// peerPort is set between soft devices. Hardware sends from any port, and shows none;
+	// a flow with several paths uses several.
 	peerPort uint16
 	// route is set once the session is connected.
 	route verbs.Route
 	// payload is the most that a packet carries after its header.
-	payload             int
-	selective, trimming bool
+	payload                        int
+	selective, trimming, multipath bool
+	// These are nil in a session that does not use them. telemetry is the field of the
+	// last packet, and urgent the route of requests and of speculative packets.
+	telemetry []byte
+	booking   *flow.Booking
+	urgent    verbs.Route
 
 	sending
 	receiving
@@ -108,14 +115,27 @@ func (s *session) Connect(a rdma.Agreement) error {
 	path := a.Path
 	path.MTU = cc.Bytes(s.payload)
 	path.MaxWindow = min(path.MaxWindow, cc.Bytes(s.credits)*path.MTU)
-	controller, err := s.plan.NewController(path)
+	plan := s.plan.To(a.Address)
+	controller, err := plan.NewController(path)
 	if err != nil {
 		return err
 	}
+	if s.multipath = plan.Multipath(controller); s.multipath {
+		s.peerPort = 0
+	}
+	if plan.Telemetry() {
+		s.telemetry = make([]byte, roce.TelemetrySize)
+	}
 	s.receiver.Timing = s.endpoint.hub.Timing
 	s.sender.Init(flow.Config{
-		Path: path, Controller: controller, Scheme: s.plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Timing: s.receiver.Timing,
+		Path: path, Controller: controller, Scheme: s.plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true,
+		Multipath: s.multipath, Timing: s.receiver.Timing,
 	})
+	if terms := s.sender.Reserved(); terms != nil {
+		if err := s.reserve(terms, a); err != nil {
+			return err
+		}
+	}
 	route, err := s.endpoint.hub.Device.NewRoute(a.Address, a.Class)
 	if err == nil {
 		s.route = route
@@ -148,12 +168,17 @@ func (s *session) Flush(now cc.Time) cc.Time {
 	}
 	s.grant()
 	// An acknowledgement rides on data, unless it has more to say than a header holds.
-	if s.receiver.Disordered() {
+	if s.receiver.Disordered() || s.telemetry != nil {
 		s.acknowledge(now)
 	}
 	more := s.transmit(now)
 	s.acknowledge(now)
 	s.returnTrims()
+	deadline := cc.Never
+	if s.booking != nil {
+		s.flushReservation(now)
+		deadline = s.booking.Deadline()
+	}
 	s.endpoint.check(s.endpoint.slots.Post())
 	switch {
 	case s.waiting:
@@ -161,7 +186,7 @@ func (s *session) Flush(now cc.Time) cc.Time {
 	case more:
 		return wheel.Now
 	}
-	return min(s.sender.Deadline(), s.receiver.Deadline())
+	return min(deadline, s.sender.Deadline(), s.receiver.Deadline())
 }
 
 // Fail leaves the work to the next Flush. By then a soft device has sent, and so
@@ -180,13 +205,18 @@ func (s *session) drain(now cc.Time) cc.Time {
 	}
 	if s.drainBy == 0 {
 		s.drainBy = now.Add(drainLimit)
+		if s.booking != nil {
+			s.booking.Close(now)
+		}
 	}
 	if s.endpoint.slots.Pending(s.lastSend) && now < s.drainBy {
 		return now.Add(recheck)
 	}
 	s.closed = true
-	if s.route != nil {
-		_ = s.route.Close() // closing the device frees what this could not
+	for _, route := range []verbs.Route{s.route, s.urgent} {
+		if route != nil {
+			_ = route.Close() // closing the device frees what this could not
+		}
 	}
 	s.closeSending()
 	s.closeReceiving()

@@ -42,14 +42,15 @@ func (protocol) Name() string { return "ud" }
 
 func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 	abilities := rdma.Abilities{
-		Signals:   cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN,
+		Signals:   cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN | cc.SignalGrants,
 		Selective: true, Controller: cc.Default, Recovery: "irn", Setting: "ud on an RDMA device",
 	}
 	switch {
 	case a.Soft && b.Soft:
-		abilities.Trimming, abilities.Setting = true, "ud on the soft device"
+		abilities.Signals |= cc.SignalTelemetry
+		abilities.Trimming, abilities.Multipath, abilities.Setting = true, true, "ud on the soft device"
 	case a.InfiniBand || b.InfiniBand:
-		abilities.Signals, abilities.Setting = cc.SignalRTT|cc.SignalLoss, "ud on InfiniBand"
+		abilities.Signals, abilities.Setting = cc.SignalRTT|cc.SignalLoss|cc.SignalGrants, "ud on InfiniBand"
 	}
 	return abilities
 }

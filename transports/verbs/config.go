@@ -122,6 +122,11 @@ type Flow struct {
 	Recovery recovery.Scheme
 	// Echo makes acknowledgements carry ECN marks.
 	Echo bool
+	// Telemetry has switches record their state in data packets, for a controller that
+	// is a cc.TelemetryReader. Multipath lets one that is a cc.Steerer pick UDP source
+	// ports, and needs a selective scheme. Both ends must agree on these too, and on
+	// whether the controller is a cc.Reserved. All three need SoftPeer.
+	Telemetry, Multipath bool
 	// Path holds the first estimate of the round trip and the largest window.
 	Path cc.Path
 	// SoftPeer says that the peer is a soft device too, and so acknowledges

@@ -32,6 +32,10 @@ type Send struct {
 	// Trimmable lets a congested switch cut a soft device's UD send short
 	// instead of dropping it.
 	Trimmable bool
+	// Between soft devices, Telemetry has switches record their state in a UD send,
+	// and a Path other than 0 sends it from another UDP port.
+	Telemetry bool
+	Path      uint8
 }
 
 // A Recv offers memory for one message.
@@ -63,7 +67,9 @@ type Completion struct {
 // A Datagram is what a UD queue pair received.
 type Datagram struct {
 	Payload []byte
-	Source  netip.Addr
+	// Telemetry is the field of that name in package roce, if the packet had it.
+	Telemetry []byte
+	Source    netip.Addr
 	// SourcePort is the UDP port, which only a soft device shows.
 	SourcePort uint16
 	SourceQP   QPN

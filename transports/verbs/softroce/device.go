@@ -44,9 +44,10 @@ type Device struct {
 	out    outbox
 	in     inbox
 
-	qps    idmap.Map[verbs.QPN, queuePair]
-	timers wheel.Wheel
-	events ring.Queue[verbs.Event]
+	qps      idmap.Map[verbs.QPN, queuePair]
+	timers   wheel.Wheel
+	schedule flow.Schedule
+	events   ring.Queue[verbs.Event]
 	// attached, if set, is the UD queue pair that hears multicast groups.
 	attached *queuePair
 	knocked  KnockHandler
@@ -125,7 +126,7 @@ func (d *Device) newRoute(to verbs.Address, class verbs.Class) (*route, error) {
 		return nil, fmt.Errorf("softroce: %v cannot reach %v, UDP port %d; both ends must speak RoCEv2 over one IP version",
 			own, to.GID, to.UDPPort)
 	}
-	return &route{netip.AddrPortFrom(ip, to.UDPPort), class.Traffic&^ecnMask | ect0, to.Translated}, nil
+	return &route{to: netip.AddrPortFrom(ip, to.UDPPort), class: class.Traffic&^ecnMask | ect0, translated: to.Translated}, nil
 }
 
 // Flush implements [verbs.Device].
@@ -191,4 +192,4 @@ func checkMTU(mtu int) error {
 }
 
 // largestPacket bounds what any peer may send.
-const largestPacket = roce.BTHSize + roce.PlacementSize + maxMTU + roce.ICRCSize
+const largestPacket = roce.BTHSize + roce.PlacementSize + maxMTU + roce.TelemetrySize + roce.ICRCSize

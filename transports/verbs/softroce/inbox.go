@@ -29,7 +29,7 @@ type inbox struct {
 type packet struct {
 	roce.BTH
 	body  []byte // what follows the BTH
-	size  int
+	raw   []byte
 	class uint8
 }
 
@@ -87,7 +87,7 @@ func (d *Device) admit(now cc.Time, raw []byte, class uint8, multicast bool) {
 		}
 		in.envelope.ID = id
 	}
-	p := packet{header, body, len(raw), class}
+	p := packet{header, body, raw, class}
 	var ok bool
 	if qp.rc != nil {
 		ok = qp.rc.receive(now, &p)

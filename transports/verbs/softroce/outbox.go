@@ -15,7 +15,7 @@ const (
 	// copyBelow is the size under which a copy is cheaper than another iovec.
 	copyBelow = 512
 	// maxHeaders is room for the transport headers of any packet.
-	maxHeaders = 64
+	maxHeaders = 128
 )
 
 // A route is where packets go.
@@ -23,6 +23,9 @@ type route struct {
 	to         netip.AddrPort
 	class      uint8
 	translated bool
+	// These are set in the copy that is made for one packet.
+	path      uint8
+	telemetry bool
 }
 
 func (*route) Close() error { return nil }
@@ -53,7 +56,7 @@ func (o *outbox) init(wire Wire) {
 // joins reports whether a packet of this size can ride in the current batch.
 func (o *outbox) joins(r *route, size int) bool {
 	b := &o.batch
-	return o.count > 0 && b.To == r.to && b.Class == r.class &&
+	return o.count > 0 && b.To == r.to && b.Class == r.class && b.Path == r.path &&
 		size <= b.Segment && b.Size == o.count*b.Segment && b.Size+size <= maxDatagram &&
 		o.count < o.wire.MaxSegments() && len(b.Pieces) < maxPieces
 }
@@ -69,16 +72,20 @@ func (o *outbox) begin(h roce.BTH, n int) []byte {
 func (o *outbox) add(now cc.Time, r *route, headers []byte, pieces [][]byte, skip, n int) {
 	pad := int(roce.PadFor(n))
 	size := len(headers) + n + pad + roce.ICRCSize
+	if r.telemetry {
+		size += roce.TelemetrySize
+		roce.MarkTelemetry(headers)
+	}
 	if !o.joins(r, size) {
 		o.flush(now)
-		o.batch.To, o.batch.Class, o.batch.Segment = r.to, r.class, size
+		o.batch.To, o.batch.Class, o.batch.Path, o.batch.Segment = r.to, r.class, r.path, size
 		o.envelope.Destination = r.to
 	}
 	o.envelope.ID = uint16(o.count)
 	o.count++
 	o.batch.Size += size
 
-	if r.translated {
+	if r.translated || r.path != 0 { // only the wire knows another path's port
 		roce.MarkTranslated(headers)
 	}
 	o.icrc.Begin(&o.envelope, size, headers)
@@ -102,6 +109,10 @@ func (o *outbox) add(now cc.Time, r *route, headers []byte, pieces [][]byte, ski
 	if pad > 0 {
 		o.scratch = append(o.scratch, "\x00\x00\x00"[:pad]...)
 		o.icrc.Write(o.scratch[len(o.scratch)-pad:])
+	}
+	if r.telemetry {
+		o.scratch = append(o.scratch, make([]byte, roce.TelemetrySize)...)
+		o.icrc.WriteTelemetry()
 	}
 	o.scratch = o.icrc.Append(o.scratch)
 }

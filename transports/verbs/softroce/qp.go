@@ -48,9 +48,10 @@ type sendRequest struct {
 	first, end flow.Seq
 	message    uint32
 
-	route     *route
-	remoteQP  verbs.QPN
-	trimmable bool
+	route                *route
+	remoteQP             verbs.QPN
+	trimmable, telemetry bool
+	path                 uint8
 }
 
 type recvRequest struct {
@@ -110,6 +111,7 @@ func (qp *queuePair) postSend(wr *verbs.Send) error {
 	s := qp.sends.Extend()
 	s.id, s.length, s.signaled, s.copied = wr.ID, length, wr.Signaled, wr.Inline
 	s.awaited, s.route, s.remoteQP, s.trimmable = wr.Awaited, to, wr.RemoteQP, wr.Trimmable
+	s.telemetry, s.path = wr.Telemetry, wr.Path
 	for _, sge := range wr.Gather {
 		s.pieces = append(s.pieces, sge.Data)
 	}
@@ -216,13 +218,13 @@ func (qp *queuePair) Close() error {
 }
 
 // hears reports whether packets from this address are for the queue pair.
-// Hardware sends from a port of its own choice.
+// Hardware sends from a port of its own choice, and so does a flow with several paths.
 func (qp *queuePair) hears(from netip.AddrPort) bool {
 	if qp.failed || qp.rc == nil {
 		return !qp.failed && qp.kind == verbs.UD
 	}
 	peer := qp.rc.route.to
-	return from.Addr() == peer.Addr() && (!qp.rc.softPeer || from.Port() == peer.Port())
+	return from.Addr() == peer.Addr() && (from.Port() == peer.Port() || !qp.rc.softPeer || qp.rc.multipath)
 }
 
 // wake has the queue pair flushed at the given time, or sooner.

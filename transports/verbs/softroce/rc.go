@@ -33,6 +33,13 @@ type connection struct {
 	// extended is roce.Extended or 0, to be added to opcodes.
 	extended            roce.Opcode
 	selective, trimming bool
+	multipath           bool
+	// telemetry is the field of the last packet, and reservation the receiver's
+	// half of one. They are nil on a connection without.
+	telemetry   []byte
+	reservation *reservation
+	// plain says that all data takes route as it is.
+	plain bool
 
 	requester
 	responder
@@ -50,13 +57,16 @@ func (qp *queuePair) Connect(c verbs.Connection) error {
 	if scheme.New == nil {
 		scheme = recovery.GoBackN
 	}
+	if err := checkFlow(&c.Flow); err != nil {
+		return err
+	}
 	rc := &connection{
 		qp: qp, out: &qp.device.out, route: route, remoteQP: uint32(c.RemoteQP), mtu: c.MTU,
-		softPeer: c.Flow.SoftPeer, selective: scheme.Selective, trimming: scheme.Trimming,
+		softPeer: c.Flow.SoftPeer, selective: scheme.Selective, trimming: scheme.Trimming, multipath: c.Flow.Multipath,
 		requester: requester{sendPSN: roce.PSN(c.SendPSN), retries: c.Retries, rnrRetries: c.RNRRetries},
 		responder: responder{recvPSN: roce.PSN(c.RecvPSN)},
 	}
-	if scheme.Selective || c.Flow.Echo {
+	if scheme.Selective || c.Flow.Echo || c.Flow.Telemetry {
 		rc.extended = roce.Extended
 	}
 	rc.sender.Init(flow.Config{
@@ -65,10 +75,28 @@ func (qp *queuePair) Connect(c verbs.Connection) error {
 			MaxWindow: cmp.Or(c.Flow.Path.MaxWindow, defaultWindow),
 		},
 		Controller: c.Flow.Controller, Scheme: scheme,
-		MaxTimeout: cmp.Or(c.Timeout, defaultTimeout), Echoes: rc.extended != 0, Timing: qp.device.timing,
+		MaxTimeout: cmp.Or(c.Timeout, defaultTimeout), Echoes: rc.extended != 0, Multipath: rc.multipath, Timing: qp.device.timing,
 	})
 	rc.receiver.Timing = qp.device.timing
+	if c.Flow.Telemetry {
+		rc.telemetry = make([]byte, roce.TelemetrySize)
+	}
+	if terms := rc.sender.Reserved(); terms != nil {
+		rc.reserve(terms)
+	}
+	rc.plain = !rc.multipath && rc.telemetry == nil && rc.reservation == nil
 	qp.rc = rc
+	return nil
+}
+
+func checkFlow(f *verbs.Flow) error {
+	_, reserved := f.Controller.(*cc.Reserved)
+	switch paths, _ := flow.Paths(f.Controller); {
+	case (reserved || f.Telemetry || f.Multipath) && !f.SoftPeer:
+		return errors.New("softroce: reservations, telemetry and multipath need a soft device as the peer")
+	case f.Multipath && (paths < 2 || !f.Recovery.Selective):
+		return errors.New("softroce: multipath needs a controller that steers, and a selective recovery scheme")
+	}
 	return nil
 }
 
@@ -78,6 +106,9 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 	switch {
 	case op.IsSend():
 		ok := c.receiveSend(now, op, p)
+		if ok && !c.plain && !p.Trimmed {
+			c.note(now, p)
+		}
 		c.qp.wake(c.responseDeadline())
 		return ok
 	case p.Trimmed:
@@ -86,6 +117,10 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 		return c.receiveAck(now, p)
 	case p.Opcode == roce.TrimNotice && c.trimming:
 		return c.receiveTrimNotice(now, p)
+	case p.Opcode == roce.ReserveRequest && c.reservation != nil:
+		return c.receiveRequest(now, p)
+	case p.Opcode == roce.ReserveGrant && c.reservation != nil:
+		return c.receiveGrant(now, p)
 	case p.Opcode == roce.CNP:
 		c.sender.Notified(now)
 		return true
@@ -96,13 +131,17 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 func (c *connection) flush(now cc.Time) cc.Time {
 	more := !c.qp.failed && c.request(now)
 	c.respond(now)
+	deadline := cc.Never
+	if c.reservation != nil {
+		deadline = c.flushReservation(now)
+	}
 	switch {
 	case c.qp.failed:
 		return cc.Never
 	case more:
 		return wheel.Now
 	}
-	return min(c.sender.Deadline(), c.responseDeadline())
+	return min(deadline, c.sender.Deadline(), c.responseDeadline())
 }
 
 func (c *connection) header(op roce.Opcode, psn roce.PSN) roce.BTH {

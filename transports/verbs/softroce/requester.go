@@ -45,6 +45,9 @@ func (c *connection) request(now cc.Time) bool {
 	c.sender.Begin(now)
 	var s *sendRequest
 	for sent, burst := 0, c.qp.device.timing.Burst; ; {
+		if c.reservation != nil {
+			c.sender.Demand(now, c.posted-c.sender.Unsent(), false)
+		}
 		seq, ok := c.sender.Next(now, c.sender.Unsent() < c.posted)
 		if !ok || sent >= burst {
 			return ok
@@ -73,17 +76,39 @@ func (c *connection) transmit(now cc.Time, s *sendRequest, seq flow.Seq) int {
 	if c.extended != 0 {
 		headers = roce.Placement{Message: s.message, Offset: uint32(offset), Stamp: t.Stamp}.Append(headers)
 	}
-	c.out.add(now, c.route, headers, s.pieces, offset, n)
+	r := c.route
+	if !c.plain {
+		own := c.routeOf(seq)
+		r = &own
+	}
+	c.out.add(now, r, headers, s.pieces, offset, n)
 	return n
+}
+
+// routeOf returns the route of the packet that leaves now.
+func (c *connection) routeOf(seq flow.Seq) route {
+	r := *c.route
+	if c.reservation != nil && c.sender.Urgent(seq) {
+		r = c.reservation.urgent
+	}
+	if c.multipath {
+		r.path = c.sender.Steer(seq)
+	}
+	r.telemetry = c.telemetry != nil
+	return r
 }
 
 func (c *connection) receiveAck(now cc.Time, p *packet) bool {
 	var ack flow.Ack
 	switch {
 	case c.extended == 0 && len(p.body) == roce.AETHSize:
-	case c.extended != 0 && len(p.body) >= roce.AETHSize+roce.EchoSize:
+	case c.extended != 0 && len(p.body) >= roce.AETHSize+roce.EchoSize+len(c.telemetry):
 		echo := roce.ParseEcho(p.body[roce.AETHSize:])
 		ack = flow.Ack{Echo: echo.Stamp, Held: echo.Held, Marks: echo.Marks, Selective: p.body[roce.AETHSize+roce.EchoSize:]}
+		if c.telemetry != nil {
+			c.sender.Telemetry(now, ack.Selective)
+			ack.Selective = ack.Selective[roce.TelemetrySize:]
+		}
 	default:
 		return false
 	}

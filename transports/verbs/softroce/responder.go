@@ -70,6 +70,14 @@ func (c *connection) receiveSend(now cc.Time, op roce.Opcode, p *packet) bool {
 	return c.placeInOrder(now, op, seq, t, payload)
 }
 
+// note keeps what telemetry and reservations need of a packet of a message.
+func (c *connection) note(now cc.Time, p *packet) {
+	copy(c.telemetry, roce.Telemetry(p.raw))
+	if c.reservation != nil {
+		c.reservation.Arrived(now, &c.receiver, len(p.body))
+	}
+}
+
 func (c *connection) placeInOrder(now cc.Time, op roce.Opcode, seq flow.Seq, t flow.Transmission, payload []byte) bool {
 	if c.qp.recvs.Len() == 0 {
 		c.refusal = roce.RNR
@@ -167,7 +175,7 @@ func (c *connection) responseDeadline() cc.Time {
 func (c *connection) respond(now cc.Time) {
 	size := roce.BTHSize + roce.AETHSize + roce.ICRCSize
 	if c.extended != 0 {
-		size += roce.EchoSize
+		size += roce.EchoSize + len(c.telemetry)
 	}
 	if c.refusal != 0 || now >= c.receiver.Deadline() || c.receiver.Owed() && c.qp.failed ||
 		c.receiver.Ripe(now) && c.out.joins(c.route, size) {
@@ -187,7 +195,7 @@ func (c *connection) respond(now cc.Time) {
 
 func (c *connection) acknowledge(now cc.Time) {
 	if c.selective && c.scratch == nil {
-		c.scratch = make([]byte, min(flow.MaxSpan/8, c.mtu-roce.EchoSize))
+		c.scratch = make([]byte, min(flow.MaxSpan/8, c.mtu-roce.EchoSize-len(c.telemetry)))
 	}
 	ack := c.receiver.Report(now, c.scratch)
 	syndrome, psn := c.refusal, c.recvPSN.Add(uint64(ack.Expected))
@@ -203,6 +211,7 @@ func (c *connection) acknowledge(now cc.Time) {
 	headers = roce.AETH{Syndrome: syndrome, MSN: c.completed}.Append(headers)
 	if c.extended != 0 {
 		headers = roce.Echo{Stamp: ack.Echo, Held: ack.Held, Marks: ack.Marks}.Append(headers)
+		headers = append(headers, c.telemetry...)
 	}
 	c.out.add(now, c.route, headers, [][]byte{ack.Selective}, 0, len(ack.Selective))
 }

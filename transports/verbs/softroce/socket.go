@@ -28,6 +28,8 @@ type socket struct {
 	zone    uint32
 	backlog cc.Bytes
 	buffer  []byte
+	// paths has the sockets of the paths from 1 on, as far as they were used.
+	paths []*socket
 	platform
 }
 
@@ -50,17 +52,24 @@ func listen(addr netip.AddrPort) (*socket, error) {
 		return nil, errors.New("the address must name one interface")
 	}
 	s := &socket{addr: netip.AddrPortFrom(ip.WithZone(""), addr.Port()), buffer: make([]byte, 1<<16)}
-	family := unix.AF_INET6
-	if ip.Is4() {
-		family = unix.AF_INET
-	} else if ip.Zone() != "" {
+	if ip.Zone() != "" {
 		link, err := net.InterfaceByName(ip.Zone())
 		if err != nil {
 			return nil, err
 		}
 		s.zone = uint32(link.Index)
 	}
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
 
+func (s *socket) open() error {
+	family := unix.AF_INET6
+	if s.addr.Addr().Is4() {
+		family = unix.AF_INET
+	}
 	syscall.ForkLock.RLock()
 	fd, err := unix.Socket(family, unix.SOCK_DGRAM, 0)
 	if err == nil {
@@ -68,13 +77,13 @@ func listen(addr netip.AddrPort) (*socket, error) {
 	}
 	syscall.ForkLock.RUnlock()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.fd = fd
 	if err := s.bind(); err != nil {
-		return nil, errors.Join(err, s.Close())
+		return errors.Join(err, s.Close())
 	}
-	return s, nil
+	return nil
 }
 
 func (s *socket) bind() error {
@@ -121,6 +130,7 @@ func (s *socket) Deadline() cc.Time    { return cc.Never }
 
 // Close forgets the descriptor, which may soon be another file's.
 func (s *socket) Close() error {
+	s.closePaths()
 	fd := s.fd
 	s.fd = -1
 	return unix.Close(fd)

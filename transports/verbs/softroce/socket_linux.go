@@ -70,6 +70,9 @@ func (s *socket) MaxSegments() int {
 }
 
 func (s *socket) Send(now cc.Time, b *Batch) error {
+	if b.Path != 0 {
+		return s.sendByPath(now, b)
+	}
 	s.iovecs = s.iovecs[:0]
 	for _, piece := range b.Pieces {
 		iovec := unix.Iovec{Base: unsafe.SliceData(piece)}

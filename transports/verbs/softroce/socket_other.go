@@ -44,7 +44,10 @@ func (s *socket) configure() error {
 
 func (s *socket) MaxSegments() int { return 1 }
 
-func (s *socket) Send(_ cc.Time, b *Batch) error {
+func (s *socket) Send(now cc.Time, b *Batch) error {
+	if b.Path != 0 {
+		return s.sendByPath(now, b)
+	}
 	if b.Class != s.class {
 		level, set, _ := s.classOptions()
 		_ = unix.SetsockoptInt(s.fd, level, set, int(b.Class)) // better the wrong class than no packet

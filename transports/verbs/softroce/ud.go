@@ -17,7 +17,12 @@ func (qp *queuePair) sendDatagrams(now cc.Time) {
 		}
 		h := roce.BTH{Opcode: roce.UDSendOnly, DestQP: uint32(s.remoteQP), Trimmable: s.trimmable}
 		headers := roce.DETH{QKey: verbs.QKey, SourceQP: uint32(qp.num)}.Append(out.begin(h, s.length))
-		out.add(now, s.route, headers, s.pieces, 0, s.length)
+		r := s.route
+		if s.path != 0 || s.telemetry {
+			own := *r
+			own.path, own.telemetry, r = s.path, s.telemetry, &own
+		}
+		out.add(now, r, headers, s.pieces, 0, s.length)
 		// The outbox is flushed before anyone can poll this completion.
 		qp.finishSend(verbs.Success)
 	}
@@ -39,7 +44,7 @@ func (qp *queuePair) receiveDatagram(now cc.Time, p *packet) bool {
 	case qp.borrower != nil:
 		qp.borrower(now, verbs.Datagram{
 			Payload: payload, Source: in.envelope.Source.Addr(), SourcePort: in.envelope.Source.Port(),
-			SourceQP: verbs.QPN(deth.SourceQP), Marked: p.marked(), Trimmed: p.Trimmed,
+			SourceQP: verbs.QPN(deth.SourceQP), Marked: p.marked(), Trimmed: p.Trimmed, Telemetry: roce.Telemetry(p.raw),
 		})
 		return true
 	case qp.recvs.Len() == 0:
@@ -55,7 +60,7 @@ func (qp *queuePair) receiveDatagram(now cc.Time, p *packet) bool {
 		prefix = append(prefix, make([]byte, verbs.PrefixSize/2)...)
 	}
 	const hopLimit = 64 // a socket is not told the real one
-	in.envelope.AppendIP(prefix, p.size, p.class, hopLimit)
+	in.envelope.AppendIP(prefix, len(p.raw), p.class, hopLimit)
 	qp.finishRecv(verbs.Completion{
 		Length:   verbs.PrefixSize + copy(into[verbs.PrefixSize:], payload),
 		SourceQP: verbs.QPN(deth.SourceQP), Trimmed: p.Trimmed,

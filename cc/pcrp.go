@@ -1,0 +1,24 @@
+package cc
+
+func init() { Register(Algorithm{Name: "pcrp", Needs: SignalGrants, New: newPCRP}) }
+
+// pcrp leaves congestion to the receiver, which grants large messages chain by
+// chain while small ones go unasked. Its own window only backs away from loss.
+type pcrp struct{ window }
+
+func newPCRP(path Path, params Params) (Controller, error) {
+	p, r := &pcrp{newWindow(path)}, newReservation(path)
+	if err := p.configure("pcrp", params, r.params(path.MTU)...); err != nil {
+		return nil, err
+	}
+	return r.around(p, path.MTU, p.hostDelay()), nil
+}
+
+func (p *pcrp) OnAck(a Ack) {
+	p.measure(&a)
+	p.queue.judge(&a, 2*p.path.tolerable())
+	p.grow(&a)
+}
+
+func (p *pcrp) OnCongestion(s Signal)    { p.onLoss(&s) }
+func (p *pcrp) Limit(Time) (Bytes, Rate) { return p.limit() }

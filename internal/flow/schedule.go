@@ -1,0 +1,192 @@
+package flow
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+)
+
+const (
+	// firstBudget stands in for a budget until a rate has been measured.
+	firstBudget = 64 << 10
+	// spareBudget, in packets, keeps a slow link busy and lets a measured rate grow.
+	spareBudget = 4
+	// chainsPerBudget sets the default chain.
+	chainsPerBudget = 16
+	// A grant lapses when nothing comes for this many times what a budget takes.
+	lapseBudgets = 4
+	// maxHorizon bounds the round trip that a peer may claim.
+	maxHorizon = time.Second
+)
+
+// A Schedule shares a device's link among the flows that reserve it. It grants them
+// chains of packets in turn, for as long as what was granted and has not arrived fits
+// in a budget. Arrivals thus clock the grants, and the link's rate need not be known.
+// The zero value is ready.
+type Schedule struct {
+	line ring.Queue[*Booking]
+	// load is the sum of the bookings' claims, and holders how many have one.
+	load    float64
+	holders int
+
+	// peak is the rate at which the link delivers. It is measured from since on, and
+	// falls only in a time in which the budget held a flow back.
+	peak    cc.Rate
+	since   cc.Time
+	arrived cc.Bytes
+	limited bool
+}
+
+// A Booking is a receiver's half of a reservation.
+type Booking struct {
+	schedule *Schedule
+	terms    *cc.Reserved
+	mtu      cc.Bytes
+	wake     func()
+	// horizon is how long a grant may take to come back as data.
+	horizon time.Duration
+
+	// Invariant: frontier <= granted <= wanted.
+	frontier, granted, wanted Seq
+	// claim is the share of its budget that the flow holds. Flows from further away
+	// have larger budgets, and so claim less with the same bytes.
+	claim float64
+	// recent is what arrived in about the last horizon, as of activeAt.
+	recent   float64
+	activeAt cc.Time
+
+	due, inLine, lapsed, closed bool
+}
+
+// Book adds a flow. When there is a grant to take, wake is called.
+func (s *Schedule) Book(terms *cc.Reserved, mtu cc.Bytes, wake func()) *Booking {
+	return &Booking{schedule: s, terms: terms, mtu: mtu, wake: wake, horizon: max(terms.Delay, time.Microsecond)}
+}
+
+// Request takes a request, and reports whether a well-behaved sender could have
+// made it. Each is answered, so that a grant that was lost is repeated.
+func (b *Booking) Request(now cc.Time, r Request) bool {
+	if r.End > b.frontier+2*MaxSpan+smallAhead {
+		return false
+	}
+	b.horizon = max(b.terms.Delay, min(r.RTT+r.RTT/4, maxHorizon), time.Microsecond)
+	if s := b.schedule; s.peak == 0 {
+		s.peak, s.since = cc.RateOf(firstBudget, b.horizon), now
+	}
+	if b.wanted == b.frontier {
+		b.recent = float64(b.budget())
+	}
+	b.wanted, b.due = max(b.wanted, r.End), true
+	b.wake()
+	b.update(now)
+	return true
+}
+
+// Arrived is told of each packet of size bytes, after r was.
+func (b *Booking) Arrived(now cc.Time, r *Receiver, size int) {
+	b.schedule.measure(now, cc.Bytes(size), b.horizon)
+	b.recent = b.recent*float64(b.horizon)/float64(b.horizon+now.Sub(b.activeAt)) + float64(size)
+	b.frontier, b.activeAt, b.lapsed = r.frontier, now, false
+	b.granted, b.wanted = max(b.granted, b.frontier), max(b.wanted, b.frontier)
+	b.update(now)
+}
+
+// TakeGrant returns the end of the packets that may be sent, if that is to be said.
+func (b *Booking) TakeGrant() (Seq, bool) {
+	due := b.due
+	b.due = false
+	return b.granted, due
+}
+
+// Deadline is when to call Expire.
+func (b *Booking) Deadline() cc.Time {
+	if b.claim == 0 {
+		return cc.Never
+	}
+	return b.activeAt.Add(lapseBudgets * max(b.horizon, min(b.schedule.peak.TimeFor(b.budget()), maxHorizon)))
+}
+
+// Expire gives others the share of a sender that does not use it. Its grants still
+// hold, and it gets no more until it sends.
+func (b *Booking) Expire(now cc.Time) {
+	if now >= b.Deadline() {
+		b.lapsed = true
+		b.update(now)
+	}
+}
+
+// Close gives up the flow's share.
+func (b *Booking) Close(now cc.Time) {
+	b.closed, b.due = true, false
+	b.update(now)
+}
+
+func (b *Booking) budget() cc.Bytes {
+	return cmp.Or(b.terms.Window, b.schedule.peak.BytesIn(b.horizon)+spareBudget*b.mtu)
+}
+
+func (b *Booking) chain() Seq {
+	return Seq(max(cmp.Or(b.terms.Chain, b.budget()/chainsPerBudget)/b.mtu, 1))
+}
+
+func (b *Booking) held() float64 { return float64(b.granted-b.frontier) * float64(b.mtu) }
+
+// eligible keeps a flow that something else slows from hoarding the budget.
+func (b *Booking) eligible() bool {
+	return b.wanted > b.granted && !b.lapsed && !b.closed && b.held() <= 1.5*b.recent
+}
+
+// update brings the schedule up to date with b, and grants what then fits.
+func (b *Booking) update(now cc.Time) {
+	s := b.schedule
+	for b.settle(); s.line.Len() > 0 && s.load < 1; {
+		next := s.line.Pop()
+		if next.inLine = false; next.eligible() {
+			next.grant(now)
+		}
+	}
+	s.limited = s.limited || s.line.Len() > 0
+}
+
+func (b *Booking) grant(now cc.Time) {
+	if b.granted == b.frontier {
+		b.activeAt = now
+	}
+	b.granted, b.due = min(b.granted+b.chain(), b.wanted), true
+	b.settle()
+	b.wake()
+}
+
+// settle renews the flow's claim, and its place in the line.
+func (b *Booking) settle() {
+	s := b.schedule
+	if b.claim > 0 {
+		s.load, s.holders, b.claim = s.load-b.claim, s.holders-1, 0
+	}
+	if s.holders == 0 {
+		s.load = 0 // whatever rounding has left
+	}
+	if b.granted > b.frontier && !b.lapsed && !b.closed {
+		b.claim = b.held() / float64(b.budget())
+		s.load, s.holders = s.load+b.claim, s.holders+1
+	}
+	if !b.inLine && b.eligible() {
+		b.inLine = true
+		s.line.Push(b)
+	}
+}
+
+func (s *Schedule) measure(now cc.Time, size cc.Bytes, horizon time.Duration) {
+	s.arrived += size
+	if elapsed := now.Sub(s.since); elapsed >= horizon && s.peak > 0 {
+		if s.limited {
+			s.peak = max(s.peak*15/16, 1)
+		}
+		s.peak = max(s.peak, cc.RateOf(s.arrived, elapsed))
+		s.since, s.arrived, s.limited = now, 0, false
+	} else if s.peak == 0 {
+		s.arrived = 0
+	}
+}

@@ -1,0 +1,70 @@
+package ud
+
+import (
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+)
+
+// reserve readies a session whose flows need their receivers' leave.
+func (s *session) reserve(terms *cc.Reserved, a rdma.Agreement) error {
+	s.booking = s.endpoint.schedule.Book(terms, cc.Bytes(s.payload), s.Wake)
+	if terms.PriorityClass == 0 {
+		return nil
+	}
+	a.Class.Traffic = terms.PriorityClass
+	route, err := s.endpoint.hub.Device.NewRoute(a.Address, a.Class)
+	if err == nil {
+		s.urgent = route
+	}
+	return err
+}
+
+// demand tells the sender what waits, as far as the Mux shows it.
+func (s *session) demand(now cc.Time, record bool) {
+	var waiting flow.Seq
+	if record {
+		waiting++
+	}
+	if c := s.cutting(); c != nil {
+		waiting += flow.Seq(c.count - c.next)
+	}
+	if size, ok := s.mux.NextChunk(); ok {
+		waiting += flow.Seq(s.pieces(size))
+	}
+	s.sender.Demand(now, waiting, record)
+}
+
+// receiveReservation takes a request or a grant, and reports whether it made sense.
+func (s *session) receiveReservation(now cc.Time, h *header) bool {
+	if s.booking == nil {
+		return false
+	}
+	if h.kind == kindRequest {
+		end, ok := flow.Extend(h.seq, s.firstReceived, s.receiver.Expected())
+		return ok && s.booking.Request(now, flow.Request{End: end, RTT: h.held})
+	}
+	end, ok := flow.Extend(h.seq, s.firstSent, s.sender.Oldest())
+	s.Wake()
+	return ok && s.sender.Granted(now, end)
+}
+
+// flushReservation prepares the request and the grant that are due.
+func (s *session) flushReservation(now cc.Time) {
+	s.booking.Expire(now)
+	h := header{session: s.peerID, epoch: s.peerEpoch}
+	if !s.endpoint.room(s) {
+		return
+	}
+	if end, ok := s.booking.TakeGrant(); ok {
+		h.kind, h.seq = kindGrant, s.firstReceived+uint32(end)
+		s.endpoint.prepare(s, &h, nil)
+	}
+	if !s.endpoint.room(s) {
+		return
+	}
+	if request, ok := s.sender.TakeRequest(); ok {
+		h.kind, h.seq, h.held = kindRequest, s.firstSent+uint32(request.End), request.RTT
+		s.endpoint.prepareBy(s, way{urgent: s.urgent != nil}, &h, nil)
+	}
+}

@@ -1,0 +1,58 @@
+package softroce
+
+import (
+	"encoding/binary"
+	"math"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/wheel"
+	"github.com/verbatim-rpc/verbatim/transports/roce"
+)
+
+// A reservation is what a connection keeps when its flows need their receivers' leave.
+type reservation struct {
+	*flow.Booking
+	// urgent is the route of requests and of speculative packets.
+	urgent route
+}
+
+func (c *connection) reserve(terms *cc.Reserved) {
+	wake := func() { c.qp.wake(wheel.Now) }
+	c.reservation = &reservation{c.qp.device.schedule.Book(terms, cc.Bytes(c.mtu), wake), *c.route}
+	if terms.PriorityClass != 0 {
+		c.reservation.urgent.class = terms.PriorityClass&^ecnMask | ect0
+	}
+}
+
+func (c *connection) receiveRequest(now cc.Time, p *packet) bool {
+	end, ok := extend(p.PSN, c.recvPSN, c.receiver.Expected())
+	return ok && len(p.body) == 4 &&
+		c.reservation.Request(now, flow.Request{End: end, RTT: time.Duration(binary.BigEndian.Uint32(p.body))})
+}
+
+func (c *connection) receiveGrant(now cc.Time, p *packet) bool {
+	end, ok := extend(p.PSN, c.sendPSN, c.sender.Oldest())
+	c.qp.wake(wheel.Now)
+	return ok && len(p.body) == 0 && c.sender.Granted(now, end)
+}
+
+// flushReservation sends the request and the grant that are due, and returns when
+// to come again.
+func (c *connection) flushReservation(now cc.Time) cc.Time {
+	r := c.reservation
+	if c.qp.failed {
+		r.Close(now)
+		return cc.Never
+	}
+	if request, ok := c.sender.TakeRequest(); ok {
+		headers := c.out.begin(c.header(roce.ReserveRequest, c.sendPSN.Add(uint64(request.End))), 0)
+		c.out.add(now, &r.urgent, binary.BigEndian.AppendUint32(headers, uint32(min(request.RTT, math.MaxUint32))), nil, 0, 0)
+	}
+	r.Expire(now)
+	if end, ok := r.TakeGrant(); ok {
+		c.out.add(now, c.route, c.out.begin(c.header(roce.ReserveGrant, c.recvPSN.Add(uint64(end))), 0), nil, 0, 0)
+	}
+	return r.Deadline()
+}
