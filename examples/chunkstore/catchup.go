@@ -16,7 +16,7 @@ import (
 func (r *replica) catchUp(ctx context.Context, period time.Duration) {
 	const leastPause = 100 * time.Millisecond
 	ticks := time.Tick(period)
-	todo, pause := slices.Clone(r.peers.replicas), leastPause
+	todo, pause, routine := slices.Clone(r.peers.replicas), leastPause, false
 	for {
 		todo = slices.DeleteFunc(todo, func(p peer) bool {
 			copied, err := r.pull(ctx, p)
@@ -31,13 +31,17 @@ func (r *replica) catchUp(ctx context.Context, period time.Duration) {
 		var retry <-chan time.Time
 		if len(todo) > 0 {
 			retry = time.After(pause)
+		} else if !routine {
+			log.Print("caught up with every peer")
 		}
 		select {
 		case <-retry:
 			pause = min(2*pause, period)
 			continue
 		case <-r.behind:
+			routine = false
 		case <-ticks:
+			routine = len(todo) == 0
 		case <-ctx.Done():
 			return
 		}

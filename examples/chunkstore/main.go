@@ -28,7 +28,7 @@ const usage = `usage:
   chunkstore switch -listen ADDRESS
   chunkstore put -replicas TARGET,... [-switch ADDRESS] FILE
   chunkstore get -replicas TARGET,... ID FILE
-Each command lists its flags with -h.`
+give a command -h to list its flags`
 
 const readTimeout = 5 * time.Second
 

@@ -13,7 +13,7 @@ import (
 
 // The writer is a process of its own, so that its memory is the kernel's figure.
 func TestStoppedReplica(t *testing.T) {
-	const maxLagMiB, boundMiB, writtenMiB = 4, 24, 96
+	const maxLagMiB, boundMiB, writtenMiB = 4, 16, 64
 	// With so long a period, only the new epoch can start the catch-up.
 	c := newCluster(t, "-catch-up", "1h")
 	stopped, writer := c.replicas[2], &process{dir: filepath.Join(t.TempDir(), "put")}
@@ -43,6 +43,7 @@ func TestStoppedReplica(t *testing.T) {
 	}
 	feed(2)
 	eventually(t, "the third replica has the chunks", func() bool { return stopped.holds(ids...) })
+	eventually(t, "its first catch-up is over", func() bool { return strings.Contains(stopped.logged(), "caught up") })
 	before := peakMemoryMiB(t, put.Process.Pid)
 
 	must(t, stopped.cmd.Process.Signal(syscall.SIGSTOP))

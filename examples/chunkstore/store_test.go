@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -46,12 +47,14 @@ func writeTo(t *testing.T, r *reader, id chunk.Id, data []byte) error {
 // Killing a process loses nothing that the kernel holds, so only this test sees fsync.
 func TestReplyWaitsForBothSyncs(t *testing.T) {
 	s := open(t, t.TempDir())
-	r := serveHere(t, &replica{store: s})
+	var watcher atomic.Value
+	fsync = func(f *os.File) error { return watcher.Load().(func(*os.File) error)(f) }
 	t.Cleanup(func() { fsync = (*os.File).Sync })
+	r := serveHere(t, &replica{store: s})
 	for failing, want := range [][]string{{"whole file, unpublished"}, {"whole file, unpublished", "bucket, published"}, {"whole file, unpublished", "bucket, published"}} {
 		data := randomBytes(uint64(failing), 1000)
 		id, synced := idOf(data), make(chan string, 8)
-		fsync = func(f *os.File) error {
+		watcher.Store(func(f *os.File) error {
 			what := f.Name()
 			if b, _ := os.ReadFile(what); len(b) == headerSize+len(data) && !s.has(id) {
 				what = "whole file, unpublished"
@@ -62,7 +65,7 @@ func TestReplyWaitsForBothSyncs(t *testing.T) {
 				return syscall.EIO
 			}
 			return f.Sync()
-		}
+		})
 		err := writeTo(t, r, id, data)
 		var got []string
 		for len(synced) > 0 {
