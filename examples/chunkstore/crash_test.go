@@ -33,6 +33,7 @@ var plans = []struct {
 }{{1, false}, {0, true}, {1, true}, {2, false}, {3, true}, {2, true}}
 
 func TestCrashes(t *testing.T) {
+	t.Parallel()
 	c := newCrasher(t)
 	for round := range *rounds {
 		if err := c.round(round); err != nil {

@@ -29,6 +29,7 @@ func TestDemonstration(t *testing.T) {
 }
 
 func TestPutAndGet(t *testing.T) {
+	t.Parallel()
 	c, dir := newCluster(t, "-catch-up", "1h"), t.TempDir()
 	replicas, in, out := strings.Join(c.targets, ","), filepath.Join(dir, "in"), filepath.Join(dir, "out")
 	put := []string{"put", "-replicas", replicas, "-mode", "fanout", in}
@@ -84,6 +85,7 @@ func TestPutAndGet(t *testing.T) {
 }
 
 func TestReadsSkipAStoppedReplica(t *testing.T) {
+	t.Parallel()
 	c, data := newCluster(t), []byte("some data")
 	must(t, c.replicas[1].disk().write(idOf(data), data))
 	must(t, c.replicas[0].cmd.Process.Signal(syscall.SIGSTOP))
@@ -99,6 +101,7 @@ func TestReadsSkipAStoppedReplica(t *testing.T) {
 }
 
 func TestReplicasMendThemselves(t *testing.T) {
+	t.Parallel()
 	c := newCluster(t, "-catch-up", "100ms", "-scrub", "100ms")
 	// A chunk that is lost for good is listed first, and must not hold up the others.
 	must(t, c.replicas[1].disk().write(chunk.Id{}, []byte("not what its name says")))

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +15,7 @@ import (
 
 // The writer is a process of its own, so that its memory is the kernel's figure.
 func TestStoppedReplica(t *testing.T) {
+	t.Parallel()
 	const maxLagMiB, boundMiB, writtenMiB = 4, 16, 64
 	// With so long a period, only the new epoch can start the catch-up.
 	c := newCluster(t, "-catch-up", "1h")
@@ -79,5 +82,8 @@ func peakMemoryMiB(t *testing.T, pid int) int {
 	var kiB int
 	_, err = fmt.Sscan(rest, &kiB)
 	must(t, err)
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		kiB /= 4 // the rest is the race detector's shadow of it
+	}
 	return kiB >> 10
 }
