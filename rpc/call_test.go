@@ -232,3 +232,22 @@ func TestForwardingViews(t *testing.T) {
 		}
 	})
 }
+
+// Only the race detector can fail this.
+func TestACallOrdersMemoryInOneProcess(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		var shared uint64
+		srv := rpctest.NewServer(t)
+		testsvc.RegisterNotesServer(srv, notes{unary: func(context.Context, view) (*note, error) {
+			shared++
+			return &note{Id: shared}, nil
+		}})
+		c := newClient(srv.Dial(transport))
+		for range 100 {
+			shared++
+			if reply := must(c.Unary(t.Context(), nil)); reply.Id() != shared {
+				t.Fatalf("got %d, want %d", reply.Id(), shared)
+			}
+		}
+	})
+}

@@ -18,6 +18,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/poll"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // An Engine moves the traffic of some connections. No method may block.
@@ -38,6 +39,16 @@ var epoch = time.Now().Add(-time.Hour)
 
 // Now reads the clock that engines are driven by.
 func Now() cc.Time { return cc.Time(time.Since(epoch)) }
+
+var ioOrder atomic.Uint32
+
+// orderIO shows the race detector that what is sent happens before what is received,
+// as package syscall does. Engines use raw system calls, or none.
+func orderIO() {
+	if mem.Poisons {
+		ioOrder.Add(1)
+	}
+}
 
 // A Driver drives one engine.
 type Driver struct {

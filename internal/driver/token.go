@@ -130,6 +130,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 		d.polledAt, receive = now, len(d.produced) == 0
 	}
 	if d.deadline = d.engine.Deadline(); d.deadline <= now && (receive || len(d.produced) == 0) {
+		orderIO()
 		d.engine.Flush(now)
 		now, d.deadline = Now(), d.engine.Deadline()
 	}
@@ -140,7 +141,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 		}
 	}
 	if len(d.produced) > 0 {
-		if d.next == len(d.events) {
+		if orderIO(); d.next == len(d.events) {
 			d.events, d.produced, d.next = d.produced, d.events[:0], 0
 		} else {
 			d.events = append(d.events, d.produced...)

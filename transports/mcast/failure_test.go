@@ -27,7 +27,7 @@ var hasty = rpc.Patience(100 * time.Millisecond)
 
 // A meddler stands between a sender and its feed.
 type meddler struct {
-	relay netip.AddrPort // of the switch, once it has been seen
+	relay netip.AddrPort
 	// While dark is set it drops all. It changes the next packet after spoil is set,
 	// and mends its ICRC, as a faulty switch would.
 	dark, spoil atomic.Bool
@@ -38,22 +38,18 @@ type meddledWire struct {
 	*meddler
 }
 
-func meddle() (*meddler, rpc.Option) {
-	m := new(meddler)
+func (r *rig) meddle() (*meddler, rpc.Option) {
+	m := &meddler{relay: netip.MustParseAddrPort(r.Switch().Addr().String())}
 	return m, rpc.Transports(rc.Transport{Devices: &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return meddledWire{w, m} }}})
 }
 
 func (w meddledWire) Send(now cc.Time, b *softroce.Batch) error {
-	joined := b.Join(nil)
-	switched := b.Segment > roce.BTHSize+4 && joined[0] < byte(roce.Acknowledge) && string(joined[roce.BTHSize:][:4]) == "VMS1"
-	if switched {
-		w.relay = b.To
-	}
 	switch {
 	case b.To != w.relay && !b.To.Addr().IsMulticast():
 	case w.dark.Load():
 		return nil
 	case b.Segment > 1000 && w.spoil.CompareAndSwap(true, false):
+		joined := b.Join(nil)
 		joined[900]++
 		new(roce.ICRC).Seal(&roce.Envelope{Source: w.Addr(), Destination: b.To}, joined[:b.Segment])
 		return w.Wire.Send(now, &softroce.Batch{To: b.To, Class: b.Class, Pieces: [][]byte{joined}, Segment: b.Segment, Size: b.Size})
@@ -88,7 +84,7 @@ func TestTheSwitchDiesAndComesBack(t *testing.T) {
 func TestAFeedGoesDark(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3)
-		m, meddling := meddle()
+		m, meddling := r.meddle()
 		r.dial(mode, meddling, hasty).call(mib)
 		m.dark.Store(true)
 		for _, size := range sizes {
@@ -107,7 +103,7 @@ func TestAFeedGoesDark(t *testing.T) {
 func TestDamageThatKeepsTheICRCIsCaught(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2)
-		m, meddling := meddle()
+		m, meddling := r.meddle()
 		r.dial(mode, meddling).wantDamageCaught(m)
 	})
 }

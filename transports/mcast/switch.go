@@ -83,7 +83,7 @@ func ListenSwitch(address string, cfg SwitchConfig) (*Switch, error) {
 	return s, nil
 }
 
-// listenBoth opens the two ports, which have the same number unless it is 0.
+// listenBoth opens the two ports, which have the same number.
 func listenBoth(address string) (net.Listener, softroce.Wire, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -92,15 +92,21 @@ func listenBoth(address string) (net.Listener, softroce.Wire, error) {
 	if resolved.IP == nil || resolved.IP.IsUnspecified() {
 		return nil, nil, fmt.Errorf("a switch needs the address of one interface, not %q: each packet's checksum covers it", address)
 	}
-	wire, err := softroce.Listen(resolved.AddrPort())
-	if err != nil {
-		return nil, nil, err
+	// A UDP port that the kernel picks may be taken for TCP.
+	const attempts = 16
+	for attempt := 1; ; attempt++ {
+		wire, err := softroce.Listen(resolved.AddrPort())
+		if err != nil {
+			return nil, nil, err
+		}
+		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: resolved.IP, Zone: resolved.Zone, Port: int(wire.Addr().Port())})
+		if err == nil {
+			return listener, wire, nil
+		}
+		if err = errors.Join(err, wire.Close()); resolved.Port != 0 || attempt == attempts {
+			return nil, nil, err
+		}
 	}
-	listener, err := net.ListenTCP("tcp", resolved)
-	if err != nil {
-		return nil, nil, errors.Join(err, wire.Close())
-	}
-	return listener, wire, nil
 }
 
 // Addr is the address that senders are given.

@@ -69,7 +69,7 @@ func TestTLSCatchesAnAlteredFeed(t *testing.T) {
 	client, server := certs.New().Mutual()
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.TLS(server))
-		m, meddling := meddle()
+		m, meddling := r.meddle()
 		r.dial(mode, meddling, rpc.TLS(client)).wantDamageCaught(m)
 	})
 }

@@ -112,37 +112,44 @@ func (s *Sender) startFeeding(ctx context.Context) error {
 	if err != nil && s.cfg.Mode != Auto {
 		return err
 	}
-	s.workers.Go(func() {
-		retry := backoff{least: 20 * time.Millisecond, most: 30 * time.Second}
-		for {
-			started := time.Now()
-			if t != nil {
-				s.keep(t)
-			}
-			if !s.rest(retry.after(time.Since(started)), t == nil) {
-				return
-			}
-			t, _ = s.build(s.life, s.cfg.Patience) // Status has the cause
-		}
-	})
+	s.workers.Go(func() { s.keepFeeding(t) })
 	return nil
 }
 
-// rest waits before the next attempt at a feed. After a failure, a change among the
-// members is a reason to try sooner.
-func (s *Sender) rest(d time.Duration, failed bool) bool {
-	if !failed || d <= s.cfg.Patience {
-		return sleep(s.life, d)
+// keepFeeding replaces each feed that is dropped, starting with t, which may be nil.
+func (s *Sender) keepFeeding(t *trunk) {
+	// A feed that has worked probably will again, and a switch is there to be used.
+	// Multicast that has never worked probably never will.
+	const least = 20 * time.Millisecond
+	afterDrop, afterFailure := backoff{least: least, most: time.Second}, backoff{least: least, most: 30 * time.Second}
+	if s.cfg.Switch != "" {
+		afterFailure.most = 2 * time.Second
 	}
-	if !sleep(s.life, s.cfg.Patience) {
-		return false
+	for {
+		if started := time.Now(); t != nil {
+			s.keep(t)
+			afterFailure.last = 0
+			sleep(s.life, afterDrop.after(time.Since(started)))
+		} else {
+			s.rest(afterFailure.after(0))
+		}
+		if s.life.Err() != nil {
+			return
+		}
+		t, _ = s.build(s.life, s.cfg.Patience) // Status has the cause
 	}
-	select {
-	case <-time.After(d - s.cfg.Patience):
-	case <-s.stirred:
-	case <-s.life.Done():
+}
+
+// rest waits after a failure. A change among the members is a reason to try sooner.
+func (s *Sender) rest(d time.Duration) {
+	const soonest = 100 * time.Millisecond
+	if sleep(s.life, min(d, soonest)) {
+		select {
+		case <-time.After(d - soonest):
+		case <-s.stirred:
+		case <-s.life.Done():
+		}
 	}
-	return s.life.Err() == nil
 }
 
 // keep watches over the trunk until it is dropped, and then frees it.
