@@ -24,7 +24,7 @@ func Caller(cc grpc.ClientConnInterface, opts ...rpc.DialOption) rpc.Caller {
 type grpcCarrier struct{ cc grpc.ClientConnInterface }
 
 func (c grpcCarrier) Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error) {
-	reply := incoming{typ: m.Reply}
+	reply := incoming{typ: m.Reply, into: o.Into}
 	err := c.cc.Invoke(ctx, m.Name, &outgoing{message: req, detach: true}, &reply, grpcOptions(o)...)
 	return reply.table, err
 }
@@ -36,7 +36,7 @@ func (c grpcCarrier) OpenStream(ctx context.Context, m *rpc.Method, view func(se
 	if err != nil {
 		return nil, err
 	}
-	return carriedStream{s, m, view}, nil
+	return carriedStream{s, m, view, o.Into}, nil
 }
 
 func grpcOptions(o bridge.CallOptions) []grpc.CallOption {
@@ -58,6 +58,7 @@ type carriedStream struct {
 	grpc.ClientStream
 	method *rpc.Method
 	view   func(serde.Table) any
+	into   []byte
 }
 
 func (s carriedStream) Send(req any) error {
@@ -69,7 +70,7 @@ func (s carriedStream) Send(req any) error {
 }
 
 func (s carriedStream) Recv() (any, error) {
-	reply := incoming{typ: s.method.Reply}
+	reply := incoming{typ: s.method.Reply, into: s.into}
 	if err := s.RecvMsg(&reply); err != nil {
 		return nil, err
 	}

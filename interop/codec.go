@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
@@ -93,7 +94,7 @@ func decode(body []byte, v any) (err error) {
 	case *undecoded:
 		*v = body
 	case *incoming:
-		v.table, err = v.typ.Verify(body)
+		v.table, err = (&payload.Message{Body: body}).Open(v.typ, v.into)
 	case serde.Message:
 		err = decodeView(body, v)
 	case flatTable:
@@ -111,7 +112,7 @@ func decodeView(body []byte, v serde.Message) error {
 	if p.Kind() != reflect.Pointer || p.IsNil() || !reflect.TypeFor[serde.Table]().ConvertibleTo(p.Type().Elem()) {
 		return fmt.Errorf("cannot receive into a %T; pass a pointer to its view", v)
 	}
-	table, err := v.VerbatimType().Verify(body)
+	table, err := (&payload.Message{Body: body}).Open(v.VerbatimType(), nil)
 	if err == nil {
 		p.Elem().Set(reflect.ValueOf(table).Convert(p.Type().Elem()))
 	}
@@ -126,6 +127,7 @@ type undecoded []byte
 
 // An incoming receives a table whose view's type is not at hand.
 type incoming struct {
+	into []byte // for its payload, or nil
 	typ   *serde.Type
 	table serde.Table
 }

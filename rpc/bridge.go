@@ -116,5 +116,5 @@ func (c *carriedCaller) openStream(ctx context.Context, m *Method, view func(ser
 }
 
 func (o CallOption) forGRPC() bridge.CallOptions {
-	return bridge.CallOptions{Header: o.header, Trailer: o.trailer, WaitForReady: o.waitForReady}
+	return bridge.CallOptions{Header: o.header, Trailer: o.trailer, WaitForReady: o.waitForReady, Into: o.into}
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -17,6 +18,9 @@ import (
 // Call makes a unary call. Generated clients use it.
 func Call[Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.Message, opts ...CallOption) (Reply, error) {
 	options := merge(opts)
+	if err := options.check(m); err != nil {
+		return Reply{}, err
+	}
 	if len(c.configuration().unary) == 0 {
 		t, err := c.call(ctx, m, req, options)
 		return Reply(t), err
@@ -59,8 +63,11 @@ func (c *Conn) call(ctx context.Context, m *Method, req serde.Message, options C
 	p, err := call.open(ctx, c, header{hasBody: true, last: true}, req)
 	var reply delivery
 	if err == nil {
+		p.out.Into = options.into
 		lent := p.send(c.transport, call.in.id, transports.Open)
-		reply, err = call.takeOnly(ctx)
+		if reply, err = call.takeOnly(ctx); err != nil && options.into != nil {
+			c.transport.Detach(&transports.Outgoing{Stream: call.in.id}) // after the reset, it stops the landing
+		}
 		if lent {
 			p.reclaim(c.transport)
 		}
@@ -126,7 +133,7 @@ func (call *clientCall) receive(m *transports.Message) {
 		call.header = h.metadata
 		call.answer()
 	}
-	d := deliveryOf(m)
+	d := deliveryOf(m, h.head)
 	if end != nil {
 		if c.remove(m.Stream); !closes {
 			c.transport.Reset(m.Stream)
@@ -205,16 +212,27 @@ func (call *clientCall) accept(reply delivery, err error) (t serde.Table, _ erro
 // verify checks a reply and makes it the caller's.
 func (call *clientCall) verify(reply delivery) (t serde.Table, err error) {
 	if foreign := call.options.foreign; foreign != nil {
-		foreign.Reply = reply.body
-	} else if t, err = call.method.Reply.Verify(reply.body); err != nil {
+		foreign.Reply = reply.Whole()
+	} else if t, err = openReply(call.method, &reply.Message, call.options.into); err != nil {
 		reply.release(call.in.conn)
-		return t, errorf(codes.Internal, "the reply of %s is malformed: %w", call.method.Name, err)
+		return t, err
 	}
 	reply.settle(call.in.conn)
 	if lease := call.options.lease; lease != nil {
-		lease.hold(reply.buffer)
+		lease.hold(reply.Buffer)
 	}
 	return t, nil
+}
+
+func openReply(m *Method, reply *payload.Message, into []byte) (serde.Table, error) {
+	t, err := reply.Open(m.Reply, into)
+	switch {
+	case err == nil:
+		return t, nil
+	case errors.Is(err, payload.ErrNoRoom):
+		return t, &localError{codes.ResourceExhausted, err}
+	}
+	return t, errorf(codes.Internal, "the reply of %s is malformed: %w", m.Name, err)
 }
 
 // report fills in the Header and Trailer options of a call that has ended.

@@ -3,6 +3,7 @@ package rpc
 import (
 	"cmp"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
@@ -14,6 +15,7 @@ import (
 type CallOption struct {
 	header, trailer *metadata.MD
 	lease           *Lease
+	into            []byte
 	waitForReady    bool
 	// foreign is set if the stub is one of gRPC's, which decodes replies itself.
 	foreign *bridge.Call
@@ -29,6 +31,23 @@ func Trailer(md *metadata.MD) CallOption { return CallOption{trailer: md} }
 // often a copy. A reply, and every slice taken from it, is valid until lease is
 // released or takes the next reply: of this stream, or of another call.
 func Borrow(lease *Lease) CallOption { return CallOption{lease: lease} }
+
+// Into has the reply's (payload) field land at the start of p, where the reply's view
+// then reads it. A larger payload fails the call with ResourceExhausted. The call may
+// write to all of p until it returns, even if it fails. On a stream, each Recv does.
+func Into(p []byte) CallOption {
+	if p == nil {
+		p = []byte{}
+	}
+	return CallOption{into: p}
+}
+
+func (o *CallOption) check(m *Method) error {
+	if o.into != nil && !m.Reply.HasPayload {
+		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into needs a field of %s that is marked (payload)", m.Reply.Name)}
+	}
+	return nil
+}
 
 // WaitForReady has a call on a [Client] wait for a connection until its context
 // ends, rather than fail when no server can be reached.
@@ -52,6 +71,9 @@ func merge(opts []CallOption) (merged CallOption) {
 	for _, o := range opts {
 		merged.header, merged.trailer = cmp.Or(o.header, merged.header), cmp.Or(o.trailer, merged.trailer)
 		merged.lease, merged.waitForReady = cmp.Or(o.lease, merged.lease), o.waitForReady || merged.waitForReady
+		if o.into != nil {
+			merged.into = o.into
+		}
 	}
 	return merged
 }

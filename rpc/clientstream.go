@@ -36,6 +36,9 @@ type clientStream struct {
 
 func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table) any, opts []CallOption) (ClientStream, error) {
 	options := merge(opts)
+	if err := options.check(m); err != nil {
+		return nil, err
+	}
 	return chainClientStream(c.configuration().streams, m, func(ctx context.Context) (ClientStream, error) {
 		return c.openStream(ctx, m, view, options)
 	})(ctx)

@@ -152,7 +152,7 @@ func (e *clientEvents) OnMessage(m *transports.Message) transports.Job {
 	if call := c.calls.Get(m.Stream); call != nil {
 		call.receive(m)
 	} else {
-		d := deliveryOf(m)
+		d := deliveryOf(m, nil)
 		d.release(c.transport)
 	}
 	return nil

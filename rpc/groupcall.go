@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -131,11 +132,11 @@ func (c *groupCall) Begin(targets []string) (int, error) {
 }
 
 // Answer implements mcast.Listener.
-func (c *groupCall) Answer(member int, head, body []byte, err error) {
+func (c *groupCall) Answer(member int, encoded, body []byte, err error) {
 	var h header
 	var t serde.Table
 	if err == nil {
-		t, err = c.parse(&h, head, body)
+		t, err = c.parse(&h, encoded, body)
 	} else {
 		err = memberError(err)
 	}
@@ -156,8 +157,8 @@ func (c *groupCall) Answer(member int, head, body []byte, err error) {
 	}
 }
 
-func (c *groupCall) parse(h *header, head, body []byte) (t serde.Table, err error) {
-	if err := h.parse(head); err != nil {
+func (c *groupCall) parse(h *header, encoded, body []byte) (t serde.Table, err error) {
+	if err := h.parse(encoded); err != nil {
 		return t, &localError{codes.Internal, err}
 	}
 	if err := c.group.cfg.checkMetadata(h); err != nil {
@@ -167,10 +168,7 @@ func (c *groupCall) parse(h *header, head, body []byte) (t serde.Table, err erro
 	if h.status != nil {
 		return t, h.failure()
 	}
-	if t, err = c.method.Reply.Verify(body); err != nil {
-		return t, errorf(codes.Internal, "the reply of %s is malformed: %w", c.method.Name, err)
-	}
-	return t, nil
+	return openReply(c.method, &payload.Message{Head: h.head, Body: body}, nil)
 }
 
 // memberError is the result of a member that gave no reply.

@@ -26,6 +26,8 @@ type header struct {
 	timeout           time.Duration
 	metadata, trailer metadata.MD
 	status            *status.Status // nil for OK
+	// head is the body up to its payload, if the message's own body is only that.
+	head []byte
 }
 
 const (
@@ -38,6 +40,9 @@ const (
 	flagStatus
 	flagRefused
 )
+
+// Tagged fields follow those that flags announce.
+const tagHead = 1
 
 // maxStatusText leaves room in a header for the rest, whatever an error says.
 const maxStatusText = 16 << 10
@@ -79,6 +84,15 @@ func (h *header) append(b []byte, method string) []byte {
 	return b
 }
 
+// appendHead adds to an encoded header the segments of a head of this size.
+func appendHead(b []byte, segments [][]byte, size int) []byte {
+	b = binary.AppendUvarint(append(b, tagHead), uint64(size))
+	for _, segment := range segments {
+		b = append(b, segment...)
+	}
+	return b
+}
+
 func appendString(b []byte, s string) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(s))), s...)
 }
@@ -97,8 +111,8 @@ func appendMetadata(b []byte, md metadata.MD) []byte {
 	return b
 }
 
-// parse decodes b. Only h.method points into it. Bytes after the known fields
-// are ignored, so that a later release can add some.
+// parse decodes b. Only h.method and h.head point into it. Fields with unknown
+// tags are ignored, so that a later release can add some.
 func (h *header) parse(b []byte) error {
 	if len(b) == 0 {
 		return errHeader
@@ -123,6 +137,11 @@ func (h *header) parse(b []byte) error {
 			return errHeader
 		}
 		h.status = status.FromProto(&spb.Status{Code: int32(code), Message: string(text), Details: s.GetDetails()})
+	}
+	for len(r.rest) > 0 {
+		if tag, value := r.number(), r.bytes(); tag == tagHead {
+			h.head = value
+		}
 	}
 	if r.failed {
 		return errHeader

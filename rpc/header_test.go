@@ -48,7 +48,7 @@ func TestHeaderIsParsedWholeOrNotAtAll(t *testing.T) {
 	want := fullHeader(t)
 	b := want.encoded()
 	var got header
-	if err := got.parse(append(b, "a later release's field"...)); err != nil || !got.equal(want) {
+	if err := got.parse(append(b, "\x7f\x17a later release's field"...)); err != nil || !got.equal(want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	for n := range b {

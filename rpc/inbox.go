@@ -4,19 +4,20 @@ import (
 	"context"
 	"sync"
 
+	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // A delivery is a body that arrived, and what it holds.
 type delivery struct {
-	body    []byte
-	buffer  *mem.Buffer
+	payload.Message
 	receipt transports.Receipt
 }
 
-func deliveryOf(m *transports.Message) delivery { return delivery{m.Body, m.Buffer, m.Receipt} }
+func deliveryOf(m *transports.Message, head []byte) delivery {
+	return delivery{payload.Message{Head: head, Body: m.Body, Buffer: m.Buffer}, m.Receipt}
+}
 
 // settle gives back the window and the budget, and keeps the memory.
 func (d *delivery) settle(conn transports.Conn) {
@@ -28,7 +29,7 @@ func (d *delivery) settle(conn transports.Conn) {
 
 func (d *delivery) release(conn transports.Conn) {
 	d.settle(conn)
-	d.buffer.Release()
+	d.Buffer.Release()
 	*d = delivery{}
 }
 

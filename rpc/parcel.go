@@ -74,6 +74,11 @@ func (p *parcel) encode(h *header, method string, body serde.Message, limit int)
 	if p.refers = p.builder.Refers(); p.size > limit {
 		return tooLarge(p.size, limit)
 	}
+	// A large payload travels as the whole body, and so lands in memory of its own.
+	if n := p.builder.PayloadSize(); n > copyUpTo && len(p.out.Header)+p.size-n <= copyUpTo {
+		last := len(p.out.Body) - 1
+		p.out.Header, p.out.Body = appendHead(p.out.Header, p.out.Body[:last], p.size-n), p.out.Body[last:]
+	}
 	return nil
 }
 
@@ -144,6 +149,7 @@ func (p *parcel) release() {
 		return
 	}
 	p.builder.Reset()
+	p.out.Into = nil
 	p.copy.Release()
 	if p.foreign != nil {
 		p.foreign.Free()

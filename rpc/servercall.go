@@ -67,7 +67,7 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 	case err != nil:
 		return nil, err
 	case r.foreign != nil:
-		return r.foreign.ServeUnary(call.ctx, call.request.body, call.conn.server.aroundUnary)
+		return r.foreign.ServeUnary(call.ctx, call.request.Body, call.conn.server.aroundUnary)
 	case r.intercepted != nil:
 		return unboxMessage(r.intercepted(call.ctx, r.view(req)))
 	}
@@ -89,13 +89,13 @@ func (call *serverCall) runStream() (serde.Message, error) {
 
 // verifyRequest checks a request, and makes it the one that Retain keeps.
 func verifyRequest(ctx *callContext, request *delivery) (t serde.Table, err error) {
-	if m := ctx.method; m.Request != nil {
-		if t, err = m.Request.Verify(request.body); err != nil {
-			return t, errorf(codes.InvalidArgument, "the request of %s is malformed: %w", m.Name, err)
-		}
+	if m := ctx.method; m.Request == nil {
+		request.Whole()
+	} else if t, err = request.Open(m.Request, nil); err != nil {
+		return t, errorf(codes.InvalidArgument, "the request of %s is malformed: %w", m.Name, err)
 	}
-	if request.buffer != nil {
-		ctx.borrowed.Store(request.buffer)
+	if request.Buffer != nil {
+		ctx.borrowed.Store(request.Buffer)
 	}
 	return t, nil
 }

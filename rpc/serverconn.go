@@ -67,7 +67,7 @@ func (c *serverConn) OnMessage(m *transports.Message) transports.Job {
 		return nil
 	}
 	call := serverCalls.Get().(*serverCall)
-	call.conn, call.id, call.request = c, m.Stream, deliveryOf(m)
+	call.conn, call.id, call.request = c, m.Stream, deliveryOf(m, h.head)
 	if err == nil {
 		err = c.admit(call, &h)
 	}
@@ -113,7 +113,7 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 func (c *serverConn) continueCall(m *transports.Message, h *header, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	d := deliveryOf(m)
+	d := deliveryOf(m, h.head)
 	switch call := c.calls.Get(m.Stream); {
 	case call == nil || call.stream == nil:
 		d.release(c.transport)

@@ -74,25 +74,26 @@ func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 	default:
 		return t, nil, s.fail(err)
 	}
-	if t, err = s.hold(request); err != nil {
+	if t, err = s.hold(&request); err != nil {
 		return t, nil, s.fail(err)
 	}
-	return t, request.body, nil
+	return t, request.Body, nil
 }
 
 // hold checks a request, and makes it the current one.
-func (s *serverStream) hold(request delivery) (serde.Table, error) {
+func (s *serverStream) hold(request *delivery) (serde.Table, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
 		request.release(s.in.conn)
 		return serde.Table{}, errCallEnded
 	}
+	t, err := verifyRequest(s.ctx, request)
 	// Only a borrowed request goes on counting against the server's memory.
-	if s.held = request; request.buffer == nil {
+	if s.held = *request; request.Buffer == nil {
 		s.held.release(s.in.conn)
 	}
-	return verifyRequest(s.ctx, &request)
+	return t, err
 }
 
 func (s *serverStream) Send(reply any) error {

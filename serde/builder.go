@@ -41,6 +41,7 @@ type Builder struct {
 	refers   bool
 	prefixed bool   // the message follows its size
 	whole    []byte // the message, if it is a view that is sent as it is
+	payload  []byte // the last segment, if that is the root's payload
 
 	vtables       vtableCache
 	depth, tables int
@@ -77,7 +78,9 @@ func (b *Builder) build(m Message) ([][]byte, error) {
 		return nil, err
 	}
 	if b.whole != nil {
-		b.segments, b.refers = append(b.segments, b.whole), true
+		if b.segments, b.refers = append(b.segments, b.whole), true; b.payload != nil {
+			b.segments = append(b.segments, b.payload)
+		}
 	} else {
 		b.cut()
 	}
@@ -129,7 +132,7 @@ func (b *Builder) rewind() {
 	b.vtables.added = 0
 	b.start, b.used, b.base = 0, 0, 0
 	b.segments, b.refers, b.prefixed, b.whole = b.segments[:0], false, false, nil
-	b.depth, b.tables, b.err = 0, 0, nil
+	b.depth, b.tables, b.err, b.payload = 0, 0, nil, nil
 }
 
 func (b *Builder) fail(err error) {

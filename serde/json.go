@@ -16,7 +16,7 @@ func (t *Type) AppendJSON(dst []byte, v Table) []byte { return t.appendJSON(dst,
 func (t *Type) AppendIndentedJSON(dst []byte, v Table) []byte { return t.appendJSON(dst, v, true) }
 
 func (t *Type) appendJSON(dst []byte, v Table, indented bool) []byte {
-	p := printer{out: dst, indented: indented, flexBudget: newVerifier(v.buf).budget}
+	p := printer{out: dst, indented: indented, flexBudget: newVerifier(v.buf()).budget}
 	p.table(t, v)
 	return p.out
 }
@@ -110,17 +110,20 @@ func (p *printer) field(f *Field, v Table) {
 	p.key(f.Name)
 	switch {
 	case !f.Vector:
-		p.value(f, v.buf, v.field(f.Slot))
+		p.value(f, v.buf(), v.field(f.Slot))
 	case f.Kind == KindUnion:
 		unions := GetUnions[Union](v, f.Slot, f.Enum.Kind)
 		p.array(unions.Len(), func(i int) { p.member(f.Enum, unions.At(i)) })
 	case f.Kind == KindUint8 && f.Table != nil:
 		p.table(f.Table, v.Nested(f.Slot))
+	case f.Payload:
+		data := v.Payload(f.Slot)
+		p.array(len(data), func(i int) { p.value(f, data, uint32(i)) })
 	case f.Flex && p.flex(v.Bytes(f.Slot)):
 	default:
 		size, _ := f.Kind.Layout(f.Struct)
 		s := v.span(f.Slot, size)
-		p.array(int(s.n), func(i int) { p.value(f, v.buf, s.index(i)) })
+		p.array(int(s.n), func(i int) { p.value(f, v.buf(), s.index(i)) })
 	}
 }
 

@@ -42,7 +42,8 @@ type Message interface {
 // "type V serde.Table", so generic code converts with V(t) and Table(v).
 type View interface {
 	~struct {
-		buf         []byte
+		message     extent
+		payload     *byte
 		pos, vtable uint32
 	}
 }

@@ -1,12 +1,16 @@
 package serde
 
+import "slices"
+
 // A Table is a table in a buffer that passed [Type.Verify]. It is small, and
 // is passed by value. In the zero Table every field is absent.
 //
 // Its accessors trust that they are asked for a slot as the verified Type
 // describes it, which generated views guarantee.
 type Table struct {
-	buf         []byte // the whole message
+	message extent
+	// payload, if it is not nil, is where the root's (payload) field is to be read.
+	payload     *byte
 	pos, vtable uint32
 }
 
@@ -19,7 +23,7 @@ func tableAt(buf []byte, pos uint32) Table { return tableFrom(buf, follow(buf, p
 // tableFrom returns the table that starts at pos.
 func tableFrom(buf []byte, pos uint32) Table {
 	// The distance to the vtable is signed; wrapping around subtracts it.
-	return Table{buf, pos, pos - le.Uint32(buf[pos:])}
+	return Table{message: extentOf(buf), pos: pos, vtable: pos - le.Uint32(buf[pos:])}
 }
 
 // elementsAt returns the elements, of size bytes each, of the vector or string
@@ -32,7 +36,7 @@ func elementsAt(buf []byte, pos uint32, size int) []byte {
 
 // field returns the position of a field, or 0 if it is absent.
 func (t Table) field(slot Slot) uint32 {
-	vtable, entry := t.buf[t.vtable:], slot.entry()
+	vtable, entry := t.buf()[t.vtable:], slot.entry()
 	if len(vtable) < 2 || entry >= uint32(le.Uint16(vtable)) {
 		return 0
 	}
@@ -47,7 +51,9 @@ func (t Table) field(slot Slot) uint32 {
 //
 // A size prefix, taken for an offset, leads to the last four bytes. A table
 // there has no fields to keep, so it need never count as a root.
-func (t Table) isRoot() bool { return t.pos == follow(t.buf, 0) && int(t.pos)+offsetSize < len(t.buf) }
+func (t Table) isRoot() bool {
+	return t.pos == follow(t.buf(), 0) && int(t.pos)+offsetSize < len(t.buf())
+}
 
 // Has reports whether a field is present.
 func (t Table) Has(slot Slot) bool { return t.field(slot) != 0 }
@@ -55,7 +61,7 @@ func (t Table) Has(slot Slot) bool { return t.field(slot) != 0 }
 // Get returns a number field, or def if it is absent.
 func Get[T Number](t Table, slot Slot, def T) T {
 	if pos := t.field(slot); pos != 0 {
-		return Load[T](t.buf[pos:])
+		return Load[T](t.buf()[pos:])
 	}
 	return def
 }
@@ -63,7 +69,7 @@ func Get[T Number](t Table, slot Slot, def T) T {
 // Bool returns a bool field, or def if it is absent.
 func (t Table) Bool(slot Slot, def bool) bool {
 	if pos := t.field(slot); pos != 0 {
-		return t.buf[pos] != 0
+		return t.buf()[pos] != 0
 	}
 	return def
 }
@@ -74,7 +80,7 @@ func (t Table) Bytes(slot Slot) []byte { return t.elements(slot, 1) }
 // BytesOr is like Bytes, but returns a copy of def if the field is absent.
 func (t Table) BytesOr(slot Slot, def string) []byte {
 	if pos := t.field(slot); pos != 0 {
-		return elementsAt(t.buf, pos, 1)
+		return elementsAt(t.buf(), pos, 1)
 	}
 	return []byte(def)
 }
@@ -89,7 +95,7 @@ func (t Table) Nested(slot Slot) Table {
 
 func (t Table) elements(slot Slot, size int) []byte {
 	if pos := t.field(slot); pos != 0 {
-		return elementsAt(t.buf, pos, size)
+		return elementsAt(t.buf(), pos, size)
 	}
 	return nil
 }
@@ -97,7 +103,7 @@ func (t Table) elements(slot Slot, size int) []byte {
 // Table returns a table field, or the zero Table if it is absent.
 func (t Table) Table(slot Slot) Table {
 	if pos := t.field(slot); pos != 0 {
-		return tableAt(t.buf, pos)
+		return tableAt(t.buf(), pos)
 	}
 	return Table{}
 }
@@ -105,11 +111,17 @@ func (t Table) Table(slot Slot) Table {
 // GetStruct returns a struct field as load decodes it, or zero if it is absent.
 func GetStruct[S any](t Table, slot Slot, load func([]byte) S) (s S) {
 	if pos := t.field(slot); pos != 0 {
-		return load(t.buf[pos:])
+		return load(t.buf()[pos:])
 	}
 	return s
 }
 
 // Position returns the buffer that t lies in and its place there, which is what
 // the Init method of a type that flatc generates takes. The zero Table has none.
-func (t Table) Position() (buf []byte, pos uint32) { return t.buf, t.pos }
+// A message whose payload arrived apart from the rest is joined in a new buffer.
+func (t Table) Position() (buf []byte, pos uint32) {
+	if rest := t.rest(); rest != nil {
+		return slices.Concat(t.buf(), rest), t.pos
+	}
+	return t.buf(), t.pos
+}

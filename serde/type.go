@@ -6,6 +6,7 @@ type Type struct {
 	Name       string  // with its namespace
 	Identifier string  // four bytes that Build puts after the root offset, or empty
 	Fields     []Field // by ascending slot, without deprecated ones
+	HasPayload bool    // one of them has Payload set
 }
 
 // A Field describes one field of a table. A union is two fields, as on the
@@ -22,6 +23,7 @@ type Field struct {
 	Key      bool // orders the vectors that hold the table
 	Optional bool // a scalar that has no default
 	Flex     bool // bytes that are a FlexBuffer
+	Payload  bool // bytes that are placed apart: see [Type.PayloadOf]
 
 	Table  *Type       // for KindTable, and bytes that are a nested FlatBuffer
 	Struct *StructType // for KindStruct

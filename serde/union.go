@@ -15,9 +15,9 @@ type Union struct {
 // Union returns the union field whose value is in slot, and whose tag is of the
 // given kind.
 func (t Table) Union(slot Slot, tag Kind) Union {
-	u := Union{buf: t.buf, ref: t.field(slot)}
+	u := Union{buf: t.buf(), ref: t.field(slot)}
 	if pos := t.field(slot - 1); pos != 0 {
-		u.tag = tag.integer(t.buf[pos:])
+		u.tag = tag.integer(t.buf()[pos:])
 	}
 	return u
 }

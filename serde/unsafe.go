@@ -13,6 +13,29 @@ var le = binary.LittleEndian
 // littleEndian reports whether numbers lie in memory as they do on the wire.
 var littleEndian = binary.NativeEndian.Uint16([]byte{1, 0}) == 1
 
+// An extent is a message in two words rather than a slice's three. That leaves a
+// Table room for its payload within the four that the compiler keeps in registers.
+type extent struct {
+	start *byte
+	size  uint32
+	// payload is the size of the Table's payload, and maybe the bit split.
+	payload uint32
+}
+
+// split says that the payload is the end of the message, and not a copy of a part.
+const split = 1 << 31
+
+func extentOf(buf []byte) extent { return extent{start: unsafe.SliceData(buf), size: uint32(len(buf))} }
+
+func (t Table) buf() []byte { return unsafe.Slice(t.message.start, t.message.size) }
+
+// setPayload takes a p that is neither empty nor beyond MaxSize.
+func (t *Table) setPayload(p []byte) {
+	t.payload, t.message.payload = &p[0], t.message.payload&split|uint32(len(p))
+}
+
+func (t Table) payloadBytes() []byte { return unsafe.Slice(t.payload, t.message.payload&^split) }
+
 func sizeOf[T Number]() int { return int(unsafe.Sizeof(T(0))) }
 
 // Load returns the number at the start of b.

@@ -147,8 +147,8 @@ func (t Table) span(slot Slot, size int) span {
 	if pos == 0 {
 		return span{}
 	}
-	pos = follow(t.buf, pos)
-	return span{t.buf, pos + offsetSize, le.Uint32(t.buf[pos:]), uint32(size)}
+	pos = follow(t.buf(), pos)
+	return span{t.buf(), pos + offsetSize, le.Uint32(t.buf()[pos:]), uint32(size)}
 }
 
 // index returns the position of element i.

@@ -64,6 +64,10 @@ type verifier struct {
 	depth, tables int
 	unshared      int   // tables that the message has yet room for without sharing
 	budget        int64 // bytes that may yet be reached
+	// apart is the size of a payload that follows buf, until it is found in a table at
+	// the depth root.
+	apart int64
+	root  int
 }
 
 func newVerifier(buf []byte) verifier {
@@ -210,6 +214,10 @@ func (v *verifier) vector(f *Field, ref int64) (bad *fault) {
 	each, _ := f.Kind.Layout(f.Struct)
 	size := offsetSize + n*int64(each)
 	if !v.holds(pos, size, 1) {
+		if f.Payload && v.depth == v.root && pos+offsetSize == int64(len(v.buf)) && n == v.apart {
+			v.apart = 0
+			return nil
+		}
 		return v.misplaced("vector", pos, size, 1)
 	}
 	if f.Kind == KindUint8 && f.Table != nil {

@@ -10,10 +10,10 @@ import "fmt"
 // by reference.
 func WriteView(b *Builder, t *Type, v Table) Offset {
 	switch {
-	case v.buf == nil || !v.isRoot():
+	case v.buf() == nil || !v.isRoot():
 		return b.copyTable(t, v)
 	case b.depth == 0 && !b.prefixed:
-		b.whole = v.buf
+		b.whole, b.payload = v.buf(), v.rest()
 		return 0
 	default:
 		return b.embed(t, v)
@@ -32,12 +32,13 @@ func WriteForwarded(b *Builder, t *Type, v Table, edited bool) Offset {
 // embed appends a whole message as a nested table. Offsets are relative, so its
 // bytes are valid at any position that preserves their alignment.
 func (b *Builder) embed(t *Type, v Table) Offset {
-	if !b.fits(int64(len(v.buf))) {
+	if !b.fits(int64(len(v.buf()) + len(v.rest()))) {
 		return 0
 	}
 	// The limits on depth and tables apply to the sum of both messages.
-	check := newVerifier(v.buf)
+	check := newVerifier(v.buf())
 	check.depth, check.tables = b.depth, b.tables
+	check.apart, check.root = int64(len(v.rest())), b.depth+1
 	if f := check.table(t, int64(v.pos)); f != nil {
 		b.fail(fmt.Errorf("a forwarded %s does not fit here: %v", t.Name, f))
 		return 0
@@ -46,11 +47,14 @@ func (b *Builder) embed(t *Type, v Table) Offset {
 
 	b.alloc(offsetSize, maxAlign) // what follows these four bytes is aligned
 	pos := Offset(b.size())
-	if len(v.buf) < referSize {
-		dst, _ := b.alloc(len(v.buf), 1)
-		copy(dst, v.buf)
+	if len(v.buf()) < referSize {
+		dst, _ := b.alloc(len(v.buf()), 1)
+		copy(dst, v.buf())
 	} else {
-		b.refer(v.buf)
+		b.refer(v.buf())
+	}
+	if rest := v.rest(); rest != nil {
+		b.refer(rest)
 	}
 	return pos + Offset(v.pos)
 }
@@ -76,7 +80,7 @@ func (b *Builder) copyTable(t *Type, v Table) Offset {
 		for i := range t.Fields {
 			f := &t.Fields[i]
 			if size, align := f.layout(); align == widest && f.copied(v) {
-				copy(w.Field(f.Slot, size), v.buf[v.field(f.Slot):])
+				copy(w.Field(f.Slot, size), v.buf()[v.field(f.Slot):])
 			}
 		}
 	}
@@ -101,7 +105,7 @@ func (f *Field) copied(v Table) bool {
 	case f.isTag():
 		// A tag without its value would tell a newer reader of a member that
 		// is not there.
-		return f.Enum.member(f.Kind.integer(v.buf[v.field(f.Slot):])) != nil
+		return f.Enum.member(f.Kind.integer(v.buf()[v.field(f.Slot):])) != nil
 	}
 	return true
 }
@@ -109,6 +113,8 @@ func (f *Field) copied(v Table) bool {
 // copyObject appends what a field of v refers to.
 func (b *Builder) copyObject(f *Field, v Table) Offset {
 	switch {
+	case f.Payload:
+		return WriteNumbers(b, v.Payload(f.Slot), int(f.Align))
 	case f.Vector:
 		return b.copyVector(f, v)
 	case f.Kind == KindUnion:
@@ -128,7 +134,7 @@ func (b *Builder) copyVector(f *Field, v Table) Offset {
 	case f.isTag():
 		tags, pos, ok := b.allocVector(int(s.n), size, align)
 		for i := 0; ok && i < int(s.n); i++ {
-			if tag := v.buf[s.index(i):][:size]; f.Enum.member(f.Kind.integer(tag)) != nil {
+			if tag := v.buf()[s.index(i):][:size]; f.Enum.member(f.Kind.integer(tag)) != nil {
 				copy(tags[i*size:], tag)
 			}
 		}
@@ -142,9 +148,9 @@ func (b *Builder) copyVector(f *Field, v Table) Offset {
 		case KindUnion:
 			return b.copyMember(f.Enum, GetUnions[Union](v, f.Slot, f.Enum.Kind).At(i))
 		case KindString:
-			return b.string(elementsAt(v.buf, s.index(i), 1))
+			return b.string(elementsAt(v.buf(), s.index(i), 1))
 		default:
-			return b.copyTable(f.Table, tableAt(v.buf, s.index(i)))
+			return b.copyTable(f.Table, tableAt(v.buf(), s.index(i)))
 		}
 	})
 }

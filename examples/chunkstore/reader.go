@@ -82,11 +82,11 @@ type peer struct {
 func (p peer) read(ctx context.Context, id chunk.Id, buf []byte) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
-	reply, err := p.client.Read(ctx, &chunk.ReadRequest{Id: &id})
+	reply, err := p.client.Read(ctx, &chunk.ReadRequest{Id: &id}, rpc.Into(buf))
 	if err != nil {
 		return nil, err
 	}
-	data := buf[:copy(buf, reply.Data())]
+	data := reply.Data()
 	if idOf(data) != id {
 		return nil, status.Error(codes.DataLoss, "what it sent is not the chunk")
 	}

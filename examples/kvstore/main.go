@@ -26,6 +26,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/reflection"
 )
 
 type options struct {
@@ -70,6 +71,7 @@ func run(ctx context.Context, out io.Writer, o options) error {
 	}
 	server := rpc.NewServer(rpc.Device(o.device))
 	kv.RegisterStoreServer(server, newStore())
+	reflection.Register(server) // for "verbatim call"
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
 	fmt.Fprintln(out, "serving on", listener.Addr())

@@ -40,6 +40,7 @@ type Call struct {
 type CallOptions struct {
 	Header, Trailer *metadata.MD
 	WaitForReady    bool
+	Into            []byte
 }
 
 // A Host runs a handler for a call that came over HTTP/2. Package rpc's functions

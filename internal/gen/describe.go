@@ -89,10 +89,10 @@ func (g *generator) describeTable(t *schema.Table) {
 			describe(f.Name+"_type", f.ID-1, f.Type.Enum.Base, f.Type, "")
 		}
 		describe(f.Name, f.ID, f.Type.Base, content(f),
-			item("Required", f.Required)+item("Align", f.Align)+item("Key", f.Key)+item("Optional", f.Optional)+item("Flex", f.Flex)+
+			item("Required", f.Required)+item("Align", f.Align)+item("Key", f.Key)+item("Optional", f.Optional)+item("Flex", f.Flex)+item("Payload", f.Payload)+
 				item("Default", f.DefaultBits())+quoted("DefaultString", f.Default.String)+quoted("Hash", f.Hash))
 	}
-	g.p("}}")
+	g.p("}%s}", item("HasPayload", slices.ContainsFunc(fields, func(f *schema.Field) bool { return f.Payload })))
 }
 
 // content returns the type of f or, for a nested FlatBuffer, of what its bytes hold.

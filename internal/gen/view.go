@@ -127,6 +127,8 @@ func (g *generator) readVector(f *schema.Field) (result, expression string) {
 	t, element := f.Type, g.goType(f.Type.Element())
 	args := fmt.Sprintf("serde.Table(v), %d", f.ID)
 	switch {
+	case f.Payload:
+		return "[]byte", fmt.Sprintf("serde.Table(v).Payload(%d)", f.ID)
 	case isBytes(t):
 		return "[]byte", fmt.Sprintf("serde.Table(v).Bytes(%d)", f.ID)
 	case t.Base == schema.BaseString:

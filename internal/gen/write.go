@@ -53,8 +53,13 @@ func (g *generator) write(t *schema.Table) {
 	}
 	g.p("w.Seal()")
 	for _, f := range fields {
-		if isIndirect(f.Type) {
+		if isIndirect(f.Type) && !f.Payload {
 			g.ifPresent(f, g.link(f))
+		}
+	}
+	for _, f := range fields {
+		if f.Payload {
+			g.ifPresent(f, fmt.Sprintf("w.Link(%d, serde.WritePayload(b, %s, %d))", f.ID, g.value(f), max(f.Align, 1)))
 		}
 	}
 	g.p("return w.End()\n}")

@@ -103,6 +103,72 @@ var (
 	verbatimMethodNotesChat     = &rpc.Method{Name: "/testsvc.Notes/Chat", ClientStreams: true, ServerStreams: true, Request: TypeOfNote, Reply: TypeOfNote}
 )
 
+// BlocksClient calls the service testsvc.Blocks.
+//
+// Carries payloads.
+type BlocksClient struct{ caller rpc.Caller }
+
+// NewBlocksClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewBlocksClient(c rpc.Caller) *BlocksClient { return &BlocksClient{c} }
+
+// Swap calls testsvc.Blocks.Swap.
+func (c *BlocksClient) Swap(ctx context.Context, req BlockOrView, opts ...rpc.CallOption) (BlockView, error) {
+	return rpc.Call[BlockView](ctx, c.caller, verbatimMethodBlocksSwap, req, opts...)
+}
+
+// Trade calls testsvc.Blocks.Trade.
+func (c *BlocksClient) Trade(ctx context.Context, opts ...rpc.CallOption) (*rpc.BidiStreamCall[BlockOrView, BlockView], error) {
+	return rpc.CallBidiStream[BlockOrView, BlockView](ctx, c.caller, verbatimMethodBlocksTrade, opts...)
+}
+
+// BlocksGroupClient calls the unary methods of testsvc.Blocks on every member of a group.
+//
+// Carries payloads.
+type BlocksGroupClient struct{ group *rpc.Group }
+
+// NewBlocksGroupClient returns a client that calls the members of g.
+func NewBlocksGroupClient(g *rpc.Group) *BlocksGroupClient { return &BlocksGroupClient{g} }
+
+// Swap calls testsvc.Blocks.Swap on the group.
+func (c *BlocksGroupClient) Swap(ctx context.Context, req BlockOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[BlockView], error) {
+	return rpc.CallGroup[BlockView](ctx, c.group, verbatimMethodBlocksSwap, req, opts...)
+}
+
+// BlocksServer implements the service testsvc.Blocks.
+//
+// Carries payloads.
+type BlocksServer interface {
+	Swap(ctx context.Context, req BlockView) (*Block, error)
+	Trade(ctx context.Context, in *rpc.Receiver[BlockView], out *rpc.Sender[*Block]) error
+}
+
+// RegisterBlocksServer makes r, usually an [*rpc.Server], serve testsvc.Blocks with s.
+func RegisterBlocksServer(r rpc.Registrar, s BlocksServer) {
+	r.Register(rpc.Service{Name: "testsvc.Blocks", Handlers: []rpc.Handler{
+		rpc.UnaryHandler(verbatimMethodBlocksSwap, s.Swap),
+		rpc.BidiStreamHandler(verbatimMethodBlocksTrade, s.Trade),
+	}})
+}
+
+// UnimplementedBlocksServer answers every call with the code Unimplemented.
+// A [BlocksServer] that embeds it keeps compiling when the service gains methods.
+type UnimplementedBlocksServer struct{}
+
+// Swap implements [BlocksServer].
+func (UnimplementedBlocksServer) Swap(ctx context.Context, req BlockView) (*Block, error) {
+	return nil, rpc.Unimplemented(verbatimMethodBlocksSwap)
+}
+
+// Trade implements [BlocksServer].
+func (UnimplementedBlocksServer) Trade(ctx context.Context, in *rpc.Receiver[BlockView], out *rpc.Sender[*Block]) error {
+	return rpc.Unimplemented(verbatimMethodBlocksTrade)
+}
+
+var (
+	verbatimMethodBlocksSwap  = &rpc.Method{Name: "/testsvc.Blocks/Swap", Request: TypeOfBlock, Reply: TypeOfBlock}
+	verbatimMethodBlocksTrade = &rpc.Method{Name: "/testsvc.Blocks/Trade", ClientStreams: true, ServerStreams: true, Request: TypeOfBlock, Reply: TypeOfBlock}
+)
+
 // Note is the table testsvc.Note, for sending. It is received as [NoteView].
 //
 // Every request and reply.
@@ -243,7 +309,157 @@ var TypeOfNote = &serde.Type{Name: "testsvc.Note", Fields: []serde.Field{
 	{Name: "inner", Slot: 3, Kind: serde.KindTable},
 }}
 
+// Block is the table testsvc.Block, for sending. It is received as [BlockView].
+//
+// Has fields on both sides of its payload.
+type Block struct {
+	Before string `json:"before"`
+	Data   []byte `json:"data"`
+	After  string `json:"after"`
+	Inner  *Block `json:"inner"`
+
+	forwarded *serde.Table // see BlockView.Forward
+}
+
+// BlockOrView is either [*Block] or [BlockView].
+type BlockOrView interface {
+	serde.Message
+	isBlock()
+}
+
+func (*Block) isBlock()    {}
+func (BlockView) isBlock() {}
+
+// VerbatimType implements [serde.Message].
+func (*Block) VerbatimType() *serde.Type { return TypeOfBlock }
+
+// VerbatimWrite implements [serde.Message].
+func (x *Block) VerbatimWrite(b *serde.Builder) serde.Offset {
+	if x == nil {
+		return serde.WriteView(b, TypeOfBlock, serde.Table{})
+	}
+	if x.forwarded != nil {
+		edited := x.Before != "" ||
+			x.Data != nil ||
+			x.After != "" ||
+			x.Inner != nil
+		return serde.WriteForwarded(b, TypeOfBlock, *x.forwarded, edited)
+	}
+	var w serde.TableWriter
+	if !w.Begin(b, TypeOfBlock, 4, 16, 4) {
+		return 0
+	}
+	if x.Before != "" {
+		w.Reserve(0)
+	}
+	if x.Data != nil {
+		w.Reserve(1)
+	}
+	if x.After != "" {
+		w.Reserve(2)
+	}
+	if x.Inner != nil {
+		w.Reserve(3)
+	}
+	w.Seal()
+	if x.Before != "" {
+		w.Link(0, serde.WriteString(b, x.Before))
+	}
+	if x.After != "" {
+		w.Link(2, serde.WriteString(b, x.After))
+	}
+	if x.Inner != nil {
+		w.Link(3, x.Inner.VerbatimWrite(b))
+	}
+	if x.Data != nil {
+		w.Link(1, serde.WritePayload(b, x.Data, 1))
+	}
+	return w.End()
+}
+
+// BlockView reads the table testsvc.Block in place.
+// The zero value has every field absent.
+type BlockView serde.Table
+
+// VerifyBlock checks buf and returns a view of it.
+// The bytes must not change while the view is in use.
+func VerifyBlock(buf []byte) (BlockView, error) {
+	t, err := TypeOfBlock.Verify(buf)
+	return BlockView(t), err
+}
+
+// Before returns a copy of the field before.
+func (v BlockView) Before() string { return string(serde.Table(v).Bytes(0)) }
+
+// BeforeBytes returns the field before in place.
+func (v BlockView) BeforeBytes() []byte { return serde.Table(v).Bytes(0) }
+
+// HasBefore reports whether the field before is present.
+func (v BlockView) HasBefore() bool { return serde.Table(v).Has(0) }
+
+// Data returns the field data in place.
+func (v BlockView) Data() []byte { return serde.Table(v).Payload(1) }
+
+// HasData reports whether the field data is present.
+func (v BlockView) HasData() bool { return serde.Table(v).Has(1) }
+
+// After returns a copy of the field after.
+func (v BlockView) After() string { return string(serde.Table(v).Bytes(2)) }
+
+// AfterBytes returns the field after in place.
+func (v BlockView) AfterBytes() []byte { return serde.Table(v).Bytes(2) }
+
+// HasAfter reports whether the field after is present.
+func (v BlockView) HasAfter() bool { return serde.Table(v).Has(2) }
+
+// Inner returns the field inner.
+func (v BlockView) Inner() BlockView { return BlockView(serde.Table(v).Table(3)) }
+
+// HasInner reports whether the field inner is present.
+func (v BlockView) HasInner() bool { return serde.Table(v).Has(3) }
+
+// Unpack returns a copy of v that shares no memory with it.
+func (v BlockView) Unpack() *Block {
+	x := new(Block)
+	x.Before = v.Before()
+	x.Data = bytes.Clone(v.Data())
+	x.After = v.After()
+	if v.HasInner() {
+		x.Inner = v.Inner().Unpack()
+	}
+	return x
+}
+
+// Forward returns a struct that is sent as v is, without unpacking it.
+// Its fields are zero, and must stay so.
+func (v BlockView) Forward() *Block { return &Block{forwarded: (*serde.Table)(&v)} }
+
+// String returns v as JSON.
+func (v BlockView) String() string { return string(TypeOfBlock.AppendJSON(nil, serde.Table(v))) }
+
+// MarshalJSON returns v as JSON.
+func (v BlockView) MarshalJSON() ([]byte, error) {
+	return TypeOfBlock.AppendJSON(nil, serde.Table(v)), nil
+}
+
+// VerbatimType implements [serde.Message].
+func (BlockView) VerbatimType() *serde.Type { return TypeOfBlock }
+
+// VerbatimWrite implements [serde.Message].
+func (v BlockView) VerbatimWrite(b *serde.Builder) serde.Offset {
+	return serde.WriteView(b, TypeOfBlock, serde.Table(v))
+}
+
+// TypeOfBlock describes the table testsvc.Block.
+var TypeOfBlock = &serde.Type{Name: "testsvc.Block", Fields: []serde.Field{
+	{Name: "before", Slot: 0, Kind: serde.KindString},
+	{Name: "data", Slot: 1, Kind: serde.KindUint8, Vector: true, Payload: true},
+	{Name: "after", Slot: 2, Kind: serde.KindString},
+	{Name: "inner", Slot: 3, Kind: serde.KindTable},
+}, HasPayload: true}
+
 // Initializers cannot refer to each other in a cycle.
 func init() {
 	TypeOfNote.Fields[3].Table = TypeOfNote
+	TypeOfBlock.Fields[3].Table = TypeOfBlock
 }

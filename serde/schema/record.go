@@ -86,6 +86,7 @@ func (r *resolver) table(t *Table) {
 		}
 	}
 	setKey(t.Fields)
+	setPayload(t.Fields)
 	assignIDs(t)
 }
 
@@ -101,6 +102,22 @@ func setKey(fields []*Field) {
 			failf(a.Pos, "a key must be a string, a struct, a fixed array or a scalar that is not optional")
 		default:
 			key, f.Key = f, !f.Deprecated
+		}
+	}
+}
+
+// setPayload marks the payload among the fields of a table.
+func setPayload(fields []*Field) {
+	var payload *Field
+	for _, f := range fields {
+		switch a := f.Attribute("payload"); {
+		case a == nil || f.Deprecated:
+		case payload != nil:
+			failf(a.Pos, "%s is the payload already, and there can be only one", payload.Name)
+		case !f.Type.Vector || f.Type.Base != BaseUint8 || f.Type.Enum != nil || f.Nested != nil || f.Flex:
+			failf(a.Pos, "payload applies only to a [ubyte] that is neither a nested_flatbuffer nor a flexbuffer")
+		default:
+			payload, f.Payload = f, true
 		}
 	}
 }

@@ -98,6 +98,7 @@ type Field struct {
 	Align      int    // that attributes ask for a vector's elements, or 0
 	Nested     *Table // the root of a nested_flatbuffer
 	Flex       bool   // a flexbuffer
+	Payload    bool   // the one field that lands page-aligned
 	Hash       string // the function that makes a number of a string in JSON, such as fnv1a_32
 
 	typ     typeRef

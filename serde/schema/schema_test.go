@@ -195,6 +195,8 @@ var defects = []struct{ src, want string }{
 	{"table T { a: [‸[int]]; }", "vector of vectors"},
 	{"table T { a: [‸int:2]; }", "only be in a struct"},
 	{"table T { a: int (‸requierd); }", "did you mean required?"},
+	{`attribute "payload"; table T { a: [int] (‸payload); }`, "only to a [ubyte]"},
+	{`attribute "payload"; table T { a: [ubyte] (payload); b: [ubyte] (‸payload); }`, "a is the payload already"},
 	{"table T { a: int (‸payload); }", `attribute "payload";`},
 	{"table T { a: int (‸required); }", "cannot be required"},
 	{"table T { a: [int] (‸vector64); }", "64-bit offsets (vector64) are not supported"},

@@ -38,14 +38,14 @@ func FindAllocated(data []byte) (b *Buffer, region []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, r := range a.regions {
-		offset, inside := offsetIn(r.data, data)
+		offset, inside := OffsetIn(r.data, data)
 		if !inside {
 			continue
 		}
 		// Its block starts at a multiple of its size, whatever that is.
 		for order := range len(r.free) {
 			if b := r.owners[offset/PageSize>>order<<order]; b != nil {
-				if _, inside := offsetIn(b.data, data); inside && b.retainIfHeld() {
+				if _, inside := OffsetIn(b.data, data); inside && b.retainIfHeld() {
 					return b, r.data
 				}
 				break

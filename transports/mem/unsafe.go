@@ -27,12 +27,14 @@ func Uninitialized(n int) []byte {
 // move them, and frees them only when no view of them is left.
 func pageAligned(n int) []byte {
 	b := make([]byte, n+PageSize)
-	skip := int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % PageSize)
-	return b[skip : skip+n : skip+n]
+	return b[ToNextPage(b):][:n:n]
 }
 
-// offsetIn returns where part starts in whole, if it is not empty and lies there.
-func offsetIn(whole, part []byte) (offset int, inside bool) {
+// ToNextPage returns how many bytes of b precede the first that starts a page.
+func ToNextPage(b []byte) int { return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % PageSize) }
+
+// OffsetIn returns where part starts in whole, if it is not empty and lies there.
+func OffsetIn(whole, part []byte) (offset int, inside bool) {
 	distance := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
 	return int(distance), len(part) > 0 && len(part) <= len(whole) && distance <= uintptr(len(whole)-len(part))
 }

@@ -196,3 +196,32 @@ func detach(r *rig) {
 		}
 	}
 }
+
+// into resets a stream at various points of a message's landing. The rest of it must
+// then stay out of the memory that was offered.
+func into(r *rig) {
+	p, body, offered := r.connect(), conntest.Pattern(1, mib), make([]byte, mib)
+	for delay := range 8 {
+		stream := r.newStream()
+		opening := p.client.Post(transports.Outgoing{Stream: stream, Flags: transports.Open, Into: offered})
+		p.server.Expect(stream, nil)
+		p.server.Put(stream, transports.Close, body)
+		if delay == 0 {
+			p.client.Expect(stream, body)
+			continue
+		}
+		for range delay - 1 {
+			p.call(8)
+		}
+		p.client.Reset(stream)
+		p.client.Detach(&opening.Outgoing)
+		clear(offered)
+		p.call(64 * kib) // its chunks follow those of the message
+		if bytes.Count(offered, []byte{0}) != len(offered) {
+			r.Fatalf("the memory was written to after Detach, %d calls into the message", delay-1)
+		}
+		for p.client.Waiting(stream) > 0 {
+			p.client.Free(p.client.Take(stream))
+		}
+	}
+}

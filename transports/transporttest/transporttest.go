@@ -70,6 +70,7 @@ func Run(t *testing.T, cfg Config) {
 		{"Pieces", pieces},
 		{"Headers", headers},
 		{"Order", order},
+		{"Into", into},
 		{"ManyStreams", manyStreams},
 		{"BeforeStart", beforeStart},
 		{"Refusals", refusals},

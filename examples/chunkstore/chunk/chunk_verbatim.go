@@ -184,7 +184,7 @@ func (x *WriteRequest) VerbatimWrite(b *serde.Builder) serde.Offset {
 	x.Id.verbatimStore(w.Field(0, 32))
 	w.Seal()
 	if x.Data != nil {
-		w.Link(1, serde.WriteNumbers(b, x.Data, 1))
+		w.Link(1, serde.WritePayload(b, x.Data, 1))
 	}
 	return w.End()
 }
@@ -207,7 +207,7 @@ func (v WriteRequestView) Id() Id { return serde.GetStruct(serde.Table(v), 0, ve
 func (v WriteRequestView) HasId() bool { return serde.Table(v).Has(0) }
 
 // Data returns the field data in place.
-func (v WriteRequestView) Data() []byte { return serde.Table(v).Bytes(1) }
+func (v WriteRequestView) Data() []byte { return serde.Table(v).Payload(1) }
 
 // HasData reports whether the field data is present.
 func (v WriteRequestView) HasData() bool { return serde.Table(v).Has(1) }
@@ -249,8 +249,8 @@ func (v WriteRequestView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfWriteRequest describes the table chunk.WriteRequest.
 var TypeOfWriteRequest = &serde.Type{Name: "chunk.WriteRequest", Fields: []serde.Field{
 	{Name: "id", Slot: 0, Kind: serde.KindStruct, Required: true, Struct: verbatimStructId},
-	{Name: "data", Slot: 1, Kind: serde.KindUint8, Vector: true},
-}}
+	{Name: "data", Slot: 1, Kind: serde.KindUint8, Vector: true, Payload: true},
+}, HasPayload: true}
 
 // WriteReply is the table chunk.WriteReply, for sending. It is received as [WriteReplyView].
 //
@@ -464,7 +464,7 @@ func (x *ReadReply) VerbatimWrite(b *serde.Builder) serde.Offset {
 	}
 	w.Seal()
 	if x.Data != nil {
-		w.Link(0, serde.WriteNumbers(b, x.Data, 1))
+		w.Link(0, serde.WritePayload(b, x.Data, 1))
 	}
 	return w.End()
 }
@@ -481,7 +481,7 @@ func VerifyReadReply(buf []byte) (ReadReplyView, error) {
 }
 
 // Data returns the field data in place.
-func (v ReadReplyView) Data() []byte { return serde.Table(v).Bytes(0) }
+func (v ReadReplyView) Data() []byte { return serde.Table(v).Payload(0) }
 
 // HasData reports whether the field data is present.
 func (v ReadReplyView) HasData() bool { return serde.Table(v).Has(0) }
@@ -517,8 +517,8 @@ func (v ReadReplyView) VerbatimWrite(b *serde.Builder) serde.Offset {
 
 // TypeOfReadReply describes the table chunk.ReadReply.
 var TypeOfReadReply = &serde.Type{Name: "chunk.ReadReply", Fields: []serde.Field{
-	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true},
-}}
+	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true, Payload: true},
+}, HasPayload: true}
 
 // ListRequest is the table chunk.ListRequest, for sending. It is received as [ListRequestView].
 //
