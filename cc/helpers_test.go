@@ -19,7 +19,7 @@ const (
 
 var (
 	testPath = Path{MTU: mtu, RTT: 50 * us, MaxWindow: 1000 * mtu}
-	builtIn  = []string{"dcqcn", "dctcp", "swift", "timely"}
+	builtIn  = []string{"dcqcn", "dctcp", "hncc", "hpcc", "pcrp", "swift", "timely", "udmp"}
 )
 
 // paramsOf reads NAME=VALUE pairs. A later one overrides an earlier one.

@@ -39,8 +39,7 @@ func newHNCC(path Path, params Params) (Controller, error) {
 
 func (h *hncc) OnAck(a Ack) {
 	roundEnded := h.measure(&a)
-	// Reservations alone keep the round trip near the tolerable one.
-	target := orDerived(h.target, h.path.tolerable()*3/2)
+	target := orDerived(h.target, reservedDelay(&h.path))
 	switch h.queue.judge(&a, target) {
 	case short:
 		h.grow(&a)

@@ -14,7 +14,8 @@ const (
 // hpcc sets the window from the load that the busiest switch reports, so that the
 // link stays just short of full and no queue forms.
 type hpcc struct {
-	window
+	// swift takes over on a path whose switches record nothing.
+	swift
 
 	eta      float64
 	maxStage int
@@ -39,8 +40,8 @@ type hpcc struct {
 }
 
 func newHPCC(path Path, params Params) (Controller, error) {
-	h := &hpcc{window: newWindow(path), eta: 0.95, maxStage: 5, baseRTT: derived, silence: blindAfter}
-	err := h.configure("hpcc", params,
+	h := &hpcc{eta: 0.95, maxStage: 5, baseRTT: derived, silence: blindAfter}
+	err := h.init("hpcc", path, params,
 		fractionParam("eta", &h.eta, 0.01, 1),
 		countParam("max_stage", &h.maxStage, 0, 1000),
 		durationParam("base_rtt", &h.baseRTT, time.Nanosecond),
@@ -83,23 +84,18 @@ func (h *hpcc) OnTelemetry(hops []Hop) {
 func (h *hpcc) blind() bool { return h.silence >= blindAfter }
 
 func (h *hpcc) OnAck(a Ack) {
-	if h.measure(&a) && !h.blind() {
+	roundEnded := h.measure(&a)
+	if h.blind() {
+		h.react(&a, roundEnded)
+		h.reference, h.referencedAt = h.size, a.Now
+		return
+	}
+	if h.queue.judge(&a, h.target()); h.fresh {
+		h.follow(&a)
+	} else if roundEnded {
 		h.silence++
 	}
-	target := h.path.tolerable()
-	verdict := h.queue.judge(&a, target)
-	switch {
-	case h.fresh:
-		h.fresh = false
-		h.follow(&a)
-	case h.blind():
-		if verdict == short {
-			h.grow(&a)
-		} else if verdict == standing && !h.path.slight() {
-			h.cut(a.Now, a.SentAt, excess(h.queue.delay, target, defaultBeta, defaultMaxMDF))
-		}
-		h.reference, h.referencedAt = h.size, a.Now
-	}
+	h.fresh = false
 }
 
 // follow sets the window from the load.
@@ -129,10 +125,11 @@ func (h *hpcc) OnCongestion(s Signal) {
 	}
 }
 
-func (h *hpcc) Limit(Time) (Bytes, Rate) {
-	window, rate := h.limit()
-	if !h.blind() {
-		rate = h.rateOver(h.period())
+func (h *hpcc) Limit(now Time) (Bytes, Rate) {
+	if h.blind() {
+		window, rate := h.swift.Limit(now)
+		return window, slower(rate, h.lineRate)
 	}
-	return window, slower(rate, h.lineRate)
+	window, _ := h.limit()
+	return window, slower(h.rateOver(h.period()), h.lineRate)
 }

@@ -12,9 +12,9 @@ import (
 const seed = 1
 
 var (
-	builtIn    = []string{"swift", "timely", "dctcp", "dcqcn"}
-	delayBased = builtIn[:2]
-	markBased  = builtIn[2:]
+	builtIn    = []string{"swift", "timely", "udmp", "hpcc", "pcrp", "hncc", "dctcp", "dcqcn"}
+	delayBased = builtIn[:6]
+	markBased  = builtIn[6:]
 )
 
 // bounds are what an outcome must keep within. Zero fields are not checked.

@@ -16,7 +16,7 @@ func newPCRP(path Path, params Params) (Controller, error) {
 
 func (p *pcrp) OnAck(a Ack) {
 	p.measure(&a)
-	p.queue.judge(&a, 2*p.path.tolerable())
+	p.queue.judge(&a, reservedDelay(&p.path))
 	p.grow(&a)
 }
 

@@ -105,3 +105,7 @@ func reserve(a Algorithm, path Path, params Params) (Controller, error) {
 	}
 	return r.around(c, path.MTU, hostDelay), nil
 }
+
+// reservedDelay is the longest round trip that shows no congestion beyond the queue
+// which reservations themselves keep, at about the tolerable one.
+func reservedDelay(g *gauge) time.Duration { return g.tolerable() * 3 / 2 }

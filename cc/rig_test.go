@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/vnet"
+	_ "github.com/verbatim-rpc/verbatim/transports/rc" // for rdma.Protocols
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -39,6 +40,9 @@ type scenario struct {
 	recovery string // by default irn
 	params   cc.Params
 	loss     float64
+	// telemetry has the bottleneck record hops. routes, if set, lie before it.
+	telemetry bool
+	routes    []route
 
 	// stagger is the time from one sender's start to the next.
 	stagger time.Duration
@@ -101,8 +105,11 @@ func (s scenario) run(t *testing.T, controller string) outcome {
 	r := &rig{scenario: s, t: t, random: rand.New(rand.NewPCG(seed, 0)), network: vnet.New(seed)}
 	port := r.network.AddHost(s.bottleneck)
 	var wire softroce.Wire = port
+	if s.telemetry {
+		wire = &recording{Host: port, rate: s.bottleneck.Rate}
+	}
 	if s.loss > 0 {
-		wire = faults.New(faults.Config{Seed: seed, Loss: s.loss}).Wrap(port)
+		wire = faults.New(faults.Config{Seed: seed, Loss: s.loss}).Wrap(wire)
 	}
 	receiver := r.addNode(wire)
 	sinks := make([]verbs.QP, s.senders)
@@ -153,20 +160,22 @@ func (r *rig) addNode(wire softroce.Wire) *node {
 
 // addSender connects a new host to the receiver, and returns the receiver's end.
 func (r *rig) addSender(controller string, receiver *node) verbs.QP {
-	n := r.addNode(r.network.AddHost(vnet.Link{Rate: cmp.Or(r.access, 4*r.bottleneck.Rate), Delay: r.bottleneck.Delay}))
+	var wire softroce.Wire = r.network.AddHost(vnet.Link{Rate: cmp.Or(r.access, 4*r.bottleneck.Rate), Delay: r.bottleneck.Delay})
+	if r.routes != nil {
+		wire = &routed{Wire: wire, routes: r.routes}
+	}
+	n := r.addNode(wire)
 	limits := verbs.Limits{SendDepth: r.depth() + 1, RecvDepth: 2*r.depth() + 1}
 	source := must(n.device.NewQP(verbs.QPConfig{Type: verbs.RC, CQ: n.cq, Limits: limits}))
 	sink := must(receiver.device.NewQP(verbs.QPConfig{Type: verbs.RC, CQ: receiver.cq, Limits: limits}))
 
-	algorithm := must(cc.Lookup(controller))
+	soft := rdma.Kind{Soft: true}
+	plan := must(rdma.Protocols["rc"].Abilities(soft, soft).Plan(controller, r.params, cmp.Or(r.recovery, "irn")))
 	path := cc.Path{MTU: cc.Bytes(r.mtu), RTT: 4*r.bottleneck.Delay + 50*us, MaxWindow: maxWindow}
 	connect := func(qp, remote verbs.QP, at *node) {
 		err := qp.Connect(verbs.Connection{
 			Remote: at.device.Info().Address, RemoteQP: remote.Num(), MTU: r.mtu, Retries: verbs.Forever,
-			Flow: verbs.Flow{
-				Controller: must(algorithm.New(path, r.params)), Recovery: must(recovery.Lookup(cmp.Or(r.recovery, "irn"))),
-				Echo: algorithm.Needs&cc.SignalECN != 0, Path: path, SoftPeer: true,
-			},
+			Flow: must(plan.Flow(path, true)),
 		})
 		if err != nil {
 			r.t.Fatal(err)

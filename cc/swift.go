@@ -23,26 +23,35 @@ type swift struct {
 }
 
 func newSwift(path Path, params Params) (Controller, error) {
-	s := &swift{window: newWindow(path), baseTarget: derived, beta: defaultBeta, maxMDF: defaultMaxMDF, scaleRange: derived}
+	s := new(swift)
+	if err := s.init("swift", path, params); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// init applies params to s, and to the own table of a controller that builds on it.
+func (s *swift) init(controller string, path Path, params Params, own ...param) error {
+	*s = swift{window: newWindow(path), baseTarget: derived, beta: defaultBeta, maxMDF: defaultMaxMDF, scaleRange: derived}
 	var scaleMin, scaleMax packets = 0.1, 100
-	err := s.configure("swift", params,
+	err := s.configure(controller, params, append(own,
 		durationParam("base_target", &s.baseTarget, time.Nanosecond),
 		fractionParam("beta", &s.beta, 0.001, 1),
 		fractionParam("max_mdf", &s.maxMDF, 0.001, 0.99),
 		durationParam("fs_range", &s.scaleRange, 0),
 		sizeParam("fs_min_window", &scaleMin, path.MTU),
 		sizeParam("fs_max_window", &scaleMax, path.MTU),
-	)
+	)...)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	spread := inverseRoot(scaleMin) - inverseRoot(scaleMax)
 	if spread <= 0 {
-		return nil, errOrder("swift", "fs_min_window", "fs_max_window")
+		return errOrder(controller, "fs_min_window", "fs_max_window")
 	}
 	s.scaleSlope = 1 / spread
 	s.scaleOffset = s.scaleSlope * inverseRoot(scaleMax)
-	return s, nil
+	return nil
 }
 
 func inverseRoot(n packets) float64 { return 1 / math.Sqrt(float64(n)) }
@@ -58,14 +67,17 @@ func (s *swift) target() time.Duration {
 	return base + time.Duration(share*float64(orDerived(s.scaleRange, 5*unit)))
 }
 
-func (s *swift) OnAck(a Ack) {
-	if s.measure(&a) && s.baseTarget == derived {
-		s.drain.onRound(&a, &s.path)
+func (s *swift) OnAck(a Ack) { s.react(&a, s.measure(&a)) }
+
+// react sets the window by the round trip of an acknowledgement that was measured.
+func (s *swift) react(a *Ack, roundEnded bool) {
+	if roundEnded && s.baseTarget == derived {
+		s.drain.onRound(a, &s.path)
 	}
 	target := s.target()
-	switch s.queue.judge(&a, target) {
+	switch s.queue.judge(a, target) {
 	case short:
-		s.grow(&a)
+		s.grow(a)
 	case standing:
 		if delay := s.queue.delay; delay > target && (s.baseTarget != derived || !s.path.slight()) {
 			s.cut(a.Now, a.SentAt, excess(delay, target, s.beta, s.maxMDF))

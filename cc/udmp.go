@@ -4,15 +4,13 @@ import "time"
 
 func init() { Register(Algorithm{Name: "udmp", Needs: SignalRTT, Multipath: true, New: newUDMP}) }
 
-// udmp keeps one window for all its paths, by the delay that its gradient leads
-// one to expect, and leaves the choice of path to a pool of tokens.
+// udmp keeps one window for all its paths, as swift would for the delay that the
+// gradient leads it to expect, and leaves the choice of path to a pool of tokens.
 type udmp struct {
-	window
-	drain drain
+	swift
 	tokenPool
 
-	target                         time.Duration // or derived
-	alpha, beta, maxMDF, lookahead float64
+	alpha, lookahead float64
 
 	// The delays of the packets that this acknowledgement delivers, and of this round's.
 	acked, round mean
@@ -34,15 +32,9 @@ func (m *mean) take() time.Duration {
 }
 
 func newUDMP(path Path, params Params) (Controller, error) {
-	u := &udmp{
-		window: newWindow(path), tokenPool: newTokenPool(),
-		target: derived, alpha: 0.5, beta: defaultBeta, maxMDF: defaultMaxMDF, lookahead: 1,
-	}
-	err := u.configure("udmp", params, append(u.tokenPool.params(path.MTU),
-		durationParam("target", &u.target, time.Nanosecond),
+	u := &udmp{tokenPool: newTokenPool(), alpha: 0.5, lookahead: 1}
+	err := u.init("udmp", path, params, append(u.tokenPool.params(path.MTU),
 		fractionParam("alpha", &u.alpha, 0.001, 1),
-		fractionParam("beta", &u.beta, 0.001, 1),
-		fractionParam("max_mdf", &u.maxMDF, 0.001, 0.99),
 		fractionParam("lookahead", &u.lookahead, 0, 16),
 	)...)
 	if err != nil {
@@ -68,31 +60,21 @@ func (u *udmp) OnAck(a Ack) {
 		u.round.add(a.RTT)
 	}
 	if roundEnded {
-		u.endRound(&a)
+		u.endRound()
 	}
-	if a.RTT > 0 {
-		a.RTT = max(min(a.RTT, longestDuration)+time.Duration(u.lookahead*u.gradient), 1)
+	if rtt := min(a.RTT, longestDuration); rtt > 0 {
+		// The bound keeps a spike that has passed from looking like a queue to come.
+		a.RTT = rtt + min(max(time.Duration(u.lookahead*u.gradient), -rtt/2), rtt)
 	}
-	target := orDerived(u.target, u.path.tolerable())
-	switch u.queue.judge(&a, target) {
-	case short:
-		u.grow(&a)
-	case standing:
-		if u.target != derived || !u.path.slight() {
-			u.cut(a.Now, a.SentAt, excess(u.queue.delay, target, u.beta, u.maxMDF))
-		}
-	}
+	u.react(&a, roundEnded)
 }
 
-func (u *udmp) endRound(a *Ack) {
+func (u *udmp) endRound() {
 	if delay := u.round.take(); delay > 0 {
 		if u.previous > 0 {
 			u.gradient = blend(u.gradient, float64(delay-u.previous), u.alpha)
 		}
 		u.previous = delay
-	}
-	if u.target == derived {
-		u.drain.onRound(a, &u.path)
 	}
 }
 
@@ -103,9 +85,4 @@ func (u *udmp) OnCongestion(s Signal) {
 	case Timeout:
 		u.restart()
 	}
-}
-
-func (u *udmp) Limit(Time) (Bytes, Rate) {
-	window, rate := u.limit()
-	return u.drain.limit(window, u.path.mtu), rate
 }

@@ -78,7 +78,11 @@ func TestLossCutsOnlyWhenHeavy(t *testing.T) {
 func TestLossCutsWhenAQueueStands(t *testing.T) {
 	forBuiltIn(t, "", func(s *script) {
 		s.rounds(20, 100*us)
-		s.rounds(2, 600*us)
+		rtt := 600 * us
+		if _, reserved := s.Controller.(*Reserved); reserved {
+			rtt = 900 * us // its receiver keeps a queue of its own
+		}
+		s.rounds(2, rtt)
 		before := s.window()
 		s.signal(Loss)
 		s.wantWindow("after one loss", float64(before)/mtu/2)
@@ -126,7 +130,7 @@ func TestLimitsStaySane(t *testing.T) {
 	}
 	for seed := range uint64(400) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		name, params := builtIn[seed%4], ""
+		name, params := builtIn[int(seed)%len(builtIn)], ""
 		for _, p := range paramNamesOf(t, name) {
 			trial := params + " " + p + "=" + extremes[random.IntN(len(extremes))]
 			if _, err := create(name, trial); err == nil {

@@ -137,6 +137,7 @@ func (s *Sender) sample(now cc.Time, ack *Ack, p recovery.Packet) time.Duration 
 // is the whole flight, which is what the loss costs the path.
 func (s *Sender) reportLoss(now cc.Time, marked cc.Bytes) {
 	s.promptBudget = promptAfterLoss
+	s.judge(true)
 	s.timer.lossSeen, s.grace = true, grace{}
 	p := s.board.Packet(s.board.FirstLost())
 	s.signal(cc.Signal{Now: now, Kind: cc.Loss, SentAt: p.SentAt, Bytes: marked})

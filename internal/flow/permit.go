@@ -81,7 +81,8 @@ func (s *Sender) awaitGrant(now cc.Time) {
 // A Request asks for leave to send the packets before End.
 type Request struct {
 	End Seq
-	// RTT is the least that the sender has seen.
+	// RTT is the least that the sender has seen, set-up included: a flow that starts
+	// late may never find the queue empty.
 	RTT time.Duration
 }
 
@@ -89,7 +90,7 @@ type Request struct {
 func (s *Sender) TakeRequest() (Request, bool) {
 	due := s.permit.due
 	s.permit.due = false
-	return Request{s.permit.asked, s.rtt.least}, due
+	return Request{s.permit.asked, min(s.rtt.least, s.cfg.Path.RTT)}, due
 }
 
 // Granted reports leave to send the packets before end. It returns false if the

@@ -15,8 +15,8 @@ const (
 	spareBudget = 4
 	// chainsPerBudget sets the default chain.
 	chainsPerBudget = 16
-	// A grant lapses when nothing comes for this many times what a budget takes.
-	lapseBudgets = 4
+	// A grant lapses when nothing comes for this many turnarounds.
+	lapseAfter = 4
 	// maxHorizon bounds the round trip that a peer may claim.
 	maxHorizon = time.Second
 )
@@ -53,7 +53,7 @@ type Booking struct {
 	// claim is the share of its budget that the flow holds. Flows from further away
 	// have larger budgets, and so claim less with the same bytes.
 	claim float64
-	// recent is what arrived in about the last horizon, as of activeAt.
+	// recent is what arrived in about the last turnaround, as of activeAt.
 	recent   float64
 	activeAt cc.Time
 
@@ -87,7 +87,8 @@ func (b *Booking) Request(now cc.Time, r Request) bool {
 // Arrived is told of each packet of size bytes, after r was.
 func (b *Booking) Arrived(now cc.Time, r *Receiver, size int) {
 	b.schedule.measure(now, cc.Bytes(size), b.horizon)
-	b.recent = b.recent*float64(b.horizon)/float64(b.horizon+now.Sub(b.activeAt)) + float64(size)
+	turnaround := b.turnaround()
+	b.recent = b.recent*float64(turnaround)/float64(turnaround+now.Sub(b.activeAt)) + float64(size)
 	b.frontier, b.activeAt, b.lapsed = r.frontier, now, false
 	b.granted, b.wanted = max(b.granted, b.frontier), max(b.wanted, b.frontier)
 	b.update(now)
@@ -105,7 +106,7 @@ func (b *Booking) Deadline() cc.Time {
 	if b.claim == 0 {
 		return cc.Never
 	}
-	return b.activeAt.Add(lapseBudgets * max(b.horizon, min(b.schedule.peak.TimeFor(b.budget()), maxHorizon)))
+	return b.activeAt.Add(lapseAfter * b.turnaround())
 }
 
 // Expire gives others the share of a sender that does not use it. Its grants still
@@ -123,12 +124,23 @@ func (b *Booking) Close(now cc.Time) {
 	b.update(now)
 }
 
-func (b *Booking) budget() cc.Bytes {
-	return cmp.Or(b.terms.Window, b.schedule.peak.BytesIn(b.horizon)+spareBudget*b.mtu)
+func (b *Booking) budget() cc.Bytes { return b.budgetFor(b.horizon) }
+
+func (b *Booking) budgetFor(d time.Duration) cc.Bytes {
+	return cmp.Or(b.terms.Window, b.schedule.peak.BytesIn(d)+spareBudget*b.mtu)
 }
 
+// turnaround is how long a grant takes to come back as data when the link is busy.
+func (b *Booking) turnaround() time.Duration {
+	if b.schedule.peak == 0 {
+		return b.horizon
+	}
+	return max(b.horizon, min(b.schedule.peak.TimeFor(b.budget()), maxHorizon))
+}
+
+// chain does not depend on the flow's round trip, so that turns are equal.
 func (b *Booking) chain() Seq {
-	return Seq(max(cmp.Or(b.terms.Chain, b.budget()/chainsPerBudget)/b.mtu, 1))
+	return Seq(max(cmp.Or(b.terms.Chain, b.budgetFor(b.terms.Delay)/chainsPerBudget)/b.mtu, 1))
 }
 
 func (b *Booking) held() float64 { return float64(b.granted-b.frontier) * float64(b.mtu) }
@@ -179,14 +191,16 @@ func (b *Booking) settle() {
 }
 
 func (s *Schedule) measure(now cc.Time, size cc.Bytes, horizon time.Duration) {
+	if s.peak == 0 {
+		return // nobody has asked yet
+	}
 	s.arrived += size
-	if elapsed := now.Sub(s.since); elapsed >= horizon && s.peak > 0 {
-		if s.limited {
-			s.peak = max(s.peak*15/16, 1)
-		}
-		s.peak = max(s.peak, cc.RateOf(s.arrived, elapsed))
+	elapsed := now.Sub(s.since)
+	if elapsed >= horizon && s.limited {
+		s.peak = max(s.peak*15/16, 1)
+	}
+	s.peak = max(s.peak, cc.RateOf(s.arrived, max(elapsed, horizon)))
+	if elapsed >= horizon {
 		s.since, s.arrived, s.limited = now, 0, false
-	} else if s.peak == 0 {
-		s.arrived = 0
 	}
 }

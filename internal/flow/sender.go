@@ -101,7 +101,7 @@ func (s *Sender) Init(cfg Config) {
 		s.telemetry = &telemetry{reader: reader}
 	}
 	if cfg.Multipath {
-		s.steering = &steering{steerer: s.cfg.Controller.(cc.Steerer)}
+		s.steering = &steering{steerer: s.cfg.Controller.(cc.Steerer), skew: cfg.Path.RTT}
 	}
 }
 

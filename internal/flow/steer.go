@@ -16,6 +16,9 @@ type steering struct {
 	// skew follows the most by which a packet was overtaken.
 	skew    time.Duration
 	fadedAt cc.Time
+	// judged says that the last resends were for packets that had been overtaken,
+	// and not the timers' doing.
+	judged bool
 }
 
 // Paths returns what a controller, which may be nil, asks for as a cc.Steerer.
@@ -45,8 +48,8 @@ func (s *Sender) steered(now cc.Time, ack *Ack, p recovery.Packet, certain bool)
 		st.skew, st.fadedAt = st.skew-st.skew/64, now
 	}
 	switch {
-	case !certain:
-		st.skew = max(st.skew, s.board.Skew) // the wait was too short, so double it
+	case !certain && st.judged:
+		st.skew, st.judged = max(st.skew, s.board.Skew), false // the wait was too short, so double it
 	case !p.Resent:
 		st.skew = max(st.skew, s.board.Newest().SentAt.Sub(p.SentAt))
 		st.steerer.OnDelivery(p.Path, max(now.Sub(p.SentAt)-ack.Held, 1))
@@ -54,4 +57,10 @@ func (s *Sender) steered(now cc.Time, ack *Ack, p recovery.Packet, certain bool)
 	st.skew = min(st.skew, maxSkewRTTs*rtt/2)
 }
 
-func (s *Sender) setSkew() { s.board.Skew = 2 * max(s.steering.skew, s.rtt.smoothed) }
+func (s *Sender) setSkew() { s.board.Skew = max(2*s.steering.skew, s.rtt.smoothed) }
+
+func (s *Sender) judge(overtaken bool) {
+	if s.steering != nil {
+		s.steering.judged = overtaken
+	}
+}

@@ -72,9 +72,11 @@ func (s *Sender) Expire(now cc.Time) Expiry {
 	case now < s.timeoutAt():
 		t.probes++
 		t.activeAt = now
+		s.judge(false)
 		s.markProbe()
 		return Expiry{}
 	}
+	s.judge(false)
 	t.timeouts++
 	t.startedAt = now
 	s.stats.Timeouts++
