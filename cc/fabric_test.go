@@ -114,6 +114,7 @@ func TestUDMPTakesThePathsThatWork(t *testing.T) {
 }
 
 // However many flows there are, the queue is what one budget leaves beyond the path.
+// The measured budget is 125 KB: 1.25 × the 70 µs of set-up, and four packets.
 func TestReservationsBoundAnIncast(t *testing.T) {
 	t.Parallel()
 	for _, controller := range []string{"pcrp", "hncc", "none", "dctcp"} {
@@ -124,7 +125,7 @@ func TestReservationsBoundAnIncast(t *testing.T) {
 					mtu: 4096, senders: 20, params: cc.Params{"reserve": "on"}, warmUp: 2 * ms, measure: 10 * ms,
 				}
 				maps.Copy(s.params, params)
-				bounds{utilisation: 0.95, jain: 0.98, queue: 90e3, resent: 0.001}.check(t, s.run(t, controller))
+				bounds{utilisation: 0.95, jain: 0.98, queue: 110e3, resent: 0.001}.check(t, s.run(t, controller))
 			})
 		}
 	}

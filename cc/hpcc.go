@@ -103,7 +103,11 @@ func (h *hpcc) follow(a *Ack) {
 	period, size, stage := h.period(), h.reference, h.stage+1
 	h.filled = h.filled || h.load >= h.eta
 	if h.load >= h.eta || h.stage >= h.maxStage || !h.filled {
-		size, stage = size*packets(h.eta/max(h.load, h.eta/2)), 0
+		gain := h.eta / max(h.load, 1e-3)
+		if h.lineRate == Unpaced {
+			gain = min(gain, 2) // nothing else bounds it, and the host may be the bottleneck
+		}
+		size, stage = size*packets(gain), 0
 	}
 	size += orDerived(h.step, h.bottleneck.packetsIn(period, h.path.mtu)*packets(1-h.eta)/hpccFlows)
 	if !a.Limited {

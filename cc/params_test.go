@@ -59,6 +59,11 @@ func TestRefusals(t *testing.T) {
 		{"swift", "fs_min_window=100pkt", "fs_min_window must be less than fs_max_window"},
 		{"timely", "t_low=1ms t_high=50us", "t_low must be less than t_high"},
 		{"timely", "min_rate=2Gbps line_rate=1Gbps", "min_rate must be less than line_rate"},
+		{"swift", "reserve=yes", "reserve must be on or off"},
+		{"swift", "reserve=on reserve_chain=0", "reserve_chain must be a size"},
+		{"swift", "speculative=4pkt", `has no parameter "speculative"`},
+		{"pcrp", "reserve=off", "cannot work without reservations"},
+		{"udmp", "paths=65", "paths must be a whole number from 1 to 64"},
 		{"none", "ai=1pkt", "has no parameters"},
 	} {
 		if _, err := create(test.controller, test.params); err == nil || !strings.Contains(err.Error(), test.want) {

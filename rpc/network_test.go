@@ -121,6 +121,8 @@ func TestEveryCombinationAtOnce(t *testing.T) {
 				}
 				ways, clients[way] = append(ways, way), newClient(conn)
 			}
+			way := transport + "/" + controller + "/reserve"
+			ways, clients[way] = append(ways, way), newClient(srv.Dial(transport, rpc.Controller(controller, cc.Params{"reserve": "on"})))
 		}
 	}
 	mixed := rpctest.Faults{Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.005, Mark: 0.02, Trim: 0.02, Delay: 100 * time.Microsecond}

@@ -30,6 +30,9 @@ type Schedule struct {
 	// load is the sum of the bookings' claims, and holders how many have one.
 	load    float64
 	holders int
+	// A new era voids all claims. activeAt is the last grant or arrival.
+	era      int
+	activeAt cc.Time
 
 	// peak is the rate at which the link delivers. It is measured from since on, and
 	// falls only in a time in which the budget held a flow back.
@@ -53,6 +56,7 @@ type Booking struct {
 	// claim is the share of its budget that the flow holds. Flows from further away
 	// have larger budgets, and so claim less with the same bytes.
 	claim float64
+	era   int
 	// recent is what arrived in about the last turnaround, as of activeAt.
 	recent   float64
 	activeAt cc.Time
@@ -75,6 +79,10 @@ func (b *Booking) Request(now cc.Time, r Request) bool {
 	if s := b.schedule; s.peak == 0 {
 		s.peak, s.since = cc.RateOf(firstBudget, b.horizon), now
 	}
+	// Those that hold the budget may be more patient than this flow, at their own word.
+	if s := b.schedule; now.Sub(s.activeAt) >= lapseAfter*min(b.turnaround(), 8*b.horizon) {
+		s.era, s.load, s.holders = s.era+1, 0, 0
+	}
 	if b.wanted == b.frontier {
 		b.recent = float64(b.budget())
 	}
@@ -89,6 +97,7 @@ func (b *Booking) Arrived(now cc.Time, r *Receiver, size int) {
 	b.schedule.measure(now, cc.Bytes(size), b.horizon)
 	turnaround := b.turnaround()
 	b.recent = b.recent*float64(turnaround)/float64(turnaround+now.Sub(b.activeAt)) + float64(size)
+	b.release()
 	b.frontier, b.activeAt, b.lapsed = r.frontier, now, false
 	b.granted, b.wanted = max(b.granted, b.frontier), max(b.wanted, b.frontier)
 	b.update(now)
@@ -147,7 +156,8 @@ func (b *Booking) held() float64 { return float64(b.granted-b.frontier) * float6
 
 // eligible keeps a flow that something else slows from hoarding the budget.
 func (b *Booking) eligible() bool {
-	return b.wanted > b.granted && !b.lapsed && !b.closed && b.held() <= 1.5*b.recent
+	most := max(1.5*b.recent, float64(spareBudget*b.mtu)/float64(max(b.schedule.holders, 1)))
+	return b.wanted > b.granted && !b.lapsed && !b.closed && b.held() <= most
 }
 
 // update brings the schedule up to date with b, and grants what then fits.
@@ -155,7 +165,11 @@ func (b *Booking) update(now cc.Time) {
 	s := b.schedule
 	for b.settle(); s.line.Len() > 0 && s.load < 1; {
 		next := s.line.Pop()
-		if next.inLine = false; next.eligible() {
+		next.inLine = false
+		if next.claim > 0 && next.era != s.era {
+			next.release()
+		}
+		if next.eligible() {
 			next.grant(now)
 		}
 	}
@@ -166,6 +180,7 @@ func (b *Booking) grant(now cc.Time) {
 	if b.granted == b.frontier {
 		b.activeAt = now
 	}
+	b.schedule.activeAt = now
 	b.granted, b.due = min(b.granted+b.chain(), b.wanted), true
 	b.settle()
 	b.wake()
@@ -174,12 +189,7 @@ func (b *Booking) grant(now cc.Time) {
 // settle renews the flow's claim, and its place in the line.
 func (b *Booking) settle() {
 	s := b.schedule
-	if b.claim > 0 {
-		s.load, s.holders, b.claim = s.load-b.claim, s.holders-1, 0
-	}
-	if s.holders == 0 {
-		s.load = 0 // whatever rounding has left
-	}
+	b.release()
 	if b.granted > b.frontier && !b.lapsed && !b.closed {
 		b.claim = b.held() / float64(b.budget())
 		s.load, s.holders = s.load+b.claim, s.holders+1
@@ -190,11 +200,25 @@ func (b *Booking) settle() {
 	}
 }
 
+// release takes back the flow's claim. If that is of an earlier era, it has lapsed.
+func (b *Booking) release() {
+	s := b.schedule
+	if b.claim > 0 && b.era == s.era {
+		s.load, s.holders = s.load-b.claim, s.holders-1
+	} else if b.claim > 0 {
+		b.lapsed = true
+	}
+	b.claim, b.era = 0, s.era
+	if s.holders == 0 {
+		s.load = 0 // whatever rounding has left
+	}
+}
+
 func (s *Schedule) measure(now cc.Time, size cc.Bytes, horizon time.Duration) {
 	if s.peak == 0 {
 		return // nobody has asked yet
 	}
-	s.arrived += size
+	s.arrived, s.activeAt = s.arrived+size, now
 	elapsed := now.Sub(s.since)
 	if elapsed >= horizon && s.limited {
 		s.peak = max(s.peak*15/16, 1)

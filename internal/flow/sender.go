@@ -208,7 +208,9 @@ func (s *Sender) Stats() cc.Stats {
 func (s *Sender) setSpan() {
 	span := s.cfg.Path.MaxWindow / s.cfg.Path.MTU
 	if s.cfg.Scheme.BoundedByBDP {
-		span = min(span, max(cc.Bytes(s.cfg.Timing.MinBDPSpan), 2*s.rate.peak.BytesIn(s.rtt.least)/s.cfg.Path.MTU))
+		bdp := max(cc.Bytes(s.cfg.Timing.MinBDPSpan), 2*s.rate.peak.BytesIn(s.rtt.least)/s.cfg.Path.MTU)
+		// On several paths, the flow must go on while it waits for a late packet.
+		span = min(span, bdp+2*s.rate.peak.BytesIn(s.board.Skew)/s.cfg.Path.MTU)
 	}
 	s.span = Seq(min(max(span, minSpan), MaxSpan))
 }

@@ -38,6 +38,25 @@ func Choices(t *testing.T, transport Transport, refusals Refusals) {
 			if !reachable {
 				s.client.Devices.Wire = faults.New(faults.Config{Loss: 1}).Wrap
 			}
+			for _, extra := range []struct {
+				controller, scheme string
+				params             cc.Params
+				works              bool
+				reason             string
+			}{
+				{"swift", "gbn", cc.Params{"reserve": "on", "priority_tclass": "184"}, !slices.Contains(c.refused, "pcrp"), "reserve=on needs a receiver's grants"},
+				{"udmp", "", cc.Params{"paths": "4"}, c.refused == nil, "needs a choice of UDP source ports"},
+				{"udmp", "gbn", cc.Params{"paths": "4"}, false, "the controller udmp, on 4 paths, needs"},
+			} {
+				options := c.client
+				options.Controller, options.Recovery, options.Params = extra.controller, extra.scheme, extra.params
+				if !extra.works {
+					s.refused(t, options, extra.reason)
+				} else if reachable {
+					client, server := s.Connect(s.target(options))
+					conntest.Call(client, server, 1, 256*kib)
+				}
+			}
 			for _, controller := range cc.Names() {
 				for _, scheme := range recovery.Names() {
 					options := c.client

@@ -106,8 +106,12 @@ func Combinations(t *testing.T, p rdma.Protocol) {
 	}
 	for _, controller := range controllers {
 		for _, scheme := range recovery.Names() {
-			t.Run(controller+"/"+scheme, func(t *testing.T) { storm(t, p, Seed(t), controller, scheme) })
+			t.Run(controller+"/"+scheme, func(t *testing.T) { storm(t, p, Seed(t), controller, nil, scheme) })
 		}
+		// Nothing goes without leave, so every request and grant matters.
+		t.Run(controller+"/reserve", func(t *testing.T) {
+			storm(t, p, Seed(t), controller, cc.Params{"reserve": "on", "speculative": "0"}, "")
+		})
 	}
 }
 
@@ -115,7 +119,7 @@ func Combinations(t *testing.T, p rdma.Protocol) {
 func Replay(t *testing.T, p rdma.Protocol) {
 	seed := Seed(t)
 	for _, scheme := range recovery.Names() {
-		first, again, other := storm(t, p, seed, "", scheme), storm(t, p, seed, "", scheme), storm(t, p, seed+1, "", scheme)
+		first, again, other := storm(t, p, seed, "", nil, scheme), storm(t, p, seed, "", nil, scheme), storm(t, p, seed+1, "", nil, scheme)
 		if first != again || first == other {
 			t.Errorf("%s: one seed gave the traces %x and %x, and the next gave %x", scheme, first, again, other)
 		}
@@ -144,14 +148,14 @@ func DryPool(t *testing.T, p rdma.Protocol) {
 }
 
 // storm draws even the rates of the faults from the seed, and returns its trace.
-func storm(t *testing.T, p rdma.Protocol, seed uint64, controller, scheme string) uint64 {
+func storm(t *testing.T, p rdma.Protocol, seed uint64, controller string, params cc.Params, scheme string) uint64 {
 	source := NewSource(seed)
 	rate := func(most float64) float64 { return most * (0.2 + 0.8*source.random.Float64()) }
 	damage := faults.Config{
 		Seed: seed, Loss: rate(0.08), Duplicate: rate(0.05), Reorder: rate(0.1), Corrupt: rate(0.02), Mark: rate(0.3), Trim: rate(0.08),
 	}
 	w := NewWorld(t, p, damage)
-	client, server := w.Connect(controller, nil, scheme)
+	client, server := w.Connect(controller, params, scheme)
 	const streams = 4
 	for stream := range transports.StreamID(streams) {
 		client.Send(stream+1, transports.Open)

@@ -33,6 +33,8 @@ type World struct {
 	faults   *faults.Injector
 	// trace digests when each batch left and each message arrived.
 	trace hash.Hash64
+	// spy, if set, sees each batch.
+	spy func(*softroce.Batch)
 
 	Hubs [2]*rdma.Hub
 	// Fakes are the hubs' devices in a world of fake NICs.
@@ -95,7 +97,9 @@ type tapped struct {
 }
 
 func (w tapped) Send(now cc.Time, b *softroce.Batch) error {
-	w.world.record(w.index, b.Size)
+	if w.world.record(w.index, b.Size); w.world.spy != nil {
+		w.world.spy(b)
+	}
 	return w.Wire.Send(now, b)
 }
 
