@@ -33,7 +33,7 @@ func (m *mean) take() time.Duration {
 
 func newUDMP(path Path, params Params) (Controller, error) {
 	u := &udmp{tokenPool: newTokenPool(), alpha: 0.5, lookahead: 1}
-	err := u.init("udmp", path, params, append(u.tokenPool.params(path.MTU),
+	err := u.init("udmp", path, params, append(u.params(path.MTU),
 		fractionParam("alpha", &u.alpha, 0.001, 1),
 		fractionParam("lookahead", &u.lookahead, 0, 16),
 	)...)

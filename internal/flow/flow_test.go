@@ -175,3 +175,21 @@ func TestPacer(t *testing.T) {
 		t.Error("a rate that is not a number holds packets back")
 	}
 }
+
+func TestAMarkSoonAfterANotificationDrawsTheNext(t *testing.T) {
+	var r Receiver
+	for i, step := range []struct {
+		after          time.Duration
+		marked, notify bool
+	}{{0, true, true}, {notifyEvery / 2, true, false}, {notifyEvery - 1, false, false}, {notifyEvery, false, true}, {3 * notifyEvery, false, false}} {
+		now := start.Add(step.after)
+		if step.marked {
+			r.Marked(now)
+		}
+		r.Accept(now, Seq(i), Transmission{})
+		if got := r.TakeNotification(); got != step.notify || got && !step.marked && r.Deadline() != now {
+			t.Errorf("after %v: a notification is %v, and due at %d", step.after, got, r.Deadline())
+		}
+		r.Report(now, nil)
+	}
+}

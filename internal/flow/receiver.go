@@ -34,8 +34,9 @@ type Receiver struct {
 	reported Seq
 	owed     bool
 	dueAt    cc.Time
-	notify   bool
-	notifyAt cc.Time
+	// A mark that comes before notifyAt is deferred until the first packet after it.
+	notify, deferred bool
+	notifyAt         cc.Time
 }
 
 // Expected is the first packet that has not arrived.
@@ -81,6 +82,7 @@ func (r *Receiver) Refuse(now cc.Time, seq Seq) {
 		r.reportGap, r.owed, r.dueAt = true, true, now
 	}
 	r.inGap, r.refused = true, seq
+	r.notifyLate(now)
 }
 
 // Silence keeps the packets after Expected from being reported as a gap, when
@@ -90,8 +92,16 @@ func (r *Receiver) Silence() { r.inGap, r.refused, r.reportGap = true, r.expecte
 // Marked records an ECN mark.
 func (r *Receiver) Marked(now cc.Time) {
 	r.marks++
-	if now >= r.notifyAt {
+	if r.deferred = now < r.notifyAt; !r.deferred {
 		r.notify, r.notifyAt = true, now.Add(notifyEvery)
+	}
+}
+
+// notifyLate raises the notification for a deferred mark, and has it leave at once.
+func (r *Receiver) notifyLate(now cc.Time) {
+	if r.deferred && now >= r.notifyAt {
+		r.notify, r.deferred, r.notifyAt = true, false, now.Add(notifyEvery)
+		r.owed, r.dueAt = true, now
 	}
 }
 
@@ -152,6 +162,7 @@ func (r *Receiver) note(now cc.Time, t Transmission) {
 		r.dueAt = now.Add(r.ackDelay())
 	}
 	r.owed = true
+	r.notifyLate(now)
 }
 
 func (r *Receiver) ackDelay() time.Duration {

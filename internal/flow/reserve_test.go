@@ -80,9 +80,9 @@ type booked struct {
 	Receiver
 }
 
-func book(s *Schedule, now cc.Time, packets Seq) *booked {
+func book(s *Schedule, packets Seq) *booked {
 	b := &booked{Booking: s.Book(&cc.Reserved{Window: 8 * packetSize, Chain: 2 * packetSize}, packetSize, func() {})}
-	b.Request(now, Request{packets, roundTrip})
+	b.Request(start, Request{packets, roundTrip})
 	return b
 }
 
@@ -102,7 +102,7 @@ func wantGrants(t *testing.T, when string, a, b *booked, wantA, wantB Seq) {
 
 func TestArrivalsClockGrantsInTurn(t *testing.T) {
 	var s Schedule
-	a, b := book(&s, start, 100), book(&s, start, 3)
+	a, b := book(&s, 100), book(&s, 3)
 	wantGrants(t, "at first", a, b, 8, 0)
 	a.arrive(start, 4)
 	wantGrants(t, "after two chains", a, b, 10, 2)
@@ -124,7 +124,7 @@ func TestAShareThatIsNotUsedGoesToOthers(t *testing.T) {
 		"closed": func(b *Booking) { b.Close(start) },
 	} {
 		var s Schedule
-		a, b := book(&s, start, 100), book(&s, start, 100)
+		a, b := book(&s, 100), book(&s, 100)
 		a.Expire(start)
 		wantGrants(t, "before it is "+name, a, b, 8, 0)
 		leave(a.Booking)
@@ -134,7 +134,7 @@ func TestAShareThatIsNotUsedGoesToOthers(t *testing.T) {
 
 func TestASlowFlowDoesNotHoard(t *testing.T) {
 	var s Schedule
-	slow, fast := book(&s, start, MaxSpan), book(&s, start, MaxSpan)
+	slow, fast := book(&s, MaxSpan), book(&s, MaxSpan)
 	for i := range 50 {
 		now := start.Add(time.Duration(i) * roundTrip)
 		slow.arrive(now, min(1, int(slow.granted-slow.Expected())))
@@ -149,7 +149,7 @@ func TestOnePeersTermsCannotStopTheOthers(t *testing.T) {
 	var s Schedule
 	idle := &booked{Booking: s.Book(&cc.Reserved{Window: packetSize, Delay: time.Minute}, packetSize, func() {})}
 	idle.Request(start, Request{End: 100})
-	b := book(&s, start, 100)
+	b := book(&s, 100)
 	wantGrants(t, "at first", idle, b, 1, 0)
 	later := start.Add(100 * roundTrip)
 	b.Request(later, Request{100, roundTrip})

@@ -106,6 +106,7 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 	switch {
 	case op.IsSend():
 		ok := c.receiveSend(now, op, p)
+		c.notify = c.receiver.TakeNotification() || c.notify
 		if ok && !c.plain && !p.Trimmed {
 			c.note(now, p)
 		}

@@ -53,7 +53,6 @@ func (c *connection) receiveSend(now cc.Time, op roce.Opcode, p *packet) bool {
 	}
 	if p.marked() {
 		c.receiver.Marked(now)
-		c.notify = c.notify || c.receiver.TakeNotification()
 	}
 
 	t := flow.Transmission{Prompt: p.AckReq, Stamp: at.Stamp}
