@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/vnet"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 const seed = 1
@@ -31,7 +32,10 @@ func (b bounds) check(t *testing.T, o outcome) {
 func each(t *testing.T, controllers []string, test func(t *testing.T, controller string)) {
 	t.Helper()
 	for _, name := range controllers {
-		t.Run(name, func(t *testing.T) { test(t, name) })
+		// The race detector is slow, and one goroutine has no races.
+		if !mem.Poisons || name == cc.Default {
+			t.Run(name, func(t *testing.T) { test(t, name) })
+		}
 	}
 }
 
