@@ -68,11 +68,12 @@ type sealer struct {
 	context [labelSize + 16]byte
 }
 
-// associated returns what is authenticated besides the message itself.
-func (s *sealer) associated(stream transports.StreamID, flags transports.Flags, carriedBody int) []byte {
+// associated returns what is authenticated besides the message itself. splitBody is 0
+// for the joined form, so that neither form can pass as the other.
+func (s *sealer) associated(stream transports.StreamID, flags transports.Flags, splitBody int) []byte {
 	le := binary.LittleEndian
 	b := le.AppendUint64(s.append(s.context[:0]), uint64(stream))
-	return le.AppendUint32(le.AppendUint32(b, uint32(flags)), uint32(carriedBody))
+	return le.AppendUint32(le.AppendUint32(b, uint32(flags)), uint32(splitBody))
 }
 
 func (s *sealer) nonceOf(part int) []byte { return s.key.nonce(&s.nonce, s.serial, part) }
@@ -85,7 +86,7 @@ func (s *sealer) join(buf []byte, m *transports.Outgoing, body [][]byte, size in
 		buf = append(buf, piece...)
 	}
 	plain := append(buf, m.Header[:s.headerSize]...)[labelSize:]
-	s.key.Seal(plain[:0], s.nonceOf(0), plain, s.associated(m.Stream, m.Flags, sealedSize))
+	s.key.Seal(plain[:0], s.nonceOf(0), plain, s.associated(m.Stream, m.Flags, 0))
 	return buf[:labelSize+sealedSize]
 }
 
@@ -114,11 +115,11 @@ func (s *sealer) openHead(keys *keyring, m *transports.Message) (displaced []byt
 	}
 	s.label = parseLabel(m.Header)
 	s.key = keys.keyOf(s.serial)
-	sealed, split := m.Header[labelSize:], len(m.Header) > labelSize
+	sealed, splitBody, split := m.Header[labelSize:], len(m.Body), len(m.Header) > labelSize
 	if !split {
-		sealed = m.Body
+		sealed, splitBody = m.Body, 0
 	}
-	plain, err := s.key.Open(sealed[:0], s.nonceOf(0), sealed, s.associated(m.Stream, m.Flags, len(m.Body)))
+	plain, err := s.key.Open(sealed[:0], s.nonceOf(0), sealed, s.associated(m.Stream, m.Flags, splitBody))
 	if err != nil || uint64(s.headerSize) > uint64(min(len(plain), transports.MaxHeader)) {
 		return nil, false
 	}

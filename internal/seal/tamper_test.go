@@ -70,6 +70,7 @@ func TestWhatThePeerDidNotSendEndsTheConnection(t *testing.T) {
 			"another's body":            {with(open, func(m *message) { m.Body = beside.Body })},
 			"the last byte":             {with(open, func(m *message) { m.Body[len(m.Body)-1]++ })},
 			"halves exchanged":          {with(open, func(m *message) { m.Body = slices.Concat(m.Body[len(m.Body)/2:], m.Body[:len(m.Body)/2]) })},
+			"the body as the header":    {with(open, func(m *message) { m.Header, m.Body = append(m.Header, m.Body...), nil })},
 			"no header":                 {with(open, func(m *message) { m.Header = nil })},
 			"no seal":                   {{Stream: 1, Flags: opens, Header: make([]byte, labelSize), Body: body}},
 		} {
@@ -135,11 +136,20 @@ func FuzzPeer(f *testing.F) {
 		if splitBody > 0 {
 			m.Header = s.key.Seal(m.Header, s.nonceOf(0), plain, s.associated(1, m.Flags, len(m.Body)))
 		} else {
-			m.Body = s.key.Seal(nil, s.nonceOf(0), plain, s.associated(1, m.Flags, len(plain)+tagSize))
+			m.Body = s.key.Seal(nil, s.nonceOf(0), plain, s.associated(1, m.Flags, 0))
 		}
 		server.take(m)
 		if _ = server.Close(); server.path.held != 0 || splitBody > 0 && oversize == 0 && len(server.heard) > 0 {
 			t.Errorf("%d receipts leaked, and %d messages were heard", server.path.held, len(server.heard))
 		}
 	})
+}
+
+// The sealed header of a split message is as good a ciphertext as a joined body, and
+// here the two have the same size.
+func TestASplitMessageCannotPassAsJoined(t *testing.T) {
+	client, server := newEnds(t)
+	client.Send(&transports.Outgoing{Stream: 1, Flags: opens, Header: text(joinBelow), Body: [][]byte{text(joinBelow + 2*tagSize)}, Notify: ignored{}})
+	server.take(with(client.path.sent[0], func(m *message) { m.Header, m.Body = m.Header[:labelSize], m.Header[labelSize:] }))
+	wantRefusal(t, server, 0)
 }
