@@ -86,7 +86,8 @@ func (c *call) finish(err error) {
 	attributes := []attribute.KeyValue{system, c.method, semconv.RPCStatusCodeKey.String(name)}
 	if err != nil && (c.end.kind == trace.SpanKindClient || !known || isServerFault(s.Code())) {
 		attributes = append(attributes, semconv.ErrorTypeKey.String(name))
-		c.span.SetStatus(otelcodes.Error, s.Message())
+		// An exporter of protobuf would drop the span's whole batch for a stray byte.
+		c.span.SetStatus(otelcodes.Error, strings.ToValidUTF8(s.Message(), "\uFFFD"))
 	}
 	c.span.SetAttributes(attributes[2:]...)
 	if len(c.uses) == 1 { // of several, none speaks for the call

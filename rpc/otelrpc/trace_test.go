@@ -71,6 +71,18 @@ func TestSpansOverEveryTransport(t *testing.T) {
 	}
 }
 
+// One string that is not UTF-8 makes OTLP's exporters drop their whole batch.
+func TestAStatusCannotSpoilTheExport(t *testing.T) {
+	r := newRig(t)
+	srv := r.serve(func(context.Context) error { return status.Error(codes.Internal, "no key \xff") })
+	_, _ = r.dial(srv, "tcp").Unary(r.ctx, nil)
+	for _, span := range r.chain(2) {
+		if got := span.Status.Description; got != "no key \uFFFD" {
+			t.Errorf("the %v's span has %q", span.SpanKind, got)
+		}
+	}
+}
+
 func TestFailures(t *testing.T) {
 	for want, fail := range map[string]func(context.Context) error{
 		"NOT_FOUND Error Unset": func(context.Context) error { return status.Error(codes.NotFound, "no") },
