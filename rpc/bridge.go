@@ -66,6 +66,13 @@ func (core) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary Unar
 	return h.method, h.view, h.boxed, h.stream, h.foreign
 }
 
+func (core) Safeguards(s *Server) bridge.Safeguards {
+	c := &s.cfg
+	return bridge.Safeguards{
+		TLS: c.TLS, MaxMessage: c.Limits.MaxMessage, MaxMetadata: c.metadataLimit(), MaxCalls: c.maxCalls, HandshakeTimeout: c.HandshakeTimeout,
+	}
+}
+
 func (core) Check(s *Server) error { return s.check() }
 
 func (core) Logger(s *Server) *slog.Logger { return s.logger() }

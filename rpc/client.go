@@ -13,7 +13,6 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
 // restartGrace is how long calls wait after the last connection is lost, so that
@@ -57,9 +56,9 @@ type Client struct {
 func NewClient(target string, opts ...DialOption) (*Client, error) {
 	c := &Client{cfg: configureDial(target, opts), changed: make(chan struct{})}
 	for _, single := range splitTarget(target) {
-		parsed, err := auto.ParseTarget(single, c.cfg.Config)
+		parsed, err := c.cfg.parse(single)
 		if err != nil {
-			return nil, &localError{codes.InvalidArgument, err}
+			return nil, err
 		}
 		c.hosts = append(c.hosts, newHost(c, parsed))
 	}

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -53,9 +54,9 @@ type Conn struct {
 // the set-up, and not the connection's life.
 func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error) {
 	cfg := configureDial(target, opts)
-	parsed, err := auto.ParseTarget(target, cfg.Config)
+	parsed, err := cfg.parse(target)
 	if err != nil {
-		return nil, &localError{codes.InvalidArgument, err}
+		return nil, err
 	}
 	transport, err := auto.Dial(ctx, parsed)
 	if err != nil {
@@ -66,6 +67,15 @@ func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error)
 		return nil, errorf(code, "dial %s: %w", target, err)
 	}
 	return startConn(transport, cfg), nil
+}
+
+// parse finds the mistakes in a target and in the options.
+func (c *dialConfig) parse(target string) (auto.Target, error) {
+	parsed, err := auto.ParseTarget(target, c.Config)
+	if err = cmp.Or(err, c.checkLimits()); err != nil {
+		return auto.Target{}, &localError{codes.InvalidArgument, err}
+	}
+	return parsed, nil
 }
 
 func startConn(transport transports.Conn, cfg *dialConfig) *Conn {

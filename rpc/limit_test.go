@@ -1,10 +1,13 @@
 package rpc_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -119,8 +122,37 @@ func TestEndsDisagreeOnStreaming(t *testing.T) {
 	wantCode(t, err, codes.Internal, "without a reply")
 	_, err = rpc.Call[view](bounded(t), conn, method("Download"), &note{Id: 2})
 	wantCode(t, err, codes.Internal, "several replies")
-	_, err = must(rpc.CallBidiStream[*note, view](bounded(t), conn, method("Unary"))).Recv()
-	wantCode(t, err, codes.InvalidArgument, "not a stream")
+}
+
+// A proxy does not know its methods' kinds, and opens a stream for each.
+func TestUnaryMethodOpenedAsAStream(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		var ran atomic.Int32
+		conn := serve(t, notes{unary: func(_ context.Context, req view) (*note, error) { ran.Add(1); return echo(req), nil }},
+			rpc.BorrowRequests(), rpc.MaxMemory(mib)).Dial(transport)
+		method := &rpc.Method{Name: "/testsvc.Notes/Unary", ClientStreams: true, ServerStreams: true, Request: testsvc.TypeOfNote, Reply: testsvc.TypeOfNote}
+		call := func(requests ...[]byte) (replies [][]byte, err error) {
+			s := must(rpc.CallBidiStream[*note, view](bounded(t), conn, method))
+			for _, data := range requests {
+				_ = s.Send(&note{Data: data}) // Recv reports a failure
+			}
+			check(t, s.CloseSend())
+			err = forEach(s.Recv, func(reply view) error { replies = append(replies, reply.Data()); return nil })
+			return replies, err
+		}
+		_, err := call()
+		wantNotExecuted(t, err, codes.InvalidArgument, "no request")
+		_, err = call(make([]byte, 100*kib), nil)
+		wantNotExecuted(t, err, codes.InvalidArgument, "takes one request")
+		for _, size := range []int{1, mib, mib} { // each needs the memory of the last
+			if data := pattern(1, size); !slices.EqualFunc(must(call(data)), [][]byte{data}, bytes.Equal) {
+				t.Errorf("%d bytes did not come back once", size)
+			}
+		}
+		if ran.Load() != 3 {
+			t.Errorf("the handler ran %d times for 3 calls", ran.Load())
+		}
+	})
 }
 
 func TestMaxConcurrentCalls(t *testing.T) {
@@ -178,6 +210,7 @@ func TestWrongTargetsAndOptions(t *testing.T) {
 		{"rc://ADDR", rpc.Recovery("sack"), codes.InvalidArgument, `"sack"`},
 		{"rc://ADDR", rpc.ServiceLevel(16), codes.InvalidArgument, "service level"},
 		{"rc://ADDR", rpc.MaxMessageSize(-1), codes.InvalidArgument, "largest message"},
+		{"rc://ADDR", rpc.MaxMetadataSize(-1), codes.InvalidArgument, "MaxMetadataSize"},
 		{"rc://ADDR?device=nosuch0", nil, codes.Unavailable, "nosuch0"},
 		{"ud://ADDR?device=soft", rpc.GID(1), codes.Unavailable, "drop the options port and gid"},
 		{"ud://ADDR?device=soft", rpc.DevicePort(1), codes.Unavailable, "drop the options port and gid"},
@@ -196,8 +229,11 @@ func TestWrongTargetsAndOptions(t *testing.T) {
 func TestWrongServerOptions(t *testing.T) {
 	for text, option := range map[string]rpc.ServerOption{
 		"MaxConcurrentCalls": rpc.MaxConcurrentCalls(0), "MaxMemory": rpc.MaxMemory(-1), "largest message": rpc.MaxMessageSize(-1),
+		"MaxMetadataSize": rpc.MaxMetadataSize(-1), "no certificate": rpc.TLS(&tls.Config{ServerName: "a client's"}),
 	} {
-		if err := rpc.NewServer(option).ListenAndServe("127.0.0.1:0"); err == nil || !strings.Contains(err.Error(), text) {
+		srv := rpc.NewServer(option)
+		check(t, srv.Close()) // so that Serve returns in any case
+		if err := srv.ListenAndServe("127.0.0.1:0"); err == nil || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %v, want an error about %s", err, text)
 		}
 	}

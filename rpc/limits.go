@@ -55,6 +55,9 @@ func MaxConcurrentCalls(n int) ServerOption {
 //
 // As much again, and at least 256 MiB, is allowed for calls in progress, counting
 // their metadata and 8 KiB a stream. Further calls fail with ResourceExhausted.
+//
+// Under [TLS], as much again holds the sealed copies of replies that are not
+// streamed, a quarter of it for one connection. Further replies wait.
 func MaxMemory(bytes int64) ServerOption {
 	return serverOption(func(c *serverConfig) { c.maxMemory = bytes })
 }
@@ -65,11 +68,20 @@ func MaxMemory(bytes int64) ServerOption {
 func MaxMetadataSize(bytes int) Option { return option(func(c *config) { c.maxMetadata = bytes }) }
 
 func (c *serverConfig) checkLimits() error {
-	if min(c.maxConns, c.maxHandshakes, c.maxCalls) < 1 || c.maxMemory < 1 || c.maxMetadata < 0 {
-		return errors.New("rpc: MaxConnections, MaxHandshakes, MaxConcurrentCalls, MaxMemory and MaxMetadataSize must be positive")
+	if min(c.maxConns, c.maxHandshakes, c.maxCalls) < 1 || c.maxMemory < 1 {
+		return errors.New("rpc: MaxConnections, MaxHandshakes, MaxConcurrentCalls and MaxMemory must be positive")
+	}
+	return c.config.checkLimits()
+}
+
+func (c *config) checkLimits() error {
+	if c.maxMetadata < 0 {
+		return errors.New("rpc: MaxMetadataSize must be positive")
 	}
 	return nil
 }
+
+func (c *config) metadataLimit() int { return cmp.Or(c.maxMetadata, defaultMaxMetadata) }
 
 func (c *config) maxMessage() int { return cmp.Or(c.Limits.MaxMessage, transports.DefaultMaxMessage) }
 
@@ -77,7 +89,7 @@ func (c *config) checkMetadata(h *header) error {
 	if h.metadata == nil && h.trailer == nil {
 		return nil
 	}
-	size, limit := metadataSize(h.metadata)+metadataSize(h.trailer), cmp.Or(c.maxMetadata, defaultMaxMetadata)
+	size, limit := metadataSize(h.metadata)+metadataSize(h.trailer), c.metadataLimit()
 	if size > limit {
 		return errorf(codes.ResourceExhausted, "metadata of %d bytes exceeds the receiver's limit of %d; raise rpc.MaxMetadataSize there", size, limit)
 	}
@@ -94,12 +106,12 @@ func metadataSize(md metadata.MD) (size int) {
 }
 
 // charge counts what a new call holds besides its requests, if there is room.
-func (s *Server) charge(call *serverCall, m *Method, h *header) error {
+func (s *Server) charge(call *serverCall, streams bool, h *header) error {
 	var cost int64
 	if h.metadata != nil {
 		cost = int64(metadataSize(h.metadata))
 	}
-	if m.streams() {
+	if streams {
 		cost += streamCost
 	}
 	if cost == 0 {

@@ -35,6 +35,8 @@ type Server struct {
 	handshakes *lobby.Lobby
 	// callMemory is what calls in progress hold besides their requests.
 	callMemory atomic.Int64
+	// sealedReplies is shared by the connections' replyRooms.
+	sealedReplies *mem.Budget
 
 	// accepting is cancelled when the server starts to shut down, and stopped is
 	// closed when it has.
@@ -70,7 +72,7 @@ func NewServer(opts ...ServerOption) *Server {
 	for _, opt := range opts {
 		opt.applyServer(&s.cfg)
 	}
-	s.cfg.Budget = mem.NewBudget(s.cfg.maxMemory)
+	s.cfg.Budget, s.sealedReplies = mem.NewBudget(s.cfg.maxMemory), mem.NewBudget(s.cfg.maxMemory)
 	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
@@ -131,6 +133,9 @@ func (s *Server) check() error {
 	}
 	if err := s.cfg.Check(); err != nil {
 		return fmt.Errorf("rpc: %w", err)
+	}
+	if t := s.cfg.TLS; t != nil && len(t.Certificates) == 0 && t.GetCertificate == nil && t.GetConfigForClient == nil {
+		return errors.New("rpc: the server's TLS configuration has no certificate; set Certificates, GetCertificate or GetConfigForClient")
 	}
 	return nil
 }

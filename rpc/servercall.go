@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"errors"
+	"io"
 	"runtime/debug"
 	"sync"
 
@@ -15,7 +17,8 @@ import (
 type serverCall struct {
 	conn *serverConn
 	id   transports.StreamID
-	// route and ctx are nil if the call was refused, and stream if it is unary.
+	// route and ctx are nil if the call was refused, and stream if its only
+	// request came with its opening.
 	route  *route
 	ctx    *callContext
 	stream *serverStream
@@ -23,8 +26,9 @@ type serverCall struct {
 	request delivery
 	// executed says that user code has been given the call.
 	executed bool
-	// cost is what the call has added to the server's callMemory.
-	cost int64
+	// cost is what the call has added to the server's callMemory, and room what its
+	// reply has taken of the connection's replyRoom.
+	cost, room int64
 }
 
 var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
@@ -51,10 +55,12 @@ func (call *serverCall) Run() {
 	switch {
 	case call.ctx.Err() != nil:
 		err = contextError(call.ctx)
-	case call.stream != nil:
+	case call.stream == nil:
+		reply, err = call.runUnary()
+	case call.route.method.streams():
 		reply, err = call.runStream()
 	default:
-		reply, err = call.runUnary()
+		reply, err = call.runUnaryOnStream()
 	}
 }
 
@@ -72,6 +78,22 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 		return unboxMessage(r.intercepted(call.ctx, r.view(req)))
 	}
 	return r.unary(call.ctx, req)
+}
+
+// runUnaryOnStream runs a unary method once its stream has proved to hold one request.
+func (call *serverCall) runUnaryOnStream() (_ serde.Message, err error) {
+	in := &call.stream.in
+	if call.request, err = in.take(call.ctx); err != nil {
+		return nil, noRequest(err)
+	}
+	switch extra, err := in.take(call.ctx); {
+	case err == nil:
+		extra.release(in.conn)
+		return nil, errorf(codes.InvalidArgument, "%s takes one request, not several; the two ends disagree on its schema", call.route.method.Name)
+	case !errors.Is(err, io.EOF):
+		return nil, err
+	}
+	return call.runUnary()
 }
 
 // runStream returns the reply of a method that has just one.
@@ -107,9 +129,12 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 		h.metadata, h.trailer = call.ctx.end()
 	}
 	if call.stream != nil {
-		var failure error
-		if call.request, failure = call.stream.end(); failure != nil {
+		held, failure := call.stream.end()
+		if failure != nil {
 			err = failure
+		}
+		if call.route.method.streams() {
+			call.request = held
 		}
 	}
 	if err != nil {
@@ -121,6 +146,10 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 	p, err := newParcel(&h, "", reply, c.peerLimit)
 	if err != nil {
 		p, _ = newParcel(&header{status: statusOf(err)}, "", nil, 0) // a bare status always fits
+	}
+	// If the connection ends instead, nothing is sealed.
+	if c.replies != nil && p.size >= leastCountedReply && c.replies.take(int64(p.size)) {
+		call.room = int64(p.size)
 	}
 	// Nobody reclaims a handler's memory: it must not change until AfterReply.
 	p.sender, p.refers = call, false
@@ -135,6 +164,9 @@ func (call *serverCall) sent(int) {
 	}
 	if call.cost > 0 {
 		c.server.callMemory.Add(-call.cost)
+	}
+	if call.room > 0 {
+		c.replies.give(call.room)
 	}
 	call.request.release(c.transport)
 	*call = serverCall{}

@@ -26,6 +26,8 @@ type serverConn struct {
 	transport transports.Conn
 	peerLimit int
 	link      *observe.Link
+	// replies is nil unless messages are sealed.
+	replies *replyRoom
 	// values is what the contexts of calls derive from. It is never cancelled.
 	values context.Context
 	// contexts is used by OnMessage alone.
@@ -43,10 +45,14 @@ type serverConn struct {
 func newServerConn(s *Server, transport transports.Conn) *serverConn {
 	info := transport.Info()
 	link := observe.NewLink(transport)
-	return &serverConn{
+	c := &serverConn{
 		server: s, transport: transport, peerLimit: info.PeerLimits.MaxMessage, link: link,
 		values: peer.NewContext(observe.WithIncoming(context.Background(), link), bridge.PeerOf(info)),
 	}
+	if info.Sealed {
+		c.replies = newReplyRoom(s)
+	}
+	return c
 }
 
 func (c *serverConn) OnMessage(m *transports.Message) transports.Job {
@@ -81,12 +87,11 @@ func (c *serverConn) OnMessage(m *transports.Message) transports.Job {
 // admit finds a new call's handler, and adds the call if there is room.
 func (c *serverConn) admit(call *serverCall, h *header) error {
 	r := (*c.server.routes.Load())[string(h.method)]
-	switch {
-	case r == nil:
+	if r == nil {
 		return errorf(codes.Unimplemented, "the server has no method %.200q; register its service there", h.method)
-	case !r.method.streams() && (!h.hasBody || !h.last):
-		return errorf(codes.InvalidArgument, "%s takes one request, not a stream; the two ends disagree on its schema", r.method.Name)
 	}
+	// A proxy that knows no schema opens a stream for a unary method too.
+	streams := r.method.streams() || !h.hasBody || !h.last
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch limit := c.server.cfg.maxCalls; {
@@ -95,11 +100,11 @@ func (c *serverConn) admit(call *serverCall, h *header) error {
 	case c.calls.Get(call.id) != nil:
 		return errorf(codes.InvalidArgument, "stream %d was opened twice", call.id)
 	}
-	if err := c.server.charge(call, r.method, h); err != nil {
+	if err := c.server.charge(call, streams, h); err != nil {
 		return err
 	}
 	call.route, call.ctx = r, c.contexts.next(c, r.method, h)
-	if r.method.streams() {
+	if streams {
 		call.stream = newServerStream(call)
 		call.stream.in.put(call.request, h.hasBody, endOfRequests(h))
 		call.request = delivery{}
@@ -147,7 +152,9 @@ func (c *serverConn) OnClose(cause error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.closed = true
+	if c.closed = true; c.replies != nil {
+		close(c.replies.closed)
+	}
 	c.link.End()
 	for _, id := range c.calls.Keys() {
 		c.calls.Get(id).ctx.cancel()

@@ -9,9 +9,9 @@ import (
 // every message with AES-GCM under keys from that session, on any transport. Both
 // ends need the option: a mismatch is an error, and nothing falls back.
 //
-// A server's configuration needs a certificate, and ClientAuth if TLS is to be
-// mutual. A client's ServerName defaults to the target's host, and nil trusts the
-// system's roots. The configuration is copied; its NextProtos are not used.
+// A server's configuration needs a certificate, or Serve fails, and ClientAuth if
+// TLS is to be mutual. A client's ServerName defaults to the target's host, and nil
+// trusts the system's roots. The configuration is copied; its NextProtos are not used.
 func TLS(c *tls.Config) Option {
 	if c = c.Clone(); c == nil {
 		c = new(tls.Config)

@@ -1,6 +1,7 @@
 package rpc_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -89,7 +90,7 @@ func TestTLSMismatchesAreRefused(t *testing.T) {
 		{"unknown certificate authority", client(func(c *tls.Config) {
 			c.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &forged, nil }
 		}), serverTLS},
-		{"each end has a certificate", clientTLS, new(tls.Config)},
+		{"each end has a certificate", clientTLS, &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return nil, nil }}},
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			var serverOpts []rpc.ServerOption
@@ -145,6 +146,61 @@ func TestTLSKeepsTheUsersLimits(t *testing.T) {
 	roundTrip(t, newClient(conn), 1, 9900)
 	_, err := newClient(conn).Unary(bounded(t), &note{Data: make([]byte, 10000)})
 	wantCode(t, err, codes.ResourceExhausted, "limit of 10000")
+}
+
+// A clog is tcp with an accepting end that holds large messages back until flow is
+// closed, as if its peer did not read.
+type clog struct {
+	tcp.Transport
+	held chan struct{}
+	flow <-chan struct{}
+}
+
+type cloggedConn struct {
+	transports.Conn
+	clog
+}
+
+func (c clog) Accept(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+	conn, err := c.Transport.Accept(ctx, s)
+	return cloggedConn{conn, c}, err
+}
+
+func (c cloggedConn) Send(m *transports.Outgoing) {
+	if len(m.Body[0]) >= 64*kib {
+		c.held <- struct{}{}
+		<-c.flow
+	}
+	c.Conn.Send(m)
+}
+
+func TestSealedRepliesHaveBoundedMemory(t *testing.T) {
+	const size, calls = 100 * kib, 8
+	clientTLS, serverTLS := certs.New().Mutual()
+	stalled, flow := context.WithCancel(t.Context())
+	path, ran, data := clog{held: make(chan struct{}, 5*calls), flow: stalled.Done()}, make(chan struct{}, 5*calls), make([]byte, size)
+	srv := serve(t, notes{unary: func(context.Context, view) (*note, error) { ran <- struct{}{}; return &note{Data: data}, nil }},
+		rpc.TLS(serverTLS), rpc.MaxMemory(17*size/2), rpc.Transports(path))
+	var results []<-chan error
+	// A connection may hold a quarter of the memory, so the fifth finds none.
+	for _, sealed := range []int{2, 2, 2, 2, 0} {
+		c := dial(srv, "tcp", rpc.TLS(clientTLS))
+		for range calls {
+			results = append(results, start(func() error { return kinds["unary"](bounded(t), c, nil) }))
+			await(t, ran)
+		}
+		for range sealed {
+			await(t, path.held)
+		}
+	}
+	time.Sleep(20 * time.Millisecond)
+	if n := len(path.held); n > 0 {
+		t.Errorf("%d replies were sealed beyond the limit", n)
+	}
+	flow()
+	for _, result := range results {
+		check(t, await(t, result))
+	}
 }
 
 func TestHandshakeTimeout(t *testing.T) {

@@ -3,6 +3,8 @@ package bridge
 
 import (
 	"context"
+	"crypto/tls"
+	"time"
 
 	"google.golang.org/grpc/credentials"
 	grpcmem "google.golang.org/grpc/mem"
@@ -41,6 +43,15 @@ type CallOptions struct {
 	Header, Trailer *metadata.MD
 	WaitForReady    bool
 	Into            []byte
+}
+
+// Safeguards are the options of a server that an HTTP/2 server of its services keeps.
+type Safeguards struct {
+	TLS                   *tls.Config
+	MaxMetadata, MaxCalls int
+	// These are 0 unless the user has set them.
+	MaxMessage       int
+	HandshakeTimeout time.Duration
 }
 
 // A Host runs a handler for a call that came over HTTP/2. Package rpc's functions
