@@ -26,7 +26,7 @@ type grpcCarrier struct{ cc grpc.ClientConnInterface }
 func (c grpcCarrier) Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error) {
 	reply := incoming{typ: m.Reply, into: o.Into}
 	err := c.cc.Invoke(ctx, m.Name, &outgoing{message: req, detach: true}, &reply, grpcOptions(o)...)
-	return reply.table, err
+	return reply.table, reply.explain(err)
 }
 
 func (c grpcCarrier) OpenStream(ctx context.Context, m *rpc.Method, view func(serde.Table) any, o bridge.CallOptions) (rpc.ClientStream, error) {
@@ -72,7 +72,7 @@ func (s carriedStream) Send(req any) error {
 func (s carriedStream) Recv() (any, error) {
 	reply := incoming{typ: s.method.Reply, into: s.into}
 	if err := s.RecvMsg(&reply); err != nil {
-		return nil, err
+		return nil, reply.explain(err)
 	}
 	return s.view(reply.table), nil
 }

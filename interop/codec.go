@@ -94,7 +94,8 @@ func decode(body []byte, v any) (err error) {
 	case *undecoded:
 		*v = body
 	case *incoming:
-		v.table, err = (&payload.Message{Body: body}).Open(v.typ, v.into)
+		v.table, v.err = (&payload.Message{Body: body}).Open(v.typ, v.into)
+		err = v.err
 	case serde.Message:
 		err = decodeView(body, v)
 	case flatTable:
@@ -127,9 +128,19 @@ type undecoded []byte
 
 // An incoming receives a table whose view's type is not at hand.
 type incoming struct {
-	into []byte // for its payload, or nil
+	into  []byte // for its payload, or nil
 	typ   *serde.Type
 	table serde.Table
+	err   error
+}
+
+// explain corrects the error of the call that received in: gRPC gives Internal for
+// any failure of a codec.
+func (in *incoming) explain(err error) error {
+	if err != nil && errors.Is(in.err, payload.ErrNoRoom) {
+		return status.Error(codes.ResourceExhausted, in.err.Error())
+	}
+	return err
 }
 
 // foreign returns v as package rpc sends it. Its errors are statuses.

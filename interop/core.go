@@ -27,6 +27,8 @@ var core = bridge.Core.(interface {
 	Handlers(s *rpc.Server) ([]rpc.Handler, rpc.UnaryInterceptor, rpc.StreamServerInterceptor)
 	// Unpack has what was given to NewHandler, or else view and one of unary and stream.
 	Unpack(h rpc.Handler) (m *rpc.Method, view func(serde.Table) any, unary rpc.UnaryNext, stream rpc.StreamServerNext, foreign any)
+	// Safeguards returns the TLS configuration and the limits of s.
+	Safeguards(s *rpc.Server) bridge.Safeguards
 	// Check finds the mistakes in the options of s, as Serve would.
 	Check(s *rpc.Server) error
 	// Logger returns where s reports panics.

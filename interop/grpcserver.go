@@ -3,12 +3,15 @@ package interop
 import (
 	"context"
 	"log/slog"
+	"math"
 	"runtime/debug"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
@@ -17,11 +20,11 @@ import (
 // services that have been registered with srv so far. More can be registered with
 // it directly. It uses [Codec].
 //
-// A call passes the interceptors among opts, and then srv's own. Nothing else is
-// shared: the gRPC server takes its credentials and limits from opts, and is
-// started and stopped on its own.
+// It has srv's [rpc.TLS], and its limits on messages, metadata, concurrent calls and
+// the time of a handshake, unless opts replace them. A call passes the interceptors
+// among opts, and then srv's own. It is started and stopped on its own.
 func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
-	server := grpc.NewServer(append([]grpc.ServerOption{grpc.ForceServerCodecV2(Codec{})}, opts...)...)
+	server := grpc.NewServer(append(inherited(core.Safeguards(srv)), opts...)...)
 	handlers, aroundUnary, aroundStream := core.Handlers(srv)
 	services := map[string]*grpc.ServiceDesc{}
 	for _, handler := range handlers {
@@ -45,6 +48,29 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 		server.RegisterService(desc, nil)
 	}
 	return server
+}
+
+// headerAllowance is for the headers that HTTP/2 counts beside a call's metadata.
+const headerAllowance = 1 << 10
+
+// inherited leaves gRPC its own default for the largest message: no budget bounds
+// what its server holds, so rpc's would be unsafe there.
+func inherited(s bridge.Safeguards) []grpc.ServerOption {
+	opts := []grpc.ServerOption{
+		grpc.ForceServerCodecV2(Codec{}),
+		grpc.MaxConcurrentStreams(uint32(min(s.MaxCalls, math.MaxInt32))),
+		grpc.MaxHeaderListSize(uint32(min(s.MaxMetadata, math.MaxInt32)) + headerAllowance),
+	}
+	if s.TLS != nil {
+		opts = append(opts, grpc.Creds(credentials.NewTLS(s.TLS)))
+	}
+	if s.MaxMessage > 0 {
+		opts = append(opts, grpc.MaxRecvMsgSize(s.MaxMessage))
+	}
+	if s.HandshakeTimeout > 0 {
+		opts = append(opts, grpc.ConnectionTimeout(s.HandshakeTimeout))
+	}
+	return opts
 }
 
 // An exposed is one of an rpc.Server's handlers as a gRPC server runs it.

@@ -7,13 +7,17 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
@@ -32,20 +36,18 @@ func TestOnePortServesBoth(t *testing.T) {
 
 func sharePort(t *testing.T, clientTLS, serverTLS *tls.Config) {
 	var (
-		dial      []rpc.DialOption
-		serve     []rpc.ServerOption
-		grpcDial  []grpc.DialOption
-		grpcServe []grpc.ServerOption
+		dial     []rpc.DialOption
+		serve    []rpc.ServerOption
+		grpcDial []grpc.DialOption
 	)
 	if serverTLS != nil {
 		dial, serve = append(dial, rpc.TLS(clientTLS)), append(serve, rpc.TLS(serverTLS))
 		grpcDial = append(grpcDial, grpc.WithTransportCredentials(credentials.NewTLS(clientTLS)))
-		grpcServe = append(grpcServe, grpc.Creds(credentials.NewTLS(serverTLS)))
 	}
 	l, srv := listen(), rpc.NewServer(serve...)
 	testsvc.RegisterNotesServer(srv, ownNotes{})
 	healthpb.RegisterHealthServer(interop.Registrar(srv), health.NewServer())
-	http2 := interop.NewGRPCServer(srv, grpcServe...)
+	http2 := interop.NewGRPCServer(srv)
 	verbatim, other := interop.Split(l)
 	served := make(chan error, 2)
 	go func() { served <- srv.Serve(verbatim) }()
@@ -67,6 +69,71 @@ func sharePort(t *testing.T, clientTLS, serverTLS *tls.Config) {
 	check(t, await(t, served))
 	if err := l.Close(); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("the port was still open: %v", err)
+	}
+}
+
+func TestHTTP2KeepsTheServersTLS(t *testing.T) {
+	clientTLS, serverTLS := certs.New().Mutual()
+	srv := serveProbe(t, func(context.Context) error { return nil }, rpc.TLS(serverTLS), rpc.ClearData()).Server
+	with := func(c *tls.Config) grpc.DialOption { return grpc.WithTransportCredentials(credentials.NewTLS(c)) }
+	wantCode(t, callProbe(t, overHTTP2(t, interop.NewGRPCServer(srv))), codes.Unavailable, "")
+	wantCode(t, callProbe(t, overHTTP2(t, interop.NewGRPCServer(srv), with(&tls.Config{RootCAs: clientTLS.RootCAs}))), codes.Unavailable, "")
+	wantCode(t, callProbe(t, overHTTP2(t, interop.NewGRPCServer(srv), with(clientTLS))), codes.OK, "")
+	wantCode(t, callProbe(t, overHTTP2(t, interop.NewGRPCServer(srv, grpc.Creds(insecure.NewCredentials())))), codes.OK, "")
+}
+
+func TestHTTP2KeepsTheServersLimits(t *testing.T) {
+	clientOf := func(opts ...rpc.ServerOption) *testsvc.NotesClient {
+		srv := rpc.NewServer(opts...)
+		testsvc.RegisterNotesServer(srv, unaryNotes{f: func(context.Context, view) (*note, error) { return nil, nil }})
+		return testsvc.NewNotesClient(interop.Caller(overHTTP2(t, interop.NewGRPCServer(srv))))
+	}
+	large := &note{Data: make([]byte, 4<<20)}
+	_, err := clientOf().Unary(bounded(t), large)
+	wantCode(t, err, codes.ResourceExhausted, "4194304")
+	must(clientOf(rpc.MaxMessageSize(5<<20)).Unary(bounded(t), large))
+
+	strict := clientOf(rpc.MaxMessageSize(1000), rpc.MaxMetadataSize(100), rpc.MaxConcurrentCalls(1))
+	must(strict.Unary(metadata.AppendToOutgoingContext(bounded(t), "k", strings.Repeat("v", 67)), nil))
+	_, err = strict.Unary(bounded(t), &note{Data: blob})
+	wantCode(t, err, codes.ResourceExhausted, "1000")
+	_, err = strict.Unary(metadata.AppendToOutgoingContext(bounded(t), "k", strings.Repeat("v", 2000)), nil)
+	wantCode(t, err, codes.Internal, "header list size")
+	must(strict.Chat(bounded(t)))
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err = strict.Unary(ctx, nil) // gRPC's clients wait for a place
+	wantCode(t, err, codes.DeadlineExceeded, "")
+}
+
+type blocks struct{}
+
+func (blocks) Swap(_ context.Context, req testsvc.BlockView) (*testsvc.Block, error) {
+	return req.Forward(), nil
+}
+
+func (blocks) Trade(_ context.Context, in *rpc.Receiver[testsvc.BlockView], out *rpc.Sender[*testsvc.Block]) error {
+	return each(in.Recv, func(req testsvc.BlockView) error { return out.Send(req.Forward()) })
+}
+
+func TestPayloadsLandInTheCallersBufferOverHTTP2(t *testing.T) {
+	srv := rpc.NewServer()
+	testsvc.RegisterBlocksServer(srv, blocks{})
+	client, req := testsvc.NewBlocksClient(interop.Caller(overHTTP2(t, interop.NewGRPCServer(srv)))), &testsvc.Block{Data: blob}
+	for kind, call := range map[string]func(rpc.CallOption) (testsvc.BlockView, error){
+		"unary": func(into rpc.CallOption) (testsvc.BlockView, error) { return client.Swap(bounded(t), req, into) },
+		"stream": func(into rpc.CallOption) (testsvc.BlockView, error) {
+			s := must(client.Trade(bounded(t), into))
+			check(t, s.Send(req))
+			return s.Recv()
+		},
+	} {
+		p := make([]byte, len(blob))
+		if wantBlobs(t, kind, must(call(rpc.Into(p))).Data(), 1); !bytes.Equal(p, blob) {
+			t.Errorf("%s: the payload is not in the caller's buffer", kind)
+		}
+		_, err := call(rpc.Into(p[1:]))
+		wantCode(t, err, codes.ResourceExhausted, "rpc.Into")
 	}
 }
 

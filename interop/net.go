@@ -31,11 +31,14 @@ const (
 	closeWait   = time.Second
 )
 
+// chunksOnly bounds what waits for Read, which no budget counts.
+var chunksOnly = rpc.MaxMessageSize(maxChunk)
+
 // Dial connects to a [Listen] at target, which is as for [rpc.Dial], and returns
 // a stream of bytes. Like a TCP connection it has CloseWrite, and what was written
 // before Close still arrives, as long as the process lives.
 func Dial(ctx context.Context, target string, opts ...rpc.DialOption) (net.Conn, error) {
-	conn, err := rpc.Dial(ctx, target, opts...)
+	conn, err := rpc.Dial(ctx, target, append(slices.Clip(opts), chunksOnly)...)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +91,7 @@ func openBytes(ctx context.Context, conn *rpc.Conn) (grpc.ClientStream, error) {
 // Listen accepts connections from [Dial], over every transport, at a TCP address
 // such as ":7000". They outlive the listener.
 func Listen(address string, opts ...rpc.ServerOption) (net.Listener, error) {
-	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), core.NeverBorrow()})...)
+	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), chunksOnly, core.NeverBorrow()})...)
 	if err := core.Check(srv); err != nil {
 		return nil, err
 	}

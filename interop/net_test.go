@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"golang.org/x/net/nettest"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/interop"
@@ -89,6 +91,32 @@ func TestHTTPOverASealedConn(t *testing.T) {
 	response := must(client.Post("http://"+l.Addr().String(), "text/plain", bytes.NewReader(blob)))
 	defer response.Body.Close()
 	wantBlobs(t, "body", must(io.ReadAll(response.Body)), 1)
+}
+
+// What waits for Read counts against no budget, so it must come in small pieces.
+func TestAPeerCannotSendLargeChunks(t *testing.T) {
+	l := must(interop.Listen("127.0.0.1:0"))
+	defer l.Close()
+	conn := must(rpc.Dial(bounded(t), target("tcp", l.Addr())))
+	defer conn.Close()
+	s := must(interop.ClientConn(conn).NewStream(bounded(t), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/verbatim.Net/Conn"))
+	defer must(l.Accept()).Close()
+	wantCode(t, s.SendMsg(stockNote(0, make([]byte, 256<<10))), codes.ResourceExhausted, "limit")
+}
+
+func TestConnCarriesLargeWritesWhateverTheLimitOnMessages(t *testing.T) {
+	l := must(interop.Listen("127.0.0.1:0", rpc.MaxMessageSize(100)))
+	defer l.Close()
+	dialled := must(interop.Dial(bounded(t), target("tcp", l.Addr()), rpc.MaxMessageSize(100)))
+	defer dialled.Close()
+	accepted := must(l.Accept())
+	defer accepted.Close()
+	for _, ends := range [][2]net.Conn{{dialled, accepted}, {accepted, dialled}} {
+		got := make([]byte, 3*len(blob))
+		must(ends[0].Write(bytes.Repeat(blob, 3)))
+		must(io.ReadFull(ends[1], got))
+		wantBlobs(t, "read", got, 3)
+	}
 }
 
 func TestDialAndListenErrors(t *testing.T) {

@@ -152,7 +152,7 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 			return 0, nil
 		}
 		size := min(len(p)-n, maxChunk)
-		chunk := mem.Copy(p[n:n+size], mem.DefaultBufferPool())
+		chunk := mem.Copy(p[n:n+size], copies)
 		select {
 		case c.toSend <- encoded{chunk}:
 			if n += size; n == len(p) {

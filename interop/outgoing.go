@@ -23,6 +23,10 @@ type outgoing struct {
 	lent  bool
 }
 
+// copies has a size for each power of two. gRPC's own pool clears and holds a whole
+// MiB for anything over 32 KiB.
+var copies, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20) // it fails on absurd sizes
+
 var builders = sync.Pool{New: func() any { return new(serde.Builder) }}
 
 func (o *outgoing) marshal() (mem.BufferSlice, error) {
@@ -37,7 +41,7 @@ func (o *outgoing) marshal() (mem.BufferSlice, error) {
 	for i, segment := range segments {
 		// gRPC does not say when it has finished with a small buffer.
 		if o.detach || mem.IsBelowBufferPoolingThreshold(len(segment)) {
-			data[i] = mem.Copy(segment, mem.DefaultBufferPool())
+			data[i] = mem.Copy(segment, copies)
 			continue
 		}
 		l.buffers.Add(1)

@@ -2,6 +2,7 @@ package interop
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	flatbuffers "github.com/google/flatbuffers/go"
@@ -25,6 +26,8 @@ type statsCall struct {
 	begin   stats.Begin
 	// server is filled in while a client's call starts.
 	server peer.Peer
+	// ended keeps a reply that is read after a cancellation from being reported.
+	ended atomic.Bool
 }
 
 func (h statsHandler) start(ctx context.Context, method string, begin stats.Begin) *statsCall {
@@ -61,7 +64,7 @@ func (c *statsCall) sent(m any, err error) error {
 }
 
 func (c *statsCall) received(m any, err error) error {
-	if err == nil {
+	if err == nil && !c.ended.Load() {
 		n := sizeOf(m)
 		c.handler.HandleRPC(c.ctx, &stats.InPayload{Client: c.begin.Client, Payload: m, Length: n, CompressedLength: n, WireLength: n, RecvTime: time.Now()})
 	}
@@ -69,6 +72,9 @@ func (c *statsCall) received(m any, err error) error {
 }
 
 func (c *statsCall) end(err error) {
+	if c.ended.Swap(true) {
+		return
+	}
 	if _, isStatus := status.FromError(err); !isStatus {
 		err = status.FromContextError(err).Err()
 	}

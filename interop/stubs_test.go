@@ -240,6 +240,60 @@ func TestStatsHandlers(t *testing.T) {
 	wantCode(t, await(t, finished), codes.Canceled, "")
 }
 
+type endSignal struct {
+	statsJournal
+	ended chan<- struct{}
+}
+
+func (h endSignal) HandleRPC(ctx context.Context, s stats.RPCStats) {
+	h.statsJournal.HandleRPC(ctx, s)
+	if _, ok := s.(*stats.End); ok {
+		h.ended <- struct{}{}
+	}
+}
+
+// The reply of a cancelled stream can still be read if it had arrived.
+func TestAStatsHandlerHearsOfOneEnd(t *testing.T) {
+	var j journal
+	srv := rpctest.NewServer(t)
+	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
+	ctx, cancel := context.WithCancel(bounded(t))
+	ended := make(chan struct{}, 2)
+	cc := interop.ClientConn(srv.Dial("tcp"), interop.StatsHandler(endSignal{statsJournal{&j}, ended}))
+	s := must(testpb.NewTestServiceClient(cc).StreamingInputCall(ctx))
+	check(t, s.CloseSend())
+	must(s.Header()) // it comes with the reply
+	cancel()
+	await(t, ended)
+	must(s.CloseAndRecv())
+	j.want(t, "Begin, OutHeader, end Canceled")
+}
+
+// A proxy knows no schema. It opens a stream for every method, and passes messages
+// on as the unknown fields of an empty one.
+func TestBehindAGenericProxy(t *testing.T) {
+	srv := rpctest.NewServer(t)
+	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
+	backend := interop.ClientConn(srv.Dial("rc"))
+	pump := func(from, to interface {
+		SendMsg(any) error
+		RecvMsg(any) error
+	}) error {
+		return each(func() (*testpb.Empty, error) { m := new(testpb.Empty); return m, from.RecvMsg(m) }, func(m *testpb.Empty) error { return to.SendMsg(m) })
+	}
+	proxy := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, in grpc.ServerStream) error {
+		method, _ := grpc.MethodFromServerStream(in)
+		out := must(backend.NewStream(in.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method))
+		if err := errors.Join(pump(in, out), out.CloseSend()); err != nil {
+			return err
+		}
+		return pump(out, in)
+	}))
+	cc := overHTTP2(t, proxy)
+	cases.DoLargeUnaryCall(bounded(t), testpb.NewTestServiceClient(cc))
+	upload(t, cc)
+}
+
 func TestHealthService(t *testing.T) {
 	overTransports(t, func(t *testing.T, transport string) {
 		srv, service := rpctest.NewServer(t), health.NewServer()
