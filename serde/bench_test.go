@@ -7,8 +7,8 @@ import (
 
 	flatbuffers "github.com/google/flatbuffers/go"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/verbatim-rpc/verbatim/internal/bench/builders/putpb"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
@@ -43,8 +43,7 @@ func BenchmarkBuild(b *testing.B) {
 				builder.Finish(upstreamBuildPut(builder, m))
 			}
 		})
-		// Any is generated code with a string and bytes. It is spared the two scalars.
-		peer := &anypb.Any{TypeUrl: m.Key, Value: m.Value}
+		peer := &putpb.Put{Key: m.Key, Value: m.Value, Version: m.Version, Sync: m.Sync}
 		b.Run(fmt.Sprintf("bytes=%d/protobuf-reused", size), func(b *testing.B) {
 			buf := bytes.Repeat([]byte{1}, size+128) // touch its pages
 			for b.Loop() {
