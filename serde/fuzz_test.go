@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
@@ -42,7 +43,7 @@ func printed[V interface {
 	serde.Message
 }](t *testing.T, v V) V {
 	typ := v.VerbatimType()
-	for _, text := range [][]byte{typ.AppendJSON(nil, serde.Table(v)), typ.AppendIndentedJSON(nil, serde.Table(v))} {
+	for _, text := range [][]byte{typ.AppendJSON(nil, serde.Table(v)), flatctest.Print(t, typ, serde.Table(v))} {
 		if !json.Valid(text) {
 			t.Fatalf("printed invalid JSON: %s", text)
 		}

@@ -1,5 +1,7 @@
 package serde
 
+import "io"
+
 // AppendJSON appends v, a table of type t, to dst as one line of JSON.
 //
 // The form is that of flatc --json --strict-json: absent fields other than keys
@@ -9,24 +11,52 @@ package serde
 // infinities are the strings "nan", "inf" and "-inf", a byte of a string that is
 // not UTF-8 becomes U+FFFD, an unknown member of a union is left out or in a
 // vector null, and a malformed FlexBuffer is its bytes.
-func (t *Type) AppendJSON(dst []byte, v Table) []byte { return t.appendJSON(dst, v, false) }
-
-// AppendIndentedJSON is like AppendJSON, but also has flatc's spacing, escapes
-// and digits. Only a float that flatc would round gets more of them.
-func (t *Type) AppendIndentedJSON(dst []byte, v Table) []byte { return t.appendJSON(dst, v, true) }
-
-func (t *Type) appendJSON(dst []byte, v Table, indented bool) []byte {
-	p := printer{out: dst, indented: indented, flexBudget: newVerifier(v.buf()).budget}
-	p.table(t, v)
+func (t *Type) AppendJSON(dst []byte, v Table) []byte {
+	p := printer{out: dst}
+	p.message(t, v)
 	return p.out
 }
+
+// WriteJSON is like AppendJSON, but adds a newline and writes to w piece by piece:
+// JSON can be many times the size of its message.
+func (t *Type) WriteJSON(w io.Writer, v Table) error { return t.writeJSON(printer{sink: w}, v) }
+
+// WriteIndentedJSON is like WriteJSON, but also has flatc's spacing, escapes
+// and digits. Only a float that flatc would round gets more of them.
+func (t *Type) WriteIndentedJSON(w io.Writer, v Table) error {
+	return t.writeJSON(printer{sink: w, indented: true}, v)
+}
+
+func (t *Type) writeJSON(p printer, v Table) error {
+	p.message(t, v)
+	p.write("\n")
+	p.flush()
+	return p.err
+}
+
+// flushSize is how much a printer gathers for its sink.
+const flushSize = 64 << 10
 
 // A printer writes JSON.
 type printer struct {
 	out        []byte
+	sink       io.Writer // takes out from time to time, unless it is nil
+	err        error     // of the sink
 	indented   bool
 	depth      int
 	flexBudget int64 // bytes of FlexBuffers that may yet be reached
+}
+
+func (p *printer) message(t *Type, v Table) {
+	p.flexBudget = newVerifier(v.buf()).budget
+	p.table(t, v)
+}
+
+func (p *printer) flush() {
+	if p.err == nil {
+		_, p.err = p.sink.Write(p.out)
+	}
+	p.out = p.out[:0]
 }
 
 func (p *printer) write(s string) { p.out = append(p.out, s...) }
@@ -56,6 +86,9 @@ func (p *printer) item() {
 	if last := p.out[len(p.out)-1]; last != '[' && last != '{' {
 		p.write(",")
 	}
+	if len(p.out) >= flushSize && p.sink != nil {
+		p.flush()
+	}
 	p.newline()
 }
 
@@ -77,7 +110,7 @@ func (p *printer) array(n int, element func(i int)) {
 	if n == 0 && p.indented {
 		p.write("\n")
 	}
-	for i := range n {
+	for i := 0; i < n && p.err == nil; i++ {
 		p.item()
 		element(i)
 	}

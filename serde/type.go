@@ -45,9 +45,10 @@ type StructType struct {
 type StructField struct {
 	Name   string
 	Offset int
-	Kind   Kind // of the elements, if Len is set
-	Len    int  // of a fixed array, or 0
-	Key    bool // orders the vectors that hold the struct
+	Kind   Kind   // of the elements, if Len is set
+	Len    int    // of a fixed array, or 0
+	Key    bool   // orders the vectors that hold the struct
+	Hash   string // as in [Field]
 
 	Struct *StructType
 	Enum   *EnumType

@@ -76,7 +76,10 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 	conn, err := rpc.Dial(ctx, args[0], opts...)
 	if err == nil {
 		defer conn.Close()
-		err = f.use(ctx, cmd, conn, args[1:])
+		err = abandonable(ctx, func() error { return f.use(ctx, cmd, conn, args[1:]) })
+		if errors.Is(err, context.DeadlineExceeded) {
+			err = status.FromContextError(err).Err()
+		}
 	}
 	if s, ok := status.FromError(err); ok && err != nil {
 		return fmt.Errorf("%v: %s", s.Code(), s.Message())

@@ -26,7 +26,7 @@ programs built from the other, and then fails. A change that is safe on some
 condition, or that affects only code and JSON, is a warning.`,
 		Example: `  git show main:kv.fbs > old.fbs && verbatim compat old.fbs kv.fbs`,
 		Args:    cobra.ExactArgs(2),
-		RunE:    f.run,
+		RunE:    interruptible(f.run),
 	}
 	addIncludeFlag(cmd, &f.loader)
 	cmd.Flags().BoolVar(&f.strict, "strict", false, "fail on warnings too")

@@ -78,9 +78,18 @@ func readInput(cmd *cobra.Command, path string) (in input, err error) {
 	return in, err
 }
 
+// A root is the table of a message, with the rest of its schema.
+type root struct {
+	*serde.Type
+	types *dynamic.Types
+}
+
+// An output writes a result that is known to be good.
+type output func(io.Writer) error
+
 // run returns a command that reads its input, converts it and writes the result.
-func (f *convertFlags) run(convert func(*cobra.Command, *serde.Type, input) ([]byte, error)) func(*cobra.Command, []string) error {
-	return func(cmd *cobra.Command, args []string) error {
+func (f *convertFlags) run(convert func(*cobra.Command, root, input) (output, error)) func(*cobra.Command, []string) error {
+	return interruptible(func(cmd *cobra.Command, args []string) error {
 		t, err := f.rootType()
 		if err != nil {
 			return err
@@ -89,38 +98,41 @@ func (f *convertFlags) run(convert func(*cobra.Command, *serde.Type, input) ([]b
 		if err != nil {
 			return err
 		}
-		out, err := convert(cmd, t, in)
+		write, err := convert(cmd, t, in)
 		if err != nil {
 			return err
 		}
-		if f.output != "" && f.output != "-" {
-			return os.WriteFile(f.output, out, 0o666)
+		if f.output == "" || f.output == "-" {
+			return write(cmd.OutOrStdout())
 		}
-		_, err = cmd.OutOrStdout().Write(out)
-		return err
-	}
+		file, err := os.Create(f.output)
+		if err != nil {
+			return err
+		}
+		return errors.Join(write(file), file.Close())
+	})
 }
 
-func (f *convertFlags) rootType() (*serde.Type, error) {
+func (f *convertFlags) rootType() (root, error) {
 	if f.schema == "" {
-		return nil, errors.New("a FlatBuffer does not describe itself; name its schema with --schema FILE.fbs")
+		return root{}, errors.New("a FlatBuffer does not describe itself; name its schema with --schema FILE.fbs")
 	}
 	s, err := f.loader.Load(f.schema)
 	if err != nil {
-		return nil, err
+		return root{}, err
 	}
 	file := s.Files[len(s.Files)-1]
-	root := file.Root
-	if f.root != "" || root == nil {
-		if root, err = f.findTable(s, file.Namespace); err != nil {
-			return nil, err
+	table := file.Root
+	if f.root != "" || table == nil {
+		if table, err = f.findTable(s, file.Namespace); err != nil {
+			return root{}, err
 		}
 	}
-	t := (&dynamic.Types{Deprecated: true}).Table(root)
+	types := &dynamic.Types{Schema: s, Deprecated: true}
 	// As with flatc, the identifier goes with whichever table is made the root.
-	withIdentifier := *t
+	withIdentifier := *types.Table(table)
 	withIdentifier.Identifier = file.Identifier
-	return &withIdentifier, nil
+	return root{&withIdentifier, types}, nil
 }
 
 // findTable looks --root up as the end of the schema would, and else in any namespace.
@@ -129,7 +141,7 @@ func (f *convertFlags) findTable(s *schema.Schema, namespace string) (*schema.Ta
 	for _, file := range s.Files {
 		tables = append(tables, file.Tables...)
 	}
-	for _, name := range []string{namespace + "." + f.root, f.root} {
+	for _, name := range []string{f.root, namespace + "." + f.root} {
 		if i := slices.IndexFunc(tables, func(t *schema.Table) bool { return t.FullName() == name }); i >= 0 {
 			return tables[i], nil
 		}
@@ -151,32 +163,48 @@ func (f *convertFlags) findTable(s *schema.Schema, namespace string) (*schema.Ta
 	return nil, fmt.Errorf("%s %s; give --root one of: %s", f.schema, problem, strings.Join(names, ", "))
 }
 
-func (f *convertFlags) encode(_ *cobra.Command, t *serde.Type, in input) ([]byte, error) {
-	m, err := dynamic.FromJSON(t, in.name, in.data)
+func (f *convertFlags) encode(_ *cobra.Command, t root, in input) (output, error) {
+	m, err := t.types.FromJSON(t.Type, in.name, in.data)
 	if err != nil {
 		return nil, err
 	}
+	marshal := serde.Marshal
 	if f.sizePrefixed {
-		return serde.MarshalSizePrefixed(m)
+		marshal = serde.MarshalSizePrefixed
 	}
-	return serde.Marshal(m)
+	buf, err := marshal(m)
+	return func(w io.Writer) error {
+		_, err := w.Write(buf)
+		return err
+	}, err
 }
 
 // decode prints one message or, with size prefixes, each in turn.
-func (f *convertFlags) decode(cmd *cobra.Command, t *serde.Type, in input) (out []byte, _ error) {
+func (f *convertFlags) decode(cmd *cobra.Command, t root, in input) (output, error) {
+	var tables []serde.Table
 	identified := true
-	for data := in.data; out == nil || len(data) > 0; {
-		table, message, rest, err := f.next(t, data)
+	for data := in.data; tables == nil || len(data) > 0; {
+		table, message, rest, err := f.next(t.Type, data)
+		if err != nil && tables != nil {
+			err = fmt.Errorf("message %d, at byte %d: %w", len(tables)+1, len(in.data)-len(data), err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", in.name, err)
 		}
-		out, data = append(t.AppendIndentedJSON(out, table), '\n'), rest
+		tables, data = append(tables, table), rest
 		identified = identified && t.HasIdentifier(message)
 	}
 	if !identified && f.root == "" {
 		fmt.Fprintf(cmd.ErrOrStderr(), "verbatim: warning: %s lacks the file identifier %q, and may not be a %s\n", in.name, t.Identifier, t.Name)
 	}
-	return out, nil
+	return func(w io.Writer) error {
+		for _, table := range tables {
+			if err := t.WriteIndentedJSON(w, table); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, nil
 }
 
 // next verifies the first message in data.

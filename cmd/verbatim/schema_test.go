@@ -78,6 +78,7 @@ func TestEncodeAndDecode(t *testing.T) {
 	}
 	for _, test := range [][2]string{
 		{run(prefixed, "decode"), "add --size-prefixed"},
+		{run(prefixed+prefixed[:20], "decode", "--size-prefixed"), fmt.Sprint("stdin: message 2, at byte ", len(prefixed))},
 		{run(plain[:20], "decode"), "stdin: invalid Box"},
 		{run("{itm: 1}", "encode"), `stdin:1:2: Box has no field "itm"; it has: item`},
 		{run("{}", "encode", "--root", "Item"), "several tables named Item; give --root one of: lib.Item, lib.v2.Item"},

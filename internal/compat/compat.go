@@ -66,7 +66,7 @@ func Compare(was, is *schema.Schema) []Change {
 	}
 	for _, d := range old.decls {
 		if t, ok := current.types[d.FullName()]; ok {
-			c.types(declOf(t).Pos, d.FullName(), old.types[d.FullName()], t)
+			c.types(t.Decl().Pos, d.FullName(), old.types[d.FullName()], t)
 		}
 	}
 	for _, d := range old.decls {
@@ -87,7 +87,7 @@ type index struct {
 func indexOf(s *schema.Schema) index {
 	x := index{types: map[string]schema.Type{}}
 	add := func(t schema.Type) {
-		x.decls, x.types[declOf(t).FullName()] = append(x.decls, declOf(t)), t
+		x.decls, x.types[t.Decl().FullName()] = append(x.decls, t.Decl()), t
 	}
 	for _, f := range s.Files {
 		x.services = append(x.services, f.Services...)
@@ -106,19 +106,6 @@ func indexOf(s *schema.Schema) index {
 		}
 	}
 	return x
-}
-
-// declOf returns the definition of t or its elements, or nil for a built-in type.
-func declOf(t schema.Type) *schema.Decl {
-	switch {
-	case t.Enum != nil:
-		return &t.Enum.Decl
-	case t.Struct != nil:
-		return &t.Struct.Decl
-	case t.Table != nil:
-		return &t.Table.Decl
-	}
-	return nil
 }
 
 func (c *comparison) root(was, is *schema.File) {

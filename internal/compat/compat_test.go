@@ -23,12 +23,12 @@ func load(t *testing.T, name, src string) *schema.Schema {
 const base = `namespace n;
 enum Color : byte { Red, Green }
 struct Point { x: int; y: int; }
-table Leaf { name: string (key); }
+table Leaf { name: string (key); blob: [uint8] (payload); }
 table Spare {}
 union Part { Leaf, Point }
 table Tree { size: int = 1; color: Color; at: Point; leaves: [Leaf]; part: Part; data: [ubyte]; next: Tree; }
 rpc_service Garden { Plant(Tree): Leaf; Dig(Leaf): Leaf; }
-root_type Tree; file_identifier "TREE";`
+root_type Tree; file_identifier "TREE"; attribute "payload";`
 
 func TestChanges(t *testing.T) {
 	for _, test := range []struct{ was, is, want string }{
@@ -39,10 +39,13 @@ func TestChanges(t *testing.T) {
 		{"size: int = 1;", "old_size: int (deprecated);", ""},
 		{"Dig(", "Water(Tree): Tree; Dig(", ""},
 		{"Tree", "Bush", ""},
+		{"[ubyte]", "[ubyte] (payload)", ""},
 
 		{"size:", "height:", "warning: n.Tree.size was renamed to height"},
 		{"size: int", "size: uint", "warning: n.Tree.size changed type from int32 to uint32"},
 		{"color: Color", "color: byte", "warning: n.Tree.color changed type from Color (int8) to int8"},
+		{"(payload)", "", "warning: n.Leaf.blob is no longer the payload"},
+		{"x: int", `x: int (hash: "fnv1_32")`, "warning: the hash of n.Point.x changed"},
 		{"Green", "Lime", "warning: n.Color.Green was renamed to Lime"},
 		{"table Spare {}", "", "old.fbs:5:7: warning: n.Spare is gone"},
 

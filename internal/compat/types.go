@@ -11,7 +11,7 @@ import (
 
 func typeName(t schema.Type) string {
 	name := t.Base.String()
-	if d := declOf(t); d != nil && t.Base.IsInteger() {
+	if d := t.Decl(); d != nil && t.Base.IsInteger() {
 		name = d.Name + " (" + name + ")"
 	} else if d != nil {
 		name = name + " " + d.Name
@@ -104,6 +104,13 @@ func (c *comparison) field(name string, was, is *schema.Field) {
 	case was.Nested != is.Nested || was.Flex != is.Flex:
 		c.breaks(is.Pos, "%s gained or lost nested_flatbuffer or flexbuffer; a reader with the attribute refuses other bytes", name)
 	}
+	if was.Payload && !is.Payload {
+		c.warn(is.Pos, "%s is no longer the payload; the wire is the same, but it lands neither on a page nor in the buffer of rpc.Into", name)
+	}
+	c.hash(name, was, is)
+}
+
+func (c *comparison) hash(name string, was, is *schema.Field) {
 	if was.Hash != is.Hash {
 		c.warn(is.Pos, "the hash of %s changed from %q to %q; strings in JSON become other numbers", name, was.Hash, is.Hash)
 	}
@@ -157,6 +164,7 @@ func (c *comparison) record(was, is *schema.Struct) {
 		case c.types(g.Pos, name, f.Type, g.Type) && namesake == nil:
 			c.warn(g.Pos, "%s was renamed to %s; that changes code and JSON, but not the wire", name, g.Name)
 		}
+		c.hash(name, f, g)
 	}
 	c.key(&is.Decl, was.Fields, is.Fields)
 }

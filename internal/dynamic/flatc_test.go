@@ -7,9 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/dynamic"
 	"github.com/verbatim-rpc/verbatim/internal/flatctest"
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
@@ -18,17 +16,17 @@ var (
 	schemas   = flag.Uint64("schemas", 40, "how many random schemas to compare with flatc")
 )
 
-func rootType(t *testing.T, path string, includeDirs ...string) *serde.Type {
+func rootType(t *testing.T, path string, includeDirs ...string) root {
 	t.Helper()
 	s, err := schema.Loader{IncludeDirs: includeDirs}.Load(path)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return (&dynamic.Types{Deprecated: true}).Table(s.Files[len(s.Files)-1].Root)
+	return rootOf(s)
 }
 
 // agreeOnBinaries checks that we print each binary as flatc does, to the byte.
-func agreeOnBinaries(t *testing.T, flatc flatctest.Folder, typ *serde.Type, binaries ...[]byte) (printed [][]byte) {
+func agreeOnBinaries(t *testing.T, flatc flatctest.Folder, typ root, binaries ...[]byte) (printed [][]byte) {
 	t.Helper()
 	printed = flatc.Decode(binaries...)
 	for i, buf := range binaries {
@@ -36,7 +34,7 @@ func agreeOnBinaries(t *testing.T, flatc flatctest.Folder, typ *serde.Type, bina
 		if err != nil {
 			t.Fatalf("message %d: %v", i, err)
 		}
-		if d := flatctest.Difference(typ.AppendIndentedJSON(nil, table), printed[i]); d != "" {
+		if d := flatctest.Difference(flatctest.Print(t, typ.Type, table), printed[i]); d != "" {
 			t.Fatalf("message %d prints differently %s", i, d)
 		}
 	}
@@ -45,7 +43,7 @@ func agreeOnBinaries(t *testing.T, flatc flatctest.Folder, typ *serde.Type, bina
 
 // agreeOnJSON checks that flatc and we encode each text to the same message, as
 // either prints it.
-func agreeOnJSON(t *testing.T, flatc flatctest.Folder, typ *serde.Type, texts ...[]byte) {
+func agreeOnJSON(t *testing.T, flatc flatctest.Folder, typ root, texts ...[]byte) {
 	t.Helper()
 	binaries := flatc.Encode(texts...)
 	for _, text := range texts {
@@ -79,6 +77,27 @@ func TestRandomSchemasAgreeWithFlatc(t *testing.T) {
 			}
 			flatc := sample.Folder(t)
 			agreeOnJSON(t, flatc, rootType(t, flatc.Schema), texts...)
+		})
+	}
+}
+
+func TestCornersAgreeWithFlatc(t *testing.T) {
+	for src, json := range map[string]string{
+		// Which of several namesakes is meant.
+		"namespace a; table T {x:int;} namespace a.b; table U {t:T;} table T {y:string;} root_type U;":             "{t: {x: 1}}",
+		"namespace a; enum T:int {A,B} namespace a.b; table T {y:string;} table U {t:T;} root_type U;":             "{t: B}",
+		"namespace a; enum T:int {A} namespace a.b; table T {y:int;} union V {T} table U {v:V;} root_type U;":      "{v_type: T, v: {y: 1}}",
+		"namespace a; table U {t:T;} root_type U; namespace b; table T {x:int;}":                                   "{t: {x: 1}}",
+		"namespace a.b; table U {t:T;} root_type U; namespace a; table T {x:int;} namespace a.b; table T {y:int;}": "{t: {x: 1}}",
+		"namespace a; table T {x:int;} namespace a.b; table T {y:int; t:T;} root_type T;":                          "{t: {y: 1}}",
+		"table T {x:int;} namespace a; table T {y:int;} root_type T;":                                              "{x: 1}",
+
+		`struct S {h:uint (hash:"fnv1_32"); l:long (hash:"fnv1a_64");} table U {s:S;} root_type U;`: `{s: {h: "a", l: "b"}}`,
+		"enum C:int {M=-2, G=1, B=4} table U {i:int; v:[ubyte];} root_type U;":                      `{i: "C.M", v: ["C.G C.B"]}`,
+	} {
+		t.Run(json, func(t *testing.T) {
+			flatc := (&flatctest.Sample{Schema: src}).Folder(t)
+			agreeOnJSON(t, flatc, rootType(t, flatc.Schema), []byte(json))
 		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/dynamic"
+	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
@@ -27,21 +28,36 @@ const thingSchema = `
 		bytes: [ubyte] (force_align: 16); strings: [string]; pairs: [Pair]; rows: [Row];
 		named: [Named]; ranked: [Ranked]; placed: [Placed];
 		inner: [ubyte] (nested_flatbuffer: "Thing"); flex: [ubyte] (flexbuffer);
+		data: [ubyte] (payload); after: string;
 	}
-	root_type Thing;`
+	root_type Thing;
+	attribute "payload";
+	namespace a; enum Level : int { Low = -1, High = 40000 } enum Twin : byte { One = 1 }
+	namespace b; enum Twin : byte { Two = 2 }`
 
-func thingType(t testing.TB) *serde.Type {
+// A root is a message's table, with the rest of its schema.
+type root struct {
+	*serde.Type
+	types *dynamic.Types
+}
+
+func rootOf(s *schema.Schema) root {
+	types := &dynamic.Types{Schema: s, Deprecated: true}
+	return root{types.Table(s.Files[len(s.Files)-1].Root), types}
+}
+
+func thingType(t testing.TB) root {
 	s, err := schema.Loader{ReadFile: func(string) ([]byte, error) { return []byte(thingSchema), nil }}.Load("thing.fbs")
 	if err != nil {
 		t.Fatal(err)
 	}
-	return new(dynamic.Types).Table(s.Files[0].Root)
+	return rootOf(s)
 }
 
 // encode returns the message that JSON describes, which must verify.
-func encode(t testing.TB, typ *serde.Type, json []byte) (serde.Table, []byte, error) {
+func encode(t testing.TB, typ root, json []byte) (serde.Table, []byte, error) {
 	t.Helper()
-	m, err := dynamic.FromJSON(typ, "m.json", json)
+	m, err := typ.types.FromJSON(typ.Type, "m.json", json)
 	if err != nil {
 		return serde.Table{}, nil, err
 	}
@@ -62,17 +78,18 @@ var forms = map[string]string{
 	`{"$schema": "x", "n": 5, "u": "18446744073709551615", "d": 0, "s": null}`: `{"u":18446744073709551615,"d":0}`,
 	`{n: -010, f: -inf, d: "nan", b: 1, color: "Blue Red"}`:                    `{"n":-10,"f":"-inf","d":"nan","b":true,"color":"Red Blue"}`,
 	`{ratio: nan, part_type: Text, parts_type: [9], parts: [null]}`:            `{"ratio":"nan","part_type":"Text","parts_type":[9],"parts":[null]}`,
-	`{id: "a", ids: [7, ""]}`:                           `{"id":3826002220,"ids":[7,-3750763034362894779]}`,
-	`{pair: [1, [0x1p-1, .5e1]], s: ""}`:                `{"s":"","pair":{"a":1,"b":[0.5,5]}}`,
-	`{part: {n: 1}, n: 2, part_type: Thing}`:            `{"n":2,"part_type":"Thing","part":{"n":1}}`,
-	`{part_type: Text, part: "a", other: "b"}`:          `{"part_type":"Text","part":"a","other_type":"Text","other":"b"}`,
-	`{parts: [null, [1, [2, 3]]], parts_type: [0, 2]}`:  `{"parts_type":["NONE","Pair"],"parts":[null,{"a":1,"b":[2,3]}]}`,
-	`{pairs: [[1, [0, 0]], [-1, [0, 0]]]}`:              `{"pairs":[{"a":-1,"b":[0,0]},{"a":1,"b":[0,0]}]}`,
-	`{named: [["b"], ["a"]], ranked: [[3], {}, [-1]]}`:  `{"named":[{"name":"a"},{"name":"b"}],"ranked":[{"rank":-1},{"rank":2},{"rank":3}]}`,
-	`{placed: [{}, [[[[-1, [0, 0]]], true]]]}`:          `{"placed":[{"row":{"pairs":[{"a":-1,"b":[0,0]}],"on":true}},{}]}`,
-	`{rows: [[[[1, [0, 0]]], 0]], strings: [""]}`:       `{"strings":[""],"rows":[{"pairs":[{"a":1,"b":[0,0]}],"on":false}]}`,
-	`{inner: {inner: {bytes: [1]}}, next: {}}`:          `{"next":{},"inner":{"inner":{"bytes":[1]}}}`,
-	`{flex: {b: [1.0, -2, null, true], a: "s", c: {}}}`: `{"flex":{"a":"s","b":[1.0,-2,null,true],"c":{}}}`,
+	`{n: "Level.Low", u: "Color.Blue b.Twin.Two"}`:                             `{"n":-1,"u":130}`,
+	`{id: "a", ids: [7, ""]}`:                                                  `{"id":3826002220,"ids":[7,-3750763034362894779]}`,
+	`{pair: [1, [0x1p-1, .5e1]], s: ""}`:                                       `{"s":"","pair":{"a":1,"b":[0.5,5]}}`,
+	`{part: {n: 1}, n: 2, part_type: Thing}`:                                   `{"n":2,"part_type":"Thing","part":{"n":1}}`,
+	`{part_type: Text, part: "a", other: "b"}`:                                 `{"part_type":"Text","part":"a","other_type":"Text","other":"b"}`,
+	`{parts: [null, [1, [2, 3]]], parts_type: [0, 2]}`:                         `{"parts_type":["NONE","Pair"],"parts":[null,{"a":1,"b":[2,3]}]}`,
+	`{pairs: [[1, [0, 0]], [-1, [0, 0]]]}`:                                     `{"pairs":[{"a":-1,"b":[0,0]},{"a":1,"b":[0,0]}]}`,
+	`{named: [["b"], ["a"]], ranked: [[3], {}, [-1]]}`:                         `{"named":[{"name":"a"},{"name":"b"}],"ranked":[{"rank":-1},{"rank":2},{"rank":3}]}`,
+	`{placed: [{}, [[[[-1, [0, 0]]], true]]]}`:                                 `{"placed":[{"row":{"pairs":[{"a":-1,"b":[0,0]}],"on":true}},{}]}`,
+	`{rows: [[[[1, [0, 0]]], 0]], strings: [""]}`:                              `{"strings":[""],"rows":[{"pairs":[{"a":1,"b":[0,0]}],"on":false}]}`,
+	`{inner: {inner: {bytes: [1]}}, next: {}}`:                                 `{"next":{},"inner":{"inner":{"bytes":[1]}}}`,
+	`{flex: {b: [1.0, -2, null, true], a: "s", c: {}}}`:                        `{"flex":{"a":"s","b":[1.0,-2,null,true],"c":{}}}`,
 }
 
 func TestFormsOfJSON(t *testing.T) {
@@ -104,6 +121,12 @@ var defects = []struct{ json, want string }{
 	{"{n: ‸32768}", "holds -32768 to 32767"},
 	{"{u: ‸-1}", "holds 0 to 18446744073709551615"},
 	{"{u: ‸18446744073709551616}", "out of range"},
+	{`{n: ‸"Level.High"}`, "out of range"},
+	{`{u: ‸"Level.Low"}`, "out of range"},
+	{`{n: ‸"Level."}`, "it has: Low, High"},
+	{`{n: ‸"Twin.One"}`, "names 2 enums"},
+	{`{n: ‸"Color.Red Green"}`, `"Green" names 0 enums`},
+	{"{f: ‸1_0}", "expected a number"},
 	{"{n: ‸1.5}", "expected an integer, found 1.5"},
 	{"{f: ‸1e39}", "does not fit"},
 	{"{f: ‸[]}", "expected a number, found an array"},
@@ -135,6 +158,22 @@ func TestErrorsGivePlaceAndCause(t *testing.T) {
 	}
 }
 
+func TestPayloadEndsItsMessage(t *testing.T) {
+	typ := thingType(t)
+	m, err := typ.types.FromJSON(typ.Type, "m.json", []byte(`{after: "a", data: [`+strings.Repeat("7,", 600)+"]}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var b serde.Builder
+	segments, err := b.Build(m)
+	if err != nil || len(segments) != 2 || b.PayloadSize() != 600 || !typ.HasPayload {
+		t.Fatalf("got %d segments, a payload of %d bytes and %v", len(segments), b.PayloadSize(), err)
+	}
+	if _, ok := typ.VerifyParts(segments[0], segments[1]); !ok {
+		t.Error("the parts do not verify")
+	}
+}
+
 func TestStreamSplitsValues(t *testing.T) {
 	typ := thingType(t)
 	const start = "{s: '}\\''}{ /*/ } */ n: 1 }\r\n// {\n{ s: \"/*\\\\\" }"
@@ -145,7 +184,7 @@ func TestStreamSplitsValues(t *testing.T) {
 		"\n{n: 2":        `in:4:6: expected "," or "}", found the end of the input`,
 	} {
 		var got []byte
-		for m, err := range dynamic.Stream(typ, "in", strings.NewReader(start+rest)) {
+		for m, err := range typ.types.Stream(typ.Type, "in", strings.NewReader(start+rest)) {
 			if err != nil {
 				got = append(got, err.Error()...)
 				continue
@@ -173,7 +212,7 @@ func FuzzFromJSON(f *testing.F) {
 	f.Fuzz(func(t *testing.T, json []byte) {
 		table, _, err := encode(t, typ, json)
 		var streamed []error
-		for _, err := range dynamic.Stream(typ, "m.json", bytes.NewReader(json)) {
+		for _, err := range typ.types.Stream(typ.Type, "m.json", bytes.NewReader(json)) {
 			streamed = append(streamed, err)
 		}
 		if err == nil && (len(streamed) != 1 || streamed[0] != nil) {
@@ -186,7 +225,7 @@ func FuzzFromJSON(f *testing.F) {
 			return
 		}
 		want := typ.AppendJSON(nil, table)
-		for _, printed := range [][]byte{want, typ.AppendIndentedJSON(nil, table)} {
+		for _, printed := range [][]byte{want, flatctest.Print(t, typ.Type, table)} {
 			again, _, err := encode(t, typ, printed)
 			if got := typ.AppendJSON(nil, again); err != nil || !bytes.Equal(got, want) {
 				t.Fatalf("%s reads back as %s, %v", printed, got, err)

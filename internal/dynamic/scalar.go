@@ -1,6 +1,7 @@
 package dynamic
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"math"
@@ -64,7 +65,7 @@ func (r *reader) appendStruct(dst []byte, s *serde.StructType, n *node) []byte {
 		}
 		padTo(f.Offset)
 		for i := range values {
-			dst = r.appendElement(dst, element{kind: f.Kind, record: f.Struct, enum: f.Enum}, &values[i])
+			dst = r.appendElement(dst, element{f.Kind, f.Struct, f.Enum, f.Hash}, &values[i])
 		}
 	}
 	padTo(s.Size)
@@ -92,7 +93,7 @@ func (r *reader) float(n *node, bits int) float64 {
 	switch {
 	case errors.Is(err, strconv.ErrRange):
 		r.failf(n.at, "%v does not fit in a float of %d bits", n, bits)
-	case err != nil:
+	case err != nil || strings.Contains(text, "_"):
 		r.failf(n.at, "expected a number, found %v", n)
 	}
 	return f
@@ -101,8 +102,11 @@ func (r *reader) float(n *node, bits int) float64 {
 // integer returns a number or an enum's value, extended to 64 bits.
 func (r *reader) integer(kind serde.Kind, enum *serde.EnumType, n *node) uint64 {
 	text := strings.TrimSpace(n.text)
-	if enum != nil && text != "" && isLetter(text[0]) {
-		return r.enumValue(enum, n)
+	switch named := text != "" && isLetter(text[0]); {
+	case named && enum != nil:
+		return r.enumValue(enum, n.at, text)
+	case named && strings.Contains(text, "."):
+		text = r.qualified(n)
 	}
 	magnitude, negative, err := parseInteger(text)
 	if err != nil && !errors.Is(err, strconv.ErrRange) {
@@ -136,16 +140,34 @@ func parseInteger(text string) (magnitude uint64, negative bool, err error) {
 }
 
 // enumValue reads the name of a value, or the names of several flags.
-func (r *reader) enumValue(e *serde.EnumType, n *node) (value uint64) {
+func (r *reader) enumValue(e *serde.EnumType, at int, text string) (value uint64) {
 	names := namesOf(e.Values, func(v *serde.EnumValue) string { return v.Name })
-	for word := range strings.FieldsSeq(n.text) {
+	for word := range strings.FieldsSeq(text) {
 		i := slices.Index(names, word)
 		if i < 0 {
-			r.failf(n.at, "%s has no value %q; it has: %s", e.Name, shortened(word), listed(names))
+			r.failf(at, "%s has no value %q; it has: %s", e.Name, shortened(word), listed(names))
 		}
 		value |= uint64(e.Values[i].Value)
 	}
 	return value
+}
+
+// qualified returns, in decimal, the value of names such as "Color.Red Color.Blue".
+func (r *reader) qualified(n *node) string {
+	value, negative := uint64(0), false
+	for word := range strings.FieldsSeq(n.text) {
+		dot := strings.LastIndexByte(word, '.')
+		enums := r.types.enumsNamed(word[:max(dot, 0)])
+		if len(enums) != 1 {
+			r.failf(n.at, "%q names %d enums; write it as Enum.Value, with the namespace if need be", shortened(word), len(enums))
+		}
+		bits := r.enumValue(enums[0], n.at, cmp.Or(word[dot+1:], word))
+		value, negative = value|bits, negative || isSigned(enums[0].Kind) && int64(bits) < 0
+	}
+	if negative {
+		return strconv.FormatInt(int64(value), 10)
+	}
+	return strconv.FormatUint(value, 10)
 }
 
 // hash computes a function such as fnv1a_32 as flatc does. Package hash/fnv will

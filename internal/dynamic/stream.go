@@ -13,7 +13,7 @@ import (
 
 // Stream is like FromJSON for any number of tables, one after another. It yields
 // each as soon as its last byte has been read, and stops after an error.
-func Stream(t *serde.Type, file string, in io.Reader) iter.Seq2[serde.Message, error] {
+func (ts *Types) Stream(t *serde.Type, file string, in io.Reader) iter.Seq2[serde.Message, error] {
 	return func(yield func(serde.Message, error) bool) {
 		r, start := bufio.NewReader(in), schema.Pos{Line: 1, Column: 1}
 		for {
@@ -24,7 +24,7 @@ func Stream(t *serde.Type, file string, in io.Reader) iter.Seq2[serde.Message, e
 				}
 				return
 			}
-			m, err := FromJSON(t, file, text)
+			m, err := ts.FromJSON(t, file, text)
 			if e, ok := errors.AsType[*schema.Error](err); ok {
 				e.Pos = after(start, e.Pos)
 			}

@@ -15,7 +15,7 @@ const maxDepth = 64
 
 // FromJSON reads a table of type t from JSON, in the forms that flatc --binary
 // takes. A defect is a *schema.Error that gives its place in the named file.
-func FromJSON(t *serde.Type, file string, json []byte) (m serde.Message, err error) {
+func (ts *Types) FromJSON(t *serde.Type, file string, json []byte) (m serde.Message, err error) {
 	defer func() {
 		switch r := recover().(type) {
 		case nil:
@@ -25,13 +25,14 @@ func FromJSON(t *serde.Type, file string, json []byte) (m serde.Message, err err
 			panic(r)
 		}
 	}()
-	r := reader{source: source{name: file, text: string(json)}}
+	r := reader{source: source{name: file, text: string(json)}, types: ts}
 	return r.table(t, r.document()), nil
 }
 
 // A reader gives types to the values of one source.
 type reader struct {
 	source
+	types *Types
 	depth int
 }
 
@@ -139,6 +140,7 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 	values := r.arrange(n, t.Name, namesOf(t.Fields, func(f *serde.Field) string { return f.Name }))
 	r.pairUnions(t, values)
 	out := &table{typ: t}
+	var payload func() // it is written last
 	for i, v := range values {
 		f := &t.Fields[i]
 		size, align := f.Kind.Layout(f.Struct)
@@ -151,6 +153,8 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 			}
 		case f.Kind == serde.KindUnion:
 			out.link(f, r.union(f, values[i-1], v))
+		case f.Payload:
+			payload = func() { out.link(f, r.vector(f, v)) }
 		case f.Vector:
 			out.link(f, r.vector(f, v))
 		case f.Kind == serde.KindTable:
@@ -168,6 +172,9 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 				out.fields, out.size = append(out.fields, field{slot: f.Slot, align: align, inline: data}), out.size+size
 			}
 		}
+	}
+	if payload != nil {
+		payload()
 	}
 	if offsetSize+out.size > math.MaxUint16 {
 		r.failf(n.at, "the fields of %s take %d bytes, and a table has at most 64 KiB", t.Name, out.size)

@@ -13,6 +13,8 @@ import (
 
 // Types describes the tables of one schema. The zero value is ready to use.
 type Types struct {
+	// Schema, if set, has the enums that JSON can name for a plain integer.
+	Schema *schema.Schema
 	// Deprecated keeps deprecated fields, as flatc does in JSON. Without it the
 	// descriptions are those of generated code, file identifiers aside.
 	Deprecated bool
@@ -55,6 +57,7 @@ func (ts *Types) Table(t *schema.Table) *serde.Type {
 			if f.Deprecated && !ts.Deprecated {
 				continue
 			}
+			d.HasPayload = d.HasPayload || f.Payload
 			typ, enum := f.Type, ts.enum(f.Type.Enum)
 			if typ.Base == schema.BaseUnion {
 				d.Fields = append(d.Fields, serde.Field{
@@ -63,7 +66,7 @@ func (ts *Types) Table(t *schema.Table) *serde.Type {
 			}
 			d.Fields = append(d.Fields, serde.Field{
 				Name: f.Name, Slot: serde.Slot(f.ID), Kind: kinds[typ.Base], Vector: typ.Vector,
-				Required: f.Required && !f.Deprecated, Align: uint8(f.Align), Key: f.Key, Optional: f.Optional, Flex: f.Flex,
+				Required: f.Required && !f.Deprecated, Align: uint8(f.Align), Key: f.Key, Optional: f.Optional, Flex: f.Flex, Payload: f.Payload,
 				Table: ts.Table(cmp.Or(typ.Table, f.Nested)), Struct: ts.record(typ.Struct), Enum: enum,
 				Default: f.DefaultBits(), DefaultString: f.Default.String, Hash: f.Hash,
 			})
@@ -77,7 +80,7 @@ func (ts *Types) record(s *schema.Struct) *serde.StructType {
 		d.Name, d.Size, d.Align = s.FullName(), s.Size, s.Align
 		for _, f := range s.Fields {
 			d.Fields = append(d.Fields, serde.StructField{
-				Name: f.Name, Offset: f.Offset, Kind: kinds[f.Type.Base], Len: f.Type.Len, Key: f.Key,
+				Name: f.Name, Offset: f.Offset, Kind: kinds[f.Type.Base], Len: f.Type.Len, Key: f.Key, Hash: f.Hash,
 				Struct: ts.record(f.Type.Struct), Enum: ts.enum(f.Type.Enum),
 			})
 		}
@@ -93,4 +96,21 @@ func (ts *Types) enum(e *schema.Enum) *serde.EnumType {
 			})
 		}
 	})
+}
+
+// enumsNamed returns the enum that has a full name, or else all that have a plain one.
+func (ts *Types) enumsNamed(name string) (found []*serde.EnumType) {
+	if ts.Schema == nil {
+		return nil
+	}
+	for _, f := range ts.Schema.Files {
+		for _, e := range f.Enums {
+			if e.FullName() == name {
+				return []*serde.EnumType{ts.enum(e)}
+			} else if e.Name == name {
+				found = append(found, ts.enum(e))
+			}
+		}
+	}
+	return found
 }

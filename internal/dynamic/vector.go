@@ -40,6 +40,9 @@ func (r *reader) vector(f *serde.Field, n *node) object {
 			data = r.appendElement(data, elementOf(f), &n.items[i])
 		}
 	}
+	if f.Payload {
+		return func(b *serde.Builder) serde.Offset { return serde.WritePayload(b, data, align) }
+	}
 	size, least := f.Kind.Layout(f.Struct)
 	if size == 1 && f.Struct == nil {
 		return func(b *serde.Builder) serde.Offset { return serde.WriteNumbers(b, data, align) }
@@ -114,6 +117,9 @@ func compare(kind serde.Kind, s *serde.StructType, a, b []byte) (order int) {
 	case serde.KindString:
 		return bytes.Compare(a, b)
 	case serde.KindStruct:
+		if a == nil && b == nil {
+			return 0 // it may be too large to be present, or to make zeros for
+		}
 		a, b = orZeros(a, s.Size), orZeros(b, s.Size)
 		for i := 0; i < len(s.Fields) && order == 0; i++ {
 			order = compareField(&s.Fields[i], a, b)

@@ -1,12 +1,15 @@
 package flatctest
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // A Folder holds one schema, and has flatc convert messages of its root type.
@@ -77,6 +80,16 @@ func (f Folder) convert(inputs [][]byte, extension string, args ...string) (outp
 		outputs = append(outputs, output)
 	}
 	return outputs
+}
+
+// Print returns what [Folder.Decode] should, as Verbatim prints it.
+func Print(t testing.TB, typ *serde.Type, v serde.Table) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	if err := typ.WriteIndentedJSON(&out, v); err != nil {
+		t.Fatal(err)
+	}
+	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
 }
 
 // Difference shows where two texts first differ, or is empty if they do not.

@@ -3,7 +3,6 @@ package gen_test
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,61 +13,19 @@ import (
 // upstreamDir holds the test files of the FlatBuffers project, if it exists.
 const upstreamDir = "../../../shared/flatbuffers"
 
-// A module is a Go module outside this one that can import it.
-type module struct {
-	t   *testing.T
-	dir string
-}
-
-func newModule(t *testing.T) module {
-	root, err := filepath.Abs("../..")
-	if err != nil {
-		t.Fatal(err)
-	}
-	m := module{t, t.TempDir()}
-	m.run("mod", "init", "user")
-	m.run("work", "init", ".", root)
-	return m
-}
-
-func (m module) write(pkg string, files ...gen.File) {
-	m.t.Helper()
-	if err := os.MkdirAll(filepath.Join(m.dir, pkg), 0o777); err != nil {
-		m.t.Fatal(err)
-	}
-	for _, f := range files {
-		if err := os.WriteFile(filepath.Join(m.dir, pkg, f.Name), f.Content, 0o666); err != nil {
-			m.t.Fatal(err)
-		}
-	}
-}
-
-// run runs the go command in the module.
-func (m module) run(args ...string) string {
-	m.t.Helper()
-	cmd := exec.Command("go", args...)
-	cmd.Dir = m.dir
-	cmd.Env = append(cmd.Environ(), "GOWORK=", "GOFLAGS=")
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		m.t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, &stderr)
-	}
-	return string(out)
-}
-
-func (m module) runMain(src string, args ...string) string {
-	m.t.Helper()
-	m.write(".", gen.File{Name: "main.go", Content: []byte(src)})
-	return m.run(append([]string{"run", "."}, args...)...)
-}
-
-func TestAwkwardSchemaWorks(t *testing.T) {
+func TestGeneratedCode(t *testing.T) {
 	m := newModule(t)
-	m.write("awkward", mustGenerate(t, "testdata/awkward.fbs", "awkward")...)
-	m.run("vet", "./...")
-	got := m.runMain(`package main
+	for name, test := range map[string]func(*testing.T, *module){
+		"Awkward": testAwkwardSchema, "Service": testService, "Upstream": testUpstreamSchemas,
+		"Random": testRandomSchemas, "FlatcTypes": testTypesThatFlatcGenerates,
+	} {
+		t.Run(name, func(t *testing.T) { test(t, m) })
+	}
+}
+
+func testAwkwardSchema(t *testing.T, m *module) {
+	m.write(t, "awkward", mustGenerate(t, "testdata/awkward.fbs", "awkward")...)
+	got := m.run(t, `package program
 
 		import (
 			"fmt"
@@ -77,14 +34,7 @@ func TestAwkwardSchemaWorks(t *testing.T) {
 			"user/awkward"
 		)
 
-		func must[T any](v T, err error) T {
-			if err != nil {
-				panic(err)
-			}
-			return v
-		}
-
-		func main() {
+		func Main() {
 			d := awkward.NewDefaults()
 			d.Choice, d.Outer, d.Perhaps = &awkward.ChoiceAsType{}, &awkward.Outer{}, new(false)
 			v := must(awkward.VerifyDefaults(must(serde.Marshal(d))))
@@ -101,37 +51,34 @@ NaN -Inf -0 3.4028235e+38 5e-324 Max Min Low High false
 	}
 }
 
-func TestServiceCompiles(t *testing.T) {
-	m := newModule(t)
-	m.write("kv", mustGenerate(t, "testdata/service.fbs", "kv")...)
-	m.write("kv", gen.File{Name: "check.go", Content: []byte(`package kv
+func testService(t *testing.T, m *module) {
+	m.write(t, "kv", mustGenerate(t, "testdata/service.fbs", "kv")...)
+	m.write(t, "kv", gen.File{Name: "check.go", Content: []byte(`package kv
 		var _ StoreServer = UnimplementedStoreServer{}
 		var _ = []KeyOrView{&Key{}, KeyView{}}`)})
-	m.run("vet", "./...")
+	m.compile(t)
 }
 
-func TestUpstreamSchemas(t *testing.T) {
+func testUpstreamSchemas(t *testing.T, m *module) {
 	dir, _ := filepath.Abs(upstreamDir)
 	if _, err := os.Stat(dir); err != nil {
 		t.Skip("upstream's test files are not in", upstreamDir)
 	}
-	m := newModule(t)
 	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		name, ok := strings.CutSuffix(filepath.Base(path), ".fbs")
 		if !ok || err != nil {
 			return err
 		}
 		files, err := generateFile(path, "p", filepath.Join(dir, "include_test"))
-		m.write(name, files...)
+		m.write(t, name, files...)
 		return err
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	m.run("vet", "./...")
 
 	// Each binary must survive being unpacked and built again.
-	got := m.runMain(`package main
+	got := m.run(t, `package program
 
 		import (
 			"fmt"
@@ -141,16 +88,9 @@ func TestUpstreamSchemas(t *testing.T) {
 			p "user/monster_test"
 		)
 
-		func must[T any](v T, err error) T {
-			if err != nil {
-				panic(err)
-			}
-			return v
-		}
-
-		func main() {
+		func Main() {
 			for _, name := range []string{"monsterdata_test", "monsterdata_python_wire", "unicode_test"} {
-				v := must(p.VerifyMonster(must(os.ReadFile(os.Args[1] + "/" + name + ".mon"))))
+				v := must(p.VerifyMonster(must(os.ReadFile(os.Args[2] + "/" + name + ".mon"))))
 				v = must(p.VerifyMonster(must(serde.Marshal(v.Unpack()))))
 				friend, _ := v.Test().Monster()
 				fmt.Println(v.Name(), v.Hp(), v.Mana(), v.Pos().Test3, v.Inventory(), friend.Name(), v.Testarrayofstring().Len())

@@ -62,7 +62,7 @@ func (g *generator) describeEnum(e *schema.Enum) {
 func (g *generator) describeStruct(s *schema.Struct) {
 	g.p("\nvar %s = &serde.StructType{Name: %q, Size: %d, Align: %d, Fields: []serde.StructField{", g.structVar(s), s.FullName(), s.Size, s.Align)
 	for _, f := range s.Fields {
-		g.p("{Name: %q, Offset: %d, Kind: %s%s},", f.Name, f.Offset, kind(f.Type.Base), item("Len", f.Type.Len)+item("Key", f.Key)+item(g.detail(f.Type)))
+		g.p("{Name: %q, Offset: %d, Kind: %s%s},", f.Name, f.Offset, kind(f.Type.Base), item("Len", f.Type.Len)+item("Key", f.Key)+quoted("Hash", f.Hash)+item(g.detail(f.Type)))
 	}
 	g.p("}}")
 }

@@ -18,9 +18,10 @@ var (
 
 // passThrough is a program that takes, for each package, a list of messages. It
 // prints each as generated code sees it, and builds it again in two ways.
-const passThrough = `package main
+const passThrough = `package program
 
 	import (
+		"bytes"
 		"encoding/json"
 		"os"
 
@@ -28,19 +29,14 @@ const passThrough = `package main
 		%s
 	)
 
-	func must[T any](v T, err error) T {
-		if err != nil {
-			panic(err)
-		}
-		return v
-	}
-
 	type result struct{ Printed, Unpacked, Forwarded [][]byte }
 
 	func pass[M serde.Message, V interface{ serde.View; serde.Message; Unpack() M }](inputs [][]byte, verify func([]byte) (V, error)) (r result) {
 		for _, buf := range inputs {
 			v := must(verify(buf))
-			r.Printed = append(r.Printed, v.VerbatimType().AppendIndentedJSON(nil, serde.Table(v)))
+			var printed bytes.Buffer
+			must(0, v.VerbatimType().WriteIndentedJSON(&printed, serde.Table(v)))
+			r.Printed = append(r.Printed, bytes.TrimSpace(printed.Bytes()))
 			unpacked := must(serde.Marshal(v.Unpack()))
 			// A message behind a prefix is forwarded field by field.
 			inner, _, err := v.VerbatimType().VerifySizePrefixed(must(serde.MarshalSizePrefixed(v)))
@@ -52,7 +48,7 @@ const passThrough = `package main
 		return r
 	}
 
-	func main() {
+	func Main() {
 		var in [][][]byte
 		must(0, json.Unmarshal(must(os.ReadFile("in.json")), &in))
 		os.Stdout.Write(must(json.Marshal([]result{
@@ -60,16 +56,15 @@ const passThrough = `package main
 		})))
 	}`
 
-func TestRandomSchemasAgreeWithFlatc(t *testing.T) {
+func testRandomSchemas(t *testing.T, m *module) {
 	flatctest.Require(t)
-	m := newModule(t)
 	var folders []flatctest.Folder
 	var inputs [][][]byte
 	var imports, calls string
 	for i := range *schemas {
 		sample, pkg := flatctest.NewSample(*firstSeed+i), fmt.Sprint("seed", *firstSeed+i)
 		flatc := sample.Folder(t)
-		m.write(pkg, mustGenerate(t, flatc.Schema, pkg)...)
+		m.write(t, pkg, mustGenerate(t, flatc.Schema, pkg)...)
 		var texts [][]byte
 		for range 20 {
 			texts = append(texts, []byte(sample.Message()))
@@ -85,9 +80,8 @@ func TestRandomSchemasAgreeWithFlatc(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	m.run("vet", "./...")
 	var results []struct{ Printed, Unpacked, Forwarded [][]byte }
-	if err := json.Unmarshal([]byte(m.runMain(fmt.Sprintf(passThrough, imports, calls))), &results); err != nil {
+	if err := json.Unmarshal([]byte(m.run(t, fmt.Sprintf(passThrough, imports, calls))), &results); err != nil {
 		t.Fatal(err)
 	}
 	for i, flatc := range folders {
@@ -102,11 +96,10 @@ func TestRandomSchemasAgreeWithFlatc(t *testing.T) {
 	}
 }
 
-func TestTypesThatFlatcGeneratesInteroperate(t *testing.T) {
+func testTypesThatFlatcGenerates(t *testing.T, m *module) {
 	const path = "../../examples/kvstore/kv/kv.fbs"
-	m := newModule(t)
 	flatctest.Run(t, "--go", "--gen-object-api", "-o", filepath.Join(m.dir, "theirs"), path)
-	got := m.runMain(`package main
+	got := m.run(t, `package program
 
 		import (
 			"fmt"
@@ -117,7 +110,7 @@ func TestTypesThatFlatcGeneratesInteroperate(t *testing.T) {
 			theirs "user/theirs/kv"
 		)
 
-		func main() {
+		func Main() {
 			b := flatbuffers.NewBuilder(0)
 			b.Finish((&theirs.PutRequestT{Key: "a", Value: []byte{1}}).Pack(b))
 			req, err := serde.FromUpstream[kv.PutRequestView](theirs.GetRootAsPutRequest(b.FinishedBytes(), 0).Table())

@@ -7,36 +7,32 @@ import (
 	"io"
 	"iter"
 
-	"github.com/verbatim-rpc/verbatim/internal/dynamic"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // Call calls m and prints each reply as a line of JSON. Each of args is a request
 // in JSON, or "-" for those in stdin. With none, a stream of requests comes from
-// stdin, and a single request is empty.
-func Call(ctx context.Context, conn rpc.Caller, m *rpc.Method, args []string, stdin io.Reader, out io.Writer) error {
+// stdin, and a single request is empty. Waiting for stdin does not end with ctx.
+func Call(ctx context.Context, conn rpc.Caller, m Method, args []string, stdin io.Reader, out io.Writer) error {
 	if len(args) == 0 && m.ClientStreams {
 		args = []string{"-"}
 	} else if len(args) == 0 {
 		args = []string{"{}"}
 	}
 	// A mistake in an argument must not leave a call half made.
-	for _, err := range requests(m.Request, args, nil) {
+	for _, err := range requests(m, args, nil) {
 		if err != nil {
 			return err
 		}
 	}
-	show := func(reply serde.Table) error {
-		_, err := out.Write(append(m.Reply.AppendJSON(nil, reply), '\n'))
-		return err
-	}
+	show := func(reply serde.Table) error { return m.Reply.WriteJSON(out, reply) }
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var replies receiver
-	if all := requests(m.Request, args, stdin); m.ClientStreams {
-		stream, err := rpc.CallBidiStream[serde.Message, serde.Table](ctx, conn, m)
+	if all := requests(m, args, stdin); m.ClientStreams {
+		stream, err := rpc.CallBidiStream[serde.Message, serde.Table](ctx, conn, m.Method)
 		if err != nil {
 			return err
 		}
@@ -48,18 +44,18 @@ func Call(ctx context.Context, conn rpc.Caller, m *rpc.Method, args []string, st
 		}()
 		replies = stream
 	} else {
-		req, err := only(ctx, m, all)
+		req, err := only(m, all)
 		if err != nil {
 			return err
 		}
 		if !m.ServerStreams {
-			reply, err := rpc.Call[serde.Table](ctx, conn, m, req)
+			reply, err := rpc.Call[serde.Table](ctx, conn, m.Method, req)
 			if err != nil {
 				return err
 			}
 			return show(reply)
 		}
-		if replies, err = rpc.CallServerStream[serde.Table](ctx, conn, m, req); err != nil {
+		if replies, err = rpc.CallServerStream[serde.Table](ctx, conn, m.Method, req); err != nil {
 			return err
 		}
 	}
@@ -104,27 +100,14 @@ func sendAll(stream *rpc.BidiStreamCall[serde.Message, serde.Table], all iter.Se
 	return stream.CloseSend()
 }
 
-// only returns the request of a method that takes just one. An interrupt or a
-// timeout ends its wait for stdin.
-func only(ctx context.Context, m *rpc.Method, all iter.Seq2[serde.Message, error]) (serde.Message, error) {
+// only returns the request of a method that takes just one.
+func only(m Method, all iter.Seq2[serde.Message, error]) (serde.Message, error) {
 	var found []serde.Message
-	done := make(chan error, 1)
-	go func() {
-		defer close(done)
-		for req, err := range all {
-			if found = append(found, req); err != nil {
-				done <- err
-				return
-			}
-		}
-	}()
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case err := <-done:
+	for req, err := range all {
 		if err != nil {
 			return nil, err
 		}
+		found = append(found, req)
 	}
 	if len(found) != 1 {
 		return nil, fmt.Errorf("%s takes one request, and was given %d", m.Name[1:], len(found))
@@ -133,15 +116,15 @@ func only(ctx context.Context, m *rpc.Method, all iter.Seq2[serde.Message, error
 }
 
 // requests yields the messages of args in turn. A nil stdin has none.
-func requests(t *serde.Type, args []string, stdin io.Reader) iter.Seq2[serde.Message, error] {
+func requests(m Method, args []string, stdin io.Reader) iter.Seq2[serde.Message, error] {
 	return func(yield func(serde.Message, error) bool) {
 		for i, arg := range args {
 			if arg != "-" {
-				if !yield(dynamic.FromJSON(t, fmt.Sprint("request ", i+1), []byte(arg))) {
+				if !yield(m.types.FromJSON(m.Request, fmt.Sprint("request ", i+1), []byte(arg))) {
 					return
 				}
 			} else if stdin != nil {
-				for req, err := range dynamic.Stream(t, "stdin", stdin) {
+				for req, err := range m.types.Stream(m.Request, "stdin", stdin) {
 					if !yield(req, err) {
 						return
 					}

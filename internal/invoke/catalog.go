@@ -22,8 +22,14 @@ import (
 
 // A Catalog is the methods that can be called.
 type Catalog struct {
-	methods  []*rpc.Method
+	methods  []Method
 	services []service // as the server described them
+}
+
+// A Method can be called with JSON.
+type Method struct {
+	*rpc.Method
+	types *dynamic.Types
 }
 
 type service struct{ name, schema string }
@@ -36,14 +42,14 @@ func NewCatalog(s *schema.Schema) *Catalog {
 }
 
 func (c *Catalog) add(s *schema.Schema) {
-	var types dynamic.Types
+	types := &dynamic.Types{Schema: s}
 	for _, f := range s.Files {
 		for _, service := range f.Services {
 			for _, m := range service.Methods {
-				c.methods = append(c.methods, &rpc.Method{
+				c.methods = append(c.methods, Method{&rpc.Method{
 					Name: "/" + service.FullName() + "/" + m.Name, ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams,
 					Request: types.Table(m.Request), Reply: types.Table(m.Reply),
-				})
+				}, types})
 			}
 		}
 		if f.Root != nil {
@@ -51,6 +57,10 @@ func (c *Catalog) add(s *schema.Schema) {
 		}
 	}
 }
+
+// maxSchemas bounds the text that a server can have parsed, which takes many
+// times its size in memory.
+const maxSchemas = 4 << 20
 
 // Reflect asks a server for its methods.
 func Reflect(ctx context.Context, conn rpc.Caller) (*Catalog, error) {
@@ -60,8 +70,11 @@ func Reflect(ctx context.Context, conn rpc.Caller) (*Catalog, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	c := new(Catalog)
+	c, size := new(Catalog), 0
 	for _, described := range reply.Services().All() {
+		if size += len(described.SchemaBytes()); size > maxSchemas {
+			return nil, fmt.Errorf("the server's schemas exceed %d MiB, so give --schema FILE.fbs", maxSchemas>>20)
+		}
 		// A server must not get this machine's files read, whatever it includes.
 		const name = "schema.fbs"
 		s, err := schema.Loader{ReadFile: func(path string) ([]byte, error) {
@@ -109,12 +122,12 @@ func (c *Catalog) Describe(out io.Writer, name string) error {
 
 // Method finds a method by a name such as kv.Store/Put or kv.Store.Put, or by any
 // end of that which only one method has.
-func (c *Catalog) Method(name string) (*rpc.Method, error) {
+func (c *Catalog) Method(name string) (Method, error) {
 	dotted := func(name string) string { return "." + strings.ReplaceAll(strings.TrimPrefix(name, "/"), "/", ".") }
-	if i := slices.IndexFunc(c.methods, func(m *rpc.Method) bool { return dotted(m.Name) == dotted(name) }); i >= 0 {
+	if i := slices.IndexFunc(c.methods, func(m Method) bool { return dotted(m.Name) == dotted(name) }); i >= 0 {
 		return c.methods[i], nil
 	}
-	matches := slices.DeleteFunc(slices.Clone(c.methods), func(m *rpc.Method) bool { return !strings.HasSuffix(dotted(m.Name), dotted(name)) })
+	matches := slices.DeleteFunc(slices.Clone(c.methods), func(m Method) bool { return !strings.HasSuffix(dotted(m.Name), dotted(name)) })
 	problem := "several methods are named"
 	switch len(matches) {
 	case 1:
@@ -126,5 +139,5 @@ func (c *Catalog) Method(name string) (*rpc.Method, error) {
 	for _, m := range matches {
 		names = append(names, m.Name[1:])
 	}
-	return nil, fmt.Errorf("%s %s; choose from: %s", problem, name, strings.Join(names, ", "))
+	return Method{}, fmt.Errorf("%s %s; choose from: %s", problem, name, strings.Join(names, ", "))
 }

@@ -55,8 +55,25 @@ func written(t *testing.T, src string) (string, *serde.Type) {
 	return writeSchema("S", []*rpc.Method{{Name: "/S/M", Request: root, Reply: root}}), root
 }
 
+const attributed = `attribute "payload"; struct S { h: uint (key, hash: "fnv1_32"); }
+	table T { s: S; data: [ubyte] (payload); bell: string = "\x07\"é"; } root_type T;`
+
+func TestHiddenNamesakesKeepTheirMeaning(t *testing.T) {
+	text, _ := written(t, `
+		table T { outer: int; } table T_ {} enum E : int { Outer }
+		namespace a; table U { t: T; e: E; } table T { inner: int; } enum E : byte { Inner }
+		table Root { t: T; e: E; u: U; other: T_; } root_type Root;`)
+	root := parse(t, text).Services[0].Methods[0].Request
+	for i, owner := range []*schema.Table{root, root.Fields[2].Type.Table} {
+		got := owner.Fields[0].Type.Table.Fields[0].Name + owner.Fields[1].Type.Enum.Values[0].Name
+		if want := []string{"innerInner", "outerOuter"}[i]; got != want {
+			t.Errorf("%s has %s, want %s, in\n%s", owner.Name, got, want, text)
+		}
+	}
+}
+
 func TestSchemasSurviveBeingWritten(t *testing.T) {
-	sources := []string{`
+	sources := []string{attributed, `
 		union U : long { A: a.T = -1 } enum E : ulong { Max = 0xffffffffffffffff }
 		namespace a; table T { old: U (deprecated); deprecated_0: [U]; e: E = Max; z: float = -0.0; s: string = "\x01\xff"; } root_type T;`}
 	for seed := range uint64(200) {
@@ -71,8 +88,11 @@ func TestSchemasSurviveBeingWritten(t *testing.T) {
 }
 
 func TestFlatcReadsWrittenSchemas(t *testing.T) {
+	samples := []*flatctest.Sample{{Schema: attributed}}
 	for seed := range uint64(10) {
-		sample := flatctest.NewSample(seed)
+		samples = append(samples, flatctest.NewSample(seed))
+	}
+	for _, sample := range samples {
 		path := sample.Folder(t).Schema
 		text, _ := written(t, sample.Schema)
 		if err := os.WriteFile(path, []byte(text), 0o666); err != nil {

@@ -1,7 +1,9 @@
 package reflection
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"math"
 	"math/bits"
 	"slices"
@@ -14,7 +16,9 @@ import (
 
 // A writer turns descriptions back into the schema language.
 type writer struct {
-	seen map[string]bool // by full name
+	seen    map[string]bool // by full name
+	renamed map[string]string
+	payload bool // the attribute is used
 	// flatc wants each enum, struct and union defined before its use.
 	enums, structs, unions, tables []definition
 	root                           *serde.Type // the first with a file identifier
@@ -25,12 +29,53 @@ type definition struct{ keyword, name, body string }
 // writeSchema returns a schema that defines a service and all that it uses.
 func writeSchema(service string, methods []*rpc.Method) string {
 	w := writer{seen: map[string]bool{}}
+	text := w.schema(service, methods)
+	if renamed := renameHidden(w.seen); len(renamed) > 0 {
+		w = writer{seen: map[string]bool{}, renamed: renamed}
+		text = w.schema(service, methods)
+	}
+	return text
+}
+
+// renameHidden gives a new name to each type whose full name is the end of
+// another's, as T is of a.T: within a, the language has no sure way to name it.
+func renameHidden(names map[string]bool) map[string]string {
+	ends := map[string]bool{}
+	for name := range names {
+		for i, c := range name {
+			if c == '.' {
+				ends[name[i+1:]] = true
+			}
+		}
+	}
+	renamed := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(names)) {
+		if !ends[name] {
+			continue
+		}
+		// The last part becomes unique, so the new name neither hides nor is hidden.
+		suffix, last := "_", name[strings.LastIndexByte(name, '.')+1:]
+		for names[last+suffix] || ends[last+suffix] {
+			suffix += "_"
+		}
+		renamed[name], ends[last+suffix] = name+suffix, true
+	}
+	return renamed
+}
+
+// name returns what a type is called in the schema.
+func (w *writer) name(full string) string { return cmp.Or(w.renamed[full], full) }
+
+func (w *writer) schema(service string, methods []*rpc.Method) string {
 	body := "{\n"
 	for _, m := range methods {
 		_, name := splitMethod(m)
 		body += fmt.Sprintf("  %s(%s): %s%s;\n", name, w.table(m.Request), w.table(m.Reply), streaming(m))
 	}
 	var out strings.Builder
+	if w.payload {
+		out.WriteString("attribute \"payload\";\n\n")
+	}
 	current := ""
 	for _, d := range slices.Concat(w.enums, w.structs, w.unions, w.tables, []definition{{"rpc_service", service, body + "}"}}) {
 		dot := strings.LastIndexByte(d.name, '.')
@@ -41,7 +86,7 @@ func writeSchema(service string, methods []*rpc.Method) string {
 		fmt.Fprintf(&out, "%s %s %s\n\n", d.keyword, d.name[dot+1:], d.body)
 	}
 	if w.root != nil {
-		fmt.Fprintf(&out, "root_type %s;\nfile_identifier %q;\n\n", w.root.Name, w.root.Identifier)
+		fmt.Fprintf(&out, "root_type %s;\nfile_identifier %s;\n\n", w.name(w.root.Name), quote(w.root.Identifier))
 	}
 	return strings.TrimSuffix(out.String(), "\n")
 }
@@ -87,7 +132,7 @@ func (w *writer) typeName(kind serde.Kind, t *serde.Type, s *serde.StructType, e
 
 func (w *writer) enum(e *serde.EnumType) string {
 	if !w.isNew(e.Name) {
-		return e.Name
+		return w.name(e.Name)
 	}
 	body := "{\n"
 	for _, v := range e.Values {
@@ -107,16 +152,16 @@ func (w *writer) enum(e *serde.EnumType) string {
 		body = ": " + builtinNames[e.Kind] + " " + body
 	}
 	if e.Union {
-		w.unions = append(w.unions, definition{"union", e.Name, body})
+		w.unions = append(w.unions, definition{"union", w.name(e.Name), body})
 	} else {
-		w.enums = append(w.enums, definition{"enum", e.Name, body})
+		w.enums = append(w.enums, definition{"enum", w.name(e.Name), body})
 	}
-	return e.Name
+	return w.name(e.Name)
 }
 
 func (w *writer) record(s *serde.StructType) string {
 	if !w.isNew(s.Name) {
-		return s.Name
+		return w.name(s.Name)
 	}
 	body, natural := "{\n", 1
 	for _, f := range s.Fields {
@@ -124,22 +169,20 @@ func (w *writer) record(s *serde.StructType) string {
 		if f.Len > 0 {
 			typ = fmt.Sprintf("[%s:%d]", typ, f.Len)
 		}
-		if f.Key {
-			typ += " (key)"
-		}
+		typ += w.attributes(serde.Field{Key: f.Key, Hash: f.Hash})
 		_, align := f.Kind.Layout(f.Struct)
 		body, natural = body+"  "+f.Name+": "+typ+";\n", max(natural, align)
 	}
 	if s.Align > natural {
 		body = fmt.Sprintf("(force_align: %d) %s", s.Align, body)
 	}
-	w.structs = append(w.structs, definition{"struct", s.Name, body + "}"})
-	return s.Name
+	w.structs = append(w.structs, definition{"struct", w.name(s.Name), body + "}"})
+	return w.name(s.Name)
 }
 
 func (w *writer) table(t *serde.Type) string {
 	if !w.isNew(t.Name) {
-		return t.Name
+		return w.name(t.Name)
 	}
 	if w.root == nil && t.Identifier != "" {
 		w.root = t
@@ -158,8 +201,8 @@ func (w *writer) table(t *serde.Type) string {
 			body += "  " + f.Name + ": " + w.fieldType(f) + w.attributes(f) + ";\n"
 		}
 	}
-	w.tables = append(w.tables, definition{"table", t.Name, body + "}"})
-	return t.Name
+	w.tables = append(w.tables, definition{"table", w.name(t.Name), body + "}"})
+	return w.name(t.Name)
 }
 
 // fieldType returns the type of f with its default.
@@ -170,7 +213,7 @@ func (w *writer) fieldType(f serde.Field) string {
 	case f.Optional:
 		return typ + " = null"
 	case f.DefaultString != "":
-		return typ + " = " + strconv.Quote(f.DefaultString)
+		return typ + " = " + quote(f.DefaultString)
 	case f.Default != 0:
 		return typ + " = " + scalar(f.Kind, f.Default)
 	default:
@@ -188,6 +231,8 @@ func (w *writer) attributes(f serde.Field) string {
 	add(f.Required, "required")
 	add(f.Key, "key")
 	add(f.Flex, "flexbuffer")
+	add(f.Payload, "payload")
+	w.payload = w.payload || f.Payload
 	add(f.Align != 0, fmt.Sprint("force_align: ", f.Align))
 	add(f.Hash != "", "hash: "+strconv.Quote(f.Hash))
 	if f.Kind == serde.KindUint8 && f.Table != nil {
@@ -197,6 +242,19 @@ func (w *writer) attributes(f serde.Field) string {
 		return ""
 	}
 	return " (" + strings.Join(list, ", ") + ")"
+}
+
+// quote is [strconv.Quote] without the escapes that flatc lacks, such as \a.
+func quote(s string) string {
+	out := []byte{'"'}
+	for _, c := range []byte(s) {
+		if c < ' ' || c > '~' || c == '"' || c == '\\' {
+			out = fmt.Appendf(out, `\x%02x`, c)
+		} else {
+			out = append(out, c)
+		}
+	}
+	return string(out) + `"`
 }
 
 // scalar returns the constant that has the given bits on the wire.

@@ -54,7 +54,7 @@ func (r *resolver) enum(e *Enum) {
 		next.Add(next, big.NewInt(1))
 
 		if v.typ != nil {
-			v.Type = r.lookup(*v.typ)
+			v.Type = r.lookupRecord(*v.typ)
 			if v.Type.Base.IsScalar() || v.Type.Base == BaseUnion {
 				failf(v.typ.pos, "a union cannot hold %s; wrap it in a table", v.typ.name)
 			}

@@ -88,6 +88,7 @@ func (l *lexer) next() token {
 			n++
 		}
 		t.kind, t.text = tokenName, l.take(n)
+		checkLength(t)
 	case isDigit(c) || c == '-' || c == '+' || c == '.' && isDigit(l.at(1)):
 		t.kind, t.text = tokenNumber, l.number()
 	case c == '"' || c == '\'':
@@ -102,6 +103,16 @@ func (l *lexer) next() token {
 		failf(t.pos, "unexpected character %#U", r)
 	}
 	return t
+}
+
+// maxName bounds a name, dots and all. A namespace is repeated for each type in
+// it, so a long one would let a small schema take any amount of memory.
+const maxName = 255
+
+func checkLength(name token) {
+	if len(name.text) > maxName {
+		failf(name.pos, "the name has more than %d characters; shorten it", maxName)
+	}
 }
 
 // skipSpace skips blanks and comments, and returns the documentation in them.

@@ -68,13 +68,13 @@ func (l *loading) file(path string) (*File, error) {
 	p.file.Included = true
 	l.seen[id] = p.file
 	for _, name := range p.includes {
-		l.include(name)
+		p.included = append(p.included, l.include(name))
 	}
 	l.files = append(l.files, p)
 	return p.file, nil
 }
 
-func (l *loading) include(name token) {
+func (l *loading) include(name token) *File {
 	dirs := slices.Concat([]string{filepath.Dir(name.pos.File)}, l.IncludeDirs, []string{l.rootDir, "."})
 	var tried []string
 	for _, dir := range dirs {
@@ -86,15 +86,16 @@ func (l *loading) include(name token) {
 			continue
 		}
 		tried = append(tried, path)
-		_, err := l.file(path)
+		f, err := l.file(path)
 		if err == nil {
-			return
+			return f
 		}
 		if !errors.Is(err, fs.ErrNotExist) {
 			failf(name.pos, "cannot include %q: %v", name.text, err)
 		}
 	}
 	failf(name.pos, "cannot find the included file %q (tried %s); name its folder with -I", name.text, strings.Join(tried, ", "))
+	return nil
 }
 
 // identity returns the same string for all paths to one file.

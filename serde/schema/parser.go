@@ -18,6 +18,7 @@ type parser struct {
 type parsed struct {
 	file       *File
 	includes   []token
+	included   []*File  // what those name
 	attributes []string // declared
 	root       *typeRef
 }
@@ -113,11 +114,12 @@ func (p *parser) statement(keyword token) {
 }
 
 func (p *parser) dottedName(what string) string {
-	parts := []string{p.want(tokenName, what).text}
+	name := p.want(tokenName, what)
 	for p.accept(".") {
-		parts = append(parts, p.want(tokenName, "a name after the dot").text)
+		name.text += "." + p.want(tokenName, "a name after the dot").text
+		checkLength(name)
 	}
-	return strings.Join(parts, ".")
+	return name.text
 }
 
 // definition parses the name that follows a keyword such as table.

@@ -34,6 +34,7 @@ func (r *resolver) layOut(s *Struct) {
 		}
 	}
 	setKey(s.Fields)
+	setPayload(s.Fields) // only to refuse it
 	s.Align = max(widest, forcedAlign(&s.Decl, widest))
 	s.Size = int(roundUp(end, s.Align))
 }
@@ -59,6 +60,7 @@ func (r *resolver) structField(f *Field) {
 			failf(a.Pos, "a field of a struct is always present, and cannot be marked %s", name)
 		}
 	}
+	setHash(f)
 }
 
 // forcedAlign returns the force_align of d, or 0 if it has none.
@@ -156,8 +158,12 @@ func (r *resolver) tableField(f *Field, namespace string) {
 	if f.Nested != nil || f.Flex {
 		f.Align = max(f.Align, 8) // other languages read its scalars in place
 	}
+	setHash(f)
+}
+
+func setHash(f *Field) {
 	if a := f.Attribute("hash"); a != nil {
-		if !f.Type.Base.IsInteger() || f.Type.Base.bits() == 8 {
+		if !f.Type.Base.IsInteger() || f.Type.Base.bits() == 8 || f.Type.Len > 0 {
 			failf(a.Pos, "hash applies only to integers of 16 bits or more")
 		}
 		if bits := f.Type.Base.bits(); a.Value != fmt.Sprint("fnv1_", bits) && a.Value != fmt.Sprint("fnv1a_", bits) {

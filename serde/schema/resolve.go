@@ -3,7 +3,6 @@ package schema
 import (
 	"maps"
 	"slices"
-	"strings"
 )
 
 // builtinAttributes need no declaration. Most concern other languages.
@@ -17,13 +16,18 @@ var builtinAttributes = []string{
 // A resolver gives meaning to parsed files. Any definition may refer to any
 // other, whatever their order.
 type resolver struct {
-	types      map[string]Type // by full name
+	types      map[string]Type            // by full name
+	records    map[string][]Type          // tables and structs, by full name and by plain name
+	earlier    map[string]map[string]bool // see earlierFiles
 	attributes map[string]bool
 	open       map[*Struct]bool // being laid out
 }
 
 func resolve(files []parsed) *Schema {
-	r := &resolver{types: map[string]Type{}, attributes: map[string]bool{}, open: map[*Struct]bool{}}
+	r := &resolver{
+		types: map[string]Type{}, records: map[string][]Type{}, earlier: earlierFiles(files),
+		attributes: map[string]bool{}, open: map[*Struct]bool{},
+	}
 	for _, name := range builtinAttributes {
 		r.attributes[name] = true
 	}
@@ -56,7 +60,7 @@ func resolve(files []parsed) *Schema {
 			r.service(svc)
 		}
 		if p.root != nil {
-			p.file.Root = r.lookupTable(*p.root, "root_type")
+			p.file.Root = r.lookupRoot(*p.root)
 		}
 	}
 	return s
@@ -92,6 +96,11 @@ func (r *resolver) declareTypes(s scope, f *File) {
 		}
 		r.declare(s, d)
 		r.types[d.FullName()] = t
+		if t.Enum == nil {
+			for _, name := range slices.Compact([]string{d.Name, d.FullName()}) {
+				r.records[name] = append(r.records[name], t)
+			}
+		}
 	}
 	for _, e := range f.Enums {
 		e.Base = enumBase(e)
@@ -107,45 +116,6 @@ func (r *resolver) declareTypes(s scope, f *File) {
 	for _, t := range f.Tables {
 		add(&t.Decl, Type{Base: BaseTable, Table: t})
 	}
-}
-
-// lookup finds a type in the namespace where it is used, or in one around that.
-func (r *resolver) lookup(ref typeRef) Type {
-	t := Type{Base: builtinTypes[ref.name]}
-	for namespace := ref.namespace; t.Base == 0; {
-		t = r.types[qualify(namespace, ref.name)]
-		if t.Base == 0 && namespace == "" {
-			failf(ref.pos, "unknown type %s%s", ref.name, r.suggestType(ref))
-		}
-		namespace = namespace[:max(strings.LastIndexByte(namespace, '.'), 0)]
-	}
-	t.Vector, t.Len = ref.vector, ref.len
-	return t
-}
-
-func (r *resolver) suggestType(ref typeRef) string {
-	var names []string
-	for _, name := range slices.Sorted(maps.Keys(r.types)) {
-		if strings.HasSuffix(name, "."+ref.name) {
-			return "; did you mean " + name + "?"
-		}
-		names = append(names, strings.TrimPrefix(name, ref.namespace+"."), name)
-	}
-	if ref.name == "bytes" {
-		return "; did you mean [ubyte]?"
-	}
-	if hint := suggest(ref.name, append(names, slices.Sorted(maps.Keys(builtinTypes))...)); hint != "" {
-		return hint
-	}
-	return "; define it, or include the file that does"
-}
-
-func (r *resolver) lookupTable(ref typeRef, role string) *Table {
-	t := r.lookup(ref)
-	if t.Table == nil {
-		failf(ref.pos, "%s must be a table, and %s is not; wrap it in one", role, ref.name)
-	}
-	return t.Table
 }
 
 func (r *resolver) service(s *Service) {

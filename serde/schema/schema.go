@@ -86,8 +86,9 @@ type Field struct {
 	Decl
 	Type Type
 
-	Key    bool // orders the vectors that hold its table or struct
-	Offset int  // in a struct
+	Key    bool   // orders the vectors that hold its table or struct
+	Offset int    // in a struct
+	Hash   string // the function that makes a number of a string in JSON, such as fnv1a_32
 
 	// The rest is for tables.
 	ID         int // a union's tag has ID-1
@@ -99,7 +100,6 @@ type Field struct {
 	Nested     *Table // the root of a nested_flatbuffer
 	Flex       bool   // a flexbuffer
 	Payload    bool   // the one field that lands page-aligned
-	Hash       string // the function that makes a number of a string in JSON, such as fnv1a_32
 
 	typ     typeRef
 	initial *token // the default as written

@@ -155,6 +155,25 @@ func TestInnermostNamespaceWins(t *testing.T) {
 	}
 }
 
+func TestNamesakesInOtherFiles(t *testing.T) {
+	loader := schema.Loader{ReadFile: files{
+		"outer.fbs":    "namespace a; table T {}",
+		"user.fbs":     `include "outer.fbs"; namespace a.b; table U { t: T; }`,
+		"top.fbs":      `include "user.fbs"; namespace a.b; table T {}`,
+		"stranger.fbs": "namespace a.c; table U { t: T; } table T {}",
+	}.read}
+	s, err := loader.Load("top.fbs", "stranger.fbs")
+	if err != nil {
+		t.Fatal(err)
+	}
+	// Neither what includes a file nor what is loaded beside it changes its meaning.
+	for i, want := range map[int]string{1: "a.T", 3: "a.c.T"} {
+		if got := s.Files[i].Tables[0].Fields[0].Type.Table.FullName(); got != want {
+			t.Errorf("in %s, T is %s, want %s", s.Files[i].Path, got, want)
+		}
+	}
+}
+
 func TestIncludes(t *testing.T) {
 	s, err := schema.Loader{IncludeDirs: []string{"lib"}, ReadFile: files{
 		"app/a.fbs":     `include "sub/b.fbs"; include "c.fbs"; include "a.fbs"; table A { b: B; }`,
@@ -197,6 +216,10 @@ var defects = []struct{ src, want string }{
 	{"table T { a: int (‸requierd); }", "did you mean required?"},
 	{`attribute "payload"; table T { a: [int] (‸payload); }`, "only to a [ubyte]"},
 	{`attribute "payload"; table T { a: [ubyte] (payload); b: [ubyte] (‸payload); }`, "a is the payload already"},
+	{`attribute "payload"; struct S { a: [ubyte:4] (‸payload); }`, "only to a [ubyte]"},
+	{`struct S { a: byte (‸hash: "fnv1_32"); }`, "16 bits or more"},
+	{"table ‸" + strings.Repeat("n", 256) + " {}", "more than 255 characters"},
+	{"namespace ‸" + strings.Repeat("n.", 128) + "n;", "more than 255 characters"},
 	{"table T { a: int (‸payload); }", `attribute "payload";`},
 	{"table T { a: int (‸required); }", "cannot be required"},
 	{"table T { a: [int] (‸vector64); }", "64-bit offsets (vector64) are not supported"},

@@ -20,6 +20,19 @@ func (t Type) Element() Type {
 	return t
 }
 
+// Decl returns the definition of t or its elements, or nil for a built-in type.
+func (t Type) Decl() *Decl {
+	switch {
+	case t.Enum != nil:
+		return &t.Enum.Decl
+	case t.Struct != nil:
+		return &t.Struct.Decl
+	case t.Table != nil:
+		return &t.Table.Decl
+	}
+	return nil
+}
+
 // Layout returns the bytes and alignment that a value takes in its table,
 // struct or vector. For what is stored elsewhere, they are those of an offset.
 func (t Type) Layout() (size, align int) {
