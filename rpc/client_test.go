@@ -299,7 +299,7 @@ func TestClientAllocatesNoMoreThanAConn(t *testing.T) {
 }
 
 func TestClientErrors(t *testing.T) {
-	for _, target := range []string{"", "a:1,", "a:1,b", "warp://a:1,b:2", "a:1,b:2?cc=none&colour=red"} {
+	for _, target := range []string{"", "a:1,", "a:1,b", "a:70000", "a:7000/path", "warp://a:1,b:2", "a:1,b:2?cc=none&colour=red"} {
 		_, err := rpc.NewClient(target)
 		wantCode(t, err, codes.InvalidArgument, "target")
 	}

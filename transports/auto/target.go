@@ -50,8 +50,12 @@ func (t *Target) parse(target string) error {
 		}
 	}
 	t.Address = strings.TrimSuffix(rest, "/")
-	if _, port, err := net.SplitHostPort(t.Address); err != nil || port == "" {
+	_, port, err := net.SplitHostPort(t.Address)
+	if err != nil || port == "" {
 		return errors.New("the address must be host:port, such as localhost:7000 or [::1]:7000")
+	}
+	if _, err := net.LookupPort("tcp", port); err != nil {
+		return fmt.Errorf("the port must be a number up to %d, not %q", math.MaxUint16, port)
 	}
 	t.TLS = named(t.TLS, t.Address) // now, since the caller may resolve the address
 	values, err := url.ParseQuery(query)
