@@ -27,20 +27,16 @@ func (f Func) Fire() { f() }
 type Clock struct {
 	now cc.Time
 
-	days     [horizon]struct{ head, tail int32 }
+	days     [horizon][]Event
 	occupied [horizon / 64]uint64
-	// entries[0] is unused, so that 0 ends a list.
-	entries []entry
-	free    int32
-	near    int
+	// near counts the days that have events, and spare keeps the memory of those that had.
+	near  int
+	spare [][]Event
+	// warmth keeps the loads of warm from being optimised away.
+	warmth int
 
 	far      farEvents
 	farCount uint64
-}
-
-type entry struct {
-	event Event
-	next  int32
 }
 
 // Now is the virtual time.
@@ -53,22 +49,16 @@ func (c *Clock) At(at cc.Time, e Event) {
 		heap.Push(&c.far, farEvent{at, c.farCount, e})
 		return
 	}
-	i := c.free
-	if i == 0 {
-		i = int32(max(len(c.entries), 1))
-		c.entries = append(c.entries, make([]entry, int(i)+1-len(c.entries))...)
-	}
-	c.free, c.entries[i] = c.entries[i].next, entry{event: e}
 	slot := uint64(at) % horizon
 	day := &c.days[slot]
-	if day.head == 0 {
-		day.head = i
+	if *day == nil {
+		c.near++
 		c.occupied[slot/64] |= 1 << (slot % 64)
-	} else {
-		c.entries[day.tail].next = i
+		if last := len(c.spare) - 1; last >= 0 {
+			*day, c.spare = c.spare[last], c.spare[:last]
+		}
 	}
-	day.tail = i
-	c.near++
+	*day = append(*day, e)
 }
 
 // RunUntil fires the events up to and at end, and leaves the clock there.
@@ -88,13 +78,13 @@ func (c *Clock) RunUntil(end cc.Time) {
 		}
 		c.now = at
 		slot := uint64(at) % horizon
-		for day := &c.days[slot]; day.head != 0; {
-			i := day.head
-			e := c.entries[i]
-			day.head, c.entries[i], c.free = e.next, entry{next: c.free}, i
-			c.near--
-			e.event.Fire()
+		day := &c.days[slot]
+		c.warmth += warm(*day)
+		for i := 0; i < len(*day); i++ { // they may add to it
+			(*day)[i].Fire()
 		}
+		*day, c.spare = nil, append(c.spare, (*day)[:0])
+		c.near--
 		c.occupied[slot/64] &^= 1 << (slot % 64)
 	}
 }

@@ -93,6 +93,7 @@ type Network struct {
 	pool     pool
 
 	hosts    []*Host
+	homes    []home
 	switches []*node
 	// edges are the switches that have hosts.
 	edges  []*node

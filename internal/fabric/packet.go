@@ -13,7 +13,7 @@ const ecnMask = 0b11
 // An Address names a host, from 0 on, or if it is negative a multicast group.
 type Address int32
 
-// A Packet is a UDP datagram.
+// A Packet is a UDP datagram. It fills one cache line.
 type Packet struct {
 	Data       []byte
 	From, To   Address
@@ -25,13 +25,13 @@ type Packet struct {
 	// Telemetry asks each switch to record its hop.
 	Telemetry bool
 
+	// hopsLeft is where PortFC counts it.
+	hopsLeft uint8
 	// in is the port that it arrives at, or last did.
 	in *Port
 	// via is its way out of the next switch, if that was chosen in advance.
-	via *Port
-	// charged is where PortFC counts it.
-	charged *backlog
-	next    *Packet
+	via  *Port
+	next *Packet
 }
 
 func (p *Packet) size() cc.Bytes { return cc.Bytes(len(p.Data)) + Overhead }

@@ -40,30 +40,29 @@ type guard interface {
 type Port struct {
 	net *Network
 	// It belongs to a switch or a host.
-	node   *node
-	host   *Host
-	peer   *Port
-	link   Link
-	number int
-
-	perByte float64 // picoseconds
-	freeAt  picoseconds
-	// woken says that it is scheduled to look at its queues.
-	woken bool
-	down  bool
+	node *node
+	host *Host
+	// Most ports use input and plain for their guard and data, and have them at hand.
+	guard guard
+	input input
 
 	data          dataQueue
+	plain         pausable
 	control       fifo
 	queued        cc.Bytes
 	controlQueued cc.Bytes
 	// controlTurn is how many more bytes of control may go before waiting data does.
 	controlTurn float64
-	sent        cc.Bytes
-	guard       guard
 
-	// Most ports use these for data and guard, and have them at hand.
-	plain pausable
-	input input
+	peer    *Port
+	link    Link
+	perByte float64 // picoseconds
+	freeAt  picoseconds
+	sent    cc.Bytes
+	number  int32
+	// woken says that it is scheduled to look at its queues.
+	woken bool
+	down  bool
 }
 
 // Link describes the port's cable.

@@ -31,7 +31,7 @@ type lane struct {
 
 type laneKey struct {
 	out  *Port
-	left int
+	left uint8
 }
 
 // lanes is both the data queue of a link and the guard at its far end.
@@ -108,7 +108,7 @@ func (l *lanes) admit(p *Packet, out *Port) bool {
 		return false
 	}
 	q := l.laneOf(p, out)
-	p.charged = q.backlog
+	p.hopsLeft = in.node.hopsTo(p.To)
 	if q.backlog.bytes += p.size(); q.backlog.bytes > 2*l.resumeAt(out) && !q.stopped {
 		q.backlog.paused = append(q.backlog.paused, q)
 		in.net.counters.Pauses++
@@ -119,7 +119,7 @@ func (l *lanes) admit(p *Packet, out *Port) bool {
 
 func (l *lanes) release(p *Packet, out *Port) {
 	l.port.peer.input.release(p, out)
-	b := p.charged
+	b := l.backlogs[laneKey{out, p.hopsLeft}]
 	if b.bytes -= p.size(); b.bytes <= l.resumeAt(out) {
 		for _, q := range b.paused {
 			q.tell(false)

@@ -5,41 +5,45 @@ import (
 	"time"
 )
 
-// A route is the ports that start a shortest path, and that path's length.
+// A route has the index of the ports that start a shortest path, and that path's
+// length. Both are 0 if there is none.
 type route struct {
-	ports []*Port
-	hops  int
+	choice uint16
+	hops   uint8
+}
+
+// A home is where a host is: the port that leads to it, and that switch's edge.
+type home struct {
+	downlink *Port
+	edge     int
 }
 
 // findRoutes routes around the links that are down.
 func (n *Network) findRoutes() {
 	for _, s := range n.switches {
-		s.routes = make([]route, len(n.edges))
+		s.routes, s.choices = make([]route, len(n.edges)), [][]*Port{nil}
 	}
 	var ports []*Port
+	hops := make([]uint8, len(n.switches))
 	for e, edge := range n.edges {
-		reached, _ := n.search(edge)
-		edge.routes[e].hops = 1
+		reached, from := n.search(edge)
+		hops[edge.index], edge.routes[e].hops = 1, 1
 		for _, s := range reached[1:] {
-			hops := 0
+			hops[s.index] = hops[from[s.index].node.index] + 1
+		}
+		for _, s := range reached[1:] {
 			ports = ports[:0]
 			for _, p := range s.ports {
-				if !p.Trunk() || p.down {
-					continue
-				}
-				// Every switch that is nearer has its route by now.
-				if next := p.peer.node.routes[e].hops; next > 0 && (hops == 0 || next < hops) {
-					hops, ports = next, append(ports[:0], p)
-				} else if next > 0 && next == hops {
+				if next := p.peer.node; next != nil && !p.down && hops[next.index] < hops[s.index] {
 					ports = append(ports, p)
 				}
 			}
-			// Most destinations have the ports of the one before, and sharing keeps them in cache.
-			if s.routes[e].hops = hops + 1; e > 0 && slices.Equal(ports, s.routes[e-1].ports) {
-				s.routes[e].ports = s.routes[e-1].ports
-			} else {
-				s.routes[e].ports = slices.Clone(ports)
+			// Most destinations share their ports, which keeps the tables in cache.
+			choice := slices.IndexFunc(s.choices, func(c []*Port) bool { return slices.Equal(c, ports) })
+			if choice < 0 {
+				choice, s.choices = len(s.choices), append(s.choices, slices.Clone(ports))
 			}
+			s.routes[e] = route{uint16(choice), hops[s.index]}
 		}
 	}
 	for _, g := range n.groups {
@@ -62,20 +66,20 @@ func (n *Network) search(root *node) (reached []*node, from []*Port) {
 }
 
 // hopsTo counts the links from s to a host. It is 0 for a group, or if there is no way.
-func (s *node) hopsTo(to Address) int {
+func (s *node) hopsTo(to Address) uint8 {
 	if to < 0 {
 		return 0
 	}
-	return s.routes[s.net.hosts[to].Downlink().node.edge].hops
+	return s.routes[s.net.homes[to].edge].hops
 }
 
 // route returns the way out for p, or nil if there is none.
 func (s *node) route(p *Packet, routing Routing) *Port {
-	last := s.net.hosts[p.To].Downlink()
-	if last.node == s {
-		return last
+	home := s.net.homes[p.To]
+	if home.edge == s.edge {
+		return home.downlink
 	}
-	ports := s.routes[last.node.edge].ports
+	ports := s.choices[s.routes[home.edge].choice]
 	switch {
 	case len(ports) == 0:
 		return nil

@@ -17,8 +17,9 @@ type node struct {
 	salt  uint64
 	// index is its place in Network.switches, and edge that in Network.edges.
 	index, edge int
-	// routes are by the destination's edge.
-	routes []route
+	// routes are by the destination's edge, and each names one of choices.
+	routes  []route
+	choices [][]*Port
 
 	// used is the data in its buffer, and reserved the sum of its ports' headroom.
 	used, reserved cc.Bytes
@@ -103,7 +104,7 @@ func (s *node) leave(p *Packet, out *Port) {
 		n.counters.Marks++
 	}
 	if p.Telemetry {
-		n.cfg.Record(p.Data, Hop{Port: out.number, Now: n.now, Rate: out.link.Rate, Sent: out.sent, Queue: out.queued})
+		n.cfg.Record(p.Data, Hop{Port: int(out.number), Now: n.now, Rate: out.link.Rate, Sent: out.sent, Queue: out.queued})
 	}
 }
 

@@ -96,6 +96,7 @@ func (b builder) addHosts(s *node, count int, link Link) {
 	for range count {
 		h := &Host{address: Address(len(b.hosts)), port: b.cable(s, link)}
 		h.port.host, b.hosts = h, append(b.hosts, h)
+		b.homes = append(b.homes, home{h.Downlink(), s.edge})
 	}
 }
 
@@ -111,7 +112,7 @@ func (b builder) cable(s *node, link Link) *Port {
 	ends := new([2]Port)
 	for i := range ends {
 		p := &ends[i]
-		*p = Port{net: b.Network, peer: &ends[1-i], link: link, number: b.ports, perByte: 1e12 / float64(link.Rate)}
+		*p = Port{net: b.Network, peer: &ends[1-i], link: link, number: int32(b.ports), perByte: 1e12 / float64(link.Rate)}
 		p.data = &p.plain
 		b.ports++
 	}

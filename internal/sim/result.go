@@ -125,12 +125,7 @@ func (m *meter) sample(i int) {
 }
 
 func (m *meter) result() *Result {
-	c, counters, stats := m.cfg, m.net.Counters(), m.closed
-	for _, t := range m.flows {
-		if t.conn != nil {
-			addStats(&stats, t.conn.stats())
-		}
-	}
+	c, counters, stats := m.cfg, m.net.Counters(), m.stats()
 	queue := secondHalf(m.trace.Queue)
 	r := &Result{
 		Scenario: c.Scenario, Controller: c.Controller, Params: m.plan.Params, Recovery: c.Recovery, Fabric: c.Fabric,

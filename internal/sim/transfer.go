@@ -13,7 +13,7 @@ const (
 	endless = math.MaxInt64
 	// A transfer is posted in chunks, and its progress shows as each lands. Those of a
 	// long flow are small, to show its rate.
-	largestChunk = 1 << 20
+	largestChunk = 256 << 10
 	endlessChunk = 64 << 10
 )
 

@@ -18,6 +18,8 @@ const (
 	ratePoints = 50
 	// patience is how long messages are waited for while nothing is delivered.
 	patience = 2 * rdma.MaxTimeout
+	// Nor are they once each packet has been resent collapseRatio times, and collapseFloor more.
+	collapseRatio, collapseFloor = 4, 100_000
 )
 
 // Each use of the seed has its own stream, so that runs which differ in a scheme
@@ -112,7 +114,8 @@ func (w *world) finishedShare() float64 {
 	return float64(len(w.messages)) / float64(max(1, len(w.messages)+len(w.flows)))
 }
 
-// finishMessages runs on until all have arrived, or none of the rest seems to.
+// finishMessages runs on until all have arrived, or the rest are stuck, or the fabric
+// has collapsed under resends.
 func (w *world) finishMessages(ctx context.Context, progress func(float64)) {
 	const step = 20 * time.Microsecond
 	for heard := w.net.Now(); len(w.flows) > 0 && w.net.Now().Sub(heard) < patience && w.going(ctx); {
@@ -120,8 +123,22 @@ func (w *world) finishMessages(ctx context.Context, progress func(float64)) {
 		if w.net.RunUntil(w.net.Now().Add(step)); w.delivered > before {
 			heard = w.net.Now()
 		}
+		if s := w.stats(); s.Retransmissions > collapseRatio*(s.Packets-s.Retransmissions)+collapseFloor {
+			return
+		}
 		progress(w.finishedShare())
 	}
+}
+
+// stats sums those of all senders so far.
+func (w *world) stats() cc.Stats {
+	sum := w.closed
+	for _, t := range w.flows {
+		if t.conn != nil {
+			addStats(&sum, t.conn.stats())
+		}
+	}
+	return sum
 }
 
 func (w *world) failBusiestTrunk() {

@@ -1,13 +1,13 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"image"
 	"image/color"
 	"image/draw"
 	"image/png"
 	"io"
-	"maps"
 	"math"
 	"slices"
 
@@ -24,8 +24,8 @@ const (
 	panelWidth, panelHeight = 4 * vg.Inch, 2.8 * vg.Inch
 	// The queue is drawn as means of this many points.
 	queuePoints = 250
-	// Slowdowns are averaged over sizes within half a decade.
-	binsPerDecade = 2
+	// Slowdowns are averaged in this many bins of equally many messages.
+	sizeBins = 14
 	// logSpread is the ratio of two runs' queues from which they need a logarithmic axis.
 	logSpread = 20
 )
@@ -76,7 +76,7 @@ func Plot(out io.Writer, runs []Run) error {
 	if slices.ContainsFunc(runs, func(r Run) bool { return r.Messages > 0 }) {
 		for _, axis := range []*plot.Axis{&slowdown.X, &slowdown.Y} {
 			axis.Scale, axis.Tick.Marker = plot.LogScale{}, decades{}
-			axis.Min, axis.Max = math.Pow(10, math.Floor(math.Log10(axis.Min))), axis.Max*1.2
+			axis.Min, axis.Max = math.Pow(10, math.Floor(math.Log10(axis.Min))), math.Pow(10, math.Floor(math.Log10(axis.Max))+1)
 		}
 		panels = append(panels, slowdown)
 	}
@@ -111,16 +111,18 @@ func overTime(values []float64, count int, duration, scale, floor float64) plott
 }
 
 func bySize(messages []sim.Message) (points plotter.XYs) {
-	type bin struct{ count, size, slowdown float64 }
-	bins := map[int]bin{}
-	for _, m := range messages {
-		key := int(binsPerDecade * math.Log10(float64(m.Size)))
-		b := bins[key]
-		bins[key] = bin{b.count + 1, b.size + float64(m.Size), b.slowdown + m.Slowdown}
-	}
-	for _, key := range slices.Sorted(maps.Keys(bins)) {
-		b := bins[key]
-		points = append(points, plotter.XY{X: b.size / b.count, Y: max(1, b.slowdown/b.count)})
+	sorted := slices.SortedStableFunc(slices.Values(messages), func(a, b sim.Message) int { return cmp.Compare(a.Size, b.Size) })
+	for len(sorted) > 0 {
+		// A bin does not part messages of one size.
+		n := min(len(sorted), 1+len(messages)/sizeBins)
+		for n < len(sorted) && sorted[n].Size == sorted[n-1].Size {
+			n++
+		}
+		var sum float64
+		for _, m := range sorted[:n] {
+			sum += m.Slowdown
+		}
+		points, sorted = append(points, plotter.XY{X: float64(sorted[n/2].Size), Y: max(1, sum/float64(n))}), sorted[n:]
 	}
 	return points
 }
