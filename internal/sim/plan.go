@@ -55,8 +55,9 @@ func (c *Config) tuning(rtt time.Duration) string {
 			"cut_interval=0 byte_counter=10MB min_rate=%s rate_ai=%s rate_hai=%s",
 			line, formatRate(payload/400), formatRate(payload/1000), formatRate(payload/200))
 	case "timely":
-		return fmt.Sprintf("line_rate=%s initial_window=1GiB loss_cut=0 spike_filter=off t_low=%v t_high=%v min_rtt=%v delta=%s",
-			line, rtt+50*time.Microsecond, rtt+500*time.Microsecond, max(rtt, 20*time.Microsecond), formatRate(payload/1000))
+		return fmt.Sprintf("line_rate=%s initial_window=1GiB loss_cut=0 spike_filter=off t_low=%v t_high=%v min_rtt=%v delta=%s min_rate=%s",
+			line, rtt+50*time.Microsecond, rtt+500*time.Microsecond, max(rtt, 20*time.Microsecond),
+			formatRate(payload/1000), formatRate(payload/400))
 	case "swift":
 		return fmt.Sprintf("base_target=%v initial_window=%d ai=1pkt min_window=0.1pkt slow_start_until=0.1pkt spike_filter=off loss_tolerance=0",
 			rtt+20*time.Microsecond, bdp)

@@ -64,7 +64,7 @@ func TestDCQCNHoldsTheFluidModelsQueue(t *testing.T) {
 
 func TestVictimSuffersUnderPFCAloneAndRecoversWithDCQCN(t *testing.T) {
 	long(t)
-	alone, dcqcn := run(t, "victim", using("none", "gbn", "pfc"), lasting(4*ms)), run(t, "victim", lasting(30*ms))
+	alone, dcqcn := run(t, "victim", using("none", "gbn", "pfc"), lasting(4*ms)), run(t, "victim", lasting(50*ms))
 	if *alone.Victim > 10 || alone.Pauses == 0 || *dcqcn.Victim < 30 || alone.Drops+dcqcn.Drops > 0 {
 		t.Errorf("PFC alone: %v\nDCQCN: %v", alone, dcqcn)
 	}

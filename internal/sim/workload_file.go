@@ -31,12 +31,12 @@ func LoadWorkload(name, form string) (*Workload, error) {
 	}
 	file, err := os.Open(name)
 	if err != nil {
-		return nil, fmt.Errorf("the workload is neither mixed nor calls, and no file: %w", err)
+		return nil, fmt.Errorf("it is neither mixed nor calls, and no file: %w", err)
 	}
 	defer file.Close()
 	w, err := readWorkload(file, form)
 	if err != nil {
-		return nil, fmt.Errorf("the workload %s: %w", name, err)
+		return nil, err
 	}
 	w.Name = filepath.Base(name)
 	return w, nil
@@ -132,13 +132,13 @@ func splitFields(line string) []string {
 
 func parseRow(fields []string) (point, error) {
 	if len(fields) != 2 {
-		return point{}, errors.New("want two columns, a size in bytes and a share")
+		return point{}, errors.New("want two columns, a size in bytes and then a share")
 	}
 	size, err := strconv.ParseFloat(fields[0], 64)
 	// 1.000 and 1.500 may be thousands, and no message has part of a byte.
 	_, decimals, _ := strings.Cut(fields[0], ".")
 	if err != nil || !(size >= 0 && size <= maxMessage) || size != math.Trunc(size) || decimals == "000" {
-		return point{}, errors.New("the size must be a whole number of bytes up to 64 GiB, without separators")
+		return point{}, errors.New("the first column, the size, must be a whole number of bytes up to 64 GiB, without separators")
 	}
 	text, percent := strings.CutSuffix(fields[1], "%")
 	if whole, rest, _ := strings.Cut(text, ","); len(rest) == 3 && whole != "0" {

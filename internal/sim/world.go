@@ -19,7 +19,7 @@ const (
 	// patience is how long messages are waited for while nothing is delivered.
 	patience = 2 * rdma.MaxTimeout
 	// Nor are they once each packet has been resent collapseRatio times, and collapseFloor more.
-	collapseRatio, collapseFloor = 4, 100_000
+	collapseRatio, collapseFloor = 2, 100_000
 )
 
 // Each use of the seed has its own stream, so that runs which differ in a scheme

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"image/png"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+func simulate(t *testing.T, line string, more ...string) (string, error) {
+	t.Helper()
+	var out, progress strings.Builder
+	root := newRootCommand()
+	root.SetArgs(append(strings.Fields("sim "+line), more...))
+	root.SetOut(&out)
+	root.SetErr(&progress)
+	err := root.ExecuteContext(t.Context())
+	return out.String(), err
+}
+
+func TestSimJSON(t *testing.T) {
+	const common = "goodput_gbps queue_mean_bytes queue_p99_bytes pauses drops retransmitted_packets "
+	for line, keys := range map[string]string{
+		"incast --senders 2":                  common + "jain utilisation",
+		"victim --cc none":                    common + "victim_gbps",
+		"workload --hosts 2 --workload calls": common + "slowdown_mean slowdown_p99",
+	} {
+		out, err := simulate(t, line+" --duration 500us --json")
+		var object map[string]any
+		if err != nil || json.Unmarshal([]byte(out), &object) != nil {
+			t.Fatalf("%s: %v: %s", line, err, out)
+		}
+		for key := range strings.FieldsSeq(keys) {
+			if _, ok := object[key].(float64); !ok {
+				t.Errorf("%s: no number for %s in %s", line, key, out)
+			}
+		}
+	}
+}
+
+func TestSimComparesLists(t *testing.T) {
+	const line = "incast --cc dcqcn,swift --senders 1,2 --rate 1Gbps --duration 1ms --param dcqcn.g=0.5"
+	table, err := simulate(t, line)
+	if rows := strings.Split(strings.TrimSpace(table), "\n"); err != nil || len(rows) != 6 ||
+		!strings.HasPrefix(strings.Join(strings.Fields(rows[4]), " "), "swift 1 ") {
+		t.Errorf("%v:\n%s", err, table)
+	}
+	out, _ := simulate(t, line+" --json")
+	var runs []struct {
+		Settings map[string]string
+		Params   map[string]string `json:"cc_params"`
+	}
+	if json.Unmarshal([]byte(out), &runs) != nil || len(runs) != 4 || runs[3].Settings["senders"] != "2" ||
+		runs[0].Params["g"] != "0.5" || runs[2].Params["g"] != "" {
+		t.Error(out)
+	}
+}
+
+func TestSimGivesTheSameBytesTwice(t *testing.T) {
+	dir := t.TempDir()
+	sizes, plot := filepath.Join(dir, "sizes.txt"), filepath.Join(dir, "plot.png")
+	if err := os.WriteFile(sizes, []byte("0 0\n1000 60\n50000 100\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var outputs [2]string
+	for i := range outputs {
+		out, err := simulate(t, "hotspot --cc none,hpcc --duration 200us --seed 7 --json", "--workload", sizes, "--plot", plot)
+		image, _ := os.ReadFile(plot)
+		if _, bad := png.DecodeConfig(bytes.NewReader(image)); err != nil || bad != nil {
+			t.Fatal(err, bad)
+		}
+		outputs[i] = out + string(image)
+	}
+	if outputs[0] != outputs[1] {
+		t.Error("the two differ")
+	}
+}
+
+func TestSimPlotsARunInWhichNothingArrives(t *testing.T) {
+	if _, err := simulate(t, "hotspot --duration 10us --load 0.001", "--plot", filepath.Join(t.TempDir(), "plot.png")); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestSimRefusals(t *testing.T) {
+	for line, want := range map[string]string{
+		"outcast --cc swift":             "choose one of incast, victim",
+		"incast --cc reno":               "swift",
+		"incast --fabric pfc,infiniband": "bifrost, lossy, pfc",
+		"incast --senders 0":             "--senders must be from 1",
+		"incast --rate 40":               "such as 100Gbps",
+		"incast --loss 5":                "--loss must be from 0 to 0.9",
+		"incast --buffer 100":            "four packets",
+		"incast --mtu 1000":              "1024",
+		"incast --load 0.5":              "means nothing in the scenario incast",
+		"incast --param gain=1":          `no parameter "gain"`,
+		"incast --param hpcc.ai=80":      "which --cc does not name",
+		"incast --fail-at 1ms":           "a star has none",
+		"incast --plot rates.svg":        "rates.png",
+		"workload --workload absent.txt": "neither mixed nor calls",
+		"replicate --recovery irn":       "choose gbn",
+	} {
+		if _, err := simulate(t, line); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestSimShowsProgressOnlyWhenItIsLong(t *testing.T) {
+	for wait, shows := range map[time.Duration]bool{-time.Hour: true, time.Hour: false} {
+		var out strings.Builder
+		p := simProgress{out: &out, showAt: time.Now().Add(wait)}
+		p.set(0.5)
+		if p.finish(); strings.Contains(out.String(), "50%") != shows {
+			t.Errorf("with %v to go it wrote %q", wait, &out)
+		}
+	}
+}
