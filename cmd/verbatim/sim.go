@@ -73,7 +73,8 @@ func newScenarioCommand(s *sim.Scenario) *cobra.Command {
 		flags.Var(setting, setting.name, setting.usage)
 		flags.Lookup(setting.name).Hidden = !s.Uses(setting.name)
 	}
-	flags.StringToStringVar(&f.params, "param", nil, "a controller's parameter, as NAME=VALUE, or CC.NAME=VALUE for one controller only")
+	flags.StringToStringVar(&f.params, "param", nil, "a controller's parameter, as `NAME=VALUE`, or CC.NAME=VALUE for one controller only")
+	flags.Lookup("param").DefValue = ""
 	flags.StringVar(&f.form, "workload-form", "", "weights or cdf (default: told from the numbers)")
 	flags.Lookup("workload-form").Hidden = !s.Uses("workload")
 	flags.StringVar(&f.plot, "plot", "", "draw rates, queues and slowdowns in this PNG file")

@@ -68,7 +68,10 @@ type Config struct {
 // Gbps is a gigabit a second.
 const Gbps cc.Rate = 1e9 / 8
 
-const maxHosts = 1 << 14
+const (
+	maxHosts    = 1 << 14
+	maxDuration = time.Minute
+)
 
 var (
 	fabrics = map[string]fabric.Mode{
@@ -101,12 +104,12 @@ func (c *Config) Check() error {
 		within("loss", c.Loss, 0, 0.9),
 		within("ecn-chance", c.Marking.Chance, 0, 1),
 		within("distance", c.Distance, 0, 2000),
-		within("rate, in Gb/s,", c.Rate/Gbps, 0.001, 10000),
+		within("rate, in Gb/s,", c.Rate/Gbps, 0.01, 10000),
 		within("window", c.Window, cc.Bytes(c.MTU), flow.MaxSpan*4096),
 		within("delay", c.Delay, 0, 10*time.Millisecond),
-		within("duration", c.Duration, 0, time.Minute),
-		within("fail-at", c.FailAt, 0, time.Minute),
-		within("reroute", c.Reroute, 0, time.Minute),
+		within("duration", c.Duration, 0, maxDuration),
+		within("fail-at", c.FailAt, 0, maxDuration),
+		within("reroute", c.Reroute, 0, maxDuration),
 	)
 	if err != nil {
 		return err

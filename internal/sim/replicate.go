@@ -134,7 +134,12 @@ type feeding struct {
 	*replication
 }
 
+// Flush waits for the link. A multicast sender has its own size of burst, and would
+// not; and no sender of a feed has anything to acknowledge meanwhile.
 func (f feeding) Flush(now cc.Time) {
+	if f.machine(0).timing.Burst == 0 {
+		return
+	}
 	for written, delivered := f.sender.Progress(); written-delivered < 2*int64(f.cfg.Window); written += writeSize {
 		f.write.Retain()
 		f.sender.Write(f.write)

@@ -119,7 +119,9 @@ func TestUDMPBeatsOneECMPPath(t *testing.T) {
 
 func TestReservationsCutShortMessagesLatency(t *testing.T) {
 	long(t)
-	at := func(controller string) *Result { return run(t, "hotspot", using(controller, "gbn", "pfc"), lasting(10*ms)) }
+	at := func(controller string) *Result {
+		return run(t, "hotspot", using(controller, "gbn", "pfc"), lasting(10*ms))
+	}
 	dcqcn := at("dcqcn")
 	for _, controller := range []string{"pcrp", "hncc"} {
 		if r := at(controller); r.SmallMean > dcqcn.SmallMean/2 || r.SmallP99 > dcqcn.SmallP99/2 || r.Unfinished > 0 {
@@ -138,11 +140,16 @@ func TestBifrostIsLosslessOver80KmWithOneBDP(t *testing.T) {
 
 func TestPortFCNeitherDropsNorDeadlocks(t *testing.T) {
 	long(t)
+	on := func(fabric, routing string) *Result {
+		return run(t, "bcube", lasting(2*ms), using("none", "dcp", fabric), func(c *Config) { c.Routing, c.Buffer = routing, 1e6 })
+	}
 	for _, routing := range []string{"ecmp", "spray"} {
-		r := run(t, "bcube", lasting(ms), using("none", "dcp", "portfc"), func(c *Config) { c.Routing, c.Buffer = routing, 1e6 })
-		if r.Drops > 0 || r.Deadlocked || r.Pauses == 0 || *r.Jain < 0.5 {
+		if r := on("portfc", routing); r.Drops > 0 || r.Deadlocked || r.Pauses == 0 || *r.Jain < 0.5 {
 			t.Errorf("%s: %v", routing, r)
 		}
+	}
+	if r := on("pfc", "spray"); !r.Deadlocked {
+		t.Errorf("PFC does not deadlock either: %v", r)
 	}
 }
 

@@ -177,14 +177,16 @@ func (w *world) offer(links int, pair func() (from, to int)) {
 	bytes := c.Workload.Mean() + packets*(plainHeaders+fabric.Overhead)
 	gap := bytes / (c.Load * float64(links) * float64(c.Rate)) * float64(time.Second)
 	if c.Duration == 0 {
-		c.Duration = time.Duration(gap * min(defaultMessages, defaultPackets/packets))
+		c.Duration = time.Duration(min(gap*min(defaultMessages, defaultPackets/packets), float64(maxDuration)))
 		c.Duration = max(c.Duration.Round(10*time.Microsecond), 10*time.Microsecond)
 	}
 	var elapsed float64 // nanoseconds, since gaps may be fractions of one
 	var schedule func()
 	arrive := fabric.Func(func() {
 		from, to := pair()
-		w.startFlow(fabric.Address(from), fabric.Address(to), c.Workload.draw(w.random))
+		size := c.Workload.draw(w.random)
+		w.offered += uint64((size-1)/int64(c.MTU) + 1)
+		w.startFlow(fabric.Address(from), fabric.Address(to), size)
 		schedule()
 	})
 	schedule = func() {

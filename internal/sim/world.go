@@ -16,8 +16,8 @@ const (
 	// A run looks at the queues samples times, and at the flows' rates in ratePoints of them.
 	samples    = 2000
 	ratePoints = 50
-	// patience is how long messages are waited for while nothing is delivered.
-	patience = 2 * rdma.MaxTimeout
+	// patience is how long messages are waited for while no sender gets further.
+	patience = 4 * rdma.MaxTimeout
 	// Nor are they once each packet has been resent collapseRatio times, and collapseFloor more.
 	collapseRatio, collapseFloor = 2, 100_000
 )
@@ -52,6 +52,8 @@ type world struct {
 	delivered int64
 	closed    cc.Stats
 	messages  []Message
+	// offered counts the packets of all messages.
+	offered uint64
 
 	// bottleneck is the port that the scenario congests, if it knows one.
 	bottleneck *fabric.Port
@@ -118,13 +120,15 @@ func (w *world) finishedShare() float64 {
 // has collapsed under resends.
 func (w *world) finishMessages(ctx context.Context, progress func(float64)) {
 	const step = 20 * time.Microsecond
+	var first uint64 // packets that have been sent at least once
 	for heard := w.net.Now(); len(w.flows) > 0 && w.net.Now().Sub(heard) < patience && w.going(ctx); {
-		before := w.delivered
-		if w.net.RunUntil(w.net.Now().Add(step)); w.delivered > before {
-			heard = w.net.Now()
-		}
-		if s := w.stats(); s.Retransmissions > collapseRatio*(s.Packets-s.Retransmissions)+collapseFloor {
+		w.net.RunUntil(w.net.Now().Add(step))
+		s := w.stats()
+		if s.Retransmissions > collapseRatio*w.offered+collapseFloor {
 			return
+		}
+		if s.Packets-s.Retransmissions > first {
+			first, heard = s.Packets-s.Retransmissions, w.net.Now()
 		}
 		progress(w.finishedShare())
 	}

@@ -42,7 +42,7 @@ func Plot(out io.Writer, runs []Run) error {
 	rate, queue := newPanel("time (ms)", "goodput (Gb/s)"), newPanel("time (ms)", "queue (KB)")
 	slowdown := newPanel("message size (bytes)", "mean slowdown")
 	legend := plot.NewLegend()
-	legend.Top, legend.Left, legend.TextStyle.Font.Size = true, true, 10
+	legend.Top, legend.Left, legend.Padding, legend.TextStyle.Font.Size = true, true, 3, 10
 
 	least, most := math.Inf(1), 0.0
 	for _, r := range runs {
@@ -70,6 +70,9 @@ func Plot(out io.Writer, runs []Run) error {
 		if len(r.Trace.Messages) > 0 {
 			slowdown.Add(line(i, bySize(r.Trace.Messages)))
 		}
+	}
+	for _, axis := range []*plot.Axis{&rate.X, &queue.X} {
+		axis.Min, axis.Max = 0, slices.MaxFunc(runs, func(a, b Run) int { return cmp.Compare(a.Duration, b.Duration) }).Duration
 	}
 	rate.Y.Min, rate.Y.Max, queue.Y.Min = 0, rate.Y.Max*1.05, floor
 	panels := []*plot.Plot{rate, queue}
