@@ -80,7 +80,7 @@ func (c *Clock) RunUntil(end cc.Time) {
 		slot := uint64(at) % horizon
 		day := &c.days[slot]
 		c.warmth += warm(*day)
-		for i := 0; i < len(*day); i++ { // they may add to it
+		for i := 0; i < len(*day); i++ { //nolint:intrange // they may add to it
 			(*day)[i].Fire()
 		}
 		*day, c.spare = nil, append(c.spare, (*day)[:0])

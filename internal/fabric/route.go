@@ -143,9 +143,9 @@ func (g *group) plant(n *Network) {
 func (s *node) replicate(p *Packet) {
 	for _, out := range s.net.groups[-p.To-1].branches[s.index] {
 		twin := s.net.newPacket(len(p.Data))
-		data := append(twin.Data, p.Data...)
+		memory := twin.Data
 		*twin = *p
-		twin.Data = data
+		twin.Data = append(memory[:0], p.Data...)
 		s.forward(twin, out)
 	}
 	s.net.pool.put(p)

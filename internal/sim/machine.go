@@ -95,7 +95,7 @@ func (m *machine) turn() {
 	net := m.world.net
 	now := net.Now()
 	m.engine.Receive(now)
-	for i := 0; i < len(m.chores); i++ {
+	for i := 0; i < len(m.chores); i++ { //nolint:intrange // one may add another
 		m.chores[i]()
 	}
 	m.chores = m.chores[:0]
