@@ -143,9 +143,10 @@ func (g *group) plant(n *Network) {
 func (s *node) replicate(p *Packet) {
 	for _, out := range s.net.groups[-p.To-1].branches[s.index] {
 		twin := s.net.newPacket(len(p.Data))
-		memory := twin.Data
-		*twin = *p
-		twin.Data = append(memory[:0], p.Data...)
+		*twin = Packet{
+			Data: append(twin.Data, p.Data...), From: p.From, To: p.To, SourcePort: p.SourcePort,
+			Class: p.Class, Control: p.Control, Telemetry: p.Telemetry, in: p.in,
+		}
 		s.forward(twin, out)
 	}
 	s.net.pool.put(p)

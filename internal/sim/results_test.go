@@ -44,7 +44,7 @@ func using(controller, recovery, fabric string) func(*Config) {
 func lasting(d time.Duration) func(*Config) { return func(c *Config) { c.Duration = d } }
 func senders(n int) func(*Config)           { return func(c *Config) { c.Senders = n } }
 
-// long marks a test of millions of hops.
+// long marks a test of many hops.
 func long(t *testing.T) {
 	if mem.Poisons {
 		t.Skip("a run has one goroutine, and takes ten times as long under the race detector")
@@ -90,6 +90,7 @@ func TestSlowdownRanksIRNThenPFCThenLossyGoBackN(t *testing.T) {
 }
 
 func TestDCPKeepsItsGoodputUnderTrims(t *testing.T) {
+	long(t)
 	for _, transport := range []string{"rc", "ud"} {
 		at := func(loss float64) *Result {
 			return run(t, "loss", lasting(ms), func(c *Config) { c.Loss, c.Transport = loss, transport })
@@ -169,6 +170,7 @@ func TestReplicationBeatsFanOut(t *testing.T) {
 }
 
 func TestASeedDecidesEverything(t *testing.T) {
+	long(t)
 	for _, s := range Scenarios {
 		for _, transport := range []string{"rc", "ud"} {
 			with := func(seed uint64) *Result {
