@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -37,6 +38,10 @@ func (f *compatFlags) run(cmd *cobra.Command, args []string) error {
 	was, err := f.loader.Load(args[0])
 	if err != nil {
 		return err
+	}
+	// A failed "git show > old.fbs" leaves an empty file, which anything would match.
+	if !slices.ContainsFunc(was.Files, func(f *schema.File) bool { return len(f.Tables)+len(f.Structs)+len(f.Enums) > 0 }) {
+		return fmt.Errorf("%s defines no type, so there is nothing to compare; check that it is the old schema", args[0])
 	}
 	is, err := f.loader.Load(args[1])
 	if err != nil {

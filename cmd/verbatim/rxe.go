@@ -16,6 +16,9 @@ func newRXECommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rxe",
 		Short: "Get a kernel RDMA device (Soft-RoCE) without a NIC",
+		// Without these, a misspelt subcommand would print the help and succeed.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(&cobra.Command{
 		Use:   "up [NETDEV]",
@@ -90,6 +93,10 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 			return exitStatus(125)
 		},
 	}
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		fmt.Fprintln(cmd.ErrOrStderr(), "verbatim:", err)
+		return exitStatus(125) // 1 would pass for the command's own
+	})
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&config.Kernel, "kernel", "", "boot this vmlinuz-VERSION `file` (default: an installed kernel, or else Debian's, downloaded once)")

@@ -107,6 +107,9 @@ func TestCompatFailsOnlyOnBreakingChanges(t *testing.T) {
 			t.Errorf("%s gave %q", test.src, got)
 		}
 	}
+	if got := toolOutput(t, "", "compat", writeSchema(t, ""), old); !strings.Contains(got, "nothing to compare") {
+		t.Errorf("an empty schema gave %q", got)
+	}
 }
 
 type noteServer struct{}
