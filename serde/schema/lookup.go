@@ -26,16 +26,16 @@ func (r *resolver) lookup(ref typeRef) Type {
 
 // lookupRecord finds a table or struct, or failing that any type of the name.
 func (r *resolver) lookupRecord(ref typeRef) Type {
-	t := Type{Base: builtinTypes[ref.name]}
-	if t.Base == 0 {
-		t = r.outward(ref, func(t Type) bool { return t.Enum == nil && r.precedes(t, ref.pos) })
-	}
-	if t.Base == 0 {
-		t = r.following(ref)
-	}
-	if t.Base == 0 {
-		t = r.outward(ref, func(Type) bool { return true })
-	}
+	file := ref.pos.File
+	t := cmp.Or(
+		Type{Base: builtinTypes[ref.name]},
+		r.outward(ref, func(t Type) bool { return t.Enum == nil && r.precedes(t, ref.pos) }),
+		r.first(ref.name, func(pos Pos) bool { return pos.File == file && ref.pos.before(pos) }),
+		r.outward(ref, func(t Type) bool { return t.Decl().Pos.File == file || r.precedes(t, ref.pos) }),
+		// The file does not stand alone, as in a cycle of includes.
+		r.first(ref.name, func(pos Pos) bool { return r.earlier[pos.File][file] }),
+		r.outward(ref, func(Type) bool { return true }),
+	)
 	if t.Base == 0 {
 		failf(ref.pos, "unknown type %s%s", ref.name, r.suggestType(ref))
 	}
@@ -70,15 +70,16 @@ func (r *resolver) outward(ref typeRef, wanted func(Type) bool) Type {
 	}
 }
 
-// following returns the next table or struct of ref's file that has its name, in
-// whatever namespace.
-func (r *resolver) following(ref typeRef) (next Type) {
-	for _, t := range r.records[ref.name] {
-		if pos := t.Decl().Pos; pos.File == ref.pos.File && ref.pos.before(pos) && (next.Base == 0 || pos.before(next.Decl().Pos)) {
-			next = t
+// first returns the table or struct of a name, in whatever namespace, that is read
+// first of those at a wanted place.
+func (r *resolver) first(name string, wanted func(Pos) bool) (first Type) {
+	var at Pos
+	for _, t := range r.records[name] { // they are in the order of their files
+		if pos := t.Decl().Pos; wanted(pos) && (first.Base == 0 || pos.File == at.File && pos.before(at)) {
+			first, at = t, pos
 		}
 	}
-	return next
+	return first
 }
 
 // precedes reports whether t is defined before pos in its file, or in a file that

@@ -160,16 +160,18 @@ func TestNamesakesInOtherFiles(t *testing.T) {
 		"outer.fbs":    "namespace a; table T {}",
 		"user.fbs":     `include "outer.fbs"; namespace a.b; table U { t: T; }`,
 		"top.fbs":      `include "user.fbs"; namespace a.b; table T {}`,
+		"partial.fbs":  "namespace p; table U { t: Late; }",
+		"whole.fbs":    `include "partial.fbs"; namespace q; table Late {}`,
 		"stranger.fbs": "namespace a.c; table U { t: T; } table T {}",
 	}.read}
-	s, err := loader.Load("top.fbs", "stranger.fbs")
+	s, err := loader.Load("top.fbs", "stranger.fbs", "whole.fbs")
 	if err != nil {
 		t.Fatal(err)
 	}
-	// Neither what includes a file nor what is loaded beside it changes its meaning.
-	for i, want := range map[int]string{1: "a.T", 3: "a.c.T"} {
+	// Other files change the meaning only of one that does not stand alone.
+	for i, want := range map[int]string{1: "a.T", 3: "a.c.T", 4: "q.Late"} {
 		if got := s.Files[i].Tables[0].Fields[0].Type.Table.FullName(); got != want {
-			t.Errorf("in %s, T is %s, want %s", s.Files[i].Path, got, want)
+			t.Errorf("in %s, the type is %s, want %s", s.Files[i].Path, got, want)
 		}
 	}
 }
