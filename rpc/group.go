@@ -159,3 +159,7 @@ func (g *Group) Close() (err error) {
 	}
 	return err
 }
+
+// GroupHost tells the accepting end of a group's connection what it needs to count a
+// server once toward a quorum, and to keep within MaxConcurrentCalls.
+func (c *serverConn) GroupHost() (server any, maxCalls int) { return c.server, c.server.cfg.maxCalls }

@@ -63,7 +63,7 @@ func Patience(d time.Duration) GroupOption {
 
 // MaxLag bounds how far a member may fall behind the calls that have returned: 256 MiB
 // and 30 s by default, which 0 keeps. Past either it is evicted. The group holds those
-// calls meanwhile, so this bounds its memory.
+// calls meanwhile, and the others' replies count too, so this bounds its memory.
 func MaxLag(bytes int64, age time.Duration) GroupOption {
 	return groupOption(func(p *mcast.Policy) { p.MaxLagBytes, p.MaxLagTime = bytes, age })
 }

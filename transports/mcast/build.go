@@ -56,7 +56,8 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) 
 		err := errors.New("too few members are up, keep up and are reached over UDP or RDMA")
 		for lines := fit; len(lines) >= least; lines = slices.DeleteFunc(slices.Clone(fit), left.has) {
 			d := &draft{Sender: s, wait: wait, trunk: &trunk{
-				id: random64(), mode: mode, lines: lines, answers: make(chan answer, 4*len(lines)), dropped: make(chan struct{}),
+				id: random64(), mode: mode, lines: lines, skipped: skipped,
+				answers: make(chan answer, 4*len(lines)), dropped: make(chan struct{}),
 			}}
 			if err = d.run(ctx, left); err == nil {
 				return d.trunk, nil
@@ -136,6 +137,7 @@ func (d *draft) activate(left refusals) error {
 		l.shared, l.sharedAt = true, time.Now()
 	}
 	s.trunk, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
+	s.cause = causeOf(t.skipped)
 	s.setWay(t.way())
 	s.announce()
 	return nil

@@ -124,6 +124,11 @@ func TestTheCallersMemoryIsItsOwnAgain(t *testing.T) {
 			}
 		}
 	})
+	wantReleased(t, held)
+}
+
+// wantReleased waits until the pool has lent no more than held.
+func wantReleased(t *testing.T, held int64) {
 	for deadline := time.Now().Add(forever); mem.Held() > held; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("%d bytes of the pool were not released", mem.Held()-held)

@@ -305,11 +305,12 @@ func TestAMemberThatShutsDownAnswersWhatItHas(t *testing.T) {
 
 func TestAFullServerPushesBack(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
+		// Member 0 must have room for a call that it has just answered, and for repeats.
 		r := newRig(t, 2, rpc.MaxMemory(2*mib)).dial(mode)
 		finish := make(chan struct{})
 		r.replicas[1].setHook(func(context.Context, view) error { <-finish; return nil })
-		for range 6 {
-			r.call(mib, rpc.Quorum(1))
+		for range 24 {
+			r.call(128*kib, rpc.Quorum(1))
 		}
 		r.await(mode, up(mode), mcast.Unicast)
 		close(finish)

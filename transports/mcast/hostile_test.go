@@ -82,7 +82,10 @@ func numbered(n uint64) string {
 	return string(b[:])
 }
 
-const hello = `{"kind":"hello","sender":1,"seat":1,"epoch":1,"first":5}`
+// hello is from a new sender each time, since a seat is held for a moment after Close.
+func hello() string {
+	return fmt.Sprintf(`{"kind":"hello","sender":%d,"seat":1,"epoch":1,"first":5}`, random64())
+}
 
 func startMember(t *testing.T) (*puppet, sink) {
 	line, server := newPuppet(), sink{cause: make(chan error, 1)}
@@ -95,8 +98,8 @@ func startMember(t *testing.T) (*puppet, sink) {
 func TestAMemberEndsAHostileLine(t *testing.T) {
 	for want, play := range map[string]func(*puppet){
 		"malformed":               func(p *puppet) { p.say(callStream, numbered(1)) },
-		"call 6 came before":      func(p *puppet) { p.say(callStream, hello); p.say(callStream, numbered(6)) },
-		"a note is malformed":     func(p *puppet) { p.say(callStream, hello); p.say(noteStream, "{") },
+		"call 6 came before":      func(p *puppet) { p.say(callStream, hello()); p.say(callStream, numbered(6)) },
+		"a note is malformed":     func(p *puppet) { p.say(callStream, hello()); p.say(noteStream, "{") },
 		"it reset a stream":       func(p *puppet) { p.act(func() { p.handler.OnReset(callStream) }) },
 		"sends notes without end": func(p *puppet) { repeat(2*maxNotes, func() { p.say(noteStream, "{}") }) },
 	} {
@@ -128,7 +131,7 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			line, _ := startMember(t)
-			line.say(callStream, hello)
+			line.say(callStream, hello())
 			var answer string
 			for _, n := range notes {
 				line.say(noteStream, n)

@@ -11,30 +11,40 @@ const strikesOut = 4
 
 // lag is how far a member is behind the others. The sender's mu guards it.
 type lag struct {
-	// owed is the cost of the settled calls that it has not answered.
+	// owed is the weight of the settled calls that it has not answered.
 	owed      int64
 	owedCalls int
 	// strikes counts the ticks in a row at which it trailed, and seen is what it had
 	// answered at the last.
 	strikes int
 	seen    uint64
-	// It is kept off feeds until shunnedUntil. sharedAt is when it last joined one.
-	shunnedUntil, sharedAt time.Time
-	shun                   backoff
+	// sharedAt is when it last joined a feed.
+	sharedAt time.Time
 }
 
-// charge counts a call that has been settled without l. One call alone evicts
-// nobody, however large.
-func (s *Sender) charge(l *line, c *Call) {
-	l.owed += c.cost()
-	if l.owedCalls++; l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
+func (l *line) owes(c *Call) bool { return l.answered < c.number && c.number < l.end }
+
+// charge counts memory that is held for a call that has been settled without l. One
+// call alone evicts nobody, however large.
+func (s *Sender) charge(l *line, bytes int64) {
+	if l.owed += bytes; l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
 		s.down(l, fmt.Errorf("%w: it was more than %d bytes behind (rpc.MaxLag)", ErrEvicted, s.cfg.MaxLagBytes))
+	}
+}
+
+// keepReply counts a reply, which the call's result holds until all have answered.
+func (s *Sender) keepReply(c *Call, size int64) {
+	c.weight += size
+	for l := range s.lines {
+		if c.settled() && l.owes(c) {
+			s.charge(l, size)
+		}
 	}
 }
 
 func (l *lag) repay(c *Call) {
 	if c.settled() {
-		l.owed -= c.cost()
+		l.owed -= c.weight
 		l.owedCalls--
 	}
 }
@@ -60,17 +70,19 @@ func (s *Sender) tick() {
 	}
 	if t := s.trunk; t != nil && t.stalled() {
 		s.dropTrunk(fmt.Errorf("the feed delivered nothing for %v", s.cfg.Patience))
+	} else if t != nil {
+		s.considerSurvey(t)
 	}
 	s.ticking = false
 	s.keepTicking()
 }
 
 // judge moves a member to unicast, or evicts it, if it has long trailed. It trails
-// while the oldest call that it owes has been settled without it, and it either
-// makes no progress or is what fills the feed's window.
+// while the others can do without it, and it either makes no progress or is what
+// fills the feed's window.
 func (s *Sender) judge(l *line) {
-	stuck, oldest := l.seen == l.answered, l.answered+1
-	if l.seen = l.answered; oldest == s.next || !s.call(oldest).settled() {
+	stuck, owed := l.seen == l.answered, s.oldestOwed(l)
+	if l.seen = l.answered; owed == nil && !s.delays(l) {
 		l.strikes = 0
 		return
 	}
@@ -78,26 +90,56 @@ func (s *Sender) judge(l *line) {
 		l.strikes = 0
 	}
 	switch {
-	case time.Since(s.call(oldest).settledAt) > s.cfg.MaxLagTime:
+	case owed != nil && time.Since(owed.settledAt) > s.cfg.MaxLagTime:
 		s.down(l, fmt.Errorf("%w: it was more than %v behind (rpc.MaxLag)", ErrEvicted, s.cfg.MaxLagTime))
 	case l.shared && l.strikes >= strikesOut:
 		s.expel(l, fmt.Errorf("it held the others back for %v", s.cfg.Patience))
 	}
 }
 
+// oldestOwed returns the first settled call that l has not answered, or nil.
+func (s *Sender) oldestOwed(l *line) *Call {
+	for n := l.answered + 1; l.owedCalls > 0 && n < s.next; n++ {
+		if c := s.call(n); c.settled() {
+			return c
+		}
+	}
+	return nil
+}
+
+// delays reports whether l keeps a call off the trunk that the others could settle.
+func (s *Sender) delays(l *line) bool {
+	if !l.shared || !s.blocks(l) {
+		return false
+	}
+	free := 0
+	for other := range s.lines {
+		if !other.draining() && (!other.shared || !s.blocks(other)) {
+			free++
+		}
+	}
+	for n := s.trunk.next; n < s.next; n++ {
+		if s.call(n).quorum <= free {
+			return true
+		}
+	}
+	return false
+}
+
 // expel takes a member off the trunk, or keeps it off the next, for a while.
 func (s *Sender) expel(l *line, cause error) {
 	var lasted time.Duration
 	if l.shared {
-		lasted = time.Since(l.sharedAt)
+		// The time that it takes to find a member out is not to its credit.
+		lasted = time.Since(l.sharedAt) - 8*s.cfg.Patience
 		s.dropTrunk(fmt.Errorf("%s left the feed: %w", l.seat.target, cause))
 	}
-	if l.shunnedUntil = time.Now().Add(l.shun.after(lasted)); l.seat.line == l && !l.draining() {
+	if l.seat.shunnedUntil = time.Now().Add(l.seat.shun.after(lasted)); l.seat.line == l && !l.draining() {
 		l.seat.cause = cause
 	}
 }
 
 // fit reports whether a member could join a feed now.
 func (l *line) fit() bool {
-	return !l.draining() && l.strikes <= 1 && (l.owed < feedWindow/2 || l.owedCalls == 1) && time.Now().After(l.shunnedUntil)
+	return !l.draining() && l.strikes <= 1 && (l.owed < feedWindow/2 || l.owedCalls == 1) && time.Now().After(l.seat.shunnedUntil)
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -27,6 +26,7 @@ type line struct {
 	// shared says that it is on the trunk.
 	shared bool
 	lag
+	trial trial
 
 	// Events wait here for serve, which may do what a transport's handler may not.
 	mu     sync.Mutex
@@ -39,7 +39,7 @@ func newLine(s *Sender, at *seat, conn transports.Conn) *line {
 	l := &line{
 		sender: s, seat: at, conn: conn, info: conn.Info(), link: observe.NewLink(conn),
 		ended: make(chan struct{}), ready: make(chan struct{}, 1),
-		answered: s.next - 1, sent: s.next, end: never, lag: lag{shun: backoff{least: 2 * s.cfg.Patience, most: time.Minute}},
+		answered: s.next - 1, sent: s.next, end: never,
 	}
 	conn.Start((*lineEvents)(l))
 	hello, _ := json.Marshal(note{Kind: noteHello, Sender: s.id, Seat: at.id, Epoch: at.epoch, First: s.next}) // it cannot fail
@@ -108,6 +108,7 @@ func (l *line) receive(m *transports.Message) error {
 	c := s.call(l.answered)
 	l.repay(c)
 	c.answer(l.seat, m.Header[numberSize:], m.Body, nil)
+	s.keepReply(c, int64(len(m.Header)+len(m.Body)))
 	s.endIfDrained(l)
 	s.trim()
 	s.advance()

@@ -37,7 +37,10 @@ type Call struct {
 	// buffer holds the prefix, the header, the body and room for a CRC.
 	buffer *mem.Buffer
 	// start is the cost of the calls before it.
-	start     int64
+	start int64
+	// weight is its cost, and the size of the replies that its listener holds.
+	weight    int64
+	quorum    int
 	seats     []*seat
 	listener  Listener
 	settledAt time.Time
@@ -72,7 +75,7 @@ func (s *Sender) Send(header []byte, body [][]byte, l Listener) (*Call, error) {
 		c.buffer.Release()
 		return c, err
 	}
-	c.number, c.start = s.next, s.cost
+	c.number, c.start, c.weight = s.next, s.cost, c.cost()
 	c.put(joined)
 	s.next, s.cost = s.next+1, s.cost+c.cost()
 	s.log.Push(c)
@@ -101,7 +104,7 @@ func (s *Sender) begin(c *Call) (send bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	c.seats, send = s.seats, up >= max(quorum, 1)
+	c.seats, c.quorum, send = s.seats, quorum, up >= max(quorum, 1)
 	for i, at := range s.seats {
 		if !isUp(at) {
 			c.listener.Answer(i, nil, nil, fmt.Errorf("%w: %w", ErrDown, at.cause))
@@ -123,8 +126,9 @@ func (c *Call) Settle() {
 	}
 	c.settledAt = time.Now()
 	for l := range s.lines {
-		if l.answered < c.number && c.number < l.end {
-			s.charge(l, c)
+		if l.owes(c) {
+			l.owedCalls++
+			s.charge(l, c.weight)
 		}
 	}
 }

@@ -10,8 +10,11 @@
 package mcast
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"slices"
 	"time"
 
@@ -57,6 +60,9 @@ const (
 	DefaultMaxLagTime  = 30 * time.Second
 )
 
+// longestPatience is as good as endless, and can be multiplied.
+const longestPatience = 365 * 24 * time.Hour
+
 // Check finds the mistakes in p and the members' targets that show without a peer.
 func (p *Policy) Check(targets []string) error {
 	for i, target := range targets {
@@ -76,14 +82,25 @@ func (p *Policy) Check(targets []string) error {
 		return errors.New("the sender has no switch to connect to; run \"verbatim switch\", and give its address with rpc.Switch")
 	case p.Patience < 0 || p.MaxLagBytes < 0 || p.MaxLagTime < 0:
 		return errors.New("a group's patience and its bounds on lag cannot be negative")
+	case min(cmp.Or(p.Patience, DefaultPatience), cmp.Or(p.MaxLagTime, DefaultMaxLagTime)) < time.Millisecond:
+		return errors.New("a group's patience and its bound on lag in time must be at least time.Millisecond")
+	}
+	switches := slices.Concat(slices.Collect(maps.Values(p.Below))...)
+	if p.Switch != "" {
+		switches = append(switches, p.Switch)
+	}
+	for _, address := range switches {
+		if _, _, err := net.SplitHostPort(address); err != nil {
+			return fmt.Errorf("a switch's address is host:port, not %q", address)
+		}
 	}
 	return nil
 }
 
 // Status describes a group at one moment.
 type Status struct {
-	// Mode is FanOut unless a feed is working, and Cause then says why none is. It is
-	// nil if none is wanted.
+	// Mode is FanOut unless a feed is working. Cause says why no better mode is in
+	// use, and is nil if none is wanted.
 	Mode    Mode
 	Cause   error
 	Members []MemberStatus
@@ -99,7 +116,8 @@ type MemberStatus struct {
 	Epoch uint64
 	// Cause says why it is down, or was last taken off a feed.
 	Cause error
-	// LagBytes is the size of the settled calls that it has yet to answer.
+	// LagBytes is the size of the settled calls that it has yet to answer, with the
+	// others' replies to them.
 	LagBytes int64
 }
 

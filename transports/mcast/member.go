@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
@@ -16,6 +17,12 @@ const maxNotes = 64
 
 var errUnaryOnly = errors.New("a group call has one reply")
 
+// A host is a handler that says which server it belongs to, and how many calls it
+// takes before it has released any.
+type host interface {
+	GroupHost() (server any, maxCalls int)
+}
+
 // A member is the accepting end of a line. To its handler, each call is a stream
 // with one message, whose job must have run before the next is delivered.
 type member struct {
@@ -27,6 +34,9 @@ type member struct {
 	// turn makes the calls of handler one at a time.
 	turn    sync.Mutex
 	handler transports.Handler
+	// server and maxCalls are the handler's, if it is a host.
+	server   any
+	maxCalls int
 
 	notes chan note
 	// stopping is closed when the line has ended, and left when no feed is left.
@@ -61,7 +71,10 @@ func Member(line transports.Conn, options transports.Options, devices *rdma.Devi
 }
 
 func (m *member) Start(h transports.Handler) {
-	m.handler = h
+	m.handler, m.maxCalls = h, math.MaxInt
+	if h, ok := h.(host); ok {
+		m.server, m.maxCalls = h.GroupHost()
+	}
 	go m.attend()
 	m.Conn.Start((*memberEvents)(m))
 }
@@ -108,6 +121,7 @@ func (m *member) Release(r transports.Receipt) {
 	m.mu.Lock()
 	a := m.held[uint64(r.Stream)]
 	delete(m.held, a.number)
+	m.resume()
 	m.mu.Unlock()
 	m.settle(a)
 }
@@ -189,9 +203,13 @@ func (m *member) accept(a arrival) error {
 	return nil
 }
 
+// due reports, under mu, whether a call can be delivered. One that the handler refused
+// for its limit would be a gap.
+func (m *member) due() bool { return m.queue.Len() > 0 && len(m.held) < m.maxCalls }
+
 // resume has the queue emptied, under mu.
 func (m *member) resume() {
-	if !m.running && m.queue.Len() > 0 {
+	if !m.running && m.due() {
 		m.running = true
 		m.workers.Go(m.work)
 	}
@@ -216,12 +234,12 @@ func (m *member) work() {
 	}
 }
 
-// deliver hands the oldest call to the handler, if there is one.
+// deliver hands the oldest call to the handler, if one is due.
 func (m *member) deliver() (transports.Job, bool) {
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	m.mu.Lock()
-	if m.queue.Len() == 0 {
+	if !m.due() {
 		m.mu.Unlock()
 		return nil, false
 	}

@@ -58,6 +58,8 @@ func (m *member) attend() {
 				if err = s.prepare(); err == nil {
 					answer(note{Kind: noteOffer, Feed: s.id, Station: s.tap.station})
 				}
+			case n.Kind == noteTrial:
+				answer(note{Kind: noteTried, Feed: n.Feed})
 			case n.Feed != s.id || s.tap.end == nil:
 			case n.Kind == noteConnect:
 				if err = s.connect(&n); err == nil {

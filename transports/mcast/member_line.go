@@ -71,12 +71,17 @@ func (e *memberEvents) OnClose(cause error) {
 	m.handler.OnClose(cause)
 }
 
-// seats has the latest line of each sender to each member in this process, so that
+// seats has the latest line of each sender to each server in this process, so that
 // the calls of one epoch do not run beside those of the next.
 var seats = struct {
 	sync.Mutex
-	taken map[[2]uint64]*occupancy
-}{taken: make(map[[2]uint64]*occupancy)}
+	taken map[seatKey]*occupancy
+}{taken: make(map[seatKey]*occupancy)}
+
+type seatKey struct {
+	sender uint64
+	server any
+}
 
 type occupancy struct {
 	member *member
@@ -89,11 +94,17 @@ var errSuperseded = errors.New("the sender has connected again")
 // takeSeat ends the line of any earlier epoch, and lets this one's calls start when
 // those have returned. Call leave when the line has ended.
 func (m *member) takeSeat() (leave func()) {
-	key, own := [2]uint64{m.hello.Sender, m.hello.Seat}, &occupancy{m, make(chan struct{})}
+	key, own := seatKey{m.hello.Sender, cmp.Or[any](m.server, m.hello.Seat)}, &occupancy{m, make(chan struct{})}
 	seats.Lock()
 	defer seats.Unlock()
 	before := seats.taken[key]
-	if before != nil && before.member.hello.Epoch >= m.hello.Epoch {
+	switch {
+	case before == nil:
+	case before.member.hello.Seat != m.hello.Seat:
+		// The sender ends the line, since closing it here would lose the reason.
+		sendNote(m.Conn, note{Kind: noteRefused, Error: "its server is in the group under another name, and would count twice toward a quorum"}, nil)
+		return func() {}
+	case before.member.hello.Epoch >= m.hello.Epoch:
 		m.fail(errSuperseded)
 		return func() {}
 	}

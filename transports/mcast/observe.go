@@ -47,18 +47,22 @@ func (s *Sender) setWay(w observe.Conn) {
 
 func (t *trunk) way() way {
 	lease, end := t.tap.lease, t.tap.end
-	return way{transports.Info{Transport: string(t.mode), Device: lease.Hub.Info.Name}, func() (stats transports.Stats) {
+	return way{transports.Info{Transport: string(t.mode), Device: lease.Hub.Info.Name, Skipped: t.skipped}, func() (stats transports.Stats) {
 		lease.Driver.Inspect(func() { stats = lease.Hub.Stats(end.Stats()) })
 		return stats
 	}}
 }
 
-// fallBack records, under mu, why the group fans out.
-func (s *Sender) fallBack(skipped ...transports.Skip) {
+func causeOf(skipped []transports.Skip) error {
 	var causes []error
 	for _, skip := range skipped {
 		causes = append(causes, fmt.Errorf("%s: %w", skip.Transport, skip.Cause))
 	}
-	s.cause = errors.Join(causes...)
+	return errors.Join(causes...)
+}
+
+// fallBack records, under mu, why the group fans out.
+func (s *Sender) fallBack(skipped ...transports.Skip) {
+	s.cause = causeOf(skipped)
 	s.setWay(way{transports.Info{Transport: string(FanOut), Skipped: skipped}, func() transports.Stats { return transports.Stats{} }})
 }

@@ -173,6 +173,9 @@ func TestMistakesAreNamed(t *testing.T) {
 		{[]string{targets[0], "nowhere"}, steady, codes.InvalidArgument, "host:port"},
 		{targets, rpc.GroupMode("broadcast"), codes.InvalidArgument, "choose from switch"},
 		{targets, rpc.GroupMode(mcast.Switched), codes.InvalidArgument, "rpc.Switch"},
+		{targets, rpc.Switch("10.0.0.9"), codes.InvalidArgument, "host:port"},
+		{targets, rpc.Patience(500), codes.InvalidArgument, "time.Millisecond"},
+		{targets, rpc.MaxLag(0, 30), codes.InvalidArgument, "time.Millisecond"},
 		{targets, rpc.MaxLag(-1, 0), codes.InvalidArgument, "negative"},
 		{[]string{r.Switch().Addr().String()}, steady, codes.Unavailable, "no member can be reached"},
 	} {

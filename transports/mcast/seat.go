@@ -25,6 +25,21 @@ type seat struct {
 	cause  error
 	// quit ends the goroutine that keeps it filled.
 	quit context.CancelFunc
+	// waiting are to be told the outcome of the next attempt to reach it.
+	waiting []chan<- error
+	// It is kept off feeds until shunnedUntil, also if it joins again.
+	shunnedUntil time.Time
+	shun         backoff
+}
+
+func (at *seat) tell(outcome error) {
+	if outcome != nil {
+		outcome = fmt.Errorf("%s: %w", at.target, outcome)
+	}
+	for _, c := range at.waiting {
+		c <- outcome
+	}
+	at.waiting = nil
 }
 
 func (s *Sender) seatOf(target string) *seat {
@@ -35,7 +50,10 @@ func (s *Sender) seatOf(target string) *seat {
 }
 
 func (s *Sender) addSeat(target string) *seat {
-	at := &seat{target: target, id: random64(), quit: func() {}}
+	at := s.former[target]
+	if delete(s.former, target); at == nil {
+		at = &seat{target: target, id: random64(), quit: func() {}, shun: backoff{least: 2 * s.cfg.Patience, most: time.Minute}}
+	}
 	s.seats = append(slices.Clip(s.seats), at)
 	return at
 }
@@ -49,21 +67,19 @@ func (s *Sender) vacate(at *seat, cause error) {
 	s.announce()
 }
 
-// join starts to fill a seat, under mu. The outcome of the first attempt goes to first.
+// join starts to fill a seat, under mu. The outcome of the first attempt goes to first,
+// which must have room.
 func (s *Sender) join(at *seat, first chan<- error) {
 	s.vacate(at, errJoining)
+	at.waiting = append(at.waiting, first)
 	var ctx context.Context
 	ctx, at.quit = context.WithCancel(s.life)
 	s.workers.Go(func() {
 		retry := backoff{least: 50 * time.Millisecond, most: 5 * time.Second}
 		for {
-			l, err := s.connect(ctx, at)
-			if first != nil {
-				first <- err
-				first = nil
-			}
+			l := s.connect(ctx, at)
 			started := time.Now()
-			if err == nil {
+			if l != nil {
 				l.serve()
 			}
 			if s.cfg.ManualRejoin || !sleep(ctx, retry.after(time.Since(started))) {
@@ -73,8 +89,8 @@ func (s *Sender) join(at *seat, first chan<- error) {
 	})
 }
 
-// connect starts a member's next epoch.
-func (s *Sender) connect(ctx context.Context, at *seat) (*line, error) {
+// connect starts a member's next epoch, or returns nil.
+func (s *Sender) connect(ctx context.Context, at *seat) *line {
 	conn, err := s.cfg.Dial(ctx, at.target)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -83,15 +99,17 @@ func (s *Sender) connect(ctx context.Context, at *seat) (*line, error) {
 		if err == nil {
 			s.workers.Go(func() { _ = conn.Close() }) // nothing was sent on it
 		}
-		return nil, fmt.Errorf("%s: %w", at.target, at.cause)
+		return nil
 	case err != nil:
 		at.cause = err
-		return nil, fmt.Errorf("%s: %w", at.target, err)
+		at.tell(err)
+		return nil
 	}
 	at.epoch++
 	at.line, at.cause = newLine(s, at, conn), nil
+	at.tell(nil)
 	s.announce()
-	return at.line, nil
+	return at.line
 }
 
 // down ends a line, under mu, and fails the calls that it has not answered.

@@ -43,13 +43,16 @@ type Sender struct {
 	mu sync.Mutex
 	// seats is replaced whole, since calls keep the one that they were sent to.
 	seats []*seat
+	// former has the seats of removed members, so that one which is added again goes on
+	// to its next epoch.
+	former map[string]*seat
 	// log has the calls that some member has yet to answer, up to the number next.
 	log  ring.Queue[*Call]
 	next uint64
 	// cost is that of all calls so far.
 	cost int64
 
-	// trunk is the feed in use, or else cause says why there is none.
+	// trunk is the feed in use, if any, and cause says why there is no better one.
 	trunk *trunk
 	cause error
 	way   *observe.Link
@@ -69,9 +72,9 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	if err := cfg.Check(targets); err != nil {
 		return nil, err
 	}
-	cfg.Patience = cmp.Or(cfg.Patience, DefaultPatience)
+	cfg.Patience = min(cmp.Or(cfg.Patience, DefaultPatience), longestPatience)
 	cfg.MaxLagBytes, cfg.MaxLagTime = cmp.Or(cfg.MaxLagBytes, DefaultMaxLagBytes), cmp.Or(cfg.MaxLagTime, DefaultMaxLagTime)
-	s := &Sender{cfg: cfg, id: random64(), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
+	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*seat), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
 	s.life, s.stop = context.WithCancel(context.Background())
 
 	attempts := make(chan error, len(targets))
@@ -145,7 +148,9 @@ func (s *Sender) Remove(target string) bool {
 	at := s.seatOf(target)
 	if at != nil {
 		s.seats = slices.DeleteFunc(slices.Clone(s.seats), func(other *seat) bool { return other == at })
+		s.former[target] = at
 		s.vacate(at, ErrRemoved)
+		at.tell(ErrRemoved)
 	}
 	return at != nil
 }
@@ -176,6 +181,7 @@ func (s *Sender) Close() {
 	s.stop()
 	for _, at := range s.seats {
 		s.vacate(at, ErrClosed)
+		at.tell(ErrClosed)
 	}
 	if s.setWay(nil); s.ticker != nil {
 		s.ticker.Stop()
@@ -191,8 +197,7 @@ func (s *Sender) Status() (Status, <-chan struct{}) {
 	defer s.mu.Unlock()
 	status := Status{Mode: FanOut, Cause: s.cause}
 	if t := s.trunk; t != nil {
-		status.Mode, status.Cause = t.mode, nil
-		status.Feed = t.way().Stats().Stats
+		status.Mode, status.Feed = t.mode, t.way().Stats().Stats
 	}
 	for _, at := range s.seats {
 		m := MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}

@@ -95,7 +95,7 @@ func listenBoth(address string) (net.Listener, softroce.Wire, error) {
 	// A UDP port that the kernel picks may be taken for TCP.
 	const attempts = 16
 	for attempt := 1; ; attempt++ {
-		wire, err := softroce.Listen(resolved.AddrPort())
+		wire, err := softroce.Listen(netip.AddrPortFrom(resolved.AddrPort().Addr().Unmap(), uint16(resolved.Port)))
 		if err != nil {
 			return nil, nil, err
 		}

@@ -17,8 +17,10 @@ type trunk struct {
 	id    uint64
 	mode  Mode
 	lines []*line
-	tap   tap[feed.Sender]
-	guard guard
+	// skipped has the better modes, which did not work.
+	skipped []transports.Skip
+	tap     tap[feed.Sender]
+	guard   guard
 	// route is nil without a switch.
 	route *route
 	// answers brings the members' notes during set-up.
@@ -29,9 +31,11 @@ type trunk struct {
 	// The sender's mu guards these. It has carried the calls from first to before next.
 	first, next uint64
 	startCost   int64
-	// delivered is its progress at the last tick, and strikes counts ticks without any.
-	delivered int64
-	strikes   int
+	// written and delivered are its progress at the last tick, and strikes counts ticks
+	// without any.
+	written, delivered int64
+	strikes            int
+	pressure           pressure
 }
 
 // feedCalls writes to the trunk what its window allows.
@@ -43,6 +47,7 @@ func (s *Sender) feedCalls() {
 			s.dropTrunk(errors.New("its key is due for replacement"))
 			return
 		}
+		t.pressure.carry(c)
 		b := t.guard.protect(c.buffer)
 		t.tap.lease.Driver.Do(func() { t.tap.end.Write(b) })
 	}
@@ -61,7 +66,7 @@ func (t *trunk) stalled() bool {
 	if t.strikes++; delivered == written || delivered != t.delivered {
 		t.strikes = 0
 	}
-	t.delivered = delivered
+	t.written, t.delivered = written, delivered
 	return t.strikes >= strikesOut
 }
 
@@ -91,6 +96,10 @@ func (s *Sender) dropTrunk(cause error) {
 // noted takes a member's note, under mu.
 func (s *Sender) noted(l *line, n *note) {
 	switch {
+	case n.Kind == noteRefused:
+		s.down(l, errors.New(n.Error))
+	case n.Kind == noteTried:
+		l.trial.end(n.Feed)
 	case s.draft != nil && n.Feed == s.draft.id:
 		select {
 		case s.draft.answers <- answer{l, *n}:
@@ -165,7 +174,7 @@ func (s *Sender) keep(t *trunk) {
 		s.mu.Lock()
 		for _, l := range s.candidates() {
 			if !l.shared {
-				if again = time.After(max(s.cfg.Patience, time.Until(l.shunnedUntil)/8)); l.fit() {
+				if again = time.After(max(s.cfg.Patience, time.Until(l.seat.shunnedUntil)/8)); l.fit() {
 					s.dropTrunk(fmt.Errorf("the feed is being made anew, to take in %s", l.seat.target))
 				}
 			}

@@ -60,7 +60,7 @@ type note struct {
 	Epoch  uint64 `json:"epoch,omitempty"`
 	First  uint64 `json:"first,omitempty"`
 
-	// Feed numbers the feed that any other note is about.
+	// Feed numbers the feed, or the trial, that any other note is about.
 	Feed    uint64       `json:"feed,omitempty"`
 	Mode    Mode         `json:"mode,omitempty"`
 	Terms   feed.Terms   `json:"terms,omitzero"`
@@ -82,14 +82,18 @@ const (
 	noteHeard   noteKind = "heard"
 	noteLeave   noteKind = "leave"
 	noteFailed  noteKind = "failed"
+	// A member answers a hello only if it is refused, and a trial with tried.
+	noteRefused noteKind = "refused"
+	noteTrial   noteKind = "trial"
+	noteTried   noteKind = "tried"
 )
 
 // sendNote calls sent, if it is not nil, when the transport has finished with it.
-func sendNote(line transports.Conn, n note, sent func()) {
+func sendNote(line transports.Conn, n note, sent func(), padding ...[]byte) {
 	const longest = 1 << 10
 	n.Error = n.Error[:min(len(n.Error), longest)]
 	text, _ := json.Marshal(n) // it holds nothing that can fail
-	line.Send(&transports.Outgoing{Stream: noteStream, Header: text, Notify: notifier(sent)})
+	line.Send(&transports.Outgoing{Stream: noteStream, Header: text, Body: padding, Notify: notifier(sent)})
 }
 
 func parseNote(m *transports.Message) (n note, err error) {
