@@ -9,6 +9,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"net"
 	"os"
 	"os/signal"
@@ -132,12 +133,18 @@ func runPut(ctx context.Context, flags *flag.FlagSet, args []string) error {
 	if flags.Parse(args) != nil || flags.NArg() != 1 || *replicas == "" {
 		return errors.New(usage)
 	}
+	if mcast.Mode(*mode) == mcast.Switched && *relay == "" {
+		return errors.New("-mode switch needs -switch, the address of a running switch")
+	}
 	w, err := dialWriter(ctx, split(*replicas), rpc.Switch(*relay), rpc.GroupMode(mcast.Mode(*mode)), rpc.MaxLag(*lag, 0))
 	if err != nil {
 		return err
 	}
 	defer w.close(ctx)
 	defer w.report(ctx)()
+	if s := w.group.Status(); *relay != "" && s.Cause != nil {
+		log.Printf("writing by %s, and not by %v", s.Mode, s.Cause)
+	}
 	id, err := putFile(ctx, w, flags.Arg(0))
 	if err != nil {
 		return err
@@ -149,8 +156,11 @@ func runPut(ctx context.Context, flags *flag.FlagSet, args []string) error {
 func runGet(ctx context.Context, flags *flag.FlagSet, args []string) error {
 	replicas := flags.String("replicas", "", "replicas' `targets`, with commas between, in the order to ask them")
 	timeout := flags.Duration("timeout", readTimeout, "how long to wait for one replica before asking the next")
-	if flags.Parse(args) != nil || flags.NArg() != 2 || *replicas == "" {
+	if flags.Parse(args) != nil || flags.NArg() != 2 || len(split(*replicas)) == 0 {
 		return errors.New(usage)
+	}
+	if *timeout <= 0 {
+		return errors.New("-timeout must be positive")
 	}
 	id, err := parseID(flags.Arg(0))
 	if err != nil {

@@ -33,10 +33,12 @@ func (c Config) checkGroup() error {
 		return fmt.Errorf("--replicas applies to rc, ud and tcp, not to %s", c.Transport)
 	case c.Target != "" && targets != c.Replicas:
 		return fmt.Errorf("--replicas is %d, and TARGET lists %d; separate the replicas with commas", c.Replicas, targets)
+	case c.Target != "" && c.Mode == mcast.Switched && c.Switch == "":
+		return errors.New("with TARGET, --mode switch needs --switch, the address of a running \"verbatim switch\"")
 	case c.Target != "" && c.Loss > 0:
 		return errors.New("each replica loses its own packets, so give --loss to their --serve")
 	}
-	return (&mcast.Policy{Mode: c.Mode, Switch: "any"}).Check([]string{"any"})
+	return (&mcast.Policy{Mode: c.Mode, Switch: cmp.Or(c.Switch, "any:0")}).Check([]string{"any"})
 }
 
 // startGroup starts the replicas and, if it is wanted, a switch, and names them in cfg.
@@ -112,7 +114,7 @@ func (c *groupClient) describe(r *Result) {
 	status := c.Status()
 	r.Mode, r.Replicas, r.Resent = status.Mode, len(status.Members), status.Feed.Retransmissions
 	if r.Connection = fmt.Sprintf("%d replicas by %s", r.Replicas, status.Mode); status.Cause != nil {
-		r.Connection += fmt.Sprintf("; not %v", status.Cause)
+		r.Connection += "; not " + strings.ReplaceAll(status.Cause.Error(), "\n", "; not ")
 	}
 	for _, m := range status.Members {
 		if status.Mode != mcast.FanOut && m.State != mcast.Shared {
