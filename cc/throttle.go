@@ -44,8 +44,8 @@ func (t *throttle) slow(fraction float64) Rate {
 		t.resize(min(t.size, 2*max(t.path.peakFlight(), minInitial)))
 	}
 	t.threshold = min(t.threshold, t.size)
-	floor := orDerived(t.minRate, max(t.least.per(t.path.smoothed, t.path.mtu), slowestRate))
-	t.rate = max(from*Rate(1-fraction), floor)
+	floor := orDerived(t.minRate, t.least.per(t.path.smoothed, t.path.mtu))
+	t.rate = max(from*Rate(1-fraction), floor, t.slowest())
 	if t.lineRate != Unpaced {
 		t.rate = min(t.rate, t.lineRate)
 	}

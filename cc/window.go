@@ -17,6 +17,11 @@ const (
 	// lossBurst is how far losses may run ahead of the tolerated share before
 	// they count as heavy. Random loss at a third of that share seldom does.
 	lossBurst packets = 6
+
+	// A flow learns that a queue has gone only from its next packet. So no cut leaves
+	// more than longestGap between two, or gapRTTs round trips if that is longer.
+	longestGap = 50 * time.Millisecond
+	gapRTTs    = 4
 )
 
 // A window is what the built-in controllers share: a congestion window with a
@@ -180,4 +185,9 @@ func (w *window) limit() (Bytes, Rate) {
 }
 
 // rateOver is the rate of one window every d.
-func (w *window) rateOver(d time.Duration) Rate { return max(w.size.per(d, w.path.mtu), slowestRate) }
+func (w *window) rateOver(d time.Duration) Rate { return max(w.size.per(d, w.path.mtu), w.slowest()) }
+
+// slowest is the rate below which no parameter lets a flow be cut.
+func (w *window) slowest() Rate {
+	return max(packets(1).per(max(longestGap, gapRTTs*w.path.smoothed), w.path.mtu), slowestRate)
+}

@@ -158,6 +158,30 @@ func TestLimitsStaySane(t *testing.T) {
 	}
 }
 
+// A flow learns that a queue has gone only from its next packet.
+func TestAFlowNeverFallsSilent(t *testing.T) {
+	const rtt = 10 * ms
+	for _, c := range []struct{ name, params string }{
+		{"timely", publishedTimely},
+		{"timely", publishedTimely + "min_rate=1Kbps"},
+		{"dcqcn", "line_rate=10Gbps"},
+		{"hncc", "target=1us spike_filter=off"},
+		{"swift", "base_target=1us min_window=0.001pkt spike_filter=off"},
+		{"udmp", "base_target=1us spike_filter=off"},
+	} {
+		s := start(t, c.name, c.params)
+		for range 100 {
+			s.rounds(1, rtt)
+			for range 20 {
+				s.signal(CNP)
+			}
+		}
+		if rate := s.rate(); rate == Unpaced || rate.TimeFor(mtu-1) > 50*ms {
+			t.Errorf("%s with %s: the rate is %v bytes a second", c.name, c.params, rate)
+		}
+	}
+}
+
 // busyFlow plays one event of a congested flow: an acknowledgement, a signal
 // now and then, and a question.
 func (s *script) busyFlow(i int) {
