@@ -145,15 +145,50 @@ func TestASlowFlowDoesNotHoard(t *testing.T) {
 	}
 }
 
-func TestOnePeersTermsCannotStopTheOthers(t *testing.T) {
+// A server books each flow on the terms that its client chose.
+func TestOnePeersTermsCannotSlowTheOthers(t *testing.T) {
+	for _, terms := range []cc.Reserved{
+		{Window: packetSize, Delay: time.Minute},
+		{Window: 8 * packetSize, Chain: 1 << 30},
+	} {
+		var s Schedule
+		slow := &booked{Booking: s.Book(&terms, packetSize, func() {})}
+		slow.Request(start, Request{End: MaxSpan})
+		b := book(&s, MaxSpan)
+		for i := range 50 {
+			now := start.Add(time.Duration(i) * roundTrip)
+			slow.arrive(now, min(1, int(slow.granted-slow.Expected())))
+			b.arrive(now, int(b.granted-b.Expected()))
+		}
+		if b.Expected() != 50*8 {
+			t.Errorf("beside %+v, %d packets arrived in 50 budgets of 8", terms, b.Expected())
+		}
+	}
+}
+
+func TestAPeerThatClaimsToBeFarCannotStopTheOthers(t *testing.T) {
 	var s Schedule
-	idle := &booked{Booking: s.Book(&cc.Reserved{Window: packetSize, Delay: time.Minute}, packetSize, func() {})}
-	idle.Request(start, Request{End: 100})
+	far, small := book(&s, 0), book(&s, 0)
+	far.Request(start, Request{100, time.Second})
 	b := book(&s, 100)
-	wantGrants(t, "at first", idle, b, 1, 0)
+	wantGrants(t, "at first", far, b, 8, 0)
 	later := start.Add(100 * roundTrip)
+	small.arrive(later, 1) // it needed no grant, and so says nothing of those that are out
 	b.Request(later, Request{100, roundTrip})
-	idle.Request(later, Request{End: 100})
+	far.Request(later, Request{100, time.Second})
 	b.arrive(later, 2)
-	wantGrants(t, "when the link has been idle", idle, b, 1, 10)
+	wantGrants(t, "when no grant has been used", far, b, 8, 10)
+}
+
+func TestTermsThatNobodyUsesAreForgotten(t *testing.T) {
+	var s Schedule
+	kept := book(&s, 1)
+	for i := range 100 {
+		b := s.Book(&cc.Reserved{Delay: time.Duration(i)}, packetSize, func() {})
+		b.Close(start)
+		b.Close(start)
+	}
+	if len(s.pools) != 2 || book(&s, 1).pool != kept.pool {
+		t.Errorf("%d pools", len(s.pools))
+	}
 }

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"cmp"
+	"maps"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -26,11 +27,28 @@ const (
 // in a budget. Arrivals thus clock the grants, and the link's rate need not be known.
 // The zero value is ready.
 type Schedule struct {
+	// Peers choose their own terms, and on the wrong ones a flow would hold the budget
+	// for as long as it liked. So only flows on the same terms share one.
+	pools map[terms]*pool
+}
+
+// terms are the part of a cc.Reserved that concerns the receiver.
+type terms struct {
+	window, chain cc.Bytes
+	delay         time.Duration
+}
+
+// A pool is the budget of the flows on the same terms.
+type pool struct {
+	terms
+	// bookings counts those that are not closed.
+	bookings int
+
 	line ring.Queue[*Booking]
 	// load is the sum of the bookings' claims, and holders how many have one.
 	load    float64
 	holders int
-	// A new era voids all claims. activeAt is the last grant or arrival.
+	// A new era voids all claims. activeAt is the last grant, or use of one.
 	era      int
 	activeAt cc.Time
 
@@ -44,10 +62,9 @@ type Schedule struct {
 
 // A Booking is a receiver's half of a reservation.
 type Booking struct {
-	schedule *Schedule
-	terms    *cc.Reserved
-	mtu      cc.Bytes
-	wake     func()
+	pool *pool
+	mtu  cc.Bytes
+	wake func()
 	// horizon is how long a grant may take to come back as data.
 	horizon time.Duration
 
@@ -65,8 +82,20 @@ type Booking struct {
 }
 
 // Book adds a flow. When there is a grant to take, wake is called.
-func (s *Schedule) Book(terms *cc.Reserved, mtu cc.Bytes, wake func()) *Booking {
-	return &Booking{schedule: s, terms: terms, mtu: mtu, wake: wake, horizon: max(terms.Delay, time.Microsecond)}
+func (s *Schedule) Book(r *cc.Reserved, mtu cc.Bytes, wake func()) *Booking {
+	t := terms{window: r.Window, chain: r.Chain, delay: r.Delay}
+	p := s.pools[t]
+	if p == nil {
+		if s.pools == nil {
+			s.pools = map[terms]*pool{}
+		}
+		// An unused pool stays until now, to keep its rate for the next flow.
+		maps.DeleteFunc(s.pools, func(_ terms, p *pool) bool { return p.bookings == 0 })
+		p = &pool{terms: t}
+		s.pools[t] = p
+	}
+	p.bookings++
+	return &Booking{pool: p, mtu: mtu, wake: wake, horizon: max(t.delay, time.Microsecond)}
 }
 
 // Request takes a request, and reports whether a well-behaved sender could have
@@ -75,13 +104,13 @@ func (b *Booking) Request(now cc.Time, r Request) bool {
 	if r.End > b.frontier+2*MaxSpan+smallAhead {
 		return false
 	}
-	b.horizon = max(b.terms.Delay, min(r.RTT+r.RTT/4, maxHorizon), time.Microsecond)
-	if s := b.schedule; s.peak == 0 {
-		s.peak, s.since = cc.RateOf(firstBudget, b.horizon), now
+	b.horizon = max(b.pool.delay, min(r.RTT+r.RTT/4, maxHorizon), time.Microsecond)
+	if p := b.pool; p.peak == 0 {
+		p.peak, p.since = cc.RateOf(firstBudget, b.horizon), now
 	}
 	// Those that hold the budget may be more patient than this flow, at their own word.
-	if s := b.schedule; now.Sub(s.activeAt) >= lapseAfter*min(b.turnaround(), 8*b.horizon) {
-		s.era, s.load, s.holders = s.era+1, 0, 0
+	if p := b.pool; now.Sub(p.activeAt) >= lapseAfter*min(b.turnaround(), 8*b.horizon) {
+		p.era, p.load, p.holders = p.era+1, 0, 0
 	}
 	if b.wanted == b.frontier {
 		b.recent = float64(b.budget())
@@ -94,7 +123,10 @@ func (b *Booking) Request(now cc.Time, r Request) bool {
 
 // Arrived is told of each packet of size bytes, after r was.
 func (b *Booking) Arrived(now cc.Time, r *Receiver, size int) {
-	b.schedule.measure(now, cc.Bytes(size), b.horizon)
+	b.pool.measure(now, cc.Bytes(size), b.horizon)
+	if b.granted > b.frontier {
+		b.pool.activeAt = now
+	}
 	turnaround := b.turnaround()
 	b.recent = b.recent*float64(turnaround)/float64(turnaround+now.Sub(b.activeAt)) + float64(size)
 	b.release()
@@ -129,6 +161,9 @@ func (b *Booking) Expire(now cc.Time) {
 
 // Close gives up the flow's share.
 func (b *Booking) Close(now cc.Time) {
+	if !b.closed {
+		b.pool.bookings--
+	}
 	b.closed, b.due = true, false
 	b.update(now)
 }
@@ -136,51 +171,51 @@ func (b *Booking) Close(now cc.Time) {
 func (b *Booking) budget() cc.Bytes { return b.budgetFor(b.horizon) }
 
 func (b *Booking) budgetFor(d time.Duration) cc.Bytes {
-	return cmp.Or(b.terms.Window, b.schedule.peak.BytesIn(d)+spareBudget*b.mtu)
+	return cmp.Or(b.pool.window, b.pool.peak.BytesIn(d)+spareBudget*b.mtu)
 }
 
 // turnaround is how long a grant takes to come back as data when the link is busy.
 func (b *Booking) turnaround() time.Duration {
-	if b.schedule.peak == 0 {
+	if b.pool.peak == 0 {
 		return b.horizon
 	}
-	return max(b.horizon, min(b.schedule.peak.TimeFor(b.budget()), maxHorizon))
+	return max(b.horizon, min(b.pool.peak.TimeFor(b.budget()), maxHorizon))
 }
 
 // chain does not depend on the flow's round trip, so that turns are equal.
 func (b *Booking) chain() Seq {
-	return Seq(max(cmp.Or(b.terms.Chain, b.budgetFor(b.terms.Delay)/chainsPerBudget)/b.mtu, 1))
+	return Seq(max(cmp.Or(b.pool.chain, b.budgetFor(b.pool.delay)/chainsPerBudget)/b.mtu, 1))
 }
 
 func (b *Booking) held() float64 { return float64(b.granted-b.frontier) * float64(b.mtu) }
 
 // eligible keeps a flow that something else slows from hoarding the budget.
 func (b *Booking) eligible() bool {
-	most := max(1.5*b.recent, float64(spareBudget*b.mtu)/float64(max(b.schedule.holders, 1)))
+	most := max(1.5*b.recent, float64(spareBudget*b.mtu)/float64(max(b.pool.holders, 1)))
 	return b.wanted > b.granted && !b.lapsed && !b.closed && b.held() <= most
 }
 
-// update brings the schedule up to date with b, and grants what then fits.
+// update brings the pool up to date with b, and grants what then fits.
 func (b *Booking) update(now cc.Time) {
-	s := b.schedule
-	for b.settle(); s.line.Len() > 0 && s.load < 1; {
-		next := s.line.Pop()
+	p := b.pool
+	for b.settle(); p.line.Len() > 0 && p.load < 1; {
+		next := p.line.Pop()
 		next.inLine = false
-		if next.claim > 0 && next.era != s.era {
+		if next.claim > 0 && next.era != p.era {
 			next.release()
 		}
 		if next.eligible() {
 			next.grant(now)
 		}
 	}
-	s.limited = s.limited || s.line.Len() > 0
+	p.limited = p.limited || p.line.Len() > 0
 }
 
 func (b *Booking) grant(now cc.Time) {
 	if b.granted == b.frontier {
 		b.activeAt = now
 	}
-	b.schedule.activeAt = now
+	b.pool.activeAt = now
 	b.granted, b.due = min(b.granted+b.chain(), b.wanted), true
 	b.settle()
 	b.wake()
@@ -188,43 +223,43 @@ func (b *Booking) grant(now cc.Time) {
 
 // settle renews the flow's claim, and its place in the line.
 func (b *Booking) settle() {
-	s := b.schedule
+	p := b.pool
 	b.release()
 	if b.granted > b.frontier && !b.lapsed && !b.closed {
 		b.claim = b.held() / float64(b.budget())
-		s.load, s.holders = s.load+b.claim, s.holders+1
+		p.load, p.holders = p.load+b.claim, p.holders+1
 	}
 	if !b.inLine && b.eligible() {
 		b.inLine = true
-		s.line.Push(b)
+		p.line.Push(b)
 	}
 }
 
 // release takes back the flow's claim. If that is of an earlier era, it has lapsed.
 func (b *Booking) release() {
-	s := b.schedule
-	if b.claim > 0 && b.era == s.era {
-		s.load, s.holders = s.load-b.claim, s.holders-1
+	p := b.pool
+	if b.claim > 0 && b.era == p.era {
+		p.load, p.holders = p.load-b.claim, p.holders-1
 	} else if b.claim > 0 {
 		b.lapsed = true
 	}
-	b.claim, b.era = 0, s.era
-	if s.holders == 0 {
-		s.load = 0 // whatever rounding has left
+	b.claim, b.era = 0, p.era
+	if p.holders == 0 {
+		p.load = 0 // whatever rounding has left
 	}
 }
 
-func (s *Schedule) measure(now cc.Time, size cc.Bytes, horizon time.Duration) {
-	if s.peak == 0 {
+func (p *pool) measure(now cc.Time, size cc.Bytes, horizon time.Duration) {
+	if p.peak == 0 {
 		return // nobody has asked yet
 	}
-	s.arrived, s.activeAt = s.arrived+size, now
-	elapsed := now.Sub(s.since)
-	if elapsed >= horizon && s.limited {
-		s.peak = max(s.peak*15/16, 1)
+	p.arrived += size
+	elapsed := now.Sub(p.since)
+	if elapsed >= horizon && p.limited {
+		p.peak = max(p.peak*15/16, 1)
 	}
-	s.peak = max(s.peak, cc.RateOf(s.arrived, max(elapsed, horizon)))
+	p.peak = max(p.peak, cc.RateOf(p.arrived, max(elapsed, horizon)))
 	if elapsed >= horizon {
-		s.since, s.arrived, s.limited = now, 0, false
+		p.since, p.arrived, p.limited = now, 0, false
 	}
 }
