@@ -127,6 +127,11 @@ func (f *simFlags) combinations() ([]simRun, error) {
 			return nil, err
 		}
 	}
+	for _, s := range f.settings {
+		if len(s.values) > 0 && !slices.ContainsFunc(runs, func(r simRun) bool { return r.Lacks(s.name) == "" }) {
+			return nil, fmt.Errorf("--%s means nothing without %s", s.name, runs[0].Lacks(s.name))
+		}
+	}
 	return runs, nil
 }
 

@@ -45,6 +45,7 @@ func TestSimJSON(t *testing.T) {
 func TestSimComparesLists(t *testing.T) {
 	const line = "incast --cc dcqcn,swift --senders 1,2 --rate 1Gbps --duration 1ms --param dcqcn.g=0.5"
 	table, err := simulate(t, line)
+	table, _, _ = strings.Cut(table, "warning:")
 	if rows := strings.Split(strings.TrimSpace(table), "\n"); err != nil || len(rows) != 6 ||
 		!strings.HasPrefix(strings.Join(strings.Fields(rows[4]), " "), "swift 1 ") {
 		t.Errorf("%v:\n%s", err, table)
@@ -102,10 +103,29 @@ func TestSimRefusals(t *testing.T) {
 		"incast --fail-at 1ms":           "a star has none",
 		"incast --plot rates.svg":        "rates.png",
 		"workload --workload absent.txt": "neither mixed nor calls",
+		"incast --spines 2,4":            "without --topology leaf-spine",
+		"incast --distance 80km":         "without --topology dumbbell",
+		"multipath --reroute 1us":        "without --fail-at",
+		"replicate --transport ud":       "without --mode fanout",
 		"replicate --recovery irn":       "choose gbn",
 	} {
 		if _, err := simulate(t, line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", line, err, want)
+		}
+	}
+}
+
+func TestSimWarnsOfResultsThatMislead(t *testing.T) {
+	for line, want := range map[string]string{
+		"incast --senders 1 --duration 10us,400us":           "lengthen --duration (duration 10µs)\n",
+		"hotspot --duration 10us":                            "messages were offered",
+		"multipath --duration 10us --fail-at 1ms":            "--fail-at is not within",
+		"multipath --duration 10us --cc udmp --recovery gbn": "udmp kept to one path",
+		"incast --duration 50us --buffer 10KB":               "pfc dropped packets",
+		"incast --duration 1ms --rate 10Mbps --json":         `"utilisation":1,`,
+	} {
+		if out, err := simulate(t, line); err != nil || !strings.Contains(out, want) {
+			t.Errorf("%s: %v, want %q in:\n%s", line, err, want, out)
 		}
 	}
 }

@@ -127,11 +127,32 @@ func (c *Config) Check() error {
 		return errors.New("--fail-at cuts a link between switches, and a star has none; choose another --topology")
 	case c.Scenario == "replicate" && c.Mode == "switch" && c.Topology != "star":
 		return errors.New("--mode switch puts the replicating engine in the one switch of a star; choose that --topology, or another mode")
+	case c.Scenario == "replicate" && c.Mode == "switch" && c.Recovery != "gbn":
+		return errors.New("the replicating switch has no other --recovery; choose gbn, or another --mode")
 	case c.Scenario == "replicate" && c.Mode == "multicast" && c.Fabric == "portfc":
 		return errors.New("portfc queues a packet for one output, and so cannot carry multicast; choose another --fabric or --mode")
 	}
 	_, err = c.plan(10 * time.Microsecond)
 	return err
+}
+
+// Lacks returns the setting without which a flag changes nothing, or "" if c has it.
+func (c *Config) Lacks(flag string) string {
+	switch {
+	case (flag == "leaves" || flag == "spines") && c.Topology != "leaf-spine":
+		return "--topology leaf-spine"
+	case flag == "levels" && c.Topology != "bcube":
+		return "--topology bcube"
+	case flag == "distance" && c.Topology != "dumbbell":
+		return "--topology dumbbell"
+	case flag == "trunk-rate" && (c.Topology == "star" || c.Topology == "bcube"):
+		return "--topology leaf-spine, fat-tree or dumbbell"
+	case flag == "reroute" && c.FailAt == 0:
+		return "--fail-at"
+	case flag == "transport" && c.Scenario == "replicate" && c.Mode != "fanout":
+		return "--mode fanout"
+	}
+	return ""
 }
 
 func oneOf(flag, value string, choices ...string) error {

@@ -61,6 +61,9 @@ type Result struct {
 	Deadlocked bool   `json:"deadlocked"`
 	Hops       uint64 `json:"packet_hops"`
 
+	// Warnings say where the rest may not mean what it seems to.
+	Warnings []string `json:"warnings,omitempty"`
+
 	Trace Trace `json:"-"`
 }
 
@@ -137,7 +140,8 @@ func (m *meter) result() *Result {
 	}
 	r.Needless = r.Resent - min(r.Resent, r.Drops+r.Trims)
 	if m.bottleneck != nil {
-		r.Utilisation = new(round(float64(cc.RateOf(m.sent-m.halfSent, c.Duration/2) / m.bottleneck.Link().Rate)))
+		// A packet counts as it starts to leave, so the last may reach beyond the run.
+		r.Utilisation = new(round(min(float64(cc.RateOf(m.sent-m.halfSent, c.Duration/2)/m.bottleneck.Link().Rate), 1)))
 	}
 	if c.Workload == nil {
 		m.describeFlows(r)
@@ -150,6 +154,7 @@ func (m *meter) result() *Result {
 		}
 	}
 	r.Deadlocked = m.net.Drain() > 0
+	r.Warnings = m.warnings(r)
 	return r
 }
 

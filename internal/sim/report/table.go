@@ -86,7 +86,7 @@ func unlessZero[T comparable](format string, value T) string {
 	return fmt.Sprintf(format, value)
 }
 
-// Table writes what the runs have in common, and then a row for each.
+// Table writes what the runs have in common, and then a row for each, and their warnings.
 func Table(out io.Writer, runs []Run) error {
 	rows := make([][]string, 1+len(runs))
 	for i, s := range runs[0].Settings {
@@ -115,7 +115,33 @@ func Table(out io.Writer, runs []Run) error {
 	for _, row := range rows {
 		fmt.Fprintln(table, strings.Join(row, "\t")+"\t")
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	_, err := io.WriteString(out, warnings(runs))
+	return err
+}
+
+// warnings names the runs that each is about, unless it is about all.
+func warnings(runs []Run) string {
+	var texts []string
+	about := map[string][]string{}
+	for _, r := range runs {
+		for _, text := range r.Warnings {
+			if about[text] == nil {
+				texts = append(texts, text)
+			}
+			about[text] = append(about[text], r.label())
+		}
+	}
+	var out strings.Builder
+	for _, text := range texts {
+		if labels := about[text]; len(labels) < len(runs) {
+			text += " (" + strings.Join(labels, "; ") + ")"
+		}
+		out.WriteString("warning: " + text + "\n")
+	}
+	return out.String()
 }
 
 // heading names what all the runs share.
