@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -128,6 +129,9 @@ func (f *simFlags) combinations() ([]simRun, error) {
 		}
 	}
 	for _, s := range f.settings {
+		if s.name == "workload" && len(s.values) == 0 && f.form != "" {
+			return nil, errors.New("--workload-form means nothing without --workload")
+		}
 		if len(s.values) > 0 && !slices.ContainsFunc(runs, func(r simRun) bool { return r.Lacks(s.name) == "" }) {
 			return nil, fmt.Errorf("--%s means nothing without %s", s.name, runs[0].Lacks(s.name))
 		}

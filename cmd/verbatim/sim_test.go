@@ -107,6 +107,8 @@ func TestSimRefusals(t *testing.T) {
 		"incast --distance 80km":         "without --topology dumbbell",
 		"multipath --reroute 1us":        "without --fail-at",
 		"replicate --transport ud":       "without --mode fanout",
+		"bcube --hosts 16384":            "4096 servers",
+		"hotspot --workload-form cdf":    "without --workload",
 		"replicate --recovery irn":       "choose gbn",
 	} {
 		if _, err := simulate(t, line); err == nil || !strings.Contains(err.Error(), want) {

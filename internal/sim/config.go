@@ -71,6 +71,8 @@ const Gbps cc.Rate = 1e9 / 8
 const (
 	maxHosts    = 1 << 14
 	maxDuration = time.Minute
+	// Each server of a BCube has a route to every other.
+	maxServers = 1 << 12
 )
 
 var (
@@ -82,10 +84,11 @@ var (
 
 // Check reports what is wrong with c, without running it.
 func (c *Config) Check() error {
-	if _, err := LookupScenario(c.Scenario); err != nil {
+	scenario, err := LookupScenario(c.Scenario)
+	if err != nil {
 		return err
 	}
-	err := errors.Join(
+	err = errors.Join(
 		oneOf("transport", c.Transport, "rc", "ud"),
 		oneOf("tuning", c.Tuning, "fabric", "none"),
 		oneOf("host", c.Host, "nic", "socket"),
@@ -123,6 +126,8 @@ func (c *Config) Check() error {
 		return fmt.Errorf("--buffer and --port-buffer must hold four packets, %d bytes", 4*c.frame())
 	case marking.Min < 0 || marking.Min > marking.Max:
 		return fmt.Errorf("--ecn-min, %d, must be from 0 to --ecn-max, %d", marking.Min, marking.Max)
+	case c.Topology == "bcube" && max(c.Hosts, scenario.hosts(c)) > maxServers:
+		return fmt.Errorf("a BCube can have %d servers; lower --hosts or --senders", maxServers)
 	case c.FailAt > 0 && c.Topology == "star":
 		return errors.New("--fail-at cuts a link between switches, and a star has none; choose another --topology")
 	case c.Scenario == "replicate" && c.Mode == "switch" && c.Topology != "star":
