@@ -175,3 +175,29 @@ func TestVerbatimClientCallsAStockService(t *testing.T) {
 		callAsStock(t, interop.ClientConn(srv.Dial(transport)))
 	})
 }
+
+type stockBlocks struct {
+	stock.UnimplementedBlocksServer
+}
+
+func (stockBlocks) Swap(_ context.Context, req *stock.Block) (*flatbuffers.Builder, error) {
+	b := flatbuffers.NewBuilder(0)
+	data := b.CreateByteVector(req.DataBytes())
+	stock.BlockStart(b)
+	stock.BlockAddData(b, data)
+	b.Finish(stock.BlockEnd(b))
+	return b, nil
+}
+
+// flatc's code needs a message in one piece, and sends it so.
+func TestPayloadsWithAStockHandler(t *testing.T) {
+	srv := rpctest.NewServer(t)
+	stock.RegisterBlocksServer(interop.Registrar(srv), stockBlocks{})
+	overTransports(t, func(t *testing.T, transport string) {
+		own := make([]byte, 2*len(blob))
+		reply := must(testsvc.NewBlocksClient(srv.Dial(transport)).Swap(bounded(t), &testsvc.Block{Data: blob}, rpc.Into(own)))
+		if !bytes.Equal(own[:len(blob)], blob) || len(reply.Data()) != len(blob) || &reply.Data()[0] != &own[0] {
+			t.Errorf("a payload of %d bytes came back as %d, or elsewhere", len(blob), len(reply.Data()))
+		}
+	})
+}
