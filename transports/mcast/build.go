@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -25,6 +26,9 @@ const (
 	softGroupPort = 4792
 	// ethernetMTU is assumed of a path whose line does not say.
 	ethernetMTU = 1024
+	// switchHostDelay is what the default controller allows hosts on a switched path. A
+	// round trip waits twice for the switch's process, and for the slowest of the members.
+	switchHostDelay = 2 * time.Millisecond
 )
 
 // candidates returns, under mu, the lines that a feed is worth trying for. Where
@@ -234,7 +238,10 @@ func (d *draft) open(need rdma.Need, newEnd func(*rdma.Hub) (feed.Sender, error)
 
 func (d *draft) aim(peers []feed.Station, abilities rdma.Abilities) error {
 	tap, o := &d.trunk.tap, d.cfg.Options
-	plan, err := abilities.Plan(o.Controller, o.Params, "")
+	if d.trunk.mode == Switched && tap.station.Soft && o.Controller == "" {
+		o.Params = cc.Params{"host_delay": switchHostDelay.String()}
+	}
+	plan, err := abilities.Plan(o.Controller, o.Params, abilities.Recovery)
 	if err == nil {
 		tap.lease.Driver.Do(func() { err = tap.end.Connect(d.terms, peers, plan) })
 	}
