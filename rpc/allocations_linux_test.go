@@ -54,3 +54,15 @@ func TestAllocations(t *testing.T) {
 		}
 	})
 }
+
+func TestClientAllocatesNoMoreThanAConn(t *testing.T) {
+	if race {
+		t.Skip("the race detector allocates")
+	}
+	var lease rpc.Lease
+	defer lease.Release()
+	c, ctx := clientAt(t, serve(t, everyKind(func(context.Context) error { return nil }), rpc.BorrowRequests()).Target("tcp")), t.Context()
+	if n := testing.AllocsPerRun(500, func() { must(c.Unary(ctx, nil, rpc.Borrow(&lease))) }); n > 0 {
+		t.Errorf("a call that borrows makes %v allocations", n)
+	}
+}

@@ -286,18 +286,6 @@ func TestClientChecksCertificatesAgainstTheName(t *testing.T) {
 	wantNotExecuted(t, err, codes.Unavailable, "not other.test")
 }
 
-func TestClientAllocatesNoMoreThanAConn(t *testing.T) {
-	if race {
-		t.Skip("the race detector allocates")
-	}
-	var lease rpc.Lease
-	defer lease.Release()
-	c, ctx := clientAt(t, serve(t, everyKind(func(context.Context) error { return nil }), rpc.BorrowRequests()).Target("tcp")), t.Context()
-	if n := testing.AllocsPerRun(500, func() { must(c.Unary(ctx, nil, rpc.Borrow(&lease))) }); n > 0 {
-		t.Errorf("a call that borrows makes %v allocations", n)
-	}
-}
-
 func TestClientErrors(t *testing.T) {
 	for _, target := range []string{"", "a:1,", "a:1,b", "a:70000", "a:7000/path", "warp://a:1,b:2", "a:1,b:2?cc=none&colour=red"} {
 		_, err := rpc.NewClient(target)
