@@ -27,6 +27,8 @@ type Waiter struct {
 	closed   bool
 	// poked says that the pipe holds a byte.
 	poked bool
+	// polling is held during poll, which keeps its descriptors' files open.
+	polling sync.Mutex
 }
 
 // NewWaiter returns a waiter that is not armed.
@@ -51,9 +53,13 @@ func (w *Waiter) SetTimer(d time.Duration) {
 	_ = w.update(func() { w.deadline = time.Now().Add(d) })
 }
 
-// Close ends Wait, which closes the pipe's other end.
+// Close ends Wait, which closes the pipe's other end. A socket that is closed
+// afterwards frees its port at once.
 func (w *Waiter) Close() error {
-	return errors.Join(w.update(func() { w.closed = true }), w.writer.Close())
+	err := errors.Join(w.update(func() { w.closed = true }), w.writer.Close())
+	w.polling.Lock()
+	defer w.polling.Unlock()
+	return err
 }
 
 func (w *Waiter) update(change func()) (err error) {
@@ -86,8 +92,10 @@ func (w *Waiter) Wait() (descriptor, ok bool) {
 			timeout = int(left/time.Millisecond) + 1
 		}
 		fds := append(pollFDs(w.armed), unix.PollFd{Fd: int32(w.pipe), Events: unix.POLLIN})
+		w.polling.Lock()
 		w.mu.Unlock()
 		n, _ := unix.Poll(fds, timeout)
+		w.polling.Unlock()
 		w.mu.Lock()
 		if n > 0 && !w.poked {
 			w.armed = w.armed[:0]

@@ -2,6 +2,8 @@ package rpctest
 
 import (
 	"context"
+	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -31,7 +33,15 @@ func NewGroup(t TB, n int, setUp func(member int, srv *rpc.Server), opts ...rpc.
 		g.members = append(g.members, newServer(t, seed+uint64(i)))
 		g.start(i, "127.0.0.1:0")
 	}
-	g.startSwitch("127.0.0.1:0")
+	// The kernel could give an ephemeral port to a soft device while the switch is down.
+	const lowest, ephemeral, attempts = 10000, 32768, 16
+	var err error
+	for attempt := 0; g.relay == nil && attempt < attempts; attempt++ {
+		g.relay, err = mcast.ListenSwitch(fmt.Sprint("127.0.0.1:", lowest+rand.IntN(ephemeral-lowest)), mcast.SwitchConfig{})
+	}
+	if err != nil {
+		t.Fatalf("rpctest: %v", err)
+	}
 	t.Cleanup(g.KillSwitch)
 	return g
 }
@@ -40,15 +50,6 @@ func (g *Group) start(i int, address string) {
 	g.t.Helper()
 	s := g.members[i]
 	s.start(address, slices.Concat([]rpc.ServerOption{rpc.InterceptUnary(s.gate.intercept)}, g.opts), func(srv *rpc.Server) { g.setUp(i, srv) })
-}
-
-func (g *Group) startSwitch(address string) {
-	g.t.Helper()
-	relay, err := mcast.ListenSwitch(address, mcast.SwitchConfig{})
-	if err != nil {
-		g.t.Fatalf("rpctest: %v", err)
-	}
-	g.relay = relay
 }
 
 // Member returns a member's server, whose faults and counts outlast its restarts.
@@ -116,5 +117,9 @@ func (g *Group) KillSwitch() {
 func (g *Group) RestartSwitch() {
 	g.t.Helper()
 	g.KillSwitch()
-	g.startSwitch(g.relay.Addr().String())
+	relay, err := mcast.ListenSwitch(g.relay.Addr().String(), mcast.SwitchConfig{})
+	if err != nil {
+		g.t.Fatalf("rpctest: %v", err)
+	}
+	g.relay = relay
 }

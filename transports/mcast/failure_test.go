@@ -318,3 +318,11 @@ func TestAFullServerPushesBack(t *testing.T) {
 		r.wantAll()
 	})
 }
+
+func TestAClosedSwitchFreesItsPortAtOnce(t *testing.T) {
+	r := newRig(t, 1)
+	for range 100 {
+		time.Sleep(200 * time.Microsecond) // for it to park on its socket
+		r.RestartSwitch()
+	}
+}
