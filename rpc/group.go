@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -24,7 +25,7 @@ import (
 // replication from one writer, and not consensus.
 type Group struct {
 	cfg    *groupConfig
-	sender *mcast.Sender
+	sender *group.Sender
 
 	mu sync.Mutex
 	// clients has the members' plain connections. It is nil once the group is closed.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -93,7 +94,7 @@ func (c *groupCall) run(ctx context.Context, req serde.Message) (serde.Table, er
 	return serde.Table{}, c.failure()
 }
 
-func (c *groupCall) send(ctx context.Context, req serde.Message) (*mcast.Call, error) {
+func (c *groupCall) send(ctx context.Context, req serde.Message) (*group.Call, error) {
 	if ctx.Err() != nil {
 		return nil, contextError(ctx)
 	}
@@ -106,7 +107,7 @@ func (c *groupCall) send(ctx context.Context, req serde.Message) (*mcast.Call, e
 	defer p.release()
 	sent, err := c.group.sender.Send(p.out.Header, p.out.Body, c)
 	switch {
-	case errors.Is(err, mcast.ErrTooLarge):
+	case errors.Is(err, group.ErrTooLarge):
 		return nil, &localError{codes.ResourceExhausted, err}
 	case errors.Is(err, mcast.ErrClosed):
 		return nil, &localError{codes.Canceled, err}
@@ -114,7 +115,7 @@ func (c *groupCall) send(ctx context.Context, req serde.Message) (*mcast.Call, e
 	return sent, err
 }
 
-// Begin implements mcast.Listener.
+// Begin implements group.Listener.
 func (c *groupCall) Begin(targets []string) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -131,7 +132,7 @@ func (c *groupCall) Begin(targets []string) (int, error) {
 	return c.quorum, nil
 }
 
-// Answer implements mcast.Listener.
+// Answer implements group.Listener.
 func (c *groupCall) Answer(member int, encoded, body []byte, err error) {
 	var h header
 	var t serde.Table

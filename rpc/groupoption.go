@@ -3,6 +3,7 @@ package rpc
 import (
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -12,12 +13,12 @@ type GroupOption interface{ applyGroup(*groupConfig) }
 
 type groupConfig struct {
 	*dialConfig
-	policy mcast.Policy
+	policy group.Policy
 	// plain has the options that are also those of the members' plain connections.
 	plain []DialOption
 }
 
-type groupOption func(*mcast.Policy)
+type groupOption func(*group.Policy)
 
 func (f groupOption) applyGroup(c *groupConfig) { f(&c.policy) }
 func (f dialOption) applyGroup(c *groupConfig)  { c.plain = append(c.plain, f) }
@@ -36,18 +37,18 @@ func configureGroup(opts []GroupOption) *groupConfig {
 // default a group takes the first of those that proves to work. In any mode it carries
 // on by fan-out while that mode fails, and goes back when it works.
 func GroupMode(mode mcast.Mode) GroupOption {
-	return groupOption(func(p *mcast.Policy) { p.Mode = mode })
+	return groupOption(func(p *group.Policy) { p.Mode = mode })
 }
 
 // Switch gives the address of a "verbatim switch", which copies the group's packets.
 func Switch(address string) GroupOption {
-	return groupOption(func(p *mcast.Policy) { p.Switch = address })
+	return groupOption(func(p *group.Policy) { p.Switch = address })
 }
 
 // SwitchesTo puts further switches, in order, between the first and a member. Members
 // whose paths start alike share those switches, which makes a tree.
 func SwitchesTo(target string, addresses ...string) GroupOption {
-	return groupOption(func(p *mcast.Policy) {
+	return groupOption(func(p *group.Policy) {
 		if p.Below == nil {
 			p.Below = make(map[string][]string)
 		}
@@ -58,19 +59,19 @@ func SwitchesTo(target string, addresses ...string) GroupOption {
 // Patience is how long a member, a switch or multicast may hold the others back before
 // the group goes around it: 500 ms by default.
 func Patience(d time.Duration) GroupOption {
-	return groupOption(func(p *mcast.Policy) { p.Patience = d })
+	return groupOption(func(p *group.Policy) { p.Patience = d })
 }
 
 // MaxLag bounds how far a member may fall behind the calls that have returned: 256 MiB
 // and 30 s by default, which 0 keeps. Past either it is evicted. The group holds those
 // calls meanwhile, and the others' replies count too, so this bounds its memory.
 func MaxLag(bytes int64, age time.Duration) GroupOption {
-	return groupOption(func(p *mcast.Policy) { p.MaxLagBytes, p.MaxLagTime = bytes, age })
+	return groupOption(func(p *group.Policy) { p.MaxLagBytes, p.MaxLagTime = bytes, age })
 }
 
 // ManualRejoin keeps a member that is down out of the group until [Group.Add], for
 // when it must be brought up to date before it may answer calls.
-func ManualRejoin() GroupOption { return groupOption(func(p *mcast.Policy) { p.ManualRejoin = true }) }
+func ManualRejoin() GroupOption { return groupOption(func(p *group.Policy) { p.ManualRejoin = true }) }
 
 // A GroupCallOption configures one group call.
 type GroupCallOption struct{ quorum *int }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/bench/echo"
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -38,7 +39,7 @@ func (c Config) checkGroup() error {
 	case c.Target != "" && c.Loss > 0:
 		return errors.New("each replica loses its own packets, so give --loss to their --serve")
 	}
-	return (&mcast.Policy{Mode: c.Mode, Switch: cmp.Or(c.Switch, "any:0")}).Check([]string{"any"})
+	return (&group.Policy{Mode: c.Mode, Switch: cmp.Or(c.Switch, "any:0")}).Check([]string{"any"})
 }
 
 // startGroup starts the replicas and, if it is wanted, a switch, and names them in cfg.

@@ -49,6 +49,12 @@ func WatchPeer(conn net.Conn) {
 	}
 }
 
+// IP returns the IP address in addr, which is not valid unless that is TCP's.
+func IP(addr net.Addr) netip.Addr {
+	ip, _ := addrOf(addr)
+	return ip
+}
+
 func addrOf(addr net.Addr) (netip.Addr, uint16) {
 	if tcp, ok := addr.(*net.TCPAddr); ok {
 		return tcp.AddrPort().Addr().Unmap(), uint16(tcp.Port)

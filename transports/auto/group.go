@@ -3,15 +3,15 @@ package auto
 import (
 	"context"
 
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
 )
 
 // DialGroup connects to a group's members, each as [Dial] does.
-func DialGroup(ctx context.Context, targets []string, cfg Config, policy mcast.Policy) (*mcast.Sender, error) {
-	return mcast.Dial(ctx, targets, mcast.Config{
+func DialGroup(ctx context.Context, targets []string, cfg Config, policy group.Policy) (*group.Sender, error) {
+	return group.Dial(ctx, targets, group.Config{
 		Policy: policy, Options: cfg.Options, Devices: cfg.devices(),
 		Dial: func(ctx context.Context, target string) (transports.Conn, error) {
 			t, err := ParseTarget(target, cfg)
@@ -25,7 +25,7 @@ func DialGroup(ctx context.Context, targets []string, cfg Config, policy mcast.P
 }
 
 func (c *Config) member(line transports.Conn) transports.Conn {
-	return mcast.Member(line, c.Options, c.devices())
+	return group.Member(line, c.Options, c.devices())
 }
 
 // devices are those of the transport rc, which tests replace.

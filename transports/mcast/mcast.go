@@ -1,22 +1,14 @@
-// Package mcast carries one sender's calls to a group of members: to each, a
-// gap-free run of them, in order, and at most once. Programs use it through
-// rpc.DialGroup, and run a [Switch] with "verbatim switch".
+// Package mcast has the vocabulary of group calls, which programs make through
+// rpc.DialGroup, and the replicating [Switch] that "verbatim switch" runs.
 //
-// Each member has a line, which is an ordinary connection of any transport. It
-// carries replies, and any call that the member gets by unicast. Members that keep
-// up share a feed as well, on which the sender transmits each call once: through a
-// replicating switch, or by multicast. The sender keeps a call until every member
-// has answered it, so it can give up a feed at any time and carry on by fan-out.
+// Each member of a group has a connection of its own, of any transport. Members that
+// keep up share a feed as well, on which the sender transmits each call once: through
+// a switch, or by multicast. The [Mode] says which, and a member's [State] whether it
+// is on the feed.
 package mcast
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"maps"
-	"net"
-	"slices"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 )
@@ -35,67 +27,6 @@ const (
 	// FanOut sends to each member in turn, from one serialization.
 	FanOut Mode = "fanout"
 )
-
-// A Policy holds a group's choices. Zero fields are defaults.
-type Policy struct {
-	Mode Mode
-	// Switch is the address of the switch that the sender connects to. Below has, by
-	// a member's target, the further switches on the way to it, in order.
-	Switch string
-	Below  map[string][]string
-	// Patience is how long a member or a feed may hold the others back.
-	Patience time.Duration
-	// A member is evicted when it has yet to answer MaxLagBytes of calls that have
-	// been settled, or one that was settled MaxLagTime ago.
-	MaxLagBytes int64
-	MaxLagTime  time.Duration
-	// ManualRejoin leaves a member that is down out of the group until Add.
-	ManualRejoin bool
-}
-
-// The defaults of a Policy.
-const (
-	DefaultPatience    = 500 * time.Millisecond
-	DefaultMaxLagBytes = 256 << 20
-	DefaultMaxLagTime  = 30 * time.Second
-)
-
-// longestPatience is as good as endless, and can be multiplied.
-const longestPatience = 365 * 24 * time.Hour
-
-// Check finds the mistakes in p and the members' targets that show without a peer.
-func (p *Policy) Check(targets []string) error {
-	for i, target := range targets {
-		if slices.Contains(targets[:i], target) {
-			return fmt.Errorf("%s is listed twice, and would count twice toward a quorum", target)
-		}
-	}
-	switch p.Mode {
-	case Auto, Switched, Multicast, FanOut:
-	default:
-		return fmt.Errorf("unknown mode %q; choose from %s, %s, %s", p.Mode, Switched, Multicast, FanOut)
-	}
-	switch {
-	case len(targets) == 0:
-		return errors.New("a group needs at least one member")
-	case p.Switch == "" && (p.Mode == Switched || len(p.Below) > 0):
-		return errors.New("the sender has no switch to connect to; run \"verbatim switch\", and give its address with rpc.Switch")
-	case p.Patience < 0 || p.MaxLagBytes < 0 || p.MaxLagTime < 0:
-		return errors.New("a group's patience and its bounds on lag cannot be negative")
-	case min(cmp.Or(p.Patience, DefaultPatience), cmp.Or(p.MaxLagTime, DefaultMaxLagTime)) < time.Millisecond:
-		return errors.New("a group's patience and its bound on lag in time must be at least time.Millisecond")
-	}
-	switches := slices.Concat(slices.Collect(maps.Values(p.Below))...)
-	if p.Switch != "" {
-		switches = append(switches, p.Switch)
-	}
-	for _, address := range switches {
-		if _, _, err := net.SplitHostPort(address); err != nil {
-			return fmt.Errorf("a switch's address is host:port, not %q", address)
-		}
-	}
-	return nil
-}
 
 // Status describes a group at one moment.
 type Status struct {
@@ -136,7 +67,13 @@ const (
 
 func (s State) String() string { return [...]string{"down", "unicast", "shared"}[s] }
 
+// The causes that the error of a group call, or of one member, may wrap.
 var (
+	// ErrNotSent is the answer of a member that is up, to a call that was not sent
+	// since too many others are down.
+	ErrNotSent = errors.New("the call was not sent, since too few members are up for its quorum")
+	// ErrDown is wrapped in the answer of a member that was down, and was not sent the call.
+	ErrDown = errors.New("the member is down")
 	// ErrEvicted is wrapped when a member fell too far behind.
 	ErrEvicted = errors.New("the member was evicted")
 	// ErrRemoved says that a member was taken out of the group.

@@ -18,6 +18,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
+	"github.com/verbatim-rpc/verbatim/internal/switchctl"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -134,8 +135,10 @@ func (s *Switch) accept() {
 	for s.life.Err() == nil {
 		conn, err := s.listener.Accept()
 		if err != nil {
-			if sleep(s.life, acceptRetry) {
+			select {
+			case <-time.After(acceptRetry):
 				s.cfg.Logger.Warn("switch: cannot accept connections for now", "error", err)
+			case <-s.life.Done():
 			}
 			continue
 		}
@@ -157,8 +160,8 @@ func (s *Switch) serve(conn net.Conn) {
 	defer context.AfterFunc(s.life, func() { _ = conn.Close() })()
 	tcpinfo.WatchPeer(conn)
 	_ = conn.SetDeadline(time.Now().Add(installTimeout)) // a closed connection fails its next use
-	control := newControl(conn)
-	route, err := s.open(control, ipOf(conn.RemoteAddr()))
+	control := switchctl.New(conn)
+	route, err := s.open(control, tcpinfo.IP(conn.RemoteAddr()))
 	if route != nil {
 		defer s.driver.Inspect(route.Close)
 	}
@@ -167,35 +170,35 @@ func (s *Switch) serve(conn net.Conn) {
 	}
 	if err != nil {
 		s.cfg.Logger.Debug("switch: a route was not installed", "sender", conn.RemoteAddr(), "error", err)
-		_ = control.send(switchMessage{Error: err.Error()}) // a courtesy
+		_ = control.Send(switchctl.Message{Error: err.Error()}) // a courtesy
 		return
 	}
 	s.cfg.Logger.Debug("switch: a route was installed", "sender", conn.RemoteAddr())
 	_ = conn.SetDeadline(time.Time{})
-	_, _ = io.CopyN(io.Discard, conn, maxControl)
+	_, _ = io.CopyN(io.Discard, conn, switchctl.MaxBytes)
 }
 
-func (s *Switch) open(control *control, from netip.Addr) (route *mcswitch.Route, err error) {
-	request, err := control.receive()
+func (s *Switch) open(control *switchctl.Conn, from netip.Addr) (route *mcswitch.Route, err error) {
+	request, err := control.Receive()
 	switch {
 	case err != nil:
 		return nil, err
-	case request.Switch < switchVersion:
+	case request.Switch < switchctl.Version:
 		return nil, errors.New("this is a switch, which serves no calls")
-	case request.Leaves < 1 || request.Leaves > maxLeaves:
-		return nil, fmt.Errorf("a switch copies to between 1 and %d receivers, not %d; chain several", maxLeaves, request.Leaves)
+	case request.Leaves < 1 || request.Leaves > switchctl.MaxLeaves:
+		return nil, fmt.Errorf("a switch copies to between 1 and %d receivers, not %d; chain several", switchctl.MaxLeaves, request.Leaves)
 	}
 	if err := s.allow(from); err != nil {
 		return nil, err
 	}
 	s.driver.Inspect(func() { route = s.engine.Open(request.Leaves) })
-	reply := switchMessage{Switch: switchVersion, Backlog: s.backlog}
+	reply := switchctl.Message{Switch: switchctl.Version, Backlog: s.backlog}
 	reply.Sender, reply.Receivers = route.Ports()
-	return route, control.send(reply)
+	return route, control.Send(reply)
 }
 
-func (s *Switch) connect(control *control, route *mcswitch.Route) error {
-	request, err := control.receive()
+func (s *Switch) connect(control *switchctl.Conn, route *mcswitch.Route) error {
+	request, err := control.Receive()
 	for _, peer := range append([]mcswitch.Endpoint{request.Sender}, request.Receivers...) {
 		err = cmp.Or(err, s.allow(peer.Address.Addr()))
 	}
@@ -205,7 +208,7 @@ func (s *Switch) connect(control *control, route *mcswitch.Route) error {
 	if err != nil {
 		return err
 	}
-	return control.send(switchMessage{})
+	return control.Send(switchctl.Message{})
 }
 
 func (s *Switch) allow(ip netip.Addr) error {

@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"cmp"
@@ -16,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -35,7 +36,7 @@ const (
 // the user left the choice open, that leaves out those on which UDP is not in use.
 func (s *Sender) candidates() (lines []*line) {
 	for l := range s.lines {
-		if !l.draining() && (s.cfg.Mode != Auto || l.info.Device != "") {
+		if !l.draining() && (s.cfg.Mode != mcast.Auto || l.info.Device != "") {
 			lines = append(lines, l)
 		}
 	}
@@ -45,9 +46,9 @@ func (s *Sender) candidates() (lines []*line) {
 // build makes a feed the trunk, in the best mode that works and for as many members
 // as it works for. They have wait to answer.
 func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) {
-	modes, least := []Mode{s.cfg.Mode}, 1
-	if s.cfg.Mode == Auto {
-		if modes, least = []Mode{Switched, Multicast}, 2; s.cfg.Switch == "" {
+	modes, least := []mcast.Mode{s.cfg.Mode}, 1
+	if s.cfg.Mode == mcast.Auto {
+		if modes, least = []mcast.Mode{mcast.Switched, mcast.Multicast}, 2; s.cfg.Switch == "" {
 			modes = modes[1:]
 		}
 	}
@@ -156,7 +157,7 @@ func (d *draft) connect(ctx context.Context) error {
 		return err
 	}
 	d.terms = feed.Terms{MTU: 4096, TrafficClass: o.TrafficClass, ServiceLevel: o.ServiceLevel}
-	if t.mode == Multicast {
+	if t.mode == mcast.Multicast {
 		d.terms.Group = pickGroup(need.Path.Local, t.lines)
 	}
 	offers, err := d.ask(ctx, noteOffer, 2*d.wait, func(int) note { return note{Kind: notePrepare, Mode: t.mode, Terms: d.terms} })
@@ -174,7 +175,7 @@ func (d *draft) connect(ctx context.Context) error {
 	}
 
 	join := d.joinGroup
-	if t.mode == Switched {
+	if t.mode == mcast.Switched {
 		join = d.joinSwitch
 	}
 	peers, err := join(ctx, need, stations)
@@ -238,7 +239,7 @@ func (d *draft) open(need rdma.Need, newEnd func(*rdma.Hub) (feed.Sender, error)
 
 func (d *draft) aim(peers []feed.Station, abilities rdma.Abilities) error {
 	tap, o := &d.trunk.tap, d.cfg.Options
-	if d.trunk.mode == Switched && tap.station.Soft && o.Controller == "" {
+	if d.trunk.mode == mcast.Switched && tap.station.Soft && o.Controller == "" {
 		o.Params = cc.Params{"host_delay": switchHostDelay.String()}
 	}
 	plan, err := abilities.Plan(o.Controller, o.Params, abilities.Recovery)

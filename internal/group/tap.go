@@ -1,9 +1,7 @@
-package mcast
+package group
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
@@ -52,7 +50,7 @@ func (t *tap[E]) close() {
 // needOf asks for the device that a line uses, or the soft one if it uses none.
 func needOf(line transports.Info, options transports.Options) (rdma.Need, error) {
 	options.Device = line.Device
-	need := rdma.Need{Options: options, Path: tcpinfo.Path{Local: ipOf(line.Local), Peer: ipOf(line.Peer)}}
+	need := rdma.Need{Options: options, Path: tcpinfo.Path{Local: tcpinfo.IP(line.Local), Peer: tcpinfo.IP(line.Peer)}}
 	if !need.Path.Local.IsValid() || !need.Path.Peer.IsValid() {
 		return need, fmt.Errorf("the connection from %v is not over IP", line.Local)
 	}
@@ -63,18 +61,11 @@ func needOf(line transports.Info, options transports.Options) (rdma.Need, error)
 // set-up, it must not aim our packets at a third party.
 func reachable(peer feed.Station, line transports.Info) verbs.Address {
 	if peer.Soft {
-		peer.Address.GID = ipOf(line.Peer).WithZone("")
+		peer.Address.GID = tcpinfo.IP(line.Peer).WithZone("")
 	} else if peer.Address.LID == 0 {
 		peer.Address.UDPPort = verbs.RoCEPort
 	}
 	return peer.Address
-}
-
-func ipOf(addr net.Addr) netip.Addr {
-	if tcp, ok := addr.(*net.TCPAddr); ok {
-		return tcp.AddrPort().Addr().Unmap()
-	}
-	return netip.Addr{}
 }
 
 func signal(c chan<- struct{}) {

@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"encoding/binary"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -62,7 +63,7 @@ type note struct {
 
 	// Feed numbers the feed, or the trial, that any other note is about.
 	Feed    uint64       `json:"feed,omitempty"`
-	Mode    Mode         `json:"mode,omitempty"`
+	Mode    mcast.Mode   `json:"mode,omitempty"`
 	Terms   feed.Terms   `json:"terms,omitzero"`
 	Station feed.Station `json:"station,omitzero"`
 	Key     []byte       `json:"key,omitempty"`

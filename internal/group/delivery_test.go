@@ -1,4 +1,4 @@
-package mcast_test
+package group_test
 
 import (
 	"context"

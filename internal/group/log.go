@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"errors"
@@ -6,18 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-var (
-	// ErrNotSent is the answer of a member that is up, to a call that was not sent
-	// since too many others are down.
-	ErrNotSent = errors.New("the call was not sent, since too few members are up for its quorum")
-	// ErrDown is wrapped in the answer of a member that was down, and was not sent the call.
-	ErrDown = errors.New("the member is down")
-	// ErrTooLarge is wrapped when a call exceeds what some member accepts.
-	ErrTooLarge = errors.New("the call is too large")
-)
+// ErrTooLarge is wrapped when a call exceeds what some member accepts.
+var ErrTooLarge = errors.New("the call is too large")
 
 // A Listener hears what becomes of a call. Its methods are called one at a time,
 // and must neither block nor call the Sender.
@@ -87,7 +81,7 @@ func (s *Sender) Send(header []byte, body [][]byte, l Listener) (*Call, error) {
 // begin answers for the members that will not get c, and reports whether any will.
 func (s *Sender) begin(c *Call) (send bool, err error) {
 	if s.life.Err() != nil {
-		return false, ErrClosed
+		return false, mcast.ErrClosed
 	}
 	isUp := func(at *seat) bool { return at.line != nil && !at.line.draining() }
 	targets, up := make([]string, len(s.seats)), 0
@@ -107,9 +101,9 @@ func (s *Sender) begin(c *Call) (send bool, err error) {
 	c.seats, c.quorum, send = s.seats, quorum, up >= max(quorum, 1)
 	for i, at := range s.seats {
 		if !isUp(at) {
-			c.listener.Answer(i, nil, nil, fmt.Errorf("%w: %w", ErrDown, at.cause))
+			c.listener.Answer(i, nil, nil, fmt.Errorf("%w: %w", mcast.ErrDown, at.cause))
 		} else if !send {
-			c.listener.Answer(i, nil, nil, ErrNotSent)
+			c.listener.Answer(i, nil, nil, mcast.ErrNotSent)
 		}
 	}
 	return send, nil

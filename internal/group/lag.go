@@ -1,8 +1,10 @@
-package mcast
+package group
 
 import (
 	"fmt"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // Patience is counted in ticks, not measured, so that a pause of the sender's own
@@ -28,7 +30,7 @@ func (l *line) owes(c *Call) bool { return l.answered < c.number && c.number < l
 // call alone evicts nobody, however large.
 func (s *Sender) charge(l *line, bytes int64) {
 	if l.owed += bytes; l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
-		s.down(l, fmt.Errorf("%w: it was more than %d bytes behind (rpc.MaxLag)", ErrEvicted, s.cfg.MaxLagBytes))
+		s.down(l, fmt.Errorf("%w: it was more than %d bytes behind (rpc.MaxLag)", mcast.ErrEvicted, s.cfg.MaxLagBytes))
 	}
 }
 
@@ -91,7 +93,7 @@ func (s *Sender) judge(l *line) {
 	}
 	switch {
 	case owed != nil && time.Since(owed.settledAt) > s.cfg.MaxLagTime:
-		s.down(l, fmt.Errorf("%w: it was more than %v behind (rpc.MaxLag)", ErrEvicted, s.cfg.MaxLagTime))
+		s.down(l, fmt.Errorf("%w: it was more than %v behind (rpc.MaxLag)", mcast.ErrEvicted, s.cfg.MaxLagTime))
 	case l.shared && l.strikes >= strikesOut:
 		s.expel(l, fmt.Errorf("it held the others back for %v", s.cfg.Patience))
 	}

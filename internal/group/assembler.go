@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"github.com/verbatim-rpc/verbatim/internal/mux"

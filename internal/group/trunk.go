@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"context"
@@ -9,13 +9,14 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // A trunk is a feed as its sender sees it. Its members are fixed: any change makes
 // a new one, and calls go by fan-out meanwhile.
 type trunk struct {
 	id    uint64
-	mode  Mode
+	mode  mcast.Mode
 	lines []*line
 	// skipped has the better modes, which did not work.
 	skipped []transports.Skip
@@ -114,11 +115,11 @@ func (s *Sender) noted(l *line, n *note) {
 func (s *Sender) startFeeding(ctx context.Context) error {
 	// Where the user named the mode, patience is all that is left.
 	wait := s.cfg.Patience
-	if s.cfg.Mode != Auto {
+	if s.cfg.Mode != mcast.Auto {
 		wait *= 10
 	}
 	t, err := s.build(ctx, wait)
-	if err != nil && s.cfg.Mode != Auto {
+	if err != nil && s.cfg.Mode != mcast.Auto {
 		return err
 	}
 	s.workers.Go(func() { s.keepFeeding(t) })

@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"errors"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
@@ -15,7 +16,7 @@ import (
 type subscription struct {
 	member *member
 	id     uint64
-	mode   Mode
+	mode   mcast.Mode
 	group  verbs.Address
 	tap    tap[feed.Receiver]
 	calls  assembler
@@ -85,9 +86,9 @@ func (s *subscription) prepare() error {
 	}
 	need.Accepting = true
 	switch s.mode {
-	case Switched:
+	case mcast.Switched:
 		return s.tap.open(m.devices, need, feed.NewSwitchReceiver)
-	case Multicast:
+	case mcast.Multicast:
 		if need.Group = netip.AddrPortFrom(s.group.GID, s.group.UDPPort); !need.Group.IsValid() {
 			return errors.New("the sender named no multicast group")
 		}
@@ -111,7 +112,7 @@ func (s *subscription) connect(n *note) error {
 		return violation("it chose an MTU of %d", terms.MTU)
 	case n.Key == nil && info.Sealed:
 		return violation("it would send in the clear to a member that requires TLS")
-	case s.mode == Multicast:
+	case s.mode == mcast.Multicast:
 		peer.Address = reachable(peer, info)
 	}
 	terms.Group = s.group

@@ -1,4 +1,6 @@
-package mcast
+// Package switchctl is the protocol by which a sender installs a route in a switch.
+// See docs/wire-groups.md.
+package switchctl
 
 import (
 	"encoding/json"
@@ -11,16 +13,18 @@ import (
 )
 
 const (
-	switchVersion = 1
-	// maxControl bounds all that either end of a control connection reads.
-	maxControl = 128 << 10
-	maxLeaves  = 256
+	// Version is that of the protocol.
+	Version = 1
+	// MaxBytes bounds all that either end of a control connection reads.
+	MaxBytes = 128 << 10
+	// MaxLeaves bounds the receivers of one route.
+	MaxLeaves = 256
 )
 
-// A switchMessage passes between a sender and a switch. The sender asks for Leaves,
+// A Message passes between a sender and a switch. The sender asks for Leaves,
 // and is told the ports that face it and its Receivers. Then it names their peers
 // in the same fields, and the switch confirms. Unknown keys are ignored.
-type switchMessage struct {
+type Message struct {
 	// Switch, in the first message each way, is the protocol's version.
 	Switch    int                 `json:"switch,omitempty"`
 	Leaves    int                 `json:"leaves,omitempty"`
@@ -31,19 +35,22 @@ type switchMessage struct {
 	Error     string              `json:"error,omitempty"`
 }
 
-// A control is one end of the TCP connection that holds a route in a switch.
-type control struct {
+// A Conn is one end of the TCP connection that holds a route in a switch.
+type Conn struct {
 	out *json.Encoder
 	in  *json.Decoder
 }
 
-func newControl(conn net.Conn) *control {
-	return &control{json.NewEncoder(conn), json.NewDecoder(io.LimitReader(conn, maxControl))}
+// New speaks the protocol on conn.
+func New(conn net.Conn) *Conn {
+	return &Conn{json.NewEncoder(conn), json.NewDecoder(io.LimitReader(conn, MaxBytes))}
 }
 
-func (c *control) send(m switchMessage) error { return c.out.Encode(m) }
+// Send writes one message.
+func (c *Conn) Send(m Message) error { return c.out.Encode(m) }
 
-func (c *control) receive() (m switchMessage, err error) {
+// Receive waits for the next message.
+func (c *Conn) Receive() (m Message, err error) {
 	if err := c.in.Decode(&m); err != nil {
 		return m, fmt.Errorf("no message of a switch's protocol came: %w", err)
 	}

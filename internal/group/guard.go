@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"crypto/aes"

@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // Carry tells the observer of ctx, if there is one, what would carry a call now: the
@@ -64,5 +65,5 @@ func causeOf(skipped []transports.Skip) error {
 // fallBack records, under mu, why the group fans out.
 func (s *Sender) fallBack(skipped ...transports.Skip) {
 	s.cause = causeOf(skipped)
-	s.setWay(way{transports.Info{Transport: string(FanOut), Skipped: skipped}, func() transports.Stats { return transports.Stats{} }})
+	s.setWay(way{transports.Info{Transport: string(mcast.FanOut), Skipped: skipped}, func() transports.Stats { return transports.Stats{} }})
 }

@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"cmp"
@@ -13,6 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // dialGrace is how long Dial waits for the other members once one has joined.
@@ -84,7 +85,7 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	}
 	s.mu.Unlock()
 	err := gather(ctx, attempts, len(targets))
-	if err == nil && cfg.Mode != FanOut {
+	if err == nil && cfg.Mode != mcast.FanOut {
 		err = s.startFeeding(ctx)
 	}
 	if err != nil {
@@ -123,7 +124,7 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 	s.mu.Lock()
 	switch at := s.seatOf(target); {
 	case s.life.Err() != nil:
-		attempt <- ErrClosed
+		attempt <- mcast.ErrClosed
 	case at == nil:
 		s.join(s.addSeat(target), attempt)
 	case at.line != nil && !at.line.draining():
@@ -149,8 +150,8 @@ func (s *Sender) Remove(target string) bool {
 	if at != nil {
 		s.seats = slices.DeleteFunc(slices.Clone(s.seats), func(other *seat) bool { return other == at })
 		s.former[target] = at
-		s.vacate(at, ErrRemoved)
-		at.tell(ErrRemoved)
+		s.vacate(at, mcast.ErrRemoved)
+		at.tell(mcast.ErrRemoved)
 	}
 	return at != nil
 }
@@ -180,8 +181,8 @@ func (s *Sender) Close() {
 	s.mu.Lock()
 	s.stop()
 	for _, at := range s.seats {
-		s.vacate(at, ErrClosed)
-		at.tell(ErrClosed)
+		s.vacate(at, mcast.ErrClosed)
+		at.tell(mcast.ErrClosed)
 	}
 	if s.setWay(nil); s.ticker != nil {
 		s.ticker.Stop()
@@ -192,18 +193,18 @@ func (s *Sender) Close() {
 
 // Status describes the group. The channel is closed at the next change of the mode
 // or of a member's state, and is nil once the group is closed.
-func (s *Sender) Status() (Status, <-chan struct{}) {
+func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := Status{Mode: FanOut, Cause: s.cause}
+	status := mcast.Status{Mode: mcast.FanOut, Cause: s.cause}
 	if t := s.trunk; t != nil {
 		status.Mode, status.Feed = t.mode, t.way().Stats().Stats
 	}
 	for _, at := range s.seats {
-		m := MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}
+		m := mcast.MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}
 		if l := at.line; l != nil && !l.draining() {
-			if m.State, m.LagBytes = Unicast, l.owed; l.shared {
-				m.State = Shared
+			if m.State, m.LagBytes = mcast.Unicast, l.owed; l.shared {
+				m.State = mcast.Shared
 			}
 		}
 		status.Members = append(status.Members, m)

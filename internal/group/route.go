@@ -1,4 +1,4 @@
-package mcast
+package group
 
 import (
 	"cmp"
@@ -15,6 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/switchctl"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -32,9 +33,9 @@ type route struct {
 type hop struct {
 	address string
 	conn    net.Conn
-	control *control
+	control *switchctl.Conn
 	path    tcpinfo.Path
-	opened  switchMessage
+	opened  switchctl.Message
 	// Its leaves are these members, by their indices, and then the switches below.
 	members []int
 	below   []*hop
@@ -71,12 +72,12 @@ func (h *hop) open(ctx context.Context) (err error) {
 		return err
 	}
 	tcpinfo.WatchPeer(h.conn)
-	h.control, h.path = newControl(h.conn), tcpinfo.Of(h.conn)
+	h.control, h.path = switchctl.New(h.conn), tcpinfo.Of(h.conn)
 	leaves := len(h.members) + len(h.below)
-	if h.opened, err = h.exchange(ctx, switchMessage{Switch: switchVersion, Leaves: leaves}); err != nil {
+	if h.opened, err = h.exchange(ctx, switchctl.Message{Switch: switchctl.Version, Leaves: leaves}); err != nil {
 		return err
 	}
-	if h.opened.Switch != switchVersion || len(h.opened.Receivers) != leaves {
+	if h.opened.Switch != switchctl.Version || len(h.opened.Receivers) != leaves {
 		return errors.New("it does not answer as \"verbatim switch\" does; check the address")
 	}
 	if h.opened.Sender.Address.Addr() != h.path.Peer.WithZone("") {
@@ -85,10 +86,10 @@ func (h *hop) open(ctx context.Context) (err error) {
 	return nil
 }
 
-func (h *hop) exchange(ctx context.Context, request switchMessage) (reply switchMessage, err error) {
+func (h *hop) exchange(ctx context.Context, request switchctl.Message) (reply switchctl.Message, err error) {
 	defer context.AfterFunc(ctx, func() { _ = h.conn.SetDeadline(time.Unix(1, 0)) })()
-	if err = h.control.send(request); err == nil {
-		reply, err = h.control.receive()
+	if err = h.control.Send(request); err == nil {
+		reply, err = h.control.Receive()
 	}
 	if err == nil && reply.Error != "" {
 		err = errors.New(reply.Error)
@@ -108,7 +109,7 @@ func (r *route) connect(ctx context.Context, sender feed.Station, members []feed
 	entry.Window = rdma.MaxWindow
 	above := map[*hop]mcswitch.Endpoint{r.root: endpointOf(sender)}
 	for _, h := range r.hops { // each comes after the one above it
-		request, ports := switchMessage{Sender: above[h], First: first}, h.opened.Receivers
+		request, ports := switchctl.Message{Sender: above[h], First: first}, h.opened.Receivers
 		for i, member := range h.members {
 			request.Receivers, peers[member] = append(request.Receivers, endpointOf(members[member])), stationOf(ports[i])
 			entry.Window = min(entry.Window, members[member].Window)

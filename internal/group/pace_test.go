@@ -1,4 +1,4 @@
-package mcast_test
+package group_test
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -56,7 +57,7 @@ func TestASlowLinkDoesNotPaceTheQuorum(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		t.Parallel()
 		var narrow atomic.Bool
-		r := newRig(t, 2).dial(mode, rpc.Patience(mcast.DefaultPatience))
+		r := newRig(t, 2).dial(mode, rpc.Patience(group.DefaultPatience))
 		r.addNarrow(&narrow)
 		r.await(mode, mcast.Shared, mcast.Shared, mcast.Shared)
 		narrow.Store(true)
