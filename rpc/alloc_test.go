@@ -15,7 +15,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
@@ -63,7 +62,7 @@ func callOverNIC(t *testing.T, cfg verbstest.FakeConfig) (*spyingNIC, func(*test
 	t.Cleanup(func() { fabric.Check(t) })
 	over := func(device verbs.Device) rpc.Option {
 		open := func() (verbs.Device, error) { return device, nil }
-		return rpc.Transports(rc.Transport{Devices: &rdma.Devices{Hardware: open, Memlock: cfg.Memlock}})
+		return rpc.Transports((&rdma.Devices{Hardware: open, Memlock: cfg.Memlock}).Transport("rc"))
 	}
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

@@ -16,8 +16,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -319,7 +317,7 @@ func (w opcodeTap) Send(now cc.Time, b *softroce.Batch) error {
 }
 
 func using(devices *rdma.Devices) rpc.Option {
-	return rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices})
+	return rpc.Transports(devices.Transports()...)
 }
 
 // Only RDMA READ, WRITE and atomics carry a remote key.

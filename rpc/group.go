@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/group"
+	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -46,10 +47,19 @@ func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Gro
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
 	}
-	if g.sender, err = auto.DialGroup(ctx, targets, g.cfg.Config, g.cfg.policy); err != nil {
+	cfg := group.Config{Policy: g.cfg.policy, Dial: g.dialLine, Options: g.cfg.Options, Transports: g.cfg.Transports}
+	if g.sender, err = group.Dial(ctx, targets, cfg); err != nil {
 		return nil, groupError(ctx, "dial a group", err)
 	}
 	return g, nil
+}
+
+func (g *Group) dialLine(ctx context.Context, target string) (transports.Conn, error) {
+	t, err := auto.ParseTarget(target, g.cfg.Config)
+	if err != nil {
+		return nil, err
+	}
+	return auto.Dial(ctx, t)
 }
 
 // addClient also checks the target. A Client holds nothing until its first call.

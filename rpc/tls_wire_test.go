@@ -19,9 +19,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -103,7 +101,7 @@ func (s onPathSocket) Write(b []byte) (int, error) {
 // connect starts a server behind p, with TLS or without, and dials it.
 func (p *onPath) connect(t *testing.T, transport string, sealed bool, service notes) client {
 	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return onPathWire{w, p} }}
-	serverOpts := []rpc.ServerOption{quiet, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices})}
+	serverOpts := []rpc.ServerOption{quiet, rpc.Transports(devices.Transports()...)}
 	var opts []rpc.DialOption
 	if sealed {
 		clientTLS, serverTLS := certs.New().Mutual()
@@ -112,7 +110,7 @@ func (p *onPath) connect(t *testing.T, transport string, sealed bool, service no
 	if transport != "tcp" {
 		// A device of its own is opened now, and so heeds VERBATIM_PCAP.
 		devices := new(rdma.Devices)
-		opts = append(opts, rpc.Device("soft"), rpc.Recovery("gbn"), rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))
+		opts = append(opts, rpc.Device("soft"), rpc.Recovery("gbn"), rpc.Transports(devices.Transports()...))
 	}
 	srv, l := rpc.NewServer(serverOpts...), must(net.Listen("tcp", "127.0.0.1:0"))
 	testsvc.RegisterNotesServer(srv, service)

@@ -13,8 +13,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -82,7 +80,7 @@ func (c Config) withScheme(target string) string {
 // wrapWires puts something between each soft device and its socket.
 func wrapWires(wrap func(softroce.Wire) softroce.Wire) rpc.Option {
 	devices := &rdma.Devices{Wire: wrap}
-	return rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices})
+	return rpc.Transports(devices.Transports()...)
 }
 
 func dialVerbatim(ctx context.Context, cfg Config) (client, error) {

@@ -230,7 +230,7 @@ func (d *draft) joinSwitch(ctx context.Context, need rdma.Need, stations []feed.
 
 func (d *draft) open(need rdma.Need, newEnd func(*rdma.Hub) (feed.Sender, error)) error {
 	tap := &d.trunk.tap
-	err := tap.open(d.cfg.Devices, need, newEnd)
+	err := tap.open(rdma.DevicesOf(d.cfg.Transports), need, newEnd)
 	if err == nil {
 		d.terms.First, d.terms.MTU = tap.lease.Hub.FirstSequence(), min(d.terms.MTU, tap.station.MTU)
 	}

@@ -12,12 +12,11 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
 )
 
 // beforeWrap has a feed start 100 packets before its numbers wrap, in 24 bits or 32.
 func beforeWrap() rpc.Option {
-	return rpc.Transports(rc.Transport{Devices: &rdma.Devices{FirstSequence: func() uint32 { return 1<<32 - 100 }}})
+	return rpc.Transports((&rdma.Devices{FirstSequence: func() uint32 { return 1<<32 - 100 }}).Transport("rc"))
 }
 
 func TestEveryCallOnceAndInOrderUnderLoss(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -40,7 +39,7 @@ type meddledWire struct {
 
 func (r *rig) meddle() (*meddler, rpc.Option) {
 	m := &meddler{relay: netip.MustParseAddrPort(r.Switch().Addr().String())}
-	return m, rpc.Transports(rc.Transport{Devices: &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return meddledWire{w, m} }}})
+	return m, rpc.Transports((&rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return meddledWire{w, m} }}).Transport("rc"))
 }
 
 func (w meddledWire) Send(now cc.Time, b *softroce.Batch) error {

@@ -17,7 +17,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -42,7 +41,7 @@ func (r *rig) addNarrow(narrow *atomic.Bool) {
 		r.t.Fatal(err)
 	}
 	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return narrowWire{w, narrow} }}
-	server, member := rpc.NewServer(rpc.Transports(rc.Transport{Devices: devices})), &replica{t: r.t}
+	server, member := rpc.NewServer(rpc.Transports(devices.Transport("rc"))), &replica{t: r.t}
 	testsvc.RegisterNotesServer(server, member)
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) })

@@ -91,7 +91,7 @@ func (s *Sender) join(at *seat, first chan<- error) {
 
 // connect starts a member's next epoch, or returns nil.
 func (s *Sender) connect(ctx context.Context, at *seat) *line {
-	conn, err := s.cfg.Dial(ctx, at.target)
+	conn, err := s.cfg.Dial(context.WithValue(ctx, lineKey{}, true), at.target)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {

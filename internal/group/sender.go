@@ -26,9 +26,15 @@ type Config struct {
 	Dial func(ctx context.Context, target string) (transports.Conn, error)
 	// Options choose a feed's controller, traffic class, port and GID.
 	Options transports.Options
-	// Devices is for this module's tests, and for rpctest.
-	Devices *rdma.Devices
+	// Transports replace registered ones. A feed runs on their devices.
+	Transports []transports.Transport
 }
+
+type lineKey struct{}
+
+// DialsLine reports whether ctx is one that [Config.Dial] was given, whose handshake
+// must say that the connection carries group calls.
+func DialsLine(ctx context.Context) bool { return ctx.Value(lineKey{}) != nil }
 
 // A Sender is the sending end of a group. It is safe for concurrent use.
 type Sender struct {

@@ -18,7 +18,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -44,7 +43,7 @@ func TestTLSSealsEveryMode(t *testing.T) {
 				serverOpts, groupOpts = append(serverOpts, rpc.ClearData()), append(groupOpts, rpc.ClearData())
 			}
 			var saw atomic.Bool
-			spying := rpc.Transports(rc.Transport{Devices: &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return spy{w, &saw} }}})
+			spying := rpc.Transports((&rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return spy{w, &saw} }}).Transport("rc"))
 			r := newRig(t, 3, serverOpts...).dial(mode, append(groupOpts, spying)...)
 			r.replicas[0].setHook(func(ctx context.Context, _ view) error {
 				p, _ := peer.FromContext(ctx)

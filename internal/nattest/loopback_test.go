@@ -15,8 +15,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 )
 
 const (
@@ -36,7 +34,7 @@ func behind(t *testing.T, r *relay, host, advertised string, opts ...rpc.ServerO
 func onlyPort(r *relay) string { return fmt.Sprintf(":%d", r.udp().Port()) }
 
 func on(devices *rdma.Devices) rpc.Option {
-	return rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices})
+	return rpc.Transports(devices.Transports()...)
 }
 
 func TestThroughARelay(t *testing.T) {

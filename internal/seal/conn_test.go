@@ -28,7 +28,7 @@ func TestConn(t *testing.T) {
 func TestConnOnFake(t *testing.T) {
 	client, server := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
 	transporttest.Run(t, transporttest.Config{
-		Transport: rc.Transport{Devices: client.Devices}, Peer: rc.Transport{Devices: server.Devices},
+		Transport: client.Devices.Transport("rc"), Peer: server.Devices.Transport("rc"),
 		Options: transports.Options{Device: transports.AnyHardware}, Largest: 4 << 20, Sealed: true,
 	})
 }

@@ -24,8 +24,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -85,7 +83,7 @@ func (s *Server) start(address string, opts []rpc.ServerOption, setUp func(*rpc.
 	}
 	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return gatedWire{s.injector.Wrap(w), &s.gate} }}
 	opts = append([]rpc.ServerOption{rpc.Device(softroce.Name)}, opts...)
-	server := rpc.NewServer(append(opts, rpc.Transports(rc.Transport{Devices: devices}, ud.Transport{Devices: devices}))...)
+	server := rpc.NewServer(append(opts, rpc.Transports(devices.Transports()...))...)
 	setUp(server)
 
 	served := make(chan error, 1)

@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -100,7 +101,7 @@ func (t *Target) try(ctx context.Context, l *line, w way, last bool) (conn trans
 	}
 	h := newHandshake(l, cfg, false)
 	h.transport, h.setup.Insist, h.setup.ProbeTimeout = w.transport, t.Device != "", probeTimeout
-	h.group = t.group
+	h.group = group.DialsLine(ctx)
 	if last {
 		h.setup.ProbeTimeout = lastProbeTimeout
 	}

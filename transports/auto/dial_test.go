@@ -14,15 +14,13 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 // machine has no hardware, and a soft device whose traffic the injector damages.
 func machine(injector *faults.Injector) auto.Config {
 	devices := &rdma.Devices{Wire: injector.Wrap, Hardware: func() (verbs.Device, error) { return nil, errors.New("no NIC here") }}
-	return auto.Config{Transports: []transports.Transport{rc.Transport{Devices: devices}, ud.Transport{Devices: devices}}}
+	return auto.Config{Transports: devices.Transports()}
 }
 
 func sound() auto.Config { return machine(faults.New(faults.Config{})) }

@@ -16,8 +16,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
-	"github.com/verbatim-rpc/verbatim/transports/rc"
-	"github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -53,7 +51,7 @@ func isolated() Config {
 		Wire:     faults.New(faults.Config{Loss: 1}).Wrap,
 		Hardware: func() (verbs.Device, error) { return nil, errors.New("no hardware") },
 	}
-	return Config{Transports: []transports.Transport{rc.Transport{Devices: devices}, ud.Transport{Devices: devices}}}
+	return Config{Transports: devices.Transports()}
 }
 
 const (

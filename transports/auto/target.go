@@ -24,9 +24,6 @@ type Target struct {
 	// Address is host:port.
 	Address string
 	Config
-
-	// group asks for a connection that carries group calls.
-	group bool
 }
 
 // ParseTarget reads "host:port" or "SCHEME://host:port?OPTION=VALUE&...". The

@@ -15,23 +15,20 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// Transport is the transport "rc". Its zero value uses the machine's devices.
-type Transport struct {
-	// Devices is for this module's tests, and for rpctest.
-	Devices *rdma.Devices
-}
+// Transport is the transport "rc".
+type Transport struct{}
 
 // Name implements [transports.Transport].
 func (Transport) Name() string { return protocol{}.Name() }
 
 // Dial implements [transports.Transport].
-func (t Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
-	return t.Devices.Dial(ctx, protocol{}, s)
+func (Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+	return rdma.Machine.Dial(ctx, protocol{}, s)
 }
 
 // Accept implements [transports.Transport].
-func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
-	return t.Devices.Accept(protocol{}, s)
+func (Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+	return rdma.Machine.Accept(protocol{}, s)
 }
 
 type protocol struct{}

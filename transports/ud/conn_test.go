@@ -9,7 +9,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/ud"
 )
 
-func transport(d *rdma.Devices) transports.Transport { return ud.Transport{Devices: d} }
+func transport(d *rdma.Devices) transports.Transport { return d.Transport(ud.Transport{}.Name()) }
 
 func TestConnOnSoft(t *testing.T)     { devicetest.ConnOnSoft(t, transport) }
 func TestConnWithFaults(t *testing.T) { devicetest.ConnWithFaults(t, transport) }
