@@ -8,13 +8,20 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// minBudget keeps a small limit on messages from throttling many small calls.
-const minBudget = 16 << 20
+const (
+	// minBudget keeps a small limit on messages from throttling many small calls.
+	minBudget = 16 << 20
+	// ownCredit is what small messages may hold without being charged.
+	ownCredit = creditWindow / 8
+	// No credit is returned behind more than controlBacklog frames. So a peer that
+	// reads slowly cannot have frames queued faster than it takes them.
+	controlBacklog = 256
+)
 
 // account bounds the memory of received messages.
 //
 // Small messages are covered by the connection's credit, which needs no lock.
-// Large ones are charged to the budgets, as are small ones while half the credit
+// Large ones are charged to the budgets, as are small ones while more than ownCredit
 // is held, so that slow handlers stall a connection only when a budget is full.
 type account struct {
 	maxMessage int
@@ -22,13 +29,36 @@ type account struct {
 	// charged is what the connection has taken of its own limit and of shared.
 	charged, limit int
 	claim          *claim
+	// deferred says that nothing is to be charged yet.
+	deferred bool
+	// awaited is the part of charged that large messages hold until they have
+	// arrived, and moved counts the bytes of chunks in both directions.
+	awaited int
+	moved   uint64
 
 	// creditTaken is what the peer has used of the credit, and creditFreed the
 	// part of that which it has yet to be told it may use again.
 	creditTaken, creditFreed int
-	// unreleased counts receipts.
-	unreleased int
 }
+
+// Debt says how much of the shared budget waits for the peer to send, how many
+// bytes of large messages have moved either way, and whether the connection would
+// take more of that budget if it had room.
+func (m *Mux) Debt() (awaited int, moved uint64, wanting bool) {
+	return m.awaited, m.moved, m.claim != nil || m.creditHeld() > ownCredit && m.charged+EagerLimit <= m.limit
+}
+
+// Defer keeps the peer from taking any of the shared budget until Begin. Nobody
+// watches what it holds during set-up.
+func (m *Mux) Defer() { m.deferred = true }
+
+// Begin undoes Defer.
+func (m *Mux) Begin() {
+	m.deferred = false
+	m.Resume()
+}
+
+func (a *account) creditHeld() int { return a.creditTaken - a.creditFreed }
 
 // A claim waits in the shared budget's queue for the oldest unreserved message.
 type claim struct {
@@ -41,20 +71,19 @@ func (a *account) initAccount(options transports.Options) {
 	a.shared, a.limit = options.Budget, max(2*a.maxMessage, minBudget)
 }
 
-func (m *Mux) issueReceipt(f frame) transports.Receipt {
-	m.unreleased++
+func (m *Mux) issueReceipt(f frame, lent loan) transports.Receipt {
 	if m.creditDue() {
 		m.link.Wake()
 	}
-	return transports.Receipt{Stream: f.stream, Window: uint32(f.window()), Credit: uint32(f.credit())}
+	return transports.Receipt{Stream: f.stream, Window: uint32(f.window()), Credit: uint32(f.credit()) | uint32(lent)}
 }
 
-// spareCredit moves what a message holds of the credit to the budgets, if credit
-// is short and they have room.
+// spareCredit moves what a message holds of the credit to the budgets, if more
+// than ownCredit is held and they have room.
 func (m *Mux) spareCredit(r *transports.Receipt) {
-	if n := int(r.Credit); m.creditTaken-m.creditFreed > creditWindow/2 && m.charged+n <= m.limit && m.shared.TryTake(int64(n)) {
+	if n := int(r.Credit & creditMask); m.creditHeld() > ownCredit && !m.deferred && m.charged+n <= m.limit && m.shared.TryTake(int64(n)) {
 		m.charged += n
-		r.Budget, r.Credit = r.Budget+r.Credit, 0
+		r.Budget, r.Credit = r.Budget+uint32(n), r.Credit&^creditMask
 		m.freeCredit(n)
 	}
 }
@@ -67,7 +96,7 @@ func (m *Mux) reserve(n int) bool {
 			return false
 		}
 		m.claim = nil
-	case m.charged+n > m.limit:
+	case m.deferred || m.charged+n > m.limit:
 		return false
 	case !m.shared.TryTake(int64(n)):
 		c := new(claim)
@@ -78,6 +107,7 @@ func (m *Mux) reserve(n int) bool {
 		return false
 	}
 	m.charged += n
+	m.awaited += n
 	return true
 }
 
@@ -100,8 +130,8 @@ func (m *Mux) settle(r transports.Receipt) {
 	if m.closed != nil || r.Window == 0 {
 		return
 	}
-	m.unreleased--
-	m.freeCredit(int(r.Credit))
+	m.loans.end(r)
+	m.freeCredit(int(r.Credit & creditMask))
 	if r.Budget > 0 {
 		m.charged -= int(r.Budget)
 		m.shared.Return(int64(r.Budget))
@@ -128,7 +158,7 @@ func (a *account) creditDue() bool {
 
 // offerCredit is called when a record leaves anyway.
 func (m *Mux) offerCredit() {
-	if m.creditDue() || m.creditFreed >= creditWindow/8 {
+	if (m.creditDue() || m.creditFreed >= creditWindow/8) && m.control.Len() < controlBacklog {
 		m.control.Push(frame{kind: frameCredit, value: uint32(m.creditFreed)})
 		m.creditTaken, m.creditFreed = m.creditTaken-m.creditFreed, 0
 	}
@@ -137,5 +167,5 @@ func (m *Mux) offerCredit() {
 func (a *account) closeAccount() {
 	a.cancelClaim()
 	a.shared.Return(int64(a.charged))
-	a.charged = 0
+	a.charged, a.awaited = 0, 0
 }

@@ -138,6 +138,7 @@ func (m *Mux) Landed(n int) error {
 	a := m.landings.Pop().arrival
 	a.chunks--
 	a.landed += n
+	m.moved += uint64(n)
 	switch {
 	case a.abandoned:
 		m.discardIfIdle(a)
@@ -158,6 +159,7 @@ func (m *Mux) deliverArrived(s *stream) {
 			return
 		}
 		s.arriving.Pop()
+		m.awaited -= a.size
 		open = m.deliver(s, &a.Message)
 		*a = arrival{}
 		m.spareArrivals.put(a)
@@ -175,6 +177,9 @@ func (m *Mux) evict(a *arrival) {
 
 func (m *Mux) discardIfIdle(a *arrival) {
 	if a.chunks == 0 {
+		if a.size > 0 && a.Body != nil {
+			m.awaited -= a.size
+		}
 		a.Buffer.Release()
 		m.settle(a.Receipt)
 	}

@@ -8,10 +8,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// maxLent is the most unreleased messages with which another is still lent from
-// its receive buffer. A small message pins the whole buffer.
-const maxLent = 128
-
 // receiver is the receiving half of a Mux.
 type receiver struct {
 	// partial is the frame whose payload is coming in, of which missing bytes are
@@ -28,6 +24,8 @@ type receiver struct {
 	landings   ring.Queue[landing]
 	// abandoned counts the entries of unreserved that are.
 	abandoned int
+
+	loans loans
 
 	answeredProbe, sawDrain bool
 	// message spares each delivery an allocation.
@@ -146,6 +144,7 @@ func (m *Mux) listener(f frame) *stream {
 // takePayload takes a payload that lies whole in the link's buffer.
 func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
 	var buffer *mem.Buffer
+	var lent loan
 	switch s := m.listener(f); {
 	case s == nil || int(f.value) > m.maxMessage:
 		payload = nil
@@ -153,7 +152,7 @@ func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
 		payload = m.keepHeader(payload)
 	case !s.borrow:
 		payload = bytes.Clone(payload)
-	case owner != nil && m.unreleased < maxLent:
+	case m.loans.begin(owner, &lent):
 		owner.Retain()
 		buffer = owner
 	default:
@@ -161,7 +160,7 @@ func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
 		copy(buffer.Bytes(), payload)
 		payload = buffer.Bytes()
 	}
-	m.finishFrame(f, payload, buffer)
+	m.finishFrame(f, payload, buffer, lent)
 }
 
 // keepHeader copies the header of a large message. Many share one allocation, so
@@ -196,14 +195,14 @@ func (m *Mux) continuePayload(data []byte) int {
 	if m.missing -= n; m.missing == 0 {
 		payload, buffer := m.payload, m.buffer
 		m.payload, m.buffer = nil, nil
-		m.finishFrame(m.partial, payload, buffer)
+		m.finishFrame(m.partial, payload, buffer, 0)
 	}
 	return n
 }
 
 // finishFrame acts on a frame whose payload has arrived and, if it is wanted,
 // has been given a home.
-func (m *Mux) finishFrame(f frame, payload []byte, buffer *mem.Buffer) {
+func (m *Mux) finishFrame(f frame, payload []byte, buffer *mem.Buffer, lent loan) {
 	switch f.kind {
 	case frameProbe:
 		m.queueControl(frame{kind: frameEcho, value: f.value})
@@ -211,7 +210,7 @@ func (m *Mux) finishFrame(f frame, payload []byte, buffer *mem.Buffer) {
 		m.host.Probed()
 	case frameMessage, frameAnnounce:
 		if s := m.listener(f); s != nil {
-			m.arrive(s, f, payload, buffer)
+			m.arrive(s, f, payload, buffer, lent)
 		} else {
 			buffer.Release()
 			m.ignore(f)
@@ -228,9 +227,9 @@ func (m *Mux) ignore(f frame) {
 	}
 }
 
-func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer) {
+func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer, lent loan) {
 	msg := &m.message
-	*msg = transports.Message{Stream: s.id, Flags: f.flags, Buffer: buffer, Receipt: m.issueReceipt(f)}
+	*msg = transports.Message{Stream: s.id, Flags: f.flags, Buffer: buffer, Receipt: m.issueReceipt(f, lent)}
 	large := false
 	if size := int(f.value); size > m.maxMessage {
 		msg.Oversize = size

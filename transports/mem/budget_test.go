@@ -1,7 +1,9 @@
 package mem
 
 import (
+	"maps"
 	"math"
+	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -56,15 +58,62 @@ func TestBudgetMatchesModel(t *testing.T) {
 					b.Return(u.size)
 				}
 			}
-			for len(waiting) > 0 && fits(waiting[0]) {
-				holding, waiting = append(holding, waiting[0]), waiting[1:]
-			}
-			if b.Used() != used() || slices.ContainsFunc(holding, func(u *user) bool { return !u.granted }) ||
-				slices.ContainsFunc(waiting, func(u *user) bool { return u.granted }) {
+			// Any line may be next, but only with its first claim, and only if that fits.
+			heads := map[int]*user{}
+			waiting = slices.DeleteFunc(waiting, func(u *user) bool {
+				switch class := bits.Len64(uint64(u.size)); {
+				case u.granted && (heads[class] != nil || !fits(u)):
+					t.Fatalf("seed %d: %d bytes were granted out of turn, or with %d used", seed, u.size, used())
+				case u.granted:
+					holding = append(holding, u)
+				case heads[class] == nil:
+					heads[class] = u
+				}
+				return u.granted
+			})
+			blocked := slices.ContainsFunc(slices.Collect(maps.Values(heads)), func(u *user) bool { return !fits(u) })
+			if b.Used() != used() || slices.ContainsFunc(holding, func(u *user) bool { return !u.granted }) || len(waiting) > 0 && !blocked {
 				t.Fatalf("seed %d: %d bytes are used, want %d, or the wrong claims were granted", seed, b.Used(), used())
 			}
 		}
 	}
+}
+
+func TestClaimsOfUnlikeSizesShareTheBytes(t *testing.T) {
+	const small, huge = 10, 100
+	for _, tc := range []struct{ crowd, lone, mostAhead int64 }{{huge, small, 1}, {small, huge, huge / small}} {
+		b, order := NewBudget(huge), []int64(nil)
+		b.TryTake(huge)
+		for _, size := range append(slices.Repeat([]int64{tc.crowd}, 1000), tc.lone) {
+			b.Wait(size, func() { order = append(order, size) })
+		}
+		for b.Used() > 0 {
+			b.Return(b.Used())
+		}
+		if ahead := slices.Index(order, tc.lone); len(order) != 1001 || int64(ahead) > tc.mostAhead {
+			t.Errorf("of %d claims, %d of %d bytes went before the one of %d", len(order), ahead, tc.crowd, tc.lone)
+		}
+	}
+}
+
+func TestShortageIsReported(t *testing.T) {
+	b, told := NewBudget(10), 0
+	b.OnShortage(func() { told++ })
+	expect := func(wantTold int, wantReturned int64, wantShort bool) {
+		t.Helper()
+		if returned, short := b.Turnover(); told != wantTold || returned != wantReturned || short != wantShort {
+			t.Errorf("told %d times, with %d bytes returned and short %t", told, returned, short)
+		}
+	}
+	b.Wait(10, func() {})
+	expect(0, 0, false)
+	b.TryTake(1)
+	expect(1, 0, true)
+	b.Wait(5, func() {})
+	b.Return(4)
+	expect(2, 4, true)
+	b.Return(1)
+	expect(2, 5, false)
 }
 
 func TestHugeClaimDoesNotOverflow(t *testing.T) {
