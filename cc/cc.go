@@ -63,7 +63,7 @@ const (
 )
 
 // Signals is a set of things that a path can show and a controller can need.
-type Signals uint8
+type Signals uint32
 
 // The members of Signals.
 const (

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/vnet"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 const seed = 1
@@ -33,7 +33,7 @@ func each(t *testing.T, controllers []string, test func(t *testing.T, controller
 	t.Helper()
 	for _, name := range controllers {
 		// The race detector is slow, and one goroutine has no races.
-		if !mem.Poisons || name == cc.Default {
+		if !heap.Poisons || name == cc.Default {
 			t.Run(name, func(t *testing.T) { test(t, name) })
 		}
 	}

@@ -13,12 +13,12 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 type (
@@ -49,7 +49,7 @@ func (b blocks) Trade(ctx context.Context, in *rpc.Receiver[blockView], out *rpc
 	}
 }
 
-func onPage(data []byte) bool { return len(data) == 0 || mem.ToNextPage(data) == 0 }
+func onPage(data []byte) bool { return len(data) == 0 || heap.ToNextPage(data) == 0 }
 
 func serveBlocks(t *testing.T, opts ...rpc.ServerOption) *rpctest.Server {
 	srv := rpctest.NewServer(t, opts...)

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/poll"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // An Engine moves the traffic of some connections. No method may block.
@@ -45,7 +45,7 @@ var ioOrder atomic.Uint32
 // orderIO shows the race detector that what is sent happens before what is received,
 // as package syscall does. Engines use raw system calls, or none.
 func orderIO() {
-	if mem.Poisons {
+	if heap.Poisons {
 		ioOrder.Add(1)
 	}
 }

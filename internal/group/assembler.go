@@ -1,6 +1,7 @@
 package group
 
 import (
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -71,7 +72,7 @@ func (a *assembler) begin() error {
 		a.current.buffer = mem.Get(size)
 		a.rest = a.current.buffer.Bytes()[skip:]
 	} else {
-		a.rest = mem.Collected(size)[skip:]
+		a.rest = heap.Collected(size)[skip:]
 	}
 	a.current.header, a.current.body = a.rest[:p.header:p.header], a.rest[p.header:][:p.body:p.body]
 	return nil

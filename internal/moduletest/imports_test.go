@@ -67,7 +67,7 @@ func TestImportsPointOneWay(t *testing.T) {
 	}{
 		{"./serde/...", all, allBut("./serde")},
 		{"./cc/...", all, allBut("./cc", "./internal/registry")},
-		{"./transports/mem", all, allBut()},
+		{"./transports/mem", all, allBut("./internal/heap")},
 		{"./transports/verbs/...", all, anyOf("./transports/rc", "./transports/ud", "./transports/tcp", "./transports/auto")},
 		{"./transports/rc ./transports/ud ./transports/tcp", all, anyOf("./transports/auto")},
 		{"./transports/...", all, anyOf("./rpc", "./serde")},

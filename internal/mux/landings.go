@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -56,7 +57,7 @@ func (m *Mux) Resume() {
 			a.Buffer = m.link.Alloc(a.size)
 			a.Body = a.Buffer.Bytes()[:a.size:a.size]
 		default:
-			a.Body = mem.Collected(a.size)
+			a.Body = heap.Collected(a.size)
 		}
 		if s.into = nil; !s.granting {
 			s.granting = true

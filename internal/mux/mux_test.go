@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -184,7 +185,7 @@ func TestViolations(t *testing.T) {
 }
 
 func TestBorrowedCallDoesNotAllocate(t *testing.T) {
-	if mem.Poisons {
+	if heap.Poisons {
 		t.Skip("the race detector makes pools forget")
 	}
 	a, b := newEnd(t, false, transports.Options{}), newEnd(t, true, transports.Options{Borrow: true})

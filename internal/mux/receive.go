@@ -3,6 +3,7 @@ package mux
 import (
 	"bytes"
 
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -180,7 +181,7 @@ func (m *Mux) beginPayload(f frame) {
 	switch s := m.listener(f); {
 	case s == nil || int(f.value) > m.maxMessage:
 	case !s.borrow || f.kind == frameAnnounce:
-		m.payload = mem.Uninitialized(m.missing)
+		m.payload = heap.Uninitialized(m.missing)
 	default:
 		m.buffer = mem.Get(m.missing)
 		m.payload = m.buffer.Bytes()

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -47,10 +48,10 @@ func (m *Message) Open(t *serde.Type, into []byte) (serde.Table, error) {
 	switch {
 	case len(data) == 0:
 		return table, err
-	case into == nil && mem.ToNextPage(data) == 0:
+	case into == nil && heap.ToNextPage(data) == 0:
 		return table, nil
 	case into == nil:
-		offset, _ := mem.OffsetIn(m.Body, data)
+		offset, _ := heap.OffsetIn(m.Body, data)
 		m.move(len(m.Head) + offset)
 		return m.verify(t)
 	}
@@ -76,12 +77,12 @@ func (m *Message) move(offset int) {
 	size, old := len(m.Head)+len(m.Body), m.Buffer
 	var room []byte
 	if old == nil {
-		room = mem.Collected(size + mem.PageSize)
+		room = heap.Collected(size + mem.PageSize)
 	} else {
 		m.Buffer = mem.Get(size + mem.PageSize)
 		room = m.Buffer.Bytes()
 	}
-	room = room[mem.ToNextPage(room[offset:]):][:size:size]
+	room = room[heap.ToNextPage(room[offset:]):][:size:size]
 	copy(room[copy(room, m.Head):], m.Body)
 	m.Head, m.Body = nil, room
 	old.Release()

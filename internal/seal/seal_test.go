@@ -7,8 +7,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 func TestKeysChangeByVolumeAndNoNonceRepeats(t *testing.T) {
@@ -191,7 +191,7 @@ func looped(t testing.TB, size int) (func(), *counter) {
 }
 
 func TestMessagesCostNoAllocation(t *testing.T) {
-	if mem.Poisons {
+	if heap.Poisons {
 		t.Skip("the race detector empties pools")
 	}
 	for _, size := range []int{small, medium, large} {

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 )
 
 // These are the results of docs/simulator.md, in shorter runs.
@@ -46,7 +46,7 @@ func senders(n int) func(*Config)           { return func(c *Config) { c.Senders
 
 // long marks a test of many hops.
 func long(t *testing.T) {
-	if mem.Poisons {
+	if heap.Poisons {
 		t.Skip("a run has one goroutine, and takes ten times as long under the race detector")
 	}
 	t.Parallel()

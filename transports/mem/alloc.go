@@ -1,6 +1,10 @@
 package mem
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/verbatim-rpc/verbatim/internal/heap"
+)
 
 // allocRegion is the least by which the pool of Alloc grows.
 const allocRegion = 16 << 20
@@ -38,14 +42,14 @@ func FindAllocated(data []byte) (b *Buffer, region []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, r := range a.regions {
-		offset, inside := OffsetIn(r.data, data)
+		offset, inside := heap.OffsetIn(r.data, data)
 		if !inside {
 			continue
 		}
 		// Its block starts at a multiple of its size, whatever that is.
 		for order := range len(r.free) {
 			if b := r.owners[offset/PageSize>>order<<order]; b != nil {
-				if _, inside := OffsetIn(b.data, data); inside && b.retainIfHeld() {
+				if _, inside := heap.OffsetIn(b.data, data); inside && b.retainIfHeld() {
 					return b, r.data
 				}
 				break

@@ -4,7 +4,12 @@ import (
 	"errors"
 	"math/bits"
 	"sync"
+
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 )
+
+// PageSize is the alignment of an Arena's buffers.
+const PageSize = heap.PageSize
 
 // A Region is memory that a device has registered.
 type Region interface {
@@ -52,7 +57,7 @@ func NewArena(register func([]byte) (Region, error)) *Arena {
 // Grow registers one more region, of size rounded up to a power of two.
 func (a *Arena) Grow(size int) error {
 	order := orderOf(size)
-	data := pageAligned(PageSize << order)
+	data := heap.PageAligned(PageSize << order)
 	registered, err := a.register(data)
 	if err != nil {
 		return err

@@ -1,11 +1,15 @@
 // Package mem holds the reference-counted buffers that messages are received
 // into and sent from, and the budgets that bound them.
+//
+// A program meets a [Buffer] through rpc.Alloc. The rest is for transports. Under the
+// race detector a buffer is overwritten when it is released, so that a later use fails.
 package mem
 
-import "sync/atomic"
+import (
+	"sync/atomic"
 
-// poison fills released buffers under the race detector.
-const poison = 0xDB
+	"github.com/verbatim-rpc/verbatim/internal/heap"
+)
 
 // A Buffer is memory that returns to its pool when its last reference is
 // released. Its methods are safe for concurrent use.
@@ -45,23 +49,12 @@ func (b *Buffer) Release() {
 	case refs < 0:
 		panic("mem: a buffer was released more often than it was retained")
 	}
-	if Poisons {
-		Poison(b.data)
+	if heap.Poisons {
+		heap.Poison(b.data)
 	}
 	if b.arena != nil {
 		b.arena.put(b)
 	} else {
 		put(b)
-	}
-}
-
-// Poison overwrites memory that must no longer be read.
-func Poison(b []byte) {
-	if len(b) == 0 {
-		return
-	}
-	b[0] = poison
-	for n := 1; n < len(b); n *= 2 {
-		copy(b[n:], b[:n])
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
+
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 )
 
 // Size classes step by a quarter of each power of two, so a payload of 2^n
@@ -26,7 +28,7 @@ func Get(n int) *Buffer {
 	class, size := classOf(n)
 	b, _ := classes[class].Get().(*Buffer)
 	if b == nil {
-		b = &Buffer{data: Uninitialized(size)}
+		b = &Buffer{data: heap.Uninitialized(size)}
 	}
 	b.data = b.data[:n]
 	b.refs.Store(1)

@@ -3,6 +3,8 @@ package mem
 import (
 	"bytes"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 )
 
 func TestClassesFitClosely(t *testing.T) {
@@ -68,14 +70,14 @@ func TestReleasePoisonsUnderRace(t *testing.T) {
 			t.Error("a buffer changed while it was held")
 		}
 		b.Release()
-		if poisoned := bytes.Count(view, []byte{poison}); Poisons && poisoned != n || !Poisons && poisoned != 0 {
-			t.Errorf("%d of %d bytes are poisoned, and Poisons is %v", poisoned, n, Poisons)
+		if poisoned := bytes.Count(view, []byte{heap.PoisonByte}); heap.Poisons && poisoned != n || !heap.Poisons && poisoned != 0 {
+			t.Errorf("%d of %d bytes are poisoned, and Poisons is %v", poisoned, n, heap.Poisons)
 		}
 	}
 }
 
 func TestReuseAllocatesNothing(t *testing.T) {
-	if Poisons {
+	if heap.Poisons {
 		t.Skip("under the race detector, sync.Pool drops items")
 	}
 	arena, budget := newTestArena(t, 1<<20), NewBudget(1)

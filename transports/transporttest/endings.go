@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -34,7 +35,7 @@ func reset(r *rig) {
 					if err := s.Outcome(); err != nil && !errors.Is(err, transports.ErrStreamEnded) {
 						r.Fatalf("a message of a reset stream was notified with %v", err)
 					}
-					mem.Poison(s.Body[0])
+					heap.Poison(s.Body[0])
 				}
 				conntest.Eventually(r, "OnReset", func() bool { return slices.Contains(other.Heard().Resets, stream) })
 				p.call(8)

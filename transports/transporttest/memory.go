@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -178,9 +179,9 @@ func detach(r *rig) {
 			for _, s := range sends {
 				p.client.Detach(&s.Outgoing)
 				p.client.Detach(&s.Outgoing)
-				mem.Poison(s.Header)
-				mem.Poison(s.Body[0])
-				mem.Poison(s.Body[1])
+				heap.Poison(s.Header)
+				heap.Poison(s.Body[0])
+				heap.Poison(s.Body[1])
 				clear(s.Body)
 			}
 			for i, s := range sends {

@@ -17,9 +17,9 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // Config says what to test.
@@ -53,7 +53,7 @@ func Run(t *testing.T, cfg Config) {
 		cfg.Peer = cfg.Transport
 	}
 	cfg.Host, cfg.Largest = cmp.Or(cfg.Host, "127.0.0.1"), max(cmp.Or(cfg.Largest, 64*mib), 4*mib)
-	if testing.Short() || mem.Poisons {
+	if testing.Short() || heap.Poisons {
 		cfg.Largest = 4 * mib
 	}
 	var clientTLS, serverTLS *tls.Config

@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/transporttest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
@@ -63,7 +63,7 @@ func ConnOnFake(t *testing.T, transport Transport) {
 		{"Memlock64KiB", verbstest.FakeConfig{Memlock: 64 * kib}, verbstest.FakeConfig{Memlock: 64 * kib}, 4 * mib},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			if (testing.Short() || mem.Poisons) && c.name != "Memlock8MiB" {
+			if (testing.Short() || heap.Poisons) && c.name != "Memlock8MiB" {
 				t.Skip("one kind is enough for -short and -race")
 			}
 			client, server := NewNICs(t, c.client, c.server)

@@ -13,6 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -90,7 +91,7 @@ func HeavyLoss(t *testing.T, p rdma.Protocol) {
 		})
 	}
 	t.Run("256MiB", func(t *testing.T) {
-		if testing.Short() || mem.Poisons {
+		if testing.Short() || heap.Poisons {
 			t.Skip("too slow for -short and -race")
 		}
 		run(t, "", []int{transports.DefaultMaxMessage}, false)
@@ -101,7 +102,7 @@ func HeavyLoss(t *testing.T, p rdma.Protocol) {
 // at once, and demands progress when they stop.
 func Combinations(t *testing.T, p rdma.Protocol) {
 	controllers := cc.Names()
-	if mem.Poisons { // the race detector is slow, and one goroutine has no races
+	if heap.Poisons { // the race detector is slow, and one goroutine has no races
 		controllers = []string{cc.Default}
 	}
 	for _, controller := range controllers {

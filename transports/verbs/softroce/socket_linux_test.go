@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/pcaptest"
 	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -104,7 +104,7 @@ func awaitReadable(t *testing.T, fd int) {
 }
 
 func TestSteadyTrafficAllocatesNothing(t *testing.T) {
-	if mem.Poisons {
+	if heap.Poisons {
 		t.Skip("the race detector allocates")
 	}
 	inEachMode(t, func(t *testing.T, m mode) {

@@ -1,4 +1,4 @@
-package mem
+package heap
 
 import (
 	"runtime/debug"

@@ -1,11 +1,11 @@
-package mem
+package heap
 
 import (
 	"strings"
 	"unsafe"
 )
 
-// PageSize is the alignment of an Arena's buffers.
+// PageSize is the alignment that devices and O_DIRECT ask for.
 const PageSize = 4096
 
 // Uninitialized returns n bytes that belong to the garbage collector, without
@@ -23,9 +23,9 @@ func Uninitialized(n int) []byte {
 	return unsafe.Slice(unsafe.StringData(b.String()), n)
 }
 
-// pageAligned returns n zero bytes that start on a page. The Go heap does not
+// PageAligned returns n zero bytes that start on a page. The Go heap does not
 // move them, and frees them only when no view of them is left.
-func pageAligned(n int) []byte {
+func PageAligned(n int) []byte {
 	b := make([]byte, n+PageSize)
 	return b[ToNextPage(b):][:n:n]
 }
