@@ -5,17 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbatim-rpc/verbatim/internal/bench"
+	"github.com/verbatim-rpc/verbatim/internal/chart"
 )
 
 type benchFlags struct {
 	bench.Config
 	size                 byteSize
-	serve                string
+	serve, plot          string
+	rounds               int
 	child, compare, json bool
 }
 
@@ -27,10 +30,12 @@ func newBenchCommand() *cobra.Command {
 		Long: `Each caller sends --size bytes and waits for 64 bytes back, on one shared
 connection. Without TARGET, the server is started as a second process.
 
---compare measures Verbatim's transports, grpc-go, net/rpc and the raw UDP floor
-in turn: on the given --size and --callers, or else on three standard workloads.`,
-		Example: `  verbatim bench --compare
+--compare measures Verbatim's transports, grpc-go, net/rpc, UCX and the raw UDP
+floor in turn: on the given --size, --callers and --beside, or else on the standard
+workloads, which take under two minutes. It then sets the goals beside their targets.`,
+		Example: `  verbatim bench --compare --plot compare.png
   verbatim bench --transport rc --size 1MiB --callers 4 --borrow
+  verbatim bench --transport ud --beside stream --cpuprofile cpu.prof
   verbatim bench --replicas 3 --mode multicast --size 1MiB --callers 4
   verbatim bench --serve :7000          # and on another machine:
   verbatim bench host:7000 --callers 64`,
@@ -38,11 +43,13 @@ in turn: on the given --size and --callers, or else on three standard workloads.
 		RunE: f.run,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.Transport, "transport", "rc", "rc, ud, tcp, grpc, netrpc, or udp for the raw floor")
+	flags.StringVar(&f.Transport, "transport", "rc", "rc, ud, tcp, grpc, netrpc, ucx, or udp for the raw floor")
 	flags.Var(&f.size, "size", "bytes in each request, such as 64 or 1MiB")
 	flags.IntVar(&f.Callers, "callers", 1, "calls in progress at once")
 	flags.DurationVar(&f.Duration, "duration", 2*time.Second, "time to measure for, after warming up")
 	flags.BoolVar(&f.Borrow, "borrow", false, "borrow requests and replies")
+	flags.StringVar((*string)(&f.Beside), "beside", "",
+		"a load on the callers' connection: stream (64 MiB messages to the server), download (from it) or sleepers (100 handlers)")
 	flags.BoolVar(&f.TLS, "tls", false, "use TLS, in grpc-go too, with a throw-away certificate that the client does not check")
 	flags.StringVar(&f.Device, "device", "", "soft, or an RDMA device (default: the best that works)")
 	flags.StringVar(&f.Controller, "cc", "", "congestion controller")
@@ -53,12 +60,17 @@ in turn: on the given --size and --callers, or else on three standard workloads.
 	flags.StringVar(&f.Switch, "switch", "", "the address of a running \"verbatim switch\" (default: without TARGET, one is started)")
 	flags.StringVar(&f.serve, "serve", "", "run only the server, on this address")
 	flags.BoolVar(&f.compare, "compare", false, "measure every transport and peer, and print one table")
+	flags.IntVar(&f.rounds, "rounds", 3, "with --compare, share --duration among this many rounds, and report medians")
+	flags.StringVar(&f.plot, "plot", "", "draw the latencies, or with --compare the table, in this PNG file")
+	flags.StringVar(&f.CPUProfile, "cpuprofile", "", "write a CPU profile to this `file`, and that of a server which is started to file.server")
 	flags.BoolVar(&f.json, "json", false, "print JSON: an object, or with --compare an array of them")
 	flags.BoolVar(&f.child, bench.ChildFlag, false, "")
 	flags.Lookup(bench.ChildFlag).Hidden = true
 	cmd.MarkFlagsMutuallyExclusive("serve", "compare")
 	cmd.MarkFlagsMutuallyExclusive("transport", "compare")
 	cmd.MarkFlagsMutuallyExclusive("replicas", "compare")
+	cmd.MarkFlagsMutuallyExclusive("cpuprofile", "compare")
+	cmd.MarkFlagsMutuallyExclusive("serve", "plot")
 	return cmd
 }
 
@@ -69,7 +81,12 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 			return errors.New("--serve and --compare take no TARGET")
 		}
 	}
+	if err := chart.CheckName(f.plot); err != nil {
+		return err
+	}
 	switch {
+	case cmd.Flags().Changed("rounds") && !f.compare:
+		return errors.New("--rounds needs --compare")
 	case f.serve != "":
 		var control io.Reader
 		if f.child {
@@ -79,36 +96,50 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 		}
 		return bench.Serve(cmd.Context(), f.Config, f.serve, control, cmd.OutOrStdout())
 	case f.compare:
-		workloads := bench.Standard
-		if cmd.Flags().Changed("size") || cmd.Flags().Changed("callers") {
-			workloads = []bench.Workload{{Size: f.Size, Callers: f.Callers}}
-		}
-		results, err := bench.Compare(cmd.Context(), f.Config, workloads, func(c bench.Config) {
-			fmt.Fprintf(cmd.ErrOrStderr(), "measuring %s, size %d, callers %d\n", c.Transport, c.Size, c.Callers)
-		})
-		if err != nil {
-			return err
-		}
-		return f.print(cmd.OutOrStdout(), results, results...)
+		return f.runComparison(cmd)
 	}
 	result, err := bench.Run(cmd.Context(), f.Config)
 	if err != nil {
 		return err
 	}
-	return f.print(cmd.OutOrStdout(), result, result)
+	return f.show(cmd.OutOrStdout(), result, result, result)
 }
 
-// print fails if any call did, after the figures have been shown.
-func (f *benchFlags) print(out io.Writer, asJSON any, results ...bench.Result) (err error) {
+func (f *benchFlags) runComparison(cmd *cobra.Command) error {
+	workloads := bench.Standard
+	if slices.ContainsFunc([]string{"size", "callers", "beside"}, cmd.Flags().Changed) {
+		workloads = []bench.Workload{f.Workload}
+	}
+	c, err := bench.Compare(cmd.Context(), f.Config, workloads, f.rounds, func(round int, one bench.Config) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "round %d of %d: %s, %s\n", round, f.rounds, one.Transport, one.Describe())
+	})
+	if err != nil {
+		return err
+	}
+	if f.json && c.NoUCX != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "ucx: not measured:", c.NoUCX)
+	}
+	return f.show(cmd.OutOrStdout(), c, c.Results, c.Results...)
+}
+
+// A benchReport is one result, or a comparison.
+type benchReport interface {
+	Print(io.Writer) error
+	Plot(io.Writer) error
+}
+
+// show fails if any call did, after the figures have been shown.
+func (f *benchFlags) show(out io.Writer, report benchReport, asJSON any, results ...bench.Result) (err error) {
 	if f.json {
 		err = json.NewEncoder(out).Encode(asJSON)
 	} else {
-		err = bench.Print(out, results)
+		err = report.Print(out)
 	}
-	for _, r := range results {
-		if err == nil && r.Errors > 0 {
-			err = exitStatus(1)
-		}
+	if err == nil && f.plot != "" {
+		err = chart.Save(f.plot, report.Plot)
+	}
+	if err == nil && slices.ContainsFunc(results, func(r bench.Result) bool { return r.Errors > 0 }) {
+		err = exitStatus(1)
 	}
 	return err
 }

@@ -46,9 +46,21 @@ func TestBenchPrintsItsKeys(t *testing.T) {
 	}
 }
 
+func TestBenchWritesProfilesAndAPlot(t *testing.T) {
+	t.Chdir(t.TempDir())
+	runBench(t, "--cpuprofile cpu --plot latency.png", new(any))
+	const gzip = "\x1f\x8b"
+	for name, magic := range map[string]string{"cpu": gzip, "cpu.server": gzip, "latency.png": "\x89PNG"} {
+		if data, err := os.ReadFile(name); err != nil || !strings.HasPrefix(string(data), magic) {
+			t.Errorf("%s starts with %.4q: %v", name, data, err)
+		}
+	}
+}
+
 func TestBenchComparesEverySystem(t *testing.T) {
+	t.Setenv("PATH", "") // UCX has its own test
 	var results []struct{ Transport string }
-	runBench(t, "--compare --size 64", &results)
+	runBench(t, "--compare --size 64 --rounds 2", &results)
 	var names []string
 	for _, r := range results {
 		names = append(names, r.Transport)

@@ -3,21 +3,16 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"math/rand/v2"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 const (
@@ -26,62 +21,12 @@ const (
 	maxWarmUp = 500 * time.Millisecond
 	// callLimit ends a run whose peer has stopped answering.
 	callLimit = 30 * time.Second
+
+	// baseline is what a comparison's ratios are taken against.
+	baseline = "grpc"
+	netRPC   = "netrpc"
+	floor    = "udp"
 )
-
-// Config describes one measurement.
-type Config struct {
-	Transport string
-	// Target is the server. If it is empty, one is started as a second process.
-	Target   string
-	Size     int
-	Callers  int
-	Duration time.Duration
-	// TLS protects Verbatim's transports and grpc-go.
-	TLS bool
-
-	// The rest applies to Verbatim's transports.
-	Borrow                       bool
-	Device, Controller, Recovery string
-	// Loss is the share of the soft device's packets to drop, in each direction.
-	Loss float64
-
-	// Replicas, if not 0, makes each call a group call. Target then lists the members,
-	// with commas between, and Loss strikes at each of them.
-	Replicas int
-	Mode     mcast.Mode
-	Switch   string
-}
-
-// A Result is what one measurement found.
-type Result struct {
-	Transport string `json:"transport"`
-	Size      int    `json:"size"`
-	Callers   int    `json:"callers"`
-	TLS       bool   `json:"tls,omitempty"`
-
-	P50Micros      float64 `json:"p50_us"`
-	P99Micros      float64 `json:"p99_us"`
-	CallsPerSecond float64 `json:"calls_per_s"`
-	GbitPerSecond  float64 `json:"gbit_per_s"`
-	// AllocsPerCall counts all processes, or the client alone if Target is set.
-	AllocsPerCall float64 `json:"allocs_per_call"`
-	Errors        int64   `json:"errors"`
-	FirstError    string  `json:"first_error,omitempty"`
-	// Calls counts those of the warm-up too, for comparison with outside counters.
-	Calls int64 `json:"calls"`
-
-	// Connection says what Verbatim chose. Lost counts the client's data packets
-	// that Config.Loss dropped, and Resent those that it sent again.
-	Connection string `json:"connection,omitempty"`
-	Lost       uint64 `json:"lost_packets,omitempty"`
-	Resent     uint64 `json:"retransmitted_packets,omitempty"`
-
-	// Mode is that of a group at the end. SenderBytesRatio is the bytes that its
-	// sender put on the wire, over those of the payloads.
-	Replicas         int        `json:"replicas,omitempty"`
-	Mode             mcast.Mode `json:"mode,omitempty"`
-	SenderBytesRatio float64    `json:"sender_bytes_ratio,omitempty"`
-}
 
 // A system is something to measure.
 type system struct {
@@ -102,9 +47,9 @@ var systems = map[string]system{
 	"rc":     {serveVerbatim, dialVerbatim},
 	"ud":     {serveVerbatim, dialVerbatim},
 	"tcp":    {serveVerbatim, dialVerbatim},
-	"grpc":   {serveGRPC, dialGRPC},
-	"netrpc": {serveNetRPC, dialNetRPC},
-	"udp":    {serveFloor, dialFloor},
+	baseline: {serveGRPC, dialGRPC},
+	netRPC:   {serveNetRPC, dialNetRPC},
+	floor:    {serveFloor, dialFloor},
 }
 
 // reply is what every server answers.
@@ -117,41 +62,13 @@ func checkReply(got []byte) error {
 	return nil
 }
 
-// ours reports whether the transport is one of Verbatim's.
-func (c Config) ours() bool {
-	return c.Transport == "rc" || c.Transport == "ud" || c.Transport == "tcp"
-}
-
-// maxMessage leaves room for the message around the payload.
-func (c Config) maxMessage() int { return max(c.Size+1024, transports.DefaultMaxMessage+1024) }
-
-func (c Config) check() error {
-	_, known := systems[c.Transport]
-	switch {
-	case !known:
-		return fmt.Errorf("unknown transport %q; choose from %s", c.Transport, strings.Join(slices.Sorted(maps.Keys(systems)), ", "))
-	case c.Size < 0 || c.Size > 1<<30:
-		return errors.New("--size must be from 0 to 1GiB")
-	case c.Callers < 1 || c.Callers > 10000:
-		return errors.New("--callers must be from 1 to 10000")
-	case c.Duration <= 0:
-		return errors.New("--duration must be positive")
-	case !(c.Loss >= 0 && c.Loss < 1):
-		return errors.New("--loss is a share of the packets, from 0 to below 1: write 1% as 0.01")
-	case c.TLS && !c.ours() && c.Transport != "grpc":
-		return fmt.Errorf("--tls applies to rc, ud, tcp and grpc, not to %s", c.Transport)
-	case c.Borrow && !c.ours():
-		return fmt.Errorf("--borrow applies to rc, ud and tcp, not to %s", c.Transport)
-	case c.Transport != "rc" && c.Transport != "ud" && (c.Loss > 0 || c.Device+c.Controller+c.Recovery != ""):
-		return fmt.Errorf("--device, --cc, --recovery and --loss apply to rc and ud, not to %s", c.Transport)
-	}
-	return c.checkGroup()
-}
-
 // Run makes one measurement.
 func Run(ctx context.Context, cfg Config) (result Result, err error) {
 	if err := cfg.check(); err != nil {
 		return result, err
+	}
+	if cfg.Transport == ucx {
+		return runUCX(ctx, cfg)
 	}
 	var servers processes
 	defer func() { err = errors.Join(err, servers.stop()) }()
@@ -173,58 +90,84 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 	defer context.AfterFunc(ctx, closeClient)()
 	defer time.AfterFunc(cfg.Duration+callLimit, closeClient).Stop()
 
+	err = profile(cfg.CPUProfile, func() (err error) {
+		result, err = measure(c, cfg, servers)
+		return err
+	})
+	return result, cmp.Or(context.Cause(ctx), err)
+}
+
+func measure(c client, cfg Config, servers processes) (Result, error) {
 	payload := make([]byte, cfg.Size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload) // it never fails
-	warmUp, _ := measure(c, cfg, payload, min(cfg.Duration/5, maxWarmUp))
+	beside := startLoad(c, cfg.Beside)
+	warmUp := runCallers(c, cfg, payload, beside, min(cfg.Duration/5, maxWarmUp))
 	sentBefore := sentBytes(c)
 	before := servers.mallocs() + mallocs()
-	total, elapsed := measure(c, cfg, payload, cfg.Duration)
+	total := runCallers(c, cfg, payload, beside, cfg.Duration)
 	allocated := servers.mallocs() + mallocs() - before
-	if ctx.Err() != nil {
-		return result, context.Cause(ctx)
+	if err := beside.stop(); err != nil {
+		return Result{}, fmt.Errorf("--beside %s: %w", cfg.Beside, err)
 	}
 	if total.calls == 0 {
-		return result, fmt.Errorf("no call succeeded: %w", total.firstError)
+		return Result{}, fmt.Errorf("no call succeeded: %w", total.firstError)
 	}
 
-	rate := float64(total.calls) / elapsed.Seconds()
-	result = Result{
-		Transport: cfg.Transport, Size: cfg.Size, Callers: cfg.Callers, TLS: cfg.TLS,
-		P50Micros: total.quantile(0.5), P99Micros: total.quantile(0.99),
-		CallsPerSecond: rate, GbitPerSecond: rate * float64(cfg.Size) * 8 / 1e9,
-		AllocsPerCall: float64(allocated) / float64(total.calls), Errors: total.errors, Calls: warmUp.calls + total.calls,
+	perSecond := float64(total.calls) / total.elapsed.Seconds()
+	result := Result{
+		Transport: cfg.Transport, Workload: cfg.Workload, TLS: cfg.TLS, latencies: total.recorder,
+		P50Micros: total.quantile(0.5), P99Micros: total.quantile(0.99), MaxMicros: total.quantile(1),
+		CallsPerSecond: perSecond, GbitPerSecond: gbits(perSecond * float64(cfg.Size)),
+		StreamGbitPerSecond: gbits(total.beside.rateSince(warmUp.beside)),
+		AllocsPerCall:       float64(allocated) / float64(total.calls),
+		Errors:              warmUp.errors + total.errors, Calls: warmUp.calls + total.calls,
 	}
 	if cfg.Size > 0 {
 		result.SenderBytesRatio = float64(sentBytes(c)-sentBefore) / float64(total.calls) / float64(cfg.Size)
 	}
-	if total.firstError != nil {
-		result.FirstError = total.firstError.Error()
+	if err := cmp.Or(warmUp.firstError, total.firstError); err != nil {
+		result.FirstError = err.Error()
 	}
 	c.describe(&result)
 	return result, nil
 }
 
-// measure runs the callers. They have no deadline, which would cost each system
-// something different; closing the client is what interrupts them.
-func measure(c client, cfg Config, payload []byte, d time.Duration) (*recorder, time.Duration) {
+// A phase is the warm-up, or what follows it.
+type phase struct {
+	*recorder
+	elapsed time.Duration
+	// beside is how far the load had come at its end.
+	beside progress
+}
+
+// runCallers runs them for d, and then until the load's next step. They have no
+// deadline, which would cost each system something different; closing the client is
+// what interrupts them.
+func runCallers(c client, cfg Config, payload []byte, beside *load, d time.Duration) phase {
 	recorders := make([]recorder, cfg.Callers)
-	if cfg.Transport == "udp" {
-		recorders = recorders[:1] // the floor is one loop that stands in for all callers
+	if cfg.Transport == floor {
+		recorders = recorders[:1] // it is one loop that stands in for all callers
 	}
 	var stop atomic.Bool
 	var callers sync.WaitGroup
-	start := time.Now()
-	defer time.AfterFunc(d, func() { stop.Store(true) }).Stop()
+	reached, start := make(chan progress, 1), time.Now()
+	timer := time.AfterFunc(d, func() {
+		reached <- beside.next()
+		stop.Store(true)
+	})
 	for i := range recorders {
 		recorders[i].stop = &stop
 		callers.Go(func() { c.run(context.Background(), payload, &recorders[i]) })
 	}
 	callers.Wait()
-	elapsed := time.Since(start)
-	for i := 1; i < len(recorders); i++ {
-		recorders[0].merge(&recorders[i])
+	p := phase{recorder: &recorders[0], elapsed: time.Since(start)}
+	if !timer.Stop() {
+		p.beside = <-reached
 	}
-	return &recorders[0], elapsed
+	for i := 1; i < len(recorders); i++ {
+		p.merge(&recorders[i])
+	}
+	return p
 }
 
 func sentBytes(c client) uint64 {

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -57,7 +58,7 @@ func TestEverySystemAnswers(t *testing.T) {
 	for name := range systems {
 		for _, size := range []int{0, 70000} {
 			t.Run(name+"/"+formatSize(size), func(t *testing.T) {
-				cfg := Config{Transport: name, Size: size, Callers: 3, Duration: 20 * time.Millisecond}
+				cfg := Config{Transport: name, Workload: Workload{Size: size, Callers: 3}, Duration: 20 * time.Millisecond}
 				cfg.Target = serve(t, cfg)
 				r, err := Run(t.Context(), cfg)
 				if err != nil || r.Errors != 0 || r.Transport != name || r.P50Micros <= 0 || r.P99Micros < r.P50Micros {
@@ -73,10 +74,10 @@ func TestEverySystemAnswers(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	for _, name := range []string{"rc", "grpc"} {
-		cfg := Config{Transport: name, Size: 70000, Callers: 2, Duration: 20 * time.Millisecond, TLS: true}
+		cfg := Config{Transport: name, Workload: Workload{Size: 70000, Callers: 2}, Duration: 20 * time.Millisecond, TLS: true}
 		cfg.Target = serve(t, cfg)
 		r, err := Run(t.Context(), cfg)
-		if err != nil || r.Errors != 0 || !r.TLS || cfg.ours() && !strings.Contains(r.Connection, "sealed") {
+		if err != nil || r.Errors != 0 || !r.TLS || ours(name) && !strings.Contains(r.Connection, "sealed") {
 			t.Errorf("%+v, %v", r, err)
 		}
 		cfg.TLS = false
@@ -87,7 +88,7 @@ func TestTLS(t *testing.T) {
 }
 
 func TestLossIsInjectedAndRepaired(t *testing.T) {
-	cfg := Config{Transport: "ud", Size: 1 << 20, Callers: 2, Duration: 20 * time.Millisecond, Loss: 0.05, Controller: "none", Recovery: "dcp"}
+	cfg := Config{Transport: "ud", Workload: Workload{Size: 1 << 20, Callers: 2}, Duration: 20 * time.Millisecond, Loss: 0.05, Controller: "none", Recovery: "dcp"}
 	cfg.Target = serve(t, cfg)
 	r, err := Run(t.Context(), cfg)
 	if err != nil || r.Errors != 0 || r.Lost == 0 || r.Resent == 0 || !strings.Contains(r.Connection, "cc none, recovery dcp") {
@@ -97,16 +98,19 @@ func TestLossIsInjectedAndRepaired(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*Config){
-		"choose from grpc": func(c *Config) { c.Transport = "quic" },
-		"--size":           func(c *Config) { c.Size = -1 },
-		"--callers":        func(c *Config) { c.Callers = 0 },
-		"--duration":       func(c *Config) { c.Duration = 0 },
-		"1% as 0.01":       func(c *Config) { c.Loss = 1 },
-		"--borrow":         func(c *Config) { c.Transport, c.Borrow = "grpc", true },
-		"--tls":            func(c *Config) { c.Transport, c.TLS = "udp", true },
-		"not to tcp":       func(c *Config) { c.Transport, c.Controller = "tcp", "swift" },
+		"choose from grpc":    func(c *Config) { c.Transport = "quic" },
+		"--size":              func(c *Config) { c.Size = -1 },
+		"--callers":           func(c *Config) { c.Callers = 0 },
+		"--duration":          func(c *Config) { c.Duration = 0 },
+		"1% as 0.01":          func(c *Config) { c.Loss = 1 },
+		"--borrow":            func(c *Config) { c.Transport, c.Borrow = "grpc", true },
+		"--tls":               func(c *Config) { c.Transport, c.TLS = "udp", true },
+		"or sleepers":         func(c *Config) { c.Beside = "noise" },
+		"takes no --replicas": func(c *Config) { c.Beside, c.Replicas = Stream, 2 },
+		"takes no TARGET":     func(c *Config) { c.Transport, c.Target = "ucx", "127.0.0.1:1" },
+		"not to tcp":          func(c *Config) { c.Transport, c.Controller = "tcp", "swift" },
 	} {
-		cfg := Config{Transport: "rc", Callers: 1, Duration: time.Second}
+		cfg := Config{Transport: "rc", Workload: latency, Duration: time.Second}
 		change(&cfg)
 		if _, err := Run(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a mention of %q", err, want)
@@ -114,16 +118,24 @@ func TestMistakesAreNamed(t *testing.T) {
 	}
 }
 
-func TestRatiosAreAgainstTheSameWorkload(t *testing.T) {
-	var out strings.Builder
-	err := Print(&out, []Result{
-		{Transport: "rc", Size: 64, Callers: 1, P50Micros: 10, CallsPerSecond: 900},
-		{Transport: "grpc", Size: 64, Callers: 1, P50Micros: 80, CallsPerSecond: 100},
-		{Transport: "rc", Size: 1 << 20, Callers: 4, P50Micros: 10, CallsPerSecond: 30},
-		{Transport: "grpc", Size: 1 << 20, Callers: 4, P50Micros: 20, CallsPerSecond: 20},
-	})
-	lines := strings.Split(strings.Join(strings.FieldsFunc(out.String(), func(r rune) bool { return r == ' ' }), " "), "\n")
-	if err != nil || !strings.Contains(lines[1], "1/8.0 9.00×") || !strings.Contains(lines[3], "1/2.0 1.50×") {
-		t.Errorf("%v\n%s", err, &out)
+func TestLoadsRunBesideTheCalls(t *testing.T) {
+	cfg := Config{Transport: "tcp", Workload: latency.borrowed(), Duration: time.Millisecond}
+	cfg.Target = serve(t, cfg)
+	for cfg.Beside = range loads {
+		r, err := Run(t.Context(), cfg)
+		if err != nil || r.Errors != 0 || r.Beside != cfg.Beside || (r.StreamGbitPerSecond > 0) != (cfg.Beside != Sleepers) {
+			t.Errorf("%+v, %v", r, err)
+		}
 	}
+}
+
+// BenchmarkLoop is what measuring adds to each call.
+func BenchmarkLoop(b *testing.B) {
+	r := recorder{stop: new(atomic.Bool)}
+	r.loop(func() error {
+		if r.calls == int64(b.N) {
+			r.stop.Store(true)
+		}
+		return checkReply(reply)
+	})
 }

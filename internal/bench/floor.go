@@ -45,7 +45,8 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 	defer wire.Close()
 	listening(wire.Addr().String())
 
-	message, at := make([]byte, cfg.Size+floorPacket), 0
+	// A server that was not told the size still copies all, into a ring.
+	message, at := make([]byte, max(cfg.Size, floorWindow)+floorPacket), 0
 	answer := softroce.Batch{Class: 2, Pieces: [][]byte{reply}, Segment: replySize, Size: replySize}
 	for idle := 0; ; {
 		got, ok := wire.Receive(0)
@@ -64,7 +65,7 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 			if n < 0 || crc32.ChecksumIEEE(packet[:n]) != binary.LittleEndian.Uint32(packet[n+4:]) {
 				continue
 			}
-			if at += copy(message[at:], packet[:n]); packet[n]&flagEnd != 0 {
+			if at += copy(message[at:], packet[:n]); packet[n]&flagEnd != 0 || at > len(message)-floorPacket {
 				at = 0
 			}
 			if packet[n] != 0 {

@@ -30,8 +30,10 @@ func (c Config) checkGroup() error {
 		return errors.New("--mode and --switch need --replicas")
 	case c.Replicas == 0:
 		return nil
-	case !c.ours():
+	case !ours(c.Transport):
 		return fmt.Errorf("--replicas applies to rc, ud and tcp, not to %s", c.Transport)
+	case c.Beside != "":
+		return errors.New("--beside shares one connection with the calls, and so takes no --replicas")
 	case c.Target != "" && targets != c.Replicas:
 		return fmt.Errorf("--replicas is %d, and TARGET lists %d; separate the replicas with commas", c.Replicas, targets)
 	case c.Target != "" && c.Mode == mcast.Switched && c.Switch == "":
@@ -45,8 +47,8 @@ func (c Config) checkGroup() error {
 // startGroup starts the replicas and, if it is wanted, a switch, and names them in cfg.
 func startGroup(cfg *Config) (servers processes, err error) {
 	var targets []string
-	for range cfg.Replicas {
-		p, err := startServer(*cfg, fmt.Sprint("--loss=", cfg.Loss))
+	for i := range cfg.Replicas {
+		p, err := startServer(*cfg, fmt.Sprint("server", i+1), fmt.Sprint("--loss=", cfg.Loss))
 		if err != nil {
 			return servers, err
 		}
@@ -54,7 +56,7 @@ func startGroup(cfg *Config) (servers processes, err error) {
 	}
 	cfg.Target, cfg.Loss = strings.Join(targets, ","), 0
 	if cfg.Switch == "" && (cfg.Mode == mcast.Switched || cfg.Mode == mcast.Auto) {
-		p, err := startServer(*cfg, "--replicas=1")
+		p, err := startServer(*cfg, "switch", "--replicas=1")
 		if err != nil {
 			return servers, err
 		}

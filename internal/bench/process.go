@@ -24,13 +24,16 @@ func Serve(ctx context.Context, cfg Config, address string, control io.Reader, o
 	if err := cfg.check(); err != nil {
 		return err
 	}
+	if cfg.Transport == ucx {
+		return errors.New("ucx runs its own two programs on this machine, and so takes no --serve")
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	serve := systems[cfg.Transport].serve
 	if cfg.Replicas > 0 {
 		serve = serveSwitch
 	}
-	return serve(ctx, cfg, address, func(address string) {
+	listening := func(address string) {
 		fmt.Fprintln(out, banner, address)
 		if control != nil {
 			go func() {
@@ -40,7 +43,8 @@ func Serve(ctx context.Context, cfg Config, address string, control io.Reader, o
 				cancel()
 			}()
 		}
-	})
+	}
+	return profile(cfg.CPUProfile, func() error { return serve(ctx, cfg, address, listening) })
 }
 
 // A process is this program again, as a server.
@@ -59,7 +63,7 @@ func startServers(cfg *Config) (processes, error) {
 	if cfg.Replicas > 0 {
 		return startGroup(cfg)
 	}
-	p, err := startServer(*cfg)
+	p, err := startServer(*cfg, "server")
 	if err != nil {
 		return nil, err
 	}
@@ -67,7 +71,8 @@ func startServers(cfg *Config) (processes, error) {
 	return processes{p}, nil
 }
 
-func startServer(cfg Config, flags ...string) (*process, error) {
+// startServer starts one, whose role is the suffix of its profile.
+func startServer(cfg Config, role string, flags ...string) (*process, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -75,6 +80,9 @@ func startServer(cfg Config, flags ...string) (*process, error) {
 	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
 		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
 		"--tls="+strconv.FormatBool(cfg.TLS))}
+	if cfg.CPUProfile != "" {
+		flags = append(flags, "--cpuprofile="+cfg.CPUProfile+"."+role)
+	}
 	p.cmd.Args, p.cmd.Stderr = append(p.cmd.Args, flags...), os.Stderr
 	if p.in, err = p.cmd.StdinPipe(); err != nil {
 		return nil, err

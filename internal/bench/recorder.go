@@ -62,14 +62,19 @@ func (r *recorder) merge(other *recorder) {
 	}
 }
 
-// quantile returns the middle of the bucket that holds it, in microseconds.
+// quantile is in microseconds.
 func (r *recorder) quantile(q float64) float64 {
 	rank := int64(q * float64(r.calls-1))
 	for i, n := range r.buckets {
 		if rank -= int64(n); rank < 0 {
-			shift := max(i>>precision-1, 0)
-			return (float64(i-shift<<precision) + 0.5) * float64(int64(1)<<shift) / 1e3
+			return micros(i)
 		}
 	}
 	return 0
+}
+
+// micros returns the middle of a bucket.
+func micros(bucket int) float64 {
+	shift := max(bucket>>precision-1, 0)
+	return (float64(bucket-shift<<precision) + 0.5) * float64(int64(1)<<shift) / 1e3
 }

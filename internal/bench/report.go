@@ -1,99 +1,126 @@
 package bench
 
 import (
-	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 )
 
-// A Workload is a size and a number of callers.
-type Workload struct{ Size, Callers int }
-
-// Standard are the workloads for latency, for call rate and for throughput.
-var Standard = []Workload{{64, 1}, {64, 64}, {1 << 20, 4}}
-
-// baseline is what a comparison's ratios are taken against.
-const baseline = "grpc"
-
-// Compare measures every system in turn on each workload, with the rest of cfg
-// where it applies. It calls starting before each measurement.
-func Compare(ctx context.Context, cfg Config, workloads []Workload, starting func(Config)) ([]Result, error) {
-	var results []Result
-	for _, w := range workloads {
-		for _, transport := range []string{"rc", "ud", "tcp", baseline, "netrpc", "udp"} {
-			one := Config{Duration: cfg.Duration, TLS: cfg.TLS}
-			if cfg.TLS && (transport == "netrpc" || transport == "udp") {
-				continue
-			}
-			switch transport {
-			case "rc", "ud":
-				one = cfg
-			case "tcp":
-				one.Borrow = cfg.Borrow
-			case "udp":
-				if w.Callers > 1 && w.Size < floorPacket {
-					continue // a datagram a call is no floor for systems that batch
-				}
-			}
-			one.Transport, one.Size, one.Callers = transport, w.Size, w.Callers
-			starting(one)
-			result, err := Run(ctx, one)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", transport, err)
-			}
-			results = append(results, result)
-		}
+// Print writes the result as a table of one row.
+func (r Result) Print(out io.Writer) error {
+	if err := printTable(out, []Result{r}); err != nil {
+		return err
 	}
-	return results, nil
+	if r.Connection != "" {
+		fmt.Fprintln(out, "connection:", r.Connection)
+	}
+	printNotes(out, []Result{r})
+	return nil
 }
 
-// Print writes results as one table, with ratios to grpc-go's if those are there.
-func Print(out io.Writer, results []Result) error {
-	baselines := map[Workload]Result{}
-	for _, r := range results {
-		if r.Transport == baseline && len(results) > 1 {
-			baselines[Workload{r.Size, r.Callers}] = r
-		}
+// Print writes the results as one table, and the goals as another.
+func (c Comparison) Print(out io.Writer) error {
+	if err := printTable(out, c.Results); err != nil {
+		return err
 	}
+	if c.Rounds > 1 {
+		fmt.Fprintf(out, "each figure is the median of %d rounds\n", c.Rounds)
+	}
+	if c.NoUCX != nil {
+		fmt.Fprintln(out, "ucx: not measured:", c.NoUCX)
+	}
+	printNotes(out, c.Results)
+	return printGoals(out, c.Results)
+}
+
+// printTable adds ratios to grpc-go's results if those are there.
+func printTable(out io.Writer, results []Result) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprint(table, "size\tcallers\ttransport\tp50 µs\tp99 µs\tcalls/s\tGb/s\tallocs/call\terrors\t")
-	if len(baselines) > 0 {
+	fmt.Fprint(table, "size\tcallers\ttransport\tp50 µs\tp99 µs\tmax µs\tcalls/s\tGb/s\tallocs/call\terrors\t")
+	ratios := len(results) > 1 && slices.ContainsFunc(results, func(r Result) bool { return r.Transport == baseline })
+	if ratios {
 		fmt.Fprint(table, "p50 vs grpc\trate vs grpc\t")
 	}
 	for _, r := range results {
-		name := r.Transport
-		if name == "udp" {
-			name = "udp floor"
-		} else if r.TLS {
-			name += " tls"
-		}
-		fmt.Fprintf(table, "\n%s\t%d\t%s\t%.1f\t%.1f\t%.0f\t%.2f\t%.2f\t%d\t", formatSize(r.Size), r.Callers, name,
-			r.P50Micros, r.P99Micros, r.CallsPerSecond, r.GbitPerSecond, r.AllocsPerCall, r.Errors)
-		if b, ok := baselines[Workload{r.Size, r.Callers}]; ok {
-			fmt.Fprintf(table, "1/%.1f\t%.2f×\t", b.P50Micros/r.P50Micros, r.CallsPerSecond/b.CallsPerSecond)
+		fmt.Fprintf(table, "\n%s\t%d\t%s\t%s\t%s\t%s\t%.0f\t%.2f\t%s\t%d\t", formatSize(r.Size), r.Callers, r.name(),
+			cell("%.1f", r.P50Micros, !r.OneWay), cell("%.1f", r.P99Micros, !r.OneWay), cell("%.0f", r.MaxMicros, r.Transport != ucx),
+			r.CallsPerSecond, r.GbitPerSecond, cell("%.2f", r.AllocsPerCall, r.Transport != ucx), r.Errors)
+		if b := find(results, baseline, r.plain()); ratios && b != nil {
+			fmt.Fprintf(table, "%s\t%s\t", cell("1/%.1f", b.P50Micros/r.P50Micros, r.Beside == "" && !r.OneWay),
+				cell("%.2f×", r.CallsPerSecond/b.CallsPerSecond, r.Beside == ""))
 		}
 	}
 	fmt.Fprintln(table)
-	if err := table.Flush(); err != nil {
-		return err
+	return table.Flush()
+}
+
+func cell(format string, value float64, known bool) string {
+	if !known {
+		return "-"
+	}
+	return fmt.Sprintf(format, value)
+}
+
+func printNotes(out io.Writer, results []Result) {
+	if slices.ContainsFunc(results, func(r Result) bool { return r.Transport == ucx }) {
+		fmt.Fprintln(out, "ucx: active messages over TCP, by "+ucxProgram+"; a ping-pong's latency is twice the one-way time\n"+
+			"     that it prints, and \"one way\" counts messages that get no reply, which are not calls")
 	}
 	for _, r := range results {
-		if len(results) == 1 && r.Connection != "" {
-			fmt.Fprintln(out, "connection:", r.Connection)
+		if r.StreamGbitPerSecond > 0 {
+			fmt.Fprintf(out, "%s: the stream carried %.2f Gb/s\n", r.name(), r.StreamGbitPerSecond)
 		}
 		if r.SenderBytesRatio > 0 {
 			fmt.Fprintf(out, "the sender put %.3f bytes on the wire for each byte of payload\n", r.SenderBytesRatio)
 		}
 		if r.Lost > 0 {
-			fmt.Fprintf(out, "%s: %d data packets lost, %d resent\n", r.Transport, r.Lost, r.Resent)
+			fmt.Fprintf(out, "%s: %d data packets lost, %d resent\n", r.name(), r.Lost, r.Resent)
 		}
 		if r.FirstError != "" {
-			fmt.Fprintf(out, "%s: the first error: %s\n", r.Transport, r.FirstError)
+			fmt.Fprintf(out, "%s: the first error: %s\n", r.name(), r.FirstError)
 		}
 	}
-	return nil
+}
+
+// system names what was measured, and name adds how.
+func (r Result) system() string {
+	switch {
+	case r.Transport == floor:
+		return "udp floor"
+	case r.OneWay:
+		return r.Transport + " one way"
+	case r.Transport == ucx:
+		return "ucx ping-pong"
+	case r.TLS:
+		return r.Transport + " tls"
+	}
+	return r.Transport
+}
+
+func (r Result) name() string {
+	return strings.Join(append([]string{r.system()}, r.variants()...), " ")
+}
+
+func (w Workload) variants() (words []string) {
+	if w.Borrow {
+		words = append(words, "borrowed")
+	}
+	if w.Beside != "" {
+		words = append(words, "beside "+string(w.Beside))
+	}
+	return words
+}
+
+// Describe puts the workload in a few words.
+func (w Workload) Describe() string {
+	callers := fmt.Sprint(w.Callers, " callers")
+	if w.Callers == 1 {
+		callers = "1 caller"
+	}
+	return strings.Join(append([]string{formatSize(w.Size), callers}, w.variants()...), ", ")
 }
 
 func formatSize(n int) string {

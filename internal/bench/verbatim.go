@@ -53,6 +53,7 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 	}
 	server := rpc.NewServer(opts...)
 	echo.RegisterBenchServer(server, &echoServer{echo.Payload{Data: reply}})
+	echo.RegisterLoadServer(server, loadServer{})
 	return serveTCP(ctx, address, listening, server.Serve, func() { _ = server.Close() })
 }
 
@@ -101,12 +102,9 @@ func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
 
 func (c *verbatimClient) run(ctx context.Context, payload []byte, r *recorder) {
 	stub, req := echo.NewBenchClient(c.Conn), &echo.Payload{Data: payload}
-	var opts []rpc.CallOption
-	if c.borrow {
-		var lease rpc.Lease
-		defer lease.Release()
-		opts = append(opts, rpc.Borrow(&lease))
-	}
+	var lease rpc.Lease
+	defer lease.Release()
+	opts := c.callOptions(&lease)
 	r.loop(func() error {
 		got, err := stub.Call(ctx, req, opts...)
 		if err != nil {
@@ -114,6 +112,13 @@ func (c *verbatimClient) run(ctx context.Context, payload []byte, r *recorder) {
 		}
 		return checkReply(got.Data())
 	})
+}
+
+func (c *verbatimClient) callOptions(lease *rpc.Lease) []rpc.CallOption {
+	if c.borrow {
+		return []rpc.CallOption{rpc.Borrow(lease)}
+	}
+	return nil
 }
 
 func (c *verbatimClient) describe(r *Result) {

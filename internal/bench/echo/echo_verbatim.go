@@ -58,6 +58,85 @@ var (
 	verbatimMethodBenchCall = &rpc.Method{Name: "/echo.Bench/Call", Request: TypeOfPayload, Reply: TypeOfPayload}
 )
 
+// LoadClient calls the service echo.Load.
+//
+// Load is what runs beside the calls that are measured.
+type LoadClient struct{ caller rpc.Caller }
+
+// NewLoadClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewLoadClient(c rpc.Caller) *LoadClient { return &LoadClient{c} }
+
+// Upload calls echo.Load.Upload.
+func (c *LoadClient) Upload(ctx context.Context, opts ...rpc.CallOption) (*rpc.ClientStreamCall[PayloadOrView, PayloadView], error) {
+	return rpc.CallClientStream[PayloadOrView, PayloadView](ctx, c.caller, verbatimMethodLoadUpload, opts...)
+}
+
+// Download calls echo.Load.Download.
+func (c *LoadClient) Download(ctx context.Context, req PayloadOrView, opts ...rpc.CallOption) (*rpc.ServerStreamCall[PayloadView], error) {
+	return rpc.CallServerStream[PayloadView](ctx, c.caller, verbatimMethodLoadDownload, req, opts...)
+}
+
+// Sleep calls echo.Load.Sleep.
+func (c *LoadClient) Sleep(ctx context.Context, req PayloadOrView, opts ...rpc.CallOption) (PayloadView, error) {
+	return rpc.Call[PayloadView](ctx, c.caller, verbatimMethodLoadSleep, req, opts...)
+}
+
+// LoadGroupClient calls the unary methods of echo.Load on every member of a group.
+//
+// Load is what runs beside the calls that are measured.
+type LoadGroupClient struct{ group *rpc.Group }
+
+// NewLoadGroupClient returns a client that calls the members of g.
+func NewLoadGroupClient(g *rpc.Group) *LoadGroupClient { return &LoadGroupClient{g} }
+
+// Sleep calls echo.Load.Sleep on the group.
+func (c *LoadGroupClient) Sleep(ctx context.Context, req PayloadOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[PayloadView], error) {
+	return rpc.CallGroup[PayloadView](ctx, c.group, verbatimMethodLoadSleep, req, opts...)
+}
+
+// LoadServer implements the service echo.Load.
+//
+// Load is what runs beside the calls that are measured.
+type LoadServer interface {
+	Upload(ctx context.Context, in *rpc.Receiver[PayloadView]) (*Payload, error)
+	Download(ctx context.Context, req PayloadView, out *rpc.Sender[*Payload]) error
+	Sleep(ctx context.Context, req PayloadView) (*Payload, error)
+}
+
+// RegisterLoadServer makes r, usually an [*rpc.Server], serve echo.Load with s.
+func RegisterLoadServer(r rpc.Registrar, s LoadServer) {
+	r.Register(rpc.Service{Name: "echo.Load", Handlers: []rpc.Handler{
+		rpc.ClientStreamHandler(verbatimMethodLoadUpload, s.Upload),
+		rpc.ServerStreamHandler(verbatimMethodLoadDownload, s.Download),
+		rpc.UnaryHandler(verbatimMethodLoadSleep, s.Sleep),
+	}})
+}
+
+// UnimplementedLoadServer answers every call with the code Unimplemented.
+// A [LoadServer] that embeds it keeps compiling when the service gains methods.
+type UnimplementedLoadServer struct{}
+
+// Upload implements [LoadServer].
+func (UnimplementedLoadServer) Upload(ctx context.Context, in *rpc.Receiver[PayloadView]) (*Payload, error) {
+	return nil, rpc.Unimplemented(verbatimMethodLoadUpload)
+}
+
+// Download implements [LoadServer].
+func (UnimplementedLoadServer) Download(ctx context.Context, req PayloadView, out *rpc.Sender[*Payload]) error {
+	return rpc.Unimplemented(verbatimMethodLoadDownload)
+}
+
+// Sleep implements [LoadServer].
+func (UnimplementedLoadServer) Sleep(ctx context.Context, req PayloadView) (*Payload, error) {
+	return nil, rpc.Unimplemented(verbatimMethodLoadSleep)
+}
+
+var (
+	verbatimMethodLoadUpload   = &rpc.Method{Name: "/echo.Load/Upload", ClientStreams: true, Request: TypeOfPayload, Reply: TypeOfPayload}
+	verbatimMethodLoadDownload = &rpc.Method{Name: "/echo.Load/Download", ServerStreams: true, Request: TypeOfPayload, Reply: TypeOfPayload}
+	verbatimMethodLoadSleep    = &rpc.Method{Name: "/echo.Load/Sleep", Request: TypeOfPayload, Reply: TypeOfPayload}
+)
+
 // Payload is the table echo.Payload, for sending. It is received as [PayloadView].
 type Payload struct {
 	Data []byte `json:"data"`

@@ -1,0 +1,129 @@
+package bench
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// UCX is measured by its own tool, with active messages over TCP on loopback. That has
+// two tests, and no calls. One is a ping-pong, which stands in for one caller's small
+// calls. The other sends one way and gets no replies, with as many sends outstanding
+// as there would be callers.
+const (
+	ucx        = "ucx"
+	ucxProgram = "ucx_perftest"
+
+	// The tool runs for a count and not for a time, so the count grows from ucxFirstCount,
+	// by at most ucxGrowth times, until a run is long enough.
+	ucxFirstCount = 16
+	ucxGrowth     = 64
+	ucxRetry      = 10 * time.Millisecond
+)
+
+// A ucxReport is the tool's last line. In a ping-pong, each direction counts as a message.
+type ucxReport struct{ quantileMicros, messagesPerSecond float64 }
+
+func runUCX(ctx context.Context, cfg Config) (Result, error) {
+	if _, err := exec.LookPath(ucxProgram); err != nil {
+		return Result{}, fmt.Errorf("%s is missing; install the package ucx-utils", ucxProgram)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*cfg.Duration+callLimit)
+	defer cancel()
+
+	// A ping-pong's answer is as large as its request, which would be unfair to large ones.
+	r := Result{Transport: ucx, Workload: cfg.Workload, OneWay: cfg.Callers > 1 || cfg.Size > floorPacket}
+	test, directions, d := []string{"-t", "ucp_am_bw", "-O", strconv.Itoa(cfg.Callers)}, 1.0, cfg.Duration
+	if !r.OneWay {
+		test, directions, d = []string{"-t", "ucp_am_lat"}, 2, cfg.Duration/2 // a run gives one quantile
+	}
+	run := func(count int64, percentile string) (ucxReport, error) {
+		return runPerftest(ctx, slices.Concat(test, []string{
+			"-s", strconv.Itoa(cfg.Size), "-n", fmt.Sprint(count), "-w", fmt.Sprint(count / 5), "-R", percentile,
+		}))
+	}
+	for r.Calls = ucxFirstCount; ; {
+		report, err := run(r.Calls, "50")
+		if err != nil {
+			return Result{}, err
+		}
+		r.CallsPerSecond = report.messagesPerSecond / directions
+		if enough := int64(r.CallsPerSecond * d.Seconds()); r.Calls < enough/2 {
+			r.Calls = min(enough, r.Calls*ucxGrowth)
+			continue
+		}
+		if r.GbitPerSecond = gbits(r.CallsPerSecond * float64(cfg.Size)); r.OneWay {
+			return r, nil
+		}
+		tail, err := run(r.Calls, "99")
+		r.P50Micros, r.P99Micros = directions*report.quantileMicros, directions*tail.quantileMicros
+		return r, err
+	}
+}
+
+// runPerftest runs both ends of one test.
+func runPerftest(ctx context.Context, args []string) (ucxReport, error) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return ucxReport{}, err
+	}
+	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	_ = l.Close() // it only found a free port
+
+	ctx, cancel := context.WithCancelCause(ctx)
+	serverEnded := make(chan struct{})
+	go func() {
+		defer close(serverEnded)
+		if _, err := perftest(ctx, "-p", port); err != nil {
+			cancel(err)
+		}
+	}()
+	defer func() {
+		cancel(nil)
+		<-serverEnded
+	}()
+	// The server does not say when it listens.
+	for ; ; time.Sleep(ucxRetry) {
+		out, err := perftest(ctx, append([]string{"127.0.0.1", "-p", port, "-f", "-v"}, args...)...)
+		if err == nil {
+			return parseUCX(string(out))
+		}
+		if !bytes.Contains(out, []byte("Connection refused")) {
+			return ucxReport{}, cmp.Or(context.Cause(ctx), err)
+		}
+	}
+}
+
+func perftest(ctx context.Context, args ...string) ([]byte, error) {
+	cmd := exec.CommandContext(ctx, ucxProgram, args...)
+	cmd.Env = append(cmd.Environ(), "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "LC_ALL=C")
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", ucxProgram, err, bytes.TrimSpace(out))
+	}
+	return out, err
+}
+
+// parseUCX reads the columns iterations, a percentile of the latency, five means, and
+// the overall rate of messages.
+func parseUCX(out string) (r ucxReport, err error) {
+	for _, line := range slices.Backward(strings.Split(out, "\n")) {
+		if fields := strings.Split(line, ","); len(fields) == 8 {
+			var rateErr error
+			r.quantileMicros, err = strconv.ParseFloat(fields[1], 64)
+			r.messagesPerSecond, rateErr = strconv.ParseFloat(fields[7], 64)
+			if errors.Join(err, rateErr) == nil && r.messagesPerSecond > 0 {
+				return r, nil
+			}
+		}
+	}
+	return r, fmt.Errorf("%s printed no figures: %q", ucxProgram, out)
+}
