@@ -1,0 +1,188 @@
+//go:build linux
+
+package soak
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+const (
+	// residents is the number of callers that share the lasting links.
+	residents = 6
+	// A caller makes up to longestRun calls before it turns elsewhere.
+	longestRun = 200
+)
+
+// A client is a process that calls. The lasting one keeps links and groups open for
+// the whole soak, beside others that come and go. The mortal one has only those, and
+// often a lone caller, who polls for itself.
+type client struct {
+	*world
+	links  []*link
+	groups []*group
+
+	seeds   uint64
+	working context.Context
+	stop    context.CancelFunc
+	callers sync.WaitGroup
+}
+
+// call starts a client's process.
+func (w *world) call(index int) (obey func(command)) {
+	c := &client{world: w, seeds: w.Life << 32}
+	return func(cmd command) {
+		switch cmd.Verb {
+		case work:
+			if index != mortalClient && c.links == nil {
+				c.connect()
+			}
+			c.work()
+		case rest:
+			c.rest()
+		case leave:
+			c.leave()
+		}
+	}
+}
+
+func (c *client) connect() {
+	for i, transport := range transportNames {
+		for d := range doors {
+			c.links = append(c.links, c.dial(route{transport: transport, door: d}, (i+int(d))%mortalServer))
+		}
+		c.links = append(c.links,
+			c.newClient(route{transport: transport, door: door(i)}, 0, 1, mortalServer),
+			c.newClient(route{transport: transport, door: door(i+1) % doors}, mortalServer))
+	}
+	c.groups = []*group{
+		c.dialGroup(route{transport: "rc", door: plain}, mcast.Switched, 0),
+		c.dialGroup(route{transport: "rc", door: sealed}, mcast.Switched, 1),
+		c.dialGroup(route{transport: "ud", door: borrowing}, mcast.Multicast, 0),
+		c.dialGroup(route{transport: "tcp", door: borrowing}, mcast.FanOut, 0),
+	}
+}
+
+// repeat has a new caller do f until the next rest.
+func (c *client) repeat(f func(*caller)) {
+	c.seeds++
+	caller := c.newCaller(c.seeds)
+	c.callers.Go(func() {
+		for c.working.Err() == nil {
+			f(caller)
+		}
+	})
+}
+
+// run calls f a number of times, or until it returns false or it is time to rest.
+func (c *client) run(caller *caller, f func() bool) {
+	for range logUniform(caller.random, 1, longestRun) {
+		if c.working.Err() != nil || !f() {
+			return
+		}
+	}
+}
+
+func (c *client) work() {
+	c.working, c.stop = context.WithCancel(context.Background())
+	c.repeat(c.visit)
+	if c.links == nil {
+		return
+	}
+	c.repeat(c.visit)
+	for range residents {
+		c.repeat(func(caller *caller) {
+			l := pick(caller.random, c.links...)
+			c.run(caller, func() bool { return caller.call(l) })
+		})
+	}
+	for _, g := range c.groups {
+		c.repeat(func(caller *caller) {
+			c.runGroup(caller, g)
+			time.Sleep(logUniform(caller.random, time.Millisecond, time.Second/4)) // they cost thrice as much
+		})
+	}
+}
+
+func (c *client) runGroup(caller *caller, g *group) {
+	quorum := pick(caller.random, 1, 2, 2, servers)
+	c.run(caller, func() bool { return caller.callGroup(g, quorum) || quorum < servers })
+}
+
+// visit connects, calls for a while, and closes.
+func (c *client) visit(caller *caller) {
+	r := caller.random
+	route := randomRoute(r)
+	var l *link
+	switch r.IntN(8) {
+	case 0:
+		c.visitGroup(caller, route)
+		return
+	case 1:
+		l = c.newClient(route, 0, 1, mortalServer)
+	default:
+		l = c.dial(route, r.IntN(servers))
+	}
+	var others sync.WaitGroup
+	for range pick(r, 0, 0, 1, 3) {
+		other := c.newCaller(r.Uint64())
+		others.Go(func() {
+			for other.call(l) { // until Close catches it in a call
+				continue
+			}
+		})
+	}
+	c.run(caller, func() bool { return caller.call(l) })
+	defer c.demand("Close of", l)()
+	l.close()
+	others.Wait()
+	delete(caller.excused, l)
+}
+
+func (c *client) visitGroup(caller *caller, route route) {
+	route.tuning = "" // a feed cannot have every controller
+	mode := pick(caller.random, mcast.Auto, mcast.Auto, mcast.Switched, mcast.Multicast, mcast.FanOut)
+	if route.transport == "tcp" {
+		mode = mcast.Auto
+	}
+	g := c.dialGroup(route, mode, caller.random.IntN(switches))
+	c.runGroup(caller, g)
+	defer c.demand("the end of", g)()
+	if caller.random.IntN(2) == 0 {
+		check(g.Close())
+		return
+	}
+	check(g.Shutdown(context.Background()))
+	g.judge()
+}
+
+// rest is called when the faults have ended.
+func (c *client) rest() {
+	c.stop()
+	c.callers.Wait()
+	for i, g := range c.groups {
+		c.callers.Go(func() { c.newCaller(uint64(i)).recover(g) })
+	}
+	c.callers.Wait()
+	caller := c.newCaller(0)
+	for _, l := range c.links {
+		for range servers {
+			caller.call(l)
+		}
+		l.killsBefore = c.board.kills.ended.Load()
+	}
+}
+
+func (c *client) leave() {
+	defer c.demand("closing the lasting connections")()
+	for _, l := range c.links {
+		l.close()
+	}
+	for _, g := range c.groups {
+		check(g.Shutdown(context.Background()))
+	}
+	c.links, c.groups = nil, nil
+}
