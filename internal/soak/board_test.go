@@ -67,10 +67,20 @@ type outages struct{ begun, ended atomic.Int64 }
 // since returns how many were not over when ended had the given value.
 func (o *outages) since(ended int64) int64 { return o.begun.Load() - ended }
 
-// A callID numbers a call among those of all processes. Group calls are odd.
+// A callID has a call's number among those of all processes, and its class.
 type callID uint64
 
-func (id callID) toGroup() bool { return id%2 == 1 }
+type class uint64
+
+const (
+	mixed   class = iota
+	brief         // its messages are small, and its handler does not wait or compute
+	toGroup       // it is unary, and runs on every server
+	classes
+)
+
+func (id callID) number() uint64 { return uint64(id) / uint64(classes) }
+func (id callID) class() class   { return class(id) % classes }
 
 // marks say what has become of a call, with a bit for each server in each.
 type marks uint16
@@ -86,18 +96,15 @@ const (
 func (m marks) at(server int) marks { return m << server }
 func (m marks) anywhere() marks     { return m<<servers - m }
 
-func (b *board) newCall(toGroup bool) callID {
-	id := b.lastCall.Add(2)
-	if toGroup {
-		id++
-	}
-	b.ledger[id/2%ledgerSize].Store(id << markBits)
-	return callID(id)
+func (b *board) newCall(c class) callID {
+	id := callID(b.lastCall.Add(uint64(classes)) + uint64(c))
+	b.ledger[id.number()%ledgerSize].Store(uint64(id) << markBits)
+	return id
 }
 
 // mark adds to a call's marks and returns those that it had, unless it is too old.
 func (b *board) mark(id callID, m marks) (before marks, known bool) {
-	for entry := &b.ledger[id/2%ledgerSize]; ; {
+	for entry := &b.ledger[id.number()%ledgerSize]; ; {
 		old := entry.Load()
 		if callID(old>>markBits) != id {
 			return 0, false

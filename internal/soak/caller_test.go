@@ -22,6 +22,7 @@ const largestAllocated = 256 * kib
 // A caller makes one call at a time.
 type caller struct {
 	*world
+	class  class
 	random *rand.Rand
 	// excused has, for each link, the kills that can explain no more of its failures.
 	excused map[*link]int64
@@ -35,7 +36,7 @@ func (w *world) newCaller(seed uint64) *caller {
 
 // call makes a call, and reports whether the link can take another.
 func (c *caller) call(l *link) (usable bool) {
-	p := c.plan(c.board.newCall(false))
+	p := c.plan(c.board.newCall(c.class))
 	defer c.demand(p, l)()
 	ctx, cancel := p.context()
 	defer cancel()

@@ -42,7 +42,8 @@ type setup struct {
 	Largest    int
 	Patience   time.Duration
 
-	Board            string
+	// Board is the file of the board, and Profile one for the heap at each measurement.
+	Board, Profile   string
 	Servers          [servers][doors]string
 	Switches         [switches]string
 	Certificate, Key []byte
@@ -92,6 +93,7 @@ func TestMain(m *testing.M) {
 		var u usage
 		if obey(c); c.Verb == measure {
 			u = gauge.read()
+			writeHeapProfile(w.Profile)
 		}
 		check(out.Encode(u))
 	}

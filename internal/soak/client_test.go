@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// residents is the number of callers that share the lasting links.
-	residents = 6
+	// These callers share the lasting links. Brief calls are many, so that a small
+	// leak in each adds up.
+	mixedCallers, briefCallers = 6, 12
 	// A caller makes up to longestRun calls before it turns elsewhere.
 	longestRun = 200
 )
@@ -93,8 +94,11 @@ func (c *client) work() {
 		return
 	}
 	c.repeat(c.visit)
-	for range residents {
+	for i := range mixedCallers + briefCallers {
 		c.repeat(func(caller *caller) {
+			if i >= mixedCallers {
+				caller.class = brief
+			}
 			l := pick(caller.random, c.links...)
 			c.run(caller, func() bool { return caller.call(l) })
 		})

@@ -74,7 +74,7 @@ func (g *group) String() string {
 
 // callGroup makes a call, and reports whether its quorum answered.
 func (c *caller) callGroup(g *group, quorum int) bool {
-	p := c.plan(c.board.newCall(true))
+	p := c.plan(c.board.newCall(toGroup))
 	defer c.demand(p, g)()
 	ctx, cancel := p.context()
 	defer cancel()

@@ -34,7 +34,7 @@ type handlers struct {
 // begin fails if a call must not run.
 func (h handlers) begin(id callID, k kind) *plan {
 	p, forbidden := h.plan(id), (started | disowned).anywhere()
-	if id.toGroup() {
+	if id.class() == toGroup {
 		forbidden = (started | disowned).at(h.server)
 	}
 	if before, _ := h.board.mark(id, started.at(h.server)); before&forbidden != 0 {
@@ -135,7 +135,7 @@ func (p *plan) takeAll(ctx context.Context, in *rpc.Receiver[view], then func(i 
 
 func (h handlers) Unary(ctx context.Context, req view) (*note, error) {
 	p := h.begin(callID(req.Id()), unary)
-	if p.id.toGroup() {
+	if p.id.class() == toGroup {
 		h.checkOrder(ctx, p, req.Text())
 		defer h.board.mark(p.id, returned.at(h.server))
 	}

@@ -67,13 +67,13 @@ func (w *world) plan(id callID) *plan {
 		effort: logUniform(r, 10*time.Microsecond, 30*time.Millisecond),
 		limit:  logUniform(r, 5*time.Microsecond, 50*time.Millisecond),
 	}
-	if id.toGroup() {
+	if id.class() == toGroup {
 		p.kind = unary
 	}
-	switch {
-	case p.manner == echoing && (p.kind == download || p.kind == upload):
+	switch slow := p.manner == sleeping || p.manner == computing; {
+	case p.manner == echoing && (p.kind == download || p.kind == upload), slow && id.class() == brief:
 		p.manner = prompt
-	case (p.manner == sleeping || p.manner == computing) && p.kind == swap && r.IntN(50) > 0:
+	case slow && p.kind == swap && r.IntN(50) > 0:
 		p.manner = prompt // or no method would be quick enough to run on the poller
 	}
 	return p
@@ -92,7 +92,7 @@ func (p *plan) reply(i int) []byte {
 func (p *plan) message(n int) []byte {
 	r := rand.New(rand.NewPCG(p.Seed+uint64(n)+1, uint64(p.id)))
 	largest := p.Largest
-	if p.id.toGroup() {
+	if p.id.class() == toGroup {
 		largest /= 4
 	}
 	// Messages take another path at each of these sizes, counting their headers.
@@ -100,7 +100,9 @@ func (p *plan) message(n int) []byte {
 	size := weighted(r,
 		[]int{0, logUniform(r, 1, 64*kib), edge, logUniform(r, 64*kib, mib), logUniform(r, mib, largest)},
 		100, 1700, 130, 66, 4)
-	if p.id/2%4096 == 100 && n < 2 {
+	if p.id.class() == brief {
+		size %= 2 * kib
+	} else if p.id.number() < 200 && p.id.number()%40 == 0 && n < 2 {
 		size = largest // a short soak would seldom draw it
 	}
 	return p.board.tape[r.IntN(tapeStarts):][:size:size]

@@ -40,7 +40,7 @@ type process struct {
 
 func (p *process) String() string { return fmt.Sprintf("%s-%d", p.role, p.index) }
 
-func (p *process) logFile() string { return filepath.Join(p.logs, p.String()+".log") }
+func (p *process) file(suffix string) string { return filepath.Join(p.logs, p.String()+suffix) }
 
 func (p *process) start() {
 	if p.ctx.Err() != nil {
@@ -49,12 +49,15 @@ func (p *process) start() {
 	if err := p.launch(); err != nil {
 		p.fail(fmt.Errorf("start %v: %w", p, err))
 	}
-	p.first = p.tell(command{Verb: measure})
+	// A replacement may have callers before it can be measured.
+	if u := p.tell(command{Verb: measure}); p.first == (usage{}) {
+		p.first = u
+	}
 }
 
 func (p *process) launch() error {
 	s := p.setup
-	s.Role, s.Index, s.Life = p.role, p.index, p.lives.Add(1)
+	s.Role, s.Index, s.Life, s.Profile = p.role, p.index, p.lives.Add(1), p.file(".heap")
 	encoded, err := json.Marshal(s)
 	if err != nil {
 		return err
@@ -63,7 +66,7 @@ func (p *process) launch() error {
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env = append(os.Environ(), childVariable+"="+string(encoded), "GORACE=halt_on_error=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a stopped child would not see its input end
-	log, err := os.Create(p.logFile())
+	log, err := os.Create(p.file(".log"))
 	if err != nil {
 		return err
 	}
@@ -90,7 +93,7 @@ func (p *process) listen(out *json.Decoder) {
 		p.answers <- u
 	}
 	if err := p.cmd.Wait(); !p.doomed.Load() {
-		log, _ := os.ReadFile(p.logFile()) // the exit status is left
+		log, _ := os.ReadFile(p.file(".log")) // the exit status is left
 		reason, _, _ := strings.Cut(string(log), "\ngoroutine ")
 		p.fail(fmt.Errorf("%v ended with %w:\n%s", p, err, reason))
 	}

@@ -139,7 +139,7 @@ func (s *soak) run() {
 	s.t.Logf("after %v:\n%s", time.Since(began).Round(time.Second/10), s.report())
 	signal := syscall.SIGKILL
 	if s.ctx.Err() != nil {
-		s.t.Errorf("%v\nThe stacks of every process are in %s", context.Cause(s.ctx), s.logs)
+		s.t.Errorf("%v\nThe stacks and the heap profile of every process are in %s", context.Cause(s.ctx), s.logs)
 		signal = syscall.SIGQUIT
 	}
 	s.each(func(p *process) { p.end(signal) })

@@ -3,9 +3,11 @@
 package soak
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/pprof"
 	"slices"
 	"testing"
 	"time"
@@ -75,6 +77,11 @@ func (g gauge) read() usage {
 	runtime.ReadMemStats(&stats)
 	held[goroutines], held[heapBytes] = int64(runtime.NumGoroutine()), int64(stats.HeapAlloc)-int64(len(g.allocated))
 	return usage{held, runtime.GOMAXPROCS(0), runtime.NumCPU()}
+}
+
+func writeHeapProfile(path string) {
+	file := must(os.Create(path))
+	check(errors.Join(pprof.WriteHeapProfile(file), file.Close()))
 }
 
 // leaks describes what is held at the end and was not at the start.
