@@ -24,10 +24,17 @@ func fullHeader(t testing.TB) header {
 	}
 }
 
-func (h header) encoded() []byte { return h.append(nil, string(h.method)) }
+func (h header) encoded() []byte {
+	b := h.append(nil, string(h.method))
+	if h.head != nil {
+		b = appendHead(b, [][]byte{h.head}, len(h.head))
+	}
+	return b
+}
 
 func (h header) equal(o header) bool {
-	return h.hasBody == o.hasBody && h.last == o.last && bytes.Equal(h.method, o.method) && h.timeout == o.timeout &&
+	return h.hasBody == o.hasBody && h.last == o.last && h.refused == o.refused && bytes.Equal(h.head, o.head) &&
+		bytes.Equal(h.method, o.method) && h.timeout == o.timeout &&
 		reflect.DeepEqual(metadata.Join(h.metadata), metadata.Join(o.metadata)) &&
 		reflect.DeepEqual(metadata.Join(h.trailer), metadata.Join(o.trailer)) &&
 		proto.Equal(h.status.Proto(), o.status.Proto())
@@ -62,6 +69,7 @@ func TestHeaderIsParsedWholeOrNotAtAll(t *testing.T) {
 func FuzzHeader(f *testing.F) {
 	f.Add(fullHeader(f).encoded())
 	f.Add([]byte{flagBody})
+	f.Add([]byte("\x81\x01\x04head\x7f\x01?"))
 	f.Add([]byte("\x10\xff\xff\xff\xff\xff\xff\xff\xff\x7f"))
 	f.Add([]byte("\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
 	f.Add([]byte("\x40\x80\x80\x80\x80\x10\x00\x00"))

@@ -167,22 +167,39 @@ func TestMergedReport(t *testing.T) {
 	}
 }
 
-// Datagrams that pass the checks of address and token must still do no harm.
+// FuzzMulticast gives both ends of a feed in mid-transfer the same datagrams, each of
+// which follows a byte with its size. They pass the checks of address and token, and
+// must still do no harm.
 func FuzzMulticast(f *testing.F) {
-	f.Add([]byte("\x5b\x04\x00\x00\x00\x00\x00\x00\xcf\xff\xff\xff\x05\x00\x00\x00\x00\x00\x00\x00\xfe\xff"), uint8(3))
-	f.Add([]byte("\x5a\x01\x00\x00\xd0\xff\xff\xff\x01\x00\x00\x00data"), uint8(0))
-	f.Fuzz(func(t *testing.T, datagram []byte, steps uint8) {
-		w := newWorld(t, 1, 2, faults.Config{})
-		w.write(make([]byte, 20<<10))
-		s, r := w.sender.(*multicastSender), w.receivers[0].(*multicastReceiver)
-		for i := range 20 {
-			if w.step(); i == int(steps%8) {
-				s.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: s.audience.listeners[0].QP})
-				r.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: r.peer.QP})
+	const (
+		nak    = "\x16\x5b\x04\x00\x00\x00\x00\x00\x00\xcf\xff\xff\xff\x05\x00\x00\x00\x00\x00\x00\x00\xfe\xff"
+		ack    = "\x14\x5b\x08\x02\x00\x00\x00\x00\x00\xd2\xff\xff\xff\x07\x00\x00\x00\x10\x00\x00\x00"
+		early  = "\x10\x5a\x01\x00\x00\xcf\xff\xff\xff\x02\x00\x00\x00late"
+		filler = "\x10\x5a\x00\x00\x00\xce\xff\xff\xff\x01\x00\x00\x00data"
+	)
+	f.Add([]byte(nak+ack+nak), uint8(3))
+	f.Add([]byte(early+early+filler), uint8(0))
+	f.Fuzz(func(t *testing.T, script []byte, steps uint8) {
+		held := mem.Held()
+		t.Cleanup(func() {
+			if mem.Held() > held {
+				t.Errorf("%d bytes leaked", mem.Held()-held)
 			}
-		}
-		if written, delivered := s.Progress(); delivered > written || len(r.early) > int(r.span) {
-			t.Errorf("%d bytes of %d were delivered, and %d packets are held", delivered, written, len(r.early))
+		})
+		w := newWorld(t, 1, 2, faults.Config{})
+		w.write(make([]byte, 8<<10))
+		s, r := w.sender.(*multicastSender), w.receivers[0].(*multicastReceiver)
+		for i := range 32 {
+			if w.step(); i < int(steps%8) || len(script) == 0 {
+				continue
+			}
+			datagram := script[1:min(1+int(script[0]), len(script))]
+			script = script[1+len(datagram):]
+			s.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: s.audience.listeners[0].QP})
+			r.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: r.peer.QP, Marked: steps&8 != 0})
+			if written, delivered := s.Progress(); delivered > written || len(r.early) > int(r.span) {
+				t.Fatalf("%d bytes of %d were delivered, and %d packets are held", delivered, written, len(r.early))
+			}
 		}
 	})
 }

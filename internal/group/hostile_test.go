@@ -1,8 +1,10 @@
 package group
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"hash/crc32"
 	"net"
 	"strings"
 	"sync"
@@ -162,15 +164,27 @@ func TestASenderEndsAHostileLine(t *testing.T) {
 }
 
 // However the stream is cut, what is delivered has passed its check, and all that
-// was charged is given back.
+// was charged is given back. A fuzzer finds no checks, so they can be put right.
 func FuzzAssembler(f *testing.F) {
 	call := mem.Get(prefixSize + 3 + 10 + crcSize)
 	clear(call.Bytes())
 	prefix{number: 1, header: 3, body: 10}.put(call.Bytes())
-	f.Add(append([]byte(nil), guard{}.protect(call).Bytes()...), uint8(5))
+	whole := bytes.Repeat(guard{}.protect(call).Bytes(), 2)
+	f.Add(whole, uint8(5), false)
+	f.Add(whole, uint8(200), true)
 	call.Release()
 	call.Release()
-	f.Fuzz(func(t *testing.T, stream []byte, cut uint8) {
+	f.Fuzz(func(t *testing.T, stream []byte, cut uint8, mend bool) {
+		stream = bytes.Clone(stream)
+		for rest := stream; mend && len(rest) >= prefixSize; {
+			p := parsePrefix(rest)
+			end := prefixSize + p.header + p.body
+			if end+crcSize > len(rest) {
+				break
+			}
+			le.PutUint32(rest[end:], crc32.Checksum(rest[:end], castagnoli))
+			rest = rest[end+crcSize:]
+		}
 		budget := mem.NewBudget(1 << 20)
 		m := Member(nil, transports.Options{Budget: budget, Limits: transports.Limits{MaxMessage: 1 << 16}}, nil).(*member)
 		taken := 0

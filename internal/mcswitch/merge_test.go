@@ -3,6 +3,7 @@ package mcswitch
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -228,13 +229,27 @@ func TestStrangersAreDropped(t *testing.T) {
 	}
 }
 
+// FuzzSwitch plays the sender and the receivers, whose packets have a good ICRC. The
+// switch must send only whole packets, and keep each receiver's place within bounds.
 func FuzzSwitch(f *testing.F) {
+	step := func(actor byte, op roce.Opcode, n uint64, verdict roce.Syndrome) []byte {
+		return roce.AETH{Syndrome: verdict}.Append(roce.BTH{Opcode: op, PSN: firstPSN.Add(n)}.Append([]byte{actor}))
+	}
+	var script []byte
+	for n := range uint64(5) {
+		script = append(script, step(0, roce.SendOnly, n, 0)...)
+	}
+	f.Add(slices.Concat(script,
+		step(1, roce.Acknowledge, 4, roce.ACK), step(2, roce.Acknowledge, 2, roce.NAKSequence), step(3, roce.Acknowledge, 3, roce.RNR),
+		step(0, roce.SendOnly, 2, 0), step(2, roce.CNP, 0, 0), step(0x83, roce.CNP, 0, 0), step(2, roce.Acknowledge, 3, roce.NAKInvalidRequest),
+	))
 	f.Add([]byte("\x00\x04\x40\xff\xff\x00\x00\x00\x00\x00\xff\xff\xfd\x00\x00\x00\x00\x01\x11\x40\xff\xff\x00\x00\x00\x00\x00\xff\xff\xfd\x60\x00\x00\x00"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s := newStage(t)
 		const size = 1 + roce.BTHSize + roce.AETHSize
 		for ; len(data) >= size; data = data[size:] {
 			actor := int(data[0]) % len(actors)
+			s.network.Advance(s.network.Now().Add(time.Duration(data[0]>>4) * time.Millisecond))
 			s.inject(actor, actor, append(data[1:size:size], 0, 0, 0, 0))
 			for _, l := range s.route.leaves {
 				if l.next.Sub(s.route.reported) < 0 || l.next.Sub(s.route.unseen) > 0 {

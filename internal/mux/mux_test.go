@@ -209,14 +209,21 @@ func TestBorrowedCallDoesNotAllocate(t *testing.T) {
 // and the user do in between. Closing must give back every buffer and all the budget.
 func FuzzReceive(f *testing.F) {
 	small := frame{kind: frameMessage, flags: transports.Open, header: 3, value: 5, stream: 1}
-	f.Add(encode(small, frame{kind: frameGrant, value: 3, stream: 1}, frame{kind: frameReset, stream: 1}), []byte{4, 9, 3, 2, 2, 3})
-	f.Add(encode(announce(1, large), announce(2, large), frame{kind: frameMessage, flags: transports.Close, stream: 1}), []byte{3, 4, 5, 6, 7, 8})
+	f.Add(encode(small, frame{kind: frameGrant, value: 3, stream: 1}, frame{kind: frameReset, stream: 1}), []byte{4, 9, 3, 2, 2, 3, 0, 0})
+	f.Add(encode(announce(1, large), announce(2, large), frame{kind: frameMessage, flags: transports.Close, stream: 1}), []byte{3, 4, 5, 6, 7, 8, 0, 0, 0})
+	reply := frame{kind: frameAnnounce, flags: transports.Close, header: 1, value: EagerLimit + 1, stream: 1}
+	f.Add(encode(frame{kind: frameGrant, value: 3, stream: 2}, reply, frame{kind: frameWindow, value: 9, stream: 2}), []byte{6, 3, 6, 5, 3, 0})
 	f.Add(encode(frame{kind: frameProbe, value: 8}, frame{kind: frameDrain}, frame{kind: frameCredit, value: 9}), []byte{1})
 	f.Fuzz(func(t *testing.T, data, steps []byte) {
-		e := newEnd(t, true, transports.Options{
+		accepting := len(steps)%4 < 2
+		e := newEnd(t, accepting, transports.Options{
 			Borrow: len(steps)%2 == 0, Budget: mem.NewBudget(large), Limits: transports.Limits{MaxMessage: 2 * large},
 		})
 		var sends []*outcome
+		if !accepting {
+			sends = append(sends, e.put(1, transports.Open, 0), e.put(2, transports.Open, EagerLimit+1))
+			e.pack()
+		}
 		for _, step := range slices.Concat(steps[:min(len(steps), 64)], bytes.Repeat([]byte{255}, 8)) {
 			n := min(len(data), 8*int(step))
 			err := e.Receive(data[:n], nil)
@@ -238,6 +245,11 @@ func FuzzReceive(f *testing.F) {
 				}
 			default:
 				e.pack()
+			}
+			for _, m := range e.messages {
+				if len(m.Body) > 2*large || m.Oversize > 0 && m.Body != nil {
+					t.Fatalf("a body of %d bytes passed the limit", len(m.Body))
+				}
 			}
 			if err != nil {
 				break

@@ -124,7 +124,23 @@ func TestAPeerThatIgnoresTheLimitIsHeldToIt(t *testing.T) {
 	}
 }
 
-// FuzzPeer is a peer that has the keys, and seals any label and text.
+// checkOneChange sends a message whole, and with one bit of it changed.
+func checkOneChange(t *testing.T, body []byte, bit uint64) {
+	client, server := newEnds(t)
+	first, second := client.seal(1, opens, body), client.seal(1, 0, body)
+	if at := int(bit / 8 % uint64(len(second.Header)+len(second.Body))); at < len(second.Header) {
+		second.Header[at] ^= 1 << (bit % 8)
+	} else {
+		second.Body[at-len(second.Header)] ^= 1 << (bit % 8)
+	}
+	server.take(first, second)
+	if wantRefusal(t, server, 1); !bytes.Equal(server.heard[0].Body, body) {
+		t.Errorf("a body of %d bytes came changed", len(body))
+	}
+}
+
+// FuzzPeer is a peer that has the keys, and seals any label and text; and then a
+// stranger, who changes what an honest peer sent.
 func FuzzPeer(f *testing.F) {
 	f.Add(uint64(0), uint32(0), uint32(3), []byte("a header and a body"), uint16(0), uint8(opens))
 	f.Add(uint64(1<<64-1), uint32(1<<32-1), uint32(1<<32-1), []byte{}, uint16(5000), uint8(opens))
@@ -142,6 +158,7 @@ func FuzzPeer(f *testing.F) {
 		if _ = server.Close(); server.path.held != 0 || splitBody > 0 && oversize == 0 && len(server.heard) > 0 {
 			t.Errorf("%d receipts leaked, and %d messages were heard", server.path.held, len(server.heard))
 		}
+		checkOneChange(t, slices.Concat(plain[:min(len(plain), limit/2)], make([]byte, splitBody)), position)
 	})
 }
 

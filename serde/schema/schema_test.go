@@ -1,6 +1,7 @@
 package schema_test
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/dynamic"
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
@@ -279,15 +281,30 @@ func TestErrorsGivePlaceAndCause(t *testing.T) {
 	}
 }
 
+// FuzzLoad takes any text for a schema, as a client does with what reflection returns,
+// and reads the simplest reply of each method by it.
 func FuzzLoad(f *testing.F) {
 	f.Add(store)
 	for _, test := range defects {
 		f.Add(strings.Replace(test.src, "‸", "", 1))
 	}
 	f.Fuzz(func(t *testing.T, src string) {
-		_, err := load(src)
-		if e, ok := errors.AsType[*schema.Error](err); err != nil && (!ok || e.Pos.Line < 1 || e.Pos.Column < 1) {
-			t.Errorf("the error has no place: %v", err)
+		s, err := load(src)
+		if err != nil {
+			if e, ok := errors.AsType[*schema.Error](err); !ok || e.Pos.Line < 1 || e.Pos.Column < 1 {
+				t.Errorf("the error has no place: %v", err)
+			}
+			return
+		}
+		var types dynamic.Types
+		for _, service := range s.Files[0].Services {
+			for _, m := range service.Methods {
+				const emptyTable = "\x08\x00\x00\x00\x04\x00\x04\x00\x04\x00\x00\x00"
+				typ := types.Table(m.Reply)
+				if table, err := typ.Verify([]byte(emptyTable)); err == nil && !json.Valid(typ.AppendJSON(nil, table)) {
+					t.Errorf("an empty %s prints as %s", typ.Name, typ.AppendJSON(nil, table))
+				}
+			}
 		}
 	})
 }

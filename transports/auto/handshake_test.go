@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -123,26 +125,71 @@ func TestStalledHandshakes(t *testing.T) {
 	}
 }
 
-// FuzzHandshake says the same to an end of each kind. Either must end with an
-// error or a connection that closes, and keep no memory.
+// FuzzHandshake says the same to an end of each kind: lines as envelopes, and then raw
+// bytes, which may be more envelopes, a TLS handshake, pings or records. Each end must
+// finish with an error or a connection that closes, and keep no memory.
 func FuzzHandshake(f *testing.F) {
-	f.Add(greeting + `"transport":"tcp","body":{}}`)
-	f.Add(greeting + `"transport":"rc","body":{"soft":true,"cc":"timely","cc_params":{"beta":"0.5"}}}` + "\n{" + softSide + "\n" + `{"body":{}}`)
-	f.Add(greeting + `"transport":"ud","body":{"soft":true,"recovery":"dcp","sl":1}}` + "\n{" + strings.Replace(softSide, "1,2", "1", 1) + "\n" + `{"body":{}}`)
-	f.Add(greeting + softSide + "\n" + `{"error":"no"}`)
-	f.Fuzz(func(t *testing.T, lines string) {
-		held := mem.Held()
-		if conn, err := Accept(t.Context(), says(envelopes(lines)), isolated()); err == nil {
+	const (
+		done       = "\n" + `{"body":{}}`
+		translated = `"from":"10.0.0.1:5","to":"10.0.0.2:6"`
+	)
+	udSide := strings.Replace(softSide, "[1,2]", `[1],"session":1,"epoch":2,"backlog":9000`, 1)
+	f.Add(greeting+`"transport":"tcp","body":{}}`, []byte("\x01\x00\x00\x00\x10\x00\x00\x00\x01\x01\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00"))
+	f.Add(greeting+`"transport":"tcp","group":true,"body":{}}`, []byte{})
+	f.Add(greeting+`"transport":"rc","body":{"soft":true,"cc":"timely","cc_params":{"beta":"0.5"}}}`+"\n{"+softSide+done, []byte{1, 2, 1, 3})
+	f.Add(greeting+`"transport":"ud","body":{"soft":true,"recovery":"dcp","sl":1}}`+"\n{"+udSide+done, []byte{1})
+	f.Add(greeting+`"transport":"rc","body":{"soft":true,`+translated+"}}\n{"+strings.Replace(softSide, "{", `{"proof":"7",`, 1), []byte{})
+	for _, controller := range cc.Names() {
+		f.Add(greeting+`"transport":"ud","body":{"soft":true,"cc":"`+controller+`","cc_params":{"reserve":"on"}}}`+"\n{"+udSide+done, []byte{})
+	}
+	f.Add(greeting+softSide+"\n"+`{"error":"no","tls":true}`, []byte{})
+	f.Add(greeting+udSide+done, []byte{})
+	f.Add(greeting+strings.Replace(softSide, "{", `{"knock":{"at":"127.0.0.1:9","token":"7"},`, 1), []byte{})
+	f.Add("", envelopes(greeting + `"transport":"tcp","body":{}}`)[len(magic):])
+	f.Add("", []byte("\x16\x03\x01\x00\x04\x01\x00\x00\x00"))
+	f.Add("", []byte("\x15\x03\x03\x00\x02\x02\x28"))
+	clientTLS, serverTLS := certs.New().Mutual()
+	f.Fuzz(func(t *testing.T, lines string, raw []byte) {
+		held, text := mem.Held(), append(envelopes(lines), raw...)
+		cfg := isolated()
+		cfg.Budget = mem.NewBudget(1 << 20)
+		if conn, err := Accept(t.Context(), says(text), cfg); err == nil {
+			heard := hearer{conn, make(chan struct{})}
+			conn.Start(heard)
+			<-heard.closed // since the peer has hung up
 			_ = conn.Close()
 		}
-		for _, transport := range isolated().Transports {
-			h := newHandshake(newLine(says(envelopes(lines))), Config{Options: transports.Options{Device: softroce.Name}}, false)
+		for _, transport := range cfg.Transports {
+			h := newHandshake(newLine(says(text)), Config{Options: transports.Options{Device: softroce.Name}}, false)
 			if _, err := transport.Dial(t.Context(), &h.setup); err == nil {
 				t.Errorf("%s connected, though no probe can have been answered", transport.Name())
 			}
 		}
-		if mem.Held() > held {
-			t.Errorf("%d bytes leaked", mem.Held()-held)
+		if lines == "" {
+			_, accepted := Accept(t.Context(), says(text), Config{TLS: serverTLS})
+			dialled := newLine(says(text)).dialTLS(t.Context(), &Config{TLS: clientTLS}, "localhost:1")
+			if accepted == nil || dialled == nil {
+				t.Error("a peer without a certificate passed TLS")
+			}
+		}
+		if mem.Held() > held || cfg.Budget.Used() != 0 {
+			t.Errorf("%d bytes of buffers and %d of the budget leaked", mem.Held()-held, cfg.Budget.Used())
 		}
 	})
 }
+
+// A hearer drops what arrives.
+type hearer struct {
+	conn   transports.Conn
+	closed chan struct{}
+}
+
+func (h hearer) OnMessage(m *transports.Message) transports.Job {
+	m.Buffer.Release()
+	h.conn.Release(m.Receipt)
+	return nil
+}
+
+func (hearer) OnReset(transports.StreamID) {}
+func (hearer) OnDrain()                    {}
+func (h hearer) OnClose(error)             { close(h.closed) }

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -98,7 +99,52 @@ func TestTrim(t *testing.T) {
 	}
 }
 
+// checkHeaders reads the start of b as each header that can follow a BTH. What is
+// read must come back the same from its own encoding.
+func checkHeaders(t *testing.T, b []byte) {
+	roundTrip(t, b, AETHSize, ParseAETH)
+	roundTrip(t, b, DETHSize, ParseDETH)
+	roundTrip(t, b, PlacementSize, ParsePlacement)
+	roundTrip(t, b, EchoSize, ParseEcho)
+	roundTrip(t, b, KnockSize, ParseKnock)
+}
+
+func roundTrip[H interface {
+	comparable
+	Append([]byte) []byte
+}](t *testing.T, b []byte, size int, parse func([]byte) H) {
+	if len(b) < size {
+		return
+	}
+	h := parse(b[:size:size])
+	if again := h.Append(nil); len(again) != size || parse(again) != h {
+		t.Fatalf("%x is read as %+v, and that is written as %x", b[:size], h, again)
+	}
+}
+
+// checkTelemetry adds a hop to a packet, as a switch does. That must leave the
+// earlier hops as they are.
+func checkTelemetry(t *testing.T, packet []byte) {
+	field := Telemetry(packet)
+	if field == nil {
+		return
+	}
+	want := AppendHops(nil, field)
+	if len(want) == 0 {
+		return
+	}
+	if RecordHop(packet, want[0]) {
+		want = append(want, want[0])
+	}
+	if got := AppendHops(nil, field); !slices.Equal(got, want) || len(got) > MaxHops {
+		t.Fatalf("the hops are %+v, want %+v", got, want)
+	}
+}
+
+// FuzzParse reads any bytes as a packet, with its headers and its telemetry, and seals them.
 func FuzzParse(f *testing.F) {
+	f.Add(unhex(f, "dd 40 ffff 00000000 01000000 0102030405060708 0000000000000000 00000000"))
+	f.Add(unhex(f, "c4 40 ffff 00000001 02000002 00000001 00000400 00000003 0200"+strings.Repeat("07 000100 000200 123456", MaxHops)+"00000000"))
 	f.Add(unhex(f, "04 70 ffff 00000001 80000002 aa000000 00000000"))
 	f.Add(unhex(f, "81 00 ffff 400000d2 00000000 00000000000000000000000000000000 00000000"))
 	f.Add(append(BTH{Trimmable: true}.Append(nil), make([]byte, TrimmedSize)...))
@@ -107,9 +153,10 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if BTHSize+len(body)+int(h.Pad)+ICRCSize != len(packet) || !bytes.HasPrefix(packet[BTHSize:], body) {
+		if BTHSize+len(body)+int(h.Pad)+len(Telemetry(packet))+ICRCSize != len(packet) || !bytes.HasPrefix(packet[BTHSize:], body) {
 			t.Fatalf("a body of %d bytes and %d of padding", len(body), h.Pad)
 		}
+		checkHeaders(t, body)
 		if h.Opcode == CNP {
 			h.Pad = 0
 		}
@@ -122,7 +169,8 @@ func FuzzParse(f *testing.F) {
 		packet = bytes.Clone(packet)
 		sent := Envelope{Source: overIPv4.Source, Destination: overIPv4.Destination, ID: uint16(h.PSN)}
 		icrc.Seal(&sent, packet)
-		if id, ok := icrc.Check(&overIPv4, packet); !ok || id != sent.ID {
+		checkTelemetry(t, packet) // which the ICRC must not notice
+		if id, ok := icrc.Check(&overIPv4, packet); !ok || id != sent.ID && !isTranslated(packet) {
 			t.Fatalf("identification %d was solved as %d, %v", sent.ID, id, ok)
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
@@ -91,10 +92,16 @@ func FuzzPacket(f *testing.F) {
 	f.Add(slices.Concat(packet(full, header{kind: kindChunk, seq: 5, piece: 2}), packet(0, header{kind: kindChunk, flags: flagLast, seq: 6})), uint8(2))
 	f.Add(packet(1<<lengthShift, header{kind: kindAck, flags: flagGap | flagNotify, expected: 2}), uint8(0))
 	f.Add(slices.Concat(packet(trimmed|marked, header{kind: kindRecord}), packet(0, header{kind: kindTrim, seq: 1})), uint8(2))
-	body := make([]byte, 3*mux.EagerLimit)
-	f.Fuzz(func(t *testing.T, data []byte, scheme uint8) {
+	controllers := cc.Names()
+	hops := packet(8<<lengthShift, header{kind: kindAck, flags: flagTelemetry, expected: 2, echo: 2})
+	hops[1+headerSize] = 2
+	for i := range controllers {
+		f.Add(slices.Concat(hops, packet(0, header{kind: kindRequest, seq: 40, held: 1000}), packet(0, header{kind: kindGrant, seq: 20})), uint8(3*i+1))
+	}
+	body := make([]byte, 2*mux.EagerLimit)
+	f.Fuzz(func(t *testing.T, data []byte, plan uint8) {
 		w := protocoltest.NewWorld(t, protocol{}, faults.Config{})
-		client, server := w.Connect("", nil, []string{"gbn", "irn", "dcp"}[scheme%3])
+		client, server := w.Connect(controllers[int(plan/3)%len(controllers)], nil, []string{"gbn", "irn", "dcp"}[plan%3])
 		client.Doom()
 		s := server.Link.(*session)
 		client.Send(1, transports.Open, body)
@@ -111,13 +118,19 @@ func FuzzPacket(f *testing.F) {
 			le := binary.LittleEndian
 			le.PutUint32(b[4:], s.id)
 			le.PutUint32(b[8:], s.epoch)
-			le.PutUint32(b[12:], le.Uint32(b[12:])+s.firstReceived)
+			first := s.firstReceived
+			if kind(b[0]) == kindTrim || kind(b[0]) == kindGrant {
+				first = s.firstSent
+			}
+			le.PutUint32(b[12:], le.Uint32(b[12:])+first)
 			le.PutUint32(b[28:], le.Uint32(b[28:])+s.firstSent)
 			s.endpoint.route(w.Now(), verbs.Datagram{Payload: b, SourceQP: s.peerQP, Trimmed: options&trimmed != 0, Marked: options&marked != 0})
-			w.Pass(time.Microsecond)
+			if w.Pass(time.Microsecond); len(s.early) >= recordWindow || len(s.trims) > maxCredits {
+				t.Fatalf("%d records and %d trim notices are held", len(s.early), len(s.trims))
+			}
 		}
 		neighbour, _ := w.Connect("", nil, "")
-		neighbour.Send(1, transports.Open, body)
+		neighbour.Send(1, transports.Open, body[:mux.EagerLimit+1])
 		w.Deliver(time.Second)
 	})
 }

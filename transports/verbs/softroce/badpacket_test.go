@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -192,6 +193,21 @@ const (
 	stepSize
 )
 
+// withController has a connection run a controller, and the extensions that it needs.
+func withController(t testing.TB, name string) tweak {
+	return func(c *verbs.Connection) {
+		algorithm, err := cc.Lookup(name)
+		if err == nil {
+			c.Flow.Controller, err = algorithm.New(cc.Path{MTU: cc.Bytes(c.MTU), RTT: c.Flow.Path.RTT, MaxWindow: 128 << 10}, nil)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		c.Flow.Telemetry = algorithm.Needs&cc.SignalTelemetry != 0
+		c.Flow.Multipath = algorithm.Multipath && c.Flow.Recovery.Selective
+	}
+}
+
 // FuzzPackets plays the peer of a queue pair that has work pending both ways.
 // Whatever it says, the device must not panic or spin, show memory that nobody
 // wrote, lose a completion, or fail its other connection.
@@ -199,24 +215,39 @@ func FuzzPackets(f *testing.F) {
 	step := func(op roce.Opcode, flags, psn, fill byte, body []byte) []byte {
 		return append([]byte{byte(op), flags, psn, fill, 1, byte(len(body))}, body...)
 	}
+	controllers := cc.Names()
 	for i, m := range modes {
 		at := func(offset uint32) []byte { return m.sendBody(roce.Placement{Offset: offset, Stamp: 1}, nil) }
 		ack := m.opcode(roce.Acknowledge)
-		f.Add(uint8(i), slices.Concat(
+		script := slices.Concat(
+			step(roce.KnockRequest, 32, 0, 0, roce.Knock{Token: 1}.Append(nil)),
+			step(roce.ReserveRequest, 0, 9, 0, []byte{0, 0, 1, 0}), step(roce.ReserveGrant, 0, 4, 0, nil),
+			step(ack, 0, 0, 2, append(m.ackBody(roce.ACK), 2)), // with telemetry
 			step(m.opcode(roce.SendLast), 1, 1, 1, at(256)), step(m.opcode(roce.SendFirst), 8, 0, 8, at(0)),
 			step(m.opcode(roce.SendOnly), 6, 2, 8, at(0)), step(roce.CNP, 0, 0, 0, nil),
 			step(roce.TrimNotice, 0, 2, 0, binary.BigEndian.AppendUint32(nil, 3)),
 			step(ack, 0, 0, 0, append(m.ackBody(roce.ACK), 0x06)), step(ack, 0, 1, 0, m.ackBody(roce.NAKSequence)),
 			step(ack, 0, 2, 0, m.ackBody(roce.RNR)), step(ack, 0, 4, 0, m.ackBody(roce.NAKRemoteOperation)),
 			step(roce.UDSendOnly, 16, 0, 1, roce.DETH{QKey: verbs.QKey}.Append(nil)),
-		))
+		)
+		for controller := range controllers {
+			f.Add(uint8(i), uint8(controller), script)
+		}
 	}
-	f.Fuzz(func(t *testing.T, which uint8, script []byte) {
+	f.Fuzz(func(t *testing.T, which, controller uint8, script []byte) {
 		const mtu, posted = 256, 4
 		m, r := modes[int(which)%len(modes)], newRig(t, 1)
 		x, y := r.pair(m)
 		victim, datagrams := r.b.newEnd(verbs.RC), r.b.newEnd(verbs.UD)
-		r.must(victim.Connect(connection(t, m, r.a, 1, func(c *verbs.Connection) { c.MTU, c.RNRRetries = mtu, 2 })))
+		tweaks := []tweak{func(c *verbs.Connection) { c.MTU, c.RNRRetries = mtu, 2 }}
+		if m.softPeer {
+			tweaks = append(tweaks, withController(t, controllers[int(controller)%len(controllers)]))
+		}
+		r.must(victim.Connect(connection(t, m, r.a, 1, tweaks...)))
+		r.b.HandleKnocks(func(now cc.Time, from netip.AddrPort, _ roce.Opcode, k roce.Knock) bool {
+			r.b.Knock(now, from, roce.KnockAnswer, k)
+			return true
+		})
 		datagrams.recv(0, 100)
 		var inboxes [][]byte
 		for id := range uint64(posted) {
@@ -240,11 +271,17 @@ func FuzzPackets(f *testing.F) {
 			if flags&16 != 0 {
 				h.DestQP = uint32(datagrams.Num())
 			}
+			if flags&32 != 0 {
+				h.DestQP = 0 // as in a knock
+			}
 			// No byte of a payload is zero, so that a hole in a message shows.
 			for i := len(m.sendBody(roce.Placement{}, nil)); m.opcode(h.Opcode&7) == h.Opcode && i < len(body); i++ {
 				body[i] |= 1
 			}
 			packet := forge(peer, r.b.host.Addr(), h, body)
+			// The fill's high bits are the reserved ones that flag translation and telemetry.
+			packet[8] |= s[stepFill] >> 6
+			new(roce.ICRC).Seal(&roce.Envelope{Source: peer, Destination: r.b.host.Addr()}, packet)
 			if flags&4 != 0 {
 				packet, _ = roce.Trim(packet)
 			}

@@ -1,0 +1,132 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/vnet"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// FuzzLine says the same text, line by line, to a member and to a sender. A line that
+// starts with a digit is a call or a reply with that number, and any other a note. The
+// member's devices are on virtual networks.
+func FuzzLine(f *testing.F) {
+	const station = `"station":{"address":{"gid":"10.0.0.2","udp_port":9},"qp":7,"soft":true,"mtu":1024,"window":9000,"token":3}`
+	f.Add(`{"kind":"prepare","feed":7,"mode":"switch"}` + "\n" +
+		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":1024,"tclass":4,"sl":1},"key":"AAAAAAAAAAAAAAAAAAAAAA==",` + station + "}\n" +
+		`{"kind":"leave","feed":7}`)
+	f.Add(`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"239.192.0.1","udp_port":9}}}` + "\n" +
+		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":256},` + station + "}")
+	f.Add("5call\n6\n5again\n" + `{"kind":"trial","feed":1}` + "\n9")
+	f.Add("1reply\n" + `{"kind":"tried","feed":1}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no"}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		held := mem.Held()
+		tellMember(t, text)
+		synctest.Test(t, func(t *testing.T) { tellSender(t, text) })
+		if mem.Held() > held {
+			t.Errorf("%d bytes leaked", mem.Held()-held)
+		}
+	})
+}
+
+// recite has the peer of a line say text, with header to turn a number into the start of one.
+func recite(line *puppet, text string, header func(uint64) string, after func()) {
+	for _, said := range strings.SplitN(text, "\n", maxNotes/4) {
+		if said != "" && said[0] >= '0' && said[0] <= '9' {
+			line.say(callStream, header(uint64(said[0]-'0'))+said[1:])
+		} else {
+			line.say(noteStream, said)
+		}
+		after()
+	}
+}
+
+// A virtualLine is a line that claims a device, which its test then provides.
+type virtualLine struct{ *puppet }
+
+func (l virtualLine) Info() transports.Info {
+	info := l.puppet.Info()
+	info.Device = "virtual"
+	return info
+}
+
+// A muteWire sends nothing.
+type muteWire struct{ softroce.Wire }
+
+func (muteWire) Send(cc.Time, *softroce.Batch) error { return nil }
+
+// An orderly server checks that calls come without a gap.
+type orderly struct {
+	sink
+	t    *testing.T
+	next *transports.StreamID
+}
+
+func (o orderly) OnMessage(m *transports.Message) transports.Job {
+	if m.Stream != *o.next {
+		o.t.Errorf("call %d came in place of %d", m.Stream, *o.next)
+	}
+	*o.next++
+	return nil
+}
+
+func tellMember(t *testing.T, text string) {
+	devices := &rdma.Devices{Hardware: func() (verbs.Device, error) {
+		return softroce.New(muteWire{vnet.New(1).AddHost(vnet.Link{})}, rand.NewPCG(1, 2)), nil
+	}}
+	line, first := newPuppet(), transports.StreamID(5)
+	m := Member(virtualLine{line}, transports.Options{}, devices)
+	m.Start(orderly{sink{cause: make(chan error, 1)}, t, &first})
+	defer m.Close()
+	line.say(callStream, hello())
+	recite(line, text, numbered, func() {})
+
+	// It has acted on all notes when it answers the last.
+	last := random64()
+	line.say(noteStream, fmt.Sprintf(`{"kind":"trial","feed":%d}`, last))
+	for answer := ""; !strings.Contains(answer, fmt.Sprint(last)); {
+		select {
+		case answer = <-line.notes:
+		case <-line.closed:
+			return
+		}
+	}
+}
+
+// A tally counts the answers to a call.
+type tally int
+
+func (*tally) Begin([]string) (int, error)         { return 1, nil }
+func (n *tally) Answer(int, []byte, []byte, error) { *n++ }
+
+func tellSender(t *testing.T, text string) {
+	line := newPuppet()
+	s, err := Dial(t.Context(), []string{"member"}, Config{
+		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true},
+		Dial:   func(context.Context, string) (transports.Conn, error) { return line, nil },
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var answers [3]tally
+	for i := range answers {
+		if _, err := s.Send([]byte("header"), nil, &answers[i]); err != nil {
+			t.Fatal(err)
+		}
+	}
+	recite(line, text, func(n uint64) string { return numbered(n)[:numberSize] }, synctest.Wait)
+	if s.Close(); answers != [...]tally{1, 1, 1} {
+		t.Errorf("three calls were answered %v times", answers)
+	}
+}

@@ -1,0 +1,122 @@
+package rc
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// A stranger owns the queue pairs that face a link, and hosts the link's Mux.
+type stranger struct {
+	t      *testing.T
+	qps    [2]verbs.QP
+	closed bool
+}
+
+func (*stranger) Complete(cc.Time, *verbs.Completion) {}
+func (*stranger) Stalled(cc.Time, string)             {}
+func (*stranger) Fail(error)                          {}
+func (*stranger) PeerReset(transports.StreamID)       {}
+func (*stranger) PeerDraining()                       {}
+func (*stranger) Probed()                             {}
+func (*stranger) Poke()                               {}
+func (s *stranger) Closed(error)                      { s.closed = true }
+
+// Deliver knows that no byte of a chunk is zero, so a hole in a message shows.
+func (s *stranger) Deliver(m *transports.Message) {
+	if len(m.Body) > mux.EagerLimit && slices.Contains(m.Body, 0) {
+		s.t.Errorf("a message of %d bytes has a hole", len(m.Body))
+	}
+	m.Buffer.Release()
+}
+
+func (s *stranger) check(err error) {
+	if s.t.Helper(); err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+// face returns a link on the world's second hub, whose peer is s and has made this offer.
+func (s *stranger) face(w *protocoltest.World, offer rdma.Offer) *link {
+	const receives = 16
+	near, far, kind := w.Hubs[0], w.Hubs[1], rdma.Kind{Soft: true}
+	plan, err := protocol{}.Abilities(kind, kind).Plan("", nil, "gbn")
+	s.check(err)
+	l, err := protocol{}.NewLink(far, nil)
+	s.check(err)
+	options := transports.Options{Borrow: true, Limits: transports.Limits{MaxMessage: 2 * mux.EagerLimit}}
+	own, err := l.Open(mux.New(mux.Config{Accepting: true, Options: options}, l, s), plan, func(cc.Time, string) {})
+	s.check(err)
+	path, sink := cc.Path{MTU: cc.Bytes(far.Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: mib}, make([]byte, own.RecordSize)
+	for i := range s.qps {
+		s.qps[i], err = near.NewQP(verbs.RC, verbs.Limits{SendDepth: maxSteps, RecvDepth: receives, SendSGEs: 1}, s)
+		s.check(err)
+		flow, err := plan.Flow(path, true)
+		s.check(err)
+		s.check(s.qps[i].Connect(verbs.Connection{
+			Remote: far.Info.Address, RemoteQP: own.QPs[i], RecvPSN: own.PSN, MTU: far.Info.MTU, Retries: verbs.Forever, Flow: flow,
+		}))
+		_, err = s.qps[i].PostRecv(slices.Repeat([]verbs.Recv{{Into: verbs.SGE{Data: sink}}}, receives))
+		s.check(err)
+		offer.QPs = append(offer.QPs, s.qps[i].Num())
+	}
+	s.check(l.Connect(rdma.Agreement{Offer: offer, Address: near.Info.Address, Kind: kind, Path: path}))
+	return l.(*link)
+}
+
+const maxSteps = 32
+
+// FuzzSends plays a peer that makes any offer which set-up accepts, and then any SENDs.
+// Each is a byte that picks the queue pair and a number of KiB to add, a byte of size,
+// and its start. The link may fail, but must show no memory that nobody wrote, and
+// close without a leak.
+func FuzzSends(f *testing.F) {
+	le := binary.LittleEndian
+	send := func(bulk, kib byte, start []byte) []byte {
+		return append([]byte{kib<<1 | bulk, byte(len(start))}, start...)
+	}
+	record := func(credits int, kind, size uint64) []byte {
+		return send(0, 0, le.AppendUint64(le.AppendUint64(appendPrefix(nil, credits), kind|uint64(transports.Open)<<8|size<<32), 1))
+	}
+	const message, announce, probe, half = 1, 2, 8, 17 << 10
+	chunk := send(1, half>>10, chunkPrefix)
+	f.Add(slices.Concat(record(0, announce, 2*half), chunk, chunk, send(0, 0, appendPrefix(nil, 1<<31-1))), uint16(0), uint16(half+prefixSize-minChunk))
+	f.Add(slices.Concat(record(3, message, 1<<10), send(0, 1, appendPrefix(nil, 0)), record(0, probe, 0), chunk), uint16(9), uint16(0))
+	f.Add(slices.Concat(record(0, announce, 2*half), send(1, 0, []byte("short"))), uint16(1<<16-1), uint16(1<<16-1))
+	f.Fuzz(func(t *testing.T, script []byte, room, chunkSize uint16) {
+		w, s := protocoltest.NewWorld(t, protocol{}, faults.Config{}), &stranger{t: t}
+		l := s.face(w, rdma.Offer{Credits: minCredits + int(room%64), RecordSize: minRecord + int(room), ChunkSize: minChunk + int(chunkSize)})
+		for steps := 0; len(script) >= 2 && steps < maxSteps && !s.closed; steps++ {
+			bulk, start := script[0]&1, script[2:min(2+int(script[1]), len(script))]
+			data := slices.Concat(start, bytes.Repeat([]byte{1}, int(script[0]>>1)<<10))
+			script = script[2+len(start):]
+			for i := range len(start) * int(bulk) {
+				data[i] |= 1
+			}
+			var gather []verbs.SGE
+			if len(data) > 0 {
+				gather = []verbs.SGE{{Data: data}}
+			}
+			_, _ = s.qps[bulk].PostSend([]verbs.Send{{Gather: gather}}) // the link may have refused an earlier one
+			if w.Pass(200 * time.Microsecond); l.credits < 0 || l.credits > maxCredits {
+				t.Fatalf("the link has %d credits", l.credits)
+			}
+		}
+		for _, qp := range s.qps {
+			w.Hubs[0].CloseQP(qp)
+		}
+		if l.Fail(transports.ErrClosed); !w.Run(drainLimit/10, func() bool { return s.closed }) {
+			t.Fatal("the link did not close")
+		}
+	})
+}
