@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"log/slog"
+	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -80,6 +81,19 @@ func GID(index int) Option { return option(func(c *config) { c.GID = &index }) }
 // accepts: 256 MiB by default, and less than 2 GiB. A larger one fails its call
 // with ResourceExhausted.
 func MaxMessageSize(n int) Option { return option(func(c *config) { c.Limits.MaxMessage = n }) }
+
+// Pollers sets how many goroutines may poll the network at once, and so how many
+// cores can move messages and run quick handlers. Each connection stays with one: that
+// which had the fewest. A server's default is half of GOMAXPROCS, from 1 to 16, and
+// that of the connections which a process dials is 1. An n of 0 keeps the default.
+//
+// The soft device has one poller on a fixed [UDPPort]. An RDMA device has at most one
+// for each 256 MiB of the memlock limit.
+func Pollers(n int) Option { return option(func(c *config) { c.Pollers = n }) }
+
+// defaultPollers leaves half of the cores to handlers, since a poller spins. Where
+// there are many, few connections would share a poller, and it would mostly be parked.
+func defaultPollers() int { return min(max(runtime.GOMAXPROCS(0)/2, 1), 16) }
 
 // Transports adds transports for this server or connection alone, or replaces
 // registered ones of the same names.

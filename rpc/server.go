@@ -72,6 +72,7 @@ func NewServer(opts ...ServerOption) *Server {
 	for _, opt := range opts {
 		opt.applyServer(&s.cfg)
 	}
+	s.cfg.Pollers = cmp.Or(s.cfg.Pollers, defaultPollers())
 	s.cfg.Budget, s.sealedReplies = mem.NewBudget(s.cfg.maxMemory), mem.NewBudget(s.cfg.maxMemory)
 	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)

@@ -72,6 +72,10 @@ type Options struct {
 	Params     cc.Params
 	Recovery   string
 
+	// Pollers is how many goroutines may poll for the connections on one device, each
+	// for its own share of them. 0 counts as 1.
+	Pollers int
+
 	Limits Limits
 	// Borrow has the streams that the peer opens delivered in pool buffers.
 	Borrow bool

@@ -27,8 +27,8 @@ func newBenchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench [TARGET]",
 		Short: "Measure latency, call rate and throughput",
-		Long: `Each caller sends --size bytes and waits for 64 bytes back, on one shared
-connection. Without TARGET, the server is started as a second process.
+		Long: `Each caller sends --size bytes and waits for 64 bytes back, by default on one
+shared connection. Without TARGET, the server is started as a second process.
 
 --compare measures Verbatim's transports, grpc-go, net/rpc, UCX and the raw UDP
 floor in turn: on the given --size, --callers and --beside, or else on the standard
@@ -46,6 +46,8 @@ workloads, which take under two minutes. It then sets the goals beside their tar
 	flags.StringVar(&f.Transport, "transport", "rc", "rc, ud, tcp, grpc, netrpc, ucx, or udp for the raw floor")
 	flags.Var(&f.size, "size", "bytes in each request, such as 64 or 1MiB")
 	flags.IntVar(&f.Callers, "callers", 1, "calls in progress at once")
+	flags.IntVar(&f.Connections, "connections", 1, "connections to deal the callers to")
+	flags.IntVar(&f.Pollers, "pollers", 0, "most pollers at each end (default: half of the cores for the server, and 1 for the client)")
 	flags.DurationVar(&f.Duration, "duration", 2*time.Second, "time to measure for, after warming up")
 	flags.BoolVar(&f.Borrow, "borrow", false, "borrow requests and replies")
 	flags.StringVar((*string)(&f.Beside), "beside", "",
@@ -107,7 +109,7 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 
 func (f *benchFlags) runComparison(cmd *cobra.Command) error {
 	workloads := bench.Standard
-	if slices.ContainsFunc([]string{"size", "callers", "beside"}, cmd.Flags().Changed) {
+	if slices.ContainsFunc([]string{"size", "callers", "connections", "beside"}, cmd.Flags().Changed) {
 		workloads = []bench.Workload{f.Workload}
 	}
 	c, err := bench.Compare(cmd.Context(), f.Config, workloads, f.rounds, func(round int, one bench.Config) {

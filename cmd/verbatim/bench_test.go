@@ -33,7 +33,7 @@ func runBench(t *testing.T, args string, result any) {
 
 func TestBenchPrintsItsKeys(t *testing.T) {
 	var result map[string]any
-	runBench(t, "--transport rc --size 1KiB --callers 2 --borrow", &result)
+	runBench(t, "--transport rc --size 1KiB --callers 2 --borrow --connections 2 --pollers 2", &result)
 	for key, positive := range map[string]bool{
 		"p50_us": true, "p99_us": true, "calls_per_s": true, "gbit_per_s": true, "allocs_per_call": false, "errors": false,
 	} {
@@ -41,7 +41,7 @@ func TestBenchPrintsItsKeys(t *testing.T) {
 			t.Errorf("%s is %v", key, result[key])
 		}
 	}
-	if result["size"] != 1024.0 || result["errors"] != 0.0 {
+	if result["size"] != 1024.0 || result["errors"] != 0.0 || result["connections"] != 2.0 {
 		t.Errorf("got %v", result)
 	}
 }

@@ -39,6 +39,7 @@ type system struct {
 type client interface {
 	// run makes calls for one caller, until r says to stop.
 	run(ctx context.Context, payload []byte, r *recorder)
+	// describe adds what the connection knows.
 	describe(*Result)
 	io.Closer
 }
@@ -77,34 +78,50 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 			return result, err
 		}
 	}
-	dial := systems[cfg.Transport].dial
-	if cfg.Replicas > 0 {
-		dial = dialGroup
-	}
-	c, err := dial(ctx, cfg)
+	clients, err := dialAll(ctx, cfg)
+	closeClients := sync.OnceFunc(func() {
+		for _, c := range clients {
+			_ = c.Close() // the figures are in by then
+		}
+	})
+	defer closeClients()
 	if err != nil {
 		return result, err
 	}
-	closeClient := sync.OnceFunc(func() { _ = c.Close() }) // the figures are in by then
-	defer closeClient()
-	defer context.AfterFunc(ctx, closeClient)()
-	defer time.AfterFunc(cfg.Duration+callLimit, closeClient).Stop()
+	defer context.AfterFunc(ctx, closeClients)()
+	defer time.AfterFunc(cfg.Duration+callLimit, closeClients).Stop()
 
 	err = profile(cfg.CPUProfile, func() (err error) {
-		result, err = measure(c, cfg, servers)
+		result, err = measure(clients, cfg, servers)
 		return err
 	})
 	return result, cmp.Or(context.Cause(ctx), err)
 }
 
-func measure(c client, cfg Config, servers processes) (Result, error) {
+// dialAll returns those that it made even after an error.
+func dialAll(ctx context.Context, cfg Config) (clients []client, err error) {
+	dial := systems[cfg.Transport].dial
+	if cfg.Replicas > 0 {
+		dial = dialGroup
+	}
+	for range max(cfg.Connections, 1) {
+		c, err := dial(ctx, cfg)
+		if err != nil {
+			return clients, err
+		}
+		clients = append(clients, c)
+	}
+	return clients, nil
+}
+
+func measure(clients []client, cfg Config, servers processes) (Result, error) {
 	payload := make([]byte, cfg.Size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(payload) // it never fails
-	beside := startLoad(c, cfg.Beside)
-	warmUp := runCallers(c, cfg, payload, beside, min(cfg.Duration/5, maxWarmUp))
-	sentBefore := sentBytes(c)
+	beside := startLoad(clients[0], cfg.Beside)
+	warmUp := runCallers(clients, cfg, payload, beside, min(cfg.Duration/5, maxWarmUp))
+	sentBefore := sentBytes(clients[0])
 	before := servers.mallocs() + mallocs()
-	total := runCallers(c, cfg, payload, beside, cfg.Duration)
+	total := runCallers(clients, cfg, payload, beside, cfg.Duration)
 	allocated := servers.mallocs() + mallocs() - before
 	if err := beside.stop(); err != nil {
 		return Result{}, fmt.Errorf("--beside %s: %w", cfg.Beside, err)
@@ -115,7 +132,8 @@ func measure(c client, cfg Config, servers processes) (Result, error) {
 
 	perSecond := float64(total.calls) / total.elapsed.Seconds()
 	result := Result{
-		Transport: cfg.Transport, Workload: cfg.Workload, TLS: cfg.TLS, latencies: total.recorder,
+		Transport: cfg.Transport, Workload: cfg.Workload, Connections: cfg.Connections, Pollers: cfg.Pollers, TLS: cfg.TLS,
+		latencies: total.recorder,
 		P50Micros: total.quantile(0.5), P99Micros: total.quantile(0.99), MaxMicros: total.quantile(1),
 		CallsPerSecond: perSecond, GbitPerSecond: gbits(perSecond * float64(cfg.Size)),
 		StreamGbitPerSecond: gbits(total.beside.rateSince(warmUp.beside)),
@@ -123,12 +141,14 @@ func measure(c client, cfg Config, servers processes) (Result, error) {
 		Errors:              warmUp.errors + total.errors, Calls: warmUp.calls + total.calls,
 	}
 	if cfg.Size > 0 {
-		result.SenderBytesRatio = float64(sentBytes(c)-sentBefore) / float64(total.calls) / float64(cfg.Size)
+		result.SenderBytesRatio = float64(sentBytes(clients[0])-sentBefore) / float64(total.calls) / float64(cfg.Size)
 	}
 	if err := cmp.Or(warmUp.firstError, total.firstError); err != nil {
 		result.FirstError = err.Error()
 	}
-	c.describe(&result)
+	for _, c := range clients {
+		c.describe(&result)
+	}
 	return result, nil
 }
 
@@ -141,9 +161,9 @@ type phase struct {
 }
 
 // runCallers runs them for d, and then until the load's next step. They have no
-// deadline, which would cost each system something different; closing the client is
+// deadline, which would cost each system something different; closing the clients is
 // what interrupts them.
-func runCallers(c client, cfg Config, payload []byte, beside *load, d time.Duration) phase {
+func runCallers(clients []client, cfg Config, payload []byte, beside *load, d time.Duration) phase {
 	recorders := make([]recorder, cfg.Callers)
 	if cfg.Transport == floor {
 		recorders = recorders[:1] // it is one loop that stands in for all callers
@@ -157,7 +177,7 @@ func runCallers(c client, cfg Config, payload []byte, beside *load, d time.Durat
 	})
 	for i := range recorders {
 		recorders[i].stop = &stop
-		callers.Go(func() { c.run(context.Background(), payload, &recorders[i]) })
+		callers.Go(func() { clients[i%len(clients)].run(context.Background(), payload, &recorders[i]) })
 	}
 	callers.Wait()
 	p := phase{recorder: &recorders[0], elapsed: time.Since(start)}

@@ -105,6 +105,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		"1% as 0.01":          func(c *Config) { c.Loss = 1 },
 		"--borrow":            func(c *Config) { c.Transport, c.Borrow = "grpc", true },
 		"--tls":               func(c *Config) { c.Transport, c.TLS = "udp", true },
+		"at least that":       func(c *Config) { c.Connections = 2 },
+		"--pollers applies":   func(c *Config) { c.Transport, c.Pollers = "grpc", 2 },
 		"or sleepers":         func(c *Config) { c.Beside = "noise" },
 		"takes no --replicas": func(c *Config) { c.Beside, c.Replicas = Stream, 2 },
 		"takes no TARGET":     func(c *Config) { c.Transport, c.Target = "ucx", "127.0.0.1:1" },
@@ -115,6 +117,22 @@ func TestMistakesAreNamed(t *testing.T) {
 		if _, err := Run(t.Context(), cfg); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want a mention of %q", err, want)
 		}
+	}
+}
+
+// A tally is a connection that counts its callers.
+type tally struct {
+	client
+	callers atomic.Int32
+}
+
+func (c *tally) run(context.Context, []byte, *recorder) { c.callers.Add(1) }
+
+func TestCallersAreDealtToConnections(t *testing.T) {
+	var first, second tally
+	runCallers([]client{&first, &second}, Config{Workload: Workload{Callers: 5}}, nil, nil, time.Hour)
+	if a, b := first.callers.Load(), second.callers.Load(); a != 3 || b != 2 {
+		t.Errorf("they got %d and %d callers", a, b)
 	}
 }
 

@@ -98,10 +98,11 @@ func planComparison(cfg Config, workloads []Workload) (plan []Config) {
 				one.Device, one.Controller, one.Recovery, one.Loss = "", "", "", 0
 			}
 			if !ours(transport) {
-				one.Workload = w.plain()
+				one.Workload, one.Pollers = w.plain(), 0
 			}
 			switch {
 			case cfg.TLS && !ours(transport) && transport != baseline:
+			case cfg.Connections > 1 && (transport == floor || transport == ucx):
 			case transport == floor && w.Callers > 1 && w.Size < floorPacket: // a datagram a call is no floor for systems that batch
 			case !slices.Contains(plan, one):
 				plan = append(plan, one)

@@ -30,7 +30,9 @@ type Config struct {
 	// Target is the server. If it is empty, one is started as a second process.
 	Target string
 	Workload
-	Duration time.Duration
+	// Connections is how many the callers are dealt to. 0 counts as 1.
+	Connections int
+	Duration    time.Duration
 	// TLS protects Verbatim's transports and grpc-go.
 	TLS bool
 	// CPUProfile is the file for this process's profile. Servers that are started add
@@ -39,6 +41,8 @@ type Config struct {
 
 	// The rest applies to Verbatim's transports.
 	Device, Controller, Recovery string
+	// Pollers is that of rpc.Pollers, at both ends.
+	Pollers int
 	// Loss is the share of the soft device's packets to drop, in each direction.
 	Loss float64
 
@@ -66,6 +70,8 @@ func (c Config) check() error {
 		return errors.New("--size must be from 0 to 1GiB")
 	case c.Callers < 1 || c.Callers > 10000:
 		return errors.New("--callers must be from 1 to 10000")
+	case c.Connections < 0 || c.Connections > 1000:
+		return errors.New("--connections must be from 1 to 1000")
 	case c.Duration <= 0:
 		return errors.New("--duration must be positive")
 	case !(c.Loss >= 0 && c.Loss < 1):
@@ -76,6 +82,12 @@ func (c Config) check() error {
 		return fmt.Errorf("--tls applies to rc, ud, tcp and grpc, not to %s", c.Transport)
 	case c.Workload != c.plain() && !ours(c.Transport):
 		return fmt.Errorf("--borrow and --beside apply to rc, ud and tcp, not to %s", c.Transport)
+	case c.Pollers != 0 && !ours(c.Transport):
+		return fmt.Errorf("--pollers applies to rc, ud and tcp, not to %s", c.Transport)
+	case c.Connections > c.Callers:
+		return fmt.Errorf("--connections is %d, so --callers must be at least that", c.Connections)
+	case c.Connections > 1 && (c.Transport == floor || c.Transport == ucx || c.Replicas > 0):
+		return errors.New("--connections does not apply to udp, ucx or --replicas")
 	case !onDevice(c.Transport) && (c.Loss > 0 || c.Device+c.Controller+c.Recovery != ""):
 		return fmt.Errorf("--device, --cc, --recovery and --loss apply to rc and ud, not to %s", c.Transport)
 	case c.Transport == ucx && c.Target+c.CPUProfile != "":

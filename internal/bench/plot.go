@@ -116,6 +116,18 @@ func (b *barChart) panel() (*plot.Plot, error) {
 	}
 	p.Add(labels)
 	p.NominalY(names...)
+	p.X.Tick.Marker = plot.TickerFunc(shortTicks)
 	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = 0, p.X.Max*roomForLabels, -0.5, float64(len(names))-0.5
 	return p, nil
+}
+
+// shortTicks are the usual ones, without trailing zeros.
+func shortTicks(least, most float64) []plot.Tick {
+	ticks := plot.DefaultTicks{}.Ticks(least, most)
+	for i, t := range ticks {
+		if t.Label != "" {
+			ticks[i].Label = fmt.Sprintf("%.6g", t.Value)
+		}
+	}
+	return ticks
 }

@@ -11,7 +11,9 @@ import (
 type Result struct {
 	Transport string `json:"transport"`
 	Workload
-	TLS bool `json:"tls,omitempty"`
+	Connections int  `json:"connections,omitempty"`
+	Pollers     int  `json:"pollers,omitempty"`
+	TLS         bool `json:"tls,omitempty"`
 	// OneWay says that the messages got no replies, and so have no latency.
 	OneWay bool `json:"one_way,omitempty"`
 

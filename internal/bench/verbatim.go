@@ -40,7 +40,7 @@ func (s *echoServer) Call(context.Context, echo.PayloadView) (*echo.Payload, err
 }
 
 func serveVerbatim(ctx context.Context, cfg Config, address string, listening func(string)) error {
-	opts := []rpc.ServerOption{rpc.Device(cfg.Device), rpc.MaxMessageSize(cfg.maxMessage())}
+	opts := []rpc.ServerOption{rpc.Device(cfg.Device), rpc.MaxMessageSize(cfg.maxMessage()), rpc.Pollers(cfg.Pollers)}
 	if cfg.Borrow {
 		opts = append(opts, rpc.BorrowRequests())
 	}
@@ -64,7 +64,7 @@ type verbatimClient struct {
 }
 
 func (c Config) dialOptions() []rpc.DialOption {
-	opts := []rpc.DialOption{rpc.Device(c.Device), rpc.Controller(c.Controller, nil), rpc.Recovery(c.Recovery)}
+	opts := []rpc.DialOption{rpc.Device(c.Device), rpc.Controller(c.Controller, nil), rpc.Recovery(c.Recovery), rpc.Pollers(c.Pollers)}
 	if c.TLS {
 		opts = append(opts, rpc.TLS(clientTLS()))
 	}
@@ -124,8 +124,9 @@ func (c *verbatimClient) callOptions(lease *rpc.Lease) []rpc.CallOption {
 func (c *verbatimClient) describe(r *Result) {
 	info := c.Info()
 	info.Skipped = nil
-	r.Transport, r.Connection, r.Resent = info.Transport, info.String(), c.Stats().Retransmissions
+	r.Transport, r.Connection = info.Transport, info.String()
+	r.Resent += c.Stats().Retransmissions
 	if c.faults != nil {
-		r.Lost = c.faults.Counts().LostData
+		r.Lost += c.faults.Counts().LostData
 	}
 }

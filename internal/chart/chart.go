@@ -58,7 +58,8 @@ func WholeDecades(axis *plot.Axis) {
 type decades struct{}
 
 func (decades) Ticks(least, most float64) []plot.Tick {
-	ticks := plot.LogTicks{}.Ticks(least, most)
+	// Room would be left for the labels of ticks beyond the axis.
+	ticks := slices.DeleteFunc(plot.LogTicks{}.Ticks(least, most), func(t plot.Tick) bool { return t.Value > most*1.001 })
 	for i := range ticks {
 		if t := &ticks[i]; t.Label != "" {
 			thousands := min(max(int(math.Round(math.Log10(t.Value)))/3, 0), 3)

@@ -140,7 +140,7 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 	if j.request.Soft {
 		at = j.softPlace(peer.Soft)
 	}
-	if j.Lease, err = d.acquire(at, false); err != nil {
+	if j.Lease, err = d.acquire(at, false, o.Pollers); err != nil {
 		return err
 	}
 	j.request.Controller, j.request.Recovery = peer.Controller, peer.Recovery
@@ -173,7 +173,7 @@ func (d *Devices) accept(j *joining) error {
 	if err != nil {
 		return err
 	}
-	if j.Lease, err = d.acquire(at, true); err != nil {
+	if j.Lease, err = d.acquire(at, true, j.setup.Options.Pollers); err != nil {
 		return err
 	}
 	// Two ends that can reach each other agree on InfiniBand.

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	crand "crypto/rand"
 	"encoding/binary"
 	"errors"
@@ -81,10 +82,19 @@ func (j *joining) softPlace(peerIsSoft bool) place {
 	return softPlace(j.path, peerIsSoft)
 }
 
-func (d *Devices) acquire(p place, accepting bool) (Lease, error) {
-	p.accepting = accepting && p.soft.Port() == 0
+// acquire opens the device once for each poller, up to so many, and then shares the
+// one that has the fewest users.
+func (d *Devices) acquire(p place, accepting bool, pollers int) (Lease, error) {
+	switch {
+	case p.soft.Port() != 0:
+		// The kernel would not know which of several sockets a packet is for.
+		accepting, pollers = false, 1
+	case !p.soft.IsValid():
+		pollers = int(min(int64(pollers), d.memlock()/pollerMemlock))
+	}
+	p.accepting = accepting
 	for {
-		drv, hub, release, err := d.hubs.Acquire(p, func() (*Hub, error) { return d.open(p) })
+		drv, hub, release, err := d.hubs.Spread(p, pollers, func() (*Hub, error) { return d.open(p) })
 		if err != nil || !hub.failed.Load() {
 			return Lease{hub, drv, release}, err
 		}
@@ -96,7 +106,6 @@ func (d *Devices) acquire(p place, accepting bool) (Lease, error) {
 func (d *Devices) open(p place) (*Hub, error) {
 	var device verbs.Device
 	var err error
-	memlock := d.Memlock
 	switch {
 	case p.soft.IsValid():
 		device, err = d.openSoft(p.soft, p.group)
@@ -104,21 +113,26 @@ func (d *Devices) open(p place) (*Hub, error) {
 		device, err = d.Hardware()
 	default:
 		device, err = ibverbs.Open(p.hardware)
-		if limit, unlimited := ibverbs.MemlockLimit(); !unlimited {
-			memlock = max(limit, 1)
-		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	if memlock == 0 {
-		memlock = math.MaxInt64
-	}
-	hub := NewHub(device, memlock)
+	hub := NewHub(device, d.memlock())
 	if d.FirstSequence != nil {
 		hub.FirstSequence = d.FirstSequence
 	}
 	return hub, nil
+}
+
+// memlock is how many bytes the process may register.
+func (d *Devices) memlock() int64 {
+	if d.Hardware != nil {
+		return cmp.Or(d.Memlock, math.MaxInt64)
+	}
+	if limit, unlimited := ibverbs.MemlockLimit(); !unlimited {
+		return max(limit, 1)
+	}
+	return math.MaxInt64
 }
 
 // Random returns a number that a stranger cannot guess.

@@ -1,6 +1,6 @@
 // Package rdma is what the transports rc and ud share: the choice of a device,
-// one engine and one registered pool for all connections on it, the exchange
-// that connects two ends, and the watch over a peer's life.
+// an engine and a registered pool for each poller's connections on it, the
+// exchange that connects two ends, and the watch over a peer's life.
 package rdma
 
 import (

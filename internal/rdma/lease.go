@@ -32,7 +32,7 @@ type Need struct {
 	Group netip.AddrPort
 }
 
-// Lease opens a device, or shares one that is open.
+// Lease opens a device, or shares one that is open: that of the first poller.
 func (d *Devices) Lease(n Need) (Lease, error) {
 	d = cmp.Or(d, &machine)
 	at := softPlace(n.Path, !n.FromHardware)
@@ -45,5 +45,5 @@ func (d *Devices) Lease(n Need) (Lease, error) {
 	case n.Group.IsValid():
 		at = place{soft: netip.AddrPortFrom(n.Path.Local, 0), group: n.Group, owner: new(byte)}
 	}
-	return d.acquire(at, n.Accepting)
+	return d.acquire(at, n.Accepting, 1)
 }

@@ -16,6 +16,9 @@ const (
 	maxRegion = 16 << 20
 	// AmpleMemlock is the limit from which connections take all they would like.
 	AmpleMemlock = 64 << 20
+	// pollerMemlock is the part of the limit that earns a NIC another poller. Each has
+	// its own pool, which it cannot lend to another, and registers mem.Alloc's anew.
+	pollerMemlock = 4 * AmpleMemlock
 )
 
 // Memory hands out buffers that a device can use. It is safe for concurrent use.

@@ -17,6 +17,8 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
+const maxPollers = 1024
+
 // A Target says where and how to connect.
 type Target struct {
 	// Transport is a transport's name, or Scheme.
@@ -119,6 +121,8 @@ func (c *Config) Check() error {
 	switch limit := c.Limits.MaxMessage; {
 	case limit < 0 || limit > transports.LargestMaxMessage:
 		return fmt.Errorf("the largest message must be from 1 to %d bytes, not %d", transports.LargestMaxMessage, limit)
+	case c.Pollers < 0 || c.Pollers > maxPollers:
+		return fmt.Errorf("the number of pollers must be from 1 to %d, not %d", maxPollers, c.Pollers)
 	case c.HandshakeTimeout < 0:
 		return fmt.Errorf("the time limit of set-up must be positive, not %v", c.HandshakeTimeout)
 	case c.ClearData && c.TLS == nil:

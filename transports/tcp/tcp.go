@@ -16,8 +16,8 @@ import (
 // Transport is the transport "tcp".
 type Transport struct{}
 
-// endpoints has one driver for the connections that this process dialled, and
-// one for those that it accepted.
+// endpoints has drivers for the connections that this process dialled, and
+// others for those that it accepted.
 var endpoints driver.Shared[bool, *endpoint]
 
 // Name implements [transports.Transport].
@@ -26,7 +26,7 @@ func (Transport) Name() string { return "tcp" }
 // Dial implements [transports.Transport].
 func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Conn, error) {
 	o := s.Options
-	o.Limits, o.Borrow, o.Budget = transports.Limits{}, false, nil
+	o.Limits, o.Borrow, o.Budget, o.Pollers = transports.Limits{}, false, nil, 0
 	o.UDPPort, o.Advertised, o.AllowAdvertised = 0, "", nil // they only say how to use UDP, if at all
 	if !reflect.ValueOf(o).IsZero() {
 		return nil, errors.New("tcp uses no RDMA device and leaves congestion control and recovery to the kernel; " +
@@ -54,7 +54,7 @@ func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Co
 
 func (t Transport) start(s *transports.Setup, accepting bool) (transports.Conn, error) {
 	info := transports.Info{Transport: t.Name(), Local: s.Socket.LocalAddr(), Peer: s.Socket.RemoteAddr(), PeerLimits: s.PeerLimits}
-	d, e, release, err := endpoints.Acquire(accepting, newEndpoint)
+	d, e, release, err := endpoints.Spread(accepting, s.Options.Pollers, newEndpoint)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,186 @@
+package rpc_test
+
+import (
+	"context"
+	"net"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"go.uber.org/goleak"
+	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/rdma/devicetest"
+	"github.com/verbatim-rpc/verbatim/internal/testsvc"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/tcp"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
+)
+
+// A detour is a transport whose accepted connections call visit on their poller, as it
+// delivers their first message. Unlike a handler, that cannot have the poller replaced.
+type detour struct {
+	transports.Transport
+	visit func()
+}
+
+type detourConn struct {
+	transports.Conn
+	visit func()
+}
+
+type detourHandler struct {
+	transports.Handler
+	visit func()
+}
+
+func (d detour) Accept(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+	conn, err := d.Transport.Accept(ctx, s)
+	return detourConn{conn, d.visit}, err
+}
+
+func (c detourConn) Start(h transports.Handler) {
+	c.Conn.Start(detourHandler{h, sync.OnceFunc(c.visit)})
+}
+
+func (h detourHandler) OnMessage(m *transports.Message) transports.Job {
+	h.visit()
+	return h.Handler.OnMessage(m)
+}
+
+// serveEchoes serves until the test ends, and returns the address.
+func serveEchoes(t *testing.T, opts ...rpc.ServerOption) string {
+	l, server := must(net.Listen("tcp", "127.0.0.1:0")), rpc.NewServer(opts...)
+	testsvc.RegisterNotesServer(server, notes{})
+	served := start(func() error { return server.Serve(l) })
+	t.Cleanup(func() {
+		check(t, server.Close())
+		check(t, await(t, served))
+	})
+	return l.Addr().String()
+}
+
+// dialMany makes connections that last until the test ends.
+func dialMany(t *testing.T, n int, target string, opts ...rpc.DialOption) (clients []client) {
+	for range n {
+		conn := must(rpc.Dial(bounded(t), target, opts...))
+		t.Cleanup(func() { _ = conn.Close() })
+		clients = append(clients, newClient(conn))
+	}
+	return clients
+}
+
+// It measures the whole process, and so must not be parallel.
+func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
+	const pollers = 3
+	meet := func(t *testing.T, transport transports.Transport, query string, opts ...rpc.DialOption) {
+		ctx := bounded(t)
+		var arrived atomic.Int32
+		all := make(chan struct{})
+		address := serveEchoes(t, rpc.Pollers(pollers), rpc.Transports(detour{transport, func() {
+			if arrived.Add(1) == pollers {
+				close(all)
+			}
+			select {
+			case <-all:
+			case <-ctx.Done():
+				t.Error("a poller waited for the others in vain")
+			}
+		}}))
+		clients := dialMany(t, pollers, transport.Name()+"://"+address+query, append(opts, rpc.Pollers(2))...)
+		concurrently(pollers, func(i int) { roundTrip(t, clients[i], uint64(i), 100*kib) })
+	}
+	t.Run("first use", func(t *testing.T) { roundTrip(t, dial(serve(t, notes{}), "rc"), 1, 1) })
+	goroutines, files, held := goleak.IgnoreCurrent(), openFiles(), mem.Held()
+	t.Run("tcp", func(t *testing.T) { meet(t, tcp.Transport{}, "") })
+	for _, name := range rdmaTransports {
+		t.Run(name+" on soft", func(t *testing.T) { meet(t, rdma.Machine.Transport(name), "?device=soft") })
+		t.Run(name+" on a NIC", func(t *testing.T) {
+			near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
+			meet(t, far.Devices.Transport(name), "?device=verbs", rpc.Transports(near.Devices.Transports()...))
+		})
+	}
+	eventually(t, "every goroutine has ended", func() bool { return goleak.Find(goroutines) == nil })
+	eventually(t, "every descriptor is closed", func() bool { return openFiles() <= files })
+	eventually(t, "every buffer is released", func() bool { return mem.Held() <= held })
+}
+
+func freeUDPPort() int {
+	socket := must(net.ListenPacket("udp", "127.0.0.1:0"))
+	defer socket.Close()
+	return socket.LocalAddr().(*net.UDPAddr).Port
+}
+
+// It changes GOMAXPROCS, and so must not be parallel.
+func TestNumberOfSoftPollers(t *testing.T) {
+	for name, c := range map[string]struct {
+		cores, connections int
+		option             rpc.ServerOption
+		want               int32
+	}{
+		"one core":        {1, 2, rpc.Pollers(0), 1},
+		"two cores":       {2, 2, rpc.Pollers(0), 1},
+		"six cores":       {6, 5, rpc.Pollers(0), 3},
+		"few connections": {6, 2, rpc.Pollers(0), 2},
+		"a choice":        {6, 3, rpc.Pollers(1), 1},
+		"a fixed port":    {6, 3, rpc.UDPPort(freeUDPPort()), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var sockets atomic.Int32
+			devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire {
+				sockets.Add(1)
+				return w
+			}}
+			cores := runtime.GOMAXPROCS(c.cores)
+			address := serveEchoes(t, c.option, rpc.Transports(devices.Transports()...))
+			runtime.GOMAXPROCS(cores)
+			for _, client := range dialMany(t, c.connections, "ud://"+address+"?device=soft") {
+				roundTrip(t, client, 1, 64)
+			}
+			if got := sockets.Load(); got != c.want {
+				t.Errorf("the server has %d pollers, want %d", got, c.want)
+			}
+		})
+	}
+}
+
+func TestMemlockBoundsPollers(t *testing.T) {
+	for memlock, want := range map[int64]int32{8 * mib: 1, 600 * mib: 2} {
+		near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{Memlock: memlock})
+		var opened atomic.Int32
+		far.Prepare = func(*verbstest.FakeDevice) error {
+			opened.Add(1)
+			return nil
+		}
+		address := serveEchoes(t, rpc.Pollers(8), rpc.Transports(far.Devices.Transports()...))
+		dialMany(t, 3, "rc://"+address+"?device=verbs", rpc.Transports(near.Devices.Transports()...))
+		if got := opened.Load(); got != want {
+			t.Errorf("a limit of %d MiB gave %d pollers, want %d", memlock/mib, got, want)
+		}
+	}
+}
+
+func TestFaultsReachEveryPoller(t *testing.T) {
+	srv := serve(t, notes{}, rpc.Pollers(2))
+	clients := []client{dial(srv, "rc"), dial(srv, "rc")}
+	srv.SetFaults(rpctest.Faults{Duplicate: 1})
+	for i, c := range clients {
+		before := srv.Counts().Duplicated
+		if roundTrip(t, c, 1, 100*kib); srv.Counts().Duplicated-before < 100*kib/4096 {
+			t.Errorf("connection %d was spared", i)
+		}
+	}
+}
+
+func TestPollersMustBeFew(t *testing.T) {
+	for _, n := range []int{-1, 1 << 20} {
+		_, err := rpc.Dial(bounded(t), "127.0.0.1:1", rpc.Pollers(n))
+		wantCode(t, err, codes.InvalidArgument, "pollers must be from 1 to 1024")
+	}
+}
