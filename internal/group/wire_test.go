@@ -1,0 +1,88 @@
+package group
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/internal/wiretest"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// Package wiretest replays a line with calls. These are the notes that set up a feed.
+func TestWireNotes(t *testing.T) {
+	p := wiretest.Open(t, "group-notes")
+	station := feed.Station{
+		Address: verbs.Address{GID: netip.MustParseAddr("10.0.0.2"), UDPPort: 50002}, QP: 1, Soft: true, MTU: 1024, Window: 65536, Token: 2,
+	}
+	terms := feed.Terms{
+		First: 3, MTU: 512, Group: verbs.Address{GID: netip.MustParseAddr("239.192.0.1"), UDPPort: 4792}, TrafficClass: 4, ServiceLevel: 5,
+	}
+	onInfiniBand := feed.Station{Address: verbs.Address{GID: netip.MustParseAddr("fe80::1"), LID: 6}, QP: 1, MTU: 4096}
+	for _, c := range []struct {
+		label string
+		note
+	}{
+		{"hello", note{Kind: noteHello, Sender: 1<<64 - 1, Seat: 2, Epoch: 3, First: 4}},
+		{"refused", note{Kind: noteRefused, Error: "why"}},
+		{"prepare for a switch", note{Kind: notePrepare, Feed: 7, Mode: mcast.Switched}},
+		{"prepare for multicast", note{Kind: notePrepare, Feed: 7, Mode: mcast.Multicast, Terms: terms}},
+		{"offer", note{Kind: noteOffer, Feed: 7, Station: station}},
+		{"offer on InfiniBand", note{Kind: noteOffer, Feed: 7, Station: onInfiniBand}},
+		{"connect", note{Kind: noteConnect, Feed: 7, Terms: terms, Station: station, Key: bytes.Repeat([]byte{'k'}, keySize)}},
+		{"ready", note{Kind: noteReady, Feed: 7}},
+		{"heard", note{Kind: noteHeard, Feed: 7}},
+		{"leave", note{Kind: noteLeave, Feed: 7}},
+		{"failed", note{Kind: noteFailed, Feed: 7, Error: "why"}},
+		{"trial", note{Kind: noteTrial, Feed: 8}},
+		{"tried", note{Kind: noteTried, Feed: 8}},
+	} {
+		wiretest.JSON(p, c.label, c.note)
+	}
+}
+
+func TestWireFeedCalls(t *testing.T) {
+	const header, body = "a header", "and a body"
+	p := wiretest.Open(t, "group-feed")
+	for _, key := range [][]byte{nil, bytes.Repeat([]byte{'k'}, keySize)} {
+		guard, err := newGuard(key)
+		if err != nil {
+			t.Fatal(err)
+		}
+		call := mem.Get(prefixSize + len(header) + len(body) + crcSize)
+		prefix{number: 5, header: len(header), body: len(body)}.put(call.Bytes())
+		copy(call.Bytes()[prefixSize:], header+body)
+		written := guard.protect(call)
+		label := fmt.Sprintf("call with a key of %d bytes", len(key))
+		wiretest.Value(p, label, "5, "+header+", "+body, written.Bytes(), func(b []byte) (got string) {
+			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) error {
+				got = fmt.Sprintf("%d, %s, %s", a.number, a.header, a.body)
+				return nil
+			}}
+			if err := a.take(b); err != nil {
+				t.Error(err)
+			}
+			return got
+		})
+		written.Release()
+		call.Release()
+	}
+}
+
+func TestAMemberIgnoresALaterVersionsNotes(t *testing.T) {
+	line, _ := startMember(t)
+	line.say(callStream, strings.Replace(hello(), "{", `{"novelty":[1],`, 1))
+	line.say(noteStream, `{"kind":"novelty","feed":7,"shape":{}}`)
+	line.say(noteStream, `{"kind":"trial","feed":8,"novelty":true}`)
+	select {
+	case answer := <-line.notes:
+		wiretest.Covers(t, []byte(answer), []byte(`{"kind":"tried","feed":8}`))
+	case <-line.closed:
+		t.Error("the member ended the line")
+	}
+}
