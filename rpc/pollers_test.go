@@ -60,7 +60,7 @@ func serveEchoes(t *testing.T, opts ...rpc.ServerOption) string {
 	testsvc.RegisterNotesServer(server, notes{})
 	served := start(func() error { return server.Serve(l) })
 	t.Cleanup(func() {
-		check(t, server.Close())
+		check(t, server.Shutdown(context.Background())) // unlike Close, it waits for set-ups
 		check(t, await(t, served))
 	})
 	return l.Addr().String()

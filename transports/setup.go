@@ -2,11 +2,8 @@ package transports
 
 import (
 	"context"
-	"crypto/tls"
-	"fmt"
 	"net"
 	"net/netip"
-	"strings"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -94,76 +91,3 @@ const (
 	DefaultMaxMessage = 256 << 20
 	LargestMaxMessage = 1<<31 - 1
 )
-
-// Info says how a connection is made.
-type Info struct {
-	Transport string
-	// Device and PeerDevice are empty on a transport that uses none.
-	Device, PeerDevice   string
-	Controller, Recovery string
-	MTU                  int
-	Local, Peer          net.Addr
-	PeerLimits           Limits
-	// TLS describes the session that authenticated the two ends, if one did.
-	TLS *tls.ConnectionState
-	// Sealed says that messages are encrypted and authenticated under that session's keys.
-	Sealed bool
-	// Group is set at a member's end of a connection that carries group calls.
-	Group *Membership
-	// Skipped lists the better ways that were tried first.
-	Skipped []Skip
-}
-
-// A Skip is a way to connect that did not work.
-type Skip struct {
-	Transport, Device string
-	Cause             error
-}
-
-// Way names the transport and the device.
-func (s Skip) Way() string { return describe(s.Transport, s.Device) }
-
-func (s Skip) String() string { return fmt.Sprintf("%s: %v", s.Way(), s.Cause) }
-
-// String says in one line what was chosen and why.
-func (i Info) String() string {
-	var b strings.Builder
-	b.WriteString(describe(i.Transport, i.Device))
-	if i.PeerDevice != i.Device {
-		fmt.Fprintf(&b, " to %s", i.PeerDevice)
-	}
-	if i.Controller != "" {
-		fmt.Fprintf(&b, " (cc %s, recovery %s, MTU %d)", i.Controller, i.Recovery, i.MTU)
-	}
-	if i.Sealed {
-		b.WriteString(", sealed")
-	} else if i.TLS != nil {
-		b.WriteString(", TLS with data in the clear")
-	}
-	for _, skip := range i.Skipped {
-		fmt.Fprintf(&b, "; not %v", skip)
-	}
-	return b.String()
-}
-
-func describe(transport, device string) string {
-	switch device {
-	case "":
-		return transport
-	case AnyHardware:
-		return transport + " on an RDMA device"
-	}
-	return transport + " on " + device
-}
-
-// Stats describe a connection's traffic from this end. Hardware and TCP do not
-// show all of them; the others are zero.
-type Stats struct {
-	cc.Stats
-	// Dropped counts the malformed, corrupt and stray packets of the device, which
-	// other connections may share.
-	Dropped uint64
-	// Registered is the size of the device's registered pool, and RegisteredHeld
-	// the part that connections and borrowers hold.
-	Registered, RegisteredHeld int
-}

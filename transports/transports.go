@@ -1,5 +1,10 @@
 // Package transports is the vocabulary between the RPC layer and whatever moves
-// its messages. Its subpackages are the implementations.
+// its messages. Its subpackages are the implementations, and package auto chooses
+// among them.
+//
+// A program that makes calls meets only [Info], [Stats] and the errors. A new
+// transport implements [Transport] and [Conn], passes the suite in transporttest,
+// and is made known with auto.Register or rpc.Transports.
 package transports
 
 import (

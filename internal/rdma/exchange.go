@@ -1,0 +1,50 @@
+package rdma
+
+import (
+	"net/netip"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// A request opens the exchange. The accepting end answers with its side, the
+// dialling end sends its own, and the accepting end confirms. When its probe has
+// been answered, the dialling end confirms too.
+type request struct {
+	Soft         bool      `json:"soft,omitempty"`
+	Insist       bool      `json:"insist,omitempty"`
+	Controller   string    `json:"cc,omitempty"`
+	Params       cc.Params `json:"cc_params,omitempty"`
+	Recovery     string    `json:"recovery,omitempty"`
+	TrafficClass uint8     `json:"tclass,omitempty"`
+	ServiceLevel uint8     `json:"sl,omitempty"`
+	// From and To are the ends of the TCP connection, as the dialling one sees them.
+	From netip.AddrPort `json:"from,omitzero"`
+	To   netip.AddrPort `json:"to,omitzero"`
+}
+
+// A side describes one end and its device.
+type side struct {
+	Kind
+	Offer
+	Device  string        `json:"device"`
+	Address verbs.Address `json:"address"`
+	MTU     int           `json:"mtu"`
+	Backlog cc.Bytes      `json:"backlog,omitempty"`
+	// The accepting end settles the defaults, which another release may change.
+	Controller string `json:"cc"`
+	Recovery   string `json:"recovery"`
+	// Across address translation, the accepting end invites and the other proves.
+	Invitation *invitation `json:"knock,omitempty"`
+	Proof      uint64      `json:"proof,omitempty,string"`
+}
+
+type confirmation struct{}
+
+func exchange(s *transports.Setup, send, receive any) error {
+	if err := s.Send(send); err != nil {
+		return err
+	}
+	return s.Receive(receive)
+}

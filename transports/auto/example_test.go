@@ -1,0 +1,58 @@
+package auto_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+)
+
+// This makes both ends of a connection, as package rpc does for a server and a client.
+func Example() {
+	ctx := context.Background()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer listener.Close()
+	done := make(chan struct{})
+	defer close(done)
+	go func() {
+		socket, err := listener.Accept()
+		if err != nil {
+			log.Panic(err)
+		}
+		conn, err := auto.Accept(ctx, socket, auto.Config{})
+		if err != nil {
+			return // Dial says why
+		}
+		defer conn.Close()
+		<-done
+	}()
+
+	target, err := auto.ParseTarget("ud://"+listener.Addr().String()+"?device=soft&cc=timely", auto.Config{})
+	if err != nil {
+		log.Panic(err)
+	}
+	conn, err := auto.Dial(ctx, target)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer conn.Close()
+	info := conn.Info()
+	fmt.Println(info.Transport, info.Device, info.Controller)
+	// Output: ud soft timely
+}
+
+func ExampleParseTarget() {
+	target, err := auto.ParseTarget("rc://host:7000?device=mlx5_0&tclass=106", auto.Config{})
+	fmt.Println(target.Transport, target.Address, target.Device, target.TrafficClass, err)
+
+	_, err = auto.ParseTarget("host:7000?sl=16", auto.Config{})
+	fmt.Println(err)
+	// Output:
+	// rc host:7000 mlx5_0 106 <nil>
+	// target "host:7000?sl=16": the option sl must be a number from 0 to 15, not "16"
+}
