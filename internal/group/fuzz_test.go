@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -19,8 +20,8 @@ import (
 )
 
 // FuzzLine says the same text, line by line, to a member and to a sender. A line that
-// starts with a digit is a call or a reply with that number, and any other a note. The
-// member's devices are on virtual networks.
+// starts with a digit is a call or a reply with that number, and any other a note. All
+// devices are on virtual networks.
 func FuzzLine(f *testing.F) {
 	const station = `"station":{"address":{"gid":"10.0.0.2","udp_port":9},"qp":7,"soft":true,"mtu":1024,"window":9000,"token":3}`
 	f.Add(`{"kind":"prepare","feed":7,"mode":"switch"}` + "\n" +
@@ -28,11 +29,13 @@ func FuzzLine(f *testing.F) {
 		`{"kind":"leave","feed":7}`)
 	f.Add(`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"239.192.0.1","udp_port":9}}}` + "\n" +
 		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":256},` + station + "}")
+	f.Add(`{"kind":"offer",` + station + "}")
 	f.Add("5call\n6\n5again\n" + `{"kind":"trial","feed":1}` + "\n9")
 	f.Add("1reply\n" + `{"kind":"tried","feed":1}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no"}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		held := mem.Held()
 		tellMember(t, text)
+		offerSender(t, text)
 		synctest.Test(t, func(t *testing.T) { tellSender(t, text) })
 		if mem.Held() > held {
 			t.Errorf("%d bytes leaked", mem.Held()-held)
@@ -81,12 +84,15 @@ func (o orderly) OnMessage(m *transports.Message) transports.Job {
 	return nil
 }
 
-func tellMember(t *testing.T, text string) {
-	devices := &rdma.Devices{Hardware: func() (verbs.Device, error) {
+func virtualDevices() *rdma.Devices {
+	return &rdma.Devices{Hardware: func() (verbs.Device, error) {
 		return softroce.New(muteWire{vnet.New(1).AddHost(vnet.Link{})}, rand.NewPCG(1, 2)), nil
 	}}
+}
+
+func tellMember(t *testing.T, text string) {
 	line, first := newPuppet(), transports.StreamID(5)
-	m := Member(virtualLine{line}, transports.Options{}, devices)
+	m := Member(virtualLine{line}, transports.Options{}, virtualDevices())
 	m.Start(orderly{sink{cause: make(chan error, 1)}, t, &first})
 	defer m.Close()
 	line.say(callStream, hello())
@@ -129,4 +135,40 @@ func tellSender(t *testing.T, text string) {
 	if s.Close(); answers != [...]tally{1, 1, 1} {
 		t.Errorf("three calls were answered %v times", answers)
 	}
+}
+
+// offerSender gives a sender that is setting up a feed the station in text, if that is
+// an offer. The member then fails, and so must the set-up.
+func offerSender(t *testing.T, text string) {
+	var offer note
+	if json.Unmarshal([]byte(text), &offer) != nil || offer.Kind != noteOffer {
+		return
+	}
+	line := newPuppet()
+	go func() {
+		for {
+			select {
+			case <-line.closed:
+				return
+			case asked := <-line.notes:
+				var n note
+				_ = json.Unmarshal([]byte(asked), &n) // the sender wrote it
+				answer := note{Kind: noteFailed, Feed: n.Feed, Error: "on purpose"}
+				if n.Kind == notePrepare {
+					answer = note{Kind: noteOffer, Feed: n.Feed, Station: offer.Station}
+				}
+				said, _ := json.Marshal(answer) // it cannot fail
+				line.say(noteStream, string(said))
+			}
+		}
+	}()
+	s, err := Dial(t.Context(), []string{"member"}, Config{
+		Policy: Policy{Mode: mcast.Multicast, ManualRejoin: true}, Transports: virtualDevices().Transports(),
+		Dial: func(context.Context, string) (transports.Conn, error) { return virtualLine{line}, nil },
+	})
+	if err == nil {
+		s.Close()
+		t.Error("a feed was set up without its only member")
+	}
+	t.Log(err)
 }

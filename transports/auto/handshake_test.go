@@ -152,7 +152,7 @@ func FuzzHandshake(f *testing.F) {
 	f.Fuzz(func(t *testing.T, lines string, raw []byte) {
 		held, text := mem.Held(), append(envelopes(lines), raw...)
 		cfg := isolated()
-		cfg.Budget = mem.NewBudget(1 << 20)
+		cfg.Budget, cfg.Limits.MaxMessage = mem.NewBudget(1<<20), 1<<20
 		if conn, err := Accept(t.Context(), says(text), cfg); err == nil {
 			heard := hearer{conn, make(chan struct{})}
 			conn.Start(heard)
