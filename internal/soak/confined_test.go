@@ -37,9 +37,9 @@ func TestConfined(t *testing.T) {
 	}
 	t.Run("quota", func(t *testing.T) {
 		s := newSoak(t, largestConfined)
-		containers := make(map[*process]cgroup)
+		containers := make(map[*process]container)
 		for _, p := range s.processes {
-			c, err := newCgroup(t, p.String(), *quota)
+			c, err := newContainer(t, p.String(), *quota)
 			if err != nil {
 				rdmatest.Skipf(t, "a CPU quota needs root, or a delegated cgroup with the cpu controller: %v", err)
 			}
@@ -50,7 +50,9 @@ func TestConfined(t *testing.T) {
 		for _, p := range s.processes {
 			n := containers[p].throttled()
 			t.Logf("%v used up its quota %d times", p, n)
-			throttled += n
+			if throttled += n; p.first.Quota > *quota {
+				t.Errorf("%v found a quota of %d%%", p, p.first.Quota)
+			}
 		}
 		if throttled == 0 {
 			t.Error("no quota was ever reached")

@@ -5,6 +5,7 @@ package soak
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"runtime/pprof"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/cgroup"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -45,6 +47,8 @@ var (
 type usage struct {
 	Held            amounts
 	MaxProcs, Cores int
+	// Quota is a percentage of one core, and no more than its cores have.
+	Quota int
 }
 
 // A gauge measures its own process.
@@ -76,7 +80,8 @@ func (g gauge) read() usage {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	held[goroutines], held[heapBytes] = int64(runtime.NumGoroutine()), int64(stats.HeapAlloc)-int64(len(g.allocated))
-	return usage{held, runtime.GOMAXPROCS(0), runtime.NumCPU()}
+	quota := min(cgroup.Cores(os.DirFS("/")), float64(runtime.NumCPU()))
+	return usage{held, runtime.GOMAXPROCS(0), runtime.NumCPU(), int(math.Round(100 * quota))}
 }
 
 func writeHeapProfile(path string) {
