@@ -1,3 +1,4 @@
 // Package moduletest has no code. Its tests judge the module as a whole: which
-// package imports which, and how it serves a module that depends on it.
+// package imports which, what it promises users, and how it serves a module that
+// depends on it.
 package moduletest

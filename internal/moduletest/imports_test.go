@@ -1,42 +1,9 @@
 package moduletest
 
 import (
-	"os/exec"
-	"slices"
 	"strings"
 	"testing"
 )
-
-const (
-	module = "github.com/verbatim-rpc/verbatim"
-	root   = "../.."
-)
-
-// goCommand runs the go command in dir, without the network.
-func goCommand(t *testing.T, dir string, args ...string) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Dir = dir
-	cmd.Env = append(cmd.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=")
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("go %s: %v\n%s", strings.Join(args, " "), err, &stderr)
-	}
-	return string(out)
-}
-
-// within reports whether path is one of trees or below one. A tree that starts
-// with "./" is in this module.
-func within(path string, trees ...string) bool {
-	return slices.ContainsFunc(trees, func(tree string) bool {
-		if rest, ours := strings.CutPrefix(tree, "./"); ours {
-			tree = strings.TrimSuffix(module+"/"+rest, "/")
-		}
-		return path == tree || strings.HasPrefix(path, tree+"/")
-	})
-}
 
 func anyOf(trees ...string) func(string) bool {
 	return func(path string) bool { return within(path, trees...) }
