@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // childVariable is set for the processes of a cluster.
@@ -69,7 +71,6 @@ func (c *cluster) close() {
 	for _, p := range c.processes() {
 		if p != nil {
 			p.kill()
-			_ = p.port.Close() // it carried nothing
 		}
 	}
 }
@@ -78,29 +79,48 @@ func (c *cluster) close() {
 type process struct {
 	address, dir string
 	args         []string
-	// port is a connection that was accepted on address. It keeps the kernel from
-	// giving the port to another program while nothing listens there.
-	port net.Conn
-	cmd  *exec.Cmd // nil while it is dead
+	cmd          *exec.Cmd // nil while it is dead
 }
 
 func newProcess(dir, command string) (*process, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	address, err := freeAddress()
 	if err != nil {
 		return nil, err
 	}
-	defer listener.Close()
-	p := &process{address: listener.Addr().String(), dir: dir}
-	p.args = []string{command, "-listen", p.address}
-	client, err := net.Dial("tcp", p.address)
+	return &process{address: address, dir: dir, args: []string{command, "-listen", address}}, nil
+}
+
+// The kernel could give an ephemeral port to another program while a process is dead. So
+// ports come from below that range, in turn from a random start.
+const lowestPort, ephemeralPorts = 10000, 32768
+
+var (
+	firstPort  = rand.IntN(ephemeralPorts - lowestPort)
+	portsTried atomic.Int32
+)
+
+// freeAddress finds a port that is free for TCP, and for a switch's UDP.
+func freeAddress() (address string, err error) {
+	for range 100 {
+		address = fmt.Sprint("127.0.0.1:", lowestPort+(firstPort+int(portsTried.Add(1)))%(ephemeralPorts-lowestPort))
+		if err = tryPort(address); err == nil {
+			break
+		}
+	}
+	return address, err
+}
+
+func tryPort(address string) error {
+	tcp, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer client.Close()
-	if p.port, err = listener.Accept(); err != nil {
-		return nil, err
+	defer tcp.Close()
+	udp, err := net.ListenPacket("udp", address)
+	if err != nil {
+		return err
 	}
-	return p, nil
+	return udp.Close()
 }
 
 // start returns when the process serves.
