@@ -10,8 +10,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/vnet"
 )
 
-const seed = 1
-
 var (
 	builtIn    = []string{"swift", "timely", "pcrp", "hncc", "udmp", "dctcp", "dcqcn", "hpcc"}
 	delayBased = builtIn[:5]
@@ -70,15 +68,6 @@ func TestClosedLoop(t *testing.T) {
 			bottleneck: vnet.Link{Rate: gbps, Delay: 10 * us, Queue: 4e6},
 			mtu:        1024, senders: 2, stagger: 30 * ms, warmUp: 100 * ms, measure: 100 * ms,
 		}, bounds{utilisation: 0.9, imbalance: 1.5, queue: 150e3}},
-		{"1Gbps five late starters", delayBased[:4], scenario{
-			bottleneck: vnet.Link{Rate: gbps, Delay: 10 * us, Queue: 4e6},
-			mtu:        4096, senders: 5, stagger: 30 * ms, warmUp: 200 * ms, measure: 200 * ms,
-		}, bounds{utilisation: 0.9, imbalance: 1.5, queue: 400e3}},
-		// Each starter finds a longer queue. Whether the ratio ends under 1.5 is up to the seed.
-		{"1Gbps five late starters on many paths", []string{"udmp"}, scenario{
-			bottleneck: vnet.Link{Rate: gbps, Delay: 10 * us, Queue: 4e6},
-			mtu:        4096, senders: 5, stagger: 30 * ms, warmUp: 200 * ms, measure: 200 * ms,
-		}, bounds{utilisation: 0.9, jain: 0.9, queue: 400e3}},
 		{"10ms path late starter", delayBased, scenario{
 			bottleneck: vnet.Link{Rate: 100 * mbps, Delay: 2500 * us, Queue: 600e3},
 			mtu:        1024, senders: 2, stagger: 500 * ms, warmUp: 2 * time.Second, measure: time.Second,
@@ -127,6 +116,45 @@ func TestClosedLoop(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
 			each(t, test.controllers, func(t *testing.T, name string) { test.want.check(t, test.run(t, name)) })
+		})
+	}
+}
+
+// A flow that has never seen the queue empty takes it for part of the path, and a drain
+// shows it only its own part. It keeps up to a third of the link, for good.
+func TestLateStarters(t *testing.T) {
+	t.Parallel()
+	const stagger = 30 * ms
+	fixed := cc.Params{"base_target": "500us"}
+	// The seeds are the worst that are known for swift, udmp and timely.
+	worst, one := []uint64{7, 3, 12}, []uint64{1}
+	for _, test := range []struct {
+		name        string
+		controllers []string
+		seeds       []uint64
+		senders     int
+		stagger     time.Duration
+		params      cc.Params
+		want        bounds
+	}{
+		{"five", []string{"swift", "timely", "udmp"}, worst, 5, stagger, nil, bounds{imbalance: 2.1, jain: 0.9, queue: 400e3}},
+		{"five with reservations", []string{"pcrp", "hncc"}, one, 5, stagger, nil, bounds{imbalance: 1.05, queue: 100e3}},
+		{"five together", []string{"swift"}, one, 5, 0, nil, bounds{imbalance: 1.05, queue: 200e3}},
+		{"sixteen", []string{"swift"}, one, 16, stagger, nil, bounds{queue: 2e6}},
+		{"sixteen with a base_target", []string{"swift"}, one, 16, stagger, fixed, bounds{imbalance: 1.05, queue: 150e3}},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			s := scenario{
+				bottleneck: vnet.Link{Rate: gbps, Delay: 10 * us, Queue: 4e6}, params: test.params,
+				mtu: 4096, senders: test.senders, stagger: test.stagger, warmUp: 200 * ms, measure: 200 * ms,
+			}
+			test.want.utilisation = 0.9
+			each(t, test.controllers, func(t *testing.T, name string) {
+				for _, s.seed = range test.seeds {
+					test.want.check(t, s.run(t, name))
+				}
+			})
 		})
 	}
 }

@@ -59,7 +59,7 @@ const (
 // A drain withdraws a flow from the queue for one round now and then, where its
 // target rests on the least RTT. A flow that started late takes the others'
 // queue for part of the path, and would crowd them out; when it has begun to,
-// most of the queue is its own, and the drain shows it the truth.
+// most of the queue is its own, and the drain shows it that much of the truth.
 type drain struct {
 	active bool
 	// rounds counts those with a queue since the last drain, up to gap.

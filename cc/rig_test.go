@@ -32,6 +32,7 @@ const (
 // A scenario is senders that never run dry, each on a soft device of its own,
 // and one receiver whose link is the bottleneck.
 type scenario struct {
+	seed       uint64 // by default 1
 	bottleneck vnet.Link
 	// access is the senders' rate, by default four times the bottleneck's.
 	access   cc.Rate
@@ -102,6 +103,7 @@ func must[T any](value T, err error) T {
 
 func (s scenario) run(t *testing.T, controller string) outcome {
 	t.Helper()
+	seed := cmp.Or(s.seed, 1)
 	r := &rig{scenario: s, t: t, random: rand.New(rand.NewPCG(seed, 0)), network: vnet.New(seed)}
 	port := r.network.AddHost(s.bottleneck)
 	var wire softroce.Wire = port
