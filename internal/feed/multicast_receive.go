@@ -28,6 +28,7 @@ type multicastReceiver struct {
 // token must be hard to guess.
 func NewMulticastReceiver(hub *rdma.Hub, token uint32) (Receiver, error) {
 	r := &multicastReceiver{token: token, early: make(map[flow.Seq]*mem.Buffer)}
+	r.flow.Timing = hub.Timing
 	return r, r.init(hub, rdma.Shape{
 		Type: verbs.UD, Size: hub.Info.MTU, Header: reportSize, Sends: 16, Recvs: 1024,
 		Layouts: []rdma.Layout{{Slab: slab, SendSlabs: 1, RecvSlabs: 32}, {Slab: slab, SendSlabs: 1, RecvSlabs: 8}, {Slab: slab / 4, SendSlabs: 1, RecvSlabs: 2}},

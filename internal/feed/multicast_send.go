@@ -10,11 +10,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-const (
-	// burstBytes is what a sender sends in its turn: two full batches.
-	burstBytes = 2 * 15 * 4096
-	slab       = 64 << 10
-)
+const slab = 64 << 10
 
 // MulticastAbilities says what a multicast sender can do.
 func MulticastAbilities() rdma.Abilities {
@@ -60,7 +56,9 @@ func (s *multicastSender) Connect(terms Terms, peers []Station, plan rdma.Plan) 
 		return errors.New("two members chose the same token")
 	}
 	s.first, s.payload = terms.First, int(path.MTU)
-	s.flow.Init(flow.Config{Path: path, Controller: controller, Scheme: plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true})
+	s.flow.Init(flow.Config{
+		Path: path, Controller: controller, Scheme: plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Timing: s.hub.Timing,
+	})
 	s.route, err = s.hub.Device.NewRoute(terms.Group, terms.class())
 	return err
 }
@@ -106,10 +104,13 @@ func (s *multicastSender) Flush(now cc.Time) cc.Time {
 // transmit sends a burst of packets, and reports whether more could follow.
 func (s *multicastSender) transmit(now cc.Time) bool {
 	s.flow.Begin(now)
-	for sent := 0; sent < burstBytes; {
+	for sent := 0; ; {
 		seq, ok := s.flow.Next(now, s.uncut())
 		if !ok || !s.slots.Room() {
 			return false
+		}
+		if sent >= s.hub.Timing.Burst {
+			return true
 		}
 		if seq == s.flow.Unsent() {
 			s.cutUnit(s.payload)
@@ -119,7 +120,6 @@ func (s *multicastSender) transmit(now cc.Time) bool {
 		s.slots.Prepare(verbs.Send{Route: s.route, RemoteQP: verbs.MulticastQP}, payload)
 		sent += dataSize + size
 	}
-	return true
 }
 
 func (s *multicastSender) Stats() cc.Stats { return s.flow.Stats() }
