@@ -14,6 +14,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // phrasebook implements kv.StoreServer, which verbatim-gen made from a schema.
@@ -133,4 +134,46 @@ func ExampleInterceptUnary() {
 	// Output:
 	// rpc error: code = Unauthenticated desc = /kv.Store/Get needs a user
 	// [ada] <nil>
+}
+
+func ExampleNewClient() {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	// The client connects at its first call, so no server need be serving yet.
+	client := must(rpc.NewClient(listener.Addr().String()))
+	defer client.Close()
+
+	server := rpc.NewServer()
+	defer server.Close()
+	kv.RegisterStoreServer(server, phrasebook{})
+	go func() { _ = server.Serve(listener) }()
+
+	event, err := kv.NewStoreClient(client).Get(context.Background(), &kv.Key{Key: "greeting"}, rpc.WaitForReady())
+	fmt.Println(string(event.Value()), err)
+	// Output: hello <nil>
+}
+
+func ExampleDialGroup() {
+	var targets []string
+	for range 3 {
+		listener := must(net.Listen("tcp", "127.0.0.1:0"))
+		server := rpc.NewServer()
+		defer server.Close()
+		kv.RegisterStoreServer(server, phrasebook{})
+		go func() { _ = server.Serve(listener) }()
+		targets = append(targets, listener.Addr().String())
+	}
+	ctx := context.Background()
+	group := must(rpc.DialGroup(ctx, targets, rpc.GroupMode(mcast.FanOut)))
+	defer group.Close()
+
+	result, err := kv.NewStoreGroupClient(group).Get(ctx, &kv.Key{Key: "greeting"}, rpc.Quorum(2))
+	fmt.Println(string(result.Reply().Value()), err)
+	for i, member := range must(result.Wait(ctx)) { // this waits for the straggler too
+		fmt.Println(i, member.Err)
+	}
+	// Output:
+	// hello <nil>
+	// 0 <nil>
+	// 1 <nil>
+	// 2 <nil>
 }

@@ -9,6 +9,7 @@ package mcast
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 )
@@ -65,7 +66,12 @@ const (
 	Shared
 )
 
-func (s State) String() string { return [...]string{"down", "unicast", "shared"}[s] }
+func (s State) String() string {
+	if s > Shared {
+		return fmt.Sprintf("state %d", s)
+	}
+	return [...]string{"down", "unicast", "shared"}[s]
+}
 
 // The causes that the error of a group call, or of one member, may wrap.
 var (

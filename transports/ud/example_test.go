@@ -1,0 +1,30 @@
+package ud_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+// A program chooses this transport by its scheme. A server takes all of them.
+func Example() {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := rpc.NewServer()
+	go func() { _ = server.Serve(listener) }()
+
+	conn, err := rpc.Dial(context.Background(), "ud://"+listener.Addr().String()+"?device=soft&cc=timely&recovery=irn")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	defer conn.Close()
+	info := conn.Info()
+	fmt.Println(info.Transport, info.Device, info.Controller, info.Recovery)
+	// Output: ud soft timely irn
+}
