@@ -10,18 +10,25 @@ import (
 	"time"
 )
 
+// maxHalvings leaves a guest in a crowd an eighth of its time.
+const maxHalvings = 3
+
 // ErrEvicted is the cause with which a guest's context ends to make room.
 var ErrEvicted = errors.New("the set-up was too slow while others were waiting")
 
 // A Lobby holds a limited number of guests. When it is full, newcomers wait, and
 // the oldest guest is evicted once it has had its time. Silent peers thus delay
-// the others by that time, and not by a whole timeout.
+// the others by that time, and not by a whole timeout. The time is halved whenever a
+// lobbyful has been evicted, so that a crowd of them is soon worked off.
 type Lobby struct {
 	seats    chan struct{}
 	patience time.Duration
 
 	mu     sync.Mutex
 	guests list.List // of *guest, oldest first
+	// evicted counts the evictions since there was none for a whole patience.
+	evicted   int
+	evictedAt time.Time
 }
 
 type guest struct {
@@ -29,7 +36,7 @@ type guest struct {
 	evict   context.CancelCauseFunc
 }
 
-// New returns a lobby in which every guest may stay for at least patience.
+// New returns a lobby in which a guest may stay for patience, unless there is a crowd.
 func New(seats int, patience time.Duration) *Lobby {
 	return &Lobby{seats: make(chan struct{}, seats), patience: patience}
 }
@@ -75,12 +82,16 @@ func (l *Lobby) evictOverdue() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if oldest := l.guests.Front(); oldest != nil {
+		if time.Since(l.evictedAt) > l.patience {
+			l.evicted = 0
+		}
 		g := oldest.Value.(*guest)
-		if left := l.patience - time.Since(g.arrived); left > 0 {
+		if left := l.patience>>min(l.evicted/cap(l.seats), maxHalvings) - time.Since(g.arrived); left > 0 {
 			return left
 		}
+		l.evicted, l.evictedAt = l.evicted+1, time.Now()
 		l.guests.Remove(oldest)
 		g.evict(ErrEvicted)
 	}
-	return l.patience
+	return l.patience >> maxHalvings
 }

@@ -36,3 +36,27 @@ func TestNewcomersWaitAndThenEvictTheOldest(t *testing.T) {
 		}
 	})
 }
+
+func TestCrowdIsWorkedOffAndThenForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const seats = 4
+		l := New(seats, 8*time.Second)
+		admit := func(lobbyfuls int, want time.Duration) {
+			t.Helper()
+			began := time.Now()
+			for range lobbyfuls * seats {
+				stay, leave, err := l.Enter(t.Context())
+				if err != nil {
+					t.Fatal(err)
+				}
+				context.AfterFunc(stay, leave)
+			}
+			if took := time.Since(began); took != want {
+				t.Errorf("%d lobbyfuls of silent guests entered in %v, want %v", lobbyfuls, took, want)
+			}
+		}
+		admit(11, (8+4+2+7*1)*time.Second)
+		time.Sleep(time.Minute)
+		admit(2, 4*time.Second)
+	})
+}
