@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
@@ -8,7 +9,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
@@ -20,8 +20,9 @@ import (
 // services that have been registered with srv so far. More can be registered with
 // it directly. It uses [Codec].
 //
-// It has srv's [rpc.TLS], and its limits on messages, metadata, concurrent calls and
-// the time of a handshake, unless opts replace them. A call passes the interceptors
+// It has srv's [rpc.TLS], and its limits on messages, metadata, concurrent calls,
+// connections and the time of a handshake, unless opts replace them. [grpc.Creds] replaces
+// the limit on connections too. A call passes the interceptors
 // among opts, and then srv's own. It is started and stopped on its own.
 func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(inherited(core.Safeguards(srv)), opts...)...)
@@ -60,15 +61,11 @@ func inherited(s bridge.Safeguards) []grpc.ServerOption {
 		grpc.ForceServerCodecV2(Codec{}),
 		grpc.MaxConcurrentStreams(uint32(min(s.MaxCalls, math.MaxInt32))),
 		grpc.MaxHeaderListSize(uint32(min(s.MaxMetadata, math.MaxInt32)) + headerAllowance),
-	}
-	if s.TLS != nil {
-		opts = append(opts, grpc.Creds(credentials.NewTLS(s.TLS)))
+		grpc.Creds(newDoorman(s)),
+		grpc.ConnectionTimeout(cmp.Or(s.HandshakeTimeout, silenceLimit)),
 	}
 	if s.MaxMessage > 0 {
 		opts = append(opts, grpc.MaxRecvMsgSize(s.MaxMessage))
-	}
-	if s.HandshakeTimeout > 0 {
-		opts = append(opts, grpc.ConnectionTimeout(s.HandshakeTimeout))
 	}
 	return opts
 }

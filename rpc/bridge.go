@@ -69,7 +69,8 @@ func (core) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary Unar
 func (core) Safeguards(s *Server) bridge.Safeguards {
 	c := &s.cfg
 	return bridge.Safeguards{
-		TLS: c.TLS, MaxMessage: c.Limits.MaxMessage, MaxMetadata: c.metadataLimit(), MaxCalls: c.maxCalls, HandshakeTimeout: c.HandshakeTimeout,
+		TLS: c.TLS, MaxMessage: c.Limits.MaxMessage, MaxMetadata: c.metadataLimit(), MaxCalls: c.maxCalls, MaxConns: c.maxConns,
+		HandshakeTimeout: c.HandshakeTimeout,
 	}
 }
 

@@ -47,8 +47,8 @@ type CallOptions struct {
 
 // Safeguards are the options of a server that an HTTP/2 server of its services keeps.
 type Safeguards struct {
-	TLS                   *tls.Config
-	MaxMetadata, MaxCalls int
+	TLS                             *tls.Config
+	MaxMetadata, MaxCalls, MaxConns int
 	// These are 0 unless the user has set them.
 	MaxMessage       int
 	HandshakeTimeout time.Duration
