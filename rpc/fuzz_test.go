@@ -49,7 +49,7 @@ func FuzzCalls(f *testing.F) {
 	block := must(serde.Marshal(&testsvc.Block{Before: "b", Data: []byte("8 bytes.")}))
 	head := "\x01" + string([]byte{byte(len(block) - 8)}) + string(block[:len(block)-8])
 	for _, script := range [][][]byte{
-		{step(1|stepIsLent, opening("\x1f", "/testsvc.Notes/Unary")+"\x80\x08\x01\x01k\x01v", small), step(2, opening("\x07", "/testsvc.Notes/Download"), small)},
+		{step(1|stepIsLent, opening("\x1f", "/testsvc.Notes/Unary")+"\x80\x80\x80\x80\x80\x01\x01\x01k\x01v", small), step(2, opening("\x07", "/testsvc.Notes/Download"), small)},
 		{step(1, opening("\x04", "/testsvc.Notes/Chat"), nil), step(1|stepIsLent, "\x01", small), step(1|stepHurries, "\x01", small), step(1|stepResets, "", nil)},
 		{step(1, opening("\x05", "/testsvc.Notes/Upload"), small), step(1, "\x03", small), step(2, opening("\x04", "/testsvc.Notes/Unary"), nil), step(2|stepIsHuge, "", nil)},
 		{step(1, opening("\x07", "/testsvc.Blocks/Swap")+head, block[len(block)-8:]), step(5|stepCloses, "\x01"+head, block[len(block)-8:])},
@@ -96,7 +96,7 @@ func playClient(t *testing.T, script []byte) {
 	listener := &onceListener{conns: make(chan net.Conn, 1)}
 	listener.conns <- far
 	served := start(func() error { return srv.Serve(listener) })
-	const greeting = `{"version":1,"transport":"puppet","limits":{"max_message":1000},"body":{}}`
+	const greeting = `{"version":1,"transport":"puppet","limits":{"max_message":2000},"body":{}}`
 	must(near.Write(append(binary.LittleEndian.AppendUint32([]byte("VERBATIM"), uint32(len(greeting))), greeting...)))
 	p.play(script)
 	check(t, srv.Close())
@@ -197,7 +197,7 @@ func (*puppet) Drain()                      {}
 func (*puppet) Stats() transports.Stats     { return transports.Stats{} }
 
 func (*puppet) Info() transports.Info {
-	return transports.Info{Local: &net.TCPAddr{}, Peer: &net.TCPAddr{}, PeerLimits: transports.Limits{MaxMessage: 1000}}
+	return transports.Info{Local: &net.TCPAddr{}, Peer: &net.TCPAddr{}, PeerLimits: transports.Limits{MaxMessage: 2000}}
 }
 
 func (p *puppet) Send(m *transports.Outgoing) {
