@@ -1,13 +1,11 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +14,7 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
+	"github.com/verbatim-rpc/verbatim/internal/chart"
 	"github.com/verbatim-rpc/verbatim/internal/sim"
 	"github.com/verbatim-rpc/verbatim/internal/sim/report"
 )
@@ -158,8 +157,8 @@ func (f *simFlags) giveParams(runs []simRun) error {
 }
 
 func (f *simFlags) run(cmd *cobra.Command, _ []string) error {
-	if f.plot != "" && !strings.EqualFold(filepath.Ext(f.plot), ".png") {
-		return fmt.Errorf("--plot draws a PNG, so name the file %s.png", strings.TrimSuffix(f.plot, filepath.Ext(f.plot)))
+	if err := chart.CheckName(f.plot); err != nil {
+		return err
 	}
 	runs, err := f.combinations()
 	if err != nil {
@@ -179,11 +178,7 @@ func (f *simFlags) run(cmd *cobra.Command, _ []string) error {
 	if err := f.print(cmd.OutOrStdout(), results); err != nil || f.plot == "" {
 		return err
 	}
-	var image bytes.Buffer
-	if err := report.Plot(&image, results); err != nil {
-		return err
-	}
-	return os.WriteFile(f.plot, image.Bytes(), 0o666)
+	return chart.Save(f.plot, func(out io.Writer) error { return report.Plot(out, results) })
 }
 
 func (f *simFlags) print(out io.Writer, results []report.Run) error {
