@@ -64,7 +64,7 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 130 if interrupted.`,
 		Example: `  verbatim rxe run -- ibv_devinfo
   go test -exec "verbatim rxe run --" ./...
-  sudo verbatim rxe run --host "./client 10.77.0.2" --until host --loss 1 -- ./server`,
+  sudo verbatim rxe run --host "./client 10.77.0.2" --until host --loss 0.01 -- ./server`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			config.Command, config.Stdout, config.Stderr = args, cmd.OutOrStdout(), cmd.ErrOrStderr()
 			// Reading a terminal would stop a background job, and steal what is typed ahead.
@@ -109,7 +109,7 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 	flags.Var((*byteSize)(&config.Memlock), "memlock", "the command's limit on locked memory, even as root")
 	flags.StringVar(&config.Host, "host", "", "also run this shell `command` on the host, at 10.77.0.1 on a private link; needs root")
 	flags.StringVar((*string)(&config.Until), "until", string(rxe.Both), "with --host, the `side` to wait for: guest, host or both; a failure of either ends the run")
-	flags.Float64Var(&config.LossPercent, "loss", 0, "with --host, drop this `percent` of packets each way")
+	flags.Float64Var(&config.Loss, "loss", 0, "with --host, drop this `share` of packets each way, such as 0.01")
 	return cmd
 }
 

@@ -11,7 +11,7 @@ func TestRXERunTellsItsOwnFailuresApart(t *testing.T) {
 	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
 		t.Skip("guests need linux/amd64")
 	}
-	for args, want := range map[string]exitStatus{"-- verbatim-absent": 127, "verbatim-absent --flag": 127, "--loss 1 -- true": 125, "--cups 1 -- true": 125} {
+	for args, want := range map[string]exitStatus{"-- verbatim-absent": 127, "verbatim-absent --flag": 127, "--loss 0.01 -- true": 125, "--cups 1 -- true": 125} {
 		var stderr strings.Builder
 		root := newRootCommand()
 		root.SetErr(&stderr)

@@ -41,11 +41,11 @@ type job struct {
 	// OneStream says that stdout and stderr are one file, so order matters.
 	OneStream bool
 
-	Shares      []string
-	User        *syscall.Credential
-	Memlock     int64
-	Linked      bool
-	LossPercent float64
+	Shares  []string
+	User    *syscall.Credential
+	Memlock int64
+	Linked  bool
+	Loss    float64
 }
 
 // A channel is either end of the port. Any goroutine may send.

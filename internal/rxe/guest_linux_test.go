@@ -116,7 +116,7 @@ func TestGuestLinkedToHost(t *testing.T) {
 		touch finished`, os.Args[0])
 	c.Host = await + fmt.Sprintf(`busybox ping -c %d -i 0.01 -W 2 10.77.0.2 | grep -c "bytes from" >returned
 		touch pinged; await finished; exit 7`, pings)
-	c.Stdout, c.Stderr, c.Shares, c.LossPercent, c.Timeout = os.Stdout, os.Stderr, []string{"."}, 50, bootTimeout
+	c.Stdout, c.Stderr, c.Shares, c.Loss, c.Timeout = os.Stdout, os.Stderr, []string{"."}, 0.5, bootTimeout
 	if status, err := Run(t.Context(), c); status != 7 || err != nil {
 		t.Fatalf("Run = %d, %v", status, err)
 	}

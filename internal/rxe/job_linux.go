@@ -23,16 +23,16 @@ func newJob(c Config) (*job, error) {
 		return nil, errors.New("the guest needs a processor and 256 MiB: raise --cpus or --memory")
 	case !slices.Contains([]Side{"", Both, GuestSide, HostSide}, c.Until):
 		return nil, fmt.Errorf("--until is %q: use both, guest or host", c.Until)
-	case !(c.LossPercent >= 0 && c.LossPercent <= 100):
-		return nil, fmt.Errorf("--loss is %v: use a percentage from 0 to 100", c.LossPercent)
+	case !(c.Loss >= 0 && c.Loss < 1):
+		return nil, fmt.Errorf("--loss is %v: use a share of the packets, from 0 to below 1; write 1%% as 0.01", c.Loss)
 	case c.Host == "" && c.Until == HostSide:
 		return nil, errors.New("--until host needs a --host command")
-	case c.Host == "" && c.LossPercent > 0:
+	case c.Host == "" && c.Loss > 0:
 		return nil, errors.New("--loss needs --host: traffic from rxe0 to itself crosses no link")
 	}
 	j := &job{
 		Args: c.Command, Env: os.Environ(), OneStream: sameFile(c.Stdout, c.Stderr),
-		Memlock: c.Memlock, Linked: c.Host != "", LossPercent: c.LossPercent,
+		Memlock: c.Memlock, Linked: c.Host != "", Loss: c.Loss,
 	}
 	var err error
 	if j.Path, err = exec.LookPath(c.Command[0]); err != nil {

@@ -80,8 +80,8 @@ func setUpGuestNetwork(j *job) error {
 	if err != nil {
 		return err
 	}
-	if j.LossPercent > 0 {
-		if err := losePackets(link, j.LossPercent); err != nil {
+	if j.Loss > 0 {
+		if err := losePackets(link, 100*j.Loss); err != nil {
 			return fmt.Errorf("set up --loss, which needs the modules sch_netem, sch_ingress, cls_matchall, act_mirred and ifb: %w", err)
 		}
 	}

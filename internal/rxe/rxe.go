@@ -55,8 +55,8 @@ type Config struct {
 	Host string
 	// Until says which commands must end before the run does.
 	Until Side
-	// LossPercent of the packets on the link are dropped, each way.
-	LossPercent float64
+	// Loss is the share of the link's packets to drop, each way.
+	Loss float64
 }
 
 // A Side is one of a run's commands, or both.

@@ -18,7 +18,7 @@ import (
 // switch on the host, and then each side multicasts to the other.
 func TestGroups(t *testing.T) {
 	if side() == "" {
-		out := runGuest(t, again(t, "guest"), "--host", again(t, "host"), "--loss", "1")
+		out := runGuest(t, again(t, "guest"), "--host", again(t, "host"), "--loss", "0.01")
 		mustPass(t, out, t.Name()+"/SwitchFromRXE", t.Name()+"/MulticastFromRXE", t.Name()+"/MulticastFromSoft")
 		return
 	}

@@ -47,12 +47,12 @@ type end struct {
 var hostEnd, guestEnd = end{hostIP, "soft"}, end{guestIP, "rxe0"}
 
 func TestWire(t *testing.T)         { testWire(t, 0) }
-func TestWireWithLoss(t *testing.T) { testWire(t, 1) }
+func TestWireWithLoss(t *testing.T) { testWire(t, 0.01) }
 
 // testWire has rxe call a server on the soft device, and then the reverse.
-func testWire(t *testing.T, lossPercent int) {
+func testWire(t *testing.T, loss float64) {
 	if side() == "" {
-		out := runGuest(t, again(t, "guest"), "--host", again(t, "host"), "--loss", fmt.Sprint(lossPercent))
+		out := runGuest(t, again(t, "guest"), "--host", again(t, "host"), "--loss", fmt.Sprint(loss))
 		mustPass(t, out, t.Name()+"/FromRXE", t.Name()+"/FromSoft")
 		return
 	}
@@ -62,13 +62,13 @@ func testWire(t *testing.T, lossPercent int) {
 		serveEcho(t, hostEnd)
 		turn = acceptTurn(t)
 		awaitTurn(t, turn)
-		t.Run("FromSoft", func(t *testing.T) { callPairings(t, hostEnd, guestEnd, lossPercent > 0) })
+		t.Run("FromSoft", func(t *testing.T) { callPairings(t, hostEnd, guestEnd, loss > 0) })
 		passTurn(t, turn)
 		return
 	}
 	serveEcho(t, guestEnd)
 	turn = dialTurn(t)
-	t.Run("FromRXE", func(t *testing.T) { callPairings(t, guestEnd, hostEnd, lossPercent > 0) })
+	t.Run("FromRXE", func(t *testing.T) { callPairings(t, guestEnd, hostEnd, loss > 0) })
 	passTurn(t, turn)
 	awaitTurn(t, turn)
 }
