@@ -16,8 +16,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
-func init() { commands = append(commands, newCallCommand) }
-
 type callFlags struct {
 	loader   schema.Loader
 	schema   string

@@ -10,8 +10,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
-func init() { commands = append(commands, newCompatCommand) }
-
 type compatFlags struct {
 	loader schema.Loader
 	strict bool

@@ -15,8 +15,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
-func init() { commands = append(commands, newDecodeCommand, newEncodeCommand) }
-
 // convertFlags are those of decode and encode.
 type convertFlags struct {
 	loader               schema.Loader

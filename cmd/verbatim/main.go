@@ -30,9 +30,6 @@ func main() {
 	}
 }
 
-// commands make the subcommands. A file adds its own from init.
-var commands = []func() *cobra.Command{newBenchCommand, newDoctorCommand, newRXECommand}
-
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "verbatim",
@@ -40,8 +37,9 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	for _, newCommand := range commands {
-		root.AddCommand(newCommand())
-	}
+	root.AddCommand(
+		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDoctorCommand(),
+		newEncodeCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
+	)
 	return root
 }

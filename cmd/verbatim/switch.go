@@ -10,8 +10,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-func init() { commands = append(commands, newSwitchCommand) }
-
 func newSwitchCommand() *cobra.Command {
 	var allow []string
 	var verbose bool
