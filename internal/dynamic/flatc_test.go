@@ -102,13 +102,8 @@ func TestCornersAgreeWithFlatc(t *testing.T) {
 	}
 }
 
-// upstreamDir holds the test files of the FlatBuffers project, if it exists.
-const upstreamDir = "../../../shared/flatbuffers"
-
 func TestUpstreamFilesAgreeWithFlatc(t *testing.T) {
-	if _, err := os.Stat(upstreamDir); err != nil {
-		t.Skip("upstream's test files are not in", upstreamDir)
-	}
+	upstreamDir := flatctest.Upstream(t)
 	for name, files := range map[string][]string{
 		"monster_test.fbs": {
 			"monsterdata_test.mon", "monsterdata_python_wire.mon", "unicode_test.mon",

@@ -30,3 +30,14 @@ func Run(t testing.TB, args ...string) {
 		t.Fatalf("flatc: %v\n%s", err, out)
 	}
 }
+
+// Upstream returns the folder of the FlatBuffers project's test files, or skips the test.
+func Upstream(t testing.TB) string {
+	t.Helper()
+	const variable = "VERBATIM_FLATBUFFERS_TESTS"
+	dir := os.Getenv(variable)
+	if dir == "" {
+		t.Skipf("set %s to the absolute path of the FlatBuffers project's test files", variable)
+	}
+	return dir
+}

@@ -2,16 +2,13 @@ package gen_test
 
 import (
 	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/internal/gen"
 )
-
-// upstreamDir holds the test files of the FlatBuffers project, if it exists.
-const upstreamDir = "../../../shared/flatbuffers"
 
 func TestGeneratedCode(t *testing.T) {
 	m := newModule(t)
@@ -60,10 +57,7 @@ func testService(t *testing.T, m *module) {
 }
 
 func testUpstreamSchemas(t *testing.T, m *module) {
-	dir, _ := filepath.Abs(upstreamDir)
-	if _, err := os.Stat(dir); err != nil {
-		t.Skip("upstream's test files are not in", upstreamDir)
-	}
+	dir := flatctest.Upstream(t)
 	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		name, ok := strings.CutSuffix(filepath.Base(path), ".fbs")
 		if !ok || err != nil {

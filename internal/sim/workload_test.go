@@ -71,11 +71,12 @@ func TestBadWorkloadFiles(t *testing.T) {
 }
 
 func TestHomasWorkloadsHaveTheirMeans(t *testing.T) {
+	dir := os.Getenv("VERBATIM_WORKLOADS")
+	if dir == "" {
+		t.Skip("set VERBATIM_WORKLOADS to the absolute path of a folder with HomaW1.weights.txt to HomaW5.weights.txt")
+	}
 	for name, mean := range map[string]float64{"W1": 189, "W2": 442, "W3": 2928, "W4": 127797, "W5": 2564690} {
-		path := filepath.Join("../../../shared/workloads", "Homa"+name+".weights.txt")
-		if _, err := os.Stat(path); err != nil {
-			t.Skip(err)
-		}
+		path := filepath.Join(dir, "Homa"+name+".weights.txt")
 		if w, err := LoadWorkload(path, ""); err != nil || math.Abs(w.Mean()-mean) > 1 {
 			t.Errorf("%s: %v, %v; want a mean of %v", name, w, err, mean)
 		}
