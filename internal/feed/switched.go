@@ -2,9 +2,11 @@ package feed
 
 import (
 	"errors"
+	"net/netip"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -34,6 +36,16 @@ func SwitchAbilities(soft bool) rdma.Abilities {
 	return rdma.Abilities{
 		Signals: cc.SignalRTT | cc.SignalLoss | cc.SignalCNP, Controller: cc.Default, Recovery: "gbn", Setting: "a switch",
 	}
+}
+
+// Endpoint is s as a switch knows it.
+func (s Station) Endpoint() mcswitch.Endpoint {
+	return mcswitch.Endpoint{Address: netip.AddrPortFrom(s.Address.GID, s.Address.UDPPort), QP: s.QP}
+}
+
+// StationOf is a switch's port as a feed knows it.
+func StationOf(port mcswitch.Endpoint) Station {
+	return Station{Address: verbs.Address{GID: port.Address.Addr(), UDPPort: port.Address.Port()}, QP: port.QP}
 }
 
 func (e *end) connectRC(terms Terms, peer Station, flow verbs.Flow) error {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/switchctl"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
-	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 // A route is the tree that a sender has installed. Members whose paths start alike
@@ -105,13 +103,13 @@ func (r *route) mtu() int {
 // and what each member is.
 func (r *route) connect(ctx context.Context, sender feed.Station, members []feed.Station, first uint32) (entry feed.Station, peers []feed.Station, err error) {
 	peers = make([]feed.Station, len(members))
-	entry = stationOf(r.root.opened.Sender)
+	entry = feed.StationOf(r.root.opened.Sender)
 	entry.Window = rdma.MaxWindow
-	above := map[*hop]mcswitch.Endpoint{r.root: endpointOf(sender)}
+	above := map[*hop]mcswitch.Endpoint{r.root: sender.Endpoint()}
 	for _, h := range r.hops { // each comes after the one above it
 		request, ports := switchctl.Message{Sender: above[h], First: first}, h.opened.Receivers
 		for i, member := range h.members {
-			request.Receivers, peers[member] = append(request.Receivers, endpointOf(members[member])), stationOf(ports[i])
+			request.Receivers, peers[member] = append(request.Receivers, members[member].Endpoint()), feed.StationOf(ports[i])
 			entry.Window = min(entry.Window, members[member].Window)
 		}
 		for i, next := range h.below {
@@ -145,12 +143,4 @@ func (r *route) close() {
 			_ = h.conn.Close() // nothing is left to send
 		}
 	}
-}
-
-func endpointOf(s feed.Station) mcswitch.Endpoint {
-	return mcswitch.Endpoint{Address: netip.AddrPortFrom(s.Address.GID, s.Address.UDPPort), QP: s.QP}
-}
-
-func stationOf(e mcswitch.Endpoint) feed.Station {
-	return feed.Station{Address: verbs.Address{GID: e.Address.Addr(), UDPPort: e.Address.Port()}, QP: e.QP}
 }

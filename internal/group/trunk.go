@@ -1,11 +1,8 @@
 package group
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -108,92 +105,6 @@ func (s *Sender) noted(l *line, n *note) {
 		}
 	case l.shared && n.Feed == s.trunk.id && n.Kind == noteFailed:
 		s.expel(l, errors.New(n.Error))
-	}
-}
-
-// startFeeding makes the first attempt at a feed, and keeps one up from then on.
-func (s *Sender) startFeeding(ctx context.Context) error {
-	// Where the user named the mode, patience is all that is left.
-	wait := s.cfg.Patience
-	if s.cfg.Mode != mcast.Auto {
-		wait *= 10
-	}
-	t, err := s.build(ctx, wait)
-	if err != nil && s.cfg.Mode != mcast.Auto {
-		return err
-	}
-	s.workers.Go(func() { s.keepFeeding(t) })
-	return nil
-}
-
-// keepFeeding replaces each feed that is dropped, starting with t, which may be nil.
-func (s *Sender) keepFeeding(t *trunk) {
-	// A feed that has worked probably will again, and a switch is there to be used.
-	// Multicast that has never worked probably never will.
-	const least = 20 * time.Millisecond
-	afterDrop, afterFailure := backoff{least: least, most: time.Second}, backoff{least: least, most: 30 * time.Second}
-	if s.cfg.Switch != "" {
-		afterFailure.most = 2 * time.Second
-	}
-	for {
-		if started := time.Now(); t != nil {
-			s.keep(t)
-			afterFailure.last = 0
-			sleep(s.life, afterDrop.after(time.Since(started)))
-		} else {
-			s.rest(afterFailure.after(0))
-		}
-		if s.life.Err() != nil {
-			return
-		}
-		t, _ = s.build(s.life, s.cfg.Patience) // Status has the cause
-	}
-}
-
-// rest waits after a failure. A change among the members is a reason to try sooner.
-func (s *Sender) rest(d time.Duration) {
-	const soonest = 100 * time.Millisecond
-	if sleep(s.life, min(d, soonest)) {
-		select {
-		case <-time.After(d - soonest):
-		case <-s.stirred:
-		case <-s.life.Done():
-		}
-	}
-}
-
-// keep watches over the trunk until it is dropped, and then frees it.
-func (s *Sender) keep(t *trunk) {
-	defer t.close()
-	var broken <-chan error
-	if t.route != nil {
-		broken = t.route.broken
-	}
-	for {
-		var cause error
-		var again <-chan time.Time
-		s.mu.Lock()
-		for _, l := range s.candidates() {
-			if !l.shared {
-				if again = time.After(max(s.cfg.Patience, time.Until(l.seat.shunnedUntil)/8)); l.fit() {
-					s.dropTrunk(fmt.Errorf("the feed is being made anew, to take in %s", l.seat.target))
-				}
-			}
-		}
-		s.mu.Unlock()
-		select {
-		case <-t.dropped:
-			return
-		case cause = <-t.tap.failed:
-		case cause = <-broken:
-		case <-again:
-		case <-s.stirred:
-		}
-		if cause != nil {
-			s.mu.Lock()
-			s.dropTrunk(cause)
-			s.mu.Unlock()
-		}
 	}
 }
 

@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"net/netip"
-
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/fabric"
 	"github.com/verbatim-rpc/verbatim/internal/feed"
@@ -99,10 +97,10 @@ func (r *replication) connect(members []fabric.Address) error {
 		m.engine = engine
 		var peers []mcswitch.Endpoint
 		for _, station := range r.stations {
-			peers = append(peers, endpointOf(station))
+			peers = append(peers, station.Endpoint())
 		}
 		route := engine.Open(len(members))
-		if err := route.Connect(endpointOf(r.source), peers, roce.PSN(r.terms.First)); err != nil {
+		if err := route.Connect(r.source.Endpoint(), peers, roce.PSN(r.terms.First)); err != nil {
 			return err
 		}
 		root, leaves := route.Ports()
@@ -117,12 +115,10 @@ func (r *replication) connect(members []fabric.Address) error {
 	return r.sender.Connect(r.terms, downstream, r.plan)
 }
 
-func endpointOf(s feed.Station) mcswitch.Endpoint {
-	return mcswitch.Endpoint{Address: netip.AddrPortFrom(s.Address.GID, s.Address.UDPPort), QP: s.QP}
-}
-
 func (r *replication) stationOf(e mcswitch.Endpoint) feed.Station {
-	return feed.Station{Address: verbs.Address{GID: e.Address.Addr(), UDPPort: e.Address.Port()}, QP: e.QP, Window: r.cfg.Window}
+	port := feed.StationOf(e)
+	port.Window = r.cfg.Window
+	return port
 }
 
 func (r *replication) stats() cc.Stats { return r.sender.Stats() }
@@ -134,12 +130,7 @@ type feeding struct {
 	*replication
 }
 
-// Flush waits for the link. A multicast sender has its own size of burst, and would
-// not; and no sender of a feed has anything to acknowledge meanwhile.
 func (f feeding) Flush(now cc.Time) {
-	if f.machine(0).timing.Burst == 0 {
-		return
-	}
 	for written, delivered := f.sender.Progress(); written-delivered < 2*int64(f.cfg.Window); written += writeSize {
 		f.write.Retain()
 		f.sender.Write(f.write)

@@ -1,6 +1,9 @@
 // Package vnet is a network for tests: hosts on one switch, in virtual time.
 // It has no goroutine and reads no clock, so a run replays from its seed.
 //
+// Unlike package fabric, which calls its hosts and models what switches do, it leaves
+// the loop to the test, and its links may be instant and change at any time.
+//
 // A test gives each soft device a [Host] as its wire, and loops:
 //
 //	for !done() {

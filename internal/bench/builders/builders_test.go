@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	if flag.Parse(); !*serve {
 		os.Exit(m.Run())
 	}
-	cfg := bench.Config{Transport: "rc", Size: sizes[len(sizes)-1], Callers: 1, Duration: 1, Borrow: true, Device: *device}
+	cfg := bench.Config{Transport: "rc", Workload: bench.Workload{Size: sizes[len(sizes)-1], Callers: 1, Borrow: true}, Duration: 1, Device: *device}
 	if err := bench.Serve(context.Background(), cfg, "127.0.0.1:0", os.Stdin, os.Stdout); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

@@ -6,10 +6,8 @@ import (
 	crand "crypto/rand"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -31,69 +29,6 @@ const (
 	// round trip waits twice for the switch's process, and for the slowest of the members.
 	switchHostDelay = 2 * time.Millisecond
 )
-
-// candidates returns, under mu, the lines that a feed is worth trying for. Where
-// the user left the choice open, that leaves out those on which UDP is not in use.
-func (s *Sender) candidates() (lines []*line) {
-	for l := range s.lines {
-		if !l.draining() && (s.cfg.Mode != mcast.Auto || l.info.Device != "") {
-			lines = append(lines, l)
-		}
-	}
-	return lines
-}
-
-// build makes a feed the trunk, in the best mode that works and for as many members
-// as it works for. They have wait to answer.
-func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) {
-	modes, least := []mcast.Mode{s.cfg.Mode}, 1
-	if s.cfg.Mode == mcast.Auto {
-		if modes, least = []mcast.Mode{mcast.Switched, mcast.Multicast}, 2; s.cfg.Switch == "" {
-			modes = modes[1:]
-		}
-	}
-	s.mu.Lock()
-	fit := slices.DeleteFunc(s.candidates(), func(l *line) bool { return !l.fit() })
-	s.mu.Unlock()
-	var skipped []transports.Skip
-	for _, mode := range modes {
-		left := refusals{}
-		err := errors.New("too few members are up, keep up and are reached over UDP or RDMA")
-		for lines := fit; len(lines) >= least; lines = slices.DeleteFunc(slices.Clone(fit), left.has) {
-			d := &draft{Sender: s, wait: wait, trunk: &trunk{
-				id: random64(), mode: mode, lines: lines, skipped: skipped,
-				answers: make(chan answer, 4*len(lines)), dropped: make(chan struct{}),
-			}}
-			if err = d.run(ctx, left); err == nil {
-				return d.trunk, nil
-			}
-			var some refusals
-			if !errors.As(err, &some) {
-				break
-			}
-			maps.Copy(left, some)
-		}
-		skipped = append(skipped, transports.Skip{Transport: string(mode), Cause: err})
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.fallBack(skipped...)
-	return nil, s.cause
-}
-
-// refusals say why a feed does not work for some members.
-type refusals map[*line]error
-
-func (r refusals) has(l *line) bool { return r[l] != nil }
-
-func (r refusals) Error() string {
-	var errs []string
-	for l, err := range r {
-		errs = append(errs, fmt.Sprintf("%s: %v", l.seat.target, err))
-	}
-	slices.Sort(errs)
-	return strings.Join(errs, "; ")
-}
 
 // A draft is one attempt at a feed.
 type draft struct {
