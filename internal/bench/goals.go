@@ -31,9 +31,8 @@ func atLeast(x float64) target {
 func below(x float64) target {
 	return target{fmt.Sprint("< ", x), func(v float64) bool { return v < x }}
 }
-func above(x float64) target {
-	return target{fmt.Sprint("> ", x), func(v float64) bool { return v > x }}
-}
+
+var aboveOne = target{"> 1", func(v float64) bool { return v > 1 }}
 
 // noAllocation allows for those of the measurement itself, which are spread over its calls.
 var noAllocation = below(0.05)
@@ -68,10 +67,10 @@ var goals = []goal{
 	{5, "p99 µs beside sleeping handlers", rcAndUD, latency.beside(Sleepers), p99, "", nil, below(1000)},
 	{6, "64 B: p50 over grpc-go's", tcpAlone, latency, p50, baseline, p50, below(1)},
 	{6, "64 B: p50 over net/rpc's", tcpAlone, latency, p50, netRPC, p50, below(1)},
-	{6, "64 callers: calls/s over grpc-go's", tcpAlone, callRate, rate, baseline, rate, above(1)},
-	{6, "64 callers: calls/s over net/rpc's", tcpAlone, callRate, rate, netRPC, rate, above(1)},
-	{6, "1 MiB: Gb/s over grpc-go's", tcpAlone, bulk, rate, baseline, rate, above(1)},
-	{6, "1 MiB: Gb/s over net/rpc's", tcpAlone, bulk, rate, netRPC, rate, above(1)},
+	{6, "64 callers: calls/s over grpc-go's", tcpAlone, callRate, rate, baseline, rate, aboveOne},
+	{6, "64 callers: calls/s over net/rpc's", tcpAlone, callRate, rate, netRPC, rate, aboveOne},
+	{6, "1 MiB: Gb/s over grpc-go's", tcpAlone, bulk, rate, baseline, rate, aboveOne},
+	{6, "1 MiB: Gb/s over net/rpc's", tcpAlone, bulk, rate, netRPC, rate, aboveOne},
 }
 
 // value returns false if the goal is not the transport's, or results lack what it needs.

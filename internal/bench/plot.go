@@ -29,7 +29,7 @@ func (r Result) Plot(out io.Writer) error {
 			left = after
 		}
 	}
-	quicker, slower := chart.NewPanel("latency (µs)", "calls that were quicker (%)"), chart.NewPanel("latency (µs)", "calls that were slower")
+	quicker, slower := chart.NewPanel("latency (µs)", "quicker calls (%)"), chart.NewPanel("latency (µs)", "slower calls")
 	quicker.Add(chart.Line(0, spread))
 	slower.Add(chart.Line(0, tail))
 	for _, axis := range []*plot.Axis{&quicker.X, &slower.X, &slower.Y} {

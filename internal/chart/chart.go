@@ -58,8 +58,7 @@ func WholeDecades(axis *plot.Axis) {
 type decades struct{}
 
 func (decades) Ticks(least, most float64) []plot.Tick {
-	// Room would be left for the labels of ticks beyond the axis.
-	ticks := slices.DeleteFunc(plot.LogTicks{}.Ticks(least, most), func(t plot.Tick) bool { return t.Value > most*1.001 })
+	ticks := plot.LogTicks{}.Ticks(least, most)
 	for i := range ticks {
 		if t := &ticks[i]; t.Label != "" {
 			thousands := min(max(int(math.Round(math.Log10(t.Value)))/3, 0), 3)
