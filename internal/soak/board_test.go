@@ -75,6 +75,7 @@ type class uint64
 const (
 	mixed   class = iota
 	brief         // its messages are small, and its handler does not wait or compute
+	huge          // its first messages are of the largest sizes
 	toGroup       // it is unary, and runs on every server
 	classes
 )

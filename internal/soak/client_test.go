@@ -103,10 +103,16 @@ func (c *client) work() {
 			c.run(caller, func() bool { return caller.call(l) })
 		})
 	}
+	c.repeat(func(caller *caller) {
+		began := time.Now()
+		caller.class = huge
+		caller.call(pick(caller.random, c.links...))
+		sleep(c.working, 4*time.Since(began))
+	})
 	for _, g := range c.groups {
 		c.repeat(func(caller *caller) {
 			c.runGroup(caller, g)
-			time.Sleep(logUniform(caller.random, time.Millisecond, time.Second/4)) // they cost thrice as much
+			sleep(c.working, logUniform(caller.random, time.Millisecond, time.Second/4)) // they cost thrice as much
 		})
 	}
 }

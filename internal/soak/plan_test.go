@@ -102,8 +102,8 @@ func (p *plan) message(n int) []byte {
 		100, 1700, 130, 66, 4)
 	if p.id.class() == brief {
 		size %= 2 * kib
-	} else if p.id.number() < 200 && p.id.number()%40 == 0 && n < 2 {
-		size = largest // a short soak would seldom draw it
+	} else if p.id.class() == huge && n < 2 {
+		size = largest - r.IntN(largest/2)
 	}
 	return p.board.tape[r.IntN(tapeStarts):][:size:size]
 }
