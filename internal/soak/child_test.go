@@ -118,7 +118,7 @@ func (w *world) demand(what ...any) (done func()) {
 // failf ends a child, and so the soak. It panics on a goroutine of its own, since a
 // server would recover a handler's panic.
 func failf(format string, args ...any) {
-	go panic(fmt.Sprintf(format, args...))
+	go panic(time.Now().Format("15:04:05.000000 ") + fmt.Sprintf(format, args...))
 	select {}
 }
 

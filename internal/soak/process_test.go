@@ -48,6 +48,7 @@ func (p *process) start() {
 	}
 	if err := p.launch(); err != nil {
 		p.fail(fmt.Errorf("start %v: %w", p, err))
+		return
 	}
 	// A replacement may have callers before it can be measured.
 	if u := p.tell(command{Verb: measure}); p.first == (usage{}) {
@@ -80,6 +81,7 @@ func (p *process) launch() error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	p.journal.Printf("%v: started", p)
 	p.doomed.Store(false)
 	p.cmd, p.commands, p.answers, p.exited = cmd, json.NewEncoder(in), make(chan usage, 1), make(chan struct{})
 	go p.listen(json.NewDecoder(out))
@@ -104,6 +106,9 @@ func (p *process) tell(c command) (u usage) {
 	if p.ctx.Err() != nil {
 		return u
 	}
+	if c.Verb != measure {
+		p.journal.Printf("%v: %+v", p, c)
+	}
 	_ = p.commands.Encode(c) // listen reports a child that has gone
 	select {
 	case u = <-p.answers:
@@ -116,6 +121,7 @@ func (p *process) tell(c command) (u usage) {
 
 // pause stops the child for a while.
 func (p *process) pause(ctx context.Context, d time.Duration) {
+	p.journal.Printf("%v: stopped for %v", p, d)
 	_ = p.cmd.Process.Signal(syscall.SIGSTOP) // as in tell
 	sleep(ctx, d)
 	_ = p.cmd.Process.Signal(syscall.SIGCONT)
@@ -124,6 +130,7 @@ func (p *process) pause(ctx context.Context, d time.Duration) {
 // end sends a fatal signal, and waits for its effect.
 func (p *process) end(signal syscall.Signal) {
 	if p.cmd != nil {
+		p.journal.Printf("%v: %v", p, signal)
 		p.doomed.Store(true)
 		_ = p.cmd.Process.Signal(signal) // it may have ended already
 		<-p.exited

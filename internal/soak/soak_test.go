@@ -9,6 +9,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"net"
 	"os"
@@ -54,6 +55,8 @@ type soak struct {
 	executable, logs string
 	processes        []*process
 	lives            atomic.Uint64
+	// journal has the time of each fault, for whoever looks into a failure.
+	journal *log.Logger
 }
 
 func newSoak(t *testing.T, largest int) *soak {
@@ -64,6 +67,10 @@ func newSoak(t *testing.T, largest int) *soak {
 			check(os.RemoveAll(s.logs))
 		}
 	})
+	journal := must(os.Create(filepath.Join(s.logs, "faults.log")))
+	t.Cleanup(func() { check(journal.Close()) })
+	s.journal = log.New(journal, "", log.Lmicroseconds)
+
 	certificate := certs.New().Issue("127.0.0.1")
 	s.setup = setup{
 		Seed: cmp.Or(*seed, rand.Uint64()), Largest: largest, Patience: *patience, Board: filepath.Join(t.TempDir(), "board"),
@@ -139,7 +146,7 @@ func (s *soak) run() {
 	s.t.Logf("after %v:\n%s", time.Since(began).Round(time.Second/10), s.report())
 	signal := syscall.SIGKILL
 	if s.ctx.Err() != nil {
-		s.t.Errorf("%v\nThe stacks and the heap profile of every process are in %s", context.Cause(s.ctx), s.logs)
+		s.t.Errorf("%v\nThe faults, and the stacks and heap of every process, are in %s", context.Cause(s.ctx), s.logs)
 		signal = syscall.SIGQUIT
 	}
 	s.each(func(p *process) { p.end(signal) })
@@ -147,7 +154,9 @@ func (s *soak) run() {
 
 // round is a time of calls and faults. The last goes on until everything has happened.
 func (s *soak) round(round, rounds int) {
-	s.tellAll(work)
+	if s.tellAll(work); s.ctx.Err() != nil {
+		return
+	}
 	ctx, heal := context.WithCancel(s.ctx)
 	go func() {
 		defer heal()

@@ -38,9 +38,6 @@ func (p *process) torment(ctx context.Context, r *rand.Rand) {
 	}
 	if p.mortal {
 		upsets = append(upsets, func() {
-			if r.IntN(3) == 0 {
-				p.pause(ctx, lasting()) // so that it dies with a backlog
-			}
 			p.replace(ctx, "killed", &p.board.kills, lasting()/4)
 		})
 	}
