@@ -18,9 +18,6 @@ var (
 	quota    = flag.Int("quota", 20, "the percentage of a core that each process has in TestConfined/quota")
 )
 
-// largestConfined is still many windows.
-const largestConfined = 8 * mib
-
 func TestConfined(t *testing.T) {
 	if !*confined {
 		t.Skip("it needs -confined")
@@ -36,7 +33,7 @@ func TestConfined(t *testing.T) {
 		})
 	}
 	t.Run("quota", func(t *testing.T) {
-		s := newSoak(t, largestConfined)
+		s := newSoak(t, largestInHaste)
 		containers := make(map[*process]container)
 		for _, p := range s.processes {
 			c, err := newContainer(t, p.String(), *quota)
@@ -62,7 +59,7 @@ func TestConfined(t *testing.T) {
 
 // runLaunched is a soak of processes that start through launcher, which must have its effect.
 func runLaunched(t *testing.T, effective func(usage) bool, launcher ...string) {
-	s := newSoak(t, largestConfined)
+	s := newSoak(t, largestInHaste)
 	for _, p := range s.processes {
 		p.launcher = launcher
 	}

@@ -10,7 +10,7 @@ import (
 // An event is something that a soak counts.
 type event string
 
-// A soak goes on until each of these has happened.
+// A soak has more rounds until each of these has happened.
 var required = [...]event{
 	"unary calls", "payload calls", "downloads", "uploads", "chats",
 	"calls on rc", "calls on ud", "calls on tcp", "calls on a Conn", "calls on a Client",

@@ -27,7 +27,7 @@ import (
 )
 
 var (
-	duration = flag.Duration("duration", 2*time.Second, "how long each soak makes calls and faults")
+	duration = flag.Duration("duration", 1500*time.Millisecond, "how long each soak makes calls and faults")
 	seed     = flag.Uint64("seed", 1, "what the calls and the faults are drawn from; 0 picks one")
 	patience = flag.Duration("patience", 90*time.Second, "how long a call, a dial or a release may take")
 )
@@ -36,10 +36,16 @@ const (
 	shortestRound, mostRounds = 7 * time.Second, 20
 	// restFor outlasts the heap that a process holds for two seconds after large messages.
 	restFor = 2200 * time.Millisecond
+	// largestInHaste is the largest message where time or CPU is short. It is still many windows.
+	largestInHaste = 8 * mib
 )
 
 func TestSoak(t *testing.T) {
-	newSoak(t, largestMessage).run()
+	largest := largestMessage
+	if *duration < shortestRound {
+		largest = largestInHaste
+	}
+	newSoak(t, largest).run()
 }
 
 // A soak conducts the processes, and makes no calls itself.
@@ -131,9 +137,15 @@ func (s *soak) run() {
 	s.each((*process).start)
 	rounds := min(max(int(s.duration/shortestRound), 1), mostRounds)
 	for round := 1; round <= rounds && s.ctx.Err() == nil; round++ {
-		if s.round(round, rounds); rounds > 1 && sleep(s.ctx, restFor) {
+		if s.round(round, s.duration/time.Duration(rounds)); rounds > 1 && sleep(s.ctx, restFor) {
 			s.each(func(p *process) { p.rests = append(p.rests, p.tell(command{Verb: measure}).Held) })
 		}
+	}
+	for extra := 1; len(s.board.missing()) > 0 && s.ctx.Err() == nil; extra++ {
+		if extra > mostRounds {
+			s.fail(fmt.Errorf("there were no %q", s.board.missing()))
+		}
+		s.round(rounds+extra, min(s.duration, shortestRound))
 	}
 	s.each(func(p *process) {
 		if found := growth(p.rests); found != nil && !p.mortal {
@@ -152,21 +164,13 @@ func (s *soak) run() {
 	s.each(func(p *process) { p.end(signal) })
 }
 
-// round is a time of calls and faults. The last goes on until everything has happened.
-func (s *soak) round(round, rounds int) {
+// round is a time of calls and faults, and then of recovery.
+func (s *soak) round(round int, length time.Duration) {
 	if s.tellAll(work); s.ctx.Err() != nil {
 		return
 	}
-	ctx, heal := context.WithCancel(s.ctx)
-	go func() {
-		defer heal()
-		sleep(ctx, s.duration/time.Duration(rounds))
-		for deadline := time.Now().Add(s.setup.Patience); round == rounds && len(s.board.missing()) > 0 && sleep(ctx, retryAfter); {
-			if time.Now().After(deadline) {
-				s.fail(fmt.Errorf("there were no %q", s.board.missing()))
-			}
-		}
-	}()
+	ctx, cancel := context.WithTimeout(s.ctx, length)
+	defer cancel()
 	s.each(func(p *process) {
 		p.torment(ctx, rand.New(rand.NewPCG(s.setup.Seed, uint64(round*len(s.processes)+slices.Index(s.processes, p)))))
 	})

@@ -22,7 +22,7 @@ const (
 // torment does one thing after another to the child until ctx ends, and leaves it well.
 func (p *process) torment(ctx context.Context, r *rand.Rand) {
 	// A short soak has its faults close together.
-	calm := min(p.duration/2, longestCalm)
+	calm := min(p.duration/3, longestCalm)
 	lasting := func() time.Duration { return logUniform(r, calm/100, min(calm/2, longestPause)) }
 
 	upsets := []func(){func() {
