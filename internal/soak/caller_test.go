@@ -71,6 +71,7 @@ func (c *caller) call(l *link) (usable bool) {
 	}
 	switch {
 	case p.answered(err, started.anywhere()):
+		l.answered.Store(true)
 		for _, e := range []event{p.kind, l.door.event(), event("calls on " + l.transport), l.event()} {
 			c.board.count(e)
 		}
@@ -85,6 +86,9 @@ func (c *caller) explain(p *plan, l *link, err error) (usable bool) {
 	unavailable := status.Code(err) == codes.Unavailable && l.reach != lastingOnly
 	// A Client hides every failure but that of a call which was on its way.
 	hidden := l.reconnects && rpc.NotExecuted(err)
+	// Shutdown also drops a Conn whose set-up has ended only for the client, who cannot
+	// know that its calls did not run.
+	refused := !l.reconnects && (rpc.NotExecuted(err) || !l.answered.Load())
 	excused := max(c.excused[l], l.killsBefore)
 	switch {
 	case l.closing.Load() && status.Code(err) == codes.Canceled:
@@ -93,7 +97,8 @@ func (c *caller) explain(p *plan, l *link, err error) (usable bool) {
 	case unavailable && !hidden && c.board.kills.since(excused) > 0:
 		c.excused[l] = excused + 1
 		c.board.count("calls lost with a server")
-	case unavailable && !hidden && rpc.NotExecuted(err) && c.board.shutdowns.since(l.shutdownsBefore) > 0:
+	case unavailable && refused && c.board.shutdowns.since(l.shutdownsBefore) > 0:
+		p.disown(disowned.anywhere(), started.anywhere(), err)
 		c.board.count("calls refused by a server that left")
 	default:
 		failf("%v on %v: no fault explains %v (not executed: %v)", p, l, err, rpc.NotExecuted(err))
@@ -146,6 +151,6 @@ func (p *plan) cutShort(ctx context.Context, err error) bool {
 // disown fails if a call that is said not to have run did, and keeps it from doing so later.
 func (p *plan) disown(where, ran marks, err error) {
 	if before, _ := p.board.mark(p.id, where); before&ran != 0 {
-		failf("%v has run, but rpc.NotExecuted is true of %v", p, err)
+		failf("%v has run, though it was refused with %v", p, err)
 	}
 }

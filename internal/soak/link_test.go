@@ -75,7 +75,7 @@ type link struct {
 	reconnects bool
 	// Outages that were over before it was made explain none of its errors.
 	killsBefore, shutdownsBefore int64
-	closing                      atomic.Bool
+	answered, closing            atomic.Bool
 }
 
 func (w *world) newLink(r route, to ...int) *link {
