@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
 	"net"
 
 	"google.golang.org/grpc/health"
@@ -18,7 +17,7 @@ import (
 func Example() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	server := rpc.NewServer()
 	defer server.Close()
@@ -27,7 +26,7 @@ func Example() {
 
 	conn, err := rpc.NewClient(listener.Addr().String())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer conn.Close()
 	client := grpc_health_v1.NewHealthClient(interop.ClientConn(conn))
@@ -39,7 +38,7 @@ func Example() {
 func ExampleListen() {
 	listener, err := interop.Listen("127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer listener.Close()
 	go func() {
@@ -51,7 +50,7 @@ func ExampleListen() {
 
 	conn, err := interop.Dial(context.Background(), listener.Addr().String())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer conn.Close()
 	text, err := io.ReadAll(conn)

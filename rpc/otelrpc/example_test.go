@@ -3,7 +3,6 @@ package otelrpc_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net"
 
 	"go.opentelemetry.io/otel/sdk/trace"
@@ -21,7 +20,7 @@ func Example() {
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	server := rpc.NewServer(otelrpc.Server(traces))
 	defer server.Close()
@@ -30,7 +29,7 @@ func Example() {
 
 	conn, err := rpc.Dial(ctx, listener.Addr().String(), otelrpc.Client(traces))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer conn.Close()
 	_, _ = kv.NewStoreClient(conn).Get(ctx, &kv.Key{Key: "a"})
