@@ -212,10 +212,12 @@ func TestWrongTargetsAndOptions(t *testing.T) {
 		{"rc://ADDR", rpc.MaxMessageSize(-1), codes.InvalidArgument, "largest message"},
 		{"rc://ADDR", rpc.MaxMetadataSize(-1), codes.InvalidArgument, "MaxMetadataSize"},
 		{"rc://ADDR?device=nosuch0", nil, codes.Unavailable, "nosuch0"},
-		{"ud://ADDR?device=soft", rpc.GID(1), codes.Unavailable, "drop the options port and gid"},
-		{"ud://ADDR?device=soft", rpc.DevicePort(1), codes.Unavailable, "drop the options port and gid"},
-		{"tcp://ADDR?cc=swift", nil, codes.Unavailable, "tcp"},
-		{"tcp://ADDR?recovery=irn", nil, codes.Unavailable, "tcp"},
+		{"ud://ADDR?device=soft", rpc.GID(1), codes.InvalidArgument, "drop the options port and gid"},
+		{"ud://ADDR?device=soft", rpc.DevicePort(1), codes.InvalidArgument, "drop the options port and gid"},
+		{"tcp://ADDR?cc=swift", nil, codes.InvalidArgument, "choose rc or ud"},
+		{"tcp://ADDR?recovery=irn", nil, codes.InvalidArgument, "choose rc or ud"},
+		{"tcp://ADDR", rpc.Device("soft"), codes.InvalidArgument, "choose rc or ud"},
+		{"tcp://ADDR?tclass=106", nil, codes.InvalidArgument, "choose rc or ud"},
 	} {
 		opts := []rpc.DialOption{rpc.TrafficClass(0)}
 		if tc.option != nil {

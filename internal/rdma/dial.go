@@ -3,7 +3,6 @@ package rdma
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -34,8 +33,6 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 		if at, err = d.findHardware(o, j.path); err != nil {
 			return err
 		}
-	} else if o.Port != 0 || o.GID != nil {
-		return errors.New("the soft device has no ports or GIDs to choose from; drop the options port and gid")
 	}
 	var peer side
 	if err := exchange(s, j.request, &peer); err != nil {

@@ -51,6 +51,9 @@ func (t *Target) ways() []way {
 // Dial connects in the best way that the target allows. The connection's Info
 // says which that is, and why no better one worked.
 func Dial(ctx context.Context, t Target) (transports.Conn, error) {
+	if err := t.conflict(); err != nil {
+		return nil, err
+	}
 	var skipped []transports.Skip
 	var l *line
 	ways := t.ways()
@@ -96,9 +99,6 @@ func (t *Target) try(ctx context.Context, l *line, w way, last bool) (conn trans
 	}
 	cfg := t.Config
 	cfg.Device = w.device
-	if w.transport == "tcp" && t.Transport == Scheme {
-		cfg.TrafficClass, cfg.ServiceLevel = 0, 0
-	}
 	h := newHandshake(l, cfg, false)
 	h.transport, h.setup.Insist, h.setup.ProbeTimeout = w.transport, t.Device != "", probeTimeout
 	h.group = group.DialsLine(ctx)

@@ -53,14 +53,20 @@ func TestExplicitChoicesDoNotFallBack(t *testing.T) {
 	conntest.CheckLeaks(t)
 	s := conntest.Listen(t, sound())
 	for target, want := range map[string]string{
-		"rc://%?device=mlx5_0":     "no NIC here",
-		"%?gid=1":                  "no NIC here",
-		"ud://%?device=soft&gid=1": "has no ports or GIDs",
-		"tcp://%?cc=timely":        "leaves congestion control",
+		"rc://%?device=mlx5_0": "no NIC here",
+		"%?gid=1":              "no NIC here",
 	} {
 		if _, _, err := s.Dial(parse(t, strings.Replace(target, "%", s.Address, 1), sound())); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", target, err, want)
 		}
+	}
+}
+
+func TestDialFindsConflictsInATargetThatWasNotParsed(t *testing.T) {
+	target := parse(t, "rc://127.0.0.1:1?cc=timely", sound())
+	target.Transport = "tcp"
+	if _, err := auto.Dial(t.Context(), target); err == nil || !strings.Contains(err.Error(), "leaves congestion control") {
+		t.Errorf("got %v", err)
 	}
 }
 

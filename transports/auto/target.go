@@ -1,6 +1,7 @@
 package auto
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 const maxPollers = 1024
@@ -74,7 +76,20 @@ func (t *Target) parse(target string) error {
 			}
 		}
 	}
-	return t.Check()
+	return cmp.Or(t.Check(), t.conflict())
+}
+
+// conflict finds a choice that the transport or the device could not honour.
+func (t *Target) conflict() error {
+	picksPort := t.Port != 0 || t.GID != nil
+	switch {
+	case t.Transport == "tcp" && (picksPort || t.Device+t.Controller+t.Recovery != "" || t.TrafficClass|t.ServiceLevel != 0):
+		return errors.New("tcp uses no RDMA device and leaves congestion control and recovery to the kernel; " +
+			"drop those options, or choose rc or ud")
+	case t.Device == softroce.Name && picksPort:
+		return errors.New("the soft device has no ports or GIDs to choose from; drop the options port and gid")
+	}
+	return nil
 }
 
 func (t *Target) set(name, value string) error {

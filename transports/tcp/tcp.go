@@ -4,8 +4,6 @@ package tcp
 
 import (
 	"context"
-	"errors"
-	"reflect"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/driver"
@@ -13,7 +11,8 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// Transport is the transport "tcp".
+// Transport is the transport "tcp". It has no use for the options that concern a
+// device, a controller or a recovery scheme.
 type Transport struct{}
 
 // endpoints has drivers for the connections that this process dialled, and
@@ -25,13 +24,6 @@ func (Transport) Name() string { return "tcp" }
 
 // Dial implements [transports.Transport].
 func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Conn, error) {
-	o := s.Options
-	o.Limits, o.Borrow, o.Budget, o.Pollers = transports.Limits{}, false, nil, 0
-	o.UDPPort, o.Advertised, o.AllowAdvertised = 0, "", nil // they only say how to use UDP, if at all
-	if !reflect.ValueOf(o).IsZero() {
-		return nil, errors.New("tcp uses no RDMA device and leaves congestion control and recovery to the kernel; " +
-			"drop those options, or choose rc or ud")
-	}
 	if err := s.Send(struct{}{}); err != nil {
 		return nil, err
 	}
