@@ -3,6 +3,7 @@ package rdma
 import (
 	"fmt"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -26,6 +27,11 @@ type joining struct {
 	link  Link
 	conn  *driver.Conn
 	watch *watch
+
+	// resolving keeps the end of the connection from releasing a device that is in use
+	// outside the driver's lock.
+	resolving sync.Mutex
+	released  bool
 
 	door *door
 	// translated is where the peer's device is reached, if that is through translation.
@@ -67,6 +73,9 @@ func (j *joining) open(peer Kind, accepting bool) error {
 		var m *mux.Mux
 		j.conn, m = j.Driver.NewConn(j.link, mux.Config{Accepting: accepting, Options: j.setup.Options}, func() {
 			j.watch.stop()
+			j.resolving.Lock()
+			defer j.resolving.Unlock()
+			j.released = true
 			j.Release()
 		})
 		j.own.Offer, err = j.link.Open(m, plan, j.watch.stalled)
@@ -93,6 +102,10 @@ func (j *joining) connect(peer side) (err error) {
 	case !peer.InfiniBand:
 		peer.Address.UDPPort = verbs.RoCEPort
 	}
+	class := verbs.Class{Traffic: j.request.TrafficClass, ServiceLevel: j.request.ServiceLevel}
+	if err := j.resolve(peer.Address, class); err != nil {
+		return err
+	}
 	window := min(Window(j.own.Backlog), Window(peer.Backlog))
 	mtu := min(j.own.MTU, peer.MTU)
 	j.conn.SetInfo(transports.Info{
@@ -102,12 +115,27 @@ func (j *joining) connect(peer side) (err error) {
 	})
 	j.Driver.Do(func() {
 		err = j.link.Connect(Agreement{
-			Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind,
-			Class: verbs.Class{Traffic: j.request.TrafficClass, ServiceLevel: j.request.ServiceLevel},
-			Path:  cc.Path{MTU: cc.Bytes(mtu), RTT: j.path.RTT, MaxWindow: window},
+			Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind, Class: class,
+			Path: cc.Path{MTU: cc.Bytes(mtu), RTT: j.path.RTT, MaxWindow: window},
 		})
 	})
 	return err
+}
+
+// resolve has the kernel find a NIC's peer, which takes a round trip if it is a new
+// neighbour and seconds if it is not there. Connecting does the same, but under the
+// driver's lock, where it would hold up every other connection; now it finds the answer.
+func (j *joining) resolve(peer verbs.Address, class verbs.Class) error {
+	j.resolving.Lock()
+	defer j.resolving.Unlock()
+	if j.Hub.Info.Soft || j.released {
+		return nil
+	}
+	route, err := j.Hub.Device.NewRoute(peer, class)
+	if err != nil {
+		return err
+	}
+	return route.Close()
 }
 
 // patience is how long to wait for an answer on the data path. A far peer's takes

@@ -3,7 +3,8 @@
 // so no remote key ever leaves the process.
 //
 // A Device and everything made from it belong to one goroutine at a time,
-// except where a method says otherwise. No method blocks on the network.
+// except where a method says otherwise. No method waits for a peer, except to
+// resolve its address.
 package verbs
 
 import "github.com/verbatim-rpc/verbatim/cc"
@@ -25,7 +26,9 @@ type Device interface {
 	// NewQP makes a queue pair that accepts receives at once. A UD queue pair
 	// can also send; an RC queue pair must be connected first.
 	NewQP(QPConfig) (QP, error)
-	// NewRoute resolves an address for UD sends.
+	// NewRoute resolves an address for UD sends. Hardware may take seconds to find a
+	// new neighbour, here or in QP.Connect, and so lets any goroutine call this and
+	// close a route that no send has used.
 	NewRoute(to Address, class Class) (Route, error)
 
 	// Receive takes in a bounded amount of traffic and reports whether there

@@ -42,7 +42,8 @@ type device struct {
 	nextCheck   cc.Time // when Receive next looks for events
 	gone        bool    // the descriptors have failed
 
-	closing sync.RWMutex // keeps Close apart from Register and MR.Close
+	closing sync.RWMutex // keeps Close apart from the making and closing of regions and routes
+	routing sync.Mutex   // guards routes, under closing
 }
 
 // Open opens a port, with a context and a protection domain of its own.
@@ -181,7 +182,7 @@ func (d *device) Close() error {
 		errs = append(errs, qp.Close())
 	}
 	for route := range d.routes {
-		errs = append(errs, route.Close())
+		errs = append(errs, route.destroy())
 	}
 	for _, cq := range d.cqs {
 		errs = append(errs, cq.Close())

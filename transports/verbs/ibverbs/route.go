@@ -72,6 +72,8 @@ type route struct {
 }
 
 func (d *device) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route, error) {
+	d.closing.RLock()
+	defer d.closing.RUnlock()
 	if d.context == nil {
 		return nil, errClosed
 	}
@@ -83,16 +85,26 @@ func (d *device) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route, err
 	if err != nil {
 		return nil, d.wrap(fmt.Sprintf("find a route to %v", to.GID), d.blamePath(to, err))
 	}
+	d.routing.Lock()
+	defer d.routing.Unlock()
 	d.routes[r] = struct{}{}
 	return r, nil
 }
 
 func (r *route) Close() error {
+	r.device.closing.RLock()
+	defer r.device.closing.RUnlock()
+	return r.destroy()
+}
+
+func (r *route) destroy() error {
 	if r.ah == 0 {
 		return nil
 	}
 	d, ah := r.device, r.ah
 	r.ah = 0
+	d.routing.Lock()
 	delete(d.routes, r)
+	d.routing.Unlock()
 	return d.wrap("destroy a route", check(d.lib.destroyAH(ah)))
 }

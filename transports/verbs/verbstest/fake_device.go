@@ -245,8 +245,8 @@ type fakeRoute struct {
 
 // NewRoute implements verbs.Device.
 func (d *FakeDevice) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route, error) {
-	d.enter()
-	defer d.leave()
+	d.fabric.mu.Lock()
+	defer d.fabric.mu.Unlock()
 	if err := d.admit(OpNewRoute, d.closed); err != nil {
 		return nil, err
 	}
@@ -259,8 +259,8 @@ func (d *FakeDevice) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route,
 
 func (r *fakeRoute) Close() error {
 	d := r.device
-	d.enter()
-	defer d.leave()
+	d.fabric.mu.Lock()
+	defer d.fabric.mu.Unlock()
 	if r.closed || d.closed {
 		return nil
 	}
