@@ -221,3 +221,14 @@ func TestOneTraceAcrossGRPCHops(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyTheGivenPropagatorsCarryContext(t *testing.T) {
+	r := newRig(t)
+	r.options = append(r.options, otelrpc.WithPropagators(propagation.Baggage{}))
+	client := r.dial(r.serve(succeed), "tcp")
+	must(client.Unary(r.ctx, nil))
+	r.eventually("both spans have ended", func() bool { return len(r.spans.GetSpans()) == 2 })
+	if spans := r.spans.GetSpans(); spans[0].SpanContext.TraceID() == spans[1].SpanContext.TraceID() {
+		t.Error("the trace reached the server without its propagator")
+	}
+}
