@@ -54,7 +54,7 @@ func (d *Driver) pump() {
 func (d *Driver) pollForAll() bool {
 	d.spin.reset()
 	for busy := false; ; {
-		now, active := d.turn(true)
+		now, active := d.turn(d.next == len(d.events))
 		if !active {
 			// Only traffic is a reason to expect more of it.
 			if (!busy || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
@@ -64,7 +64,7 @@ func (d *Driver) pollForAll() bool {
 		}
 		busy = busy || d.next < len(d.events) || d.deadline <= now
 		d.spin.progress(now)
-		woken, ok := d.dispatchAll(now)
+		woken, ok := d.dispatchBatch(now)
 		switch {
 		case !ok:
 			return false
@@ -77,10 +77,20 @@ func (d *Driver) pollForAll() bool {
 	}
 }
 
-// dispatchAll hands out the events, and returns how many of them may have made
+// batchSize is how many events are handed out between flushes. If all the calls of a
+// connection travelled together, each end would idle while the other worked.
+func (d *Driver) batchSize() int {
+	const least, most = 4, 24
+	if d.serving.Load() > 0 {
+		return most
+	}
+	return min(max(int(d.waiters.Load()+1)/2, least), most)
+}
+
+// dispatchBatch hands out a batch of events, and returns how many of them may have made
 // a goroutine runnable. It returns false if the pump was replaced meanwhile.
-func (d *Driver) dispatchAll(now cc.Time) (woken int, ok bool) {
-	for d.next < len(d.events) {
+func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
+	for end := min(len(d.events), d.next+d.batchSize()); d.next < end; {
 		job := d.dispatch()
 		if job == nil {
 			woken++

@@ -51,7 +51,7 @@ type frame struct {
 	stream transports.StreamID
 }
 
-func (f frame) put(b []byte) {
+func (f *frame) put(b []byte) {
 	binary.LittleEndian.PutUint64(b, uint64(f.kind)|uint64(f.flags)<<8|uint64(f.header)<<16|uint64(f.value)<<32)
 	binary.LittleEndian.PutUint64(b[8:], uint64(f.stream))
 }
@@ -65,7 +65,7 @@ func parseFrame(b []byte) frame {
 }
 
 // payload is the number of bytes that follow the frame, padding included.
-func (f frame) payload() int {
+func (f *frame) payload() int {
 	switch f.kind {
 	case frameMessage, frameProbe, frameEcho:
 		return align(int(f.header)) + align(int(f.value))
@@ -76,9 +76,9 @@ func (f frame) payload() int {
 }
 
 // credit is what a message or an announcement takes of the connection's credit.
-func (f frame) credit() int { return messageOverhead + f.payload() }
+func (f *frame) credit() int { return messageOverhead + f.payload() }
 
 // window is what it takes of its stream's window.
-func (f frame) window() int { return messageOverhead + int(f.header) + int(f.value) }
+func (f *frame) window() int { return messageOverhead + int(f.header) + int(f.value) }
 
 func align(n int) int { return (n + 7) &^ 7 }
