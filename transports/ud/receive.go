@@ -3,6 +3,7 @@ package ud
 import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/memcopy"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
@@ -148,7 +149,7 @@ func (s *session) takePiece(h *header, piece []byte) bool {
 		return false
 	}
 	*word |= bit
-	l.filled += copy(l.into[offset:], piece)
+	l.filled += memcopy.Cold(l.into[offset:], piece)
 	l.reach, l.sawLast = max(l.reach, offset+len(piece)), l.sawLast || last
 
 	for s.cause == nil && s.landings.Len() > 0 && s.landings.At(0).complete() {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/internal/memcopy"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -72,7 +73,7 @@ func (r *recvRequest) place(offset int, payload []byte) {
 	if offset < len(r.head) {
 		payload, offset = payload[copy(r.head[offset:], payload):], len(r.head)
 	}
-	copy(r.into[offset-len(r.head):], payload)
+	memcopy.Cold(r.into[offset-len(r.head):], payload)
 }
 
 func (qp *queuePair) Num() verbs.QPN       { return qp.num }
