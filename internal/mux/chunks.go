@@ -1,5 +1,7 @@
 package mux
 
+import "github.com/verbatim-rpc/verbatim/transports"
+
 // NextChunk returns the size of the next chunk for the bulk lane, if the peer
 // has granted one. A grant for a stream that has ended gets an empty chunk, to
 // use up the receive that was posted for it.
@@ -39,8 +41,27 @@ func (m *Mux) TakeChunk(pieces [][]byte) [][]byte {
 // ChunkSent says that the link has finished with the oldest chunk that it took.
 func (m *Mux) ChunkSent() {
 	if msg := m.chunks.Pop(); msg != nil {
-		if msg.chunks--; msg.spent {
-			m.spend(msg, msg.outcome)
+		m.chunkDone(msg)
+	}
+}
+
+func (m *Mux) chunkDone(msg *send) {
+	if msg.chunks--; msg.spent {
+		m.spend(msg, msg.outcome)
+	}
+}
+
+// filler is never written to, and so takes no memory.
+var filler [MaxChunk]byte
+
+// forgetChunks frees the messages of a stream that the peer has closed. A reply often
+// overtakes the acknowledgement of its request, which then need not be copied.
+func (m *Mux) forgetChunks(id transports.StreamID) {
+	for i := range m.chunks.Len() {
+		if msg := *m.chunks.At(i); msg != nil && msg.frame.stream == id {
+			m.link.Detach(i, filler[:])
+			*m.chunks.At(i) = nil
+			m.chunkDone(msg)
 		}
 	}
 }

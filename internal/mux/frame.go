@@ -14,6 +14,8 @@ const (
 	// EagerLimit is the largest body that goes without being announced. Up to
 	// here, a copy at each end costs less than the round trip for a grant.
 	EagerLimit = 32 << 10
+	// MaxChunk is the size of the largest chunk.
+	MaxChunk = 256 << 10
 	// MaxGrants is the most chunks that may be granted and not yet sent.
 	MaxGrants = 64
 

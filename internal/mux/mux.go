@@ -23,8 +23,9 @@ type Link interface {
 	// Wake says that Pack, Landing or NextChunk may have something new.
 	Wake()
 	// Detach stops the use of the memory of a chunk that was taken and is not
-	// yet sent, counting from the oldest such chunk.
-	Detach(index int)
+	// yet sent, counting from the oldest such chunk. If filler is not nil, the peer
+	// will not look at the chunk, and the start of filler can stand in for a copy.
+	Detach(index int, filler []byte)
 	// Divert has a chunk that was granted, and has not landed, land anywhere but in
 	// its Landing, counting from the oldest such chunk. That has no Owner.
 	Divert(index int)

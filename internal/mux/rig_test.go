@@ -34,7 +34,7 @@ func newEnd(t testing.TB, accepting bool, options transports.Options) *end {
 type idleLink struct{}
 
 func (idleLink) Wake()                   {}
-func (idleLink) Detach(int)              {}
+func (idleLink) Detach(int, []byte)      {}
 func (idleLink) Divert(int)              {}
 func (idleLink) Alloc(n int) *mem.Buffer { return mem.Get(n) }
 

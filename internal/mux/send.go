@@ -205,10 +205,14 @@ func (m *Mux) endIfSent(s *stream) {
 }
 
 func (m *Mux) dropSends(s *stream, cause error) {
-	for _, list := range []*sendList{&s.announced, &s.queued} {
-		for list.head != nil {
-			m.spend(list.pop(), cause)
-		}
+	for s.announced.head != nil {
+		m.spend(s.announced.pop(), cause)
+	}
+	for s.queued.head != nil {
+		m.spend(s.queued.pop(), cause)
+	}
+	if s.peerDeaf && m.closed == nil {
+		m.forgetChunks(s.id)
 	}
 }
 
@@ -228,7 +232,7 @@ func (m *Mux) Detach(out *transports.Outgoing) {
 	var found *send
 	for i := range m.chunks.Len() {
 		if msg := *m.chunks.At(i); msg != nil && msg.user == out {
-			m.link.Detach(i)
+			m.link.Detach(i, nil)
 			found = msg
 		}
 	}

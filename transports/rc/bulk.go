@@ -139,9 +139,17 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 
 func (l *link) chunkID(index int) uint64 { return bulkSend.id(l.chunksDone + uint64(index)) }
 
-func (l *link) Detach(index int) {
-	// A failed link has stopped using its chunks, and no longer counts them.
-	if l.cause == nil {
+// A filled queue pair can send other bytes in place of a pending request's.
+type filled interface {
+	Fill(id uint64, filler []byte)
+}
+
+func (l *link) Detach(index int, filler []byte) {
+	switch qp, ok := l.bulkQP.(filled); {
+	case l.cause != nil: // it has stopped using its chunks, and no longer counts them
+	case ok && filler != nil:
+		qp.Fill(l.chunkID(index), filler)
+	default:
 		l.bulkQP.Detach(l.chunkID(index))
 	}
 }

@@ -22,7 +22,7 @@ type sizes struct {
 
 // tiers are tried in turn until one fits in the memory that may be registered.
 var tiers = []sizes{
-	{credits: 32, record: 16 << 10, sendRing: 128 << 10, chunk: 256 << 10},
+	{credits: 32, record: 16 << 10, sendRing: 128 << 10, chunk: mux.MaxChunk},
 	{credits: 16, record: 8 << 10, sendRing: 64 << 10, chunk: 64 << 10},
 	{credits: minCredits, record: minRecord, sendRing: 8 << 10, chunk: minChunk},
 }

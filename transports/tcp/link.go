@@ -23,7 +23,7 @@ const (
 	laneBulk   = 2
 
 	maxRecord = 40<<10 - prefixSize
-	chunkSize = 256 << 10
+	chunkSize = mux.MaxChunk
 	// maxLandings bounds the bulk bytes that a small message can queue behind.
 	maxLandings = 8
 	maxIovecs   = 1024
@@ -52,7 +52,7 @@ func (l *link) Wake()                   { l.endpoint.timers.Wake(&l.timer, wheel
 func (l *link) Alloc(n int) *mem.Buffer { return mem.Get(n) }
 func (l *link) Stats() transports.Stats { return transports.Stats{} }
 
-func (l *link) Detach(int) { l.unwritten = [][]byte{slices.Concat(l.unwritten...)} }
+func (l *link) Detach(int, []byte) { l.unwritten = [][]byte{slices.Concat(l.unwritten...)} }
 
 func (l *link) Fail(cause error) {
 	if l.failed {

@@ -177,11 +177,13 @@ func (c *chunk) slice(out [][]byte, offset, size int) [][]byte {
 }
 
 // Detach implements mux.Link.
-func (s *session) Detach(index int) {
+func (s *session) Detach(index int, filler []byte) {
 	c := s.chunks.At(index)
-	joined := slices.Concat(c.parts...)
+	if filler == nil {
+		filler = slices.Concat(c.parts...)
+	}
 	clear(c.parts)
-	c.parts, c.at, c.base = append(c.parts[:0], joined), 0, 0
+	c.parts, c.at, c.base = append(c.parts[:0], filler[:c.size]), 0, 0
 }
 
 // acknowledged applies a header's acknowledgement, and reports whether it made sense.

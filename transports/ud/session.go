@@ -27,7 +27,6 @@ const (
 
 	// A chunk is a whole number of packets, so that only its message's last is
 	// short and ends a batch.
-	maxChunk       = 256 << 10
 	maxChunkPieces = 256
 	maxLandings    = 8
 
@@ -91,7 +90,7 @@ func (s *session) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)
 	e.sessions.Put(s.id, s)
 	return rdma.Offer{
 		QPs: []verbs.QPN{e.slots.QP.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
-		Credits: credits, ChunkSize: maxChunk,
+		Credits: credits, ChunkSize: mux.MaxChunk,
 	}, nil
 }
 
@@ -110,7 +109,7 @@ func (s *session) Connect(a rdma.Agreement) error {
 	}
 	s.firstReceived, s.credits = peer.PSN, flow.Seq(min(peer.Credits, maxCredits))
 	s.selective, s.trimming = s.plan.Scheme.Selective, s.plan.Scheme.Trimming
-	s.mux.SetChunkSize(s.payload * min(min(peer.ChunkSize, maxChunk)/s.payload, maxChunkPieces))
+	s.mux.SetChunkSize(s.payload * min(min(peer.ChunkSize, mux.MaxChunk)/s.payload, maxChunkPieces))
 
 	path := a.Path
 	path.MTU = cc.Bytes(s.payload)

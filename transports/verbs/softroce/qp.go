@@ -165,6 +165,17 @@ func (qp *queuePair) Detach(id uint64) {
 	}
 }
 
+// Fill has the pending sends with this ID read filler, which is long enough, in place
+// of their memory.
+func (qp *queuePair) Fill(id uint64, filler []byte) {
+	for i := range qp.sends.Len() {
+		if s := qp.sends.At(i); s.id == id && !s.copied {
+			clear(s.pieces)
+			s.pieces, s.copied = append(s.pieces[:0], filler[:s.length]), true
+		}
+	}
+}
+
 // finishSend ends the oldest send.
 func (qp *queuePair) finishSend(status verbs.Status) {
 	s := qp.sends.At(0)
