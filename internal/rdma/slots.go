@@ -229,6 +229,7 @@ func (s *Slots) Post() error {
 	s.sends[len(s.sends)-1].Signaled = true
 	n, err := s.QP.PostSend(s.sends)
 	s.prepared -= uint64(len(s.sends) - n) // what was refused never completes
+	clear(s.sends)                         // their gather lists may lie in arrays that s.sges has outgrown
 	clear(s.sges)
 	s.sends, s.sges = s.sends[:0], s.sges[:0]
 	return s.blame(err)

@@ -201,6 +201,7 @@ func (l *link) postSends(qp verbs.QP) error {
 	l.sends[len(l.sends)-1].Signaled = true
 	n, err := qp.PostSend(l.sends)
 	l.refused += len(l.sends) - n
+	clear(l.sends) // their gather lists may lie in arrays that l.sges has outgrown
 	clear(l.sges)
 	l.sends, l.sges = l.sends[:0], l.sges[:0]
 	return err
