@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -15,39 +14,17 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// Call makes a unary call. Generated clients use it.
-func Call[Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.Message, opts ...CallOption) (Reply, error) {
-	options := merge(opts)
-	if err := options.check(m); err != nil {
-		return Reply{}, err
-	}
-	if len(c.configuration().unary) == 0 {
-		t, err := c.call(ctx, m, req, options)
-		return Reply(t), err
-	}
-	return unbox[Reply](interceptedCall(c, m, box[Reply], options)(ctx, req))
-}
-
-func interceptedCall(c Caller, m *Method, view func(serde.Table) any, options CallOption) UnaryNext {
-	return chainUnary(c.configuration().unary, m, func(ctx context.Context, boxed any) (any, error) {
-		req, err := unboxMessage(boxed, nil)
-		if err != nil {
-			return nil, err
-		}
-		t, err := c.call(ctx, m, req, options)
-		if err != nil {
-			return nil, err
-		}
-		return view(t), nil
-	})
-}
-
 // A clientCall is what a connection keeps of a call of any kind.
 type clientCall struct {
 	conn    *Conn
 	method  *Method
 	options CallOption
-	in      inbox
+	// A unary call leaves the queue of in alone, and has its reply in only. The
+	// connection's mu guards that and in.end, until in.ready is signalled.
+	in   inbox
+	only delivery
+	// gotOnly says that only is set.
+	gotOnly bool
 
 	// The connection's mu guards these while the call is in it.
 	header, trailer metadata.MD
@@ -55,33 +32,8 @@ type clientCall struct {
 	stream          *clientStream // nil for a unary call
 }
 
-var unaryCalls = sync.Pool{New: func() any { return &clientCall{in: inbox{ready: make(chan struct{}, 1)}} }}
-
-func (c *Conn) call(ctx context.Context, m *Method, req serde.Message, options CallOption) (serde.Table, error) {
-	call := unaryCalls.Get().(*clientCall)
-	call.method, call.options = m, options
-	p, err := call.open(ctx, c, header{hasBody: true, last: true}, req)
-	var reply delivery
-	if err == nil {
-		p.out.Into = options.into
-		lent := p.send(c.transport, call.in.id, transports.Open)
-		if reply, err = call.takeOnly(ctx); err != nil && options.into != nil {
-			c.transport.Detach(&transports.Outgoing{Stream: call.in.id}) // after the reset, it stops the landing
-		}
-		if lent {
-			p.reclaim(c.transport)
-		}
-	}
-	// Only now may the lease let go of its last reply: req could refer to it.
-	t, err := call.accept(reply, err)
-	call.conn, call.options, call.header, call.trailer, call.answered = nil, CallOption{}, nil, nil, false
-	call.in.conn, call.in.end = nil, nil
-	unaryCalls.Put(call)
-	return t, err
-}
-
 // open encodes the call's first message and adds the call to c.
-func (call *clientCall) open(ctx context.Context, c *Conn, h header, req serde.Message) (*parcel, error) {
+func (call *clientCall) open(ctx context.Context, c *Conn, h *header, req serde.Message) (*parcel, error) {
 	if ctx.Err() != nil {
 		return nil, &unexecuted{error: contextError(ctx)}
 	}
@@ -101,7 +53,7 @@ func (call *clientCall) open(ctx context.Context, c *Conn, h header, req serde.M
 		}
 	}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	p, err := newParcel(&h, call.method.Name, req, c.peerLimit)
+	p, err := newParcel(h, call.method.Name, req, c.peerLimit)
 	if err != nil {
 		return nil, &unexecuted{error: err}
 	}
@@ -116,6 +68,10 @@ func (call *clientCall) open(ctx context.Context, c *Conn, h header, req serde.M
 // receive takes a message from the server, under the connection's mu.
 func (call *clientCall) receive(m *transports.Message) {
 	c, closes := call.conn, m.Flags&transports.Close != 0
+	if closes && call.stream == nil && !call.answered && isPlainReply(m) {
+		call.receivePlain(m)
+		return
+	}
 	var h header
 	var end error
 	if m.Oversize > 0 {
@@ -128,6 +84,9 @@ func (call *clientCall) receive(m *transports.Message) {
 		if call.trailer, end = h.trailer, io.EOF; h.status != nil {
 			end = h.failure()
 		}
+	}
+	if call.gotOnly && h.hasBody {
+		h.hasBody, end = false, call.severalReplies()
 	}
 	if !call.answered {
 		call.header = h.metadata
@@ -143,7 +102,23 @@ func (call *clientCall) receive(m *transports.Message) {
 			call.in.settle()
 		}
 	}
-	call.in.put(d, h.hasBody, end) // after this, a unary call may be reused
+	call.put(d, h.hasBody, end)
+}
+
+// put is inbox.put for a call of any kind, under the connection's mu.
+func (call *clientCall) put(d delivery, hasBody bool, end error) {
+	if call.stream != nil {
+		call.in.put(d, hasBody, end)
+		return
+	}
+	if hasBody {
+		call.only, call.gotOnly = d, true
+	} else {
+		d.release(call.in.conn)
+	}
+	if call.in.end = end; end != nil {
+		signal(call.in.ready) // after this, the call may be reused
+	}
 }
 
 func (call *clientCall) answer() {
@@ -181,17 +156,17 @@ func (call *clientCall) abort(err error) {
 	call.in.abort(err)
 }
 
-// takeOnly waits for the reply of a call that has just one, and for its end.
+// takeOnly waits for the reply of a stream that has just one, and for its end.
 func (call *clientCall) takeOnly(ctx context.Context) (delivery, error) {
 	reply, err := call.in.take(ctx)
 	if errors.Is(err, io.EOF) {
-		err = errorf(codes.Internal, "%s ended without a reply; the two ends may disagree on its schema", call.method.Name)
+		err = call.noReply()
 	} else if err == nil {
 		var extra delivery
 		if extra, err = call.in.take(ctx); errors.Is(err, io.EOF) {
 			return reply, nil
 		} else if err == nil {
-			err = errorf(codes.Internal, "%s sent several replies; the two ends may disagree on its schema", call.method.Name)
+			err = call.severalReplies()
 		}
 		extra.release(call.in.conn)
 		reply.release(call.in.conn)
@@ -200,8 +175,16 @@ func (call *clientCall) takeOnly(ctx context.Context) (delivery, error) {
 	return delivery{}, err
 }
 
+func (call *clientCall) noReply() error {
+	return errorf(codes.Internal, "%s ended without a reply; the two ends may disagree on its schema", call.method.Name)
+}
+
+func (call *clientCall) severalReplies() error {
+	return errorf(codes.Internal, "%s sent several replies; the two ends may disagree on its schema", call.method.Name)
+}
+
 // accept hands the caller a call's only reply, and its metadata.
-func (call *clientCall) accept(reply delivery, err error) (t serde.Table, _ error) {
+func (call *clientCall) accept(reply *delivery, err error) (t serde.Table, _ error) {
 	call.report()
 	if err != nil {
 		return t, err
@@ -210,7 +193,7 @@ func (call *clientCall) accept(reply delivery, err error) (t serde.Table, _ erro
 }
 
 // verify checks a reply and makes it the caller's.
-func (call *clientCall) verify(reply delivery) (t serde.Table, err error) {
+func (call *clientCall) verify(reply *delivery) (t serde.Table, err error) {
 	if foreign := call.options.foreign; foreign != nil {
 		foreign.Reply = reply.Whole()
 	} else if t, err = openReply(call.method, &reply.Message, call.options.into); err != nil {

@@ -67,13 +67,13 @@ func (l *Lease) hold(b *mem.Buffer) {
 	l.buffer = b
 }
 
-func merge(opts []CallOption) (merged CallOption) {
-	for _, o := range opts {
-		merged.header, merged.trailer = cmp.Or(o.header, merged.header), cmp.Or(o.trailer, merged.trailer)
-		merged.lease, merged.waitForReady = cmp.Or(o.lease, merged.lease), o.waitForReady || merged.waitForReady
-		if o.into != nil {
-			merged.into = o.into
+func (o *CallOption) add(opts []CallOption) {
+	for i := range opts {
+		more := &opts[i]
+		o.header, o.trailer = cmp.Or(more.header, o.header), cmp.Or(more.trailer, o.trailer)
+		o.lease, o.waitForReady = cmp.Or(more.lease, o.lease), more.waitForReady || o.waitForReady
+		if more.into != nil {
+			o.into = more.into
 		}
 	}
-	return merged
 }

@@ -35,7 +35,8 @@ type clientStream struct {
 }
 
 func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table) any, opts []CallOption) (ClientStream, error) {
-	options := merge(opts)
+	var options CallOption
+	options.add(opts)
 	if err := options.check(m); err != nil {
 		return nil, err
 	}
@@ -47,7 +48,7 @@ func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table)
 func (c *Conn) openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error) {
 	s := &clientStream{ctx: ctx, view: view, answered: make(chan struct{})}
 	s.method, s.options, s.stream, s.in.ready = m, options, s, make(chan struct{}, 1)
-	p, err := s.open(ctx, c, header{}, nil)
+	p, err := s.open(ctx, c, new(header), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -114,12 +115,12 @@ func (s *clientStream) recv() (serde.Table, error) {
 		if err == nil {
 			s.abort(io.EOF)
 		}
-		return s.accept(reply, err)
+		return s.accept(&reply, err)
 	}
 	reply, err := s.in.take(s.ctx)
 	if err == nil {
 		var t serde.Table
-		if t, err = s.verify(reply); err == nil {
+		if t, err = s.verify(&reply); err == nil {
 			return t, nil
 		}
 	}

@@ -195,6 +195,6 @@ func (e *clientEvents) OnClose(cause error) {
 func (c *Conn) fail(id transports.StreamID, err error) {
 	if call := c.calls.Get(id); c.remove(id) {
 		call.in.settle()
-		call.in.put(delivery{}, false, err)
+		call.put(delivery{}, false, err)
 	}
 }

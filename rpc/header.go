@@ -51,30 +51,23 @@ var errHeader = errors.New("a message's header is malformed")
 
 // append encodes h, with method in place of h.method.
 func (h *header) append(b []byte, method string) []byte {
-	at := len(b)
-	b = append(b, 0)
-	has := func(flag byte, present bool) bool {
-		if present {
-			b[at] |= flag
-		}
-		return present
-	}
-	has(flagBody, h.hasBody)
-	has(flagLast, h.last)
-	has(flagRefused, h.refused)
-	if has(flagMethod, method != "") {
+	flags := flagIf(h.hasBody, flagBody) | flagIf(h.last, flagLast) | flagIf(h.refused, flagRefused) |
+		flagIf(method != "", flagMethod) | flagIf(h.timeout > 0, flagTimeout) | flagIf(h.status != nil, flagStatus) |
+		flagIf(len(h.metadata) > 0, flagMetadata) | flagIf(len(h.trailer) > 0, flagTrailer)
+	b = append(b, flags)
+	if flags&flagMethod != 0 {
 		b = appendString(b, method)
 	}
-	if has(flagTimeout, h.timeout > 0) {
+	if flags&flagTimeout != 0 {
 		b = binary.AppendUvarint(b, uint64(h.timeout))
 	}
-	if has(flagMetadata, len(h.metadata) > 0) {
+	if flags&flagMetadata != 0 {
 		b = appendMetadata(b, h.metadata)
 	}
-	if has(flagTrailer, len(h.trailer) > 0) {
+	if flags&flagTrailer != 0 {
 		b = appendMetadata(b, h.trailer)
 	}
-	if has(flagStatus, h.status != nil) {
+	if flags&flagStatus != 0 {
 		text := h.status.Message()
 		b = binary.AppendUvarint(b, uint64(h.status.Code()))
 		b = appendString(b, text[:min(len(text), maxStatusText)])
@@ -82,6 +75,13 @@ func (h *header) append(b []byte, method string) []byte {
 		b = appendString(b, string(details))
 	}
 	return b
+}
+
+func flagIf(set bool, flag byte) byte {
+	if set {
+		return flag
+	}
+	return 0
 }
 
 // appendHead adds to an encoded header the segments of a head of this size.

@@ -31,9 +31,23 @@ func (l *launcher) run() {
 	l.job = nil
 	launchers.Put(l)
 
+	growStack(false)
 	habit, start := job.Habit(), Now()
 	job.Run()
 	if habit != nil {
 		habit.Ran(Now().Sub(start))
 	}
+}
+
+// growStack makes room for a handler in one step, while there is little to move. The
+// runtime would double the stack twice from deep within the call, which costs more
+// than all the rest of it.
+//
+//go:noinline
+func growStack(use bool) byte {
+	if use {
+		var room [5 << 10]byte
+		return room[Now()%256]
+	}
+	return 0
 }

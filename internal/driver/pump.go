@@ -63,7 +63,9 @@ func (d *Driver) pollForAll() bool {
 			continue
 		}
 		busy = busy || d.next < len(d.events) || d.deadline <= now
-		d.spin.progress(now)
+		if d.spin.progress(now); d.next == len(d.events) {
+			d.spin.toil(now)
+		}
 		woken, ok := d.dispatchBatch(now)
 		switch {
 		case !ok:

@@ -22,6 +22,9 @@ const (
 	// very core; at once, if the last yield was slow and so found a taker.
 	yieldAfter = 20 * time.Microsecond
 	slowYield  = 5 * time.Microsecond
+	// One that moves bulk data yields every yieldBusy. The runtime wakes a thread for each goroutine
+	// that becomes ready, and with no core free it could wait a whole time slice.
+	yieldBusy = 100 * time.Microsecond
 	// A taker that keeps the core for hoggedYield is not the peer. Yielding to it
 	// stops for hogPenalty times as long.
 	hoggedYield   = 500 * time.Microsecond
@@ -41,6 +44,8 @@ type spinner struct {
 	since          cc.Time
 	skips, backoff int
 
+	// restedAt is when it last yielded, or had nothing to do.
+	restedAt     cc.Time
 	contended    bool
 	noYieldUntil cc.Time
 	goschedAt    cc.Time
@@ -55,6 +60,13 @@ func (s *spinner) progress(now cc.Time) {
 	}
 	s.spinning, s.since = false, 0
 	s.share(now)
+}
+
+// toil records a turn that only moved bulk data.
+func (s *spinner) toil(now cc.Time) {
+	if now.Sub(s.restedAt) > yieldBusy {
+		s.yield(now)
+	}
 }
 
 // wait reports whether to poll again after a turn that found nothing. The
@@ -73,16 +85,24 @@ func (s *spinner) wait(now, deadline cc.Time) bool {
 		s.spinning, s.skips = false, s.backoff
 		return false
 	}
-	if (s.contended || spun > yieldAfter) && now >= s.noYieldUntil {
-		poll.Yield()
-		took := Now().Sub(now)
-		s.contended = took > slowYield
-		if took > hoggedYield {
-			s.noYieldUntil = now.Add(min(hogPenalty*took, maxHogPenalty))
-		}
+	if s.restedAt = now; s.contended || spun > yieldAfter {
+		s.yield(now)
 	}
 	s.share(now)
 	return true
+}
+
+func (s *spinner) yield(now cc.Time) {
+	if s.restedAt = now; now < s.noYieldUntil {
+		return
+	}
+	poll.Yield()
+	s.restedAt = Now()
+	took := s.restedAt.Sub(now)
+	s.contended = took > slowYield
+	if took > hoggedYield {
+		s.noYieldUntil = now.Add(min(hogPenalty*took, maxHogPenalty))
+	}
 }
 
 func (s *spinner) share(now cc.Time) {

@@ -54,7 +54,7 @@ func (d *Driver) submitLazily(o op) {
 		return
 	}
 	d.ops = append(d.ops, o)
-	d.queued.Store(true)
+	d.markQueued()
 	if !d.taken && d.armed {
 		now := Now()
 		d.wakeBy(now, now.Add(tendAfter))
@@ -73,10 +73,17 @@ func (d *Driver) kick() {
 // demand asks, under q, for another turn, and takes the token if it is free.
 func (d *Driver) demand() (took bool) {
 	d.urgent = true
-	d.queued.Store(true)
+	d.markQueued()
 	took = !d.taken && !d.closed
 	d.taken = true
 	return took
+}
+
+// markQueued looks first, since an atomic store costs as much as a lock.
+func (d *Driver) markQueued() {
+	if !d.queued.Load() {
+		d.queued.Store(true)
+	}
 }
 
 // handOff gives the token to the pump.

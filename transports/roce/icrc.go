@@ -3,12 +3,15 @@ package roce
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"math"
 	"net/netip"
+	"slices"
 )
 
 const (
 	maskedLink = 8 // ones that stand in for InfiniBand's local route header
 	ipv4Size   = 20
+	ipv6Size   = 40
 	udpSize    = 8
 	protoUDP   = 17
 	// afterID is the length of the IPv4 and UDP headers from the identification on.
@@ -30,10 +33,12 @@ type Envelope struct {
 func (e *Envelope) AppendIP(b []byte, size int, class, hops uint8) []byte {
 	be := binary.BigEndian
 	if e.Source.Addr().Is4() {
-		source, destination := e.Source.Addr().As4(), e.Destination.Addr().As4()
-		b = be.AppendUint32(b, 0x45<<24|uint32(class)<<16|uint32(uint16(ipv4Size+udpSize+size)))
-		b = be.AppendUint64(b, uint64(e.ID)<<48|0x4000<<32|uint64(hops)<<24|protoUDP<<16|0xffff)
-		return append(append(b, source[:]...), destination[:]...)
+		b = slices.Grow(b, ipv4Size)[:len(b)+ipv4Size]
+		h := (*[ipv4Size]byte)(b[len(b)-ipv4Size:])
+		be.PutUint32(h[:], 0x45<<24|uint32(class)<<16|uint32(uint16(ipv4Size+udpSize+size)))
+		be.PutUint64(h[4:], uint64(e.ID)<<48|0x4000<<32|uint64(hops)<<24|protoUDP<<16|0xffff)
+		*(*[4]byte)(h[12:]), *(*[4]byte)(h[16:]) = e.Source.Addr().As4(), e.Destination.Addr().As4()
+		return b
 	}
 	source, destination := e.Source.Addr().As16(), e.Destination.Addr().As16()
 	b = be.AppendUint32(b, 6<<28|uint32(class)<<20|0xfffff)
@@ -61,14 +66,25 @@ func (c *ICRC) Begin(e *Envelope, size int, head []byte) {
 	if isTranslated(head) {
 		e = &blank
 	}
-	b := binary.BigEndian.AppendUint64(c.pending[:0], 1<<(8*maskedLink)-1)
-	b = e.AppendIP(b, size, 0xff, 0xff)
-	b = binary.BigEndian.AppendUint64(b,
-		uint64(e.Source.Port())<<48|uint64(e.Destination.Port())<<32|uint64(uint16(udpSize+size))<<16|0xffff)
-	b = append(b, head[:BTHSize]...)
-	b[len(b)-BTHSize+4] = 0xff // FECN, BECN and reserved bits
-	c.crc, c.n = 0, len(b)
-	c.Write(head[BTHSize:])
+	// The first four of the ones bring the CRC's register to zero, where zeros leave it.
+	// So they can be replaced by as many zeros as make the whole a multiple of 16.
+	be, ip := binary.BigEndian, ipv4Size
+	if !e.Source.Addr().Is4() {
+		ip = ipv6Size
+	}
+	at := -(maskedLink/2 + ip + udpSize + size - ICRCSize) & 15
+	*(*[16]byte)(c.pending[:]) = [16]byte{}
+	b := c.pending[at:][:maskedLink/2+ipv6Size+udpSize+BTHSize]
+	be.PutUint32(b, math.MaxUint32)
+	e.AppendIP(b[:maskedLink/2], size, 0xff, 0xff)
+	b = b[maskedLink/2+ip:][:udpSize+BTHSize]
+	be.PutUint64(b, uint64(e.Source.Port())<<48|uint64(e.Destination.Port())<<32|uint64(uint16(udpSize+size))<<16|0xffff)
+	*(*[BTHSize]byte)(b[udpSize:]) = [BTHSize]byte(head)
+	b[udpSize+4] = 0xff // FECN, BECN and reserved bits
+	c.crc, c.n = math.MaxUint32, at+maskedLink/2+ip+udpSize+BTHSize
+	if len(head) > BTHSize {
+		c.Write(head[BTHSize:])
+	}
 }
 
 // Write adds the packet's next bytes.
@@ -111,7 +127,12 @@ func (c *ICRC) cover(e *Envelope, packet []byte) {
 // WriteTelemetry adds a telemetry field, whatever it holds.
 func (c *ICRC) WriteTelemetry() { c.Write(maskedTelemetry) }
 
-func (c *ICRC) sum() uint32 { return crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n]) }
+func (c *ICRC) sum() uint32 {
+	if c.n == 0 {
+		return c.crc
+	}
+	return crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n])
+}
 
 // Check verifies a packet of at least BTHSize+ICRCSize bytes. A UDP socket does
 // not show the IPv4 identification, so e.ID is only a guess: Check solves for
