@@ -1,6 +1,10 @@
 package driver
 
-import "github.com/verbatim-rpc/verbatim/transports"
+import (
+	"slices"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+)
 
 // An event is a call of a handler. Engines produce them under the driver's
 // lock, and the token's holder dispatches them outside it.
@@ -53,8 +57,12 @@ func (h *host) emit(kind eventKind) *event {
 	if h.handler == nil {
 		queue = &h.early
 	}
-	*queue = append(*queue, event{conn: (*Conn)(h), kind: kind})
-	return &(*queue)[len(*queue)-1]
+	// Beyond their lengths the queues hold only zeros.
+	n := len(*queue)
+	*queue = slices.Grow(*queue, 1)[:n+1]
+	e := &(*queue)[n]
+	e.conn, e.kind = (*Conn)(h), kind
+	return e
 }
 
 func (h *host) Deliver(m *transports.Message)    { h.emit(eventMessage).message = *m }

@@ -39,10 +39,8 @@ func (d *Driver) enter() (took bool) {
 	if d.taken || d.closed {
 		return false
 	}
-	if d.armed {
-		d.waiter.Disarm()
-	}
-	d.taken, d.armed = true, false
+	d.disarm()
+	d.taken = true
 	return true
 }
 

@@ -53,7 +53,7 @@ func (d *Driver) pump() {
 // returns false.
 func (d *Driver) pollForAll() bool {
 	d.spin.reset()
-	for busy := false; ; {
+	for busy, turns := false, 0; ; {
 		now, active := d.turn(d.next == len(d.events))
 		if !active {
 			// Only traffic is a reason to expect more of it.
@@ -61,6 +61,9 @@ func (d *Driver) pollForAll() bool {
 				return true
 			}
 			continue
+		}
+		if turns++; turns == settledAfter {
+			d.settle()
 		}
 		busy = busy || d.next < len(d.events) || d.deadline <= now
 		if d.spin.progress(now); d.next == len(d.events) {
@@ -76,6 +79,18 @@ func (d *Driver) pollForAll() bool {
 			// Letting them run before the next flush is what builds batches.
 			runtime.Gosched()
 		}
+	}
+}
+
+// After settledAfter busy turns, the pump is unlikely to park soon.
+const settledAfter = 16
+
+// settle stops watching the descriptors, which makes each packet cheaper.
+func (d *Driver) settle() {
+	d.q.Lock()
+	defer d.q.Unlock()
+	if !d.closed {
+		d.disarm()
 	}
 }
 

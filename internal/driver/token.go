@@ -207,6 +207,12 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 	return true
 }
 
+// disarm is called under q, with the token.
+func (d *Driver) disarm() {
+	d.waiter.Disarm()
+	d.armed = false
+}
+
 // tended reports whether the timer is set as tend would leave it.
 func (d *Driver) tended(now cc.Time) bool {
 	left := cc.Time(d.timerAt.Load()).Sub(now)

@@ -71,7 +71,7 @@ func (a *account) initAccount(options transports.Options) {
 	a.shared, a.limit = options.Budget, max(2*a.maxMessage, minBudget)
 }
 
-func (m *Mux) issueReceipt(f frame, lent loan) transports.Receipt {
+func (m *Mux) issueReceipt(f *frame, lent loan) transports.Receipt {
 	if m.creditDue() {
 		m.link.Wake()
 	}

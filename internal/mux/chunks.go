@@ -66,7 +66,7 @@ func (m *Mux) forgetChunks(id transports.StreamID) {
 	}
 }
 
-func (m *Mux) receiveGrant(f frame) error {
+func (m *Mux) receiveGrant(f *frame) error {
 	if int64(m.grants.Len())+int64(f.value) > MaxGrants {
 		return violation("it granted more than %d chunks at once", MaxGrants)
 	}

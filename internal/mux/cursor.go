@@ -7,14 +7,6 @@ type cursor struct {
 	left  int
 }
 
-func newCursor(pieces [][]byte) cursor {
-	c := cursor{rest: pieces}
-	for _, piece := range pieces {
-		c.left += len(piece)
-	}
-	return c
-}
-
 // next returns up to n more bytes, at least one. Some must be left.
 func (c *cursor) next(n int) []byte {
 	for len(c.piece) == 0 {
@@ -28,6 +20,11 @@ func (c *cursor) next(n int) []byte {
 
 // read copies as much as fits into dst, and returns how much.
 func (c *cursor) read(dst []byte) int {
+	if len(c.piece) == 0 && len(c.rest) == 1 && c.left <= len(dst) { // as for most small messages
+		n := copy(dst, c.rest[0])
+		c.rest, c.left = nil, 0
+		return n
+	}
 	dst = dst[:min(len(dst), c.left)]
 	for n := 0; n < len(dst); {
 		n += copy(dst[n:], c.next(len(dst)-n))

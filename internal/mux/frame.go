@@ -45,6 +45,7 @@ const (
 	frameEcho
 )
 
+// A frame goes by pointer where it is hot: with five fields, each copy is in memory.
 type frame struct {
 	kind   frameKind
 	flags  transports.Flags
@@ -58,12 +59,10 @@ func (f *frame) put(b []byte) {
 	binary.LittleEndian.PutUint64(b[8:], uint64(f.stream))
 }
 
-func parseFrame(b []byte) frame {
+func (f *frame) parse(b []byte) {
 	word := binary.LittleEndian.Uint64(b)
-	return frame{
-		frameKind(word), transports.Flags(word >> 8), uint16(word >> 16), uint32(word >> 32),
-		transports.StreamID(binary.LittleEndian.Uint64(b[8:])),
-	}
+	f.kind, f.flags, f.header, f.value = frameKind(word), transports.Flags(word>>8), uint16(word>>16), uint32(word>>32)
+	f.stream = transports.StreamID(binary.LittleEndian.Uint64(b[8:]))
 }
 
 // payload is the number of bytes that follow the frame, padding included.

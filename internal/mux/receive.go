@@ -1,8 +1,6 @@
 package mux
 
 import (
-	"bytes"
-
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -49,15 +47,16 @@ func (m *Mux) Receive(data []byte, owner *mem.Buffer) error {
 		if len(data) < FrameSize {
 			return violation("a record ends inside a frame")
 		}
-		f := parseFrame(data)
+		var f frame
+		f.parse(data)
 		data = data[FrameSize:]
-		if err := m.receiveFrame(f); err != nil {
+		if err := m.receiveFrame(&f); err != nil {
 			return err
 		}
 		if size := f.payload(); size > len(data) {
-			m.beginPayload(f)
+			m.beginPayload(&f)
 		} else {
-			m.takePayload(f, data[:size:size], owner)
+			m.takePayload(&f, data[:size:size], owner)
 			data = data[size:]
 		}
 	}
@@ -68,7 +67,7 @@ func (m *Mux) Receive(data []byte, owner *mem.Buffer) error {
 }
 
 // receiveFrame checks a frame, and does what does not need its payload.
-func (m *Mux) receiveFrame(f frame) error {
+func (m *Mux) receiveFrame(f *frame) error {
 	switch f.kind {
 	case frameMessage, frameAnnounce:
 		return m.admit(f)
@@ -108,7 +107,7 @@ func (m *Mux) peerReset(id transports.StreamID) {
 }
 
 // admit checks a message against the windows, and opens its stream.
-func (m *Mux) admit(f frame) error {
+func (m *Mux) admit(f *frame) error {
 	if (f.value > EagerLimit) != (f.kind == frameAnnounce) || f.value > transports.LargestMaxMessage {
 		return violation("a body of %d bytes came in the wrong kind of frame", f.value)
 	}
@@ -133,7 +132,7 @@ func (m *Mux) admit(f frame) error {
 }
 
 // listener returns the stream that wants f's payload, if any does.
-func (m *Mux) listener(f frame) *stream {
+func (m *Mux) listener(f *frame) *stream {
 	if f.kind == frameMessage || f.kind == frameAnnounce {
 		if s := m.streams.Get(f.stream); s != nil && !s.deaf {
 			return s
@@ -143,16 +142,19 @@ func (m *Mux) listener(f frame) *stream {
 }
 
 // takePayload takes a payload that lies whole in the link's buffer.
-func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
+func (m *Mux) takePayload(f *frame, payload []byte, owner *mem.Buffer) {
 	var buffer *mem.Buffer
 	var lent loan
-	switch s := m.listener(f); {
+	s := m.listener(f)
+	switch {
 	case s == nil || int(f.value) > m.maxMessage:
 		payload = nil
 	case f.kind == frameAnnounce:
 		payload = m.keepHeader(payload)
 	case !s.borrow:
-		payload = bytes.Clone(payload)
+		own := make([]byte, len(payload)) // with the copy next, it is not zeroed
+		copy(own, payload)
+		payload = own
 	case m.loans.begin(owner, &lent):
 		owner.Retain()
 		buffer = owner
@@ -161,7 +163,7 @@ func (m *Mux) takePayload(f frame, payload []byte, owner *mem.Buffer) {
 		copy(buffer.Bytes(), payload)
 		payload = buffer.Bytes()
 	}
-	m.finishFrame(f, payload, buffer, lent)
+	m.finishFrame(s, f, payload, buffer, lent)
 }
 
 // keepHeader copies the header of a large message. Many share one allocation, so
@@ -176,8 +178,8 @@ func (m *Mux) keepHeader(header []byte) []byte {
 	return header
 }
 
-func (m *Mux) beginPayload(f frame) {
-	m.partial, m.missing = f, f.payload()
+func (m *Mux) beginPayload(f *frame) {
+	m.partial, m.missing = *f, f.payload()
 	switch s := m.listener(f); {
 	case s == nil || int(f.value) > m.maxMessage:
 	case !s.borrow || f.kind == frameAnnounce:
@@ -196,21 +198,21 @@ func (m *Mux) continuePayload(data []byte) int {
 	if m.missing -= n; m.missing == 0 {
 		payload, buffer := m.payload, m.buffer
 		m.payload, m.buffer = nil, nil
-		m.finishFrame(m.partial, payload, buffer, 0)
+		m.finishFrame(m.listener(&m.partial), &m.partial, payload, buffer, 0)
 	}
 	return n
 }
 
 // finishFrame acts on a frame whose payload has arrived and, if it is wanted,
-// has been given a home.
-func (m *Mux) finishFrame(f frame, payload []byte, buffer *mem.Buffer, lent loan) {
+// has been given a home. s is its listener.
+func (m *Mux) finishFrame(s *stream, f *frame, payload []byte, buffer *mem.Buffer, lent loan) {
 	switch f.kind {
 	case frameProbe:
 		m.queueControl(frame{kind: frameEcho, value: f.value})
 	case frameEcho:
 		m.host.Probed()
 	case frameMessage, frameAnnounce:
-		if s := m.listener(f); s != nil {
+		if s != nil {
 			m.arrive(s, f, payload, buffer, lent)
 		} else {
 			buffer.Release()
@@ -220,7 +222,7 @@ func (m *Mux) finishFrame(f frame, payload []byte, buffer *mem.Buffer, lent loan
 }
 
 // ignore drops a message that nobody listens for.
-func (m *Mux) ignore(f frame) {
+func (m *Mux) ignore(f *frame) {
 	m.freeCredit(f.credit())
 	if s := m.streams.Get(f.stream); s != nil && f.flags&transports.Close != 0 {
 		s.peerDeaf = true
@@ -228,9 +230,9 @@ func (m *Mux) ignore(f frame) {
 	}
 }
 
-func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer, lent loan) {
+func (m *Mux) arrive(s *stream, f *frame, payload []byte, buffer *mem.Buffer, lent loan) {
 	msg := &m.message
-	*msg = transports.Message{Stream: s.id, Flags: f.flags, Buffer: buffer, Receipt: m.issueReceipt(f, lent)}
+	msg.Stream, msg.Flags, msg.Buffer, msg.Oversize, msg.Receipt = s.id, f.flags, buffer, 0, m.issueReceipt(f, lent)
 	large := false
 	if size := int(f.value); size > m.maxMessage {
 		msg.Oversize = size
@@ -256,7 +258,7 @@ func (m *Mux) arrive(s *stream, f frame, payload []byte, buffer *mem.Buffer, len
 			m.Resume()
 		}
 	}
-	*msg = transports.Message{}
+	msg.Header, msg.Body, msg.Buffer = nil, nil, nil
 }
 
 // deliver hands a message up, and reports whether its stream goes on.

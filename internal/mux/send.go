@@ -1,6 +1,7 @@
 package mux
 
 import (
+	"encoding/binary"
 	"errors"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
@@ -61,13 +62,16 @@ func (l *sendList) pop() *send {
 
 // Send queues a message.
 func (m *Mux) Send(out *transports.Outgoing) {
-	body := newCursor(out.Body)
+	size := 0
+	for _, piece := range out.Body {
+		size += len(piece)
+	}
 	s, opens := m.streams.Get(out.Stream), out.Flags&transports.Open != 0
 	switch {
 	case m.closed != nil:
 		out.Notify.Sent(m.closed)
 		return
-	case len(out.Header) > transports.MaxHeader || body.left > transports.LargestMaxMessage || opens && (m.accepting || s != nil):
+	case len(out.Header) > transports.MaxHeader || size > transports.LargestMaxMessage || opens && (m.accepting || s != nil):
 		out.Notify.Sent(errMalformed)
 		return
 	case opens:
@@ -78,10 +82,11 @@ func (m *Mux) Send(out *transports.Outgoing) {
 		return
 	}
 	msg := m.spareSends.get()
-	msg.user, msg.header, msg.body = out, out.Header, body
-	msg.frame = frame{frameMessage, out.Flags, uint16(len(out.Header)), uint32(body.left), out.Stream}
-	if body.left > EagerLimit {
-		msg.frame.kind = frameAnnounce
+	msg.user, msg.header, msg.body.rest, msg.body.left = out, out.Header, out.Body, size
+	f := &msg.frame
+	f.kind, f.flags, f.header, f.value, f.stream = frameMessage, out.Flags, uint16(len(out.Header)), uint32(size), out.Stream
+	if size > EagerLimit {
+		f.kind = frameAnnounce
 	}
 	s.closing = out.Flags&transports.Close != 0
 	s.queued.push(msg)
@@ -134,7 +139,8 @@ func (m *Mux) Pack(buf []byte) int {
 	m.offerCredit()
 	for m.overflow == nil && len(buf)-n >= FrameSize {
 		if m.control.Len() > 0 {
-			n += m.packFrame(buf[n:], m.control.Pop(), nil, &cursor{})
+			f := m.control.Pop()
+			n += m.packFrame(buf[n:], &f, nil, &cursor{})
 			continue
 		}
 		s := m.nextStream()
@@ -153,7 +159,7 @@ func (m *Mux) Pack(buf []byte) int {
 func (m *Mux) packMessage(buf []byte, s *stream) int {
 	m.ready.Pop()
 	msg := s.queued.pop()
-	f := msg.frame
+	f, closes := &msg.frame, msg.frame.flags&transports.Close != 0
 	m.credit -= f.credit()
 	s.unreleased += f.window()
 	s.scheduled, s.known = false, true
@@ -165,7 +171,7 @@ func (m *Mux) packMessage(buf []byte, s *stream) int {
 		m.spend(msg, nil)
 	}
 	m.schedule(s)
-	if f.flags&transports.Close != 0 {
+	if closes {
 		m.deafen(s)
 		m.endIfSent(s)
 	}
@@ -174,7 +180,7 @@ func (m *Mux) packMessage(buf []byte, s *stream) int {
 
 // packFrame writes a frame and its payload, of which what does not fit becomes
 // the overflow. What header and body do not fill of the payload is zero.
-func (m *Mux) packFrame(buf []byte, f frame, header []byte, body *cursor) int {
+func (m *Mux) packFrame(buf []byte, f *frame, header []byte, body *cursor) int {
 	f.put(buf)
 	buf = buf[FrameSize:]
 	size := f.payload()
@@ -192,8 +198,16 @@ func (m *Mux) packFrame(buf []byte, f frame, header []byte, body *cursor) int {
 
 func fill(dst, header []byte, body *cursor) {
 	n := align(len(header))
-	clear(dst[copy(dst, header):n])
-	clear(dst[n+body.read(dst[n:]):])
+	if n > 0 {
+		binary.LittleEndian.PutUint64(dst[n-8:], 0) // the padding
+		copy(dst, header)
+	}
+	if rest := dst[n:]; len(rest) > 0 {
+		binary.LittleEndian.PutUint64(rest[len(rest)-8:], 0)
+		if n = body.read(rest); len(rest)-n > 8 {
+			clear(rest[n:])
+		}
+	}
 }
 
 // endIfSent ends a stream whose last message has left, or never will: when two

@@ -74,11 +74,13 @@ func (w *Waiter) Arm(interests []Interest) error {
 	return nil
 }
 
-// Disarm undoes Arm.
+// Disarm undoes Arm, also after Wait has returned for it. Until then the kernel takes
+// a lock for each packet that a descriptor sends or receives.
 func (w *Waiter) Disarm() {
 	for _, fd := range w.added {
-		_ = control(w.epoll, unix.EPOLL_CTL_MOD, fd, unix.EPOLLONESHOT) // at worst, Wait returns for nothing
+		_ = control(w.epoll, unix.EPOLL_CTL_DEL, fd, 0) // at worst, Wait returns for nothing
 	}
+	w.added = w.added[:0]
 }
 
 // SetTimer makes Wait return after d, in place of any earlier setting.

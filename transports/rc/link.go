@@ -76,7 +76,10 @@ func (l *link) Flush(now cc.Time) cc.Time {
 	if !l.connected {
 		return cc.Never
 	}
-	err := l.postReceives()
+	var err error
+	if len(l.idle) >= l.sizes.credits/4 { // several at once, so that most calls do not wait for it
+		err = l.postReceives()
+	}
 	if err == nil {
 		err = l.postLandings()
 	}

@@ -67,7 +67,7 @@ func TestRefusedPostsAreNotAwaited(t *testing.T) {
 		client, _ := w.Connect("", nil, "")
 		client.Doom()
 		w.Fakes[0].Fail(op, 1)
-		client.Send(1, transports.Open, make([]byte, mib))
+		client.Send(1, transports.Open, make([]byte, 16*mib)) // its grants use up receives
 		if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
 			t.Errorf("after a failed %s, the link waits for completions", op)
 		}

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +25,7 @@ func vectored(call uintptr, fd int, pieces [][]byte) (int, error) {
 			iovecs = append(iovecs, iovec)
 		}
 	}
-	n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(iovecs))), uintptr(len(iovecs)))
+	n, _, errno := syscall.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(iovecs))), uintptr(len(iovecs)))
 	if errno != 0 {
 		return 0, errno
 	}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -73,6 +74,9 @@ func (s *socket) Send(now cc.Time, b *Batch) error {
 	if b.Path != 0 {
 		return s.sendByPath(now, b)
 	}
+	if len(b.Pieces) == 1 && b.Size <= b.Segment && b.Class == ect0 {
+		return s.sendPlain(b.Pieces[0], b.To)
+	}
 	s.iovecs = s.iovecs[:0]
 	for _, piece := range b.Pieces {
 		iovec := unix.Iovec{Base: unsafe.SliceData(piece)}
@@ -86,7 +90,7 @@ func (s *socket) Send(now cc.Time, b *Batch) error {
 		msg.Control = &control[0]
 		msg.SetControllen(len(control))
 	}
-	_, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&msg)), 0)
+	_, _, errno := syscall.RawSyscall(unix.SYS_SENDMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&msg)), 0)
 	clear(s.iovecs)
 	switch {
 	case errno == 0:
@@ -100,6 +104,17 @@ func (s *socket) Send(now cc.Time, b *Batch) error {
 		return err
 	}
 	return errno
+}
+
+// sendPlain spares the kernel the parsing of a message header.
+func (s *socket) sendPlain(packet []byte, to netip.AddrPort) error {
+	size := s.putName(to)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(packet))), uintptr(len(packet)),
+		0, uintptr(unsafe.Pointer(&s.name)), uintptr(size))
+	if errno != 0 {
+		return errno
+	}
+	return nil
 }
 
 // sendEach sends a batch one packet at a time. Each then has identification 0,
@@ -123,7 +138,7 @@ func (s *socket) Receive(cc.Time) (Datagrams, bool) {
 	msg := unix.Msghdr{Name: &s.name[0], Namelen: uint32(len(s.name)), Iov: &iovec, Control: &control[0]}
 	msg.SetIovlen(1)
 	msg.SetControllen(len(control))
-	n, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&msg)), 0)
+	n, _, errno := syscall.RawSyscall(unix.SYS_RECVMSG, uintptr(s.fd), uintptr(unsafe.Pointer(&msg)), 0)
 	if errno != 0 {
 		return Datagrams{}, false
 	}
