@@ -94,7 +94,7 @@ func TestDeadlinesWakeAParkedDriver(t *testing.T) {
 func TestSharedOpensOncePerKey(t *testing.T) {
 	var shared Shared[int, *quiet]
 	acquire := func() (*Driver, func()) {
-		d, _, release, err := shared.Acquire(1, func() (e *quiet, err error) {
+		d, _, release, err := shared.Spread(1, 1, func() (e *quiet, err error) {
 			e = &quiet{deadline: cc.Never}
 			e.reader, e.writer, err = os.Pipe()
 			return e, err

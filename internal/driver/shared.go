@@ -26,11 +26,6 @@ type sharedEntry[E Engine] struct {
 	retired bool
 }
 
-// Acquire is Spread over one driver.
-func (s *Shared[K, E]) Acquire(key K, open func() (E, error)) (*Driver, E, func(), error) {
-	return s.Spread(key, 1, open)
-}
-
 // Spread returns the least used of the first n drivers of key, and its engine. If
 // one of them is not there, open makes it; if that fails, another will do. An n of 0
 // counts as 1. Call release, once, when done with them.
