@@ -1,10 +1,13 @@
 package driver
 
 import (
+	"os"
 	"runtime"
+	"sync"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/cgroup"
 	"github.com/verbatim-rpc/verbatim/internal/poll"
 )
 
@@ -36,6 +39,10 @@ const (
 	goschedAlone  = 200 * time.Microsecond
 	goschedShared = 2 * time.Millisecond
 )
+
+// rationed reports whether the process has a CPU quota of one core or less. Spinning
+// would use that up, and every call would then wait for the next period of 100 ms.
+var rationed = sync.OnceValue(func() bool { return cgroup.Cores(os.DirFS("/")) <= 1 })
 
 // A spinner decides whether polling again is better than parking.
 type spinner struct {
@@ -73,6 +80,9 @@ func (s *spinner) toil(now cc.Time) {
 // engine's next work is at deadline.
 func (s *spinner) wait(now, deadline cc.Time) bool {
 	if !s.spinning {
+		if rationed() {
+			return false
+		}
 		if s.since = now; s.skips > 0 {
 			s.skips--
 			return false
