@@ -318,7 +318,11 @@ func TestMaxMetadataSize(t *testing.T) {
 func TestCallsInProgressHaveBoundedMemory(t *testing.T) {
 	srv := serve(t, notes{})
 	c := dial(srv, "tcp")
-	rpc.LeaveCallMemory(srv.Server, 8*kib)
+	const ownCalls = 8
+	rpc.LeaveCallMemory(srv.Server, (ownCalls+1)*8*kib)
+	for range ownCalls {
+		bystand(t, c)
+	}
 	ctx, cancel := context.WithCancel(bounded(t))
 	chat := must(c.Chat(ctx))
 	check(t, chat.Send(&note{}))
@@ -327,6 +331,7 @@ func TestCallsInProgressHaveBoundedMemory(t *testing.T) {
 	err := kinds["unary"](metadata.AppendToOutgoingContext(ctx, "k", "v"), c, nil)
 	wantNotExecuted(t, err, codes.ResourceExhausted, "MaxMemory")
 	roundTrip(t, c, 1, 1)
+	check(t, kinds["chat"](bounded(t), dial(srv, "tcp"), nil))
 	cancel()
 	eventually(t, "the memory is returned", func() bool { return kinds["chat"](bounded(t), c, nil) == nil })
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 const (
@@ -27,6 +28,8 @@ const (
 	pairCost = 32
 	// streamCost is about what a stream's goroutine and state take.
 	streamCost = 8 << 10
+	// A connection's first ownCalls are admitted whatever others hold.
+	ownCalls = 8
 	// leastCallMemory has room for one connection's streams, however low MaxMemory is.
 	leastCallMemory = 2 * defaultMaxCalls * streamCost
 )
@@ -38,7 +41,8 @@ func MaxConnections(n int) ServerOption {
 }
 
 // MaxHandshakes bounds the connections that a server sets up at once, 256 by
-// default. Further ones wait, and take the place of any that has had 2 s.
+// default. Further ones wait, and take the place of any that has had 2 s, or as
+// little as 250 ms while a crowd of them stalls.
 func MaxHandshakes(n int) ServerOption {
 	return serverOption(func(c *serverConfig) { c.maxHandshakes = n })
 }
@@ -53,11 +57,14 @@ func MaxConcurrentCalls(n int) ServerOption {
 // connections and beyond 512 KiB for each: 1 GiB by default. Clients wait while
 // it is full.
 //
+// As much again holds the replies that clients have yet to take, half of it for one
+// connection. Further replies wait, and so do new calls of methods with large ones.
+//
 // As much again, and at least 256 MiB, is allowed for calls in progress, counting
 // their metadata and 8 KiB a stream. Further calls fail with ResourceExhausted.
 //
-// Under [TLS], as much again holds the sealed copies of replies that are not
-// streamed, a quarter of it for one connection. Further replies wait.
+// A client that stops sending or reading loses its connection after about 2 s if
+// others are waiting for the memory that it holds.
 func MaxMemory(bytes int64) ServerOption {
 	return serverOption(func(c *serverConfig) { c.maxMemory = bytes })
 }
@@ -105,7 +112,14 @@ func metadataSize(md metadata.MD) (size int) {
 	return size
 }
 
-// charge counts what a new call holds besides its requests, if there is room.
+func (s *Server) initBudgets() {
+	s.cfg.Budget, s.replies, s.warden.server = mem.NewBudget(s.cfg.maxMemory), mem.NewBudget(s.cfg.maxMemory), s
+	s.cfg.Budget.OnShortage(s.warden.wake)
+	s.replies.OnShortage(s.warden.wake)
+}
+
+// charge counts what a new call holds besides its requests, if there is room. It is
+// called under the connection's mu.
 func (s *Server) charge(call *serverCall, streams bool, h *header) error {
 	var cost int64
 	if h.metadata != nil {
@@ -118,10 +132,15 @@ func (s *Server) charge(call *serverCall, streams bool, h *header) error {
 		return nil
 	}
 	call.cost = cost // it is returned when the call's last message has left
-	if limit := max(s.cfg.maxMemory, leastCallMemory); s.callMemory.Add(cost) > limit {
+	if limit := max(s.cfg.maxMemory, leastCallMemory); s.callMemory.Add(cost) > limit && !call.conn.hasOwnRoom(cost) {
 		return errorf(codes.ResourceExhausted, "the server's calls in progress hold %d bytes; raise rpc.MaxMemory there", limit)
 	}
 	return nil
+}
+
+// hasOwnRoom keeps other connections' idle streams from shutting out this one's calls.
+func (c *serverConn) hasOwnRoom(cost int64) bool {
+	return c.calls.Len() < ownCalls && cost <= 2*streamCost
 }
 
 // whenFull returns a configuration whose handshakes tell clients that there is no

@@ -31,6 +31,8 @@ type parcel struct {
 	// sender, if set, is told when the transport has finished.
 	sender interface{ sent(size int) }
 	refs   atomic.Int32
+	// ticket is set at a server.
+	ticket ticket
 }
 
 var parcels = sync.Pool{New: func() any {
@@ -149,6 +151,7 @@ func (p *parcel) release() {
 		return
 	}
 	p.builder.Reset()
+	p.ticket.release()
 	p.out.Into = nil
 	p.copy.Release()
 	if p.foreign != nil {

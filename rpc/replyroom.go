@@ -1,54 +1,213 @@
 package rpc
 
-import "github.com/verbatim-rpc/verbatim/transports/mem"
+import (
+	"sync/atomic"
 
-const (
-	// Smaller replies are bounded by their number alone, and so take no shared lock.
-	leastCountedReply = 4 << 10
-	// A connection gets one of replyShares, so a client that stops reading stalls no other.
-	replyShares = 4
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A replyRoom bounds the sealed copies of the replies that one client has yet to
-// take. Without it, small requests for one large value could fill the server.
+const (
+	// replyCost is about what a parcel takes besides its message.
+	replyCost = 5 << 10
+	// Replies that cost up to smallReply take no lock. A connection has ownReplies for
+	// them whatever others hold, and borrows more from the budgets by the replyLoan.
+	smallReply = 32 << 10
+	ownReplies = 64 << 10
+	replyLoan  = 256 << 10
+	// A connection gets one of replyShares, so a client that stops reading stalls no other.
+	replyShares = 2
+)
+
+// A replyRoom bounds the replies that one client has yet to take. Without it, small
+// requests for large replies could fill the server.
+//
+// A reply that finds no room waits, but has its memory already. So room for a large one
+// is booked before its handler runs.
 type replyRoom struct {
+	server      *Server
 	own, shared *mem.Budget
 	// closed is closed when the connection has ended.
 	closed chan struct{}
+	sealed bool
+
+	// small is the cost of the small replies, and borrowed what has been taken for them.
+	// large is the cost of the others.
+	small, borrowed, large atomic.Int64
+	// pinned is the size of the requests that are held until the client does something.
+	pinned atomic.Int64
+	// left counts what has left borrowed room, large and pinned.
+	left atomic.Int64
+	// waiting is the cost of the replies that have no room. claims counts them and the
+	// parked calls, and sharedClaims those of either that wait for other connections.
+	waiting              atomic.Int64
+	claims, sharedClaims atomic.Int32
+
+	bookings
 }
 
-func newReplyRoom(s *Server) *replyRoom {
-	return &replyRoom{mem.NewBudget(s.cfg.maxMemory / replyShares), s.sealedReplies, make(chan struct{})}
+func (r *replyRoom) init(s *Server, sealed bool) {
+	r.own, r.shared, r.closed = mem.NewBudget(s.cfg.maxMemory/replyShares), s.replies, make(chan struct{})
+	r.server, r.sealed = s, sealed
+	r.own.OnShortage(s.warden.wake)
 }
 
-// take waits for n bytes, and returns false if the connection ends first.
-func (r *replyRoom) take(n int64) bool {
-	if !r.await(r.own, n) {
-		return false
+// A ticket records what a parcel holds of its room.
+type ticket struct {
+	room                 *replyRoom
+	small, large, pinned int64
+}
+
+// take waits for room for p. It returns false if the connection ends first, or the
+// stream's call; stream is nil for a call's last message.
+func (r *replyRoom) take(p *parcel, method *replyGauge, b *booking, stream *callContext) bool {
+	cost, booked := int64(replyCost+len(p.out.Header)+p.size), r.redeem(b)
+	if r.sealed || stream != nil && p.refers {
+		cost += int64(p.size) // it may be copied, and p keeps the original
 	}
-	if !r.await(r.shared, n) {
-		r.own.Return(n)
-		return false
+	if p.size > 0 { // a bare status says nothing of the next reply
+		method.record(cost, r.server)
 	}
+	p.ticket.room = r
+	switch {
+	case cost <= booked:
+		r.give(booked - cost)
+	case cost <= smallReply && r.takeSmall(cost, stream != nil):
+		r.give(booked)
+		p.ticket.small = cost
+		return true
+	default:
+		if !r.tryTake(cost - booked) {
+			if r.give(booked); !r.awaitReply(cost, stream) {
+				return false
+			}
+		}
+	}
+	p.ticket.large = cost
+	r.addLarge(cost)
 	return true
 }
 
-func (r *replyRoom) await(b *mem.Budget, n int64) bool {
-	if b.TryTake(n) {
+func (r *replyRoom) addLarge(n int64) {
+	r.large.Add(n)
+	r.server.largeReplies.Add(n)
+}
+
+func (r *replyRoom) takeSmall(cost int64, streamed bool) bool {
+	own := int64(ownReplies)
+	if streamed {
+		own -= smallReply // streams that nobody reads leave room for other calls
+	}
+	if r.small.Add(cost) <= own+r.borrowed.Load() || r.borrow() {
 		return true
 	}
+	r.small.Add(-cost)
+	return false
+}
+
+func (r *replyRoom) borrow() bool {
+	ok := r.tryTake(replyLoan)
+	if ok {
+		r.borrowed.Add(replyLoan)
+	}
+	return ok
+}
+
+// pin counts a request that is held until p has left.
+func (r *replyRoom) pin(p *parcel, size int) {
+	p.ticket.room, p.ticket.pinned = r, int64(size)
+	r.pinned.Add(int64(size))
+}
+
+func (r *replyRoom) unpin(size int64) {
+	r.pinned.Add(-size)
+	r.left.Add(size)
+}
+
+func (t *ticket) release() {
+	r := t.room
+	if t.pinned > 0 {
+		r.unpin(t.pinned)
+	}
+	if t.large > 0 {
+		r.addLarge(-t.large)
+		r.left.Add(t.large)
+		r.give(t.large)
+	}
+	if t.small > 0 {
+		if r.small.Add(-t.small); r.borrowed.Load() > 0 {
+			r.left.Add(t.small)
+			r.repay()
+		}
+	}
+	*t = ticket{}
+}
+
+// repay gives back the loans that are no longer needed.
+func (r *replyRoom) repay() {
+	for {
+		borrowed := r.borrowed.Load()
+		if borrowed == 0 || r.small.Load() > ownReplies-smallReply+borrowed-replyLoan {
+			return
+		}
+		if r.borrowed.CompareAndSwap(borrowed, borrowed-replyLoan) {
+			r.give(replyLoan)
+		}
+	}
+}
+
+func (r *replyRoom) tryTake(n int64) bool {
+	if !r.own.TryTake(n) {
+		return false
+	}
+	ok := r.shared.TryTake(n)
+	if !ok {
+		r.own.Return(n)
+	}
+	return ok
+}
+
+func (r *replyRoom) awaitReply(cost int64, stream *callContext) bool {
+	var cancel <-chan struct{}
+	if stream != nil {
+		cancel = stream.Done()
+	}
+	r.claims.Add(1)
+	defer r.claims.Add(-1)
+	r.waiting.Add(cost)
+	defer r.waiting.Add(-cost)
+	return r.await(cost, cancel)
+}
+
+// await takes n bytes, unless cancel is closed or the connection ends first.
+func (r *replyRoom) await(n int64, cancel <-chan struct{}) bool {
+	if !r.awaitBudget(r.own, n, cancel) {
+		return false
+	}
+	r.sharedClaims.Add(1)
+	defer r.sharedClaims.Add(-1)
+	ok := r.awaitBudget(r.shared, n, cancel)
+	if !ok {
+		r.own.Return(n)
+	}
+	return ok
+}
+
+func (r *replyRoom) awaitBudget(b *mem.Budget, n int64, cancel <-chan struct{}) bool {
 	granted := make(chan struct{})
 	claim := b.Wait(n, func() { close(granted) })
 	select {
 	case <-granted:
 		return true
 	case <-r.closed:
-		b.Cancel(claim)
-		return false
+	case <-cancel:
 	}
+	b.Cancel(claim)
+	return false
 }
 
 func (r *replyRoom) give(n int64) {
-	r.shared.Return(n)
-	r.own.Return(n)
+	if n > 0 {
+		r.shared.Return(n)
+		r.own.Return(n)
+	}
 }

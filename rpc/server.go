@@ -35,8 +35,10 @@ type Server struct {
 	handshakes *lobby.Lobby
 	// callMemory is what calls in progress hold besides their requests.
 	callMemory atomic.Int64
-	// sealedReplies is shared by the connections' replyRooms.
-	sealedReplies *mem.Budget
+	// replies is shared by the connections' replyRooms, whose large ones hold largeReplies.
+	replies      *mem.Budget
+	largeReplies atomic.Int64
+	warden       warden
 
 	// accepting is cancelled when the server starts to shut down, and stopped is
 	// closed when it has.
@@ -59,6 +61,7 @@ type route struct {
 	// intercepted is nil if there are no interceptors.
 	intercepted UnaryNext
 	habit       transports.Habit
+	replies     replyGauge
 }
 
 // NewServer returns a server with no services.
@@ -73,7 +76,7 @@ func NewServer(opts ...ServerOption) *Server {
 		opt.applyServer(&s.cfg)
 	}
 	s.cfg.Pollers = cmp.Or(s.cfg.Pollers, defaultPollers())
-	s.cfg.Budget, s.sealedReplies = mem.NewBudget(s.cfg.maxMemory), mem.NewBudget(s.cfg.maxMemory)
+	s.initBudgets()
 	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())

@@ -26,9 +26,9 @@ type serverCall struct {
 	request delivery
 	// executed says that user code has been given the call.
 	executed bool
-	// cost is what the call has added to the server's callMemory, and room what its
-	// reply has taken of the connection's replyRoom.
-	cost, room int64
+	// cost is what the call has added to the server's callMemory.
+	cost    int64
+	booking booking
 }
 
 var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
@@ -41,6 +41,12 @@ func (call *serverCall) Habit() *transports.Habit {
 }
 
 func (call *serverCall) Run() {
+	if call.conn.replies.admit(call) {
+		call.handle()
+	}
+}
+
+func (call *serverCall) handle() {
 	var reply serde.Message
 	err := errHandlerExited
 	defer func() {
@@ -86,7 +92,10 @@ func (call *serverCall) runUnaryOnStream() (_ serde.Message, err error) {
 	if call.request, err = in.take(call.ctx); err != nil {
 		return nil, noRequest(err)
 	}
-	switch extra, err := in.take(call.ctx); {
+	size := int64(len(call.request.Body))
+	call.conn.replies.pinned.Add(size)
+	extra, err := in.take(call.ctx)
+	switch call.conn.replies.unpin(size); {
 	case err == nil:
 		extra.release(in.conn)
 		return nil, errorf(codes.InvalidArgument, "%s takes one request, not several; the two ends disagree on its schema", call.route.method.Name)
@@ -147,9 +156,11 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 	if err != nil {
 		p, _ = newParcel(&header{status: statusOf(err)}, "", nil, 0) // a bare status always fits
 	}
-	// If the connection ends instead, nothing is sealed.
-	if c.replies != nil && p.size >= leastCountedReply && c.replies.take(int64(p.size)) {
-		call.room = int64(p.size)
+	// A refusal must not wait, and is bounded by what its request holds.
+	if size := len(call.request.Body); call.ctx == nil {
+		c.replies.pin(p, replyCost+size)
+	} else if c.replies.take(p, &call.route.replies, call.bookingOf(), nil) && size > replyCost {
+		c.replies.pin(p, size)
 	}
 	// Nobody reclaims a handler's memory: it must not change until AfterReply.
 	p.sender, p.refers = call, false
@@ -164,9 +175,6 @@ func (call *serverCall) sent(int) {
 	}
 	if call.cost > 0 {
 		c.server.callMemory.Add(-call.cost)
-	}
-	if call.room > 0 {
-		c.replies.give(call.room)
 	}
 	call.request.release(c.transport)
 	*call = serverCall{}

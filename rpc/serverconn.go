@@ -26,8 +26,7 @@ type serverConn struct {
 	transport transports.Conn
 	peerLimit int
 	link      *observe.Link
-	// replies is nil unless messages are sealed.
-	replies *replyRoom
+	replies   replyRoom
 	// values is what the contexts of calls derive from. It is never cancelled.
 	values context.Context
 	// contexts is used by OnMessage alone.
@@ -49,9 +48,7 @@ func newServerConn(s *Server, transport transports.Conn) *serverConn {
 		server: s, transport: transport, peerLimit: info.PeerLimits.MaxMessage, link: link,
 		values: peer.NewContext(observe.WithIncoming(context.Background(), link), bridge.PeerOf(info)),
 	}
-	if info.Sealed {
-		c.replies = newReplyRoom(s)
-	}
+	c.replies.init(s, info.Sealed)
 	return c
 }
 
@@ -152,9 +149,8 @@ func (c *serverConn) OnClose(cause error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed = true; c.replies != nil {
-		close(c.replies.closed)
-	}
+	c.closed = true
+	close(c.replies.closed)
 	c.link.End()
 	for _, id := range c.calls.Keys() {
 		c.calls.Get(id).ctx.cancel()

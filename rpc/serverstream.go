@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"errors"
 	"io"
 	"sync"
 
@@ -21,11 +22,14 @@ type serverStream struct {
 	view func(serde.Table) any
 	in   inbox
 	out  outbox
+	// replies is the method's, and booking the call's.
+	replies *replyGauge
+	booking booking
 	// only is the reply of a method that has just one. It passes through Send for
 	// interceptors to see, and leaves with the status.
 	only serde.Message
 
-	// mu guards held, the borrowed request that Recv last returned, against a
+	// mu guards held, the request that Recv last returned, against a
 	// handler that returns while a goroutine of its own is in Recv.
 	mu    sync.Mutex
 	held  delivery
@@ -38,7 +42,7 @@ type serverStream struct {
 var errCallEnded = errorf(codes.Canceled, "the call's handler has returned")
 
 func newServerStream(call *serverCall) *serverStream {
-	s := &serverStream{ctx: call.ctx, view: call.route.view}
+	s := &serverStream{ctx: call.ctx, view: call.route.view, replies: &call.route.replies}
 	s.in.conn, s.in.id, s.in.ready = call.conn.transport, call.id, make(chan struct{}, 1)
 	s.out.init(call.conn.transport, call.id)
 	call.ctx.state().stream = s
@@ -65,6 +69,11 @@ func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 		return t, nil, s.interruption()
 	}
 	request, err := s.in.take(s.ctx)
+	if s.mayAnswer(err) && !s.ctx.conn.replies.bookForStream(s) {
+		request.release(s.in.conn)
+		s.ctx.cancel()
+		return t, nil, s.interruption()
+	}
 	switch {
 	case err == nil:
 	case err == io.EOF: //nolint:errorlint // it is never wrapped
@@ -80,6 +89,13 @@ func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 	return t, request.Body, nil
 }
 
+// mayAnswer reports whether a reply may follow what a stream of requests gave: any
+// request if replies are streamed too, and otherwise its end.
+func (s *serverStream) mayAnswer(err error) bool {
+	m := s.ctx.method
+	return m.ClientStreams && (m.ServerStreams && err == nil || !m.ServerStreams && errors.Is(err, io.EOF))
+}
+
 // hold checks a request, and makes it the current one.
 func (s *serverStream) hold(request *delivery) (serde.Table, error) {
 	s.mu.Lock()
@@ -89,8 +105,9 @@ func (s *serverStream) hold(request *delivery) (serde.Table, error) {
 		return serde.Table{}, errCallEnded
 	}
 	t, err := verifyRequest(s.ctx, request)
-	// Only a borrowed request goes on counting against the server's memory.
-	if s.held = *request; request.Buffer == nil {
+	// A request goes on counting against the server's memory if it is borrowed, or if it
+	// is large and the only one, which the handler is sure to keep.
+	if s.held = *request; request.Buffer == nil && (s.ctx.method.ClientStreams || len(request.Body) <= replyCost) {
 		s.held.release(s.in.conn)
 	}
 	return t, err
@@ -122,6 +139,11 @@ func (s *serverStream) send(hasBody bool, msg serde.Message) error {
 	state.mu.Unlock()
 	if err != nil {
 		return s.fail(err)
+	}
+	if !s.ctx.conn.replies.take(p, s.replies, &s.booking, s.ctx) {
+		p.release()
+		s.ctx.cancel() // the connection's end may not have reached it yet
+		return s.interruption()
 	}
 	s.out.send(s.ctx, p, 0)
 	return nil

@@ -178,17 +178,25 @@ func TestSealedRepliesHaveBoundedMemory(t *testing.T) {
 	const size, calls = 100 * kib, 8
 	clientTLS, serverTLS := certs.New().Mutual()
 	stalled, flow := context.WithCancel(t.Context())
-	path, ran, data := clog{held: make(chan struct{}, 5*calls), flow: stalled.Done()}, make(chan struct{}, 5*calls), make([]byte, size)
-	srv := serve(t, notes{unary: func(context.Context, view) (*note, error) { ran <- struct{}{}; return &note{Data: data}, nil }},
-		rpc.TLS(serverTLS), rpc.MaxMemory(17*size/2), rpc.Transports(path))
+	path, data := clog{held: make(chan struct{}, 3*calls), flow: stalled.Done()}, make([]byte, size)
+	// Every handler is running before the first reply, so none is kept from starting.
+	ran, reply := make(chan struct{}, 3*calls), []chan struct{}{make(chan struct{}), make(chan struct{}), make(chan struct{})}
+	srv := serve(t, notes{unary: func(_ context.Context, req view) (*note, error) {
+		ran <- struct{}{}
+		<-reply[req.Id()]
+		return &note{Data: data}, nil
+	}}, rpc.TLS(serverTLS), rpc.MaxMemory(17*size), rpc.Transports(path))
 	var results []<-chan error
-	// A connection may hold a quarter of the memory, so the fifth finds none.
-	for _, sealed := range []int{2, 2, 2, 2, 0} {
+	for i := range reply {
 		c := dial(srv, "tcp", rpc.TLS(clientTLS))
 		for range calls {
-			results = append(results, start(func() error { return kinds["unary"](bounded(t), c, nil) }))
+			results = append(results, start(func() error { return kinds["unary"](bounded(t), c, &note{Id: uint64(i)}) }))
 			await(t, ran)
 		}
+	}
+	// A connection may hold half of the memory, so the third finds none. A sealed reply counts twice.
+	for i, sealed := range []int{4, 4, 0} {
+		close(reply[i])
 		for range sealed {
 			await(t, path.held)
 		}

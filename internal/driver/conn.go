@@ -43,6 +43,7 @@ func (d *Driver) NewConn(link Link, cfg mux.Config, release func()) (*Conn, *mux
 	c.mux = mux.New(cfg, link, (*host)(c))
 	if c.serving {
 		d.serving.Add(1)
+		c.mux.Defer()
 	}
 	return c, c.mux
 }
@@ -54,6 +55,7 @@ func (c *Conn) Start(h transports.Handler) {
 			c.handler = h
 			c.driver.produced = append(c.driver.produced, c.early...)
 			c.early = nil
+			c.mux.Begin()
 		})
 	})
 }
@@ -96,7 +98,10 @@ func (c *Conn) Info() transports.Info { return c.info }
 
 // Stats implements transports.Conn.
 func (c *Conn) Stats() (stats transports.Stats) {
-	c.driver.Inspect(func() { stats = c.link.Stats() })
+	c.driver.Inspect(func() {
+		stats = c.link.Stats()
+		stats.Holdings = c.mux.Holdings()
+	})
 	return stats
 }
 

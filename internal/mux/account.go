@@ -41,11 +41,10 @@ type account struct {
 	creditTaken, creditFreed int
 }
 
-// Debt says how much of the shared budget waits for the peer to send, how many
-// bytes of large messages have moved either way, and whether the connection would
-// take more of that budget if it had room.
-func (m *Mux) Debt() (awaited int, moved uint64, wanting bool) {
-	return m.awaited, m.moved, m.claim != nil || m.creditHeld() > ownCredit && m.charged+EagerLimit <= m.limit
+// Holdings says what the connection has of the shared budget.
+func (m *Mux) Holdings() transports.Holdings {
+	wanting := m.claim != nil || m.creditHeld() > ownCredit && m.charged+EagerLimit <= m.limit
+	return transports.Holdings{Held: m.charged, Awaited: m.awaited, Moved: m.moved, Wanting: wanting}
 }
 
 // Defer keeps the peer from taking any of the shared budget until Begin. Nobody

@@ -51,13 +51,13 @@ func TestSlowReaderCannotPileUpControlFrames(t *testing.T) {
 	}
 }
 
-func TestDebt(t *testing.T) {
+func TestHoldings(t *testing.T) {
 	budget := mem.NewBudget(large)
 	e := newEnd(t, true, transports.Options{Budget: budget})
-	expect := func(when string, wantAwaited int, wantMoved uint64, wantWanting bool) {
+	expect := func(when string, awaited int, moved uint64, wanting bool) {
 		t.Helper()
-		if awaited, moved, wanting := e.Debt(); awaited != wantAwaited || moved != wantMoved || wanting != wantWanting || budget.Used() < int64(awaited) {
-			t.Errorf("%s: %d bytes are awaited, %d have moved, and wanting is %t", when, awaited, moved, wanting)
+		if h := e.Holdings(); h != (transports.Holdings{Held: int(budget.Used()), Awaited: awaited, Moved: moved, Wanting: wanting}) {
+			t.Errorf("%s: %+v", when, h)
 		}
 	}
 	land := func(size int) {

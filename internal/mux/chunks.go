@@ -25,6 +25,7 @@ func (m *Mux) TakeChunk(pieces [][]byte) [][]byte {
 		return pieces
 	}
 	msg := s.announced.head
+	m.moved += uint64(size)
 	for size > 0 {
 		piece := msg.body.next(size)
 		pieces, size = append(pieces, piece), size-len(piece)

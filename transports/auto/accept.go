@@ -31,7 +31,9 @@ func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Conn, 
 	})
 	if err != nil {
 		if errors.Is(err, errTLS) {
+			stop := context.AfterFunc(ctx, func() { _ = socket.Close() }) // its place may be needed
 			h.line.linger()
+			stop()
 		}
 		_ = socket.Close()
 	} else if h.group {

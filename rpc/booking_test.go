@@ -1,0 +1,42 @@
+package rpc_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+)
+
+// Room is booked for each handler of a method with large replies, and has to lapse if
+// they wait for each other.
+func TestHandlersThatBlockDoNotKeepTheirBookings(t *testing.T) {
+	t.Parallel()
+	const calls = 3
+	var all sync.WaitGroup
+	all.Add(calls)
+	c := dial(serve(t, notes{unary: func(_ context.Context, req view) (*note, error) {
+		if req.Id() > 0 {
+			all.Done()
+			all.Wait()
+		}
+		return echo(req), nil
+	}}, rpc.MaxMemory(5*mib)), "tcp")
+	roundTrip(t, c, 0, mib)
+	concurrently(calls, func(i int) { roundTrip(t, c, uint64(i+1), 1) })
+}
+
+func TestRepliesOfEverySizeShareALowBudget(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		srv := serve(t, notes{}, rpc.MaxMemory(mib))
+		clients := []client{dial(srv, transport), dial(srv, transport)}
+		concurrently(8*len(sizes), func(i int) {
+			c, size := clients[i%2], sizes[i%len(sizes)]
+			roundTrip(t, c, uint64(i), size)
+			if err := kinds["chat"](bounded(t), c, &note{Data: make([]byte, size)}); err != nil {
+				t.Errorf("a stream of %d bytes: %v", size, err)
+			}
+		})
+		eventually(t, "all room for replies is back", func() bool { return rpc.ReplyMemory(srv.Server) == 0 })
+	})
+}

@@ -1,0 +1,229 @@
+package rpc
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+const (
+	// Memory is stalled if, at its pace over one wardenRound, it would be held for more
+	// than stallRounds.
+	wardenRound = time.Second
+	stallRounds = 64
+	// leastDebt is the least that a connection is ended for.
+	leastDebt = 32 << 10
+)
+
+// A warden ends the connections of clients that hold up a server's memory by not
+// sending what they announced, or not taking their replies. A client may be merely
+// paused, so it acts only while other connections wait for a budget that is stalled
+// as a whole, or a client's replies exceed all of one. It runs only in a shortage.
+type warden struct {
+	server *Server
+	// alarms counts shortages since it last slept.
+	alarms atomic.Int64
+}
+
+func (w *warden) wake() {
+	if w.alarms.Add(1) == 1 {
+		go w.watch()
+	}
+}
+
+// An account is a connection's holdings at one time.
+type account struct {
+	transports.Holdings
+	// requests and replies are the bytes of each budget that wait for the client.
+	requests, replies int64
+	progress          int64
+	wantsReplies      bool
+}
+
+func (c *serverConn) account() account {
+	h, r := c.transport.Stats().Holdings, &c.replies
+	return account{
+		Holdings: h, requests: int64(h.Awaited) + r.pinned.Load(), replies: r.borrowed.Load() + r.large.Load(),
+		progress: int64(h.Moved) + r.left.Load(), wantsReplies: r.sharedClaims.Load() > 0,
+	}
+}
+
+func (w *warden) watch() {
+	s := w.server
+	requests, replies := budgetWatch{budget: s.cfg.Budget}, budgetWatch{budget: s.replies}
+	// Accounts cost a lock each, and so are taken only after a bad round.
+	for suspicious := false; ; {
+		alarms := w.alarms.Load()
+		var before map[*serverConn]account
+		if suspicious {
+			before = w.accounts()
+		}
+		requests.begin()
+		replies.begin()
+		if !w.sleep() {
+			return
+		}
+		requests.end(s.cfg.maxMemory)
+		replies.end(s.cfg.maxMemory)
+		suspicious = requests.stalls+replies.stalls > 0
+		short := requests.short || replies.short
+		conns := w.conns()
+		w.lapseBookings(conns)
+		for _, c := range conns {
+			suspicious, short = suspicious || w.overflows(c), short || c.replies.claims.Load() > 0
+		}
+		if suspicious && before != nil {
+			w.judge(before, w.accounts(), &requests, &replies)
+		}
+		if !short && w.alarms.CompareAndSwap(alarms, 0) {
+			return
+		}
+	}
+}
+
+// sleep returns after a round, or false if the server stops. A round starts again if this
+// process is held up, so that its own pause is not blamed on its clients.
+func (w *warden) sleep() bool {
+	const steps, late = 20, wardenRound / 4
+	for step, total := 0, 0; step < steps && total < 10*steps; step, total = step+1, total+1 {
+		began := time.Now()
+		select {
+		case <-time.After(wardenRound / steps):
+		case <-w.server.stopped:
+			return false
+		}
+		if time.Since(began) > late {
+			step = 0
+		}
+	}
+	return true
+}
+
+// A budgetWatch follows a budget from round to round.
+type budgetWatch struct {
+	budget   *mem.Budget
+	returned int64
+	short    bool
+	// stalls counts the latest rounds in which it was short and stalled.
+	stalls int
+}
+
+func (b *budgetWatch) begin() { b.returned, _ = b.budget.Turnover() }
+
+func (b *budgetWatch) end(limit int64) {
+	returned, short := b.budget.Turnover()
+	if b.short, b.stalls = short, b.stalls+1; !short || returned-b.returned >= limit/stallRounds {
+		b.stalls = 0
+	}
+}
+
+func (w *warden) conns() []*serverConn {
+	w.server.mu.Lock()
+	defer w.server.mu.Unlock()
+	return slices.Collect(maps.Keys(w.server.conns))
+}
+
+func (w *warden) lapseBookings(conns []*serverConn) {
+	lapsed := false
+	for _, c := range conns {
+		lapsed = c.replies.lapse() || lapsed
+	}
+	if lapsed && !w.server.fullOfReplies() {
+		for _, r := range *w.server.routes.Load() {
+			r.replies.doubt()
+		}
+	}
+}
+
+func (w *warden) accounts() map[*serverConn]account {
+	accounts := make(map[*serverConn]account)
+	for _, c := range w.conns() {
+		accounts[c] = c.account()
+	}
+	return accounts
+}
+
+// overflows reports whether handlers that were running have returned more than a whole
+// budget of replies for which a connection has no room.
+func (w *warden) overflows(c *serverConn) bool {
+	return c.replies.waiting.Load() > w.server.cfg.maxMemory
+}
+
+// judge ends the connections that were at fault during a round, and waits for that.
+func (w *warden) judge(before, after map[*serverConn]account, requests, replies *budgetWatch) {
+	var wantRequests, wantReplies int
+	for _, a := range after {
+		wantRequests, wantReplies = wantRequests+count(a.Wanting), wantReplies+count(a.wantsReplies)
+	}
+	var culprits []debtor
+	var largest debtor
+	for c, now := range after {
+		then := before[c]
+		owesRequests, owesReplies := min(then.requests, now.requests), min(then.replies, now.replies)
+		stalled := func(debt int64) bool { return debt >= leastDebt && now.progress-then.progress < debt/stallRounds }
+		d := debtor{conn: c}
+		if requests.stalls > 0 && wantRequests > count(now.Wanting) {
+			d.held += int64(now.Held)
+		} else {
+			owesRequests = 0
+		}
+		if replies.stalls > 0 && wantReplies > count(now.wantsReplies) || w.overflows(c) {
+			d.held += now.replies + c.replies.waiting.Load()
+		}
+		switch {
+		case d.held < leastDebt:
+		case stalled(owesRequests) || stalled(owesReplies):
+			culprits = append(culprits, d)
+		case d.held > largest.held && max(owesRequests, owesReplies) >= leastDebt:
+			largest = d
+		}
+	}
+	// A client can hide a stalled call behind the progress of others, but not for ever.
+	if largest.conn != nil && max(requests.stalls, replies.stalls) > stallRounds {
+		culprits = append(culprits, largest)
+	}
+	var ending sync.WaitGroup
+	for _, d := range worst(culprits) {
+		ending.Go(func() { w.evict(d) })
+	}
+	ending.Wait()
+}
+
+// A debtor is a connection, and what it holds of the budgets that are stalled.
+type debtor struct {
+	conn *serverConn
+	held int64
+}
+
+// worst leaves out the smallest debtors, up to an eighth of what all hold. A client that
+// has been unlucky for a round is likely among those.
+func worst(all []debtor) []debtor {
+	var total int64
+	for _, d := range all {
+		total += d.held
+	}
+	slices.SortFunc(all, func(a, b debtor) int { return cmp.Compare(a.held, b.held) })
+	for spare := total / 8; len(all) > 0 && all[0].held <= spare; all = all[1:] {
+		spare -= all[0].held
+	}
+	return all
+}
+
+func (w *warden) evict(d debtor) {
+	w.server.logger().Warn("rpc: ending a connection whose client holds up memory that is needed; if it is only slow, raise rpc.MaxMemory",
+		"peer", d.conn.transport.Info().Peer, "bytes", d.held)
+	_ = d.conn.transport.Close() // the client is gone either way
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
