@@ -6,13 +6,19 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
+// A message with up to finishChunks left keeps its turn. Messages of one size then
+// land one after another, and not all at the end.
+const finishChunks = 4
+
 // An arrival is a message that cannot be delivered yet: a large one, or one
 // behind a large one.
 type arrival struct {
 	transports.Message
 	borrow bool
-	// lodged says that Body is the memory of the stream's opener.
-	lodged bool
+	// reserved says that a large message has been charged to the budgets, and lodged
+	// that its Body is the memory of the stream's opener. Any other gets its Body at the
+	// first grant, when the pool may have one that is still in the cache.
+	reserved, lodged bool
 	// Invariant: landed <= granted <= size. All are 0 for a small message.
 	size, granted, landed int
 	// chunks counts its entries in Mux.landings, whose memory the link may write
@@ -50,14 +56,8 @@ func (m *Mux) Resume() {
 		a.Receipt.Budget += uint32(a.size)
 		m.spareCredit(&a.Receipt)
 		s := m.streams.Get(a.Stream)
-		switch a.lodged = a.size <= len(s.into); {
-		case a.lodged:
+		if a.reserved, a.lodged = true, a.size <= len(s.into); a.lodged {
 			a.Body = s.into[:a.size:a.size]
-		case a.borrow:
-			a.Buffer = m.link.Alloc(a.size)
-			a.Body = a.Buffer.Bytes()[:a.size:a.size]
-		default:
-			a.Body = heap.Collected(a.size)
 		}
 		if s.into = nil; !s.granting {
 			s.granting = true
@@ -90,7 +90,7 @@ func (m *Mux) nextToGrant() *arrival {
 			continue
 		}
 		for i := range s.arriving.Len() {
-			if a := *s.arriving.At(i); a.granted < len(a.Body) && a.size > 0 {
+			if a := *s.arriving.At(i); a.reserved && a.granted < a.size {
 				return a
 			}
 		}
@@ -102,8 +102,15 @@ func (m *Mux) nextToGrant() *arrival {
 // NextLanding returns the place of the next chunk to grant, if there is one.
 func (m *Mux) NextLanding() (Landing, bool) {
 	a := m.nextToGrant()
-	if a == nil {
+	switch {
+	case a == nil:
 		return Landing{}, false
+	case a.Body != nil:
+	case a.borrow:
+		a.Buffer = m.link.Alloc(a.size)
+		a.Body = a.Buffer.Bytes()[:a.size:a.size]
+	default:
+		a.Body = heap.Collected(a.size)
 	}
 	return Landing{a.Body[a.granted:min(a.size, a.granted+m.chunkSize)], a.Buffer}, true
 }
@@ -116,7 +123,9 @@ func (m *Mux) Grant() {
 	a.granted += size
 	a.chunks++
 	m.landings.Push(landing{a, size})
-	m.granting.Push(m.granting.Pop())
+	if left := a.size - a.granted; left == 0 || left > finishChunks*m.chunkSize {
+		m.granting.Push(m.granting.Pop())
+	}
 
 	if n := m.control.Len(); n > 0 {
 		if last := m.control.At(n - 1); last.kind == frameGrant && last.stream == a.Stream {
@@ -178,7 +187,7 @@ func (m *Mux) evict(a *arrival) {
 
 func (m *Mux) discardIfIdle(a *arrival) {
 	if a.chunks == 0 {
-		if a.size > 0 && a.Body != nil {
+		if a.reserved {
 			m.awaited -= a.size
 		}
 		a.Buffer.Release()

@@ -283,7 +283,7 @@ func (m *Mux) deafen(s *stream) {
 	}
 	for s.arriving.Len() > 0 {
 		a := s.arriving.Pop()
-		if a.abandoned = true; len(a.Body) < a.size {
+		if a.abandoned = true; a.size > 0 && !a.reserved {
 			m.abandoned++
 		}
 		if a.Header = nil; a.lodged && m.closed == nil {
