@@ -60,15 +60,21 @@ func (f *fleet) memoryEach(r report) float64 {
 
 // callAll has every connection make calls at the same time.
 func (f *fleet) callAll(ctx context.Context, t testing.TB, calls int) {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
 	var group sync.WaitGroup
 	for _, conn := range f.conns {
 		group.Go(func() {
-			for range calls {
-				echo(ctx, t, conn, 64)
+			for i := 0; i < calls && ctx.Err() == nil; i++ {
+				if err := tryEcho(ctx, conn, 64); err != nil {
+					fail(err)
+				}
 			}
 		})
 	}
-	group.Wait()
+	if group.Wait(); ctx.Err() != nil {
+		t.Fatal(context.Cause(ctx))
+	}
 }
 
 // BenchmarkConnections reports what a server spends for each connection and each call.
@@ -84,7 +90,7 @@ func BenchmarkConnections(b *testing.B) {
 				time.Sleep(time.Second)
 				idle := f.report()
 				for b.Loop() {
-					f.callAll(b.Context(), b, calls/size)
+					f.callAll(bounded(b), b, calls/size)
 				}
 				busy, total := f.report(), float64(b.N*calls)
 				b.ReportMetric(0, "ns/op")
