@@ -46,6 +46,7 @@ type Server struct {
 	stopAccepting context.CancelFunc
 	stopped       chan struct{}
 	stopOnce      sync.Once
+	linger        time.Duration
 	// work counts listeners, set-ups, and connections with a handler running. It
 	// is added to under mu, or by something that it counts.
 	work sync.WaitGroup
@@ -70,7 +71,8 @@ func NewServer(opts ...ServerOption) *Server {
 		cfg: serverConfig{
 			maxConns: defaultMaxConns, maxHandshakes: defaultMaxHandshakes, maxCalls: defaultMaxCalls, maxMemory: defaultMaxMemory,
 		},
-		stopped: make(chan struct{}), listeners: make(map[*net.Listener]struct{}), conns: make(map[*serverConn]struct{}),
+		stopped: make(chan struct{}), linger: drainLinger,
+		listeners: make(map[*net.Listener]struct{}), conns: make(map[*serverConn]struct{}),
 	}
 	for _, opt := range opts {
 		opt.applyServer(&s.cfg)

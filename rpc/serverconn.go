@@ -38,7 +38,9 @@ type serverConn struct {
 	// left, so that neither resets nor a refusal to read get around the limit.
 	calls            idmap.Map[transports.StreamID, serverCall]
 	draining, closed bool
-	linger           *time.Timer
+	// linger is the latest of lingers timers.
+	linger  *time.Timer
+	lingers int
 }
 
 func newServerConn(s *Server, transport transports.Conn) *serverConn {
@@ -183,8 +185,34 @@ func (c *serverConn) checkIdle() {
 		c.stopLingering()
 		go c.server.forget(c)
 	case c.draining:
-		c.linger = time.AfterFunc(drainLinger, func() { _ = c.transport.Close() })
+		c.startLingering()
 	}
+}
+
+func (c *serverConn) startLingering() {
+	c.lingers++
+	turn := c.lingers
+	c.linger = time.AfterFunc(c.server.linger, func() {
+		if c.lingeredOut(turn) {
+			_ = c.transport.Close() // nothing is in progress on it
+		}
+	})
+}
+
+// lingeredOut reports whether the connection may be closed. A large request is no
+// call until it has arrived, and may take longer than the linger.
+func (c *serverConn) lingeredOut(turn int) bool {
+	h := c.transport.Stats().Holdings // not under mu, which OnMessage takes under the transport's lock
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if turn != c.lingers || c.closed || c.calls.Len() > 0 {
+		return false
+	}
+	arriving := h.Held > 0 || h.Wanting
+	if arriving {
+		c.startLingering()
+	}
+	return !arriving
 }
 
 func (c *serverConn) stopLingering() {

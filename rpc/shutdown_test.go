@@ -80,6 +80,33 @@ func TestShutdownServesACallInTransit(t *testing.T) {
 	})
 }
 
+func TestShutdownWaitsForASlowRequest(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		const linger = 5 * time.Millisecond
+		started, proceed := make(chan struct{}, 2), make(chan struct{})
+		srv := serve(t, everyKind(func(context.Context) error {
+			started <- struct{}{}
+			<-proceed
+			return nil
+		}), rpc.MaxMemory(3*mib/2))
+		rpc.SetLinger(srv.Server, linger)
+		call := func(c client) <-chan error {
+			return start(func() error { return kinds["unary"](bounded(t), c, &note{Data: make([]byte, mib)}) })
+		}
+		first := call(dial(srv, transport))
+		await(t, started)
+		second := call(dial(srv, transport))
+		eventually(t, "the second request waits for memory", func() bool { return rpc.RequestsWait(srv.Server) })
+		stopped := start(func() error { return srv.Shutdown(bounded(t)) })
+		time.Sleep(10 * linger)
+		close(proceed)
+		await(t, started)
+		// The replies may be cut off, since a linger this short does not wait for them.
+		_, _ = await(t, first), await(t, second)
+		check(t, await(t, stopped))
+	})
+}
+
 // Every call either succeeds, or is refused without having run.
 func TestShutdownUnderLoad(t *testing.T) {
 	over(t, allTransports, func(t *testing.T, transport string) {
