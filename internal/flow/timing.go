@@ -39,7 +39,7 @@ var Software = Timing{
 	MinOvertake: 500 * time.Microsecond,
 	// Timers fire about this late, and without it they would lower the rate.
 	PacerSlack:  100 * time.Microsecond,
-	PromptBytes: 256 << 10,
+	PromptBytes: 128 << 10,
 	// Hosts send and receive in batches, so the wire's own product starves them.
 	MinBDPSpan: 128,
 	// Two full batches. Then the other flows, and the packets that arrived
