@@ -66,7 +66,8 @@ type soak struct {
 }
 
 func newSoak(t *testing.T, largest int) *soak {
-	s := &soak{t: t, duration: *duration, executable: must(os.Executable()), logs: must(os.MkdirTemp("", "verbatim-soak-"))}
+	logs := must(os.MkdirTemp("", "verbatim-soak-")) //nolint:usetesting // the logs of a failure must outlive the test
+	s := &soak{t: t, duration: *duration, executable: must(os.Executable()), logs: logs}
 	s.ctx, s.fail = context.WithCancelCause(t.Context())
 	t.Cleanup(func() {
 		if !t.Failed() {
