@@ -7,12 +7,18 @@ import (
 	"math/bits"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
 )
 
 const (
 	slotShift = 14 // a slot spans 16 µs
 	slots     = 512
 )
+
+// MaxRun is the most tasks in one Run. An engine receives between runs, and must take in
+// more than it sends: otherwise thousands of flows resend while their acknowledgements
+// overflow its socket, and never recover.
+const MaxRun = 32
 
 // Now is a deadline that has always passed.
 const Now cc.Time = 0
@@ -36,7 +42,8 @@ type Timer struct {
 
 // A Wheel is empty at its zero value, and must not be copied.
 type Wheel struct {
-	ready, running []*Timer
+	ready  ring.Queue[*Timer]
+	passed []*Timer // for advance
 
 	// slot[tick%slots] lists the timers of a tick from base on. Those beyond the
 	// horizon wait in the last slot, and are placed anew when it comes up.
@@ -56,7 +63,7 @@ func (w *Wheel) Wake(t *Timer, at cc.Time) {
 	w.unlink(t)
 	if int64(at>>slotShift) < w.base || at == Now {
 		t.ready = true
-		w.ready = append(w.ready, t)
+		w.ready.Push(t)
 		return
 	}
 	tick := min(int64(at>>slotShift), w.base+slots-1)
@@ -76,7 +83,7 @@ func (w *Wheel) Wake(t *Timer, at cc.Time) {
 // Deadline is when to call Run next. It may be early, never late.
 func (w *Wheel) Deadline() cc.Time {
 	switch {
-	case len(w.ready) > 0:
+	case w.ready.Len() > 0:
 		return Now
 	case w.waiting == 0:
 		return cc.Never
@@ -84,25 +91,24 @@ func (w *Wheel) Deadline() cc.Time {
 	return w.earliest
 }
 
-// Run runs each task that is due, once.
+// Run runs the first MaxRun tasks that are due, once each. The rest keep their order.
 func (w *Wheel) Run(now cc.Time) {
 	if w.waiting > 0 && now >= w.earliest {
 		w.advance(now)
 	} else if w.waiting == 0 {
 		w.base = int64(now >> slotShift)
 	}
-	w.ready, w.running = w.running, w.ready
-	for i, t := range w.running {
-		w.running[i], t.ready = nil, false
+	for range min(w.ready.Len(), MaxRun) {
+		t := w.ready.Pop()
+		t.ready = false
 		w.Wake(t, t.Task.Flush(now))
 	}
-	w.running = w.running[:0]
 }
 
 // advance moves the timers that are due to the ready list.
 func (w *Wheel) advance(now cc.Time) {
 	last := int64(now >> slotShift)
-	passed := w.running // free between runs
+	passed := w.passed
 	for tick, ok := w.first(); ok && tick <= last; tick, ok = w.first() {
 		for t := w.slot[tick%slots]; t != nil; t = w.slot[tick%slots] {
 			w.unlink(t)
@@ -117,7 +123,7 @@ func (w *Wheel) advance(now cc.Time) {
 		w.Wake(t, t.at)
 	}
 	clear(passed)
-	w.running = passed[:0]
+	w.passed = passed[:0]
 
 	w.earliest = cc.Never
 	if tick, ok := w.first(); ok {

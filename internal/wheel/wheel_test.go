@@ -18,7 +18,7 @@ func TestWheelMatchesModel(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var w Wheel
 		now := cc.Time(1 + random.Int64N(1<<random.IntN(50)))
-		timers := make([]Timer, 1+random.IntN(40))
+		timers := make([]Timer, 1+random.IntN(MaxRun))
 		due, runs := make([]cc.Time, len(timers)), make([]int, len(timers))
 		pick := func() cc.Time {
 			span := cc.Time(random.Int64N(1 << random.IntN(30)))
@@ -70,6 +70,25 @@ func TestWheelMatchesModel(t *testing.T) {
 					t.Fatalf("seed %d: a task for %d ran %d times at %d", seed, at, runs[i], now)
 				}
 			}
+		}
+	}
+}
+
+func TestACrowdRunsInTurns(t *testing.T) {
+	const crowd = 10*MaxRun + 1
+	var w Wheel
+	var order []int
+	for i := range crowd {
+		w.Wake(&Timer{Task: taskFunc(func(cc.Time) cc.Time { order = append(order, i); return Now })}, Now)
+	}
+	for run := 1; run <= crowd; run++ {
+		if w.Run(1); len(order) != run*MaxRun || w.Deadline() != Now {
+			t.Fatalf("after %d runs, %d tasks have run and the deadline is %d", run, len(order), w.Deadline())
+		}
+	}
+	for i, task := range order {
+		if task != i%crowd {
+			t.Fatalf("turn %d went to task %d, not %d", i, task, i%crowd)
 		}
 	}
 }

@@ -48,6 +48,9 @@ type Device struct {
 	timers   wheel.Wheel
 	schedule flow.Schedule
 	events   ring.Queue[verbs.Event]
+	// posted has the UD queue pairs with sends. These never wait their turn on the wheel,
+	// since their owners take the memory back after the next Flush.
+	posted []*queuePair
 	// attached, if set, is the UD queue pair that hears multicast groups.
 	attached *queuePair
 	knocked  KnockHandler
@@ -132,11 +135,21 @@ func (d *Device) newRoute(to verbs.Address, class verbs.Class) (*route, error) {
 // Flush implements [verbs.Device].
 func (d *Device) Flush(now cc.Time) {
 	d.timers.Run(now)
+	for i, qp := range d.posted {
+		d.posted[i], qp.posted = nil, false
+		qp.sendDatagrams(now)
+	}
+	d.posted = d.posted[:0]
 	d.out.flush(now)
 }
 
 // Deadline implements [verbs.Device].
-func (d *Device) Deadline() cc.Time { return min(d.timers.Deadline(), d.wire.Deadline()) }
+func (d *Device) Deadline() cc.Time {
+	if len(d.posted) > 0 {
+		return wheel.Now
+	}
+	return min(d.timers.Deadline(), d.wire.Deadline())
+}
 
 // NextEvent implements [verbs.Device].
 func (d *Device) NextEvent() (verbs.Event, bool) {

@@ -32,7 +32,9 @@ type queuePair struct {
 	// without a completion; the next one frees their slots.
 	sendSlots, recvSlots, unreported int
 
-	timer wheel.Timer
+	// An RC queue pair waits on the device's wheel, and a UD one in its list of posted.
+	timer  wheel.Timer
+	posted bool
 }
 
 type sendRequest struct {
@@ -240,13 +242,19 @@ func (qp *queuePair) hears(from netip.AddrPort) bool {
 }
 
 // wake has the queue pair flushed at the given time, or sooner.
-func (qp *queuePair) wake(at cc.Time) { qp.device.timers.Wake(&qp.timer, at) }
+func (qp *queuePair) wake(at cc.Time) {
+	switch d := qp.device; {
+	case qp.kind == verbs.RC:
+		d.timers.Wake(&qp.timer, at)
+	case !qp.posted:
+		qp.posted, d.posted = true, append(d.posted, qp)
+	}
+}
 
 // Flush sends what is due and returns the next deadline.
 func (qp *queuePair) Flush(now cc.Time) cc.Time {
-	if qp.rc != nil {
-		return qp.rc.flush(now)
+	if qp.rc == nil {
+		return cc.Never
 	}
-	qp.sendDatagrams(now)
-	return cc.Never
+	return qp.rc.flush(now)
 }
