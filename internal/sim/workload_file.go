@@ -91,7 +91,9 @@ func guessForm(rows []point) string {
 		return "cdf"
 	case whole(sum, 0.01):
 		return "weights"
-	case last > first && whole(last, 0.001), rises >= 3 && falls == 0, falls >= 3 && rises == 0 && whole(first, 0.001):
+	case last > first && whole(last, 0.001),
+		falls == 0 && (rises >= 3 || rises > 0 && whole(last, 0.05)),
+		falls >= 3 && rises == 0 && whole(first, 0.001):
 		return ""
 	}
 	return "weights"

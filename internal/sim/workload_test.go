@@ -60,6 +60,7 @@ func TestBadWorkloadFiles(t *testing.T) {
 		{"100 -1", "", "not negative"},
 		{"100 1,500", "", "thousands or decimals"},
 		{"0 0\n100 0.5\n200 0.7\n300 0.97", "", "--workload-form"},
+		{"0 0\n1000 60\n1000000 99", "", "--workload-form"},
 		{"0 0\n100 0.7\n200 0.5\n300 1", "", "--workload-form"},
 		{"0 0\n100 0.7\n200 0.5\n300 1", "cdf", "line 3"},
 		{"100 1", "pdf", "weights or cdf"},
