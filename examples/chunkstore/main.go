@@ -13,6 +13,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -47,6 +48,10 @@ func main() {
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
 		return demonstrate(ctx)
+	}
+	if slices.Contains([]string{"-h", "-help", "--help"}, args[0]) {
+		_, err := fmt.Println(usage)
+		return err
 	}
 	command := map[string]func(context.Context, *flag.FlagSet, []string) error{
 		"replica": runReplica, "switch": runSwitch, "put": runPut, "get": runGet,

@@ -28,6 +28,13 @@ func TestDemonstration(t *testing.T) {
 	}
 }
 
+func TestHelpIsNoError(t *testing.T) {
+	t.Parallel()
+	if out, _, err := chunkstore(t, "--help"); err != nil || !strings.HasPrefix(out, "usage:") {
+		t.Errorf("got %q, %v", out, err)
+	}
+}
+
 func TestPutAndGet(t *testing.T) {
 	t.Parallel()
 	c, dir := newCluster(t, "-catch-up", "1h"), t.TempDir()

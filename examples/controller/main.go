@@ -33,8 +33,8 @@ func main() {
 	}
 }
 
-// sink accepts puts and keeps nothing. The other methods are never called.
-type sink struct{ kv.StoreServer }
+// sink accepts puts and keeps nothing.
+type sink struct{ kv.UnimplementedStoreServer }
 
 func (sink) Put(context.Context, kv.PutRequestView) (*kv.PutReply, error) { return &kv.PutReply{}, nil }
 
