@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/bench"
 	"github.com/verbatim-rpc/verbatim/internal/chart"
 )
@@ -54,8 +57,8 @@ workloads, which take under two minutes. It then sets the goals beside their tar
 		"a load on the callers' connection: stream (64 MiB messages to the server), download (from it) or sleepers (100 handlers)")
 	flags.BoolVar(&f.TLS, "tls", false, "use TLS, in grpc-go too, with a throw-away certificate that the client does not check")
 	flags.StringVar(&f.Device, "device", "", "soft, or an RDMA device (default: the best that works)")
-	flags.StringVar(&f.Controller, "cc", "", "congestion controller")
-	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme")
+	flags.StringVar(&f.Controller, "cc", "", "congestion controller: "+strings.Join(cc.Names(), ", "))
+	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme: "+strings.Join(recovery.Names(), ", "))
 	flags.Float64Var(&f.Loss, "loss", 0, "share of the soft device's packets to drop in each direction, such as 0.01")
 	flags.IntVar(&f.Replicas, "replicas", 0, "make group calls to this many servers, which TARGET lists with commas between")
 	flags.StringVar((*string)(&f.Mode), "mode", "", "how calls reach the replicas: switch, multicast or fanout (default: the best that works)")

@@ -45,7 +45,7 @@ Each reply is printed as one line of JSON as soon as it arrives.`,
 	flags := cmd.Flags()
 	flags.StringVar(&f.schema, "schema", "", "take the methods from `FILE` instead of asking the server")
 	flags.StringArrayVarP(&f.headers, "header", "H", nil, "send metadata, as `'NAME: VALUE'`; may be repeated")
-	flags.DurationVar(&f.timeout, "timeout", 0, "give up after this long, such as 5s (default: never)")
+	flags.Var((*timeLimit)(&f.timeout), "timeout", "give up after this long, such as 5s (default: never)")
 	flags.BoolVar(&f.describe, "describe", false, "print the server's schemas, or that of one SERVICE")
 	addIncludeFlag(cmd, &f.loader)
 	f.tls.addTo(cmd)
@@ -80,6 +80,9 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	if s, ok := status.FromError(err); ok && err != nil {
+		if hint, ok := tlsHint(s.Message()); ok && conn == nil {
+			return fmt.Errorf("%v: %s; %s", s.Code(), s.Message(), hint)
+		}
 		return fmt.Errorf("%v: %s", s.Code(), s.Message())
 	}
 	return err

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -9,8 +10,13 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/doctor"
 )
 
+type doctorFlags struct {
+	json bool
+	tls  clientTLSFlags
+}
+
 func newDoctorCommand() *cobra.Command {
-	var asJSON bool
+	var f doctorFlags
 	cmd := &cobra.Command{
 		Use:   "doctor [TARGET]",
 		Short: "Show what this machine offers, what a connection would use, and what to fix",
@@ -22,25 +28,36 @@ Run it as the user, and under the limits, of the program in question. The exit
 status is 1 only if no connection could be made.`,
 		Example: `  verbatim doctor
   verbatim doctor host:7000
+  verbatim doctor host:7000 --tls-ca ca.pem
   verbatim doctor --json 'ud://host:7000?device=mlx5_0'`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			target := ""
-			if len(args) > 0 {
-				target = args[0]
-			}
-			report := doctor.Examine(cmd.Context(), target)
-			if asJSON {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
-			} else {
-				_, err = fmt.Fprint(cmd.OutOrStdout(), report)
-			}
-			if err == nil && !report.Works() {
-				return exitStatus(1)
-			}
-			return err
-		},
+		RunE: f.run,
 	}
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
+	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object")
+	f.tls.addTo(cmd)
 	return cmd
+}
+
+func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
+	target := append(args, "")[0]
+	opts, err := f.tls.options()
+	if err != nil {
+		return err
+	}
+	if target == "" && opts != nil {
+		return errors.New("the TLS flags are for a server of yours; give its TARGET")
+	}
+	report := doctor.Examine(cmd.Context(), target, opts...)
+	if hint, ok := tlsHint(report.Connection.Error); ok {
+		report.Problems = append(report.Problems, hint)
+	}
+	if f.json {
+		err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+	} else {
+		_, err = fmt.Fprint(cmd.OutOrStdout(), report)
+	}
+	if err == nil && !report.Works() {
+		return exitStatus(1)
+	}
+	return err
 }

@@ -1,4 +1,8 @@
-// Command verbatim measures, diagnoses and sets up machines that run Verbatim.
+// Verbatim converts messages, checks schemas and calls servers. It also diagnoses
+// machines, measures, simulates fabrics, and runs a switch or Soft-RoCE.
+//
+//	go install github.com/verbatim-rpc/verbatim/cmd/verbatim@latest
+//	verbatim --help
 package main
 
 import (
@@ -7,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -34,6 +39,7 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "verbatim",
 		Short:         "Tools for Verbatim, an RPC framework over RDMA",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -41,5 +47,15 @@ func newRootCommand() *cobra.Command {
 		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDoctorCommand(),
 		newEncodeCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
 	)
+	root.SetFlagErrorFunc(pointToHelp)
+	explainArguments(root)
 	return root
+}
+
+// version is that of the module, which the go command records.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }

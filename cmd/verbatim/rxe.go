@@ -94,7 +94,7 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 		},
 	}
 	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		fmt.Fprintln(cmd.ErrOrStderr(), "verbatim:", err)
+		fmt.Fprintln(cmd.ErrOrStderr(), "verbatim:", pointToHelp(cmd, err))
 		return exitStatus(125) // 1 would pass for the command's own
 	})
 	flags := cmd.Flags()
@@ -103,7 +103,7 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 	flags.IntVar(&config.CPUs, "cpus", 2, "the guest's processors")
 	flags.Var((*byteSize)(&config.Memory), "memory", "the guest's memory")
 	flags.BoolVar(&config.KVM, "kvm", false, "use /dev/kvm instead of emulating the processor")
-	flags.DurationVar(&config.Timeout, "timeout", 0, "stop the guest after this long, booting included (default: never)")
+	flags.Var((*timeLimit)(&config.Timeout), "timeout", "stop the guest after this long, booting included (default: never)")
 	flags.StringArrayVar(&config.Shares, "share", nil, "let the guest write to this `folder` of the host; may be repeated")
 	flags.StringVar(&config.User, "user", "", "run the command as this `name` or number (default: root)")
 	flags.Var((*byteSize)(&config.Memlock), "memlock", "the command's limit on locked memory, even as root")

@@ -188,7 +188,7 @@ func TestCall(t *testing.T) {
 	check("error: stdin:2:6: expected an integer", "{id: 1}\n{id: x}", "Upload")
 }
 
-func TestCallWithMutualTLS(t *testing.T) {
+func TestCallAndDoctorWithMutualTLS(t *testing.T) {
 	authority := certs.New()
 	_, config := authority.Mutual()
 	srv := rpctest.NewServer(t, rpc.TLS(config))
@@ -209,6 +209,15 @@ func TestCallWithMutualTLS(t *testing.T) {
 	}
 	if got := toolOutput(t, "", slices.Concat(call, identity)...); !strings.Contains(got, "error: ") || !strings.Contains(got, "certificate") {
 		t.Errorf("a server that nobody vouches for gave %q", got)
+	}
+	doctor := []string{"doctor", srv.Target("rc")}
+	if got := toolOutput(t, "", slices.Concat(doctor, identity, trust)...); !strings.Contains(got, "sealed") || strings.Contains(got, "error: ") {
+		t.Errorf("doctor gave %q", got)
+	}
+	for _, plain := range [][]string{call, doctor} {
+		if got := toolOutput(t, "", plain...); !strings.Contains(got, "error: ") || !strings.Contains(got, "--tls") {
+			t.Errorf("without TLS, %s gave %q", plain[0], got)
+		}
 	}
 }
 

@@ -41,7 +41,7 @@ type Skip struct {
 	Cause string `json:"cause"`
 }
 
-func connect(ctx context.Context, target string) Connection {
+func connect(ctx context.Context, target string, opts []rpc.DialOption) Connection {
 	c := Connection{Target: target, Own: target == ""}
 	if c.Own {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -56,7 +56,7 @@ func connect(ctx context.Context, target string) Connection {
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	conn, err := rpc.Dial(ctx, c.Target)
+	conn, err := rpc.Dial(ctx, c.Target, opts...)
 	if err != nil {
 		c.Error = status.Convert(err).Message()
 		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {

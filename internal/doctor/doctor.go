@@ -5,6 +5,7 @@ package doctor
 import (
 	"context"
 
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
@@ -23,7 +24,7 @@ type Report struct {
 
 // Examine describes this machine and connects to target, or if that is empty to
 // a server of its own on loopback.
-func Examine(ctx context.Context, target string) *Report {
+func Examine(ctx context.Context, target string, opts ...rpc.DialOption) *Report {
 	r := &Report{Ports: []ibverbs.PortInfo{}, UDP: examineUDP()}
 	if ports, err := ibverbs.List(); err != nil {
 		r.NoPorts = err.Error()
@@ -33,7 +34,7 @@ func Examine(ctx context.Context, target string) *Report {
 	if limit, unlimited := ibverbs.MemlockLimit(); !unlimited {
 		r.Memlock = &limit
 	}
-	r.Connection = connect(ctx, target)
+	r.Connection = connect(ctx, target, opts)
 	r.Problems = r.diagnose()
 	return r
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -49,4 +50,9 @@ func (f *clientTLSFlags) options() ([]rpc.DialOption, error) {
 		config.Certificates = []tls.Certificate{cert}
 	}
 	return []rpc.DialOption{rpc.TLS(config)}, nil
+}
+
+// tlsHint translates an error's advice for programs into flags, if it has any.
+func tlsHint(failure string) (hint string, ok bool) {
+	return "in this command, rpc.TLS is --tls and the flags that start with it", strings.Contains(failure, "rpc.TLS")
 }
