@@ -12,10 +12,13 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
+// Required reports whether this machine is meant to run every test.
+func Required() bool { return os.Getenv("VERBATIM_REQUIRE_RDMA") == "1" }
+
 // Skipf ends a test for want of a device, a program or a file.
 func Skipf(t testing.TB, format string, args ...any) {
 	t.Helper()
-	if os.Getenv("VERBATIM_REQUIRE_RDMA") == "1" {
+	if Required() {
 		t.Fatalf("VERBATIM_REQUIRE_RDMA=1, but "+format, args...)
 	}
 	t.Skipf(format, args...)

@@ -18,8 +18,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
 )
 
-// Tests whose names start with TestGuest boot one, and so skip with -short.
-
 // TestMain lets the test binary stand in for `verbatim rxe` inside a guest.
 func TestMain(m *testing.M) {
 	if len(os.Args) < 3 || os.Args[1] != "rxe" {
@@ -41,8 +39,8 @@ func TestMain(m *testing.M) {
 
 func needGuest(t *testing.T) {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("boots a guest")
+	if !rdmatest.Required() {
+		t.Skip("it boots a guest, and may download a kernel; set VERBATIM_REQUIRE_RDMA=1 to run it")
 	}
 	if err := checkHost(); err != nil {
 		rdmatest.Skipf(t, "%v", err)
