@@ -57,7 +57,11 @@ func openRoute(ctx context.Context, first string, paths [][]string) (*route, err
 		at.members = append(at.members, member)
 	}
 	for _, h := range r.hops {
-		if err := h.open(ctx); err != nil {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.address)
+		if err == nil {
+			err = h.open(ctx, conn)
+		}
+		if err != nil {
 			r.close()
 			return nil, fmt.Errorf("the switch %s: %w", h.address, err)
 		}
@@ -65,12 +69,9 @@ func openRoute(ctx context.Context, first string, paths [][]string) (*route, err
 	return r, nil
 }
 
-func (h *hop) open(ctx context.Context) (err error) {
-	if h.conn, err = new(net.Dialer).DialContext(ctx, "tcp", h.address); err != nil {
-		return err
-	}
-	tcpinfo.WatchPeer(h.conn)
-	h.control, h.path = switchctl.New(h.conn), tcpinfo.Of(h.conn)
+func (h *hop) open(ctx context.Context, conn net.Conn) (err error) {
+	tcpinfo.WatchPeer(conn)
+	h.conn, h.control, h.path = conn, switchctl.New(conn), tcpinfo.Of(conn)
 	leaves := len(h.members) + len(h.below)
 	if h.opened, err = h.exchange(ctx, switchctl.Message{Switch: switchctl.Version, Leaves: leaves}); err != nil {
 		return err
