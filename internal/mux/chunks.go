@@ -57,6 +57,7 @@ var filler [MaxChunk]byte
 
 // forgetChunks frees the messages of a stream that the peer has closed. A reply often
 // overtakes the acknowledgement of its request, which then need not be copied.
+// It must not be called while sending: a link's unflushed packets refer to the chunks.
 func (m *Mux) forgetChunks(id transports.StreamID) {
 	for i := range m.chunks.Len() {
 		if msg := *m.chunks.At(i); msg != nil && msg.frame.stream == id {

@@ -45,3 +45,21 @@ func TestOnlyAReplyFreesUnacknowledgedChunks(t *testing.T) {
 		t.Errorf("the messages were notified %d and %d times", outcomes[answered].told, outcomes[cancelled].told)
 	}
 }
+
+// A link that packs a record may have packets of earlier chunks waiting for its flush.
+func TestPackingFreesNoChunk(t *testing.T) {
+	server, link := newEnd(t, true, transports.Options{}), new(fillerLink)
+	server.link = link
+	server.feed(t, frame{kind: frameMessage, flags: transports.Open, stream: 1})
+	sent := server.put(1, 0, 3*testChunk)
+	server.pack()
+	server.feed(t, frame{kind: frameGrant, value: 1, stream: 1}, frame{kind: frameAnnounce, flags: transports.Close, value: large, stream: 1})
+	server.TakeChunk(nil)
+	server.put(1, transports.Close, 0)
+	if server.pack(); len(link.filled) > 0 || sent.told > 0 {
+		t.Fatalf("chunks %v were filled, and their message was notified %d times", link.filled, sent.told)
+	}
+	if server.ChunkSent(); sent.told != 1 {
+		t.Errorf("the message was notified %d times", sent.told)
+	}
+}

@@ -205,6 +205,16 @@ func TestBorrowedCallDoesNotAllocate(t *testing.T) {
 	}
 }
 
+func TestAMessageThatBeganBeforeItsStreamIsDropped(t *testing.T) {
+	client := newEnd(t, false, transports.Options{})
+	early := encode(frame{kind: frameMessage, header: 3, value: 5, stream: 1})
+	before := client.Receive(early[:FrameSize], nil)
+	client.put(1, transports.Open, 0)
+	if after := client.Receive(early[FrameSize:], nil); before != nil || after != nil || len(client.messages) > 0 {
+		t.Errorf("its parts gave %v and %v, and %d messages came", before, after, len(client.messages))
+	}
+}
+
 // FuzzReceive plays a peer that sends anything, while steps decide what the link
 // and the user do in between. Closing must give back every buffer and all the budget.
 func FuzzReceive(f *testing.F) {
@@ -214,12 +224,14 @@ func FuzzReceive(f *testing.F) {
 	reply := frame{kind: frameAnnounce, flags: transports.Close, header: 1, value: EagerLimit + 1, stream: 1}
 	f.Add(encode(frame{kind: frameGrant, value: 3, stream: 2}, reply, frame{kind: frameWindow, value: 9, stream: 2}), []byte{6, 3, 6, 5, 3, 0})
 	f.Add(encode(frame{kind: frameProbe, value: 8}, frame{kind: frameDrain}, frame{kind: frameCredit, value: 9}), []byte{1})
+	f.Add(encode(frame{kind: frameMessage, value: 400, stream: 3}), []byte{3<<3 | 1, 6})
 	f.Fuzz(func(t *testing.T, data, steps []byte) {
 		accepting := len(steps)%4 < 2
 		e := newEnd(t, accepting, transports.Options{
 			Borrow: len(steps)%2 == 0, Budget: mem.NewBudget(large), Limits: transports.Limits{MaxMessage: 2 * large},
 		})
 		var sends []*outcome
+		opens := map[transports.StreamID]transports.Flags{3: transports.Open} // by its first message
 		if !accepting {
 			sends = append(sends, e.put(1, transports.Open, 0), e.put(2, transports.Open, EagerLimit+1))
 			e.pack()
@@ -232,7 +244,8 @@ func FuzzReceive(f *testing.F) {
 			case 0:
 				e.releaseAll()
 			case 1:
-				sends = append(sends, e.put(stream, transports.Flags(step>>4)&transports.Close, int(step>>6)*EagerLimit))
+				sends = append(sends, e.put(stream, opens[stream]|transports.Flags(step>>4)&transports.Close, int(step>>6)*EagerLimit))
+				delete(opens, stream)
 			case 2:
 				e.Reset(stream)
 			case 3:

@@ -10,11 +10,13 @@ import (
 // receiver is the receiving half of a Mux.
 type receiver struct {
 	// partial is the frame whose payload is coming in, of which missing bytes are
-	// to come. They go to the end of payload, unless that is nil.
-	partial frame
-	missing int
-	payload []byte
-	buffer  *mem.Buffer
+	// to come. They go to the end of payload, unless that is nil. unwanted says that
+	// its stream had no listener when it began, whatever has been opened since.
+	partial  frame
+	missing  int
+	payload  []byte
+	buffer   *mem.Buffer
+	unwanted bool
 
 	// unreserved has the large messages that wait for memory, granting the streams
 	// with chunks to grant, and landings the chunks that are granted.
@@ -179,8 +181,9 @@ func (m *Mux) keepHeader(header []byte) []byte {
 }
 
 func (m *Mux) beginPayload(f *frame) {
-	m.partial, m.missing = *f, f.payload()
-	switch s := m.listener(f); {
+	s := m.listener(f)
+	m.partial, m.missing, m.unwanted = *f, f.payload(), s == nil
+	switch {
 	case s == nil || int(f.value) > m.maxMessage:
 	case !s.borrow || f.kind == frameAnnounce:
 		m.payload = heap.Uninitialized(m.missing)
@@ -198,7 +201,11 @@ func (m *Mux) continuePayload(data []byte) int {
 	if m.missing -= n; m.missing == 0 {
 		payload, buffer := m.payload, m.buffer
 		m.payload, m.buffer = nil, nil
-		m.finishFrame(m.listener(&m.partial), &m.partial, payload, buffer, 0)
+		s := m.listener(&m.partial)
+		if m.unwanted {
+			s = nil
+		}
+		m.finishFrame(s, &m.partial, payload, buffer, 0)
 	}
 	return n
 }
@@ -271,6 +278,7 @@ func (m *Mux) deliver(s *stream, msg *transports.Message) bool {
 		m.Reset(s.id) // or the peer would wait for grants
 	default:
 		m.end(s, transports.ErrStreamEnded)
+		m.forgetChunks(msg.Stream)
 	}
 	return false
 }

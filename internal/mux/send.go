@@ -225,9 +225,6 @@ func (m *Mux) dropSends(s *stream, cause error) {
 	for s.queued.head != nil {
 		m.spend(s.queued.pop(), cause)
 	}
-	if s.peerDeaf && m.closed == nil {
-		m.forgetChunks(s.id)
-	}
 }
 
 // spend takes a send that has left its stream's lists.
