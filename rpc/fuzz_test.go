@@ -92,12 +92,7 @@ func playClient(t *testing.T, script []byte) {
 	reflection.Register(srv)
 	grpc_health_v1.RegisterHealthServer(interop.Registrar(srv), health.NewServer())
 
-	near, far := net.Pipe()
-	listener := &onceListener{conns: make(chan net.Conn, 1)}
-	listener.conns <- far
-	served := start(func() error { return srv.Serve(listener) })
-	const greeting = `{"version":1,"transport":"puppet","limits":{"max_message":2000},"body":{}}`
-	must(near.Write(append(binary.LittleEndian.AppendUint32([]byte("VERBATIM"), uint32(len(greeting))), greeting...)))
+	served := servePuppet(srv)
 	p.play(script)
 	check(t, srv.Close())
 	check(t, <-served)
@@ -139,6 +134,17 @@ func playServer(t *testing.T, script []byte) {
 	p.play(script)
 	running.Wait()
 	p.checkReceipts()
+}
+
+// servePuppet has one client ask srv for the transport "puppet".
+func servePuppet(srv *rpc.Server) (served <-chan error) {
+	near, far := net.Pipe()
+	listener := &onceListener{conns: make(chan net.Conn, 1)}
+	listener.conns <- far
+	served = start(func() error { return srv.Serve(listener) })
+	const greeting = `{"version":1,"transport":"puppet","limits":{"max_message":2000},"body":{}}`
+	must(near.Write(append(binary.LittleEndian.AppendUint32([]byte("VERBATIM"), uint32(len(greeting))), greeting...)))
+	return served
 }
 
 type onceListener struct{ conns chan net.Conn }

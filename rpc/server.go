@@ -50,6 +50,8 @@ type Server struct {
 	// work counts listeners, set-ups, and connections with a handler running. It
 	// is added to under mu, or by something that it counts.
 	work sync.WaitGroup
+	// setUps counts what Close waits for besides conns. It is added to under mu.
+	setUps sync.WaitGroup
 
 	mu        sync.Mutex
 	listeners map[*net.Listener]struct{}
@@ -194,6 +196,13 @@ func (s *Server) accept(l net.Listener) error {
 func (s *Server) setUp(ctx context.Context, socket net.Conn) {
 	cfg := s.cfg.Config
 	s.mu.Lock()
+	if s.accepting.Err() != nil {
+		s.mu.Unlock()
+		_ = socket.Close() // nothing was written to it
+		return
+	}
+	s.setUps.Add(1)
+	defer s.setUps.Done()
 	if len(s.conns) >= s.cfg.maxConns {
 		cfg = s.cfg.whenFull()
 	}
@@ -203,25 +212,31 @@ func (s *Server) setUp(ctx context.Context, socket net.Conn) {
 		s.logger().Debug("rpc: a set-up failed", "peer", socket.RemoteAddr(), "error", err)
 		return
 	}
-	c := newServerConn(s, transport)
-	s.work.Add(1)
+	if !s.adopt(newServerConn(s, transport)) {
+		_ = transport.Close() // nothing has been served on it
+	}
+}
+
+// adopt starts a connection, unless the server has stopped accepting or other handshakes
+// have taken the last places meanwhile.
+func (s *Server) adopt(c *serverConn) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Other handshakes may have taken the last places meanwhile.
 	if s.accepting.Err() != nil || len(s.conns) >= s.cfg.maxConns {
-		go s.forget(c)
-		return
+		return false
 	}
+	s.work.Add(1)
 	s.conns[c] = struct{}{}
-	transport.Start(c) // under mu, so that a Close cannot come first
+	c.transport.Start(c) // under mu, so that a Close cannot come first
+	return true
 }
 
 // forget is called when a connection has ended and its handlers have returned.
 func (s *Server) forget(c *serverConn) {
+	_ = c.transport.Close() // it waits for the device to be released, and so must Close
 	s.mu.Lock()
 	delete(s.conns, c)
 	s.mu.Unlock()
-	_ = c.transport.Close() // it waits for the device to be released
 	s.work.Done()
 }
 
@@ -253,6 +268,7 @@ func (s *Server) Close() error {
 	for _, c := range s.refuse() {
 		errs = append(errs, c.transport.Close())
 	}
+	s.setUps.Wait()
 	s.stop()
 	return errors.Join(errs...)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -14,6 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 func TestShutdownFinishesCalls(t *testing.T) {
@@ -229,4 +231,60 @@ func TestShutdownEndsASilentSetUp(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second) // less than a set-up may take
 	defer cancel()
 	check(t, srv.Shutdown(ctx))
+}
+
+// A holder is a transport whose device takes until release to be given back.
+type holder struct {
+	transports.Transport
+	// finishes says that the set-up succeeds, and the connection's end is what takes long.
+	finishes         bool
+	reached, release chan struct{}
+}
+
+func (h holder) hold() {
+	select {
+	case h.reached <- struct{}{}:
+	default:
+	}
+	<-h.release
+}
+
+func (h holder) Accept(ctx context.Context, _ *transports.Setup) (transports.Conn, error) {
+	p := newPuppet(nil, true)
+	if h.finishes {
+		go func() {
+			<-p.started
+			_ = p.Close()
+		}()
+		return heldConn{p, h}, nil
+	}
+	h.hold()
+	return nil, ctx.Err()
+}
+
+type heldConn struct {
+	transports.Conn
+	holder holder
+}
+
+func (c heldConn) Close() error {
+	c.holder.hold()
+	return c.Conn.Close()
+}
+
+func TestCloseWaitsForDevices(t *testing.T) {
+	for _, finishes := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			h := holder{newPuppet(t, true), finishes, make(chan struct{}, 1), make(chan struct{})}
+			srv := rpc.NewServer(rpc.Transports(h))
+			served := servePuppet(srv)
+			<-h.reached
+			closed := start(srv.Close)
+			if synctest.Wait(); len(closed) > 0 {
+				t.Errorf("Close returned before the device was released; the set-up had finished: %v", finishes)
+			}
+			close(h.release)
+			check(t, errors.Join(<-closed, <-served))
+		})
+	}
 }
