@@ -3,6 +3,7 @@ package rpc
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 )
@@ -51,18 +52,28 @@ type bookings struct {
 	// booked has the bookings of this round and of the one before, by their parity.
 	round  uint64
 	booked [2]int64
-	// A call is in parked until its room is booked. It has no goroutine meanwhile.
-	parked ring.Queue[*serverCall]
+	// A call is parked until there is room for its reply. It has no goroutine meanwhile.
+	// Those that need no booking do not wait behind those that do.
+	parkedSmall, parkedLarge ring.Queue[*serverCall]
+}
+
+// needsBooking reports whether room is to be booked before the call's handler starts.
+func (call *serverCall) needsBooking() bool {
+	return call.route.replies.cost.Load() != 0 && !call.route.method.ClientStreams
+}
+
+func (r *replyRoom) hasSmall(need int64) bool {
+	return r.small.Load()+need <= ownReplies+r.borrowed.Load()
 }
 
 // admit reports whether a call's handler may run now. If not, it is run later.
 func (r *replyRoom) admit(call *serverCall) bool {
-	if call.route.replies.cost.Load() == 0 || call.route.method.ClientStreams {
+	if !call.needsBooking() {
 		need := int64(replyCost)
 		if r.claims.Load() > 0 {
 			need = smallReply // what is left may be too little for this method's
 		}
-		if r.small.Load()+need <= ownReplies+r.borrowed.Load() || r.borrow() {
+		if r.hasSmall(need) || r.borrow() {
 			return true
 		}
 	} else if size := call.route.replies.expected(); r.claims.Load() == 0 && r.tryTake(size) {
@@ -74,12 +85,20 @@ func (r *replyRoom) admit(call *serverCall) bool {
 		r.awaitBooking(call)
 		return true
 	}
+	r.park(call)
+	return false
+}
+
+func (r *replyRoom) park(call *serverCall) {
+	queue := &r.parkedSmall
+	if call.needsBooking() {
+		queue = &r.parkedLarge
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.parked.Push(call); r.parked.Len() == 1 {
-		go r.usher(call)
+	if queue.Push(call); queue.Len() == 1 {
+		go r.usher(queue, call)
 	}
-	return false
 }
 
 // bookForStream is admit for a stream of requests, whose handler is about to get one
@@ -92,7 +111,7 @@ func (r *replyRoom) bookForStream(s *serverStream) bool {
 	ok := r.claims.Load() == 0 && r.tryTake(size)
 	if !ok {
 		r.claims.Add(1)
-		ok = r.await(size, s.ctx.Done())
+		ok = r.await(size, wait{cancel: s.ctx.Done()}) == fromBudgets
 		r.claims.Add(-1)
 	}
 	if ok {
@@ -101,37 +120,70 @@ func (r *replyRoom) bookForStream(s *serverStream) bool {
 	return ok
 }
 
-// usher runs the parked calls, of which call is the first.
-func (r *replyRoom) usher(call *serverCall) {
+// usher runs the calls of a queue, of which call is the first.
+func (r *replyRoom) usher(queue *ring.Queue[*serverCall], call *serverCall) {
 	for call != nil {
-		r.awaitBooking(call)
-		go call.handle()
+		switch {
+		case queue == &r.parkedSmall && call.needsBooking(): // its method's replies have grown
+			r.park(call)
+		case r.awaitBooking(call) == fromSmall:
+			giveHeadStart(call)
+		default:
+			go call.handle()
+		}
 		r.mu.Lock()
-		if r.parked.Pop(); r.parked.Len() > 0 {
-			call = *r.parked.At(0)
+		if queue.Pop(); queue.Len() > 0 {
+			call = *queue.At(0)
 		} else {
-			call, r.parked = nil, ring.Queue[*serverCall]{}
+			call, *queue = nil, ring.Queue[*serverCall]{}
 		}
 		r.mu.Unlock()
 	}
 }
 
-// awaitBooking books nothing if the call ends first.
-func (r *replyRoom) awaitBooking(call *serverCall) {
-	defer r.claims.Add(-1)
-	if size := call.route.replies.expected(); r.await(size, call.ctx.Done()) {
-		r.book(call.bookingOf(), size)
-	} else {
-		call.ctx.cancel() // the connection's end may not have reached it yet
+// giveHeadStart runs a call that has no booking, and waits a moment for its reply. Otherwise
+// room for one would let in all that are parked.
+func giveHeadStart(call *serverCall) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		call.handle()
+	}()
+	select {
+	case <-done:
+	case <-time.After(time.Millisecond):
 	}
+}
+
+// awaitBooking books only room that comes from the budgets.
+func (r *replyRoom) awaitBooking(call *serverCall) source {
+	defer r.claims.Add(-1)
+	size, w := call.route.replies.expected(), wait{cancel: call.ctx.Done()}
+	if !call.needsBooking() {
+		w.fits, w.freed = func() bool { return r.hasSmall(smallReply) }, r.freed
+	}
+	from := r.await(size, w)
+	switch from {
+	case fromBudgets:
+		r.book(call.bookingOf(), size)
+	case fromNowhere:
+		call.ctx.cancel() // the connection's end may not have reached it yet
+	case fromSmall:
+	}
+	return from
 }
 
 func (r *replyRoom) book(b *booking, size int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.booked[r.round%2] += size
-	b.round = r.round
-	b.size.Store(size)
+	select {
+	case <-r.closed:
+		r.give(size)
+	default:
+		r.booked[r.round%2] += size
+		b.round = r.round
+		b.size.Store(size)
+	}
 }
 
 // redeem takes what is left of a booking.

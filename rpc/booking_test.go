@@ -40,3 +40,40 @@ func TestRepliesOfEverySizeShareALowBudget(t *testing.T) {
 		eventually(t, "all room for replies is back", func() bool { return rpc.ReplyMemory(srv.Server) == 0 })
 	})
 }
+
+func TestSmallCallsPassStreamsThatHoldTheBudget(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		const calls, window = 16, 2 // a stream's window takes two of these messages
+		var gathered sync.WaitGroup
+		gathered.Add(calls)
+		stuck, large := make(chan struct{}, 2), make([]byte, mib)
+		srv := serve(t, notes{
+			unary: func(_ context.Context, req view) (*note, error) {
+				if req.Id() == 1 {
+					gathered.Done()
+					gathered.Wait()
+				}
+				return echo(req), nil
+			},
+			download: func(ctx context.Context, _ view, out sender) error {
+				for range window + 1 {
+					_ = out.Send(&note{Data: large}) // it fails only when the test is over
+				}
+				stuck <- struct{}{}
+				<-ctx.Done()
+				return nil
+			},
+		}, rpc.MaxMemory(mib))
+		c := dial(srv, transport)
+		must(c.Download(bounded(t), nil))
+		await(t, stuck)
+		must(c.Download(bounded(t), nil))
+		eventually(t, "the second stream is parked", func() bool { return rpc.RepliesWait(srv.Server) })
+		// The first calls reply all at once, and the next arrive while replies are queued.
+		concurrently(calls, func(int) {
+			for id := range uint64(4) {
+				roundTrip(t, c, id+1, 20*kib)
+			}
+		})
+	})
+}

@@ -18,3 +18,8 @@ func SetLinger(s *Server, d time.Duration) { s.linger = d }
 func RequestsWait(s *Server) bool {
 	return slices.ContainsFunc(s.warden.conns(), func(c *serverConn) bool { return c.account().Wanting })
 }
+
+// RepliesWait reports whether a reply or a call waits for room for replies.
+func RepliesWait(s *Server) bool {
+	return slices.ContainsFunc(s.warden.conns(), func(c *serverConn) bool { return c.replies.claims.Load() > 0 })
+}

@@ -29,6 +29,9 @@ type replyRoom struct {
 	// closed is closed when the connection has ended.
 	closed chan struct{}
 	sealed bool
+	// These are signalled when a small reply leaves while there are claims. Streams have
+	// their own, since one that never fits would swallow the signal.
+	freed, freedForStreams chan struct{}
 
 	// small is the cost of the small replies, and borrowed what has been taken for them.
 	// large is the cost of the others.
@@ -47,8 +50,16 @@ type replyRoom struct {
 
 func (r *replyRoom) init(s *Server, sealed bool) {
 	r.own, r.shared, r.closed = mem.NewBudget(s.cfg.maxMemory/replyShares), s.replies, make(chan struct{})
-	r.server, r.sealed = s, sealed
+	r.server, r.sealed, r.freed, r.freedForStreams = s, sealed, make(chan struct{}, 1), make(chan struct{}, 1)
 	r.own.OnShortage(s.warden.wake)
+}
+
+// close ends the waits, and the bookings, which no warden will come back for.
+func (r *replyRoom) close() {
+	close(r.closed)
+	for range r.booked {
+		r.lapse()
+	}
 }
 
 // A ticket records what a parcel holds of its room.
@@ -68,22 +79,26 @@ func (r *replyRoom) take(p *parcel, method *replyGauge, b *booking, stream *call
 		method.record(cost, r.server)
 	}
 	p.ticket.room = r
+	from := fromBudgets
 	switch {
 	case cost <= booked:
 		r.give(booked - cost)
 	case cost <= smallReply && r.takeSmall(cost, stream != nil):
 		r.give(booked)
-		p.ticket.small = cost
-		return true
-	default:
-		if !r.tryTake(cost - booked) {
-			if r.give(booked); !r.awaitReply(cost, stream) {
-				return false
-			}
-		}
+		from = fromSmall
+	case !r.tryTake(cost - booked):
+		r.give(booked)
+		from = r.awaitReply(cost, stream)
 	}
-	p.ticket.large = cost
-	r.addLarge(cost)
+	switch from {
+	case fromSmall:
+		p.ticket.small = cost
+	case fromBudgets:
+		p.ticket.large = cost
+		r.addLarge(cost)
+	case fromNowhere:
+		return false
+	}
 	return true
 }
 
@@ -93,15 +108,29 @@ func (r *replyRoom) addLarge(n int64) {
 }
 
 func (r *replyRoom) takeSmall(cost int64, streamed bool) bool {
+	for !r.fitSmall(cost, streamed) {
+		if !r.borrow() {
+			return false
+		}
+	}
+	return true
+}
+
+// fitSmall is takeSmall without a new loan.
+func (r *replyRoom) fitSmall(cost int64, streamed bool) bool {
 	own := int64(ownReplies)
 	if streamed {
 		own -= smallReply // streams that nobody reads leave room for other calls
 	}
-	if r.small.Add(cost) <= own+r.borrowed.Load() || r.borrow() {
-		return true
+	for {
+		small := r.small.Load()
+		if small+cost > own+r.borrowed.Load() {
+			return false
+		}
+		if r.small.CompareAndSwap(small, small+cost) {
+			return true
+		}
 	}
-	r.small.Add(-cost)
-	return false
 }
 
 func (r *replyRoom) borrow() bool {
@@ -136,8 +165,14 @@ func (t *ticket) release() {
 	if t.small > 0 {
 		if r.small.Add(-t.small); r.borrowed.Load() > 0 {
 			r.left.Add(t.small)
-			r.repay()
 		}
+		if r.claims.Load() > 0 {
+			signal(r.freed)
+			signal(r.freedForStreams)
+		}
+	}
+	if r != nil && r.borrowed.Load() > 0 {
+		r.repay() // also after a large reply, whose call may have borrowed for a small one
 	}
 	*t = ticket{}
 }
@@ -164,45 +199,6 @@ func (r *replyRoom) tryTake(n int64) bool {
 		r.own.Return(n)
 	}
 	return ok
-}
-
-func (r *replyRoom) awaitReply(cost int64, stream *callContext) bool {
-	var cancel <-chan struct{}
-	if stream != nil {
-		cancel = stream.Done()
-	}
-	r.claims.Add(1)
-	defer r.claims.Add(-1)
-	r.waiting.Add(cost)
-	defer r.waiting.Add(-cost)
-	return r.await(cost, cancel)
-}
-
-// await takes n bytes, unless cancel is closed or the connection ends first.
-func (r *replyRoom) await(n int64, cancel <-chan struct{}) bool {
-	if !r.awaitBudget(r.own, n, cancel) {
-		return false
-	}
-	r.sharedClaims.Add(1)
-	defer r.sharedClaims.Add(-1)
-	ok := r.awaitBudget(r.shared, n, cancel)
-	if !ok {
-		r.own.Return(n)
-	}
-	return ok
-}
-
-func (r *replyRoom) awaitBudget(b *mem.Budget, n int64, cancel <-chan struct{}) bool {
-	granted := make(chan struct{})
-	claim := b.Wait(n, func() { close(granted) })
-	select {
-	case <-granted:
-		return true
-	case <-r.closed:
-	case <-cancel:
-	}
-	b.Cancel(claim)
-	return false
 }
 
 func (r *replyRoom) give(n int64) {

@@ -152,7 +152,7 @@ func (c *serverConn) OnClose(cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	close(c.replies.closed)
+	c.replies.close()
 	c.link.End()
 	for _, id := range c.calls.Keys() {
 		c.calls.Get(id).ctx.cancel()
