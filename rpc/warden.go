@@ -19,6 +19,9 @@ const (
 	stallRounds = 64
 	// leastDebt is the least that a connection is ended for.
 	leastDebt = 32 << 10
+	// Stalled connections are to blame for a budget if they have one of blameShares of
+	// what is taken. Otherwise it waits for handlers, and ending them would not help.
+	blameShares = 8
 )
 
 // A warden ends the connections of clients that hold up a server's memory by not
@@ -52,6 +55,19 @@ func (c *serverConn) account() account {
 		Holdings: h, requests: int64(h.Awaited) + r.pinned.Load(), replies: r.borrowed.Load() + r.large.Load(),
 		progress: int64(h.Moved) + r.left.Load(), wantsReplies: r.sharedClaims.Load() > 0,
 	}
+}
+
+// owes returns what has waited for the client since then, and whether that is stalled.
+func (a account) owes(then account) (requests, replies debt) {
+	of := func(bytes int64) debt {
+		return debt{bytes, bytes >= leastDebt && a.progress-then.progress < bytes/stallRounds}
+	}
+	return of(min(then.requests, a.requests)), of(min(then.replies, a.replies))
+}
+
+type debt struct {
+	bytes   int64
+	stalled bool
 }
 
 func (w *warden) watch() {
@@ -107,9 +123,9 @@ func (w *warden) sleep() bool {
 
 // A budgetWatch follows a budget from round to round.
 type budgetWatch struct {
-	budget   *mem.Budget
-	returned int64
-	short    bool
+	budget         *mem.Budget
+	returned, used int64
+	short          bool
 	// stalls counts the latest rounds in which it was short and stalled.
 	stalls int
 }
@@ -121,6 +137,12 @@ func (b *budgetWatch) end(limit int64) {
 	if b.short, b.stalls = short, b.stalls+1; !short || returned-b.returned >= limit/stallRounds {
 		b.stalls = 0
 	}
+	b.used = b.budget.Used()
+}
+
+// blames reports whether to end connections for it, when the stalled ones hold so much.
+func (b *budgetWatch) blames(held int64) bool {
+	return b.stalls > 0 && held >= b.used/blameShares || b.stalls > stallRounds
 }
 
 func (w *warden) conns() []*serverConn {
@@ -158,29 +180,31 @@ func (w *warden) overflows(c *serverConn) bool {
 // judge ends the connections that were at fault during a round, and waits for that.
 func (w *warden) judge(before, after map[*serverConn]account, requests, replies *budgetWatch) {
 	var wantRequests, wantReplies int
-	for _, a := range after {
-		wantRequests, wantReplies = wantRequests+count(a.Wanting), wantReplies+count(a.wantsReplies)
+	var stalledRequests, stalledReplies int64
+	for c, now := range after {
+		wantRequests, wantReplies = wantRequests+count(now.Wanting), wantReplies+count(now.wantsReplies)
+		if owesRequests, owesReplies := now.owes(before[c]); owesRequests.stalled || owesReplies.stalled {
+			stalledRequests, stalledReplies = stalledRequests+int64(now.Held), stalledReplies+now.replies
+		}
 	}
 	var culprits []debtor
 	var largest debtor
 	for c, now := range after {
-		then := before[c]
-		owesRequests, owesReplies := min(then.requests, now.requests), min(then.replies, now.replies)
-		stalled := func(debt int64) bool { return debt >= leastDebt && now.progress-then.progress < debt/stallRounds }
+		owesRequests, owesReplies := now.owes(before[c])
 		d := debtor{conn: c}
-		if requests.stalls > 0 && wantRequests > count(now.Wanting) {
+		if requests.blames(stalledRequests) && wantRequests > count(now.Wanting) {
 			d.held += int64(now.Held)
 		} else {
-			owesRequests = 0
+			owesRequests = debt{}
 		}
-		if replies.stalls > 0 && wantReplies > count(now.wantsReplies) || w.overflows(c) {
+		if replies.blames(stalledReplies) && wantReplies > count(now.wantsReplies) || w.overflows(c) {
 			d.held += now.replies + c.replies.waiting.Load()
 		}
 		switch {
 		case d.held < leastDebt:
-		case stalled(owesRequests) || stalled(owesReplies):
+		case owesRequests.stalled || owesReplies.stalled:
 			culprits = append(culprits, d)
-		case d.held > largest.held && max(owesRequests, owesReplies) >= leastDebt:
+		case d.held > largest.held && max(owesRequests.bytes, owesReplies.bytes) >= leastDebt:
 			largest = d
 		}
 	}
