@@ -2,10 +2,8 @@ package interop
 
 import (
 	"context"
-	"errors"
 	"net"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/lobby"
@@ -21,9 +19,6 @@ const (
 	silenceLimit    = 20 * time.Second
 	silencePatience = 2 * time.Second
 	maxSilent       = 1024
-
-	// acceptRetry is the wait after running out of descriptors.
-	acceptRetry = 50 * time.Millisecond
 )
 
 // Split shares a port. Verbatim's connections go to the first listener, and all
@@ -61,16 +56,8 @@ func (s *splitter) leave() error {
 
 func (s *splitter) accept() error {
 	for {
-		socket, err := s.listener.Accept()
-		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS) {
-			time.Sleep(acceptRetry)
-			continue
-		} else if err != nil {
-			return err
-		}
-		ctx, leave, err := s.silent.Enter(s.life)
+		socket, ctx, leave, err := s.silent.Accept(s.life, s.listener, func(error) {})
 		if err != nil {
-			_ = socket.Close() // nothing was written to it
 			return err
 		}
 		go func() {

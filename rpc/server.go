@@ -11,17 +11,12 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/lobby"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
-
-// acceptRetry is the wait after running out of descriptors.
-const acceptRetry = 50 * time.Millisecond
 
 // A Server serves calls over every transport, from one TCP port.
 type Server struct {
@@ -168,76 +163,6 @@ func (s *Server) closeListener(l *net.Listener) {
 		delete(s.listeners, l)
 		_ = (*l).Close() // nothing was written to it
 	}
-}
-
-func (s *Server) accept(l net.Listener) error {
-	for {
-		socket, err := l.Accept()
-		switch {
-		case err == nil:
-			ctx, leave, err := s.handshakes.Enter(s.accepting)
-			if err != nil {
-				_ = socket.Close() // nothing was written to it
-				return err
-			}
-			s.work.Go(func() {
-				defer leave()
-				s.setUp(ctx, socket)
-			})
-		case errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS):
-			s.logger().Warn("rpc: cannot accept connections for now; raise the limit on open files", "error", err)
-			time.Sleep(acceptRetry)
-		default:
-			return err
-		}
-	}
-}
-
-func (s *Server) setUp(ctx context.Context, socket net.Conn) {
-	cfg := s.cfg.Config
-	s.mu.Lock()
-	if s.accepting.Err() != nil {
-		s.mu.Unlock()
-		_ = socket.Close() // nothing was written to it
-		return
-	}
-	s.setUps.Add(1)
-	defer s.setUps.Done()
-	if len(s.conns) >= s.cfg.maxConns {
-		cfg = s.cfg.whenFull()
-	}
-	s.mu.Unlock()
-	transport, err := auto.Accept(ctx, socket, cfg)
-	if err != nil {
-		s.logger().Debug("rpc: a set-up failed", "peer", socket.RemoteAddr(), "error", err)
-		return
-	}
-	if !s.adopt(newServerConn(s, transport)) {
-		_ = transport.Close() // nothing has been served on it
-	}
-}
-
-// adopt starts a connection, unless the server has stopped accepting or other handshakes
-// have taken the last places meanwhile.
-func (s *Server) adopt(c *serverConn) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.accepting.Err() != nil || len(s.conns) >= s.cfg.maxConns {
-		return false
-	}
-	s.work.Add(1)
-	s.conns[c] = struct{}{}
-	c.transport.Start(c) // under mu, so that a Close cannot come first
-	return true
-}
-
-// forget is called when a connection has ended and its handlers have returned.
-func (s *Server) forget(c *serverConn) {
-	_ = c.transport.Close() // it waits for the device to be released, and so must Close
-	s.mu.Lock()
-	delete(s.conns, c)
-	s.mu.Unlock()
-	s.work.Done()
 }
 
 // Shutdown stops the server gracefully. It closes the listeners, has clients

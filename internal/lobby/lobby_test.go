@@ -3,6 +3,8 @@ package lobby
 import (
 	"context"
 	"errors"
+	"net"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -58,5 +60,30 @@ func TestCrowdIsWorkedOffAndThenForgotten(t *testing.T) {
 		admit(11, (8+4+2+7*1)*time.Second)
 		time.Sleep(time.Minute)
 		admit(2, 4*time.Second)
+	})
+}
+
+// A failingListener fails with each of its errors in turn, and accepts for a nil one.
+type failingListener struct {
+	net.Listener // nil
+	errs         []error
+}
+
+func (l *failingListener) Accept() (socket net.Conn, err error) {
+	if err, l.errs = l.errs[0], l.errs[1:]; err == nil {
+		socket, _ = net.Pipe()
+	}
+	return socket, err
+}
+
+func TestAcceptOutwaitsOnlyAShortage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, from, shortages := New(1, time.Minute), &failingListener{errs: []error{syscall.EMFILE, syscall.ENOBUFS, nil, net.ErrClosed}}, 0
+		for _, want := range []error{nil, net.ErrClosed} {
+			socket, _, _, err := l.Accept(t.Context(), from, func(error) { shortages++ })
+			if !errors.Is(err, want) || (socket == nil) != (want != nil) || shortages != 2 {
+				t.Errorf("got %v, %v after %d shortages, want the error %v", socket, err, shortages, want)
+			}
+		}
 	})
 }

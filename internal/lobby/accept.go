@@ -1,0 +1,31 @@
+package lobby
+
+import (
+	"context"
+	"errors"
+	"net"
+	"syscall"
+	"time"
+)
+
+// acceptRetry is the wait after running out of descriptors.
+const acceptRetry = 50 * time.Millisecond
+
+// Accept seats a listener's next connection, as Enter does. It outwaits a shortage of
+// descriptors, and tells short of each failure.
+func (l *Lobby) Accept(ctx context.Context, from net.Listener, short func(error)) (socket net.Conn, stay context.Context, leave func(), err error) {
+	socket, err = from.Accept()
+	for errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS) {
+		short(err)
+		time.Sleep(acceptRetry)
+		socket, err = from.Accept()
+	}
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	if stay, leave, err = l.Enter(ctx); err != nil {
+		_ = socket.Close() // nothing was written to it
+		return nil, nil, nil, err
+	}
+	return socket, stay, leave, nil
+}
