@@ -117,14 +117,7 @@ func (*tally) Begin([]string) (int, error)         { return 1, nil }
 func (n *tally) Answer(int, []byte, []byte, error) { *n++ }
 
 func tellSender(t *testing.T, text string) {
-	line := newPuppet()
-	s, err := Dial(t.Context(), []string{"member"}, Config{
-		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true},
-		Dial:   func(context.Context, string) (transports.Conn, error) { return line, nil },
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	line, s := startSender(t)
 	var answers [3]tally
 	for i := range answers {
 		if _, err := s.Send([]byte("header"), nil, &answers[i]); err != nil {

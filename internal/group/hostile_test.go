@@ -95,6 +95,18 @@ func startMember(t *testing.T) (*puppet, sink) {
 	return line, server
 }
 
+func startSender(t *testing.T) (*puppet, *Sender) {
+	line := newPuppet()
+	s, err := Dial(t.Context(), []string{"member"}, Config{
+		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true},
+		Dial:   func(context.Context, string) (transports.Conn, error) { return line, nil },
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return line, s
+}
+
 func TestAMemberEndsAHostileLine(t *testing.T) {
 	for want, play := range map[string]func(*puppet){
 		"malformed":               func(p *puppet) { p.say(callStream, numbered(1)) },
@@ -146,14 +158,7 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 
 func TestASenderEndsAHostileLine(t *testing.T) {
 	for _, header := range []string{"", numbered(0), numbered(1), numbered(2)} {
-		line := newPuppet()
-		s, err := Dial(t.Context(), []string{"member"}, Config{
-			Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true},
-			Dial:   func(context.Context, string) (transports.Conn, error) { return line, nil },
-		})
-		if err != nil {
-			t.Fatal(err)
-		}
+		line, s := startSender(t)
 		line.say(callStream, header)
 		<-line.closed
 		if status, _ := s.Status(); !strings.Contains(fmt.Sprint(status.Members[0].Cause), "out of turn") {
