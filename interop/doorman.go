@@ -32,7 +32,7 @@ func (d doorman) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInf
 	leave := sync.OnceFunc(func() { d.open.Add(-1) })
 	if d.open.Add(1) > d.limit {
 		leave()
-		return nil, nil, fmt.Errorf("the server has %d connections, which is its rpc.MaxConnections", d.limit)
+		return nil, nil, fmt.Errorf("the server is at its rpc.MaxConnections of %d", d.limit)
 	}
 	conn, info, err := d.TransportCredentials.ServerHandshake(socket)
 	if err != nil {

@@ -5,7 +5,9 @@
 //
 //	srv := rpc.NewServer()
 //	kv.RegisterStoreServer(srv, &store{})
-//	go srv.ListenAndServe(":7000")
+//	err := srv.ListenAndServe(":7000")
+//
+// And in the client:
 //
 //	conn, err := rpc.Dial(ctx, "localhost:7000")
 //	reply, err := kv.NewStoreClient(conn).Put(ctx, &kv.PutRequest{Key: "a", Value: blob})

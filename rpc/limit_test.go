@@ -200,6 +200,7 @@ func TestWrongTargetsAndOptions(t *testing.T) {
 	}{
 		{"", nil, codes.InvalidArgument, "must be host:port"},
 		{"127.0.0.1", nil, codes.InvalidArgument, "must be host:port"},
+		{"ADDR,127.0.0.1:1", nil, codes.InvalidArgument, "rpc.NewClient"},
 		{"quic://ADDR", nil, codes.InvalidArgument, `"quic"`},
 		{"rc://ADDR?speed=9", nil, codes.InvalidArgument, `unknown option "speed"`},
 		{"rc://ADDR?cc=reno", nil, codes.InvalidArgument, "dctcp"},
@@ -276,6 +277,9 @@ func TestMaxConnections(t *testing.T) {
 		undisturbed := bystand(t, newClient(first))
 		_, err := connect(t, transport, srv.Addr())
 		wantCode(t, err, codes.Unavailable, "MaxConnections")
+		if _, err := rpc.Dial(bounded(t), srv.Addr()); err == nil || strings.Count(err.Error(), "MaxConnections of 1") != 1 {
+			t.Errorf("after trying every transport, the cause is not said once: %v", err)
+		}
 		undisturbed()
 		check(t, first.Close())
 		must(clientAt(t, srv.Target(transport)).Unary(bounded(t), nil, rpc.WaitForReady()))

@@ -64,7 +64,7 @@ func MaxConcurrentCalls(n int) ServerOption {
 // their metadata and 8 KiB a stream. Further calls fail with ResourceExhausted.
 //
 // A client that stops sending or reading loses its connection after about 2 s if
-// others are waiting for the memory that it holds.
+// others are waiting for the memory that it holds; after a minute, if handlers hold most of it.
 func MaxMemory(bytes int64) ServerOption {
 	return serverOption(func(c *serverConfig) { c.maxMemory = bytes })
 }
@@ -146,7 +146,7 @@ func (c *serverConn) hasOwnRoom(cost int64) bool {
 // whenFull returns a configuration whose handshakes tell clients that there is no
 // room for them.
 func (c *serverConfig) whenFull() auto.Config {
-	cfg, err := c.Config, fmt.Errorf("the server has %d connections, which is its rpc.MaxConnections", c.maxConns)
+	cfg, err := c.Config, fmt.Errorf("the server is at its rpc.MaxConnections of %d", c.maxConns)
 	cfg.Transports = []transports.Transport{refuser{"rc", err}, refuser{"ud", err}, refuser{"tcp", err}}
 	for _, t := range c.Transports {
 		cfg.Transports = append(cfg.Transports, refuser{t.Name(), err})

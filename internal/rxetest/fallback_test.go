@@ -18,7 +18,7 @@ type breakage struct {
 var brokenByRoot = []breakage{
 	{"NoLibrary", hiding("mount --bind /dev/null /usr/lib/*/libibverbs.so.1"), "libibverbs did not load"},
 	{"NoDeviceFile", hiding("mount -t tmpfs none /dev/infiniband"), "pass /dev/infiniband into any container"},
-	{"NoDevice", hiding("mount -t tmpfs none /sys/class/infiniband"), "this machine has no RDMA device"},
+	{"NoDevice", hiding("mount -t tmpfs none /sys/class/infiniband"), "there is no RDMA device: load"},
 	{"PortDown", "busybox ip link set eth0 down; trap 'busybox ip link set eth0 up' EXIT; sh -c %s", "rxe0 port 1 is down"},
 }
 

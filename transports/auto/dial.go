@@ -117,12 +117,14 @@ func (t *Target) try(ctx context.Context, l *line, w way, last bool) (conn trans
 	return conn, h.sent, err
 }
 
-// failure puts the last attempt first: it was the least demanding.
+// failure puts the last attempt first, as the least demanding, and leaves out those that failed alike.
 func failure(skipped []transports.Skip) error {
 	last := skipped[len(skipped)-1]
 	others := ""
 	for _, skip := range skipped[:len(skipped)-1] {
-		others += fmt.Sprintf("; not %v", skip)
+		if skip.Cause.Error() != last.Cause.Error() {
+			others += fmt.Sprintf("; not %v", skip)
+		}
 	}
 	return fmt.Errorf("%s: %w%s", last.Way(), last.Cause, others)
 }

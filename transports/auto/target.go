@@ -51,6 +51,9 @@ func (t *Target) parse(target string) error {
 		}
 	}
 	t.Address = strings.TrimSuffix(rest, "/")
+	if strings.Contains(t.Address, ",") {
+		return errors.New("a connection has one address; for several servers, use rpc.NewClient or rpc.DialGroup")
+	}
 	_, port, err := net.SplitHostPort(t.Address)
 	if err != nil || port == "" {
 		return errors.New("the address must be host:port, such as localhost:7000 or [::1]:7000")

@@ -26,7 +26,8 @@ const (
 // wholeTable is how many GIDs an address vector's 8-bit index can name.
 const wholeTable = 256
 
-var errNoDevice = errors.New("this machine has no RDMA device: " +
+// It names no machine, since a peer may be the one to show it.
+var errNoDevice = errors.New("there is no RDMA device: " +
 	"load the NIC's RDMA driver, or make a Soft-RoCE device with `sudo verbatim rxe up`")
 
 // List describes every port of every device, or says why there is none.
