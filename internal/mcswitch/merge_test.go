@@ -184,6 +184,14 @@ func TestMerging(t *testing.T) {
 			b ack 5 >
 			c ack 6 >
 			s send 70000 >`,
+		"a PSN from half-way round is neither old nor new": `
+			s send 8388608 >
+			a ack 6 >
+			b ack 6 >
+			c ack 6 >
+			a ack 5 >
+			b ack 5 >
+			c ack 5 > ack 5`,
 		"CNPs pass from the most congested": `
 			a cnp 0 > cnp
 			a cnp 0 > cnp

@@ -111,7 +111,8 @@ func (r *Route) Close() {
 
 // replicate copies a packet of the sender's to each receiver that lacks it.
 func (r *Route) replicate(now cc.Time, psn roce.PSN, raw []byte, class uint8) bool {
-	if psn.Sub(r.reported) >= maxAhead {
+	// Half-way round, a PSN would be both before reported and after unseen.
+	if ahead := psn.Sub(r.reported); ahead >= maxAhead || ahead < -maxAhead {
 		return false
 	}
 	s := r.owner
