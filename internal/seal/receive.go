@@ -37,6 +37,13 @@ type backlog struct {
 	conn    *conn
 	queue   ring.Queue[arrival]
 	current arrival
+	// final says that the peer has ended the stream, and unwanted that this end did so first.
+	final, unwanted bool
+}
+
+func (b *backlog) push(a arrival) {
+	b.queue.Push(a)
+	b.final = b.final || a.reset || a.Flags&transports.Close != 0
 }
 
 var backlogs = sync.Pool{New: func() any { return new(backlog) }}
@@ -55,7 +62,7 @@ func (e *events) OnMessage(m *transports.Message) transports.Job {
 		return nil
 	}
 	if b := c.backlogs.Get(a.Stream); b != nil {
-		b.queue.Push(*a)
+		b.push(*a)
 		return nil
 	}
 	if len(a.Body) < openAside {
@@ -63,7 +70,7 @@ func (e *events) OnMessage(m *transports.Message) transports.Job {
 		return c.deliver(a)
 	}
 	b := backlogs.Get().(*backlog)
-	b.conn, b.current = c, *a
+	b.conn, b.current, b.final, b.unwanted = c, *a, a.Flags&transports.Close != 0, false
 	c.backlogs.Put(a.Stream, b)
 	c.unfinished.Add(1)
 	return b
@@ -155,7 +162,7 @@ func (b *backlog) Run() {
 		}
 		c.unseal(&b.current)
 		c.calling.Lock()
-		job = c.deliver(&b.current)
+		job = b.deliver()
 		if more = b.queue.Len() > 0; more {
 			b.current = b.queue.Pop()
 		} else {
@@ -171,6 +178,20 @@ func (b *backlog) Run() {
 	}
 }
 
+// deliver is called under calling. What was being opened when this end ended its stream
+// is dropped, or it could reach the handler any time later.
+func (b *backlog) deliver() transports.Job {
+	c := b.conn
+	c.mu.Lock()
+	b.unwanted = b.unwanted || !b.final && c.streams.Get(b.current.Stream) == nil
+	c.mu.Unlock()
+	if b.unwanted && !b.current.reset {
+		c.drop(&b.current)
+		return nil
+	}
+	return c.deliver(&b.current)
+}
+
 func (e *events) OnReset(id transports.StreamID) {
 	c := (*conn)(e)
 	c.calling.Lock()
@@ -179,7 +200,7 @@ func (e *events) OnReset(id transports.StreamID) {
 	c.forget(id)
 	c.mu.Unlock()
 	if b := c.backlogs.Get(id); b != nil {
-		b.queue.Push(arrival{Message: transports.Message{Stream: id}, reset: true})
+		b.push(arrival{Message: transports.Message{Stream: id}, reset: true})
 	} else {
 		c.handler.OnReset(id)
 	}

@@ -99,6 +99,22 @@ func TestALargeMessageHoldsUpOnlyItsStream(t *testing.T) {
 	}
 }
 
+func TestWhatIsBeingOpenedEndsWithItsStream(t *testing.T) {
+	for name, end := range map[string]func(*end){
+		"reset": func(e *end) { e.Reset(1) },
+		"close": func(e *end) { e.post(1, transports.Close, nil) },
+	} {
+		client, server := newEnds(t)
+		server.take(client.seal(1, opens, nil))
+		job := server.offer(client.seal(1, 0, text(large)))
+		server.take(client.seal(1, 0, text(small)))
+		end(server)
+		if job.Run(); server.log != "m" || server.path.held != 0 {
+			t.Errorf("after a %s, the handler heard %q and %d receipts are held", name, server.log, server.path.held)
+		}
+	}
+}
+
 func TestConcurrentSendsOnOneStreamKeepTheirPositions(t *testing.T) {
 	client, server := newEnds(t)
 	client.post(1, opens, nil)
