@@ -93,6 +93,8 @@ func closeFlag(r *rig) {
 			for range flood / mib {
 				last = other.Put(stream, 0, conntest.Pattern(0, mib))
 			}
+			// Until the window is full, a closer that drops what comes would let the flood through.
+			conntest.Eventually(r, "a full window", func() bool { return closer.Waiting(stream) >= 2 })
 			closer.Put(stream, 0, conntest.Pattern(1, 100*kib))
 			sent := closer.Put(stream, transports.Close, body)
 			other.Expect(stream, conntest.Pattern(1, 100*kib))
