@@ -212,6 +212,7 @@ func (l *freeList[T]) get() *T {
 		return new(T)
 	}
 	v := (*l)[last]
+	(*l)[last] = nil // v may never come back, and can hold a whole message
 	*l = (*l)[:last]
 	return v
 }
