@@ -9,12 +9,12 @@ import (
 // A backoff spaces out attempts at something that keeps failing.
 type backoff struct{ least, most, last time.Duration }
 
-// after returns the wait after an attempt whose success lasted so long.
+// after returns the wait after an attempt whose success lasted so long. Each failure
+// doubles it, and each steady spell of success halves it. Were it reset only by a success
+// longer than itself, a run of bad luck would keep it at its most for good.
 func (b *backoff) after(lasted time.Duration) time.Duration {
-	if lasted > b.last {
-		b.last = 0
-	}
-	b.last = min(max(2*b.last, b.least), b.most)
+	steady := 4 * b.least
+	b.last = min(max(2*b.last>>(max(lasted, 0)/steady), b.least), b.most)
 	return b.last - rand.N(b.last/4)
 }
 

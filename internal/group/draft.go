@@ -74,7 +74,7 @@ func (d *draft) activate(left refusals) error {
 		s.expel(l, cause)
 	}
 	for _, l := range t.lines {
-		l.shared, l.sharedAt = true, time.Now()
+		l.shared = true
 	}
 	s.trunk, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
 	s.cause = causeOf(t.skipped)

@@ -20,8 +20,6 @@ type lag struct {
 	// answered at the last.
 	strikes int
 	seen    uint64
-	// sharedAt is when it last joined a feed.
-	sharedAt time.Time
 }
 
 func (l *line) owes(c *Call) bool { return l.answered < c.number && c.number < l.end }
@@ -130,13 +128,10 @@ func (s *Sender) delays(l *line) bool {
 
 // expel takes a member off the trunk, or keeps it off the next, for a while.
 func (s *Sender) expel(l *line, cause error) {
-	var lasted time.Duration
 	if l.shared {
-		// The time that it takes to find a member out is not to its credit.
-		lasted = time.Since(l.sharedAt) - 8*s.cfg.Patience
 		s.dropTrunk(fmt.Errorf("%s left the feed: %w", l.seat.target, cause))
 	}
-	if l.seat.shunnedUntil = time.Now().Add(l.seat.shun.after(lasted)); l.seat.line == l && !l.draining() {
+	if l.seat.shun(time.Now()); l.seat.line == l && !l.draining() {
 		l.seat.cause = cause
 	}
 }

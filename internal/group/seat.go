@@ -28,7 +28,13 @@ type seat struct {
 	waiting []chan<- error
 	// It is kept off feeds until shunnedUntil, also if it joins again.
 	shunnedUntil time.Time
-	shun         backoff
+	shuns        backoff
+}
+
+// shun keeps the member off feeds for a while. All the time since the last such while
+// is to its credit, since feeds also end for reasons that are not its fault.
+func (at *seat) shun(now time.Time) {
+	at.shunnedUntil = now.Add(at.shuns.after(now.Sub(at.shunnedUntil)))
 }
 
 func (at *seat) tell(outcome error) {
@@ -51,7 +57,7 @@ func (s *Sender) seatOf(target string) *seat {
 func (s *Sender) addSeat(target string) *seat {
 	at := s.former[target]
 	if delete(s.former, target); at == nil {
-		at = &seat{target: target, id: random64(), quit: func() {}, shun: backoff{least: 2 * s.cfg.Patience, most: time.Minute}}
+		at = &seat{target: target, id: random64(), quit: func() {}, shuns: backoff{least: 2 * s.cfg.Patience, most: time.Minute}}
 	}
 	s.seats = append(slices.Clip(s.seats), at)
 	return at
