@@ -18,7 +18,7 @@ func TestWheelMatchesModel(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		var w Wheel
 		now := cc.Time(1 + random.Int64N(1<<random.IntN(50)))
-		timers := make([]Timer, 1+random.IntN(MaxRun))
+		timers := make([]Timer, 1+random.IntN(MaxRun<<(seed%4)))
 		due, runs := make([]cc.Time, len(timers)), make([]int, len(timers))
 		pick := func() cc.Time {
 			span := cc.Time(random.Int64N(1 << random.IntN(30)))
@@ -64,9 +64,18 @@ func TestWheelMatchesModel(t *testing.T) {
 			}
 			before := append([]cc.Time(nil), due...)
 			clear(runs)
-			w.Run(now)
+			owed := 0
+			for _, at := range before {
+				if at <= now {
+					owed++
+				}
+			}
+			// A crowd takes several runs, the last of which may start on a second round.
+			for range (max(owed, 1) + MaxRun - 1) / MaxRun {
+				w.Run(now)
+			}
 			for i, at := range before {
-				if at <= now && runs[i] != 1 || at > now && runs[i] != 0 {
+				if at <= now && runs[i] == 0 || owed <= MaxRun && (runs[i] > 1 || at > now && runs[i] != 0) {
 					t.Fatalf("seed %d: a task for %d ran %d times at %d", seed, at, runs[i], now)
 				}
 			}
