@@ -50,7 +50,7 @@ type Device struct {
 	events   ring.Queue[verbs.Event]
 	// posted has the UD queue pairs with sends. These never wait their turn on the wheel,
 	// since their owners take the memory back after the next Flush.
-	posted []*queuePair
+	posted ring.Queue[*queuePair]
 	// attached, if set, is the UD queue pair that hears multicast groups.
 	attached *queuePair
 	knocked  KnockHandler
@@ -135,17 +135,17 @@ func (d *Device) newRoute(to verbs.Address, class verbs.Class) (*route, error) {
 // Flush implements [verbs.Device].
 func (d *Device) Flush(now cc.Time) {
 	d.timers.Run(now)
-	for i, qp := range d.posted {
-		d.posted[i], qp.posted = nil, false
+	for d.posted.Len() > 0 {
+		qp := d.posted.Pop()
+		qp.posted = false
 		qp.sendDatagrams(now)
 	}
-	d.posted = d.posted[:0]
 	d.out.flush(now)
 }
 
 // Deadline implements [verbs.Device].
 func (d *Device) Deadline() cc.Time {
-	if len(d.posted) > 0 {
+	if d.posted.Len() > 0 {
 		return wheel.Now
 	}
 	return min(d.timers.Deadline(), d.wire.Deadline())

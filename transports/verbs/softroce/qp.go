@@ -247,7 +247,8 @@ func (qp *queuePair) wake(at cc.Time) {
 	case qp.kind == verbs.RC:
 		d.timers.Wake(&qp.timer, at)
 	case !qp.posted:
-		qp.posted, d.posted = true, append(d.posted, qp)
+		qp.posted = true
+		d.posted.Push(qp)
 	}
 }
 
