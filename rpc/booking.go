@@ -62,10 +62,6 @@ func (call *serverCall) needsBooking() bool {
 	return call.route.replies.cost.Load() != 0 && !call.route.method.ClientStreams
 }
 
-func (r *replyRoom) hasSmall(need int64) bool {
-	return r.small.Load()+need <= ownReplies+r.borrowed.Load()
-}
-
 // admit reports whether a call's handler may run now. If not, it is run later.
 func (r *replyRoom) admit(call *serverCall) bool {
 	if !call.needsBooking() {

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -75,5 +77,37 @@ func TestSmallCallsPassStreamsThatHoldTheBudget(t *testing.T) {
 				roundTrip(t, c, id+1, 20*kib)
 			}
 		})
+	})
+}
+
+func TestACancelledCallsReplyStopsWaitingForRoom(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		const window = 2 // a stream's window takes two of these messages
+		stuck, freed, large := make(chan struct{}), make(chan struct{}), &note{Data: make([]byte, mib)}
+		srv := serve(t, notes{
+			unary: func(ctx context.Context, _ view) (*note, error) {
+				rpc.AfterReply(ctx, func() { close(freed) })
+				return large, nil
+			},
+			download: func(ctx context.Context, _ view, out sender) error {
+				for range window + 1 {
+					_ = out.Send(large) // it fails only when the test is over
+				}
+				close(stuck)
+				<-ctx.Done()
+				return nil
+			},
+		}, rpc.MaxMemory(mib))
+		c := dial(srv, transport)
+		must(c.Download(t.Context(), nil))
+		await(t, stuck)
+
+		ctx, cancel := context.WithCancel(t.Context())
+		ended := make(chan error)
+		go func() { ended <- kinds["unary"](ctx, c, nil) }()
+		eventually(t, "the reply waits", func() bool { return rpc.RepliesWait(srv.Server) })
+		cancel()
+		wantCode(t, await(t, ended), codes.Canceled, "")
+		await(t, freed)
 	})
 }

@@ -68,11 +68,11 @@ type ticket struct {
 	small, large, pinned int64
 }
 
-// take waits for room for p. It returns false if the connection ends first, or the
-// stream's call; stream is nil for a call's last message.
-func (r *replyRoom) take(p *parcel, method *replyGauge, b *booking, stream *callContext) bool {
+// take waits for room for p, which is streamed unless it is a call's last message. It
+// returns false if the connection ends first, or the channel of unwanted is closed.
+func (r *replyRoom) take(p *parcel, method *replyGauge, b *booking, streamed bool, unwanted func() <-chan struct{}) bool {
 	cost, booked := int64(replyCost+len(p.out.Header)+p.size), r.redeem(b)
-	if r.sealed || stream != nil && p.refers {
+	if r.sealed || streamed && p.refers {
 		cost += int64(p.size) // it may be copied, and p keeps the original
 	}
 	if p.size > 0 { // a bare status says nothing of the next reply
@@ -83,12 +83,12 @@ func (r *replyRoom) take(p *parcel, method *replyGauge, b *booking, stream *call
 	switch {
 	case cost <= booked:
 		r.give(booked - cost)
-	case cost <= smallReply && r.takeSmall(cost, stream != nil):
+	case cost <= smallReply && r.takeSmall(cost, streamed):
 		r.give(booked)
 		from = fromSmall
 	case !r.tryTake(cost - booked):
 		r.give(booked)
-		from = r.awaitReply(cost, stream)
+		from = r.awaitReply(cost, streamed, unwanted())
 	}
 	switch from {
 	case fromSmall:
@@ -116,15 +116,23 @@ func (r *replyRoom) takeSmall(cost int64, streamed bool) bool {
 	return true
 }
 
+// smallRoom is the most that small replies may cost without a new loan.
+func (r *replyRoom) smallRoom(streamed bool) int64 {
+	room := ownReplies + r.borrowed.Load()
+	if streamed {
+		room -= smallReply // streams that nobody reads leave room for other calls
+	}
+	return room
+}
+
+// hasSmall reports whether a call's last message would fit, and takes nothing.
+func (r *replyRoom) hasSmall(cost int64) bool { return r.small.Load()+cost <= r.smallRoom(false) }
+
 // fitSmall is takeSmall without a new loan.
 func (r *replyRoom) fitSmall(cost int64, streamed bool) bool {
-	own := int64(ownReplies)
-	if streamed {
-		own -= smallReply // streams that nobody reads leave room for other calls
-	}
 	for {
 		small := r.small.Load()
-		if small+cost > own+r.borrowed.Load() {
+		if small+cost > r.smallRoom(streamed) {
 			return false
 		}
 		if r.small.CompareAndSwap(small, small+cost) {

@@ -43,7 +43,7 @@ func addStillConn(s *Server, h transports.Holdings) *serverConn {
 // takeReply returns the ticket of a call's last message, once that has room.
 func takeReply(c *serverConn, size int) *ticket {
 	p := &parcel{size: size}
-	c.replies.take(p, new(replyGauge), new(booking), nil)
+	c.replies.take(p, new(replyGauge), new(booking), false, func() <-chan struct{} { return nil })
 	return &p.ticket
 }
 

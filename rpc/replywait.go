@@ -20,14 +20,11 @@ type wait struct {
 	freed chan struct{}
 }
 
-func (r *replyRoom) awaitReply(cost int64, stream *callContext) source {
-	var w wait
-	if stream != nil {
-		w.cancel = stream.Done()
-	}
+func (r *replyRoom) awaitReply(cost int64, streamed bool, cancel <-chan struct{}) source {
+	w := wait{cancel: cancel}
 	if cost <= smallReply {
-		w.fits, w.freed = func() bool { return r.fitSmall(cost, stream != nil) }, r.freed
-		if stream != nil {
+		w.fits, w.freed = func() bool { return r.fitSmall(cost, streamed) }, r.freed
+		if streamed {
 			w.freed = r.freedForStreams
 		}
 	}

@@ -29,6 +29,10 @@ type serverCall struct {
 	// cost is what the call has added to the server's callMemory.
 	cost    int64
 	booking booking
+	// reset says that the client has given the call up, and onReset, if made, is closed
+	// then. The context cannot tell, since it ends with the handler. conn.mu guards both.
+	reset   bool
+	onReset chan struct{}
 }
 
 var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
@@ -159,12 +163,31 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 	// A refusal must not wait, and is bounded by what its request holds.
 	if size := len(call.request.Body); call.ctx == nil {
 		c.replies.pin(p, replyCost+size)
-	} else if c.replies.take(p, &call.route.replies, call.bookingOf(), nil) && size > replyCost {
+	} else if c.replies.take(p, &call.route.replies, call.bookingOf(), false, call.whenReset) && size > replyCost {
 		c.replies.pin(p, size)
 	}
 	// Nobody reclaims a handler's memory: it must not change until AfterReply.
 	p.sender, p.refers = call, false
 	p.send(c.transport, call.id, transports.Close)
+}
+
+// whenReset is for a last message that has to wait for room.
+func (call *serverCall) whenReset() <-chan struct{} {
+	call.conn.mu.Lock()
+	defer call.conn.mu.Unlock()
+	if call.onReset = make(chan struct{}); call.reset {
+		close(call.onReset)
+	}
+	return call.onReset
+}
+
+// abandon takes the client's reset, under conn.mu.
+func (call *serverCall) abandon() {
+	if !call.reset && call.onReset != nil {
+		close(call.onReset)
+	}
+	call.reset = true
+	call.ctx.abandon()
 }
 
 func (call *serverCall) sent(int) {

@@ -139,7 +139,7 @@ func (c *serverConn) OnReset(id transports.StreamID) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if call := c.calls.Get(id); call != nil {
-		call.ctx.abandon()
+		call.abandon()
 	}
 }
 

@@ -140,7 +140,7 @@ func (s *serverStream) send(hasBody bool, msg serde.Message) error {
 	if err != nil {
 		return s.fail(err)
 	}
-	if !s.ctx.conn.replies.take(p, s.replies, &s.booking, s.ctx) {
+	if !s.ctx.conn.replies.take(p, s.replies, &s.booking, true, s.ctx.Done) {
 		p.release()
 		s.ctx.cancel() // the connection's end may not have reached it yet
 		return s.interruption()
