@@ -1,7 +1,6 @@
 package interop
 
 import (
-	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -17,11 +16,12 @@ import (
 type doorman struct {
 	credentials.TransportCredentials
 	limit int64
+	full  error
 	open  *atomic.Int64
 }
 
 func newDoorman(s bridge.Safeguards) doorman {
-	d := doorman{insecure.NewCredentials(), int64(s.MaxConns), new(atomic.Int64)}
+	d := doorman{insecure.NewCredentials(), int64(s.MaxConns), s.Full, new(atomic.Int64)}
 	if s.TLS != nil {
 		d.TransportCredentials = credentials.NewTLS(s.TLS)
 	}
@@ -32,7 +32,7 @@ func (d doorman) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInf
 	leave := sync.OnceFunc(func() { d.open.Add(-1) })
 	if d.open.Add(1) > d.limit {
 		leave()
-		return nil, nil, fmt.Errorf("the server is at its rpc.MaxConnections of %d", d.limit)
+		return nil, nil, d.full
 	}
 	conn, info, err := d.TransportCredentials.ServerHandshake(socket)
 	if err != nil {

@@ -70,6 +70,7 @@ func (core) Safeguards(s *Server) bridge.Safeguards {
 	c := &s.cfg
 	return bridge.Safeguards{
 		TLS: c.TLS, MaxMessage: c.Limits.MaxMessage, MaxMetadata: c.metadataLimit(), MaxCalls: c.maxCalls, MaxConns: c.maxConns,
+		Full:             c.fullError(),
 		HandshakeTimeout: c.HandshakeTimeout,
 	}
 }

@@ -143,10 +143,14 @@ func (c *serverConn) hasOwnRoom(cost int64) bool {
 	return c.calls.Len() < ownCalls && cost <= 2*streamCost
 }
 
+func (c *serverConfig) fullError() error {
+	return fmt.Errorf("the server is at its rpc.MaxConnections of %d", c.maxConns)
+}
+
 // whenFull returns a configuration whose handshakes tell clients that there is no
 // room for them.
 func (c *serverConfig) whenFull() auto.Config {
-	cfg, err := c.Config, fmt.Errorf("the server is at its rpc.MaxConnections of %d", c.maxConns)
+	cfg, err := c.Config, c.fullError()
 	cfg.Transports = []transports.Transport{refuser{"rc", err}, refuser{"ud", err}, refuser{"tcp", err}}
 	for _, t := range c.Transports {
 		cfg.Transports = append(cfg.Transports, refuser{t.Name(), err})

@@ -49,6 +49,8 @@ type CallOptions struct {
 type Safeguards struct {
 	TLS                             *tls.Config
 	MaxMetadata, MaxCalls, MaxConns int
+	// Full refuses a connection beyond MaxConns.
+	Full error
 	// These are 0 unless the user has set them.
 	MaxMessage       int
 	HandshakeTimeout time.Duration
