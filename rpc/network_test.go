@@ -2,6 +2,7 @@ package rpc_test
 
 import (
 	"context"
+	"log/slog"
 	"math"
 	"slices"
 	"strings"
@@ -203,4 +204,20 @@ func TestDeadDataPathFailsCalls(t *testing.T) {
 		srv.SetFaults(rpctest.Faults{Loss: 1})
 		wantCode(t, kinds["unary"](bounded(t), c, nil), codes.Unavailable, "")
 	})
+}
+
+func TestAServerWarnsOnceOfAMissingDevice(t *testing.T) {
+	log := make(logLines, 8)
+	srv := serve(t, notes{}, rpc.Device("missing0"), rpc.Logger(slog.New(slog.NewTextHandler(log, nil))))
+	for range 3 {
+		if info := srv.Dial("auto").Info(); info.Transport != "tcp" {
+			t.Fatalf("the connection is %v", info)
+		}
+	}
+	if err := srv.Close(); err != nil { // it waits for the set-ups
+		t.Fatal(err)
+	}
+	if line := await(t, log); !strings.Contains(line, "WARN") || !strings.Contains(line, "cannot use its device") || len(log) > 0 {
+		t.Errorf("the log has %d more lines after: %s", len(log), line)
+	}
 }

@@ -51,6 +51,8 @@ type Server struct {
 	mu        sync.Mutex
 	listeners map[*net.Listener]struct{}
 	conns     map[*serverConn]struct{}
+	// warnedOfDevice keeps clients from filling the log.
+	warnedOfDevice time.Time
 }
 
 // A route is a handler as one server runs it.

@@ -2,8 +2,11 @@ package rpc
 
 import (
 	"context"
+	"errors"
 	"net"
+	"time"
 
+	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
@@ -40,11 +43,27 @@ func (s *Server) setUp(ctx context.Context, socket net.Conn) {
 	s.mu.Unlock()
 	transport, err := auto.Accept(ctx, socket, cfg)
 	if err != nil {
-		s.logger().Debug("rpc: a set-up failed", "peer", socket.RemoteAddr(), "error", err)
+		s.logSetUp(socket.RemoteAddr(), err)
 		return
 	}
 	if !s.adopt(newServerConn(s, transport)) {
 		_ = transport.Close() // nothing has been served on it
+	}
+}
+
+// logSetUp logs a failed set-up. Most are the client's affair, but one that falls back
+// to TCP would hide a fault of the server's device from everyone.
+func (s *Server) logSetUp(peer net.Addr, err error) {
+	s.mu.Lock()
+	warn := errors.Is(err, transports.ErrServerDevice) && time.Since(s.warnedOfDevice) > time.Minute
+	if warn {
+		s.warnedOfDevice = time.Now()
+	}
+	s.mu.Unlock()
+	if warn {
+		s.logger().Warn("rpc: clients fall back to TCP, or fail", "peer", peer, "error", err)
+	} else {
+		s.logger().Debug("rpc: a set-up failed", "peer", peer, "error", err)
 	}
 }
 

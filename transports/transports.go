@@ -136,6 +136,9 @@ var (
 	ErrPeerClosed = errors.New("the peer closed the connection")
 	// ErrDeadPath is wrapped when the peer is there but data does not reach it.
 	ErrDeadPath = errors.New("the data path does not work")
+	// ErrServerDevice is wrapped when Accept cannot use the device that it was told to
+	// use, or cannot open the one that it picked.
+	ErrServerDevice = errors.New("the server cannot use its device")
 	// ErrTampered is wrapped when a sealed connection ends on a message that its
 	// peer did not send, or not then.
 	ErrTampered = errors.New("a message failed authentication")

@@ -3,6 +3,7 @@ package rdma
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -27,7 +28,7 @@ func (d *Devices) accept(j *joining) error {
 		return err
 	}
 	if j.Lease, err = d.acquire(at, true, j.setup.Options.Pollers); err != nil {
-		return err
+		return unusable(err)
 	}
 	// Two ends that can reach each other agree on InfiniBand.
 	if err := j.open(Kind{Soft: j.request.Soft, InfiniBand: j.Hub.Info.InfiniBand}, true); err != nil {
@@ -54,13 +55,20 @@ func (d *Devices) accept(j *joining) error {
 	return exchange(j.setup, confirmation{}, &confirmation{})
 }
 
+// unusable marks a failure that only the accepting end's user can mend.
+func unusable(err error) error { return fmt.Errorf("%w: %w", transports.ErrServerDevice, err) }
+
 // meet picks the accepting end's device: its user's choice, or else one of the
 // dialling end's kind.
 func (d *Devices) meet(j *joining) (place, error) {
 	o, r := j.setup.Options, j.request
 	switch {
 	case o.Device != "" && o.Device != softroce.Name:
-		return d.findHardware(o, j.path)
+		at, err := d.findHardware(o, j.path)
+		if err != nil {
+			return at, unusable(err)
+		}
+		return at, nil
 	case r.Soft:
 		return j.softPlace(true), nil
 	}
