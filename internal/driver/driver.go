@@ -90,6 +90,8 @@ type Driver struct {
 	deadline cc.Time
 	polledAt cc.Time
 	spin     spinner
+	// relied says that a job has run or a guest has left, counting on the timer.
+	relied bool
 }
 
 // New starts driving engine, and owns it unless there is an error.

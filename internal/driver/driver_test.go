@@ -96,7 +96,7 @@ func TestJobMayWaitAndClose(t *testing.T) {
 // expires, and as the timer fires. Jobs on the pump take as long.
 func TestNoLostWakeUp(t *testing.T) {
 	dawdle := func(random *rand.Rand) {
-		limit := []time.Duration{1, 100 * time.Microsecond, 700 * time.Microsecond}[random.IntN(3)]
+		limit := []time.Duration{1, 100 * time.Microsecond, 700 * time.Microsecond, 1500 * time.Microsecond}[random.IntN(4)]
 		for end := time.Now().Add(time.Duration(random.Int64N(int64(limit)))); time.Now().Before(end); {
 			runtime.Gosched()
 		}

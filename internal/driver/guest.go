@@ -59,7 +59,7 @@ func (d *Driver) pollForSelf(c *Conn, stream transports.StreamID, ready, cancel 
 				launch(job)
 			}
 		}
-		if active {
+		if d.putOff(now); active {
 			d.spin.progress(now)
 		}
 		switch {

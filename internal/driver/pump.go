@@ -9,7 +9,7 @@ import (
 // sentry waits for traffic and for the timer. It runs no user code, so it is
 // always there to notice that the pump is stuck.
 func (d *Driver) sentry() {
-	for {
+	for suspect := uint64(0); ; {
 		descriptor, ok := d.waiter.Wait()
 		if !ok {
 			return
@@ -25,7 +25,15 @@ func (d *Driver) sentry() {
 		}
 		d.q.Unlock()
 
-		if runs := d.runs.Load(); expired && runs%2 == 1 {
+		switch runs := d.runs.Load(); {
+		case !expired || runs%2 == 0:
+		case runs != suspect:
+			suspect = runs
+			d.q.Lock()
+			now := Now()
+			d.wakeBy(now, now.Add(secondLook))
+			d.q.Unlock()
+		default:
 			if habit := d.habit.Load(); d.runs.CompareAndSwap(runs, runs+1) {
 				habit.Blocked()
 				d.handOff()
@@ -55,7 +63,7 @@ func (d *Driver) pollForAll() bool {
 	d.spin.reset()
 	for busy, turns := false, 0; ; {
 		now, active := d.turn(d.next == len(d.events))
-		if !active {
+		if d.putOff(now); !active {
 			// Only traffic is a reason to expect more of it.
 			if (!busy || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
 				return true
@@ -122,6 +130,7 @@ func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
 		// The count goes odd before the timer is looked at, and the sentry does
 		// the reverse, so one of them sees the other.
 		d.habit.Store(habit)
+		d.relied = true
 		runs := d.runs.Add(1)
 		if !d.tended(now) {
 			now = Now()

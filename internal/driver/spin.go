@@ -3,6 +3,7 @@ package driver
 import (
 	"os"
 	"runtime"
+	"runtime/metrics"
 	"sync"
 	"time"
 
@@ -34,10 +35,12 @@ const (
 	hogPenalty    = 50
 	maxHogPenalty = 250 * time.Millisecond
 
-	// A spinner lets other goroutines run, or they could be 10 ms late. With more
-	// than one P it does so seldom: they have another, and each time wakes a thread.
+	// A spinner lets other goroutines run, or they could be 10 ms late. While another P
+	// is idle they have that one, and a Gosched would only wake its thread. Then it waits
+	// until just before the runtime would preempt it, which takes a signal as well.
 	goschedAlone  = 200 * time.Microsecond
 	goschedShared = 2 * time.Millisecond
+	goschedSpare  = 8 * time.Millisecond
 )
 
 // rationed reports whether the process has a CPU quota of one core or less. Spinning
@@ -55,7 +58,10 @@ type spinner struct {
 	restedAt     cc.Time
 	contended    bool
 	noYieldUntil cc.Time
-	goschedAt    cc.Time
+
+	// shareAt is when to think of other goroutines again, and sharedAt when they last ran.
+	shareAt, sharedAt cc.Time
+	running           [1]metrics.Sample
 }
 
 func (s *spinner) reset() { s.spinning = false }
@@ -116,10 +122,23 @@ func (s *spinner) yield(now cc.Time) {
 }
 
 func (s *spinner) share(now cc.Time) {
-	if now >= s.goschedAt {
-		if s.goschedAt = now.Add(goschedShared); runtime.GOMAXPROCS(0) == 1 {
-			s.goschedAt = now.Add(goschedAlone)
-		}
-		runtime.Gosched()
+	if now < s.shareAt {
+		return
 	}
+	procs := runtime.GOMAXPROCS(0)
+	if s.shareAt = now.Add(goschedShared); procs == 1 {
+		s.shareAt = now.Add(goschedAlone)
+	} else if now.Sub(s.sharedAt) < goschedSpare && s.spare(procs) {
+		return
+	}
+	s.sharedAt = now
+	runtime.Gosched()
+}
+
+// spare reports whether one of so many Ps is idle.
+func (s *spinner) spare(procs int) bool {
+	s.running[0].Name = "/sched/goroutines/running:goroutines"
+	metrics.Read(s.running[:])
+	v := s.running[0].Value
+	return v.Kind() == metrics.KindUint64 && v.Uint64() < uint64(procs)
 }

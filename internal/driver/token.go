@@ -2,17 +2,11 @@ package driver
 
 import (
 	"runtime"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/poll"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
-
-// tendAfter is the longest that the engine goes untended, when a job blocks the
-// pump or a guest leaves without arming. While either keeps coming back, the
-// timer is pushed forward every half of this, and so never fires.
-const tendAfter = 500 * time.Microsecond
 
 // An op is work for the token's holder.
 type op struct {
@@ -46,7 +40,7 @@ func (d *Driver) submit(o op) (took bool) {
 	return took
 }
 
-// submitLazily queues o to be carried out within tendAfter.
+// submitLazily queues o to be carried out within tendBusy.
 func (d *Driver) submitLazily(o op) {
 	d.q.Lock()
 	defer d.q.Unlock()
@@ -198,6 +192,7 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 	}
 	switch {
 	case !d.armed:
+		d.relied = true
 		d.tend(now)
 	case len(d.ops) > 0:
 		d.wakeBy(now, min(d.deadline, now.Add(tendAfter)))
@@ -211,31 +206,4 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 func (d *Driver) disarm() {
 	d.waiter.Disarm()
 	d.armed = false
-}
-
-// tended reports whether the timer is set as tend would leave it.
-func (d *Driver) tended(now cc.Time) bool {
-	left := cc.Time(d.timerAt.Load()).Sub(now)
-	return left >= tendAfter/2 && left <= tendAfter
-}
-
-// tend keeps the timer, under q, between half of tendAfter and all of it ahead.
-func (d *Driver) tend(now cc.Time) {
-	if !d.tended(now) {
-		d.setTimer(now, now.Add(tendAfter))
-	}
-}
-
-// wakeBy has the timer, under q, fire no later than at.
-func (d *Driver) wakeBy(now, at cc.Time) {
-	if at < cc.Time(d.timerAt.Load()) {
-		d.setTimer(now, at)
-	}
-}
-
-func (d *Driver) setTimer(now, at cc.Time) {
-	if !d.closed {
-		d.timerAt.Store(int64(at))
-		d.waiter.SetTimer(at.Sub(now))
-	}
 }

@@ -89,6 +89,9 @@ func (w *Waiter) SetTimer(d time.Duration) {
 	_ = unix.TimerfdSettime(w.timer, 0, &spec, nil) // it fails only on bad arguments
 }
 
+// StopTimer undoes SetTimer.
+func (w *Waiter) StopTimer() { _ = unix.TimerfdSettime(w.timer, 0, new(unix.ItimerSpec), nil) }
+
 // Wait reports whether a descriptor was ready, and false for ok after Close.
 func (w *Waiter) Wait() (descriptor, ok bool) {
 	if w.raw.Read(w.check) != nil {

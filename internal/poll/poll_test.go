@@ -65,6 +65,20 @@ func TestWaiterWakesOncePerArming(t *testing.T) {
 	}
 }
 
+func TestStoppedTimerDoesNotFire(t *testing.T) {
+	w := newWaiter(t)
+	fd, _ := socket(t)
+	writable := []Interest{{FD: fd, Write: true}}
+	w.SetTimer(brief)
+	w.StopTimer()
+	armed := make(chan error)
+	time.AfterFunc(20*brief, func() { armed <- w.Arm(writable) })
+	if descriptor, _ := w.Wait(); !descriptor {
+		t.Error("the timer fired")
+	}
+	must(t, <-armed)
+}
+
 // A driver that is armed does not arm again for a change in its set.
 func TestArmedSetSeesChanges(t *testing.T) {
 	w := newWaiter(t)

@@ -53,6 +53,9 @@ func (w *Waiter) SetTimer(d time.Duration) {
 	_ = w.update(func() { w.deadline = time.Now().Add(d) })
 }
 
+// StopTimer undoes SetTimer.
+func (w *Waiter) StopTimer() { _ = w.update(func() { w.deadline = time.Time{} }) }
+
 // Close ends Wait, which closes the pipe's other end. A socket that is closed
 // afterwards frees its port at once.
 func (w *Waiter) Close() error {
