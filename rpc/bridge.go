@@ -21,11 +21,11 @@ type core struct{}
 func (core) Target(c Caller) string { return c.configuration().target }
 
 func (core) InterceptCall(c Caller, m *Method, last UnaryNext) UnaryNext {
-	return chainUnary(c.configuration().unary, m, last)
+	return c.configuration().interceptUnary(m, last)
 }
 
 func (core) InterceptStream(c Caller, m *Method, last StreamClientNext) StreamClientNext {
-	return chainClientStream(c.configuration().streams, m, last)
+	return c.configuration().interceptStream(m, last)
 }
 
 func (core) Call(ctx context.Context, c Caller, m *Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions, lease *Lease) error {

@@ -40,7 +40,7 @@ func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table)
 	if err := options.check(m); err != nil {
 		return nil, err
 	}
-	return chainClientStream(c.configuration().streams, m, func(ctx context.Context) (ClientStream, error) {
+	return c.configuration().interceptStream(m, func(ctx context.Context) (ClientStream, error) {
 		return c.openStream(ctx, m, view, options)
 	})(ctx)
 }

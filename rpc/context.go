@@ -185,6 +185,17 @@ func (c *callContext) end() (header, trailer metadata.MD) {
 	return state.header, state.trailer
 }
 
+// lendsReply reports whether the handler has called AfterReply.
+func (c *callContext) lendsReply() bool {
+	state := c.more.Load()
+	if state == nil {
+		return false
+	}
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	return len(state.afterReply) > 0
+}
+
 // replied is called when the transport has finished with the reply.
 func (c *callContext) replied() {
 	// The flag is set first, and AfterReply reads it last, so one sees the other.

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/attempts"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -34,11 +35,9 @@ func (e *localError) Unwrap() error              { return e.cause }
 
 // NotExecuted reports whether err is that of a call which surely did not run:
 // it never left, or the server refused it before any handler or interceptor saw
-// it. Such a call is safe to repeat. After any other error it may have run.
-func NotExecuted(err error) bool {
-	_, ok := errors.AsType[*unexecuted](err)
-	return ok
-}
+// it. Such a call is safe to repeat. After any other error it may have run. If an
+// interceptor tried the call several times, it speaks of all the attempts.
+func NotExecuted(err error) bool { return attempts.NoneRan(err) }
 
 // unexecuted marks a status for NotExecuted. The mark does not travel with an
 // error that a handler passes on.
@@ -50,6 +49,7 @@ type unexecuted struct {
 }
 
 func (e *unexecuted) GRPCStatus() *status.Status { return status.Convert(e.error) }
+func (e *unexecuted) MayHaveRun() bool           { return false }
 func (e *unexecuted) Unwrap() error              { return e.error }
 
 // contextError is the error of a call whose context is done.

@@ -73,9 +73,9 @@ func change(ctx context.Context, f func(*callState) error) error {
 }
 
 // AfterReply has f called, on another goroutine, once the call's reply has been
-// sent or never will be. Until then, bytes that the reply refers to must not
-// change: fields of 512 bytes or more are sent from where they lie. If ctx is not
-// a handler's there is no reply to wait for.
+// sent or never will be. The reply is then sent from where it lies, and not copied as
+// the handler returns, so the bytes that it refers to must not change until f is called.
+// If ctx is not a handler's there is no reply to wait for.
 func AfterReply(ctx context.Context, f func()) {
 	if host := bridge.HostOf(ctx); host != nil {
 		host.AfterReply(f)

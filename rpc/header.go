@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	spb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc/codes"
@@ -68,13 +69,22 @@ func (h *header) append(b []byte, method string) []byte {
 		b = appendMetadata(b, h.trailer)
 	}
 	if flags&flagStatus != 0 {
-		text := h.status.Message()
 		b = binary.AppendUvarint(b, uint64(h.status.Code()))
-		b = appendString(b, text[:min(len(text), maxStatusText)])
+		b = appendString(b, statusText(h.status))
 		details, _ := proto.Marshal(&spb.Status{Details: h.status.Proto().GetDetails()}) // they are already encoded
 		b = appendString(b, string(details))
 	}
 	return b
+}
+
+// statusText is valid UTF-8, as a status must be, and at most maxStatusText bytes.
+func statusText(s *status.Status) string {
+	text := s.Message()
+	text = string([]rune(text[:min(len(text), maxStatusText+utf8.UTFMax)]))
+	if len(text) > maxStatusText {
+		return strings.ToValidUTF8(text[:maxStatusText], "")
+	}
+	return text
 }
 
 func flagIf(set bool, flag byte) byte {

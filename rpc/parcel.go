@@ -9,6 +9,7 @@ import (
 	grpcmem "google.golang.org/grpc/mem"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -25,6 +26,8 @@ type parcel struct {
 	refers bool
 	copy   *mem.Buffer
 	whole  [1][]byte
+	// allocated has the buffers from Alloc that a reply refers to.
+	allocated []*mem.Buffer
 	// foreign holds the body, if one of gRPC's codecs made it.
 	foreign grpcmem.BufferSlice
 
@@ -111,6 +114,37 @@ func (p *parcel) flatten() {
 	p.out.Body, p.refers = p.whole[:], false
 }
 
+// disown copies the body of a reply, unless all that it refers to lies in kept or in memory
+// from Alloc.
+func (p *parcel) disown(kept []byte) {
+	ours := 0
+	for _, segment := range p.out.Body {
+		if !p.outlives(segment, kept) {
+			ours += len(segment)
+		}
+	}
+	p.copy = mem.Get(ours)
+	room := p.copy.Bytes()
+	for i, segment := range p.out.Body {
+		if len(room) >= len(segment) && !p.outlives(segment, kept) {
+			n := copy(room, segment)
+			p.out.Body[i], room = room[:n:n], room[n:]
+		}
+	}
+}
+
+// outlives reports whether segment stays as it is until p is released.
+func (p *parcel) outlives(segment, kept []byte) bool {
+	if _, inside := heap.OffsetIn(kept, segment); inside {
+		return true
+	}
+	buffer, _ := mem.FindAllocated(segment)
+	if buffer != nil {
+		p.allocated = append(p.allocated, buffer)
+	}
+	return buffer != nil
+}
+
 // send hands p to the transport. If p refers to the caller's memory it returns
 // true, and the caller must call reclaim before it lets that memory change.
 func (p *parcel) send(conn transports.Conn, id transports.StreamID, flags transports.Flags) (lent bool) {
@@ -154,6 +188,10 @@ func (p *parcel) release() {
 	p.ticket.release()
 	p.out.Into = nil
 	p.copy.Release()
+	for _, buffer := range p.allocated {
+		buffer.Release()
+	}
+	p.allocated = p.allocated[:0]
 	if p.foreign != nil {
 		p.foreign.Free()
 		p.foreign = nil

@@ -160,13 +160,15 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 	if err != nil {
 		p, _ = newParcel(&header{status: statusOf(err)}, "", nil, 0) // a bare status always fits
 	}
+	if p.refers && !call.ctx.lendsReply() {
+		p.disown(call.request.Body)
+	}
 	// A refusal must not wait, and is bounded by what its request holds.
 	if size := len(call.request.Body); call.ctx == nil {
 		c.replies.pin(p, replyCost+size)
 	} else if c.replies.take(p, &call.route.replies, call.bookingOf(), false, call.whenReset) && size > replyCost {
 		c.replies.pin(p, size)
 	}
-	// Nobody reclaims a handler's memory: it must not change until AfterReply.
 	p.sender, p.refers = call, false
 	p.send(c.transport, call.id, transports.Close)
 }

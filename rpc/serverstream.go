@@ -3,10 +3,13 @@ package rpc
 import (
 	"errors"
 	"io"
+	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
+	grpcmem "google.golang.org/grpc/mem"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
@@ -119,13 +122,29 @@ func (s *serverStream) Send(reply any) error {
 		return s.fail(err)
 	}
 	if !s.ctx.method.ServerStreams {
-		s.only = msg
-		return nil
+		return s.keepOnly(msg)
 	}
 	if !s.out.waitForRoom(s.ctx) || s.ctx.Err() != nil {
 		return s.interruption()
 	}
 	return s.send(true, msg)
+}
+
+// keepOnly encodes the only reply, since its memory is the caller's again after Send.
+func (s *serverStream) keepOnly(msg serde.Message) error {
+	if s.only = msg; s.ctx.lendsReply() {
+		return nil
+	}
+	p, err := newParcel(&header{hasBody: true}, "", msg, s.ctx.conn.peerLimit)
+	if err != nil {
+		return s.fail(err)
+	}
+	defer p.release()
+	var h header
+	_ = h.parse(p.out.Header) // it has just been made
+	body := grpcmem.SliceBuffer(slices.Concat(append([][]byte{h.head}, p.out.Body...)...))
+	s.only = &bridge.Message{Marshal: func() (grpcmem.BufferSlice, error) { return grpcmem.BufferSlice{body}, nil }}
+	return nil
 }
 
 // send sends a message, with the header metadata if that has not gone yet.

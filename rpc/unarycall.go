@@ -26,7 +26,7 @@ func Call[Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.
 }
 
 func interceptedCall(c Caller, m *Method, view func(serde.Table) any, options CallOption) UnaryNext {
-	return chainUnary(c.configuration().unary, m, func(ctx context.Context, boxed any) (any, error) {
+	return c.configuration().interceptUnary(m, func(ctx context.Context, boxed any) (any, error) {
 		req, err := unboxMessage(boxed, nil)
 		if err != nil {
 			return nil, err
