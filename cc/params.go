@@ -3,11 +3,12 @@ package cc
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
 // derived is the value of a parameter that follows the measured path, since the
@@ -24,11 +25,6 @@ const (
 
 	fewestPackets packets = 0.001
 	largestSize   Bytes   = 1 << 30
-)
-
-var (
-	rateUnits = map[string]float64{"bps": 1.0 / 8, "Kbps": 1e3 / 8, "Mbps": 1e6 / 8, "Gbps": 1e9 / 8, "Tbps": 1e12 / 8}
-	sizeUnits = map[string]float64{"": 1, "B": 1, "KB": 1e3, "MB": 1e6, "GB": 1e9, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 )
 
 // A param is one setting of a controller.
@@ -72,23 +68,29 @@ func durationParam(name string, into *time.Duration, least time.Duration) param 
 }
 
 func rateParam(name string, into *Rate) param {
-	return param{name, "a rate from 1Kbps to 100Tbps, such as 40Mbps or 2.5Gbps", func(text string) bool {
-		number, unit := splitUnit(text)
-		*into = Rate(number * rateUnits[unit])
-		return slowestRate <= *into && *into <= fastestRate
+	return param{name, "a rate from 1Kbps to 100Tbps, such as 40Mbps, 2.5Gbps or 5MB/s", func(text string) bool {
+		rate, err := spelling.Rate(text)
+		*into = Rate(rate)
+		return err == nil && slowestRate <= *into && *into <= fastestRate
 	}}
 }
 
 // sizeParam takes bytes, or packets of mtu bytes.
 func sizeParam(name string, into *packets, mtu Bytes) param {
-	return param{name, "a size from 0.001pkt to 1GiB, such as 200KB, 1MiB or 4pkt", func(text string) bool {
-		number, unit := splitUnit(text)
-		if unit != "pkt" {
-			number *= sizeUnits[unit] / float64(mtu)
-		}
-		*into = packets(number)
-		return fewestPackets <= *into && *into <= packetsIn(largestSize, mtu)
+	return param{name, "a size from 0.001pkt to 1GiB, such as 200KB, 1.5MiB or 4pkt", func(text string) bool {
+		size, err := parsePackets(text, mtu)
+		*into = size
+		return err == nil && fewestPackets <= size && size <= packetsIn(largestSize, mtu)
 	}}
+}
+
+func parsePackets(text string, mtu Bytes) (packets, error) {
+	if number, inPackets := strings.CutSuffix(text, "pkt"); inPackets {
+		n, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		return packets(n), err
+	}
+	size, err := spelling.Size(text)
+	return packetsIn(Bytes(size), mtu), err
 }
 
 func fractionParam(name string, into *float64, least, most float64) param {
@@ -112,17 +114,6 @@ func switchParam(name string, into *bool) param {
 		*into = text == "on"
 		return text == "on" || text == "off"
 	}}
-}
-
-// splitUnit cuts "2.5Gbps" in two. A number that does not parse is NaN, which
-// lies in no range.
-func splitUnit(text string) (number float64, unit string) {
-	end := strings.LastIndexAny(text, "0123456789") + 1
-	number, err := strconv.ParseFloat(text[:end], 64)
-	if err != nil {
-		number = math.NaN()
-	}
-	return number, text[end:]
 }
 
 // orDerived returns a parameter's value, or else what the path suggests.

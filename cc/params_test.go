@@ -22,12 +22,15 @@ func paramNamesOf(t *testing.T, controller string) []string {
 
 func TestUnits(t *testing.T) {
 	for text, want := range map[string]float64{
-		"2000": 2, "2000B": 2, "200KB": 200, "0.5MB": 500, "2KiB": 2.048, "0.5MiB": 524.288, "1e4": 10, "4pkt": 4,
+		"2000": 2, "2000B": 2, "200KB": 200, "0.5MB": 500, "2KiB": 2.048, "0.5MiB": 524.288, "10k": 10, "4pkt": 4,
 		"1GiB": 1000, // the path's bound
 	} {
 		start(t, "swift", "initial_window="+text).wantWindow(text, want)
 	}
-	for text, want := range map[string]Rate{"8000bps": 1000, "8Kbps": 1000, "40Mbps": 5e6, "2.5Gbps": 312.5e6, "1Tbps": 125e9} {
+	for text, want := range map[string]Rate{
+		"8000bps": 1000, "8Kbps": 1000, "40Mbps": 5e6, "2.5Gbps": 312.5e6, "1Tbps": 125e9,
+		"40MBps": 40e6, "10gbit": 1.25e9,
+	} {
 		start(t, "dcqcn", "line_rate="+text).wantRate(text, want)
 	}
 }
@@ -52,7 +55,7 @@ func TestRefusals(t *testing.T) {
 	for _, test := range []struct{ controller, params, want string }{
 		{"swift", "base_target=50", `the controller swift: base_target must be a duration from 1ns to 1m, such as 50us, not "50"`},
 		{"dcqcn", "rate_ai=40", `rate_ai must be a rate from 1Kbps to 100Tbps, such as 40Mbps`},
-		{"dcqcn", "rate_ai=40MBps", `rate_ai must be a rate`},
+		{"dcqcn", "rate_ai=40MBPS", `rate_ai must be a rate`},
 		{"dctcp", "g=0", `g must be a number from 0.0001 to 1`},
 		{"dctcp", "line_rate=1Gbps", `has no parameter "line_rate"; it has ai, backlog, g, `},
 		{"swift", "min_window=8pkt max_window=4pkt", "min_window must be less than max_window"},
