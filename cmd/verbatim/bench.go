@@ -59,7 +59,7 @@ workloads, which take under two minutes. It then sets the goals beside their tar
 	flags.StringVar(&f.Device, "device", "", "soft, or an RDMA device (default: the best that works)")
 	flags.StringVar(&f.Controller, "cc", "", "congestion controller: "+strings.Join(cc.Names(), ", "))
 	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme: "+strings.Join(recovery.Names(), ", "))
-	flags.Float64Var(&f.Loss, "loss", 0, "share of the soft device's packets to drop in each direction, such as 0.01")
+	flags.Var((*share)(&f.Loss), "loss", "share of the soft device's packets to drop in each direction, such as 0.01 or 1%")
 	flags.IntVar(&f.Replicas, "replicas", 0, "make group calls to this many servers, which TARGET lists with commas between")
 	flags.StringVar((*string)(&f.Mode), "mode", "", "how calls reach the replicas: switch, multicast or fanout (default: the best that works)")
 	flags.StringVar(&f.Switch, "switch", "", "the address of a running \"verbatim switch\" (default: without TARGET, one is started)")
@@ -81,6 +81,7 @@ workloads, which take under two minutes. It then sets the goals beside their tar
 
 func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 	f.Size = int(f.size)
+	f.Respell()
 	if len(args) > 0 {
 		if f.Target = args[0]; f.serve != "" || f.compare {
 			return errors.New("--serve and --compare take no TARGET")

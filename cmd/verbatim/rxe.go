@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbatim-rpc/verbatim/internal/rxe"
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
 func newRXECommand() *cobra.Command {
@@ -74,6 +75,7 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 			if isCharDevice(os.Stderr) {
 				config.Progress = os.Stderr
 			}
+			config.Until = spelling.Name(config.Until, rxe.GuestSide, rxe.HostSide, rxe.Both)
 			status, err := rxe.Run(cmd.Context(), config)
 			switch {
 			case err == nil && status == 0:
@@ -109,7 +111,7 @@ writes is lost, except in a shared folder. The exit status is the command's, or
 	flags.Var((*byteSize)(&config.Memlock), "memlock", "the command's limit on locked memory, even as root")
 	flags.StringVar(&config.Host, "host", "", "also run this shell `command` on the host, at 10.77.0.1 on a private link; needs root")
 	flags.StringVar((*string)(&config.Until), "until", string(rxe.Both), "with --host, the `side` to wait for: guest, host or both; a failure of either ends the run")
-	flags.Float64Var(&config.Loss, "loss", 0, "with --host, drop this `share` of packets each way, such as 0.01")
+	flags.Var((*share)(&config.Loss), "loss", "with --host, drop this `share` of packets each way, such as 0.01 or 1%")
 	return cmd
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/chart"
 	"github.com/verbatim-rpc/verbatim/internal/sim"
 	"github.com/verbatim-rpc/verbatim/internal/sim/report"
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
 const maxSimRuns = 1000
@@ -52,7 +53,7 @@ type simFlags struct {
 	defaults sim.Config
 	settings []*simSetting
 	params   map[string]string
-	form     string
+	layout   sim.Layout
 	plot     string
 	json     bool
 }
@@ -62,7 +63,7 @@ func newScenarioCommand(s *sim.Scenario) *cobra.Command {
 	cmd := &cobra.Command{Use: s.Name, Short: s.Summary, Args: cobra.NoArgs, RunE: f.run}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	f.settings = simSettings(&f.form)
+	f.settings = simSettings(&f.layout)
 	for _, setting := range f.settings {
 		setting.fallback = setting.get(&f.defaults)
 		flags.Var(setting, setting.name, setting.usage)
@@ -70,8 +71,10 @@ func newScenarioCommand(s *sim.Scenario) *cobra.Command {
 	}
 	flags.StringToStringVar(&f.params, "param", nil, "a controller's parameter, as `NAME=VALUE`, or CC.NAME=VALUE for one controller only")
 	flags.Lookup("param").DefValue = ""
-	flags.StringVar(&f.form, "workload-form", "", "weights or cdf (default: told from the numbers)")
+	flags.StringVar(&f.layout.Form, "workload-form", "", "weights or cdf (default: told from the numbers)")
 	flags.Lookup("workload-form").Hidden = !s.Uses("workload")
+	flags.Var((*byteSize)(&f.layout.Unit), "workload-unit", "what a size of 1 in the file stands for, such as 1460 for packets (default: told from the layout)")
+	flags.Lookup("workload-unit").Hidden = !s.Uses("workload")
 	flags.StringVar(&f.plot, "plot", "", "draw rates, queues and slowdowns in this PNG file")
 	flags.BoolVar(&f.json, "json", false, "print JSON: an object, or for lists of values an array of them")
 	return cmd
@@ -123,8 +126,8 @@ func (f *simFlags) combinations() ([]simRun, error) {
 		}
 	}
 	for _, s := range f.settings {
-		if s.name == "workload" && len(s.values) == 0 && f.form != "" {
-			return nil, errors.New("--workload-form means nothing without --workload")
+		if s.name == "workload" && len(s.values) == 0 && f.layout != (sim.Layout{}) {
+			return nil, errors.New("--workload-form and --workload-unit mean nothing without --workload")
 		}
 		if len(s.values) > 0 && !slices.ContainsFunc(runs, func(r simRun) bool { return r.Lacks(s.name) == "" }) {
 			return nil, fmt.Errorf("--%s means nothing without %s", s.name, runs[0].Lacks(s.name))
@@ -134,12 +137,19 @@ func (f *simFlags) combinations() ([]simRun, error) {
 }
 
 func (f *simFlags) giveParams(runs []simRun) error {
+	params := map[string]string{}
+	for key, value := range f.params {
+		if controller, name, scoped := strings.Cut(key, "."); scoped {
+			key = spelling.Name(controller, sim.Choices("cc")...) + "." + name
+		}
+		params[key] = value
+	}
 	for i := range runs {
 		run := &runs[i]
 		run.Params = map[string]string{}
-		for key, value := range f.params {
+		for key, value := range params {
 			controller, name, scoped := strings.Cut(key, ".")
-			if _, overridden := f.params[run.Controller+"."+key]; !scoped && !overridden {
+			if _, overridden := params[run.Controller+"."+key]; !scoped && !overridden {
 				run.Params[key] = value
 			} else if scoped && controller == run.Controller {
 				run.Params[name] = value

@@ -10,6 +10,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/sim"
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
 // A simSetting is a flag that sets a field of a run, and takes a list of values.
@@ -53,6 +54,12 @@ func (n notation[T]) flag(name, usage string, field func(*sim.Config) *T) *simSe
 	}
 }
 
+// nameFlag is a setting whose values are among sim.Choices.
+func nameFlag(name, usage string, field func(*sim.Config) *string) *simSetting {
+	parse := func(text string) (string, error) { return spelling.Name(text, sim.Choices(name)...), nil }
+	return notation[string]{"name", parse, sprint[string]}.flag(name, usage, field)
+}
+
 // hinted replaces a parser's error with an example.
 func hinted[T any](parse func(string) (T, error), hint string) func(string) (T, error) {
 	return func(text string) (T, error) {
@@ -66,24 +73,19 @@ func hinted[T any](parse func(string) (T, error), hint string) func(string) (T, 
 
 func sprint[T any](value T) string { return fmt.Sprint(value) }
 
-func simSettings(workloadForm *string) []*simSetting {
+func simSettings(layout *sim.Layout) []*simSetting {
 	type config = sim.Config
-	name := notation[string]{"name", func(text string) (string, error) { return text, nil }, sprint[string]}
 	count := notation[int]{"N", hinted(strconv.Atoi, "a whole number"), sprint[int]}
 	seed := notation[uint64]{"N", hinted(func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }, "a whole number from 0"), sprint[uint64]}
-	share := notation[float64]{"share", hinted(scaled[float64](map[string]float64{"": 1, "%": 0.01}), "a share such as 0.05 or 5%"), sprint[float64]}
-	distance := notation[float64]{"km", hinted(scaled[float64](map[string]float64{"": 1, "km": 1}), "a distance such as 80km"), sprint[float64]}
+	share := notation[float64]{"share", parseShare, sprint[float64]}
+	distance := notation[float64]{"km", hinted(parseDistance, "a distance such as 80km"), sprint[float64]}
 	duration := notation[time.Duration]{"time", hinted(time.ParseDuration, "a time such as 2us or 50ms"), func(d time.Duration) string {
 		return strings.TrimPrefix(d.String(), "0s")
 	}}
-	const gbps, mbps = float64(sim.Gbps), float64(sim.Gbps) / 1000
-	rate := notation[cc.Rate]{"rate", hinted(scaled[cc.Rate](map[string]float64{
-		"gbps": gbps, "gb/s": gbps, "g": gbps, "mbps": mbps, "mb/s": mbps, "m": mbps, "tbps": 1000 * gbps,
-	}), "a rate in bits, such as 100Gbps or 500Mbps"), func(r cc.Rate) string { return strings.TrimPrefix(fmt.Sprintf("%gGbps", r/sim.Gbps), "0Gbps") }}
-	size := notation[cc.Bytes]{"size", hinted(scaled[cc.Bytes](map[string]float64{
-		"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30,
-	}), "a size such as 240KB or 12MiB"), formatSimSize}
-	workload := notation[*sim.Workload]{"file", func(text string) (*sim.Workload, error) { return sim.LoadWorkload(text, *workloadForm) }, func(w *sim.Workload) string {
+	rate := notation[cc.Rate]{"rate", parseRate, func(r cc.Rate) string { return strings.TrimPrefix(fmt.Sprintf("%gGbps", r/sim.Gbps), "0Gbps") }}
+	size := notation[cc.Bytes]{"size", parseSize[cc.Bytes], formatSimSize}
+	mtu := notation[int]{"size", parseSize[int], sprint[int]}
+	workload := notation[*sim.Workload]{"file", func(text string) (*sim.Workload, error) { return sim.LoadWorkload(text, *layout) }, func(w *sim.Workload) string {
 		if w == nil {
 			return ""
 		}
@@ -91,11 +93,11 @@ func simSettings(workloadForm *string) []*simSetting {
 	}}
 
 	return []*simSetting{
-		name.flag("cc", "controller: "+strings.Join(cc.Names(), ", "), func(c *config) *string { return &c.Controller }),
-		name.flag("recovery", "loss recovery: "+strings.Join(recovery.Names(), ", "), func(c *config) *string { return &c.Recovery }),
-		name.flag("fabric", "pfc, lossy, trim, bifrost or portfc", func(c *config) *string { return &c.Fabric }),
-		name.flag("transport", "rc or ud", func(c *config) *string { return &c.Transport }),
-		name.flag("mode", "switch, multicast or fanout", func(c *config) *string { return &c.Mode }),
+		nameFlag("cc", "controller: "+strings.Join(cc.Names(), ", "), func(c *config) *string { return &c.Controller }),
+		nameFlag("recovery", "loss recovery: "+strings.Join(recovery.Names(), ", "), func(c *config) *string { return &c.Recovery }),
+		nameFlag("fabric", "pfc, lossy, trim, bifrost or portfc", func(c *config) *string { return &c.Fabric }),
+		nameFlag("transport", "rc or ud", func(c *config) *string { return &c.Transport }),
+		nameFlag("mode", "switch, multicast or fanout", func(c *config) *string { return &c.Mode }),
 		count.flag("replicas", "receivers of the stream", func(c *config) *int { return &c.Replicas }),
 		count.flag("senders", "hosts that send", func(c *config) *int { return &c.Senders }),
 		share.flag("loss", "data packets lost at random, or on a trim fabric trimmed", func(c *config) *float64 { return &c.Loss }),
@@ -104,7 +106,7 @@ func simSettings(workloadForm *string) []*simSetting {
 		seed.flag("seed", "decides all that is random", func(c *config) *uint64 { return &c.Seed }),
 		duration.flag("duration", "virtual time; unless set, a workload offers a million packets or 50,000 messages", func(c *config) *time.Duration { return &c.Duration }),
 
-		name.flag("topology", "star, leaf-spine, fat-tree, bcube or dumbbell", func(c *config) *string { return &c.Topology }),
+		nameFlag("topology", "star, leaf-spine, fat-tree, bcube or dumbbell", func(c *config) *string { return &c.Topology }),
 		count.flag("hosts", "at least this many; the topology rounds up", func(c *config) *int { return &c.Hosts }),
 		count.flag("leaves", "of a leaf-spine", func(c *config) *int { return &c.Leaves }),
 		count.flag("spines", "of a leaf-spine", func(c *config) *int { return &c.Spines }),
@@ -116,17 +118,17 @@ func simSettings(workloadForm *string) []*simSetting {
 		size.flag("buffer", "shared by each switch's ports", func(c *config) *cc.Bytes { return &c.Buffer }).
 			then(func(c *config) { c.PortBuffer = 0 }),
 		size.flag("port-buffer", "for each input of a switch, in place of a shared one", func(c *config) *cc.Bytes { return &c.PortBuffer }),
-		name.flag("routing", "ecmp, spray or adaptive", func(c *config) *string { return &c.Routing }),
+		nameFlag("routing", "ecmp, spray or adaptive", func(c *config) *string { return &c.Routing }),
 		size.flag("ecn-min", "queue at which marking starts (default --ecn-max / 40)", func(c *config) *cc.Bytes { return &c.Marking.Min }),
 		size.flag("ecn-max", "queue beyond which all is marked (default 200KB for each 40Gbps)", func(c *config) *cc.Bytes { return &c.Marking.Max }),
 		share.flag("ecn-chance", "of a mark, at --ecn-max", func(c *config) *float64 { return &c.Marking.Chance }),
 		duration.flag("fail-at", "when the busiest link between switches fails", func(c *config) *time.Duration { return &c.FailAt }),
 		duration.flag("reroute", "how long routes take to avoid it", func(c *config) *time.Duration { return &c.Reroute }),
 
-		name.flag("host", "nic, or socket for the bursts and delayed ACKs of the soft device", func(c *config) *string { return &c.Host }),
-		count.flag("mtu", "payload of a packet", func(c *config) *int { return &c.MTU }),
+		nameFlag("host", "nic, or socket for the bursts and delayed ACKs of the soft device", func(c *config) *string { return &c.Host }),
+		mtu.flag("mtu", "payload of a packet", func(c *config) *int { return &c.MTU }),
 		size.flag("window", "the most that a flow has in flight", func(c *config) *cc.Bytes { return &c.Window }),
-		name.flag("tuning", "fabric for parameters that follow its rate and round trip, or none for the defaults", func(c *config) *string { return &c.Tuning }),
+		nameFlag("tuning", "fabric for parameters that follow its rate and round trip, or none for the defaults", func(c *config) *string { return &c.Tuning }),
 	}
 }
 
@@ -140,17 +142,18 @@ func (s *simSetting) then(effect func(*sim.Config)) *simSetting {
 	return s
 }
 
-// scaled parses a number and one of the units, which are in lower case.
-func scaled[T ~int64 | ~float64](units map[string]float64) func(string) (T, error) {
-	return func(text string) (T, error) {
-		end := strings.LastIndexAny(text, "0123456789") + 1
-		number, err := strconv.ParseFloat(text[:end], 64)
-		unit, known := units[strings.ToLower(strings.TrimSpace(text[end:]))]
-		if number *= unit; err != nil || !known || number < 0 || number > 1e15 {
-			return 0, strconv.ErrSyntax
-		}
-		return T(number), nil
-	}
+func parseDistance(text string) (kilometres float64, err error) {
+	return strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.ToLower(text), "km")), 64)
+}
+
+func parseRate(text string) (cc.Rate, error) {
+	rate, err := spelling.Rate(text)
+	return cc.Rate(rate), err
+}
+
+func parseSize[T ~int | ~int64](text string) (T, error) {
+	size, err := spelling.Size(text)
+	return T(size), err
 }
 
 func formatSimSize(n cc.Bytes) string {

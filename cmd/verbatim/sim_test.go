@@ -81,9 +81,48 @@ func TestSimGivesTheSameBytesTwice(t *testing.T) {
 	}
 }
 
+func TestSimSaysHowItReadAWorkload(t *testing.T) {
+	for text, want := range map[string]string{
+		"1 1 0\n3 1 1\n":         "(mean 2920 B), sizes read in units of 1460 B",
+		"450\n100 0.5\n500 1\n": "its mean is 450 B, and its rows give 300 B",
+	} {
+		sizes := filepath.Join(t.TempDir(), "sizes.txt")
+		if err := os.WriteFile(sizes, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if out, err := simulate(t, "hotspot --duration 20us", "--workload", sizes); err != nil || !strings.Contains(out, want) {
+			t.Errorf("%q: %v, want %q in:\n%s", text, err, want, out)
+		}
+	}
+}
+
 func TestSimPlotsARunInWhichNothingArrives(t *testing.T) {
 	if _, err := simulate(t, "hotspot --duration 10us --load 0.001", "--plot", filepath.Join(t.TempDir(), "plot.png")); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestSimTakesSettingsAsPeopleTypeThem(t *testing.T) {
+	for plain, typed := range map[string][]string{
+		"incast --rate 10Gbps":                           {"incast --rate 1.25GB/s", "incast --rate 1250MBps", "incast --rate 10gbit", "Incast --rate 10G"},
+		"incast --buffer 8200000":                        {"incast --buffer 8.2M", "incast --buffer 8200kB"},
+		"incast --mtu 4096":                              {"incast --mtu 4KiB"},
+		"incast --topology fat-tree":                     {"incast --topology FatTree --fabric PFC --routing ECMP --transport RC"},
+		"incast --cc hpcc --recovery irn --param ai=100": {"incast --cc HPCC --recovery IRN --param HPCC.ai=100"},
+		"replicate --mode fanout":                        {"replicate --mode fan-out"},
+		"hotspot --workload calls":                       {"hotspot --workload Calls"},
+		"longhaul --distance 2":                          {"longhaul --distance 2KM"},
+	} {
+		const brief = " --duration 50us --json"
+		want, err := simulate(t, plain+brief)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, line := range typed {
+			if got, err := simulate(t, line+brief); got != want {
+				t.Errorf("%s gave %s, %v; %s gave %s", line, got, err, plain, want)
+			}
+		}
 	}
 }
 
@@ -94,6 +133,8 @@ func TestSimRefusals(t *testing.T) {
 		"incast --fabric pfc,infiniband": "bifrost, lossy, pfc",
 		"incast --senders 0":             "--senders must be from 1",
 		"incast --rate 40":               "such as 100Gbps",
+		"incast --rate 10GBPS":           "in bytes",
+		"incast --buffer 12Mb":           "may mean bits",
 		"incast --loss 5":                "--loss must be from 0 to 0.9",
 		"incast --buffer 100":            "four packets",
 		"incast --mtu 1000":              "1024",

@@ -1,11 +1,10 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"math"
-	"strconv"
 	"strings"
+
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
 // A byteSize is a flag's number of bytes; negative for no limit.
@@ -27,16 +26,11 @@ func (s *byteSize) String() string {
 }
 
 func (s *byteSize) Set(text string) error {
-	if text == "unlimited" {
+	if strings.EqualFold(text, "unlimited") {
 		*s = -1
 		return nil
 	}
-	for i, unit := range byteSizeUnits {
-		digits, ok := strings.CutSuffix(text, unit)
-		if n, err := strconv.ParseUint(digits, 10, 64); ok && err == nil && n <= math.MaxInt64>>(10*i) {
-			*s = byteSize(n << (10 * i))
-			return nil
-		}
-	}
-	return errors.New("use a size such as 65536, 64KiB, 8MiB or 2GiB")
+	n, err := spelling.Size(text)
+	*s = byteSize(n)
+	return err
 }

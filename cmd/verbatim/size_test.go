@@ -9,7 +9,7 @@ func TestByteSize(t *testing.T) {
 			t.Errorf("%s became %d, printed as %v: %v", text, int64(size), &size, err)
 		}
 	}
-	for _, text := range []string{"", "-1", "8M", "1.5GiB", "9999999999GiB"} {
+	for _, text := range []string{"", "-1", "8Mb", "1,5GiB", "9999999999GiB"} {
 		if new(byteSize).Set(text) == nil {
 			t.Errorf("%q was accepted", text)
 		}

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -61,8 +64,22 @@ func onDevice(transport string) bool { return transport == "rc" || transport == 
 // maxMessage leaves room for the message around the payload.
 func (c Config) maxMessage() int { return max(c.Size+1024, transports.DefaultMaxMessage+1024) }
 
+func transportNames() []string { return append(slices.Sorted(maps.Keys(systems)), ucx) }
+
+// Respell gives the names in c their own spellings, in place of those that were typed.
+func (c *Config) Respell() {
+	c.Transport = spelling.Name(c.Transport, transportNames()...)
+	if scheme, _, _ := strings.Cut(strings.ToLower(c.Target), "://"); ours(c.Transport) && ours(scheme) {
+		c.Transport = scheme // it is what will be dialled, and so what the result must name
+	}
+	c.Beside = spelling.Name(c.Beside, Stream, Download, Sleepers)
+	c.Controller = spelling.Name(c.Controller, cc.Names()...)
+	c.Recovery = spelling.Name(c.Recovery, recovery.Names()...)
+	c.Mode = spelling.Name(c.Mode, mcast.Switched, mcast.Multicast, mcast.FanOut)
+}
+
 func (c Config) check() error {
-	names := append(slices.Sorted(maps.Keys(systems)), ucx)
+	names := transportNames()
 	switch {
 	case !slices.Contains(names, c.Transport):
 		return fmt.Errorf("unknown transport %q; choose from %s", c.Transport, strings.Join(names, ", "))

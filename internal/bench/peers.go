@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	netrpc "net/rpc"
+	"net/url"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -38,7 +39,8 @@ func serveGRPC(ctx context.Context, cfg Config, address string, listening func(s
 type grpcClient struct{ *grpc.ClientConn }
 
 func dialGRPC(_ context.Context, cfg Config) (client, error) {
-	conn, err := grpc.NewClient("passthrough:///"+cfg.Target, grpc.WithTransportCredentials(grpcCredentials(cfg, clientTLS)), grpc.WithNoProxy(),
+	target := url.URL{Scheme: "passthrough", Path: "/" + cfg.Target}
+	conn, err := grpc.NewClient(target.String(), grpc.WithTransportCredentials(grpcCredentials(cfg, clientTLS)), grpc.WithNoProxy(),
 		grpc.WithInitialWindowSize(grpcWindow), grpc.WithInitialConnWindowSize(grpcWindow),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
 	)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/fabric"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
 )
@@ -82,6 +83,22 @@ var (
 	routings = map[string]fabric.Routing{"ecmp": fabric.ECMP, "spray": fabric.Spray, "adaptive": fabric.Adaptive}
 )
 
+// Choices lists the values of a flag that takes one of a few.
+func Choices(flag string) []string {
+	return map[string][]string{
+		"cc":        cc.Names(),
+		"recovery":  recovery.Names(),
+		"transport": {"rc", "ud"},
+		"tuning":    {"fabric", "none"},
+		"host":      {"nic", "socket"},
+		"mode":      {"switch", "multicast", "fanout"},
+		"topology":  {"star", "leaf-spine", "fat-tree", "bcube", "dumbbell"},
+		"fabric":    slices.Sorted(maps.Keys(fabrics)),
+		"routing":   slices.Sorted(maps.Keys(routings)),
+		"mtu":       {"256", "512", "1024", "2048", "4096"},
+	}[flag]
+}
+
 // Check reports what is wrong with c, without running it.
 func (c *Config) Check() error {
 	scenario, err := LookupScenario(c.Scenario)
@@ -89,14 +106,14 @@ func (c *Config) Check() error {
 		return err
 	}
 	err = errors.Join(
-		oneOf("transport", c.Transport, "rc", "ud"),
-		oneOf("tuning", c.Tuning, "fabric", "none"),
-		oneOf("host", c.Host, "nic", "socket"),
-		oneOf("mode", c.Mode, "switch", "multicast", "fanout"),
-		oneOf("topology", c.Topology, "star", "leaf-spine", "fat-tree", "bcube", "dumbbell"),
-		oneOf("fabric", c.Fabric, slices.Sorted(maps.Keys(fabrics))...),
-		oneOf("routing", c.Routing, slices.Sorted(maps.Keys(routings))...),
-		oneOf("mtu", fmt.Sprint(c.MTU), "256", "512", "1024", "2048", "4096"),
+		oneOf("transport", c.Transport),
+		oneOf("tuning", c.Tuning),
+		oneOf("host", c.Host),
+		oneOf("mode", c.Mode),
+		oneOf("topology", c.Topology),
+		oneOf("fabric", c.Fabric),
+		oneOf("routing", c.Routing),
+		oneOf("mtu", fmt.Sprint(c.MTU)),
 		within("senders", c.Senders, 1, maxHosts/4),
 		within("replicas", c.Replicas, 1, 256),
 		within("hosts", c.Hosts, 0, maxHosts),
@@ -160,7 +177,8 @@ func (c *Config) Lacks(flag string) string {
 	return ""
 }
 
-func oneOf(flag, value string, choices ...string) error {
+func oneOf(flag, value string) error {
+	choices := Choices(flag)
 	if slices.Contains(choices, value) {
 		return nil
 	}

@@ -27,6 +27,7 @@ type Result struct {
 	Duration   float64   `json:"duration_ms"`
 	Workload   string    `json:"workload,omitempty"`
 	MeanSize   float64   `json:"workload_mean_bytes,omitempty"`
+	SizeUnit   int64     `json:"workload_unit_bytes,omitempty"`
 
 	// Goodput is the payload of all flows, or what the slowest replica got.
 	Goodput float64   `json:"goodput_gbps"`
@@ -174,6 +175,7 @@ func (m *meter) describeFlows(r *Result) {
 }
 
 func (m *meter) describeMessages(r *Result) {
+	r.SizeUnit = m.cfg.Workload.unit
 	r.Workload, r.MeanSize, r.Unfinished = m.cfg.Workload.Name, round(m.cfg.Workload.Mean()), len(m.flows)
 	r.Trace.Messages = m.messages
 	for _, t := range m.flows {

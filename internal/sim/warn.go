@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
@@ -9,6 +10,9 @@ import (
 
 // A run is too short with fewer chunks of each long flow, or fewer messages.
 const enoughChunks, enoughMessages = 10, 100
+
+// meanTolerance allows for the rounding of the mean that a file states.
+const meanTolerance = 0.05
 
 // warnings says where r may not mean what it seems to.
 func (w *world) warnings(r *Result) (warnings []string) {
@@ -28,6 +32,10 @@ func (w *world) warnings(r *Result) (warnings []string) {
 		warn("only %d messages were offered; lengthen --duration", r.Messages)
 	case float64(landed) < enoughChunks*chunk*flows:
 		warn("too little arrived to measure goodput, which counts in chunks of %g KiB; lengthen --duration", chunk/1024)
+	}
+	if sizes := c.Workload; sizes != nil && sizes.statedMean > 0 && math.Abs(sizes.Mean()/sizes.statedMean-1) > meanTolerance {
+		warn("the first number in %s says that its mean is %.0f B, and its rows give %.0f B; check the rows and their unit",
+			sizes.Name, sizes.statedMean, sizes.Mean())
 	}
 	if c.FailAt >= c.Duration {
 		warn("--fail-at is not within the run's %v", c.Duration)

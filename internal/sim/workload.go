@@ -15,6 +15,10 @@ type Workload struct {
 	points []point
 	// continuous spreads the share between two points evenly over the sizes between.
 	continuous bool
+	// unit is the bytes that a size of 1 in its file stood for, if that is more than one.
+	unit int64
+	// statedMean is the mean that its file gives, in bytes, or 0.
+	statedMean float64
 }
 
 // A point says that share of all messages have at most size bytes.
@@ -23,9 +27,9 @@ type point struct{ size, share float64 }
 // builtIn are the workloads that need no file.
 var builtIn = []*Workload{
 	// Half are calls of a packet, and nearly all the bytes are in the largest 15%.
-	{"mixed", []point{{32, 0}, {1e3, 0.5}, {200e3, 0.85}, {3e6, 1}}, true},
+	{Name: "mixed", points: []point{{32, 0}, {1e3, 0.5}, {200e3, 0.85}, {3e6, 1}}, continuous: true},
 	// Mostly small calls, with a few values of up to half a megabyte.
-	{"calls", []point{{64, 0}, {512, 0.5}, {4096, 0.8}, {64e3, 0.95}, {500e3, 1}}, true},
+	{Name: "calls", points: []point{{64, 0}, {512, 0.5}, {4096, 0.8}, {64e3, 0.95}, {500e3, 1}}, continuous: true},
 }
 
 // Mean is the mean size in bytes.

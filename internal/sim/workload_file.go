@@ -9,24 +9,34 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
+const maxMessage = 1 << 36
+
+// The payload of a packet in the simulators whose files count packets.
 const (
-	maxMessage      = 1 << 36
-	maxWorkloadFile = 16 << 20
+	pFabricPacket = 1460
+	homaPacket    = 1442
 )
+
+// A Layout says how to read a workload's file. What is left out is told from the file.
+type Layout struct {
+	// Form is "weights" or "cdf".
+	Form string
+	// Unit is the bytes that a size of 1 stands for.
+	Unit int64
+}
 
 // LoadWorkload returns a built-in workload, or reads a file whose lines each have
-// a size in bytes and either its weight or the share of messages up to that size.
-// form is "weights" or "cdf", or empty to tell them apart by the numbers.
-func LoadWorkload(name, form string) (*Workload, error) {
-	if i := slices.IndexFunc(builtIn, func(w *Workload) bool { return w.Name == name }); i >= 0 {
+// a size and either its weight or the share of messages up to that size.
+func LoadWorkload(name string, layout Layout) (*Workload, error) {
+	if i := slices.IndexFunc(builtIn, func(w *Workload) bool { return strings.EqualFold(w.Name, name) }); i >= 0 {
+		if layout.Unit != 0 {
+			return nil, errors.New("--workload-unit is for a file")
+		}
 		return builtIn[i], nil
 	}
 	file, err := os.Open(name)
@@ -34,47 +44,78 @@ func LoadWorkload(name, form string) (*Workload, error) {
 		return nil, fmt.Errorf("it is neither mixed nor calls, and no file: %w", err)
 	}
 	defer file.Close()
-	w, err := readWorkload(file, form)
+	return readWorkload(file, filepath.Base(name), layout)
+}
+
+func readWorkload(r io.Reader, name string, layout Layout) (*Workload, error) {
+	t, err := readTable(r)
 	if err != nil {
 		return nil, err
 	}
-	w.Name = filepath.Base(name)
+	unit := layout.Unit
+	if unit == 0 {
+		if unit, err = t.guessUnit(name); err != nil {
+			return nil, err
+		}
+	}
+	if unit < 0 || t.largest()*float64(unit) > maxMessage {
+		return nil, errors.New("its sizes times --workload-unit must be at most 64 GiB")
+	}
+	w := &Workload{Name: name, statedMean: t.mean * float64(unit)}
+	if unit > 1 {
+		w.unit = unit
+	}
+	for i := range t.rows {
+		t.rows[i].size *= float64(unit)
+	}
+	switch form := cmp.Or(spelling.Name(layout.Form, "weights", "cdf"), t.guessForm()); form {
+	case "weights":
+		w.points = weighted(t.rows)
+	case "cdf":
+		for i := 1; i < len(t.rows); i++ {
+			if t.rows[i].size < t.rows[i-1].size || t.rows[i].share < t.rows[i-1].share {
+				return nil, fmt.Errorf("line %d: the sizes and shares of a CDF must not fall", t.lines[i])
+			}
+		}
+		w.points = normalised(t.rows)
+		w.continuous = w.statedMean == 0 || w.spreadFitsBetter()
+	case "":
+		return nil, fmt.Errorf("its shares, which end at %v, are nearly a CDF, which rises to 1 or 100; "+
+			"mend it, or say what it is with --workload-form weights or cdf", t.rows[len(t.rows)-1].share)
+	default:
+		return nil, fmt.Errorf("its form is weights or cdf, not %q", form)
+	}
 	return w, nil
 }
 
-func readWorkload(r io.Reader, form string) (*Workload, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), maxWorkloadFile+1))
-	if err != nil {
-		return nil, err
-	} else if len(text) > maxWorkloadFile {
-		return nil, errors.New("it is over 16 MiB; give a distribution, not a trace")
+// spreadFitsBetter reports whether the stated mean is that of sizes spread between the
+// points. Homa's simulator draws only the points' own sizes, and its files state that mean.
+func (w *Workload) spreadFitsBetter() bool {
+	steps, spread := Workload{points: w.points}, Workload{points: w.points, continuous: true}
+	return math.Abs(spread.Mean()-w.statedMean) < math.Abs(steps.Mean()-w.statedMean)
+}
+
+// guessUnit follows the simulator whose layout the file has.
+func (t *table) guessUnit(name string) (int64, error) {
+	// pFabric's flows start at a few packets and stay under a gigabyte. Its
+	// successors publish the same layout in bytes.
+	const fewPackets, mostPackets = 64, 1e6
+	startsSmall := slices.ContainsFunc(t.rows, func(p point) bool { return p.size > 0 && p.size < fewPackets })
+	switch {
+	case t.columns == 2 && t.mean > 0 && strings.HasPrefix(name, "DCTCP_MsgSizeDist"):
+		return homaPacket, nil // nothing in the file says so
+	case t.columns == 2:
+		return 1, nil
+	case t.onesBetween && startsSmall && t.largest() <= mostPackets:
+		return pFabricPacket, nil
 	}
-	rows, lines, err := parseRows(string(text))
-	if err != nil {
-		return nil, err
-	}
-	if !slices.ContainsFunc(rows, func(p point) bool { return p.size > 0 && p.share > 0 }) {
-		return nil, errors.New(`it has no line with a size and a share above 0, such as "1024 0.25"`)
-	}
-	switch cmp.Or(form, guessForm(rows)) {
-	case "weights":
-		return &Workload{points: weighted(rows)}, nil
-	case "cdf":
-		for i := 1; i < len(rows); i++ {
-			if rows[i].size < rows[i-1].size || rows[i].share < rows[i-1].share {
-				return nil, fmt.Errorf("line %d: the sizes and shares of a CDF must not fall", lines[i])
-			}
-		}
-		return &Workload{points: normalised(rows), continuous: true}, nil
-	case "":
-		return nil, errors.New("its second column is nearly a CDF, which rises to 1 or 100; " +
-			"mend it, or say what it is with --workload-form weights or cdf")
-	}
-	return nil, fmt.Errorf("its form is weights or cdf, not %q", form)
+	return 0, errors.New("it has three columns, as pFabric's files of packets do, but not such numbers; " +
+		"if they are a size, a count and a CDF, give --workload-unit 1460 for packets or --workload-unit 1 for bytes")
 }
 
 // guessForm returns "" if the rows may be a damaged CDF.
-func guessForm(rows []point) string {
+func (t *table) guessForm() string {
+	rows := t.rows
 	whole := func(x, tolerance float64) bool { return math.Abs(x-1) <= tolerance || math.Abs(x/100-1) <= tolerance }
 	first, last := rows[0].share, rows[len(rows)-1].share
 	var sum float64
@@ -89,6 +130,8 @@ func guessForm(rows []point) string {
 	switch {
 	case rises > 0 && falls == 0 && whole(last, 0.001):
 		return "cdf"
+	case t.columns == 3:
+		return ""
 	case whole(sum, 0.01):
 		return "weights"
 	case last > first && whole(last, 0.001),
@@ -97,61 +140,4 @@ func guessForm(rows []point) string {
 		return ""
 	}
 	return "weights"
-}
-
-// parseRows skips comments, and titles above the first row.
-func parseRows(text string) (rows []point, lines []int, err error) {
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
-	for i, line := range strings.Split(text, "\n") {
-		line, _, _ = strings.Cut(line, "#")
-		fields := splitFields(line)
-		if len(fields) == 0 || len(rows) == 0 && !strings.ContainsAny(fields[0][:1], "0123456789+-.") {
-			continue
-		}
-		row, err := parseRow(fields)
-		if err != nil {
-			return nil, nil, fmt.Errorf("line %d, %.60q: %w", i+1, strings.TrimSpace(line), err)
-		}
-		rows, lines = append(rows, row), append(lines, i+1)
-	}
-	return rows, lines, nil
-}
-
-// splitFields takes commas for separators, unless something else parts the columns.
-func splitFields(line string) []string {
-	separates := func(r rune) bool { return unicode.IsSpace(r) || r == ';' || r == '"' || r == '|' }
-	var fields []string
-	for _, field := range strings.FieldsFunc(line, separates) {
-		if field = strings.Trim(field, ","); field != "" && field != "%" {
-			fields = append(fields, field)
-		}
-	}
-	if len(fields) == 1 {
-		return strings.FieldsFunc(fields[0], func(r rune) bool { return r == ',' })
-	}
-	return fields
-}
-
-func parseRow(fields []string) (point, error) {
-	if len(fields) != 2 {
-		return point{}, errors.New("want two columns, a size in bytes and then a share")
-	}
-	size, err := strconv.ParseFloat(fields[0], 64)
-	// 1.000 and 1.500 may be thousands, and no message has part of a byte.
-	_, decimals, _ := strings.Cut(fields[0], ".")
-	if err != nil || !(size >= 0 && size <= maxMessage) || size != math.Trunc(size) || decimals == "000" {
-		return point{}, errors.New("the first column, the size, must be a whole number of bytes up to 64 GiB, without separators")
-	}
-	text, percent := strings.CutSuffix(fields[1], "%")
-	if whole, rest, _ := strings.Cut(text, ","); len(rest) == 3 && whole != "0" {
-		return point{}, errors.New("the comma may mark thousands or decimals; drop it, or use a point")
-	}
-	share, err := strconv.ParseFloat(strings.Replace(text, ",", ".", 1), 64)
-	if err != nil || !(share >= 0 && share <= 1e18) {
-		return point{}, errors.New("the share must be a number, and not negative")
-	}
-	if percent {
-		share /= 100
-	}
-	return point{size, share}, nil
 }

@@ -27,9 +27,19 @@ func TestWorkloadFiles(t *testing.T) {
 		{"0 0\n100 50\n500 100", "", 175},
 		{"100 0.5\n500 1", "", 200},
 		{"100 0.5\n500 1", "weights", 1100.0 / 3},
-		{"0 0\n100 1\n200 2\n300 3", "cdf", 150},
+		{"0 0\n100 1\n200 2\n300 3", "CDF", 150},
+		{"cdf,size\n0,0\n50,100\n100,500", "", 175},
+		{"CDF of sizes\nFigure 3\n0 0\n100 50\n500 100", "", 175},
+		{"size,share,note\n100,0.75,most calls\n500,0.25,", "", 200},
+		// Homa's layout. The mean says whether only the listed sizes occur.
+		{"300.0\n100 0.5\n500 1", "", 300},
+		{"Sizes\n300,0;\n100;0,5\n500;1", "", 300},
+		{"200\n100 0.5\n500 1.0\n", "", 200},
+		// pFabric's, in packets.
+		{"2 1 0\n2 1 0.5\n10 1 1\n\n", "", 4 * 1460},
+		{"packets,count,cdf\n2,1,0%\n2,1,50%\n10,1,100%", "", 4 * 1460},
 	} {
-		w, err := readWorkload(strings.NewReader(test.text), test.form)
+		w, err := readWorkload(strings.NewReader(test.text), "sizes.txt", Layout{Form: test.form})
 		if err != nil {
 			t.Errorf("%q: %v", test.text, err)
 			continue
@@ -51,7 +61,20 @@ func TestBadWorkloadFiles(t *testing.T) {
 		{"", "", "no line with a size"},
 		{"100 0\n200 0", "", "no line with a size"},
 		{"100 0.5\n200", "", `line 2, "200": want two columns`},
-		{"6 1 0.15", "", "want two columns"},
+		{"6 1 0.15", "", "nearly a CDF"},
+		{"6 1 0.15 2", "", "want two columns"},
+		{"6 1 0.15\n9 1", "", "want three columns"},
+		{"6 0.15\n9 1 1", "", "want two columns"},
+		{"0 1 0\n10000 1 0.5\n900000 1 1", "", "--workload-unit 1 for bytes"},
+		{"1 1 0\n30000000 1 1", "", "--workload-unit 1 for bytes"},
+		{"1 0.5 0.5\n9 0.5 1", "", "--workload-unit 1460 for packets"},
+		{"200\n300\n400", "", `line 2, "300": want two columns`},
+		{"300,\n100,0.75\n500,0.25", "", "300 stands alone"},
+		{"50\n100 0.5\n500 1", "", "50 stands alone"},
+		{"4380\n2 0.5\n4 1", "", "4380 stands alone"},
+		{"size,cdf\nn/a,10\n100,50\n500,100", "", "line 2"},
+		{"-5\n100 1", "", "mean size"},
+		{"3\n1 0.1\n2 0.2\n3 0.3\n4 0.45", "", "end at 0.45"},
 		{"100 0.5\nmany 0.5", "", "line 2"},
 		{"1,500 1", "", "without separators"},
 		{"1.000 1", "", "without separators"},
@@ -65,8 +88,32 @@ func TestBadWorkloadFiles(t *testing.T) {
 		{"0 0\n100 0.7\n200 0.5\n300 1", "cdf", "line 3"},
 		{"100 1", "pdf", "weights or cdf"},
 	} {
-		if _, err := readWorkload(strings.NewReader(test.text), test.form); err == nil || !strings.Contains(err.Error(), test.want) {
+		if _, err := readWorkload(strings.NewReader(test.text), "sizes.txt", Layout{Form: test.form}); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%q gave %v, want %q", test.text, err, test.want)
+		}
+	}
+}
+
+func TestUnitsOfWorkloadFiles(t *testing.T) {
+	const homa, inBytes = "3\n2 0.5\n4 1", "1000 1 0\n3000 1 1"
+	for _, test := range []struct {
+		name, text string
+		unit       int64
+		mean       float64
+	}{
+		{"sizes.txt", homa, 0, 3},
+		{"sizes.txt", homa, 1000, 3000},
+		{"DCTCP_MsgSizeDist.txt", homa, 0, 3 * 1442},
+		{"DCTCP_MsgSizeDist.txt", homa, 1, 3},
+		{"sizes.tcl", inBytes, 1, 2000},
+	} {
+		if w, err := readWorkload(strings.NewReader(test.text), test.name, Layout{Unit: test.unit}); err != nil || w.Mean() != test.mean {
+			t.Errorf("%+v gave %+v, %v", test, w, err)
+		}
+	}
+	for _, unit := range []int64{-1, 1 << 40} {
+		if _, err := readWorkload(strings.NewReader(homa), "sizes.txt", Layout{Unit: unit}); err == nil {
+			t.Errorf("a unit of %d was accepted", unit)
 		}
 	}
 }
@@ -78,7 +125,7 @@ func TestHomasWorkloadsHaveTheirMeans(t *testing.T) {
 	}
 	for name, mean := range map[string]float64{"W1": 189, "W2": 442, "W3": 2928, "W4": 127797, "W5": 2564690} {
 		path := filepath.Join(dir, "Homa"+name+".weights.txt")
-		if w, err := LoadWorkload(path, ""); err != nil || math.Abs(w.Mean()-mean) > 1 {
+		if w, err := LoadWorkload(path, Layout{}); err != nil || math.Abs(w.Mean()-mean) > 1 {
 			t.Errorf("%s: %v, %v; want a mean of %v", name, w, err, mean)
 		}
 	}
@@ -87,8 +134,10 @@ func TestHomasWorkloadsHaveTheirMeans(t *testing.T) {
 func FuzzWorkload(f *testing.F) {
 	f.Add("100 0.75\n500 0.25\n")
 	f.Add("size;cdf\n0;0\n100;0,5\n100;0,5\n500;1\n")
+	f.Add("300\n100 0.5\n500 1\n")
+	f.Add("2 1 0\n10 1 1\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		w, err := readWorkload(strings.NewReader(text), "")
+		w, err := readWorkload(strings.NewReader(text), "sizes.txt", Layout{})
 		if err != nil {
 			return
 		}

@@ -154,6 +154,9 @@ func heading(runs []Run) string {
 		if r.Workload != "" {
 			facts = append(facts, fmt.Sprintf("%s (mean %.0f B)", r.Workload, r.MeanSize))
 		}
+		if r.SizeUnit != 0 {
+			facts = append(facts, fmt.Sprintf("sizes read in units of %d B", r.SizeUnit))
+		}
 		return facts
 	}
 	shared := facts(runs[0])
