@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math"
-	"net"
 	"net/url"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -30,10 +30,10 @@ type Target struct {
 	Config
 }
 
-// ParseTarget reads "host:port" or "SCHEME://host:port?OPTION=VALUE&...". The
+// ParseTarget reads "host:port" or the URL "SCHEME://host:port?OPTION=VALUE&...". The
 // target's options take the place of those in base.
 func ParseTarget(target string, base Config) (Target, error) {
-	t := Target{Transport: Scheme, Config: base}
+	t := Target{Config: base}
 	if err := t.parse(target); err != nil {
 		return Target{}, fmt.Errorf("target %q: %w", target, err)
 	}
@@ -41,36 +41,27 @@ func ParseTarget(target string, base Config) (Target, error) {
 }
 
 func (t *Target) parse(target string) error {
-	rest, query, _ := strings.Cut(strings.TrimSpace(target), "?")
-	if scheme, address, ok := strings.Cut(rest, "://"); ok {
-		t.Transport, rest = strings.ToLower(scheme), address
-	}
-	if t.Transport != Scheme {
-		if _, err := t.transport(t.Transport); err != nil {
+	scheme, rest := cutScheme(strings.TrimSpace(target))
+	if t.Transport = scheme; scheme != Scheme {
+		if _, err := t.transport(scheme); err != nil {
 			return fmt.Errorf("%w, or %s", err, Scheme)
 		}
 	}
-	t.Address = strings.TrimSuffix(rest, "/")
-	if strings.Contains(t.Address, ",") {
-		return errors.New("a connection has one address; for several servers, use rpc.NewClient or rpc.DialGroup")
+	u, err := parseURL(rest)
+	if err != nil {
+		return err
 	}
-	_, port, err := net.SplitHostPort(t.Address)
-	if err != nil || port == "" {
-		return errors.New("the address must be host:port, such as localhost:7000 or [::1]:7000")
-	}
-	if _, err := net.LookupPort("tcp", port); err != nil {
-		return fmt.Errorf("the port must be a number up to %d, not %q", math.MaxUint16, port)
-	}
+	t.Address = u.Host
 	t.TLS = named(t.TLS, t.Address) // now, since the caller may resolve the address
-	values, err := url.ParseQuery(query)
+	values, err := url.ParseQuery(u.RawQuery)
 	if err != nil {
 		return err
 	}
 	t.Params = maps.Clone(t.Params)
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch value := values[name]; {
-		case len(value) > 1:
-			return fmt.Errorf("the option %s is given %d times", name, len(value))
+		case slices.Min(value) != slices.Max(value):
+			return fmt.Errorf("the option %s is given %d times, with different values", name, len(value))
 		case value[0] == "":
 			return fmt.Errorf("the option %s has no value", name)
 		default:
@@ -97,7 +88,12 @@ func (t *Target) conflict() error {
 
 func (t *Target) set(name, value string) error {
 	number := func(least, most int64) (int, error) {
-		n, err := strconv.ParseInt(value, 0, 32)
+		base := 10 // a leading zero does not mean octal
+		digits, isHex := strings.CutPrefix(strings.ToLower(value), "0x")
+		if isHex {
+			base = 16
+		}
+		n, err := strconv.ParseInt(digits, base, 32)
 		if err != nil || n < least || n > most {
 			return 0, fmt.Errorf("the option %s must be a number from %d to %d, not %q", name, least, most, value)
 		}
@@ -112,11 +108,11 @@ func (t *Target) set(name, value string) error {
 		}
 		t.Params[param] = value
 	case name == "device":
-		t.Device = value
+		t.Device = spelling.Name(value, softroce.Name, transports.AnyHardware)
 	case name == "cc":
-		t.Controller = value
+		t.Controller = spelling.Name(value, cc.Names()...)
 	case name == "recovery":
-		t.Recovery = value
+		t.Recovery = spelling.Name(value, recovery.Names()...)
 	case name == "port":
 		t.Port, err = number(1, 255)
 	case name == "gid":
