@@ -83,7 +83,7 @@ func TestSimGivesTheSameBytesTwice(t *testing.T) {
 
 func TestSimSaysHowItReadAWorkload(t *testing.T) {
 	for text, want := range map[string]string{
-		"1 1 0\n3 1 1\n":         "(mean 2920 B), sizes read in units of 1460 B",
+		"1 1 0\n3 1 1\n":        "(mean 2920 B), sizes read in units of 1460 B",
 		"450\n100 0.5\n500 1\n": "its mean is 450 B, and its rows give 300 B",
 	} {
 		sizes := filepath.Join(t.TempDir(), "sizes.txt")

@@ -54,8 +54,8 @@ func readTable(r io.Reader) (*table, error) {
 			sizeIsLast = shareThenSize.MatchString(line)
 			continue
 		}
-		for len(fields) > 2 && !isNumeric(fields[len(fields)-1]) {
-			fields = fields[:len(fields)-1] // a note
+		if numbers := splitFields(note.ReplaceAllString(line, "")); len(numbers) >= 2 {
+			fields = numbers
 		}
 		if sizeIsLast {
 			slices.Reverse(fields)
@@ -73,6 +73,9 @@ func readTable(r io.Reader) (*table, error) {
 	}
 	return t, nil
 }
+
+// note matches words at the end of a row.
+var note = regexp.MustCompile(`[,;|\s"]\pL\D*$`)
 
 // shareThenSize matches the titles of columns that are the other way round.
 var shareThenSize = regexp.MustCompile(`(?i)^\W*(cdf|cumul|share|weight|prob|percent|frac).*[,;\t|][^,;\t|]*(size|bytes|packets)`)
