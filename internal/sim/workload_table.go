@@ -68,7 +68,8 @@ func readTable(r io.Reader) (*table, error) {
 		return nil, errors.New(`it has no line with a size and a share above 0, such as "1024 0.25"`)
 	}
 	smaller := func(p point) bool { return p.size <= t.mean }
-	if t.mean > 0 && (t.guessForm() == "weights" || t.mean > t.largest() || !slices.ContainsFunc(t.rows, smaller)) {
+	outside := t.mean > t.largest() || !slices.ContainsFunc(t.rows, smaller)
+	if form := t.guessForm(); t.mean > 0 && (form == "weights" || form == "cdf" && outside) {
 		return nil, fmt.Errorf("%v stands alone above the rows, and is not the mean of a CDF of theirs; give it a share, or drop it", t.mean)
 	}
 	return t, nil

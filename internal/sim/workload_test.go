@@ -74,7 +74,7 @@ func TestBadWorkloadFiles(t *testing.T) {
 		{"4380\n2 0.5\n4 1", "", "4380 stands alone"},
 		{"size,cdf\nn/a,10\n100,50\n500,100", "", "line 2"},
 		{"-5\n100 1", "", "mean size"},
-		{"3\n1 0.1\n2 0.2\n3 0.3\n4 0.45", "", "end at 0.45"},
+		{"90\n1 0.1\n2 0.2\n3 0.3\n4 0.45", "", "end at 0.45"},
 		{"100 0.5\nmany 0.5", "", "line 2"},
 		{"1,500 1", "", "without separators"},
 		{"1.000 1", "", "without separators"},
