@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -19,26 +18,19 @@ import (
 // A stream of bytes is one call, with a stream each way.
 const (
 	netService = "verbatim.Net"
-	netMethod  = "Conn"
+	netMethod  = "Bytes"
 	// netAccepted, in the call's header, says that a listener has the connection.
 	netAccepted = "verbatim-accepted"
 )
 
-const (
-	// After Close, the dialling end stays until the other has all that was written,
-	// for at most closeLinger. Close itself waits for closeWait of that.
-	closeLinger = time.Minute
-	closeWait   = time.Second
-)
-
-// chunksOnly bounds what waits for Read, which no budget counts.
-var chunksOnly = rpc.MaxMessageSize(maxChunk)
+// framesOnly bounds a message before the window can.
+var framesOnly = rpc.MaxMessageSize(maxFrame)
 
 // Dial connects to a [Listen] at target, which is as for [rpc.Dial], and returns
-// a stream of bytes. Like a TCP connection it has CloseWrite, and what was written
-// before Close still arrives, as long as the process lives.
+// a stream of bytes. Like a TCP connection it has CloseWrite. That and Close wait
+// until the peer's process has what was written, and fail if some may be lost.
 func Dial(ctx context.Context, target string, opts ...rpc.DialOption) (net.Conn, error) {
-	conn, err := rpc.Dial(ctx, target, append(slices.Clip(opts), chunksOnly)...)
+	conn, err := rpc.Dial(ctx, target, append(slices.Clip(opts), framesOnly)...)
 	if err != nil {
 		return nil, err
 	}
@@ -52,24 +44,10 @@ func Dial(ctx context.Context, target string, opts ...rpc.DialOption) (net.Conn,
 		hangUp()
 		return nil, fmt.Errorf("dial %s: %w", target, err)
 	}
-	c, gone := newNetConn(stream, conn.Info()), make(chan struct{})
-	c.afterClose = func() {
-		linger := time.AfterFunc(closeLinger, hangUp)
-		select {
-		case <-gone:
-			linger.Stop()
-		case <-time.After(closeWait):
-		}
-	}
-	go func() {
-		c.sendAll()
-		_ = stream.CloseSend() // receiveAll hears of a failure
-	}()
-	go func() {
-		c.receiveAll()
-		hangUp()
-		close(gone)
-	}()
+	c := newNetConn(stream, conn.Info(), true)
+	context.AfterFunc(c.life, hangUp)
+	go c.sendAll()
+	go c.receiveAll()
 	return c, nil
 }
 
@@ -83,7 +61,7 @@ func openBytes(ctx context.Context, conn *rpc.Conn) (grpc.ClientStream, error) {
 		return stream, nil
 	}
 	if err = stream.RecvMsg(new(undecoded)); err == nil || status.Code(err) == codes.Unimplemented {
-		err = errors.New("the server there serves calls, not streams of bytes; start it with interop.Listen")
+		err = errors.New("the server there does not serve streams of bytes; start it with interop.Listen, of the same release")
 	}
 	return nil, err
 }
@@ -91,7 +69,7 @@ func openBytes(ctx context.Context, conn *rpc.Conn) (grpc.ClientStream, error) {
 // Listen accepts connections from [Dial], over every transport, at a TCP address
 // such as ":7000". They outlive the listener.
 func Listen(address string, opts ...rpc.ServerOption) (net.Listener, error) {
-	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), chunksOnly, core.NeverBorrow()})...)
+	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), framesOnly, core.NeverBorrow()})...)
 	if err := core.Check(srv); err != nil {
 		return nil, err
 	}
@@ -117,11 +95,12 @@ func serveBytes(q *queue, stream grpc.ServerStream) error {
 		return err
 	}
 	call, _ := rpc.InfoOf(ctx)
-	c := newNetConn(stream, call.Conn)
+	c := newNetConn(stream, call.Conn, false)
 	if !q.offer(ctx, c) {
 		return status.Error(codes.Unavailable, "the listener was closed")
 	}
 	go c.receiveAll()
 	c.sendAll()
-	return nil
+	<-c.life.Done()
+	return status.Error(codes.Aborted, c.cause().Error()) // after a good end, nobody hears it
 }

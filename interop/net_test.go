@@ -99,7 +99,7 @@ func TestAPeerCannotSendLargeChunks(t *testing.T) {
 	defer l.Close()
 	conn := must(rpc.Dial(bounded(t), target("tcp", l.Addr())))
 	defer conn.Close()
-	s := must(interop.ClientConn(conn).NewStream(bounded(t), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/verbatim.Net/Conn"))
+	s := must(interop.ClientConn(conn).NewStream(bounded(t), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/verbatim.Net/Bytes"))
 	defer must(l.Accept()).Close()
 	wantCode(t, s.SendMsg(stockNote(0, make([]byte, 256<<10))), codes.ResourceExhausted, "limit")
 }

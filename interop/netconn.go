@@ -1,12 +1,12 @@
 package interop
 
 import (
-	"cmp"
+	"context"
+	"fmt"
 	"io"
 	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -15,125 +15,116 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
+// Close and CloseWrite wait this long for a peer that does not answer. They ignore the
+// write deadline, which package tls sets in the past before it closes.
 const (
-	// maxChunk is the most that one message carries.
-	maxChunk = 256 << 10
-	// readAhead is how many messages wait for Read, beyond the stream's window.
-	readAhead = 4
+	confirmTimeout = 30 * time.Second
+	// If no data is at stake, Close returns after idleCloseWait, and the rest goes on without it.
+	idleCloseWait = time.Second
 )
 
-// A netConn is a stream of bytes over a stream of messages. An empty message ends
-// one direction, and the end of the call both.
+var errNoAnswer = fmt.Errorf("the peer has not answered, or not accepted the connection, in time: %w", os.ErrDeadlineExceeded)
+
+// A netConn is a stream of bytes over a stream of frames.
 //
 // A stream's methods can be interrupted only by ending the call, so sendAll and
 // receiveAll make those calls, and Read and Write wait on channels.
 type netConn struct {
-	stream messageStream
-	info   transports.Info
-	// afterClose, if set, is the rest of Close.
-	afterClose func()
+	stream  messageStream
+	info    transports.Info
+	dialled bool
+	// The call ends with life, and life with the call.
+	life context.Context
+	end  context.CancelCauseFunc
 
-	closing atomic.Bool
-	closed  chan struct{}
-	// broken is closed when the call has ended; cause is then set, unless it ended well.
-	broken chan struct{}
-	cause  error
+	// These are closed by Close, by CloseWrite, by the peer's Close, and by its answer
+	// to CloseWrite. closed is closed under mu.
+	closed, writeClosed, peerClosed, endConfirmed chan struct{}
+	closeWrite, notePeerClosed, confirmEnd        func()
+
+	readable, writable, frameDue chan struct{}
+	toSend                       chan mem.Buffer
 
 	readMu       sync.Mutex
-	received     chan []byte
-	unread       []byte
-	readErr      error // it follows received
 	readDeadline deadline
 
 	writeMu       sync.Mutex
-	toSend        chan encoded
-	writeClosed   chan struct{}
-	closeWrite    func()
+	written       int64
 	writeDeadline deadline
+
+	mu     sync.Mutex
+	due    [frameKinds]bool
+	unread [][]byte
+	atEOF  bool
+	// Of the peer's bytes: reported <= read <= received.
+	reported, read, received int64
+	// Of ours: those that the peer has read, and those that it is known to have.
+	peerRead, confirmed int64
 }
 
-func newNetConn(stream messageStream, info transports.Info) *netConn {
+func newNetConn(stream messageStream, info transports.Info, dialled bool) *netConn {
 	c := &netConn{
-		stream: stream, info: info, closed: make(chan struct{}), broken: make(chan struct{}),
-		received: make(chan []byte, readAhead), toSend: make(chan encoded), writeClosed: make(chan struct{}),
+		stream: stream, info: info, dialled: dialled, closed: make(chan struct{}), toSend: make(chan mem.Buffer),
+		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1), frameDue: make(chan struct{}, 1),
 	}
-	c.closeWrite = sync.OnceFunc(func() { close(c.writeClosed) })
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.writeClosed, c.closeWrite = newEvent()
+	c.peerClosed, c.notePeerClosed = newEvent()
+	c.endConfirmed, c.confirmEnd = newEvent()
 	return c
 }
 
-// receiveAll runs until the call ends. After Close it drops what arrives.
-func (c *netConn) receiveAll() {
-	defer close(c.broken)
-	endReads := sync.OnceFunc(func() {
-		c.readErr = c.cause
-		close(c.received)
-	})
-	defer endReads()
-	for open := true; ; {
-		var data undecoded
-		switch err := c.stream.RecvMsg(&data); {
-		case err == io.EOF: //nolint:errorlint // it is never wrapped
-			return
-		case err != nil:
-			c.cause = err
-			return
-		case len(data) == 0:
-			open = false
-			endReads()
-		case open:
-			select {
-			case c.received <- data:
-			case <-c.closed:
-			}
-		}
-	}
-}
-
-// sendAll runs until either end closes.
-func (c *netConn) sendAll() {
-	defer c.closeWrite()
-	for toSend, writeClosed := c.toSend, c.writeClosed; ; {
-		var data encoded
-		select {
-		case data = <-toSend:
-		case <-writeClosed:
-			toSend, writeClosed = nil, nil
-		case <-c.closed:
-			return
-		case <-c.broken:
-			return
-		}
-		if c.stream.SendMsg(data) != nil {
-			return // the call has ended, as receiveAll will find
-		}
-	}
+func newEvent() (happened chan struct{}, fire func()) {
+	happened = make(chan struct{})
+	return happened, sync.OnceFunc(func() { close(happened) })
 }
 
 func (c *netConn) Read(p []byte) (int, error) {
 	c.readMu.Lock()
 	defer c.readMu.Unlock()
-	expired := c.readDeadline.expired()
-	if err := c.refusal(expired); err != nil {
-		return 0, c.opError("read", err)
-	}
-	if len(c.unread) == 0 && len(p) > 0 {
-		var open bool
-		select {
-		case c.unread, open = <-c.received:
-		case <-c.closed:
-			return 0, c.opError("read", net.ErrClosed)
-		case <-expired:
-			return 0, c.opError("read", os.ErrDeadlineExceeded)
+	for {
+		expired, ended := c.readDeadline.expired(), c.life.Err() != nil
+		if err := c.refusal(expired); err != nil {
+			return 0, c.opError("read", err)
 		}
-		if !open && c.readErr != nil {
-			return 0, c.opError("read", c.readErr)
-		} else if !open {
+		// The peer's Close shows only when the call has ended, so that a program
+		// which exits at EOF has confirmed what it got.
+		switch n, atEOF := c.take(p); {
+		case n > 0 || len(p) == 0:
+			return n, nil
+		case atEOF, ended && isClosed(c.peerClosed):
 			return 0, io.EOF
+		case ended:
+			return 0, c.opError("read", c.cause())
+		}
+		select {
+		case <-c.readable:
+		case <-c.life.Done():
+		case <-c.closed:
+		case <-expired:
 		}
 	}
-	n := copy(p, c.unread)
-	c.unread = c.unread[n:]
-	return n, nil
+}
+
+// take moves waiting data to p. With none, it says whether the peer's has ended.
+func (c *netConn) take(p []byte) (n int, atEOF bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.unread) == 0 {
+		return 0, c.atEOF && !isClosed(c.closed)
+	}
+	n = copy(p, c.unread[0])
+	c.unread[0] = c.unread[0][n:]
+	if len(c.unread[0]) == 0 {
+		c.unread[0] = nil
+		c.unread = c.unread[1:]
+	}
+	c.read += int64(n)
+	if c.read-c.reported >= netWindow/4 {
+		c.reported = c.read
+		c.schedule(frameRead)
+	}
+	return n, false
 }
 
 func (c *netConn) Write(p []byte) (n int, err error) {
@@ -144,28 +135,46 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 		switch err := c.refusal(expired); {
 		case err != nil:
 			return n, c.opError("write", err)
-		case isClosed(c.broken):
-			return n, c.opError("write", cmp.Or[error](c.cause, syscall.EPIPE))
-		case isClosed(c.writeClosed):
+		case isClosed(c.writeClosed) || isClosed(c.peerClosed):
 			return n, c.opError("write", syscall.EPIPE)
+		case c.life.Err() != nil:
+			return n, c.opError("write", c.cause())
 		case len(p) == 0:
 			return 0, nil
 		}
-		size := min(len(p)-n, maxChunk)
-		chunk := mem.Copy(p[n:n+size], copies)
-		select {
-		case c.toSend <- encoded{chunk}:
-			if n += size; n == len(p) {
-				return n, nil
-			}
-			continue
-		case <-c.closed:
-		case <-expired:
-		case <-c.broken:
-		case <-c.writeClosed:
+		n += c.offer(p[n:], expired)
+		if n == len(p) {
+			return n, nil
 		}
-		chunk.Free()
 	}
+}
+
+// offer gives sendAll the start of p and returns its length, or returns 0 when Write
+// should look again.
+func (c *netConn) offer(p []byte, expired <-chan struct{}) int {
+	c.mu.Lock()
+	size := min(int64(len(p)), maxFrame-1, c.peerRead+netWindow-c.written)
+	c.mu.Unlock()
+	var toSend chan mem.Buffer
+	var message mem.Buffer
+	writable := c.writable
+	if size > 0 {
+		toSend, message, writable = c.toSend, dataFrame(p[:size]), nil
+	}
+	select {
+	case toSend <- message:
+		c.written += size
+		return int(size)
+	case <-writable:
+	case <-expired:
+	case <-c.writeClosed:
+	case <-c.peerClosed:
+	case <-c.life.Done():
+	}
+	if message != nil {
+		message.Free()
+	}
+	return 0
 }
 
 func (c *netConn) refusal(expired <-chan struct{}) error {
@@ -181,21 +190,75 @@ func (c *netConn) opError(op string, err error) error {
 	return &net.OpError{Op: op, Net: c.info.Transport, Source: c.info.Local, Addr: c.info.Peer, Err: err}
 }
 
-// CloseWrite has the peer read io.EOF after what has been written.
+// CloseWrite has the peer read io.EOF after what has been written, and waits until the
+// peer's process has all of that.
 func (c *netConn) CloseWrite() error {
 	if isClosed(c.closed) {
 		return c.opError("close", net.ErrClosed)
 	}
-	c.closeWrite()
-	return nil
+	written := c.finishWriting(frameEnd)
+	if written > 0 {
+		select {
+		case <-c.endConfirmed:
+		case <-c.life.Done():
+		case <-time.After(confirmTimeout):
+			c.end(errNoAnswer)
+		}
+	}
+	return c.checkConfirmed(written)
 }
 
+// Close waits until the peer's process has all that was written.
 func (c *netConn) Close() error {
-	if c.closing.Swap(true) {
+	c.mu.Lock()
+	again := isClosed(c.closed)
+	if !again {
+		close(c.closed)
+		c.unread = nil
+	}
+	c.mu.Unlock()
+	if again {
 		return c.opError("close", net.ErrClosed)
 	}
-	if close(c.closed); c.afterClose != nil {
-		c.afterClose()
+	last := frameClosing
+	if c.dialled {
+		last = frameClosed
+	}
+	written := c.finishWriting(last)
+	timer := time.AfterFunc(confirmTimeout, func() { c.end(errNoAnswer) })
+	context.AfterFunc(c.life, func() { timer.Stop() })
+	var enough <-chan time.Time
+	if c.unconfirmed(written) <= 0 {
+		enough = time.After(idleCloseWait)
+	}
+	select {
+	case <-c.life.Done():
+	case <-enough:
+	}
+	return c.checkConfirmed(written)
+}
+
+// finishWriting ends any Write, has last sent after its data, and returns the count of
+// all that was written.
+func (c *netConn) finishWriting(last frame) int64 {
+	c.closeWrite()
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.schedule(last)
+	return c.written
+}
+
+func (c *netConn) unconfirmed(written int64) int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return written - c.confirmed
+}
+
+func (c *netConn) checkConfirmed(written int64) error {
+	if n := c.unconfirmed(written); n > 0 {
+		return c.opError("close", fmt.Errorf("the last %d bytes that were written may be lost: %w", n, c.cause()))
 	}
 	return nil
 }
