@@ -39,9 +39,9 @@ type Builder struct {
 
 	segments [][]byte
 	refers   bool
-	prefixed bool   // the message follows its size
-	whole    []byte // the message, if it is a view that is sent as it is
-	payload  []byte // the last segment, if that is the root's payload
+	prefixed bool      // the message follows its size
+	whole    [3][]byte // the parts of the message, if it is a view that is sent as it is
+	payload  []byte    // the last segment, if that is the root's payload
 
 	vtables       vtableCache
 	depth, tables int
@@ -77,9 +77,11 @@ func (b *Builder) build(m Message) ([][]byte, error) {
 		b.rewind()
 		return nil, err
 	}
-	if b.whole != nil {
-		if b.segments, b.refers = append(b.segments, b.whole), true; b.payload != nil {
-			b.segments = append(b.segments, b.payload)
+	if b.whole[0] != nil {
+		for _, part := range b.whole {
+			if len(part) > 0 {
+				b.segments = append(b.segments, part)
+			}
 		}
 	} else {
 		b.cut()
@@ -128,10 +130,11 @@ func (b *Builder) rewind() {
 	}
 	if b.refers {
 		clear(b.segments)
+		clear(b.whole[:])
 	}
 	b.vtables.added = 0
 	b.start, b.used, b.base = 0, 0, 0
-	b.segments, b.refers, b.prefixed, b.whole = b.segments[:0], false, false, nil
+	b.segments, b.refers, b.prefixed = b.segments[:0], false, false
 	b.depth, b.tables, b.err, b.payload = 0, 0, nil, nil
 }
 

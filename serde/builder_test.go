@@ -130,8 +130,6 @@ func TestBuildRefuses(t *testing.T) {
 	for range 60 {
 		diamonds = &fixture.Node{Left: diamonds, Right: diamonds}
 	}
-	edited := fixture.PutView{}.Forward()
-	edited.Version = 1
 	deepest := verify(t, fixture.VerifyNode, marshal(t, chain(64)))
 
 	var b serde.Builder
@@ -146,7 +144,6 @@ func TestBuildRefuses(t *testing.T) {
 		{&fixture.Strict{Name: "n"}, "required field put of fixture.Strict is missing"},
 		{(*fixture.Strict)(nil), "required field name of fixture.Strict is missing"},
 		{fixture.StrictView{}, "required field name"},
-		{edited, "use Unpack"},
 	} {
 		_, err := b.Build(test.m)
 		wantError(t, err, test.want)

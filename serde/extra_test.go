@@ -193,7 +193,7 @@ func TestVerifyUnionsAndNestedBuffers(t *testing.T) {
 	if got := newer.String(); got != `{"parts_type":[99,"Text"],"parts":[null,"s"]}` {
 		t.Errorf("printed %s", got)
 	}
-	if got := newer.Unpack().Parts; !reflect.DeepEqual(got, []fixture.Part{nil, fixture.PartAsText("s")}) {
+	if got := newer.UnpackKnown().Parts; !reflect.DeepEqual(got, []fixture.Part{nil, fixture.PartAsText("s")}) {
 		t.Errorf("unpacked %v", got)
 	}
 }
@@ -206,22 +206,26 @@ func TestFlexBuffersPrint(t *testing.T) {
 	}
 	bomb = append(bomb, 4, 10<<2, 1)
 	for _, test := range []struct {
-		flex []byte
-		want string
+		flex      []byte
+		want      string
+		malformed bool
 	}{
-		{[]byte{0, 0, 1}, "null"},
-		{[]byte{0xff, 0xff, 2<<2 | 1, 2}, "65535"},
-		{[]byte{0, 0, 0xc0, 0x3f, 4, 8<<2 | 2, 1}, "1.5"},
-		{[]byte{2, 1, 0, 2, 36 << 2, 1}, "[true,false]"},
-		{[]byte{1, 2, 0xfd, 3, 19 << 2, 1}, "[1,2,-3]"},
-		{[]byte{2, 'h', 'i', 2, 25 << 2, 1}, `"hi"`},
-		{[]byte{9, 5 << 2, 1}, "[9,20,1]"},
-		{[]byte{1, 0, 10 << 2, 2, 10 << 2, 1}, "[1,0,40,2,40,1]"}, // it contains itself
-		{bomb, "[0,0,0,0,0,2,5,6,40,40,2,"},
+		{[]byte{0, 0, 1}, "null", false},
+		{[]byte{0xff, 0xff, 2<<2 | 1, 2}, "65535", false},
+		{[]byte{0, 0, 0xc0, 0x3f, 4, 8<<2 | 2, 1}, "1.5", false},
+		{[]byte{2, 1, 0, 2, 36 << 2, 1}, "[true,false]", false},
+		{[]byte{1, 2, 0xfd, 3, 19 << 2, 1}, "[1,2,-3]", false},
+		{[]byte{2, 'h', 'i', 2, 25 << 2, 1}, `"hi"`, false},
+		{[]byte{9, 5 << 2, 1}, "[9,20,1]", true},
+		{[]byte{1, 0, 10 << 2, 2, 10 << 2, 1}, "[1,0,40,2,40,1]", true}, // it contains itself
+		{bomb, "[0,0,0,0,0,2,5,6,40,40,2,", true},
 	} {
 		v := verify(t, fixture.VerifyExtra, marshal(t, &fixture.Extra{Greeting: "hello", Flex: test.flex}))
 		if !strings.HasPrefix(v.String(), `{"flex":`+test.want) {
 			t.Errorf("printed %.100s, want %s", v, test.want)
+		}
+		if _, err := v.MarshalJSON(); (err != nil) != test.malformed {
+			t.Errorf("%s: MarshalJSON gives the error %v", test.want, err)
 		}
 	}
 }

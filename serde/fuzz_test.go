@@ -16,7 +16,8 @@ func exercise(t *testing.T, buf []byte) (valid bool) {
 	if v, err := fixture.VerifyAll(buf); err == nil {
 		v.Doubles().Slice()
 		nested, _ := v.Payload().Node()
-		messages = append(messages, printed(t, v), v.Unpack(), v.Put(), nested)
+		messages = append(messages, printed(t, v), v.Unpack(), v.Forward(), v.Put(), nested)
+		verify(t, fixture.VerifyAll, marshal(t, v.UnpackKnown()))
 	}
 	if v, err := fixture.VerifyExtra(buf); err == nil {
 		v.EntriesByKey("b")
@@ -24,7 +25,8 @@ func exercise(t *testing.T, buf []byte) (valid bool) {
 		v.RangesByKey(1)
 		v.RegionsByKey(fixture.Range{})
 		v.PartsType().Slice()
-		messages = append(messages, printed(t, v), v.Unpack(), v.Next(), v.InnerNestedRoot(), v.InnerNestedRoot().Unpack())
+		messages = append(messages, printed(t, v), v.Unpack(), v.Forward(), v.Next(), v.InnerNestedRoot(), v.InnerNestedRoot().Unpack())
+		verify(t, fixture.VerifyExtra, marshal(t, v.UnpackKnown()))
 	}
 	if v, err := fixture.VerifyWides(buf); err == nil {
 		messages = append(messages, printed(t, v), v.Unpack())
@@ -33,7 +35,12 @@ func exercise(t *testing.T, buf []byte) (valid bool) {
 		messages = append(messages, printed(t, fixture.ExtraView(table)))
 	}
 	for _, m := range messages {
-		verify(t, m.VerbatimType().Verify, marshal(t, m))
+		// Damage can look like a field or a member of a newer schema.
+		if buf, err := serde.Marshal(m); err != nil {
+			wantError(t, err, newerSchema)
+		} else {
+			verify(t, m.VerbatimType().Verify, buf)
+		}
 	}
 	return len(messages) > 0
 }
@@ -43,6 +50,9 @@ func printed[V interface {
 	serde.Message
 }](t *testing.T, v V) V {
 	typ := v.VerbatimType()
+	if _, err := typ.CheckJSON(serde.Table(v)); err != nil {
+		return v
+	}
 	for _, text := range [][]byte{typ.AppendJSON(nil, serde.Table(v)), flatctest.Print(t, typ, serde.Table(v))} {
 		if !json.Valid(text) {
 			t.Fatalf("printed invalid JSON: %s", text)

@@ -1,24 +1,53 @@
 package serde
 
-import "io"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+)
 
-// AppendJSON appends v, a table of type t, to dst as one line of JSON.
+// ErrNotUTF8 is the cause of the error for a string that JSON cannot hold. It is
+// reported only for a message that has no other such value.
+var ErrNotUTF8 = errors.New("a string is not UTF-8, so JSON cannot hold it")
+
+// AppendJSON appends v, a table of type t, to dst as one line, for people to read.
 //
 // The form is that of flatc --json --strict-json: absent fields other than keys
 // are left out, enums go by name, byte vectors are arrays of numbers, nested
 // FlatBuffers and FlexBuffers are their content, and a union u is the pair u_type
-// and u. Where flatc would fail or print invalid JSON, it differs: NaN and the
-// infinities are the strings "nan", "inf" and "-inf", a byte of a string that is
-// not UTF-8 becomes U+FFFD, an unknown member of a union is left out or in a
-// vector null, and a malformed FlexBuffer is its bytes.
+// and u. NaN and the infinities are the strings "nan", "inf" and "-inf".
+//
+// It also shows what [Type.JSON] refuses: a byte of a string that is not UTF-8 is
+// an escape such as \xFF, an unknown member of a union is left out or in a vector
+// null, and a malformed FlexBuffer is its bytes.
 func (t *Type) AppendJSON(dst []byte, v Table) []byte {
 	p := printer{out: dst}
 	p.message(t, v)
 	return p.out
 }
 
+// JSON is like AppendJSON, but fails for a value that JSON cannot hold.
+func (t *Type) JSON(v Table) ([]byte, error) {
+	var p printer
+	p.message(t, v)
+	if p.unfit != nil {
+		return nil, p.unfit
+	}
+	return p.out, nil
+}
+
+// CheckJSON returns the error that JSON would. It also reports whether v has fields of
+// a newer schema, which have no names and are left out.
+func (t *Type) CheckJSON(v Table) (newer bool, _ error) {
+	p := printer{sink: io.Discard}
+	p.message(t, v)
+	return p.newer, p.unfit
+}
+
 // WriteJSON is like AppendJSON, but adds a newline and writes to w piece by piece:
-// JSON can be many times the size of its message.
+// JSON can be many times the size of its message. Having written it all, it fails
+// as JSON does.
 func (t *Type) WriteJSON(w io.Writer, v Table) error { return t.writeJSON(printer{sink: w}, v) }
 
 // WriteIndentedJSON is like WriteJSON, but also has flatc's spacing, escapes
@@ -31,7 +60,7 @@ func (t *Type) writeJSON(p printer, v Table) error {
 	p.message(t, v)
 	p.write("\n")
 	p.flush()
-	return p.err
+	return cmp.Or(p.err, p.unfit)
 }
 
 // flushSize is how much a printer gathers for its sink.
@@ -45,6 +74,24 @@ type printer struct {
 	indented   bool
 	depth      int
 	flexBudget int64 // bytes of FlexBuffers that may yet be reached
+
+	owner   *Type  // the table that is being printed
+	current *Field // and its field
+	unfit   error  // for a value that JSON cannot hold
+	newer   bool   // a table had fields of a newer schema
+}
+
+// refuse records that JSON cannot hold the value of the current field.
+func (p *printer) refuse(cause error) {
+	if p.unfit == nil || errors.Is(p.unfit, ErrNotUTF8) && !errors.Is(cause, ErrNotUTF8) {
+		p.unfit = fmt.Errorf("field %s of %s: %w", p.current.Name, p.owner.Name, cause)
+	}
+}
+
+func (p *printer) checkMember(e *EnumType, tag int64) {
+	if e.lacks(tag) {
+		p.refuse(fmt.Errorf("the union %s has no member %d; use the sender's newer schema", e.Name, tag))
+	}
 }
 
 func (p *printer) message(t *Type, v Table) {
@@ -118,9 +165,13 @@ func (p *printer) array(n int, element func(i int)) {
 }
 
 func (p *printer) table(t *Type, v Table) {
+	owner, current := p.owner, p.current
+	p.newer = p.newer || t.lacksFieldsOf(v)
 	p.open("{")
 	for i := range t.Fields {
-		switch f := &t.Fields[i]; {
+		f := &t.Fields[i]
+		p.owner, p.current = t, f
+		switch {
 		case v.Has(f.Slot):
 			p.field(f, v)
 		case f.Key && f.Kind < KindStruct:
@@ -129,12 +180,15 @@ func (p *printer) table(t *Type, v Table) {
 		}
 	}
 	p.close("}")
+	p.owner, p.current = owner, current
 }
 
 // field prints a field that v has.
 func (p *printer) field(f *Field, v Table) {
 	if f.Kind == KindUnion && !f.Vector {
-		if u := v.Union(f.Slot, f.Enum.Kind); f.Enum.member(u.tag) != nil {
+		u := v.Union(f.Slot, f.Enum.Kind)
+		p.checkMember(f.Enum, u.tag)
+		if f.Enum.member(u.tag) != nil {
 			p.key(f.Name)
 			p.member(f.Enum, u)
 		}
@@ -177,6 +231,7 @@ func (p *printer) value(f *Field, buf []byte, pos uint32) {
 func (p *printer) member(e *EnumType, u Union) {
 	switch m := e.member(u.tag); {
 	case m == nil:
+		p.checkMember(e, u.tag)
 		p.write("null")
 	case m.Kind == KindString:
 		p.string(elementsAt(u.buf, u.ref, 1))

@@ -2,6 +2,7 @@ package serde
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"strconv"
 )
@@ -27,16 +28,21 @@ const (
 	flexBools   = 36
 )
 
+var errMalformedFlex = errors.New("the bytes are not a valid FlexBuffer, or expand too far; without the flexbuffer attribute they print as numbers")
+
 // flex prints a FlexBuffer, or reports false and prints nothing if it is
 // malformed or expands too far. The verifier has not looked inside it.
 func (p *printer) flex(buf []byte) bool {
 	if len(buf) < 3 {
+		p.refuse(errMalformedFlex)
 		return false
 	}
 	start, end := len(p.out), int64(len(buf))-2
 	f := flexPrinter{printer: p, buf: buf[:end]}
 	width := int64(buf[end+1])
-	if f.value(end-width, width, buf[end]); f.failed {
+	f.value(end-width, width, buf[end])
+	if f.failed {
+		p.refuse(errMalformedFlex)
 		p.out = p.out[:start]
 	}
 	return !f.failed

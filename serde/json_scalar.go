@@ -69,8 +69,10 @@ func (p *printer) string(s []byte) {
 	p.write(`"`)
 	for len(s) > 0 {
 		r, size := utf8.DecodeRune(s)
-		s = s[size:]
 		switch {
+		case r == utf8.RuneError && size == 1:
+			p.refuse(ErrNotUTF8)
+			p.out = fmt.Appendf(p.out, `\x%02X`, s[0])
 		case int(r) < len(shortEscapes) && shortEscapes[r] != "":
 			p.write(shortEscapes[r])
 		case r < ' ' || r == 0x7f || r > 0x7f && p.indented:
@@ -80,6 +82,7 @@ func (p *printer) string(s []byte) {
 		default:
 			p.out = utf8.AppendRune(p.out, r)
 		}
+		s = s[size:]
 	}
 	p.write(`"`)
 }

@@ -51,6 +51,23 @@ func (t Table) rest() []byte {
 	return t.payloadBytes()
 }
 
+// partsOf returns the message of v, a root of type t, as the bytes before its payload,
+// the payload and the bytes after it. It is all in the first if the payload is in its place.
+func (t *Type) partsOf(v Table) [3][]byte {
+	buf := v.buf()
+	if v.payload == nil || v.rest() != nil {
+		return [3][]byte{buf, v.rest()}
+	}
+	// The payload was moved, and may have been changed where it now is.
+	for i := range t.Fields {
+		if f := &t.Fields[i]; f.Payload {
+			s := v.span(f.Slot, 1)
+			return [3][]byte{buf[:s.pos], v.payloadBytes(), buf[s.pos+s.n:]}
+		}
+	}
+	return [3][]byte{buf}
+}
+
 // PayloadOf returns the payload field of v, a table of type t, or nil if there is none.
 func (t *Type) PayloadOf(v Table) []byte {
 	for i := range t.Fields {

@@ -8,8 +8,8 @@
 //
 // A [Builder] turns a [Message] into segments, some of which are the caller's
 // own slices and strings. [Type.Verify] checks untrusted bytes once, after
-// which no accessor can fail. [TableWriter] and the Get, Put and Write
-// functions are what generated code is made of; other code rarely needs them.
+// which no accessor can fail. [TableWriter], [Unpacker] and the Get, Put, Same
+// and Write functions are what generated code is made of; other code rarely needs them.
 package serde
 
 import "errors"
@@ -22,7 +22,7 @@ const (
 
 	maxDepth  = 64
 	maxTables = 1_000_000
-	maxAlign  = 32 // the largest force_align
+	maxAlign  = 32 // the largest force_align of a struct
 )
 
 // ErrTooLarge is the cause of the error for a message beyond [MaxSize].

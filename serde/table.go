@@ -55,6 +55,12 @@ func (t Table) isRoot() bool {
 	return t.pos == follow(t.buf(), 0) && int(t.pos)+offsetSize < len(t.buf())
 }
 
+// isPrefixedRoot reports whether t, which is not zero, is all of a size-prefixed message.
+func (t Table) isPrefixedRoot() bool {
+	buf := t.buf()
+	return int(le.Uint32(buf))+offsetSize == len(buf) && t.pos == follow(buf, offsetSize)
+}
+
 // Has reports whether a field is present.
 func (t Table) Has(slot Slot) bool { return t.field(slot) != 0 }
 

@@ -6,6 +6,7 @@ type Type struct {
 	Name       string  // with its namespace
 	Identifier string  // four bytes that Build puts after the root offset, or empty
 	Fields     []Field // by ascending slot, without deprecated ones
+	Slots      int     // that the schema has, deprecated ones included; if 0, those up to the last of Fields
 	HasPayload bool    // one of them has Payload set
 }
 
@@ -18,7 +19,7 @@ type Field struct {
 	Kind     Kind // of the elements, if Vector is set
 	Vector   bool
 	Required bool
-	Align    uint8 // of a vector's elements, if forced above their own
+	Align    uint32 // of a vector's elements, if forced above their own
 
 	Key      bool // orders the vectors that hold the table
 	Optional bool // a scalar that has no default
@@ -145,8 +146,8 @@ func (f *Field) layout() (size, align int) {
 	return f.Kind.Layout(f.Struct)
 }
 
-// isTag reports whether the field holds the tag, or the tags, of a union field.
-func (f *Field) isTag() bool { return f.Enum != nil && f.Enum.Union && f.Kind != KindUnion }
+// lacks reports whether tag is that of a union's member of a newer schema.
+func (e *EnumType) lacks(tag int64) bool { return tag != 0 && e.lookup(tag) == nil }
 
 // member returns the member of a union that has the given tag. It is nil for
 // NONE, and for a member of a newer schema.

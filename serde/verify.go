@@ -68,6 +68,7 @@ type verifier struct {
 	// the depth root.
 	apart int64
 	root  int
+	align uint32 // the largest force_align of the vectors met
 }
 
 func newVerifier(buf []byte) verifier {
@@ -210,6 +211,7 @@ func (v *verifier) vector(f *Field, ref int64) (bad *fault) {
 	if !ok {
 		return v.astray("vector", ref, pos)
 	}
+	v.align = max(v.align, f.Align)
 	n := int64(le.Uint32(v.buf[pos:]))
 	each, _ := f.Kind.Layout(f.Struct)
 	size := offsetSize + n*int64(each)

@@ -154,13 +154,13 @@ func TestUnknownUnionMemberIsNotFollowed(t *testing.T) {
 		return node(b, b.EndObject(), nodeLeft)
 	})
 	left := verify(t, fixture.VerifyNode, buf).Left()
-	if _, ok := left.Payload().Put(); ok || left.PayloadType() != 99 || left.Unpack().Payload != nil {
+	if _, ok := left.Payload().Put(); ok || left.PayloadType() != 99 || left.UnpackKnown().Payload != nil {
 		t.Errorf("the member is taken for a known one")
 	}
 	if got := left.String(); got != `{"payload_type":99}` {
 		t.Errorf("printed %s", got)
 	}
-	if got := verify(t, fixture.VerifyNode, marshal(t, left)).String(); got != "{}" {
-		t.Errorf("forwarded %s", got)
-	}
+	_, err := left.MarshalJSON()
+	wantError(t, err, "field payload of fixture.Node: the union fixture.Payload has no member 99")
+	wantRefusal(t, left)
 }

@@ -110,11 +110,13 @@ func TestJSON(t *testing.T) {
 	}
 
 	odd := fixture.NewAll()
-	odd.Name, odd.Mode, odd.Doubles = "\x00\xff", 5, []float64{math.NaN(), math.Inf(1), math.Inf(-1)}
-	got := verify(t, fixture.VerifyAll, marshal(t, odd)).String()
-	if want := `{"mode":5,"name":"\u0000` + "\ufffd" + `","doubles":["nan","inf","-inf"]}`; got != want {
+	odd.Name, odd.Mode, odd.Doubles = "\x00\xff\ufffd", 5, []float64{math.NaN(), math.Inf(1), math.Inf(-1)}
+	view = verify(t, fixture.VerifyAll, marshal(t, odd))
+	if got, want := view.String(), `{"mode":5,"name":"\u0000\xFF`+"\ufffd"+`","doubles":["nan","inf","-inf"]}`; got != want {
 		t.Errorf("printed %s, want %s", got, want)
 	}
+	_, err := json.Marshal(view)
+	wantError(t, err, "field name of fixture.All: a string is not UTF-8")
 }
 
 func TestEnumString(t *testing.T) {

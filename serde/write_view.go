@@ -6,22 +6,25 @@ import "fmt"
 //
 // A view of a whole message keeps its bytes, with any fields that t lacks. A
 // view of a nested table lies among its parent's other fields, which must not
-// travel with it; so the fields that t has are written anew, large ones still
-// by reference.
+// travel with it; so it is written anew, large fields still by reference, and
+// the message fails if it has any that t lacks.
 func WriteView(b *Builder, t *Type, v Table) Offset {
 	switch {
-	case v.buf() == nil || !v.isRoot():
+	case v.buf() == nil || !v.isRoot() && !v.isPrefixedRoot():
 		return b.copyTable(t, v)
-	case b.depth == 0 && !b.prefixed:
-		b.whole, b.payload = v.buf(), v.rest()
+	case b.depth == 0 && !b.prefixed && v.isRoot():
+		b.whole, b.refers = t.partsOf(v), true
+		if len(b.whole[2]) == 0 {
+			b.payload = b.whole[1]
+		}
 		return 0
 	default:
 		return b.embed(t, v)
 	}
 }
 
-// WriteForwarded is WriteView for a struct that a view's Forward method made.
-// If its fields have been edited, the message fails rather than lose the edit.
+// WriteForwarded is what the first release's generated code calls in place of
+// [WriteSource]. Its Forward leaves the fields zero, so an edit can only be refused.
 func WriteForwarded(b *Builder, t *Type, v Table, edited bool) Offset {
 	if edited && b.err == nil {
 		b.err = fmt.Errorf("a forwarded %s has fields set, which would be lost; use Unpack instead of Forward to edit it", t.Name)
@@ -45,25 +48,30 @@ func (b *Builder) embed(t *Type, v Table) Offset {
 	}
 	b.tables = check.tables
 
-	b.alloc(offsetSize, maxAlign) // what follows these four bytes is aligned
+	b.alloc(offsetSize, max(maxAlign, int(check.align))) // what follows these four bytes is aligned
 	pos := Offset(b.size())
-	if len(v.buf()) < referSize {
-		dst, _ := b.alloc(len(v.buf()), 1)
-		copy(dst, v.buf())
-	} else {
-		b.refer(v.buf())
-	}
-	if rest := v.rest(); rest != nil {
-		b.refer(rest)
+	for _, part := range t.partsOf(v) {
+		if len(part) < referSize {
+			dst, _ := b.alloc(len(part), 1)
+			copy(dst, part)
+		} else {
+			b.refer(part)
+		}
 	}
 	return pos + Offset(v.pos)
 }
 
 // copyTable appends the fields of v that t describes.
 func (b *Builder) copyTable(t *Type, v Table) Offset {
+	if t.lacksFieldsOf(v) {
+		return b.refuseNewer("a field", t.Name)
+	}
 	slots, total, widest := 0, 0, 1
 	for i := range t.Fields {
 		f := &t.Fields[i]
+		if f.Kind == KindUnion && !f.Vector && f.Enum.lacks(v.Union(f.Slot, f.Enum.Kind).tag) {
+			return UnknownMember(b, f.Enum)
+		}
 		if f.copied(v) {
 			size, align := f.layout()
 			slots, total, widest = int(f.Slot)+1, total+size, max(widest, align)
@@ -93,21 +101,10 @@ func (b *Builder) copyTable(t *Type, v Table) Offset {
 	return w.End()
 }
 
-// copied reports whether v has the field and its content is known.
+// copied reports whether v has the field. The value of a union whose tag is NONE has
+// not been verified, and does not count.
 func (f *Field) copied(v Table) bool {
-	switch {
-	case !v.Has(f.Slot):
-		return false
-	case f.Vector:
-		return true
-	case f.Kind == KindUnion:
-		return f.Enum.member(v.Union(f.Slot, f.Enum.Kind).tag) != nil
-	case f.isTag():
-		// A tag without its value would tell a newer reader of a member that
-		// is not there.
-		return f.Enum.member(f.Kind.integer(v.buf()[v.field(f.Slot):])) != nil
-	}
-	return true
+	return v.Has(f.Slot) && (f.Kind != KindUnion || f.Vector || v.Union(f.Slot, f.Enum.Kind).tag != 0)
 }
 
 // copyObject appends what a field of v refers to.
@@ -130,16 +127,7 @@ func (b *Builder) copyVector(f *Field, v Table) Offset {
 	size, align := f.Kind.Layout(f.Struct)
 	align = max(align, int(f.Align))
 	s := v.span(f.Slot, size)
-	switch {
-	case f.isTag():
-		tags, pos, ok := b.allocVector(int(s.n), size, align)
-		for i := 0; ok && i < int(s.n); i++ {
-			if tag := v.buf()[s.index(i):][:size]; f.Enum.member(f.Kind.integer(tag)) != nil {
-				copy(tags[i*size:], tag)
-			}
-		}
-		return pos
-	case !f.Kind.indirect():
+	if !f.Kind.indirect() {
 		return b.vector(int(s.n), v.elements(f.Slot, size), align, 0)
 	}
 	Align(b, align)
@@ -155,11 +143,13 @@ func (b *Builder) copyVector(f *Field, v Table) Offset {
 	})
 }
 
-// copyMember appends the value of u, or returns 0 if that is not a known member.
+// copyMember appends the value of u, or returns 0 if it has none.
 func (b *Builder) copyMember(e *EnumType, u Union) Offset {
 	switch m := e.member(u.tag); {
-	case m == nil:
+	case u.tag == 0:
 		return 0
+	case m == nil:
+		return UnknownMember(b, e)
 	case m.Kind == KindTable:
 		return b.copyTable(m.Table, tableAt(u.buf, u.ref))
 	case m.Kind == KindString:

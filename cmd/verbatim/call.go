@@ -17,12 +17,12 @@ import (
 )
 
 type callFlags struct {
-	loader   schema.Loader
-	schema   string
-	headers  []string
-	timeout  time.Duration
-	describe bool
-	tls      clientTLSFlags
+	loader                 schema.Loader
+	schema                 string
+	headers                []string
+	timeout                time.Duration
+	describe, allowNonUTF8 bool
+	tls                    clientTLSFlags
 }
 
 func newCallCommand() *cobra.Command {
@@ -48,6 +48,7 @@ Each reply is printed as one line of JSON as soon as it arrives.`,
 	flags.Var((*timeLimit)(&f.timeout), "timeout", "give up after this long, such as 5s (default: never)")
 	flags.BoolVar(&f.describe, "describe", false, "print the server's schemas, or that of one SERVICE")
 	addIncludeFlag(cmd, &f.loader)
+	addNonUTF8Flag(cmd, &f.allowNonUTF8)
 	f.tls.addTo(cmd)
 	cmd.MarkFlagsMutuallyExclusive("describe", "schema")
 	return cmd
@@ -104,7 +105,9 @@ func (f *callFlags) use(ctx context.Context, cmd *cobra.Command, conn *rpc.Conn,
 	if err != nil {
 		return err
 	}
-	return invoke.Call(ctx, conn, m, args[1:], cmd.InOrStdin(), cmd.OutOrStdout())
+	return invoke.Call(ctx, conn, m, args[1:], invoke.Options{
+		In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Warnings: cmd.ErrOrStderr(), AllowNonUTF8: f.allowNonUTF8,
+	})
 }
 
 func (f *callFlags) catalog(ctx context.Context, conn *rpc.Conn) (*invoke.Catalog, error) {

@@ -17,9 +17,9 @@ import (
 
 // convertFlags are those of decode and encode.
 type convertFlags struct {
-	loader               schema.Loader
-	schema, root, output string
-	sizePrefixed         bool
+	loader                     schema.Loader
+	schema, root, output       string
+	sizePrefixed, allowNonUTF8 bool
 }
 
 func newDecodeCommand() *cobra.Command {
@@ -48,6 +48,10 @@ func addIncludeFlag(cmd *cobra.Command, loader *schema.Loader) {
 	cmd.Flags().StringArrayVarP(&loader.IncludeDirs, "include", "I", nil, "look in `DIR` for included schemas; may be repeated")
 }
 
+func addNonUTF8Flag(cmd *cobra.Command, allow *bool) {
+	cmd.Flags().BoolVar(allow, "allow-non-utf8", false, `let strings hold any bytes, written as \xNN, which is not standard JSON`)
+}
+
 func (f *convertFlags) addTo(cmd *cobra.Command) *cobra.Command {
 	cmd.Args = cobra.MaximumNArgs(1)
 	flags := cmd.Flags()
@@ -56,6 +60,7 @@ func (f *convertFlags) addTo(cmd *cobra.Command) *cobra.Command {
 	flags.StringVarP(&f.output, "output", "o", "", "write to `FILE` instead of standard output")
 	flags.BoolVar(&f.sizePrefixed, "size-prefixed", false, "the binary starts with its size")
 	addIncludeFlag(cmd, &f.loader)
+	addNonUTF8Flag(cmd, &f.allowNonUTF8)
 	return cmd
 }
 
@@ -126,7 +131,7 @@ func (f *convertFlags) rootType() (root, error) {
 			return root{}, err
 		}
 	}
-	types := &dynamic.Types{Schema: s, Deprecated: true}
+	types := &dynamic.Types{Schema: s, Deprecated: true, AllowNonUTF8: f.allowNonUTF8}
 	// As with flatc, the identifier goes with whichever table is made the root.
 	withIdentifier := *types.Table(table)
 	withIdentifier.Identifier = file.Identifier
@@ -147,6 +152,8 @@ func (f *convertFlags) findTable(s *schema.Schema, namespace string) (*schema.Ta
 	matches := slices.DeleteFunc(slices.Clone(tables), func(t *schema.Table) bool { return !strings.HasSuffix(t.FullName(), "."+f.root) })
 	problem := "has no table " + f.root
 	switch {
+	case len(tables) == 0:
+		return nil, fmt.Errorf("%s defines no table; check --schema", f.schema)
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(matches) > 1:
@@ -180,9 +187,15 @@ func (f *convertFlags) encode(_ *cobra.Command, t root, in input) (output, error
 // decode prints one message or, with size prefixes, each in turn.
 func (f *convertFlags) decode(cmd *cobra.Command, t root, in input) (output, error) {
 	var tables []serde.Table
-	identified := true
+	printer := dynamic.Printer{Indented: true, AllowNonUTF8: f.allowNonUTF8, Warnings: cmd.ErrOrStderr()}
 	for data := in.data; tables == nil || len(data) > 0; {
 		table, message, rest, err := f.next(t.Type, data)
+		if err == nil && f.root == "" && !t.HasIdentifier(message) {
+			err = fmt.Errorf("it lacks the file identifier %q, so it may be no %s; if it is one, give --root %[2]s", t.Identifier, t.Name)
+		}
+		if err == nil {
+			err = printer.Check(t.Type, table)
+		}
 		if err != nil && tables != nil {
 			err = fmt.Errorf("message %d, at byte %d: %w", len(tables)+1, len(in.data)-len(data), err)
 		}
@@ -190,14 +203,10 @@ func (f *convertFlags) decode(cmd *cobra.Command, t root, in input) (output, err
 			return nil, fmt.Errorf("%s: %w", in.name, err)
 		}
 		tables, data = append(tables, table), rest
-		identified = identified && t.HasIdentifier(message)
-	}
-	if !identified && f.root == "" {
-		fmt.Fprintf(cmd.ErrOrStderr(), "verbatim: warning: %s lacks the file identifier %q, and may not be a %s\n", in.name, t.Identifier, t.Name)
 	}
 	return func(w io.Writer) error {
 		for _, table := range tables {
-			if err := t.WriteIndentedJSON(w, table); err != nil {
+			if err := printer.Print(w, t.Type, table); err != nil {
 				return err
 			}
 		}

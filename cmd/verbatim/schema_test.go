@@ -70,19 +70,21 @@ func TestEncodeAndDecode(t *testing.T) {
 		{run(json, "encode", "-o", file) + run("", "decode", file), printed},
 		{run(prefixed+prefixed, "decode", "--size-prefixed"), printed + printed},
 		{run(run("{n: 2}", "encode", "--root", "lib.Item"), "decode", "--root", "lib.Item"), "{\n  \"n\": 2\n}\n"},
-		{run(strings.Replace(plain, "BOXY", "CART", 1), "decode"), `verbatim: warning: stdin lacks the file identifier "BOXY", and may not be a Box` + "\n" + printed},
+		{run(strings.Replace(plain, "BOXY", "CART", 1), "decode", "--root", "Box"), printed},
 	} {
 		if test[0] != test[1] {
 			t.Errorf("got %q, want %q", test[0], test[1])
 		}
 	}
 	for _, test := range [][2]string{
+		{run(strings.Replace(plain, "BOXY", "CART", 1), "decode"), `lacks the file identifier "BOXY", so it may be no Box; if it is one, give --root Box`},
 		{run(prefixed, "decode"), "add --size-prefixed"},
 		{run(prefixed+prefixed[:20], "decode", "--size-prefixed"), fmt.Sprint("stdin: message 2, at byte ", len(prefixed))},
 		{run(plain[:20], "decode"), "stdin: invalid Box"},
 		{run("{itm: 1}", "encode"), `stdin:1:2: Box has no field "itm"; it has: item`},
 		{run("{}", "encode", "--root", "Item"), "several tables named Item; give --root one of: lib.Item, lib.v2.Item"},
 		{toolOutput(t, "{}", "encode", "--schema", lib), "has no root_type"},
+		{toolOutput(t, "{}", "encode", "--schema", writeSchema(t, "")), "defines no table"},
 		{toolOutput(t, "{}", "encode"), "--schema"},
 	} {
 		if !strings.HasPrefix(test[0], "error: ") || !strings.Contains(test[0], test[1]) {
@@ -117,6 +119,9 @@ type noteServer struct{}
 func (noteServer) Unary(ctx context.Context, req testsvc.NoteView) (*testsvc.Note, error) {
 	if req.Text() == "fail" {
 		return nil, status.Error(codes.NotFound, "no such note")
+	}
+	if req.Text() == "latin" {
+		return &testsvc.Note{Text: "caf\xe9"}, nil
 	}
 	return &testsvc.Note{Id: req.Id() + 1, Text: strings.Join(metadata.ValueFromIncomingContext(ctx, "user"), "+")}, nil
 }
@@ -179,6 +184,9 @@ func TestCall(t *testing.T) {
 	check(`{"id":7}`, "{id: 2}\n{id: 4}", "Upload", "{id: 1}", "-")
 	check("{}\n", "", "Upload")
 	check("{\"id\":1}\n{\"id\":2}\n", "{id: 1} {id: 2}", "Chat")
+
+	check(`{"text":"\xFF"}`, "", "--allow-non-utf8", "Download", `{text: "\xff"}`)
+	check("error: the server replied, but the reply cannot be printed: field text of testsvc.Note: a string is not UTF-8", "", "Unary", `{text: "latin"}`)
 
 	check("error: NotFound: no such note", "", "Unary", `{text: "fail"}`)
 	check("error: DeadlineExceeded", "", "--timeout", "100ms", "Download", `{text: "wait"}`)

@@ -93,6 +93,7 @@ func TestCornersAgreeWithFlatc(t *testing.T) {
 		"table T {x:int;} namespace a; table T {y:int;} root_type T;":                                              "{x: 1}",
 
 		`struct S {h:uint (hash:"fnv1_32"); l:long (hash:"fnv1a_64");} table U {s:S;} root_type U;`: `{s: {h: "a", l: "b"}}`,
+		"enum E:byte {A, Old, New=1, Z=1} table U {e:[E];} root_type U;":                            "{e: [Old, New, Z, A]}",
 		"enum C:int {M=-2, G=1, B=4} table U {i:int; v:[ubyte];} root_type U;":                      `{i: "C.M", v: ["C.G C.B"]}`,
 	} {
 		t.Run(json, func(t *testing.T) {

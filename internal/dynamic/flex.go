@@ -2,8 +2,10 @@ package dynamic
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -87,7 +89,10 @@ func (w *flexWriter) word(n *node) flexValue {
 		return flexValue{kind: flexNull}
 	case n.text == "true" || n.text == "false":
 		return flexValue{flexBool, w.bool(n)}
-	case err != nil || negative && magnitude > 1<<63:
+	case errors.Is(err, strconv.ErrRange) && isInteger(n.text) || err == nil && negative && magnitude > 1<<63:
+		w.failf(n.at, "%v does not fit in a FlexBuffer's 64 bits; write it as a string, or add .0 to have it rounded", n)
+		return flexValue{}
+	case err != nil:
 		return flexValue{flexFloat, math.Float64bits(w.float(n, 64))}
 	case negative:
 		return flexValue{flexInt, -magnitude}
@@ -96,6 +101,15 @@ func (w *flexWriter) word(n *node) flexValue {
 	default:
 		return flexValue{flexInt, magnitude}
 	}
+}
+
+// isInteger tells an integer of any size from a float that starts with as many digits.
+func isInteger(text string) bool {
+	text = strings.ToLower(text)
+	if strings.Contains(text, "0x") {
+		return !strings.ContainsAny(text, ".p")
+	}
+	return !strings.ContainsAny(text, ".e")
 }
 
 func (w *flexWriter) object(n *node, nesting int) flexValue {

@@ -89,6 +89,7 @@ var forms = map[string]string{
 	`{placed: [{}, [[[[-1, [0, 0]]], true]]]}`:                                 `{"placed":[{"row":{"pairs":[{"a":-1,"b":[0,0]}],"on":true}},{}]}`,
 	`{rows: [[[[1, [0, 0]]], 0]], strings: [""]}`:                              `{"strings":[""],"rows":[{"pairs":[{"a":1,"b":[0,0]}],"on":false}]}`,
 	`{inner: {inner: {bytes: [1]}}, next: {}}`:                                 `{"next":{},"inner":{"inner":{"bytes":[1]}}}`,
+	`{flex: 100000000000000000000.5}`:                                          `{"flex":100000000000000000000.0}`,
 	`{flex: {b: [1.0, -2, null, true], a: "s", c: {}}}`:                        `{"flex":{"a":"s","b":[1.0,-2,null,true],"c":{}}}`,
 }
 
@@ -141,6 +142,9 @@ var defects = []struct{ json, want string }{
 	{"{part_type: ‸Pair}", "Pair is a struct, so part_type needs part"},
 	{"{parts_type: ‸[]}", "needs parts"},
 	{"{parts_type: [1], parts: ‸[]}", "has 0 values and parts_type has 1 tags"},
+	{"{flex: ‸18446744073709551616}", "does not fit in a FlexBuffer"},
+	{"{flex: [‸-9223372036854775809]}", "does not fit in a FlexBuffer"},
+	{"{inner: ‸[4, 0, 0, 0]}", "write it as an object for Thing"},
 	{"{flex: {a: 1, ‸a: 2}}", "given twice"},
 	{strings.Repeat("{inner:", 64) + "‸{}" + strings.Repeat("}", 64), "tables nest more than 64 deep"},
 	{strings.Repeat("[", 257) + "‸[", "values nest more than 256 deep"},
@@ -225,7 +229,11 @@ func FuzzFromJSON(f *testing.F) {
 			return
 		}
 		want := typ.AppendJSON(nil, table)
-		for _, printed := range [][]byte{want, flatctest.Print(t, typ.Type, table)} {
+		texts := [][]byte{want}
+		if _, err := typ.CheckJSON(table); err == nil { // it may name a member that the union lacks
+			texts = append(texts, flatctest.Print(t, typ.Type, table))
+		}
+		for _, printed := range texts {
 			again, _, err := encode(t, typ, printed)
 			if got := typ.AppendJSON(nil, again); err != nil || !bytes.Equal(got, want) {
 				t.Fatalf("%s reads back as %s, %v", printed, got, err)

@@ -59,8 +59,9 @@ func shortened(s string) string {
 // A source is JSON text. A defect in it is a panic with a bailout, which
 // FromJSON recovers.
 type source struct {
-	name, text string
-	next       int
+	name, text   string
+	next         int
+	allowNonUTF8 bool
 }
 
 type bailout struct{ err error }
@@ -192,8 +193,9 @@ func (s *source) quoted() string {
 		case rest == "" || rest[0] == '\n' || rest[0] == '\r':
 			s.failf(start, "string is not closed; add %c", quote)
 		case rest[0] == quote:
-			if s.next++; !utf8.Valid(value) {
-				s.failf(start, "string is not UTF-8; save the file as UTF-8, and put other bytes in a [ubyte]")
+			s.next++
+			if !s.allowNonUTF8 && !utf8.Valid(value) {
+				s.failf(start, "string is not UTF-8; save the file as UTF-8, or give --allow-non-utf8 to take its bytes as they are")
 			}
 			return string(value)
 		case rest[0] == '\\':

@@ -25,7 +25,7 @@ func (ts *Types) FromJSON(t *serde.Type, file string, json []byte) (m serde.Mess
 			panic(r)
 		}
 	}()
-	r := reader{source: source{name: file, text: string(json)}, types: ts}
+	r := reader{source: source{name: file, text: string(json), allowNonUTF8: ts.AllowNonUTF8}, types: ts}
 	return r.table(t, r.document()), nil
 }
 

@@ -18,6 +18,8 @@ type Types struct {
 	// Deprecated keeps deprecated fields, as flatc does in JSON. Without it the
 	// descriptions are those of generated code, file identifiers aside.
 	Deprecated bool
+	// AllowNonUTF8 lets a string in JSON hold any bytes, as escapes such as \xFF.
+	AllowNonUTF8 bool
 
 	tables  map[*schema.Table]*serde.Type
 	structs map[*schema.Struct]*serde.StructType
@@ -52,7 +54,7 @@ func describeOnce[Def, Description any](known *map[*Def]*Description, def *Def, 
 // Table describes t.
 func (ts *Types) Table(t *schema.Table) *serde.Type {
 	return describeOnce(&ts.tables, t, func(d *serde.Type) {
-		d.Name = t.FullName()
+		d.Name, d.Slots = t.FullName(), t.Slots()
 		for _, f := range t.Fields {
 			if f.Deprecated && !ts.Deprecated {
 				continue
@@ -66,7 +68,7 @@ func (ts *Types) Table(t *schema.Table) *serde.Type {
 			}
 			d.Fields = append(d.Fields, serde.Field{
 				Name: f.Name, Slot: serde.Slot(f.ID), Kind: kinds[typ.Base], Vector: typ.Vector,
-				Required: f.Required && !f.Deprecated, Align: uint8(f.Align), Key: f.Key, Optional: f.Optional, Flex: f.Flex, Payload: f.Payload,
+				Required: f.Required && !f.Deprecated, Align: uint32(f.Align), Key: f.Key, Optional: f.Optional, Flex: f.Flex, Payload: f.Payload,
 				Table: ts.Table(cmp.Or(typ.Table, f.Nested)), Struct: ts.record(typ.Struct), Enum: enum,
 				Default: f.DefaultBits(), DefaultString: f.Default.String, Hash: f.Hash,
 			})

@@ -30,6 +30,9 @@ func (r *reader) vector(f *serde.Field, n *node) object {
 		return offsets(strings, align)
 	case f.Flex:
 		data = r.flexBuffer(n)
+	case f.Table != nil && n.kind == nodeArray:
+		// Its bytes could pass for the table's fields in order.
+		r.failf(n.at, "%s is a nested FlatBuffer; write it as an object for %s, not as an array", f.Name, f.Table.Name)
 	case f.Table != nil:
 		var err error
 		if data, err = serde.Marshal(r.table(f.Table, n)); err != nil {

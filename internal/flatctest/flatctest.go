@@ -31,6 +31,13 @@ func Run(t testing.TB, args ...string) {
 	}
 }
 
+// Accepts reports whether flatc succeeds.
+func Accepts(t testing.TB, args ...string) bool {
+	t.Helper()
+	Require(t)
+	return exec.CommandContext(t.Context(), "flatc", args...).Run() == nil
+}
+
 // Upstream returns the folder of the FlatBuffers project's test files, or skips the test.
 func Upstream(t testing.TB) string {
 	t.Helper()

@@ -92,7 +92,7 @@ func (g *generator) describeTable(t *schema.Table) {
 			item("Required", f.Required)+item("Align", f.Align)+item("Key", f.Key)+item("Optional", f.Optional)+item("Flex", f.Flex)+item("Payload", f.Payload)+
 				item("Default", f.DefaultBits())+quoted("DefaultString", f.Default.String)+quoted("Hash", f.Hash))
 	}
-	g.p("}%s}", item("HasPayload", slices.ContainsFunc(fields, func(f *schema.Field) bool { return f.Payload })))
+	g.p("}%s%s}", item("Slots", t.Slots()), item("HasPayload", slices.ContainsFunc(fields, func(f *schema.Field) bool { return f.Payload })))
 }
 
 // content returns the type of f or, for a nested FlatBuffer, of what its bytes hold.

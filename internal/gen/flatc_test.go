@@ -31,16 +31,20 @@ const passThrough = `package program
 
 	type result struct{ Printed, Unpacked, Forwarded [][]byte }
 
-	func pass[M serde.Message, V interface{ serde.View; serde.Message; Unpack() M }](inputs [][]byte, verify func([]byte) (V, error)) (r result) {
+	func pass[M serde.Message, V interface{ serde.View; serde.Message; Unpack() M; Forward() M }](inputs [][]byte, verify func([]byte) (V, error)) (r result) {
 		for _, buf := range inputs {
 			v := must(verify(buf))
 			var printed bytes.Buffer
 			must(0, v.VerbatimType().WriteIndentedJSON(&printed, serde.Table(v)))
 			r.Printed = append(r.Printed, bytes.TrimSpace(printed.Bytes()))
 			unpacked := must(serde.Marshal(v.Unpack()))
-			// A message behind a prefix is forwarded field by field.
-			inner, _, err := v.VerbatimType().VerifySizePrefixed(must(serde.MarshalSizePrefixed(v)))
-			forwarded := must(serde.Marshal(V(must(inner, err))))
+			if !bytes.Equal(must(serde.Marshal(v.Forward())), must(serde.Marshal(v))) {
+				panic("an unchanged struct was encoded again")
+			}
+			// A table that is not the root of its buffer is forwarded field by field.
+			_, pos := serde.Table(v).Position()
+			rootless := append(make([]byte, 4), buf[4:]...)
+			forwarded := must(serde.Marshal(must(serde.FromUpstream[V](struct{ Bytes []byte; Pos uint32 }{rootless, pos}))))
 			must(verify(unpacked))
 			must(verify(forwarded))
 			r.Unpacked, r.Forwarded = append(r.Unpacked, unpacked), append(r.Forwarded, forwarded)

@@ -80,6 +80,7 @@ func (g *generator) file(f *schema.File, pkg string) ([]byte, error) {
 	for _, s := range f.Structs {
 		g.structType(s)
 		g.structOrder(s)
+		g.structSame(s)
 	}
 	for _, t := range f.Tables {
 		g.table(t)

@@ -40,15 +40,12 @@ func (g *generator) tableOrder(t *schema.Table) {
 	}
 	value, absent := g.value(key), "x == nil"
 	if isPointer(key) {
-		value, absent = "*"+value, absent+" || x.forwarded == nil && "+value+" == nil"
+		value, absent = "*"+value, absent+" || "+value+" == nil"
 	}
 	g.p(`
 		func (x *%[1]s) verbatimKey() %[3]s {
 			if %[6]s {
 				return %[2]s{}.%[4]s()
-			}
-			if x.forwarded != nil {
-				return %[2]s(*x.forwarded).%[4]s()
 			}
 			return %[5]s
 		}

@@ -48,7 +48,7 @@ type names struct {
 }
 
 type (
-	tableNames   struct{ view, orView, typeOf, verify, construct string }
+	tableNames   struct{ view, orView, typeOf, verify, construct, unpackKnown string }
 	fieldNames   struct{ has, bytes, tag, byKey, nested string }
 	unionNames   struct{ tag, view string }
 	serviceNames struct{ server, unimplemented, register, client, newClient, group, newGroup string }
@@ -156,7 +156,6 @@ func (n *names) nameTable(t *schema.Table) {
 	if slices.ContainsFunc(liveFields(t), hasDefault) {
 		derived.construct = n.pkg.claim("New" + name)
 	}
-	n.tables[t] = derived
 
 	// A field of the struct and its accessor on the view share one name.
 	fields := newScope(append([]string{"String", "Unpack", "Forward", "VerbatimType", "VerbatimWrite"}, vetMethods...)...)
@@ -189,6 +188,8 @@ func (n *names) nameTable(t *schema.Table) {
 		}
 		n.fields[f] = derived
 	}
+	derived.unpackKnown = fields.claim("UnpackKnown")
+	n.tables[t] = derived
 }
 
 // looksLikeError reports whether t's view has a method Error() string.
@@ -264,6 +265,12 @@ func fileStem(path string) string {
 	return strings.Join(words, "_")
 }
 
+// IsPackageName reports whether Go builds a package of that name. It ignores every
+// file of one named documentation.
+func IsPackageName(name string) bool {
+	return token.IsIdentifier(name) && name != "_" && name != "documentation"
+}
+
 // PackageName returns the name that f suggests for its Go package: the last part
 // of its namespace, or else the name of the file.
 func PackageName(f *schema.File) string {
@@ -272,7 +279,7 @@ func PackageName(f *schema.File) string {
 		name = strings.ToLower(lastPart(f.Namespace))
 	}
 	// A package named main or init could not be imported.
-	if !token.IsIdentifier(name) || name == "_" || name == "main" || name == "init" {
+	if !IsPackageName(name) || name == "main" || name == "init" {
 		name = "fb" + name
 	}
 	return name

@@ -14,7 +14,7 @@ func (g *generator) table(t *schema.Table) {
 			g.field(f, g.goType(f.Type))
 		}
 	}
-	g.p("\nforwarded *serde.Table // see %s.Forward\n}", n.view)
+	g.p("\nsource *serde.Table // see %s.Forward\n}", n.view)
 
 	if n.construct != "" {
 		g.p("\n// %s returns the table with the schema's defaults, which are not all zero.", n.construct)

@@ -69,7 +69,7 @@ func (g *generator) writeMember(v *schema.EnumValue, value string) string {
 }
 
 func (g *generator) unionView(e *schema.Enum) {
-	name, n := g.name(&e.Decl), g.unions[e]
+	n := g.unions[e]
 	g.p(`
 		// %[1]s reads the union %[3]s in place.
 		type %[1]s serde.Union
@@ -80,21 +80,7 @@ func (g *generator) unionView(e *schema.Enum) {
 		g.memberAccessors(n.view, v)
 	}
 
-	g.p("\n// Unpack returns a copy of the member, or nil if it is absent or unknown.")
-	g.p("func (u %s) Unpack() %s {", n.view, name)
-	for _, v := range members(e) {
-		value := "v"
-		if v.Type.Table != nil {
-			value = "v.Unpack()"
-		} else if v.Type.Struct != nil {
-			value = "new(v)"
-		}
-		if g.variants[v].holder != "" {
-			value = "(" + g.holder(v) + ")(" + value + ")"
-		}
-		g.p("if v, ok := u.%s(); ok {\nreturn %s\n}", g.variants[v].accessor, value)
-	}
-	g.p("return nil\n}")
+	g.unpackUnion(e)
 }
 
 func (g *generator) memberAccessors(view string, v *schema.EnumValue) {

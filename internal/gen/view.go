@@ -25,22 +25,18 @@ func (g *generator) view(t *schema.Table) {
 	}
 	g.unpack(t)
 	g.p(`
-		// Forward returns a struct that is sent as v is, without unpacking it.
-		// Its fields are zero, and must stay so.
-		func (v %[1]s) Forward() *%[2]s { return &%[2]s{forwarded: (*serde.Table)(&v)} }
-
 		// String returns v as JSON.
-		func (v %[1]s) String() string { return string(%[3]s.AppendJSON(nil, serde.Table(v))) }
+		func (v %[1]s) String() string { return string(%[2]s.AppendJSON(nil, serde.Table(v))) }
 
-		// MarshalJSON returns v as JSON.
-		func (v %[1]s) MarshalJSON() ([]byte, error) { return %[3]s.AppendJSON(nil, serde.Table(v)), nil }
+		// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+		func (v %[1]s) MarshalJSON() ([]byte, error) { return %[2]s.JSON(serde.Table(v)) }
 
 		// VerbatimType implements [serde.Message].
-		func (%[1]s) VerbatimType() *serde.Type { return %[3]s }
+		func (%[1]s) VerbatimType() *serde.Type { return %[2]s }
 
 		// VerbatimWrite implements [serde.Message].
-		func (v %[1]s) VerbatimWrite(b *serde.Builder) serde.Offset { return serde.WriteView(b, %[3]s, serde.Table(v)) }`,
-		n.view, g.name(&t.Decl), n.typeOf)
+		func (v %[1]s) VerbatimWrite(b *serde.Builder) serde.Offset { return serde.WriteView(b, %[2]s, serde.Table(v)) }`,
+		n.view, n.typeOf)
 	if looksLikeError(t) {
 		g.use("fmt")
 		g.p(`
@@ -146,30 +142,4 @@ func (g *generator) readVector(f *schema.Field) (result, expression string) {
 	default:
 		return "serde.Numbers[" + element + "]", "serde.GetNumbers[" + element + "](" + args + ")"
 	}
-}
-
-func (g *generator) unpack(t *schema.Table) {
-	g.p("\n// Unpack returns a copy of v that shares no memory with it.")
-	g.p("func (v %s) Unpack() *%s {\nx := new(%[2]s)", g.tables[t].view, g.name(&t.Decl))
-	for _, f := range liveFields(t) {
-		typ, target, source := f.Type, g.value(f), "v."+g.name(&f.Decl)+"()"
-		switch {
-		case isBytes(typ):
-			g.use("bytes")
-			g.p("%s = bytes.Clone(%s)", target, source)
-		case typ.Vector && typ.Base == schema.BaseTable:
-			g.p("%s = serde.UnpackTables(%s, %s.Unpack)", target, source, g.tables[typ.Table].view)
-		case typ.Vector && typ.Base == schema.BaseUnion:
-			g.p("%s = serde.UnpackUnions(%s, %s.Unpack)", target, source, g.unions[typ.Enum].view)
-		case typ.Vector || typ.Base == schema.BaseUnion:
-			g.p("%s = %s.Unpack()", target, source)
-		case typ.Base == schema.BaseTable:
-			g.p("if v.%s() {\n%s = %s.Unpack()\n}", g.fields[f].has, target, source)
-		case isPointer(f):
-			g.p("if v.%s() {\n%s = new(%s)\n}", g.fields[f].has, target, source)
-		default:
-			g.p("%s = %s", target, source)
-		}
-	}
-	g.p("return x\n}")
 }

@@ -1,10 +1,8 @@
 package gen
 
 import (
-	"cmp"
 	"fmt"
 	"math"
-	"strings"
 
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
@@ -12,20 +10,17 @@ import (
 // write declares the method that encodes a table. See serde.TableWriter.
 func (g *generator) write(t *schema.Table) {
 	fields, typeOf := liveFields(t), g.tables[t].typeOf
-	var edits []string
-	for _, f := range fields {
-		edits = append(edits, g.nonZero(f))
-	}
 	g.p(`
 		// VerbatimWrite implements [serde.Message].
 		func (x *%[1]s) VerbatimWrite(b *serde.Builder) serde.Offset {
 			if x == nil {
 				return serde.WriteView(b, %[2]s, serde.Table{})
 			}
-			if x.forwarded != nil {
-				edited := %[3]s
-				return serde.WriteForwarded(b, %[2]s, *x.forwarded, edited)
-			}`, g.name(&t.Decl), typeOf, cmp.Or(strings.Join(edits, " ||\n"), "false"))
+			if x.source != nil {
+				if pos, done := serde.WriteSource(b, %[2]s, x.source, %[3]s(*x.source).verbatimSame(x)); done {
+					return pos
+				}
+			}`, g.name(&t.Decl), typeOf, g.tables[t].view)
 	for _, f := range fields {
 		if f.Required && !alwaysWritten(f) {
 			missing := g.value(f) + " == nil"
@@ -91,28 +86,16 @@ func alwaysWritten(f *schema.Field) bool {
 
 func (g *generator) value(f *schema.Field) string { return "x." + g.name(&f.Decl) }
 
-// nonZero returns the condition that f differs from Go's zero value.
-func (g *generator) nonZero(f *schema.Field) string {
-	switch t := f.Type; {
-	case t.Base == schema.BaseString && !t.Vector:
-		return g.value(f) + ` != ""`
-	case f.Optional || !t.IsScalar():
-		return g.value(f) + " != nil"
-	case t.Base == schema.BaseBool:
-		return g.value(f)
-	default:
-		return g.value(f) + " != 0"
-	}
-}
-
 // present returns the condition that f has to be written.
 func (g *generator) present(f *schema.Field) string {
 	base, value := f.Type.Base, g.value(f)
 	switch {
 	case f.Nested != nil:
 		return "len(" + value + ") != 0" // no bytes are no FlatBuffer
-	case f.Optional || !f.Type.IsScalar() && !hasDefault(f):
-		return g.nonZero(f)
+	case base == schema.BaseString && !f.Type.Vector:
+		return value + " != " + g.defaultValue(f)
+	case f.Optional || !f.Type.IsScalar():
+		return value + " != nil"
 	case base == schema.BaseBool && hasDefault(f):
 		return "!" + value
 	case base == schema.BaseBool:

@@ -7,14 +7,23 @@ import (
 	"io"
 	"iter"
 
+	"github.com/verbatim-rpc/verbatim/internal/dynamic"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
+// Options are the standard streams of a call, and how it treats strings.
+type Options struct {
+	In            io.Reader
+	Out, Warnings io.Writer
+	AllowNonUTF8  bool
+}
+
 // Call calls m and prints each reply as a line of JSON. Each of args is a request
 // in JSON, or "-" for those in stdin. With none, a stream of requests comes from
 // stdin, and a single request is empty. Waiting for stdin does not end with ctx.
-func Call(ctx context.Context, conn rpc.Caller, m Method, args []string, stdin io.Reader, out io.Writer) error {
+func Call(ctx context.Context, conn rpc.Caller, m Method, args []string, opts Options) error {
+	m.types.AllowNonUTF8 = opts.AllowNonUTF8
 	if len(args) == 0 && m.ClientStreams {
 		args = []string{"-"}
 	} else if len(args) == 0 {
@@ -26,12 +35,18 @@ func Call(ctx context.Context, conn rpc.Caller, m Method, args []string, stdin i
 			return err
 		}
 	}
-	show := func(reply serde.Table) error { return m.Reply.WriteJSON(out, reply) }
+	printer := dynamic.Printer{AllowNonUTF8: opts.AllowNonUTF8, Warnings: opts.Warnings}
+	show := func(reply serde.Table) error {
+		if err := printer.Check(m.Reply, reply); err != nil {
+			return fmt.Errorf("the server replied, but the reply cannot be printed: %w", err)
+		}
+		return printer.Print(opts.Out, m.Reply, reply)
+	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var replies receiver
-	if all := requests(m, args, stdin); m.ClientStreams {
+	if all := requests(m, args, opts.In); m.ClientStreams {
 		stream, err := rpc.CallBidiStream[serde.Message, serde.Table](ctx, conn, m.Method)
 		if err != nil {
 			return err

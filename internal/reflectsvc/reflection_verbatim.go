@@ -66,7 +66,7 @@ var (
 
 // ListRequest is the table verbatim.reflection.v1.ListRequest, for sending. It is received as [ListRequestView].
 type ListRequest struct {
-	forwarded *serde.Table // see ListRequestView.Forward
+	source *serde.Table // see ListRequestView.Forward
 }
 
 // ListRequestOrView is either [*ListRequest] or [ListRequestView].
@@ -86,9 +86,10 @@ func (x *ListRequest) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfListRequest, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := false
-		return serde.WriteForwarded(b, TypeOfListRequest, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfListRequest, x.source, ListRequestView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfListRequest, 0, 0, 4) {
@@ -109,25 +110,48 @@ func VerifyListRequest(buf []byte) (ListRequestView, error) {
 	return ListRequestView(t), err
 }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ListRequestView) Unpack() *ListRequest {
-	x := new(ListRequest)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfListRequest, serde.Table(v)); kept != nil {
+		x = ListRequestView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ListRequestView) Forward() *ListRequest { return &ListRequest{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ListRequestView) UnpackKnown() *ListRequest {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ListRequestView) Forward() *ListRequest {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ListRequestView) verbatimUnpack(u *serde.Unpacker) *ListRequest {
+	x := &ListRequest{source: u.Source(TypeOfListRequest, serde.Table(v))}
+	return x
+}
+
+func (v ListRequestView) verbatimSame(x *ListRequest) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfListRequest, x.source, serde.Table(v))
+}
 
 // String returns v as JSON.
 func (v ListRequestView) String() string {
 	return string(TypeOfListRequest.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v ListRequestView) MarshalJSON() ([]byte, error) {
-	return TypeOfListRequest.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ListRequestView) MarshalJSON() ([]byte, error) { return TypeOfListRequest.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ListRequestView) VerbatimType() *serde.Type { return TypeOfListRequest }
@@ -147,7 +171,7 @@ type Service struct {
 	// A schema without includes that defines the service and all that it uses.
 	Schema string `json:"schema"`
 
-	forwarded *serde.Table // see ServiceView.Forward
+	source *serde.Table // see ServiceView.Forward
 }
 
 // ServiceOrView is either [*Service] or [ServiceView].
@@ -167,10 +191,10 @@ func (x *Service) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfService, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Name != "" ||
-			x.Schema != ""
-		return serde.WriteForwarded(b, TypeOfService, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfService, x.source, ServiceView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfService, 2, 8, 4) {
@@ -191,9 +215,6 @@ func (x *Service) VerbatimWrite(b *serde.Builder) serde.Offset {
 func (x *Service) verbatimKey() string {
 	if x == nil {
 		return ServiceView{}.Name()
-	}
-	if x.forwarded != nil {
-		return ServiceView(*x.forwarded).Name()
 	}
 	return x.Name
 }
@@ -236,25 +257,48 @@ func (v ServiceView) SchemaBytes() []byte { return serde.Table(v).Bytes(1) }
 // HasSchema reports whether the field schema is present.
 func (v ServiceView) HasSchema() bool { return serde.Table(v).Has(1) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ServiceView) Unpack() *Service {
-	x := new(Service)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfService, serde.Table(v)); kept != nil {
+		x = ServiceView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ServiceView) UnpackKnown() *Service { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ServiceView) Forward() *Service {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ServiceView) verbatimUnpack(u *serde.Unpacker) *Service {
+	x := &Service{source: u.Source(TypeOfService, serde.Table(v))}
 	x.Name = v.Name()
 	x.Schema = v.Schema()
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ServiceView) Forward() *Service { return &Service{forwarded: (*serde.Table)(&v)} }
+func (v ServiceView) verbatimSame(x *Service) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfService, x.source, serde.Table(v)) &&
+		x.Name == string(v.NameBytes()) &&
+		x.Schema == string(v.SchemaBytes())
+}
 
 // String returns v as JSON.
 func (v ServiceView) String() string { return string(TypeOfService.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v ServiceView) MarshalJSON() ([]byte, error) {
-	return TypeOfService.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ServiceView) MarshalJSON() ([]byte, error) { return TypeOfService.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ServiceView) VerbatimType() *serde.Type { return TypeOfService }
@@ -268,13 +312,13 @@ func (v ServiceView) VerbatimWrite(b *serde.Builder) serde.Offset {
 var TypeOfService = &serde.Type{Name: "verbatim.reflection.v1.Service", Fields: []serde.Field{
 	{Name: "name", Slot: 0, Kind: serde.KindString, Required: true, Key: true},
 	{Name: "schema", Slot: 1, Kind: serde.KindString},
-}}
+}, Slots: 2}
 
 // ListReply is the table verbatim.reflection.v1.ListReply, for sending. It is received as [ListReplyView].
 type ListReply struct {
 	Services []*Service `json:"services"`
 
-	forwarded *serde.Table // see ListReplyView.Forward
+	source *serde.Table // see ListReplyView.Forward
 }
 
 // ListReplyOrView is either [*ListReply] or [ListReplyView].
@@ -294,9 +338,10 @@ func (x *ListReply) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfListReply, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Services != nil
-		return serde.WriteForwarded(b, TypeOfListReply, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfListReply, x.source, ListReplyView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfListReply, 1, 4, 4) {
@@ -337,26 +382,50 @@ func (v ListReplyView) ServicesByKey(key string) (ServiceView, bool) {
 	return v.Services().Find(func(e ServiceView) int { return serde.CompareString(key, e.NameBytes()) })
 }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ListReplyView) Unpack() *ListReply {
-	x := new(ListReply)
-	x.Services = serde.UnpackTables(v.Services(), ServiceView.Unpack)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfListReply, serde.Table(v)); kept != nil {
+		x = ListReplyView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ListReplyView) Forward() *ListReply { return &ListReply{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ListReplyView) UnpackKnown() *ListReply {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ListReplyView) Forward() *ListReply {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ListReplyView) verbatimUnpack(u *serde.Unpacker) *ListReply {
+	x := &ListReply{source: u.Source(TypeOfListReply, serde.Table(v))}
+	x.Services = serde.UnpackTables(v.Services(), func(e ServiceView) *Service { return e.verbatimUnpack(u) })
+	return x
+}
+
+func (v ListReplyView) verbatimSame(x *ListReply) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfListReply, x.source, serde.Table(v)) &&
+		(x.Services != nil) == v.HasServices() && (x.Services == nil || serde.SameElements(x.Services, v.Services().Len(), func(i int) bool { return v.Services().At(i).verbatimSame(x.Services[i]) }))
+}
 
 // String returns v as JSON.
 func (v ListReplyView) String() string {
 	return string(TypeOfListReply.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v ListReplyView) MarshalJSON() ([]byte, error) {
-	return TypeOfListReply.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ListReplyView) MarshalJSON() ([]byte, error) { return TypeOfListReply.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ListReplyView) VerbatimType() *serde.Type { return TypeOfListReply }
@@ -369,4 +438,4 @@ func (v ListReplyView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfListReply describes the table verbatim.reflection.v1.ListReply.
 var TypeOfListReply = &serde.Type{Name: "verbatim.reflection.v1.ListReply", Fields: []serde.Field{
 	{Name: "services", Slot: 0, Kind: serde.KindTable, Vector: true, Table: TypeOfService},
-}}
+}, Slots: 1}

@@ -178,7 +178,7 @@ type Note struct {
 	Data  []byte `json:"data"`
 	Inner *Note  `json:"inner"`
 
-	forwarded *serde.Table // see NoteView.Forward
+	source *serde.Table // see NoteView.Forward
 }
 
 // NoteOrView is either [*Note] or [NoteView].
@@ -198,12 +198,10 @@ func (x *Note) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfNote, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Id != 0 ||
-			x.Text != "" ||
-			x.Data != nil ||
-			x.Inner != nil
-		return serde.WriteForwarded(b, TypeOfNote, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfNote, x.source, NoteView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfNote, 4, 20, 8) {
@@ -269,29 +267,54 @@ func (v NoteView) Inner() NoteView { return NoteView(serde.Table(v).Table(3)) }
 // HasInner reports whether the field inner is present.
 func (v NoteView) HasInner() bool { return serde.Table(v).Has(3) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v NoteView) Unpack() *Note {
-	x := new(Note)
-	x.Id = v.Id()
-	x.Text = v.Text()
-	x.Data = bytes.Clone(v.Data())
-	if v.HasInner() {
-		x.Inner = v.Inner().Unpack()
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfNote, serde.Table(v)); kept != nil {
+		x = NoteView(*kept).verbatimUnpack(&u)
+		x.source = kept
 	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v NoteView) Forward() *Note { return &Note{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v NoteView) UnpackKnown() *Note { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v NoteView) Forward() *Note {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v NoteView) verbatimUnpack(u *serde.Unpacker) *Note {
+	x := &Note{source: u.Source(TypeOfNote, serde.Table(v))}
+	x.Id = v.Id()
+	x.Text = v.Text()
+	x.Data = u.Bytes(v.Data())
+	if v.HasInner() {
+		x.Inner = v.Inner().verbatimUnpack(u)
+	}
+	return x
+}
+
+func (v NoteView) verbatimSame(x *Note) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfNote, x.source, serde.Table(v)) &&
+		x.Id == v.Id() &&
+		x.Text == string(v.TextBytes()) &&
+		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data())) &&
+		(x.Inner != nil) == v.HasInner() && (x.Inner == nil || v.Inner().verbatimSame(x.Inner))
+}
 
 // String returns v as JSON.
 func (v NoteView) String() string { return string(TypeOfNote.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v NoteView) MarshalJSON() ([]byte, error) {
-	return TypeOfNote.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v NoteView) MarshalJSON() ([]byte, error) { return TypeOfNote.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (NoteView) VerbatimType() *serde.Type { return TypeOfNote }
@@ -307,7 +330,7 @@ var TypeOfNote = &serde.Type{Name: "testsvc.Note", Fields: []serde.Field{
 	{Name: "text", Slot: 1, Kind: serde.KindString},
 	{Name: "data", Slot: 2, Kind: serde.KindUint8, Vector: true},
 	{Name: "inner", Slot: 3, Kind: serde.KindTable},
-}}
+}, Slots: 4}
 
 // Block is the table testsvc.Block, for sending. It is received as [BlockView].
 //
@@ -318,7 +341,7 @@ type Block struct {
 	After  string `json:"after"`
 	Inner  *Block `json:"inner"`
 
-	forwarded *serde.Table // see BlockView.Forward
+	source *serde.Table // see BlockView.Forward
 }
 
 // BlockOrView is either [*Block] or [BlockView].
@@ -338,12 +361,10 @@ func (x *Block) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfBlock, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Before != "" ||
-			x.Data != nil ||
-			x.After != "" ||
-			x.Inner != nil
-		return serde.WriteForwarded(b, TypeOfBlock, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfBlock, x.source, BlockView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfBlock, 4, 16, 4) {
@@ -418,29 +439,54 @@ func (v BlockView) Inner() BlockView { return BlockView(serde.Table(v).Table(3))
 // HasInner reports whether the field inner is present.
 func (v BlockView) HasInner() bool { return serde.Table(v).Has(3) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v BlockView) Unpack() *Block {
-	x := new(Block)
-	x.Before = v.Before()
-	x.Data = bytes.Clone(v.Data())
-	x.After = v.After()
-	if v.HasInner() {
-		x.Inner = v.Inner().Unpack()
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfBlock, serde.Table(v)); kept != nil {
+		x = BlockView(*kept).verbatimUnpack(&u)
+		x.source = kept
 	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v BlockView) Forward() *Block { return &Block{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v BlockView) UnpackKnown() *Block { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v BlockView) Forward() *Block {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v BlockView) verbatimUnpack(u *serde.Unpacker) *Block {
+	x := &Block{source: u.Source(TypeOfBlock, serde.Table(v))}
+	x.Before = v.Before()
+	x.Data = u.Bytes(v.Data())
+	x.After = v.After()
+	if v.HasInner() {
+		x.Inner = v.Inner().verbatimUnpack(u)
+	}
+	return x
+}
+
+func (v BlockView) verbatimSame(x *Block) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfBlock, x.source, serde.Table(v)) &&
+		x.Before == string(v.BeforeBytes()) &&
+		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data())) &&
+		x.After == string(v.AfterBytes()) &&
+		(x.Inner != nil) == v.HasInner() && (x.Inner == nil || v.Inner().verbatimSame(x.Inner))
+}
 
 // String returns v as JSON.
 func (v BlockView) String() string { return string(TypeOfBlock.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v BlockView) MarshalJSON() ([]byte, error) {
-	return TypeOfBlock.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v BlockView) MarshalJSON() ([]byte, error) { return TypeOfBlock.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (BlockView) VerbatimType() *serde.Type { return TypeOfBlock }
@@ -456,7 +502,7 @@ var TypeOfBlock = &serde.Type{Name: "testsvc.Block", Fields: []serde.Field{
 	{Name: "data", Slot: 1, Kind: serde.KindUint8, Vector: true, Payload: true},
 	{Name: "after", Slot: 2, Kind: serde.KindString},
 	{Name: "inner", Slot: 3, Kind: serde.KindTable},
-}, HasPayload: true}
+}, Slots: 4, HasPayload: true}
 
 // Initializers cannot refer to each other in a cycle.
 func init() {

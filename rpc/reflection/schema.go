@@ -188,19 +188,23 @@ func (w *writer) table(t *serde.Type) string {
 		w.root = t
 	}
 	body, next := "{\n", serde.Slot(0)
-	for _, f := range t.Fields {
-		for ; next < f.Slot; next++ {
+	deprecateUpTo := func(slot serde.Slot) {
+		for ; next < slot; next++ {
 			name := fmt.Sprint("deprecated_", next)
 			for slices.ContainsFunc(t.Fields, func(f serde.Field) bool { return f.Name == name }) {
 				name += "_"
 			}
 			body += "  " + name + ": ubyte (deprecated);\n"
 		}
+	}
+	for _, f := range t.Fields {
+		deprecateUpTo(f.Slot)
 		next++
 		if isTag := f.Enum != nil && f.Enum.Union && f.Kind != serde.KindUnion; !isTag {
 			body += "  " + f.Name + ": " + w.fieldType(f) + w.attributes(f) + ";\n"
 		}
 	}
+	deprecateUpTo(serde.Slot(t.Slots))
 	w.tables = append(w.tables, definition{"table", w.name(t.Name), body + "}"})
 	return w.name(t.Name)
 }

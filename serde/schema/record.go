@@ -6,7 +6,9 @@ import (
 )
 
 const (
-	maxAlign = 32
+	maxAlign = 32 // of a struct, as in flatc
+	// maxVectorAlign bounds the padding before a vector, for which flatc has no limit.
+	maxVectorAlign = 1 << 16
 	// maxID is the last field that a vtable, whose size is 16 bits, can hold.
 	maxID = (math.MaxUint16-4)/2 - 1
 )
@@ -35,7 +37,7 @@ func (r *resolver) layOut(s *Struct) {
 	}
 	setKey(s.Fields)
 	setPayload(s.Fields) // only to refuse it
-	s.Align = max(widest, forcedAlign(&s.Decl, widest))
+	s.Align = max(widest, forcedAlign(&s.Decl, widest, maxAlign))
 	s.Size = int(roundUp(end, s.Align))
 }
 
@@ -64,12 +66,12 @@ func (r *resolver) structField(f *Field) {
 }
 
 // forcedAlign returns the force_align of d, or 0 if it has none.
-func forcedAlign(d *Decl, least int) int {
+func forcedAlign(d *Decl, least, most int) int {
 	a := d.Attribute("force_align")
 	if a == nil {
 		return 0
 	}
-	align := bounded(a.Pos, "force_align", a.Value, least, maxAlign)
+	align := bounded(a.Pos, "force_align", a.Value, least, most)
 	if align&(align-1) != 0 {
 		failf(a.Pos, "force_align must be a power of two, not %d", align)
 	}
@@ -130,7 +132,7 @@ func (r *resolver) tableField(f *Field, namespace string) {
 		failf(f.typ.pos, "a fixed array can only be in a struct; wrap it in one, or use a vector")
 	}
 	if f.Type.Vector {
-		f.Align = forcedAlign(&f.Decl, 1)
+		f.Align = forcedAlign(&f.Decl, 1, maxVectorAlign)
 	}
 	r.setDefault(f)
 

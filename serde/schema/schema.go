@@ -73,6 +73,14 @@ type Table struct {
 	Fields []*Field
 }
 
+// Slots returns the number of ids that t's fields take, deprecated ones included.
+func (t *Table) Slots() (n int) {
+	for _, f := range t.Fields {
+		n = max(n, f.ID+1)
+	}
+	return n
+}
+
 // A Struct is a struct definition.
 type Struct struct {
 	Decl
@@ -136,13 +144,14 @@ type Enum struct {
 	base *typeRef
 }
 
-// Ascending returns e's values in order of their numbers.
+// Ascending returns e's values in order of their numbers. Of two names for one
+// number, the first in the alphabet comes first, and is the one that flatc prints.
 func (e *Enum) Ascending() []*EnumValue {
 	return slices.SortedFunc(slices.Values(e.Values), func(a, b *EnumValue) int {
 		if e.Base.IsSigned() {
-			return cmp.Compare(a.Value, b.Value)
+			return cmp.Or(cmp.Compare(a.Value, b.Value), cmp.Compare(a.Name, b.Name))
 		}
-		return cmp.Compare(uint64(a.Value), uint64(b.Value))
+		return cmp.Or(cmp.Compare(uint64(a.Value), uint64(b.Value)), cmp.Compare(a.Name, b.Name))
 	})
 }
 

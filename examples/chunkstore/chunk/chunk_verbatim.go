@@ -139,6 +139,10 @@ var verbatimStructId = &serde.StructType{Name: "chunk.Id", Size: 32, Align: 1, F
 	{Name: "sha256", Offset: 0, Kind: serde.KindUint8, Len: 32},
 }}
 
+func (s Id) verbatimSame(t Id) bool {
+	return serde.SameElements(t.Sha256[:], 32, func(i int) bool { return t.Sha256[i] == s.Sha256[i] })
+}
+
 // WriteRequest is the table chunk.WriteRequest, for sending. It is received as [WriteRequestView].
 //
 // Stores a chunk.
@@ -146,7 +150,7 @@ type WriteRequest struct {
 	Id   *Id    `json:"id"`
 	Data []byte `json:"data"`
 
-	forwarded *serde.Table // see WriteRequestView.Forward
+	source *serde.Table // see WriteRequestView.Forward
 }
 
 // WriteRequestOrView is either [*WriteRequest] or [WriteRequestView].
@@ -166,10 +170,10 @@ func (x *WriteRequest) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfWriteRequest, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Id != nil ||
-			x.Data != nil
-		return serde.WriteForwarded(b, TypeOfWriteRequest, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfWriteRequest, x.source, WriteRequestView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	if x.Id == nil {
 		return serde.Missing(b, TypeOfWriteRequest, "id")
@@ -212,20 +216,45 @@ func (v WriteRequestView) Data() []byte { return serde.Table(v).Payload(1) }
 // HasData reports whether the field data is present.
 func (v WriteRequestView) HasData() bool { return serde.Table(v).Has(1) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v WriteRequestView) Unpack() *WriteRequest {
-	x := new(WriteRequest)
-	if v.HasId() {
-		x.Id = new(v.Id())
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfWriteRequest, serde.Table(v)); kept != nil {
+		x = WriteRequestView(*kept).verbatimUnpack(&u)
+		x.source = kept
 	}
-	x.Data = bytes.Clone(v.Data())
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v WriteRequestView) UnpackKnown() *WriteRequest {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
 func (v WriteRequestView) Forward() *WriteRequest {
-	return &WriteRequest{forwarded: (*serde.Table)(&v)}
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v WriteRequestView) verbatimUnpack(u *serde.Unpacker) *WriteRequest {
+	x := &WriteRequest{source: u.Source(TypeOfWriteRequest, serde.Table(v))}
+	if v.HasId() {
+		x.Id = new(v.Id())
+	}
+	x.Data = u.Bytes(v.Data())
+	return x
+}
+
+func (v WriteRequestView) verbatimSame(x *WriteRequest) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfWriteRequest, x.source, serde.Table(v)) &&
+		(x.Id != nil) == v.HasId() && (x.Id == nil || v.Id().verbatimSame(*x.Id)) &&
+		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data()))
 }
 
 // String returns v as JSON.
@@ -233,9 +262,9 @@ func (v WriteRequestView) String() string {
 	return string(TypeOfWriteRequest.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
 func (v WriteRequestView) MarshalJSON() ([]byte, error) {
-	return TypeOfWriteRequest.AppendJSON(nil, serde.Table(v)), nil
+	return TypeOfWriteRequest.JSON(serde.Table(v))
 }
 
 // VerbatimType implements [serde.Message].
@@ -250,13 +279,13 @@ func (v WriteRequestView) VerbatimWrite(b *serde.Builder) serde.Offset {
 var TypeOfWriteRequest = &serde.Type{Name: "chunk.WriteRequest", Fields: []serde.Field{
 	{Name: "id", Slot: 0, Kind: serde.KindStruct, Required: true, Struct: verbatimStructId},
 	{Name: "data", Slot: 1, Kind: serde.KindUint8, Vector: true, Payload: true},
-}, HasPayload: true}
+}, Slots: 2, HasPayload: true}
 
 // WriteReply is the table chunk.WriteReply, for sending. It is received as [WriteReplyView].
 //
 // Says that the chunk is on the replica's disk.
 type WriteReply struct {
-	forwarded *serde.Table // see WriteReplyView.Forward
+	source *serde.Table // see WriteReplyView.Forward
 }
 
 // WriteReplyOrView is either [*WriteReply] or [WriteReplyView].
@@ -276,9 +305,10 @@ func (x *WriteReply) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfWriteReply, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := false
-		return serde.WriteForwarded(b, TypeOfWriteReply, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfWriteReply, x.source, WriteReplyView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfWriteReply, 0, 0, 4) {
@@ -299,25 +329,48 @@ func VerifyWriteReply(buf []byte) (WriteReplyView, error) {
 	return WriteReplyView(t), err
 }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v WriteReplyView) Unpack() *WriteReply {
-	x := new(WriteReply)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfWriteReply, serde.Table(v)); kept != nil {
+		x = WriteReplyView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v WriteReplyView) Forward() *WriteReply { return &WriteReply{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v WriteReplyView) UnpackKnown() *WriteReply {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v WriteReplyView) Forward() *WriteReply {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v WriteReplyView) verbatimUnpack(u *serde.Unpacker) *WriteReply {
+	x := &WriteReply{source: u.Source(TypeOfWriteReply, serde.Table(v))}
+	return x
+}
+
+func (v WriteReplyView) verbatimSame(x *WriteReply) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfWriteReply, x.source, serde.Table(v))
+}
 
 // String returns v as JSON.
 func (v WriteReplyView) String() string {
 	return string(TypeOfWriteReply.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v WriteReplyView) MarshalJSON() ([]byte, error) {
-	return TypeOfWriteReply.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v WriteReplyView) MarshalJSON() ([]byte, error) { return TypeOfWriteReply.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (WriteReplyView) VerbatimType() *serde.Type { return TypeOfWriteReply }
@@ -336,7 +389,7 @@ var TypeOfWriteReply = &serde.Type{Name: "chunk.WriteReply", Fields: []serde.Fie
 type ReadRequest struct {
 	Id *Id `json:"id"`
 
-	forwarded *serde.Table // see ReadRequestView.Forward
+	source *serde.Table // see ReadRequestView.Forward
 }
 
 // ReadRequestOrView is either [*ReadRequest] or [ReadRequestView].
@@ -356,9 +409,10 @@ func (x *ReadRequest) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfReadRequest, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Id != nil
-		return serde.WriteForwarded(b, TypeOfReadRequest, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfReadRequest, x.source, ReadRequestView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	if x.Id == nil {
 		return serde.Missing(b, TypeOfReadRequest, "id")
@@ -389,28 +443,52 @@ func (v ReadRequestView) Id() Id { return serde.GetStruct(serde.Table(v), 0, ver
 // HasId reports whether the field id is present.
 func (v ReadRequestView) HasId() bool { return serde.Table(v).Has(0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ReadRequestView) Unpack() *ReadRequest {
-	x := new(ReadRequest)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfReadRequest, serde.Table(v)); kept != nil {
+		x = ReadRequestView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ReadRequestView) UnpackKnown() *ReadRequest {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ReadRequestView) Forward() *ReadRequest {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ReadRequestView) verbatimUnpack(u *serde.Unpacker) *ReadRequest {
+	x := &ReadRequest{source: u.Source(TypeOfReadRequest, serde.Table(v))}
 	if v.HasId() {
 		x.Id = new(v.Id())
 	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ReadRequestView) Forward() *ReadRequest { return &ReadRequest{forwarded: (*serde.Table)(&v)} }
+func (v ReadRequestView) verbatimSame(x *ReadRequest) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfReadRequest, x.source, serde.Table(v)) &&
+		(x.Id != nil) == v.HasId() && (x.Id == nil || v.Id().verbatimSame(*x.Id))
+}
 
 // String returns v as JSON.
 func (v ReadRequestView) String() string {
 	return string(TypeOfReadRequest.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v ReadRequestView) MarshalJSON() ([]byte, error) {
-	return TypeOfReadRequest.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ReadRequestView) MarshalJSON() ([]byte, error) { return TypeOfReadRequest.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ReadRequestView) VerbatimType() *serde.Type { return TypeOfReadRequest }
@@ -423,7 +501,7 @@ func (v ReadRequestView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfReadRequest describes the table chunk.ReadRequest.
 var TypeOfReadRequest = &serde.Type{Name: "chunk.ReadRequest", Fields: []serde.Field{
 	{Name: "id", Slot: 0, Kind: serde.KindStruct, Required: true, Struct: verbatimStructId},
-}}
+}, Slots: 1}
 
 // ReadReply is the table chunk.ReadReply, for sending. It is received as [ReadReplyView].
 //
@@ -431,7 +509,7 @@ var TypeOfReadRequest = &serde.Type{Name: "chunk.ReadRequest", Fields: []serde.F
 type ReadReply struct {
 	Data []byte `json:"data"`
 
-	forwarded *serde.Table // see ReadReplyView.Forward
+	source *serde.Table // see ReadReplyView.Forward
 }
 
 // ReadReplyOrView is either [*ReadReply] or [ReadReplyView].
@@ -451,9 +529,10 @@ func (x *ReadReply) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfReadReply, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Data != nil
-		return serde.WriteForwarded(b, TypeOfReadReply, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfReadReply, x.source, ReadReplyView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfReadReply, 1, 4, 4) {
@@ -486,26 +565,50 @@ func (v ReadReplyView) Data() []byte { return serde.Table(v).Payload(0) }
 // HasData reports whether the field data is present.
 func (v ReadReplyView) HasData() bool { return serde.Table(v).Has(0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ReadReplyView) Unpack() *ReadReply {
-	x := new(ReadReply)
-	x.Data = bytes.Clone(v.Data())
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfReadReply, serde.Table(v)); kept != nil {
+		x = ReadReplyView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ReadReplyView) Forward() *ReadReply { return &ReadReply{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ReadReplyView) UnpackKnown() *ReadReply {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ReadReplyView) Forward() *ReadReply {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ReadReplyView) verbatimUnpack(u *serde.Unpacker) *ReadReply {
+	x := &ReadReply{source: u.Source(TypeOfReadReply, serde.Table(v))}
+	x.Data = u.Bytes(v.Data())
+	return x
+}
+
+func (v ReadReplyView) verbatimSame(x *ReadReply) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfReadReply, x.source, serde.Table(v)) &&
+		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data()))
+}
 
 // String returns v as JSON.
 func (v ReadReplyView) String() string {
 	return string(TypeOfReadReply.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v ReadReplyView) MarshalJSON() ([]byte, error) {
-	return TypeOfReadReply.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ReadReplyView) MarshalJSON() ([]byte, error) { return TypeOfReadReply.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ReadReplyView) VerbatimType() *serde.Type { return TypeOfReadReply }
@@ -518,7 +621,7 @@ func (v ReadReplyView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfReadReply describes the table chunk.ReadReply.
 var TypeOfReadReply = &serde.Type{Name: "chunk.ReadReply", Fields: []serde.Field{
 	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true, Payload: true},
-}, HasPayload: true}
+}, Slots: 1, HasPayload: true}
 
 // ListRequest is the table chunk.ListRequest, for sending. It is received as [ListRequestView].
 //
@@ -526,7 +629,7 @@ var TypeOfReadReply = &serde.Type{Name: "chunk.ReadReply", Fields: []serde.Field
 type ListRequest struct {
 	Bucket uint8 `json:"bucket"`
 
-	forwarded *serde.Table // see ListRequestView.Forward
+	source *serde.Table // see ListRequestView.Forward
 }
 
 // ListRequestOrView is either [*ListRequest] or [ListRequestView].
@@ -546,9 +649,10 @@ func (x *ListRequest) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfListRequest, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Bucket != 0
-		return serde.WriteForwarded(b, TypeOfListRequest, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfListRequest, x.source, ListRequestView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfListRequest, 1, 1, 4) {
@@ -575,26 +679,50 @@ func VerifyListRequest(buf []byte) (ListRequestView, error) {
 // Bucket returns the field bucket.
 func (v ListRequestView) Bucket() uint8 { return serde.Get[uint8](serde.Table(v), 0, 0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ListRequestView) Unpack() *ListRequest {
-	x := new(ListRequest)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfListRequest, serde.Table(v)); kept != nil {
+		x = ListRequestView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ListRequestView) UnpackKnown() *ListRequest {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ListRequestView) Forward() *ListRequest {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ListRequestView) verbatimUnpack(u *serde.Unpacker) *ListRequest {
+	x := &ListRequest{source: u.Source(TypeOfListRequest, serde.Table(v))}
 	x.Bucket = v.Bucket()
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ListRequestView) Forward() *ListRequest { return &ListRequest{forwarded: (*serde.Table)(&v)} }
+func (v ListRequestView) verbatimSame(x *ListRequest) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfListRequest, x.source, serde.Table(v)) &&
+		x.Bucket == v.Bucket()
+}
 
 // String returns v as JSON.
 func (v ListRequestView) String() string {
 	return string(TypeOfListRequest.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v ListRequestView) MarshalJSON() ([]byte, error) {
-	return TypeOfListRequest.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ListRequestView) MarshalJSON() ([]byte, error) { return TypeOfListRequest.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ListRequestView) VerbatimType() *serde.Type { return TypeOfListRequest }
@@ -607,7 +735,7 @@ func (v ListRequestView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfListRequest describes the table chunk.ListRequest.
 var TypeOfListRequest = &serde.Type{Name: "chunk.ListRequest", Fields: []serde.Field{
 	{Name: "bucket", Slot: 0, Kind: serde.KindUint8},
-}}
+}, Slots: 1}
 
 // ListReply is the table chunk.ListReply, for sending. It is received as [ListReplyView].
 //
@@ -615,7 +743,7 @@ var TypeOfListRequest = &serde.Type{Name: "chunk.ListRequest", Fields: []serde.F
 type ListReply struct {
 	Ids []Id `json:"ids"`
 
-	forwarded *serde.Table // see ListReplyView.Forward
+	source *serde.Table // see ListReplyView.Forward
 }
 
 // ListReplyOrView is either [*ListReply] or [ListReplyView].
@@ -635,9 +763,10 @@ func (x *ListReply) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfListReply, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Ids != nil
-		return serde.WriteForwarded(b, TypeOfListReply, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfListReply, x.source, ListReplyView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfListReply, 1, 4, 4) {
@@ -672,26 +801,50 @@ func (v ListReplyView) Ids() serde.Values[Id] {
 // HasIds reports whether the field ids is present.
 func (v ListReplyView) HasIds() bool { return serde.Table(v).Has(0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v ListReplyView) Unpack() *ListReply {
-	x := new(ListReply)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfListReply, serde.Table(v)); kept != nil {
+		x = ListReplyView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v ListReplyView) UnpackKnown() *ListReply {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v ListReplyView) Forward() *ListReply {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v ListReplyView) verbatimUnpack(u *serde.Unpacker) *ListReply {
+	x := &ListReply{source: u.Source(TypeOfListReply, serde.Table(v))}
 	x.Ids = v.Ids().Unpack()
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v ListReplyView) Forward() *ListReply { return &ListReply{forwarded: (*serde.Table)(&v)} }
+func (v ListReplyView) verbatimSame(x *ListReply) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfListReply, x.source, serde.Table(v)) &&
+		(x.Ids != nil) == v.HasIds() && (x.Ids == nil || serde.SameElements(x.Ids, v.Ids().Len(), func(i int) bool { return v.Ids().At(i).verbatimSame(x.Ids[i]) }))
+}
 
 // String returns v as JSON.
 func (v ListReplyView) String() string {
 	return string(TypeOfListReply.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v ListReplyView) MarshalJSON() ([]byte, error) {
-	return TypeOfListReply.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v ListReplyView) MarshalJSON() ([]byte, error) { return TypeOfListReply.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (ListReplyView) VerbatimType() *serde.Type { return TypeOfListReply }
@@ -704,4 +857,4 @@ func (v ListReplyView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfListReply describes the table chunk.ListReply.
 var TypeOfListReply = &serde.Type{Name: "chunk.ListReply", Fields: []serde.Field{
 	{Name: "ids", Slot: 0, Kind: serde.KindStruct, Vector: true, Struct: verbatimStructId},
-}}
+}, Slots: 1}

@@ -114,7 +114,7 @@ var (
 type Key struct {
 	Key string `json:"key"`
 
-	forwarded *serde.Table // see KeyView.Forward
+	source *serde.Table // see KeyView.Forward
 }
 
 // KeyOrView is either [*Key] or [KeyView].
@@ -134,9 +134,10 @@ func (x *Key) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfKey, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Key != ""
-		return serde.WriteForwarded(b, TypeOfKey, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfKey, x.source, KeyView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfKey, 1, 4, 4) {
@@ -172,22 +173,46 @@ func (v KeyView) KeyBytes() []byte { return serde.Table(v).Bytes(0) }
 // HasKey reports whether the field key is present.
 func (v KeyView) HasKey() bool { return serde.Table(v).Has(0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v KeyView) Unpack() *Key {
-	x := new(Key)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfKey, serde.Table(v)); kept != nil {
+		x = KeyView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v KeyView) UnpackKnown() *Key { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v KeyView) Forward() *Key {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v KeyView) verbatimUnpack(u *serde.Unpacker) *Key {
+	x := &Key{source: u.Source(TypeOfKey, serde.Table(v))}
 	x.Key = v.Key()
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v KeyView) Forward() *Key { return &Key{forwarded: (*serde.Table)(&v)} }
+func (v KeyView) verbatimSame(x *Key) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfKey, x.source, serde.Table(v)) &&
+		x.Key == string(v.KeyBytes())
+}
 
 // String returns v as JSON.
 func (v KeyView) String() string { return string(TypeOfKey.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v KeyView) MarshalJSON() ([]byte, error) { return TypeOfKey.AppendJSON(nil, serde.Table(v)), nil }
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v KeyView) MarshalJSON() ([]byte, error) { return TypeOfKey.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (KeyView) VerbatimType() *serde.Type { return TypeOfKey }
@@ -200,7 +225,7 @@ func (v KeyView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfKey describes the table kv.Key.
 var TypeOfKey = &serde.Type{Name: "kv.Key", Fields: []serde.Field{
 	{Name: "key", Slot: 0, Kind: serde.KindString},
-}}
+}, Slots: 1}
 
 // PutRequest is the table kv.PutRequest, for sending. It is received as [PutRequestView].
 //
@@ -209,7 +234,7 @@ type PutRequest struct {
 	Key   string `json:"key"`
 	Value []byte `json:"value"`
 
-	forwarded *serde.Table // see PutRequestView.Forward
+	source *serde.Table // see PutRequestView.Forward
 }
 
 // PutRequestOrView is either [*PutRequest] or [PutRequestView].
@@ -229,10 +254,10 @@ func (x *PutRequest) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfPutRequest, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Key != "" ||
-			x.Value != nil
-		return serde.WriteForwarded(b, TypeOfPutRequest, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfPutRequest, x.source, PutRequestView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfPutRequest, 2, 8, 4) {
@@ -280,27 +305,52 @@ func (v PutRequestView) Value() []byte { return serde.Table(v).Bytes(1) }
 // HasValue reports whether the field value is present.
 func (v PutRequestView) HasValue() bool { return serde.Table(v).Has(1) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v PutRequestView) Unpack() *PutRequest {
-	x := new(PutRequest)
-	x.Key = v.Key()
-	x.Value = bytes.Clone(v.Value())
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfPutRequest, serde.Table(v)); kept != nil {
+		x = PutRequestView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v PutRequestView) Forward() *PutRequest { return &PutRequest{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v PutRequestView) UnpackKnown() *PutRequest {
+	return v.verbatimUnpack(&serde.Unpacker{Known: true})
+}
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v PutRequestView) Forward() *PutRequest {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v PutRequestView) verbatimUnpack(u *serde.Unpacker) *PutRequest {
+	x := &PutRequest{source: u.Source(TypeOfPutRequest, serde.Table(v))}
+	x.Key = v.Key()
+	x.Value = u.Bytes(v.Value())
+	return x
+}
+
+func (v PutRequestView) verbatimSame(x *PutRequest) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfPutRequest, x.source, serde.Table(v)) &&
+		x.Key == string(v.KeyBytes()) &&
+		(x.Value != nil) == v.HasValue() && (x.Value == nil || bytes.Equal(x.Value, v.Value()))
+}
 
 // String returns v as JSON.
 func (v PutRequestView) String() string {
 	return string(TypeOfPutRequest.AppendJSON(nil, serde.Table(v)))
 }
 
-// MarshalJSON returns v as JSON.
-func (v PutRequestView) MarshalJSON() ([]byte, error) {
-	return TypeOfPutRequest.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v PutRequestView) MarshalJSON() ([]byte, error) { return TypeOfPutRequest.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (PutRequestView) VerbatimType() *serde.Type { return TypeOfPutRequest }
@@ -314,7 +364,7 @@ func (v PutRequestView) VerbatimWrite(b *serde.Builder) serde.Offset {
 var TypeOfPutRequest = &serde.Type{Name: "kv.PutRequest", Fields: []serde.Field{
 	{Name: "key", Slot: 0, Kind: serde.KindString},
 	{Name: "value", Slot: 1, Kind: serde.KindUint8, Vector: true},
-}}
+}, Slots: 2}
 
 // PutReply is the table kv.PutReply, for sending. It is received as [PutReplyView].
 //
@@ -323,7 +373,7 @@ type PutReply struct {
 	// Counts the store's writes.
 	Version uint64 `json:"version"`
 
-	forwarded *serde.Table // see PutReplyView.Forward
+	source *serde.Table // see PutReplyView.Forward
 }
 
 // PutReplyOrView is either [*PutReply] or [PutReplyView].
@@ -343,9 +393,10 @@ func (x *PutReply) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfPutReply, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Version != 0
-		return serde.WriteForwarded(b, TypeOfPutReply, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfPutReply, x.source, PutReplyView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfPutReply, 1, 8, 8) {
@@ -374,24 +425,46 @@ func VerifyPutReply(buf []byte) (PutReplyView, error) {
 // Counts the store's writes.
 func (v PutReplyView) Version() uint64 { return serde.Get[uint64](serde.Table(v), 0, 0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v PutReplyView) Unpack() *PutReply {
-	x := new(PutReply)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfPutReply, serde.Table(v)); kept != nil {
+		x = PutReplyView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v PutReplyView) UnpackKnown() *PutReply { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v PutReplyView) Forward() *PutReply {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v PutReplyView) verbatimUnpack(u *serde.Unpacker) *PutReply {
+	x := &PutReply{source: u.Source(TypeOfPutReply, serde.Table(v))}
 	x.Version = v.Version()
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v PutReplyView) Forward() *PutReply { return &PutReply{forwarded: (*serde.Table)(&v)} }
+func (v PutReplyView) verbatimSame(x *PutReply) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfPutReply, x.source, serde.Table(v)) &&
+		x.Version == v.Version()
+}
 
 // String returns v as JSON.
 func (v PutReplyView) String() string { return string(TypeOfPutReply.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v PutReplyView) MarshalJSON() ([]byte, error) {
-	return TypeOfPutReply.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v PutReplyView) MarshalJSON() ([]byte, error) { return TypeOfPutReply.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (PutReplyView) VerbatimType() *serde.Type { return TypeOfPutReply }
@@ -404,7 +477,7 @@ func (v PutReplyView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfPutReply describes the table kv.PutReply.
 var TypeOfPutReply = &serde.Type{Name: "kv.PutReply", Fields: []serde.Field{
 	{Name: "version", Slot: 0, Kind: serde.KindUint64},
-}}
+}, Slots: 1}
 
 // Event is the table kv.Event, for sending. It is received as [EventView].
 //
@@ -414,7 +487,7 @@ type Event struct {
 	Value   []byte `json:"value"`
 	Version uint64 `json:"version"`
 
-	forwarded *serde.Table // see EventView.Forward
+	source *serde.Table // see EventView.Forward
 }
 
 // EventOrView is either [*Event] or [EventView].
@@ -434,11 +507,10 @@ func (x *Event) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfEvent, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Key != "" ||
-			x.Value != nil ||
-			x.Version != 0
-		return serde.WriteForwarded(b, TypeOfEvent, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfEvent, x.source, EventView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfEvent, 3, 16, 8) {
@@ -492,26 +564,50 @@ func (v EventView) HasValue() bool { return serde.Table(v).Has(1) }
 // Version returns the field version.
 func (v EventView) Version() uint64 { return serde.Get[uint64](serde.Table(v), 2, 0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v EventView) Unpack() *Event {
-	x := new(Event)
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfEvent, serde.Table(v)); kept != nil {
+		x = EventView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v EventView) UnpackKnown() *Event { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v EventView) Forward() *Event {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v EventView) verbatimUnpack(u *serde.Unpacker) *Event {
+	x := &Event{source: u.Source(TypeOfEvent, serde.Table(v))}
 	x.Key = v.Key()
-	x.Value = bytes.Clone(v.Value())
+	x.Value = u.Bytes(v.Value())
 	x.Version = v.Version()
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v EventView) Forward() *Event { return &Event{forwarded: (*serde.Table)(&v)} }
+func (v EventView) verbatimSame(x *Event) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfEvent, x.source, serde.Table(v)) &&
+		x.Key == string(v.KeyBytes()) &&
+		(x.Value != nil) == v.HasValue() && (x.Value == nil || bytes.Equal(x.Value, v.Value())) &&
+		x.Version == v.Version()
+}
 
 // String returns v as JSON.
 func (v EventView) String() string { return string(TypeOfEvent.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v EventView) MarshalJSON() ([]byte, error) {
-	return TypeOfEvent.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v EventView) MarshalJSON() ([]byte, error) { return TypeOfEvent.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (EventView) VerbatimType() *serde.Type { return TypeOfEvent }
@@ -526,4 +622,4 @@ var TypeOfEvent = &serde.Type{Name: "kv.Event", Fields: []serde.Field{
 	{Name: "key", Slot: 0, Kind: serde.KindString},
 	{Name: "value", Slot: 1, Kind: serde.KindUint8, Vector: true},
 	{Name: "version", Slot: 2, Kind: serde.KindUint64},
-}}
+}, Slots: 3}

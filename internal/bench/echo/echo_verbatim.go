@@ -141,7 +141,7 @@ var (
 type Payload struct {
 	Data []byte `json:"data"`
 
-	forwarded *serde.Table // see PayloadView.Forward
+	source *serde.Table // see PayloadView.Forward
 }
 
 // PayloadOrView is either [*Payload] or [PayloadView].
@@ -161,9 +161,10 @@ func (x *Payload) VerbatimWrite(b *serde.Builder) serde.Offset {
 	if x == nil {
 		return serde.WriteView(b, TypeOfPayload, serde.Table{})
 	}
-	if x.forwarded != nil {
-		edited := x.Data != nil
-		return serde.WriteForwarded(b, TypeOfPayload, *x.forwarded, edited)
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfPayload, x.source, PayloadView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
 	}
 	var w serde.TableWriter
 	if !w.Begin(b, TypeOfPayload, 1, 4, 4) {
@@ -196,24 +197,46 @@ func (v PayloadView) Data() []byte { return serde.Table(v).Bytes(0) }
 // HasData reports whether the field data is present.
 func (v PayloadView) HasData() bool { return serde.Table(v).Has(0) }
 
-// Unpack returns a copy of v that shares no memory with it.
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v PayloadView) Unpack() *Payload {
-	x := new(Payload)
-	x.Data = bytes.Clone(v.Data())
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfPayload, serde.Table(v)); kept != nil {
+		x = PayloadView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
 	return x
 }
 
-// Forward returns a struct that is sent as v is, without unpacking it.
-// Its fields are zero, and must stay so.
-func (v PayloadView) Forward() *Payload { return &Payload{forwarded: (*serde.Table)(&v)} }
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v PayloadView) UnpackKnown() *Payload { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v PayloadView) Forward() *Payload {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v PayloadView) verbatimUnpack(u *serde.Unpacker) *Payload {
+	x := &Payload{source: u.Source(TypeOfPayload, serde.Table(v))}
+	x.Data = u.Bytes(v.Data())
+	return x
+}
+
+func (v PayloadView) verbatimSame(x *Payload) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfPayload, x.source, serde.Table(v)) &&
+		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data()))
+}
 
 // String returns v as JSON.
 func (v PayloadView) String() string { return string(TypeOfPayload.AppendJSON(nil, serde.Table(v))) }
 
-// MarshalJSON returns v as JSON.
-func (v PayloadView) MarshalJSON() ([]byte, error) {
-	return TypeOfPayload.AppendJSON(nil, serde.Table(v)), nil
-}
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v PayloadView) MarshalJSON() ([]byte, error) { return TypeOfPayload.JSON(serde.Table(v)) }
 
 // VerbatimType implements [serde.Message].
 func (PayloadView) VerbatimType() *serde.Type { return TypeOfPayload }
@@ -226,4 +249,4 @@ func (v PayloadView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfPayload describes the table echo.Payload.
 var TypeOfPayload = &serde.Type{Name: "echo.Payload", Fields: []serde.Field{
 	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true},
-}}
+}, Slots: 1}
