@@ -15,7 +15,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"go/token"
 	"io"
 	"os"
 	"slices"
@@ -85,8 +84,8 @@ func parseArgs(args []string) (opts options, err error) {
 	switch {
 	case len(opts.schemas) == 0:
 		return opts, errors.New("no schema given")
-	case opts.pkg != "" && (!token.IsIdentifier(opts.pkg) || opts.pkg == "_"):
-		return opts, fmt.Errorf("-package %q is not a Go package name, such as kv", opts.pkg)
+	case opts.pkg != "" && !gen.IsPackageName(opts.pkg):
+		return opts, fmt.Errorf("-package %q is not a Go package name that the go command builds, such as kv", opts.pkg)
 	}
 	return opts, nil
 }

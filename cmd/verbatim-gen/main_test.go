@@ -49,11 +49,17 @@ func TestPackageName(t *testing.T) {
 		{"go generate elsewhere", "env", "-o out", files{}, "store"},
 		{"existing package", "", "-o out", files{"out/kv_verbatim.go": earlier, "out/z.go": "package there"}, "there"},
 		{"earlier output", "", "", files{"kv_verbatim.go": earlier}, "old"},
+		{"a name that Go ignores", "", "", files{"kv.fbs": "namespace wiki.Documentation; table T {}"}, "fbdocumentation"},
+		{"a file that Go ignores", "documentation", "", files{"gen.go": "package documentation"}, "store"},
+		{"a name like a test's", "", "", files{"kv_verbatim.go": earlier + "_test"}, "old_test"},
 		{"file name", "", "", files{"kv.fbs": "table T {}"}, "kv"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Setenv("GOPACKAGE", test.goPackage)
 			t.Setenv("GOFILE", "gen.go")
+			if strings.HasSuffix(test.name, "in a test") {
+				t.Setenv("GOFILE", "gen_test.go")
+			}
 			if test.tree["kv.fbs"] == "" {
 				test.tree["kv.fbs"] = kv
 			}

@@ -17,9 +17,9 @@ import (
 // Files that people wrote outrank earlier output, so that a package can be renamed.
 func existingPackage(dir string) (name string) {
 	// go generate runs in the folder of the file that has the directive.
-	if pkg := os.Getenv("GOPACKAGE"); pkg != "" && isCurrentDir(dir) {
+	if pkg := os.Getenv("GOPACKAGE"); gen.IsPackageName(pkg) && isCurrentDir(dir) {
 		if match, err := build.Default.MatchFile(dir, os.Getenv("GOFILE")); match || err != nil {
-			return strings.TrimSuffix(pkg, "_test")
+			return packageUnderTest(pkg, os.Getenv("GOFILE"))
 		}
 	}
 	entries, _ := os.ReadDir(dir) // a folder that is not there yet has no package
@@ -28,15 +28,23 @@ func existingPackage(dir string) (name string) {
 			continue
 		}
 		f, err := parser.ParseFile(token.NewFileSet(), filepath.Join(dir, entry.Name()), nil, parser.PackageClauseOnly)
-		if err != nil {
+		if err != nil || !gen.IsPackageName(f.Name.Name) {
 			continue
 		}
-		name = strings.TrimSuffix(f.Name.Name, "_test")
+		name = f.Name.Name
 		if !strings.HasSuffix(entry.Name(), "_verbatim.go") {
-			break
+			return packageUnderTest(name, entry.Name())
 		}
 	}
 	return name
+}
+
+// packageUnderTest returns pkg or, if file is an external test, the package that it tests.
+func packageUnderTest(pkg, file string) string {
+	if strings.HasSuffix(file, "_test.go") {
+		return strings.TrimSuffix(pkg, "_test")
+	}
+	return pkg
 }
 
 func isCurrentDir(dir string) bool {

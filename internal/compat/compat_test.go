@@ -34,6 +34,7 @@ func TestChanges(t *testing.T) {
 	for _, test := range []struct{ was, is, want string }{
 		{"next: Tree;", "next: Tree; more: [Part];", ""},
 		{"Green }", "Green, Blue }", ""},
+		{"Red, Green }", "Red, Lime, Green = 1 }", ""},
 		{"Leaf, Point }", "Leaf, Point, Tree }", ""},
 		{"part: Part;", "part: Part (deprecated);", ""},
 		{"size: int = 1;", "old_size: int (deprecated);", ""},

@@ -184,11 +184,14 @@ func (c *comparison) enum(was, is *schema.Enum) {
 		name, value := is.FullName()+"."+v.Name, number(v.Value, was.Base)
 		namesake := slices.IndexFunc(is.Values, func(w *schema.EnumValue) bool { return w.Name == v.Name })
 		heir := slices.IndexFunc(is.Values, func(w *schema.EnumValue) bool { return w.Value == v.Value })
+		if namesake >= 0 && is.Values[namesake].Value == v.Value {
+			heir = namesake // a value may have several names
+		}
 		switch {
 		case namesake >= 0 && namesake != heir:
 			w := is.Values[namesake]
 			c.breaks(w.Pos, "%s changed from %s to %s; add values at the end, or number them", name, value, number(w.Value, is.Base))
-		case heir < 0 || namesake < 0 && slices.ContainsFunc(was.Values, func(w *schema.EnumValue) bool { return w.Name == is.Values[heir].Name }):
+		case heir < 0 || namesake < 0 && slices.ContainsFunc(was.Values, func(w *schema.EnumValue) bool { return w.Name == is.Values[heir].Name && w.Value != v.Value }):
 			c.breaks(is.Pos, "%s (%s) was removed, and old messages may hold it", name, value)
 		default:
 			w := is.Values[heir]

@@ -47,7 +47,7 @@ func (r *resolver) enum(e *Enum) {
 			value = new(big.Int).SetBit(new(big.Int), bit, 1)
 		}
 		v.Value = narrow(v.Pos, value, e.Base)
-		if other, ok := taken[v.Value]; ok {
+		if other, ok := taken[v.Value]; ok && e.Union {
 			failf(v.Pos, "%s and %s both have the value %v; give each its own", other, v.Name, next)
 		}
 		taken[v.Value] = v.Name
@@ -59,5 +59,13 @@ func (r *resolver) enum(e *Enum) {
 				failf(v.typ.pos, "a union cannot hold %s; wrap it in a table", v.typ.name)
 			}
 		}
+	}
+	// flatc takes a second name for any value but the lowest.
+	if values := e.Ascending(); len(values) > 1 && values[0].Value == values[1].Value {
+		first, second := values[0], values[1]
+		if second.Pos.before(first.Pos) {
+			first, second = second, first
+		}
+		failf(second.Pos, "%s and %s both have the value %d, the lowest of %s; give each its own", first.Name, second.Name, first.Value, e.Name)
 	}
 }

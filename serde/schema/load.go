@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,13 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // A Loader reads schemas. The zero value reads them from the file system.
 type Loader struct {
 	// IncludeDirs are searched for an included file after the folder of the file
 	// that includes it, and before that of the file given to Load and the
-	// current one.
+	// current one. Files of one name and content count as one.
 	IncludeDirs []string
 
 	// ReadFile, if set, replaces the file system. For a file that is not there
@@ -34,9 +36,9 @@ func (l Loader) Load(paths ...string) (s *Schema, err error) {
 			panic(r)
 		}
 	}()
-	load := loading{Loader: l, seen: map[string]*File{}}
+	load := loading{Loader: l, seen: map[identity]*File{}}
 	for _, path := range paths {
-		load.rootDir = filepath.Dir(path)
+		load.rootDir, _ = filepath.Split(path)
 		f, err := load.file(path)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the schema: %w", err)
@@ -50,19 +52,26 @@ func (l Loader) Load(paths ...string) (s *Schema, err error) {
 type loading struct {
 	Loader
 	rootDir string
-	seen    map[string]*File // by identity
+	seen    map[identity]*File
 	files   []parsed
+}
+
+// An identity is what makes two files one, as in flatc: the same name, in whatever
+// folder, and the same content. So a copy in each of two libraries is read once.
+type identity struct {
+	name    string
+	content [sha256.Size]byte
 }
 
 // file parses a file, unless it has been, and then those it includes.
 func (l *loading) file(path string) (*File, error) {
-	id := l.identity(path)
-	if f := l.seen[id]; f != nil {
-		return f, nil
-	}
 	src, err := l.read(path)
 	if err != nil {
 		return nil, err
+	}
+	id := identity{filepath.Base(path), sha256.Sum256(src)}
+	if f := l.seen[id]; f != nil {
+		return f, nil
 	}
 	p := parse(path, src)
 	p.file.Included = true
@@ -75,13 +84,10 @@ func (l *loading) file(path string) (*File, error) {
 }
 
 func (l *loading) include(name token) *File {
-	dirs := slices.Concat([]string{filepath.Dir(name.pos.File)}, l.IncludeDirs, []string{l.rootDir, "."})
+	own, _ := filepath.Split(name.pos.File)
 	var tried []string
-	for _, dir := range dirs {
-		path := filepath.Join(dir, name.text)
-		if filepath.IsAbs(name.text) {
-			path = name.text
-		}
+	for _, dir := range slices.Concat([]string{own}, l.IncludeDirs, []string{l.rootDir, ""}) {
+		path := l.join(dir, strings.ReplaceAll(name.text, `\`, "/"))
 		if slices.Contains(tried, path) {
 			continue
 		}
@@ -90,7 +96,7 @@ func (l *loading) include(name token) *File {
 		if err == nil {
 			return f
 		}
-		if !errors.Is(err, fs.ErrNotExist) {
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
 			failf(name.pos, "cannot include %q: %v", name.text, err)
 		}
 	}
@@ -98,17 +104,16 @@ func (l *loading) include(name token) *File {
 	return nil
 }
 
-// identity returns the same string for all paths to one file.
-func (l *loading) identity(path string) string {
-	if l.ReadFile == nil {
-		if abs, err := filepath.Abs(path); err == nil {
-			path = abs
-		}
-		if target, err := filepath.EvalSymlinks(path); err == nil {
-			path = target
-		}
+// join returns the path of name in dir. In a file system, ".." is left as it is,
+// since after a symbolic link it does not undo the step before it.
+func (l *loading) join(dir, name string) string {
+	switch {
+	case l.ReadFile != nil || !strings.Contains(dir+name, ".."):
+		return filepath.Join(dir, name)
+	case dir == "":
+		return name
 	}
-	return filepath.Clean(path)
+	return strings.TrimSuffix(dir, "/") + "/" + name
 }
 
 func (l *loading) read(path string) ([]byte, error) {

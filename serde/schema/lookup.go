@@ -17,6 +17,9 @@ func (r *resolver) lookup(ref typeRef) Type {
 	if t.Base == 0 {
 		t = r.outward(ref, func(t Type) bool { return t.Enum != nil && r.precedes(t, ref.pos) })
 	}
+	if t.Base == 0 && r.lookupOwn(ref).Base == 0 {
+		t = r.outward(ref, func(t Type) bool { return t.Enum != nil && r.readBefore(t, ref.pos) })
+	}
 	if t.Base == 0 {
 		t = r.lookupRecord(ref)
 	}
@@ -26,20 +29,28 @@ func (r *resolver) lookup(ref typeRef) Type {
 
 // lookupRecord finds a table or struct, or failing that any type of the name.
 func (r *resolver) lookupRecord(ref typeRef) Type {
-	file := ref.pos.File
 	t := cmp.Or(
-		Type{Base: builtinTypes[ref.name]},
-		r.outward(ref, func(t Type) bool { return t.Enum == nil && r.precedes(t, ref.pos) }),
-		r.first(ref.name, func(pos Pos) bool { return pos.File == file && ref.pos.before(pos) }),
-		r.outward(ref, func(t Type) bool { return t.Decl().Pos.File == file || r.precedes(t, ref.pos) }),
-		// The file does not stand alone, as in a cycle of includes.
-		r.first(ref.name, func(pos Pos) bool { return r.earlier[pos.File][file] }),
+		r.lookupOwn(ref),
+		// The file does not stand alone: it relies on what others include, or on a cycle.
+		r.outward(ref, func(t Type) bool { return t.Enum == nil && r.readBefore(t, ref.pos) }),
+		r.first(ref.name, func(pos Pos) bool { return r.order[pos.File] > r.order[ref.pos.File] }),
 		r.outward(ref, func(Type) bool { return true }),
 	)
 	if t.Base == 0 {
 		failf(ref.pos, "unknown type %s%s", ref.name, r.suggestType(ref))
 	}
 	return t
+}
+
+// lookupOwn is lookupRecord within the file of ref and those that it includes.
+func (r *resolver) lookupOwn(ref typeRef) Type {
+	file := ref.pos.File
+	return cmp.Or(
+		Type{Base: builtinTypes[ref.name]},
+		r.outward(ref, func(t Type) bool { return t.Enum == nil && r.precedes(t, ref.pos) }),
+		r.first(ref.name, func(pos Pos) bool { return pos.File == file && ref.pos.before(pos) }),
+		r.outward(ref, func(t Type) bool { return t.Decl().Pos.File == file || r.precedes(t, ref.pos) }),
+	)
 }
 
 func (r *resolver) lookupTable(ref typeRef, role string) *Table {
@@ -90,6 +101,11 @@ func (r *resolver) precedes(t Type, pos Pos) bool {
 		return defined.before(pos)
 	}
 	return r.earlier[pos.File][defined.File]
+}
+
+// readBefore reports whether t is defined in a file that is read before that of pos.
+func (r *resolver) readBefore(t Type, pos Pos) bool {
+	return r.order[t.Decl().Pos.File] < r.order[pos.File]
 }
 
 // before orders two places in one file.

@@ -19,6 +19,7 @@ type resolver struct {
 	types      map[string]Type            // by full name
 	records    map[string][]Type          // tables and structs, by full name and by plain name
 	earlier    map[string]map[string]bool // see earlierFiles
+	order      map[string]int             // of each path among the files
 	attributes map[string]bool
 	open       map[*Struct]bool // being laid out
 }
@@ -26,13 +27,14 @@ type resolver struct {
 func resolve(files []parsed) *Schema {
 	r := &resolver{
 		types: map[string]Type{}, records: map[string][]Type{}, earlier: earlierFiles(files),
-		attributes: map[string]bool{}, open: map[*Struct]bool{},
+		order: map[string]int{}, attributes: map[string]bool{}, open: map[*Struct]bool{},
 	}
 	for _, name := range builtinAttributes {
 		r.attributes[name] = true
 	}
 	s := new(Schema)
-	for _, p := range files {
+	for i, p := range files {
+		r.order[p.file.Path] = i
 		s.Files = append(s.Files, p.file)
 		for _, name := range p.attributes {
 			r.attributes[name] = true
