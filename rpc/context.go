@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -40,6 +41,8 @@ type callState struct {
 	// values and stream are set before the handler starts.
 	values context.Context
 	stream *serverStream
+
+	outcome observe.Outcome
 
 	mu sync.Mutex
 	// standard is made by Done, so that contexts derived from this one find a
@@ -140,6 +143,9 @@ func (c *callContext) Value(key any) any {
 	if key == (callKey{}) {
 		return c
 	}
+	if key == (observe.OutcomeKey{}) {
+		return &c.state().outcome
+	}
 	if standard := c.standard(); standard != nil {
 		return standard.Value(key)
 	}
@@ -194,6 +200,13 @@ func (c *callContext) lendsReply() bool {
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	return len(state.afterReply) > 0
+}
+
+// report tells an interceptor that has asked how the call ended.
+func (c *callContext) report(err error) {
+	if state := c.more.Load(); state != nil {
+		state.outcome.Report(err)
+	}
 }
 
 // replied is called when the transport has finished with the reply.

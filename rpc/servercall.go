@@ -156,12 +156,16 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 		h.hasBody = !call.route.method.ServerStreams
 	}
 	c := call.conn
-	p, err := newParcel(&h, "", reply, c.peerLimit)
-	if err != nil {
+	p, refusal := newParcel(&h, "", reply, c.peerLimit)
+	if refusal != nil {
+		err = refusal
 		p, _ = newParcel(&header{status: statusOf(err)}, "", nil, 0) // a bare status always fits
 	}
 	if p.refers && !call.ctx.lendsReply() {
 		p.disown(call.request.Body)
+	}
+	if call.executed {
+		call.ctx.report(err)
 	}
 	// A refusal must not wait, and is bounded by what its request holds.
 	if size := len(call.request.Body); call.ctx == nil {

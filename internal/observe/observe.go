@@ -1,5 +1,6 @@
-// Package observe lets a client's interceptor learn which connections carry its
-// call. They are chosen only after the interceptors have run, and a repeated call
+// Package observe tells an interceptor what happens out of its sight: which
+// connections carry a client's call, and with which status a server ends one.
+// Connections are chosen only after the interceptors have run, and a repeated call
 // or a group call has several.
 package observe
 
