@@ -83,8 +83,11 @@ func (core) NeverBorrow() ServerOption {
 	return serverOption(func(c *serverConfig) { c.Borrow = false })
 }
 
-func (core) InterceptClient(unary UnaryInterceptor, streams StreamClientInterceptor) DialOption {
-	return dialOption(func(c *dialConfig) { c.unary, c.streams = append(c.unary, unary), append(c.streams, streams) })
+func (core) InterceptClient(build func(addresses func() []string) (UnaryInterceptor, StreamClientInterceptor)) DialOption {
+	return dialOption(func(c *dialConfig) {
+		unary, streams := build(c.addresses)
+		c.unary, c.streams = append(c.unary, unary), append(c.streams, streams)
+	})
 }
 
 func (core) InterceptServer(unary UnaryInterceptor, streams StreamServerInterceptor) ServerOption {

@@ -25,11 +25,12 @@ var system = semconv.RPCSystemNameKey.String("verbatim")
 
 // A call is the span and the measurement of one call, at one end.
 type call struct {
-	end    *end
-	ctx    context.Context
-	span   trace.Span
-	method attribute.KeyValue
-	began  time.Time
+	end   *end
+	ctx   context.Context
+	span  trace.Span
+	began time.Time
+	// identity is what is known from the start, for samplers to see.
+	identity []attribute.KeyValue
 
 	mu       sync.Mutex
 	finished bool
@@ -44,10 +45,10 @@ type use struct {
 	before transports.Stats
 }
 
-func (e *end) start(ctx context.Context, m *rpc.Method) (context.Context, *call) {
+func (e *end) start(ctx context.Context, m *rpc.Method, server []attribute.KeyValue) (context.Context, *call) {
 	name := strings.TrimPrefix(m.Name, "/")
-	c := &call{end: e, method: semconv.RPCMethod(name), began: time.Now()}
-	c.ctx, c.span = e.tracer.Start(ctx, name, trace.WithSpanKind(e.kind), trace.WithAttributes(system, c.method))
+	c := &call{end: e, began: time.Now(), identity: slices.Concat([]attribute.KeyValue{system, semconv.RPCMethod(name)}, server)}
+	c.ctx, c.span = e.tracer.Start(ctx, name, trace.WithSpanKind(e.kind), trace.WithAttributes(c.identity...))
 	return c.ctx, c
 }
 
@@ -83,13 +84,13 @@ func (c *call) finish(err error) {
 	if !known {
 		name = code.Code_UNKNOWN.String() // a peer must not choose our attributes' values
 	}
-	attributes := []attribute.KeyValue{system, c.method, semconv.RPCStatusCodeKey.String(name)}
+	attributes := []attribute.KeyValue{semconv.RPCStatusCodeKey.String(name)}
 	if err != nil && (c.end.kind == trace.SpanKindClient || !known || isServerFault(s.Code())) {
 		attributes = append(attributes, semconv.ErrorTypeKey.String(name))
 		// An exporter of protobuf would drop the span's whole batch for a stray byte.
 		c.span.SetStatus(otelcodes.Error, strings.ToValidUTF8(s.Message(), "\uFFFD"))
 	}
-	c.span.SetAttributes(attributes[2:]...)
+	c.span.SetAttributes(attributes...)
 	if len(c.uses) == 1 { // of several, none speaks for the call
 		c.span.SetAttributes(c.uses[0].link.description...)
 	}
@@ -98,7 +99,7 @@ func (c *call) finish(err error) {
 	}
 	c.span.End()
 	if c.end.duration.Enabled(c.ctx) {
-		c.end.duration.Record(c.ctx, took.Seconds(), metric.WithAttributes(attributes...))
+		c.end.duration.Record(c.ctx, took.Seconds(), metric.WithAttributes(slices.Concat(c.identity, attributes)...))
 	}
 }
 

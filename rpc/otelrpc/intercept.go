@@ -1,10 +1,12 @@
 package otelrpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -17,14 +19,20 @@ import (
 // errPanicked is the result of a call until it returns another.
 var errPanicked = status.Error(codes.Internal, "the call panicked")
 
-func (e *end) unaryClient(ctx context.Context, m *rpc.Method, req any, next rpc.UnaryNext) (reply any, err error) {
+// A client is an end with one target.
+type client struct {
+	*end
+	server func() []attribute.KeyValue
+}
+
+func (e *client) unary(ctx context.Context, m *rpc.Method, req any, next rpc.UnaryNext) (reply any, err error) {
 	ctx, c := e.startClient(ctx, m)
 	err = errPanicked
 	defer func() { c.finish(err) }()
 	return next(ctx, req)
 }
 
-func (e *end) streamClient(ctx context.Context, m *rpc.Method, next rpc.StreamClientNext) (rpc.ClientStream, error) {
+func (e *client) stream(ctx context.Context, m *rpc.Method, next rpc.StreamClientNext) (rpc.ClientStream, error) {
 	ctx, c := e.startClient(ctx, m)
 	s, err := next(ctx)
 	if err != nil {
@@ -34,8 +42,8 @@ func (e *end) streamClient(ctx context.Context, m *rpc.Method, next rpc.StreamCl
 	return &clientStream{s, c, m, context.AfterFunc(ctx, func() { c.finish(ctx.Err()) })}, nil
 }
 
-func (e *end) startClient(ctx context.Context, m *rpc.Method) (context.Context, *call) {
-	ctx, c := e.start(ctx, m)
+func (e *client) startClient(ctx context.Context, m *rpc.Method) (context.Context, *call) {
+	ctx, c := e.start(ctx, m, e.server())
 	md, ok := metadata.FromOutgoingContext(ctx) // it is a copy
 	if !ok {
 		md = metadata.MD{}
@@ -78,14 +86,14 @@ func (s *clientStream) finish(err error) {
 func (e *end) unaryServer(ctx context.Context, m *rpc.Method, req any, next rpc.UnaryNext) (reply any, err error) {
 	ctx, c := e.startServer(ctx, m)
 	err = errPanicked
-	defer func() { c.finish(err) }()
+	defer func() { c.handled(err) }()
 	return next(ctx, req)
 }
 
 func (e *end) streamServer(ctx context.Context, m *rpc.Method, s rpc.ServerStream, next rpc.StreamServerNext) (err error) {
 	ctx, c := e.startServer(ctx, m)
 	err = errPanicked
-	defer func() { c.finish(err) }()
+	defer func() { c.handled(err) }()
 	return next(ctx, s)
 }
 
@@ -94,13 +102,26 @@ func (e *end) startServer(ctx context.Context, m *rpc.Method) (context.Context, 
 	if md, ok := metadata.FromIncomingContext(ctx); ok && !trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = e.propagator.Extract(ctx, carrier(md))
 	}
-	ctx, c := e.start(ctx, m)
 	if link := observe.Incoming(ctx); link != nil {
+		ctx, c := e.start(ctx, m, e.links.find(link, e.kind).local)
 		c.Carries(link)
-	} else if info, ok := rpc.InfoOf(ctx); ok && c.span.IsRecording() {
-		c.span.SetAttributes(describe(info.Conn, e.kind)...)
+		return ctx, c
+	}
+	info, _ := rpc.InfoOf(ctx)
+	ctx, c := e.start(ctx, m, localAttributes(info.Conn))
+	if c.span.IsRecording() {
+		c.span.SetAttributes(describe(info.Conn)...)
 	}
 	return ctx, c
+}
+
+// handled ends a server's span once the call's status is final: the server may yet
+// refuse what the handler gave it.
+func (c *call) handled(err error) {
+	waits := observe.AtOutcome(c.ctx, func(final error) { c.finish(cmp.Or(final, err)) })
+	if !waits {
+		c.finish(err)
+	}
 }
 
 // A carrier lets a propagator use metadata.

@@ -72,6 +72,8 @@ type link struct {
 	owner       *links
 	info        transports.Info
 	description []attribute.KeyValue
+	// local names the server, at its own end.
+	local []attribute.KeyValue
 	// way has the side, the transport and the device. path adds the peer.
 	way, path attribute.Set
 	// counted is what has been added to the totals. The owner's mu guards it.
@@ -109,11 +111,14 @@ func (ls *links) find(conn *observe.Link, kind trace.SpanKind) *link {
 		peer = peer[:1] // a client's port is new each time
 	}
 	l, known := ls.open.LoadOrStore(conn, &link{
-		Link: conn, owner: ls, info: info, description: describe(info, kind),
+		Link: conn, owner: ls, info: info, description: describe(info), local: localAttributes(info),
 		way: attribute.NewSet(way...), path: attribute.NewSet(slices.Concat(way, peer)...),
 	})
 	if !known {
-		conn.AfterEnd(func() { ls.open.Delete(conn) })
+		conn.AfterEnd(func() {
+			l.(*link).sample()
+			ls.open.Delete(conn)
+		})
 		for _, skip := range info.Skipped {
 			ls.fallbacks.Add(context.Background(), 1, metric.WithAttributes(wayAttributes(skip.Transport, skip.Device)...))
 		}

@@ -13,7 +13,10 @@
 package otelrpc
 
 import (
+	"sync"
+
 	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
@@ -27,7 +30,9 @@ const scope = "github.com/verbatim-rpc/verbatim/rpc/otelrpc"
 
 // core makes one option of the interceptors of both kinds of call.
 var core = bridge.Core.(interface {
-	InterceptClient(rpc.UnaryInterceptor, rpc.StreamClientInterceptor) rpc.DialOption
+	// build is called for each client. addresses lists those of its target, once it has
+	// all its options.
+	InterceptClient(build func(addresses func() []string) (rpc.UnaryInterceptor, rpc.StreamClientInterceptor)) rpc.DialOption
 	InterceptServer(rpc.UnaryInterceptor, rpc.StreamServerInterceptor) rpc.ServerOption
 })
 
@@ -35,7 +40,10 @@ var core = bridge.Core.(interface {
 // those of later options.
 func Client(opts ...Option) rpc.DialOption {
 	e := newEnd(trace.SpanKindClient, opts)
-	return core.InterceptClient(e.unaryClient, e.streamClient)
+	return core.InterceptClient(func(addresses func() []string) (rpc.UnaryInterceptor, rpc.StreamClientInterceptor) {
+		c := &client{e, sync.OnceValue(func() []attribute.KeyValue { return serverAttributes(addresses()...) })}
+		return c.unary, c.stream
+	})
 }
 
 // Server instruments a server's calls. It adds interceptors, so its spans cover
@@ -60,8 +68,8 @@ func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) 
 // WithMeterProvider replaces the global provider.
 func WithMeterProvider(p metric.MeterProvider) Option { return func(c *config) { c.metrics = p } }
 
-// WithPropagators replaces the global propagator or, if none has been set yet,
-// W3C's trace context and baggage.
+// WithPropagators replaces the global propagator or, while the program has not set
+// that, W3C's trace context and baggage.
 func WithPropagators(p propagation.TextMapPropagator) Option {
 	return func(c *config) { c.propagator = p }
 }
@@ -76,10 +84,7 @@ type end struct {
 }
 
 func newEnd(kind trace.SpanKind, opts []Option) *end {
-	c := config{traces: otel.GetTracerProvider(), metrics: otel.GetMeterProvider(), propagator: otel.GetTextMapPropagator()}
-	if len(c.propagator.Fields()) == 0 {
-		c.propagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
-	}
+	c := config{traces: otel.GetTracerProvider(), metrics: otel.GetMeterProvider(), propagator: newGlobalPropagator()}
 	for _, opt := range opts {
 		opt(&c)
 	}
