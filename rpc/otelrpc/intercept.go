@@ -94,7 +94,31 @@ func (e *end) streamServer(ctx context.Context, m *rpc.Method, s rpc.ServerStrea
 	ctx, c := e.startServer(ctx, m)
 	err = errPanicked
 	defer func() { c.handled(err) }()
+	if observe.Incoming(ctx) == nil {
+		s = hostedStream{s, c}
+	}
 	return next(ctx, s)
+}
+
+// A hostedStream is a server's stream over HTTP/2. gRPC ends the call at the first
+// message that fails, whatever the handler then returns.
+type hostedStream struct {
+	rpc.ServerStream
+	call *call
+}
+
+func (s hostedStream) Send(reply any) error { return s.check(s.ServerStream.Send(reply)) }
+
+func (s hostedStream) Recv() (any, error) {
+	req, err := s.ServerStream.Recv()
+	return req, s.check(err)
+}
+
+func (s hostedStream) check(err error) error {
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.call.finish(err)
+	}
+	return err
 }
 
 func (e *end) startServer(ctx context.Context, m *rpc.Method) (context.Context, *call) {
