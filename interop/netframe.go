@@ -103,9 +103,10 @@ func (c *netConn) receiveAll() {
 	for c.life.Err() == nil {
 		var message undecoded
 		err := c.stream.RecvMsg(&message)
-		if err == nil {
+		switch err { //nolint:errorlint // io.EOF is never wrapped
+		case nil:
 			err = c.receive(message)
-		} else if err == io.EOF { //nolint:errorlint // it is never wrapped
+		case io.EOF:
 			err = io.ErrUnexpectedEOF
 		}
 		if err != nil {

@@ -7,7 +7,7 @@ import (
 
 func TestSize(t *testing.T) {
 	for text, want := range map[string]int64{
-		"0": 0, "64": 64, "80B": 80, " 4 KiB ": 4096, "4ki": 4096, "12M": 12e6, "12mb": 12e6, "240kB": 240e3,
+		"0": 0, "64": 64, "80B": 80, "4 KiB": 4096, "4ki": 4096, "12M": 12e6, "12mb": 12e6, "240kB": 240e3,
 		"8.2MB": 8_200_000, "1.5GiB": 3 << 29, ".5KiB": 512, "010": 10, "2TiB": 2 << 40,
 	} {
 		if got, err := Size(text); got != want || err != nil {

@@ -61,7 +61,7 @@ func TestSpansShowAReplyThatIsTooLarge(t *testing.T) {
 func replyWith(srv *rpctest.Server, reply any) {
 	desc := &grpc.ServiceDesc{ServiceName: "testsvc.Notes", Methods: []grpc.MethodDesc{{
 		MethodName: "Unary",
-		Handler: func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // the signature is gRPC's
+		Handler: func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 			return intercept(ctx, nil, &grpc.UnaryServerInfo{}, func(context.Context, any) (any, error) { return reply, nil })
 		},
 	}}}
