@@ -103,10 +103,10 @@ func (c *netConn) receiveAll() {
 	for c.life.Err() == nil {
 		var message undecoded
 		err := c.stream.RecvMsg(&message)
-		switch err { //nolint:errorlint // io.EOF is never wrapped
+		switch err {
 		case nil:
 			err = c.receive(message)
-		case io.EOF:
+		case io.EOF: //nolint:errorlint // it is never wrapped
 			err = io.ErrUnexpectedEOF
 		}
 		if err != nil {
