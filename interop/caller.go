@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -25,14 +26,25 @@ type grpcCarrier struct{ cc grpc.ClientConnInterface }
 
 func (c grpcCarrier) Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error) {
 	reply := incoming{typ: m.Reply, into: o.Into}
-	err := c.cc.Invoke(ctx, m.Name, &outgoing{message: req, detach: true}, &reply, grpcOptions(o)...)
+	message, err := schemaMessage(req)
+	if err == nil {
+		err = c.cc.Invoke(normalized(ctx), m.Name, message, &reply, grpcOptions(o)...)
+	}
 	return reply.table, reply.explain(err)
+}
+
+// normalized makes the keys of outgoing metadata lower case, as package rpc does.
+func normalized(ctx context.Context) context.Context {
+	if md, ok := metadata.FromOutgoingContext(ctx); ok {
+		return metadata.NewOutgoingContext(ctx, md)
+	}
+	return ctx
 }
 
 func (c grpcCarrier) OpenStream(ctx context.Context, m *rpc.Method, view func(serde.Table) any, o bridge.CallOptions) (rpc.ClientStream, error) {
 	desc := &grpc.StreamDesc{ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams}
 	_, desc.StreamName = splitMethod(m.Name)
-	s, err := c.cc.NewStream(ctx, desc, m.Name, grpcOptions(o)...)
+	s, err := c.cc.NewStream(normalized(ctx), desc, m.Name, grpcOptions(o)...)
 	if err != nil {
 		return nil, err
 	}
@@ -42,9 +54,11 @@ func (c grpcCarrier) OpenStream(ctx context.Context, m *rpc.Method, view func(se
 func grpcOptions(o bridge.CallOptions) []grpc.CallOption {
 	opts := []grpc.CallOption{grpc.ForceCodecV2(Codec{}), grpc.StaticMethod()}
 	if o.Header != nil {
+		*o.Header = nil // gRPC would leave an earlier call's there if this one cannot start
 		opts = append(opts, grpc.Header(o.Header))
 	}
 	if o.Trailer != nil {
+		*o.Trailer = nil
 		opts = append(opts, grpc.Trailer(o.Trailer))
 	}
 	if o.WaitForReady {
@@ -62,7 +76,10 @@ type carriedStream struct {
 }
 
 func (s carriedStream) Send(req any) error {
-	err := sendDetached(s.ClientStream, req)
+	message, err := schemaMessage(req)
+	if err == nil {
+		err = s.SendMsg(message)
+	}
 	if !s.method.ClientStreams && (err == nil || errors.Is(err, io.EOF)) {
 		return s.CloseSend() // gRPC's interceptors expect it
 	}

@@ -2,17 +2,18 @@ package interop
 
 import (
 	"context"
-	"net"
 	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -21,21 +22,34 @@ import (
 // A clientCall is one call by one of gRPC's stubs, with its call options.
 type clientCall struct {
 	bridge.Call
+	conn    *clientConn
 	method  rpc.Method
 	options bridge.CallOptions
+	events  *statsCall
+	// isStream says that the call came from NewStream.
+	isStream bool
+	// server is set once the call has a connection, if anything will ask for it.
+	server *peer.Peer
+	// header and trailer are those of a unary call.
+	header, trailer metadata.MD
+	// sentSize is that of the latest request.
+	sentSize int
 
-	// A stub and its interceptors may each ask for the same thing.
+	// A stub and its interceptors may each ask for these.
 	headers, trailers []*metadata.MD
-	header, trailer   metadata.MD
 	peers             []*peer.Peer
-	credentials       []credentials.PerRPCCredentials
 	onFinish          []func(error)
-	maxSend, maxRecv  int
+
+	// Of these, the last option counts.
+	credentials                    credentials.PerRPCCredentials
+	codec                          encoding.CodecV2
+	subtype, compressor, authority string
+	maxSend, maxRecv               int
 }
 
-func newClientCall(m rpc.Method, opts []grpc.CallOption) *clientCall {
-	c := &clientCall{method: m, maxSend: serde.MaxSize, maxRecv: serde.MaxSize}
-	c.Prepare, c.options.Header, c.options.Trailer = c.prepare, &c.header, &c.trailer
+func (cc *clientConn) newCall(m rpc.Method, opts []grpc.CallOption) *clientCall {
+	c := &clientCall{conn: cc, method: m, maxSend: serde.MaxSize, maxRecv: serde.MaxSize}
+	c.Prepare = c.prepare
 	for _, opt := range opts {
 		switch o := opt.(type) {
 		case grpc.HeaderCallOption:
@@ -44,94 +58,151 @@ func newClientCall(m rpc.Method, opts []grpc.CallOption) *clientCall {
 			c.trailers = append(c.trailers, o.TrailerAddr)
 		case grpc.PeerCallOption:
 			c.peers = append(c.peers, o.PeerAddr)
-		case grpc.PerRPCCredsCallOption:
-			if o.Creds != nil {
-				c.credentials = append(c.credentials, o.Creds)
-			}
 		case grpc.OnFinishCallOption:
 			c.onFinish = append(c.onFinish, o.OnFinish)
+		case grpc.PerRPCCredsCallOption:
+			c.credentials = o.Creds
 		case grpc.FailFastCallOption:
 			c.options.WaitForReady = !o.FailFast
 		case grpc.MaxSendMsgSizeCallOption:
 			c.maxSend = o.MaxSendMsgSize
 		case grpc.MaxRecvMsgSizeCallOption:
 			c.maxRecv = o.MaxRecvMsgSize
+		case grpc.ForceCodecV2CallOption:
+			c.codec = o.CodecV2
+		case grpc.ForceCodecCallOption:
+			c.codec = fromV1(o.Codec)
+		case grpc.CustomCodecCallOption:
+			c.codec = codecV1{codec: o.Codec}
+		case grpc.ContentSubtypeCallOption:
+			c.subtype = o.ContentSubtype
+		case grpc.CompressorCallOption:
+			c.compressor = o.CompressorType
+		case grpc.AuthorityOverrideCallOption:
+			c.authority = o.Authority
 		}
 	}
 	return c
 }
 
-// prepare notes the peer, and adds the credentials if the connection is fit for them.
-func (c *clientCall) prepare(ctx context.Context, info transports.Info) (context.Context, error) {
-	if len(c.peers)+len(c.credentials) == 0 {
-		return ctx, nil
-	}
-	server := bridge.PeerOf(info)
-	for _, p := range c.peers {
-		*p = *server
-	}
-	request := credentials.NewContextWithRequestInfo(ctx, credentials.RequestInfo{Method: c.method.Name, AuthInfo: server.AuthInfo})
-	for _, creds := range c.credentials {
-		if creds.RequireTransportSecurity() && !info.Sealed {
-			return nil, status.Error(codes.Unauthenticated, "the call's credentials require transport security; use rpc.TLS at both ends, without rpc.ClearData")
-		}
-		pairs, err := creds.GetRequestMetadata(request, audience(info, c.method.Name))
-		if _, isStatus := status.FromError(err); !isStatus {
-			return nil, status.Errorf(codes.Unauthenticated, "get the call's credentials: %v", err)
-		} else if err != nil {
+// watched reports whether anything is to hear of the call's end.
+func (c *clientCall) watched() bool {
+	return len(c.headers)+len(c.trailers)+len(c.peers)+len(c.onFinish)+len(c.conn.stats) > 0
+}
+
+// begin refuses what gRPC refuses before it looks for a connection.
+func (c *clientCall) begin(ctx context.Context) (context.Context, error) {
+	if c.watched() { // otherwise it is enough that package rpc will
+		md, _ := metadata.FromOutgoingContext(ctx)
+		if _, err := grpcmeta.Outgoing(md); err != nil {
 			return nil, err
 		}
-		for key, value := range pairs {
-			ctx = metadata.AppendToOutgoingContext(ctx, key, value)
-		}
 	}
+	if c.codec != nil && c.subtype == "" {
+		c.subtype = strings.ToLower(c.codec.Name())
+	} else if c.codec == nil {
+		c.codec = codecOf(c.subtype)
+	}
+	switch {
+	case c.codec == nil:
+		return nil, status.Errorf(codes.Internal, "no codec is registered for the content subtype %q; call encoding.RegisterCodecV2", c.subtype)
+	case c.compressor != "" && c.compressor != encoding.Identity && encoding.GetCompressor(c.compressor) == nil:
+		return nil, status.Errorf(codes.Internal, "no compressor is registered as %q; call encoding.RegisterCompressor", c.compressor)
+	case ctx.Err() != nil:
+		return ctx, nil // package rpc fails it, and stats handlers do not hear of it
+	}
+	if c.subtype != "" {
+		c.Reserved = metadata.Pairs(grpcmeta.ContentType, contentTypePrefix+c.subtype)
+	}
+	if c.authority != "" {
+		c.Reserved = metadata.Join(c.Reserved, metadata.Pairs(grpcmeta.Authority, c.authority))
+	}
+	ctx, c.events = c.conn.stats.beginClient(ctx, &c.method, !c.options.WaitForReady)
 	return ctx, nil
 }
 
-// audience names the service as gRPC does, for credentials that sign it.
-func audience(info transports.Info, method string) string {
-	authority := info.Peer.String()
-	if _, port, err := net.SplitHostPort(authority); err == nil && info.TLS != nil && info.TLS.ServerName != "" {
-		authority = net.JoinHostPort(info.TLS.ServerName, port)
+// prepare notes the peer, and adds the credentials if the connection is fit for them.
+func (c *clientCall) prepare(ctx context.Context, info transports.Info) (_ context.Context, err error) {
+	signed := c.credentials != nil || len(c.conn.credentials) > 0
+	if !signed && c.authority == "" && !c.watched() && !c.isStream {
+		return ctx, nil
 	}
-	service, _ := splitMethod(method)
-	return "https://" + strings.TrimSuffix(authority, ":443") + "/" + service
+	server := serverOf(info)
+	if c.authority != "" {
+		if err := checkAuthority(server, c.authority); err != nil {
+			return nil, err
+		}
+	}
+	if signed {
+		if ctx, err = c.withCredentials(ctx, info, server); err != nil {
+			return nil, err
+		}
+	}
+	if c.server == nil {
+		c.events.opened(server)
+	}
+	c.server = server
+	return ctx, nil
 }
 
 // splitMethod splits "/service/method".
 func splitMethod(name string) (service, method string) {
-	service, method, _ = strings.Cut(strings.TrimPrefix(name, "/"), "/")
-	return service, method
+	name = strings.TrimPrefix(name, "/")
+	if i := strings.LastIndex(name, "/"); i >= 0 {
+		return name[:i], name[i+1:]
+	}
+	return name, ""
 }
 
-func (c *clientCall) decodeReply(reply any) error {
+func (c *clientCall) request(req any) *bridge.Message {
+	c.sentSize = unmeasured
+	return foreign(c.codec, req, c.maxSend, &c.sentSize)
+}
+
+// decodeReply decodes the latest reply, which is valid until release unless reply keeps it.
+func (c *clientCall) decodeReply(reply any, release func()) (err error) {
 	body := c.Reply
-	if c.Reply = nil; len(body) > c.maxRecv {
+	c.Reply = nil
+	switch {
+	case len(body) > c.maxRecv:
+		release()
 		return status.Errorf(codes.ResourceExhausted, "a reply of %d bytes exceeds grpc.MaxCallRecvMsgSize, which is %d", len(body), c.maxRecv)
+	case keepsBody(c.codec, reply):
+		err = decodeInPlace(body, reply)
+	default:
+		err = decodeBorrowed(c.codec, body, reply, release)
 	}
-	if err := decode(body, reply); err != nil {
+	if err != nil {
 		return status.Errorf(codes.Internal, "the reply of %s is malformed: %v", c.method.Name, err)
 	}
+	c.events.received(reply, len(body))
 	return nil
 }
 
-// finish answers the options of a call that has ended.
-func (c *clientCall) finish(err error) {
-	c.reportMetadata()
-	c.notify(err)
-}
-
-func (c *clientCall) reportMetadata() {
-	for _, md := range c.headers {
-		*md = c.header
+// finish answers the options of a call that has ended. As in gRPC, one that never had a
+// connection leaves their variables alone, and each gets a copy of its own.
+func (c *clientCall) finish(header, trailer metadata.MD, err error) {
+	c.events.endClient(header, trailer, err)
+	if c.server != nil {
+		for _, md := range c.headers {
+			*md = cloneMetadata(header)
+		}
+		for _, md := range c.trailers {
+			*md = trailer.Copy()
+		}
+		for _, p := range c.peers {
+			*p = *c.server
+		}
 	}
-	for _, md := range c.trailers {
-		*md = c.trailer
-	}
-}
-
-func (c *clientCall) notify(err error) {
 	for _, f := range c.onFinish {
 		f(err)
 	}
+}
+
+// cloneMetadata keeps nil, which says that the server sent no header.
+func cloneMetadata(md metadata.MD) metadata.MD {
+	if md == nil {
+		return nil
+	}
+	return md.Copy()
 }

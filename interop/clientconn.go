@@ -2,36 +2,34 @@ package interop
 
 import (
 	"context"
+	"io"
+	"reflect"
 	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
 // ClientConn lets gRPC's stubs call through c, an [*rpc.Conn] or an [*rpc.Client].
-// A call passes gRPC's interceptors, then the stats handlers, then c's own.
+// A call passes gRPC's interceptors, then the stats handlers, then c's own. It honours
+// gRPC's call options, but compresses nothing.
 //
-// It honours gRPC's call options for headers, trailers, the peer, credentials,
-// message sizes, WaitForReady and OnFinish. Those for codecs and compression have
-// no effect: see [Codec].
+// Like a [*grpc.ClientConn], the result is an [io.Closer], whose Close closes c.
 func ClientConn(c rpc.Caller, opts ...ClientOption) grpc.ClientConnInterface {
 	var cfg clientConfig
 	for _, opt := range opts {
 		opt.applyClient(&cfg)
 	}
-	cc := &clientConn{caller: c, defaults: cfg.defaults}
+	cc := &clientConn{caller: c, clientConfig: cfg}
+	cc.open, cc.close = context.WithCancel(context.Background())
 	if len(cfg.unary)+len(cfg.streams) > 0 {
 		cc.standIn = standIn(core.Target(c))
 	}
-	for _, h := range cfg.stats {
-		cfg.unary, cfg.streams = append(cfg.unary, h.unaryClient), append(cfg.streams, h.streamClient)
-	}
-	cc.invoke, cc.open = cc.call, cc.openStream
+	cc.invoke, cc.stream = cc.call, cc.openStream
 	for _, intercept := range slices.Backward(cfg.unary) {
 		next := cc.invoke
 		cc.invoke = func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, opts ...grpc.CallOption) error {
@@ -39,8 +37,8 @@ func ClientConn(c rpc.Caller, opts ...ClientOption) grpc.ClientConnInterface {
 		}
 	}
 	for _, intercept := range slices.Backward(cfg.streams) {
-		next := cc.open
-		cc.open = func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		next := cc.stream
+		cc.stream = func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 			return intercept(ctx, desc, conn, method, next, opts...)
 		}
 	}
@@ -59,45 +57,84 @@ func standIn(target string) *grpc.ClientConn {
 }
 
 type clientConn struct {
-	caller   rpc.Caller
-	defaults []grpc.CallOption
-	standIn  *grpc.ClientConn
-	// invoke and open are call and openStream inside gRPC's interceptors.
+	clientConfig
+	caller  rpc.Caller
+	standIn *grpc.ClientConn
+	// invoke and stream are call and openStream inside gRPC's interceptors.
 	invoke grpc.UnaryInvoker
-	open   grpc.Streamer
+	stream grpc.Streamer
+	// open ends with Close, and so finishes the streams that nobody reads.
+	open  context.Context
+	close context.CancelFunc
 }
+
+func (cc *clientConn) Close() error {
+	defer cc.close()
+	if closer, ok := cc.caller.(io.Closer); ok {
+		return closer.Close()
+	}
+	return nil
+}
+
+// Target is as on a *grpc.ClientConn.
+func (cc *clientConn) Target() string { return core.Target(cc.caller) }
 
 func (cc *clientConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
 	return cc.invoke(ctx, method, req, reply, cc.standIn, slices.Concat(cc.defaults, opts)...)
 }
 
 func (cc *clientConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	return cc.open(ctx, desc, cc.standIn, method, slices.Concat(cc.defaults, opts)...)
+	return cc.stream(ctx, desc, cc.standIn, method, slices.Concat(cc.defaults, opts)...)
 }
 
 func (cc *clientConn) call(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
-	c := newClientCall(rpc.Method{Name: method}, opts)
+	c := cc.newCall(rpc.Method{Name: method}, opts)
+	ctx, err := c.begin(ctx)
+	if err != nil {
+		c.finish(nil, nil, err)
+		return err
+	}
+	if c.watched() {
+		c.options.Header, c.options.Trailer = &c.header, &c.trailer
+	}
 	got, err := core.InterceptCall(cc.caller, &c.method, func(ctx context.Context, req any) (any, error) {
-		var lease *rpc.Lease
-		if _, copies := reply.(proto.Message); copies {
-			lease = new(rpc.Lease)
-			defer lease.Release()
-		}
-		if err := core.Call(ctx, cc.caller, &c.method, foreign(req, c.maxSend), &c.Call, c.options, lease); err != nil {
+		if err := c.exchange(ctx, req, reply); err != nil {
 			return nil, err
 		}
-		return reply, c.decodeReply(reply)
+		return reply, nil
 	})(ctx, req)
 	if err == nil {
 		err = sameMessage(got, reply)
 	}
-	c.finish(err)
+	c.finish(c.header, c.trailer, err)
 	return err
+}
+
+// exchange is a unary call inside every interceptor.
+func (c *clientCall) exchange(ctx context.Context, req, reply any) error {
+	var lease *rpc.Lease
+	release := func() {}
+	if !keepsBody(c.codec, reply) {
+		lease = new(rpc.Lease)
+		release = lease.Release
+	}
+	err := core.Call(ctx, c.conn.caller, &c.method, c.request(req), &c.Call, c.options, lease)
+	if c.sentSize != unmeasured && c.sentSize <= c.maxSend {
+		c.events.sent(req, c.sentSize)
+	}
+	c.events.headerReceived(c.header)
+	if err != nil {
+		return err
+	}
+	return c.decodeReply(reply, release)
 }
 
 // sameMessage checks what one of package rpc's interceptors passed on, since gRPC's
 // stubs look only into the message that they supplied.
 func sameMessage(got, supplied any) error {
+	if supplied != nil && !reflect.TypeOf(supplied).Comparable() {
+		return nil // such as a map, which a codec can fill
+	}
 	if got != supplied {
 		return status.Errorf(codes.Internal, "an interceptor replaced a received %T; for gRPC's stubs, change it in place", supplied)
 	}

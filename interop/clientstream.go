@@ -7,7 +7,9 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -28,11 +30,18 @@ type clientStream struct {
 	once   sync.Once
 }
 
+var errConnClosed = status.Error(codes.Canceled, "the connection has been closed")
+
 func (cc *clientConn) openStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	c := newClientCall(rpc.Method{Name: method, ClientStreams: desc.ClientStreams, ServerStreams: desc.ServerStreams}, opts)
+	c := cc.newCall(rpc.Method{Name: method, ClientStreams: desc.ClientStreams, ServerStreams: desc.ServerStreams}, opts)
+	c.isStream = true
+	ctx, err := c.begin(ctx)
+	if err != nil {
+		c.finish(nil, nil, err)
+		return nil, err
+	}
 	s := &clientStream{call: c}
 	s.ctx, s.cancel = context.WithCancel(ctx)
-	var err error
 	s.intercepted, err = core.InterceptStream(cc.caller, &c.method, func(ctx context.Context) (rpc.ClientStream, error) {
 		raw, err := core.OpenStream(ctx, cc.caller, &c.method, &c.Call, c.options)
 		if err != nil {
@@ -41,31 +50,41 @@ func (cc *clientConn) openStream(ctx context.Context, desc *grpc.StreamDesc, _ *
 		return replyDecoder{raw, s}, nil
 	})(s.ctx)
 	if err != nil {
-		s.finish(err)
+		s.cancel()
+		c.finish(nil, nil, err)
 		return nil, err
 	}
-	if len(c.onFinish) > 0 {
-		context.AfterFunc(s.ctx, func() { s.finish(status.FromContextError(s.ctx.Err()).Err()) })
+	// The context may be a handler's, whose peer is that handler's client.
+	if c.server != nil {
+		s.ctx = peer.NewContext(s.ctx, c.server)
 	}
+	unwatch := context.AfterFunc(cc.open, func() { s.finish(errConnClosed) })
+	context.AfterFunc(s.ctx, func() {
+		unwatch()
+		s.finish(status.FromContextError(s.ctx.Err()).Err())
+	})
 	return s, nil
 }
 
 func (s *clientStream) finish(err error) {
-	s.once.Do(func() { s.call.notify(err) })
-	s.cancel()
+	s.once.Do(func() {
+		s.cancel() // after which Header does not wait
+		if s.call.watched() {
+			header, _ := s.intercepted.Header()
+			s.call.finish(header, s.intercepted.Trailer(), err)
+		}
+	})
 }
 
 func (s *clientStream) Context() context.Context { return s.ctx }
-func (s *clientStream) Trailer() metadata.MD     { return s.intercepted.Trailer() }
+func (s *clientStream) Trailer() metadata.MD     { return s.intercepted.Trailer().Copy() }
 func (s *clientStream) CloseSend() error         { return s.intercepted.CloseSend() }
 
 // Header leaves it to RecvMsg to say why a call ended without one, as gRPC's does.
 func (s *clientStream) Header() (metadata.MD, error) {
-	md, err := s.intercepted.Header()
-	if md == nil && err == nil {
-		md = metadata.MD{}
-	}
-	return md, nil
+	md, _ := s.intercepted.Header()
+	s.call.events.headerReceived(md)
+	return cloneMetadata(md), nil
 }
 
 func (s *clientStream) SendMsg(m any) error {
@@ -86,12 +105,10 @@ func (s *clientStream) RecvMsg(m any) error {
 	if err == nil {
 		err = sameMessage(got, m)
 	}
-	if err == nil && s.call.method.ServerStreams {
-		return nil
-	}
-	if s.call.reportMetadata(); err == io.EOF { //nolint:errorlint // it is never wrapped
+	switch {
+	case err == io.EOF: //nolint:errorlint // it is never wrapped
 		s.finish(nil)
-	} else {
+	case err != nil || !s.call.method.ServerStreams:
 		s.finish(err)
 	}
 	return err
@@ -103,7 +120,14 @@ type replyDecoder struct {
 	s *clientStream
 }
 
-func (d replyDecoder) Send(req any) error { return d.ClientStream.Send(foreign(req, d.s.call.maxSend)) }
+func (d replyDecoder) Send(req any) error {
+	c := d.s.call
+	err := d.ClientStream.Send(c.request(req))
+	if err == nil {
+		c.events.sent(req, c.sentSize)
+	}
+	return err
+}
 
 func (d replyDecoder) Recv() (any, error) {
 	s := d.s
@@ -113,6 +137,10 @@ func (d replyDecoder) Recv() (any, error) {
 	if _, err := d.ClientStream.Recv(); err != nil {
 		return nil, err
 	}
-	s.failure = s.call.decodeReply(s.target)
+	if events := s.call.events; events != nil {
+		header, _ := d.Header() // it came before the reply
+		events.headerReceived(header)
+	}
+	s.failure = s.call.decodeReply(s.target, func() {})
 	return s.target, s.failure
 }

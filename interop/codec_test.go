@@ -13,10 +13,10 @@ import (
 	stock "github.com/verbatim-rpc/verbatim/interop/testdata/testsvc"
 )
 
-func TestCodecDoesNotJoinSegments(t *testing.T) {
+func TestCodecCopiesSegmentBySegment(t *testing.T) {
 	data := must(interop.Codec{}.Marshal(&note{Id: 7, Data: blob}))
-	if !slices.ContainsFunc(data, func(b mem.Buffer) bool { return &b.ReadOnlyData()[0] == &blob[0] }) {
-		t.Error("the large field was copied")
+	if !slices.ContainsFunc(data, func(b mem.Buffer) bool { return b.Len() == len(blob) && &b.ReadOnlyData()[0] != &blob[0] }) {
+		t.Error("the large field has no copy of its own")
 	}
 	var own view
 	var theirs stock.Note

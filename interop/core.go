@@ -13,6 +13,8 @@ import (
 var core = bridge.Core.(interface {
 	// Target returns the target that c was made with.
 	Target(c rpc.Caller) string
+	// ServerName returns that of c's TLS configuration, if the user set one.
+	ServerName(c rpc.Caller) string
 	// InterceptCall and InterceptStream wrap last in c's interceptors.
 	InterceptCall(c rpc.Caller, m *rpc.Method, last rpc.UnaryNext) rpc.UnaryNext
 	InterceptStream(c rpc.Caller, m *rpc.Method, last rpc.StreamClientNext) rpc.StreamClientNext
@@ -25,6 +27,15 @@ var core = bridge.Core.(interface {
 	NewHandler(m *rpc.Method, h foreignHandler) rpc.Handler
 	// Handlers returns what s serves, and its interceptors, or nil for none.
 	Handlers(s *rpc.Server) ([]rpc.Handler, rpc.UnaryInterceptor, rpc.StreamServerInterceptor)
+	// Handler returns the one of that name as s runs it now.
+	Handler(s *rpc.Server, name string) rpc.Handler
+	// Decorate has every handler of r's server, now and later, pass through what amend
+	// makes of the server's earlier decorator, which may be nil.
+	Decorate(r rpc.Registrar, amend func(earlier decorator) decorator)
+	// Repack replaces the function of a handler from verbatim-gen with the one that is not nil.
+	Repack(h rpc.Handler, unary rpc.UnaryNext, stream rpc.StreamServerNext) rpc.Handler
+	// Impl returns that of a registered handler's Service.
+	Impl(h rpc.Handler) any
 	// Unpack has what was given to NewHandler, or else view and one of unary and stream.
 	Unpack(h rpc.Handler) (m *rpc.Method, view func(serde.Table) any, unary rpc.UnaryNext, stream rpc.StreamServerNext, foreign any)
 	// Safeguards returns the TLS configuration and the limits of s.
@@ -46,7 +57,8 @@ type (
 		ServeUnary(ctx context.Context, body []byte, around rpc.UnaryInterceptor) (serde.Message, error)
 		ServeStream(ctx context.Context, s rpc.ServerStream, around rpc.StreamServerInterceptor) error
 	}
-	carrier = interface {
+	decorator = interface{ Decorate(rpc.Handler) rpc.Handler }
+	carrier   = interface {
 		Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error)
 		OpenStream(ctx context.Context, m *rpc.Method, view func(serde.Table) any, o bridge.CallOptions) (rpc.ClientStream, error)
 	}

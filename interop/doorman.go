@@ -39,6 +39,9 @@ func (d doorman) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInf
 		leave()
 		return nil, nil, err
 	}
+	if d.Info().SecurityProtocol == "insecure" {
+		info = nil // as on a server that has no credentials
+	}
 	return countedConn{conn, leave}, info, nil
 }
 

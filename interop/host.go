@@ -5,15 +5,12 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -59,40 +56,12 @@ func (c *hostedCall) AfterReply(f func()) {
 	}
 }
 
-// encode returns what gRPC is to send for a unary handler's reply, and has release
-// called when the reply's memory is free.
-func (c *hostedCall) encode(reply any) (any, error) {
-	m, ours := reply.(serde.Message)
-	if !ours && (reply != nil || c.method.Reply == nil) {
-		return c.encodeForeign(reply)
-	}
-	o := &outgoing{message: m, freed: c.release}
-	data, err := o.marshal()
-	if !o.lent {
-		c.release()
-	}
-	if err != nil {
-		return nil, status.Errorf(codes.Internal, "encode the message: %v", err)
-	}
-	return encoded(data), nil
-}
-
-// encodeForeign copies a reply only if somebody waits for its memory: gRPC would
-// not say when it has finished.
-func (c *hostedCall) encodeForeign(reply any) (any, error) {
-	defer c.release()
+// awaited reports whether the handler has promised, through AfterReply, to leave its
+// reply's memory alone.
+func (c *hostedCall) awaited() bool {
 	c.mu.Lock()
-	awaited := len(c.afterReply) > 0
-	c.mu.Unlock()
-	if !awaited {
-		return reply, nil
-	}
-	m, err := encodeNow(reply, true)
-	if err != nil {
-		return nil, err
-	}
-	data, err := m.Marshal()
-	return encoded(data), err
+	defer c.mu.Unlock()
+	return len(c.afterReply) > 0
 }
 
 func (c *hostedCall) release() {

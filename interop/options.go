@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/stats"
 )
 
@@ -12,7 +14,7 @@ import (
 type (
 	// A ClientOption configures [ClientConn].
 	ClientOption interface{ applyClient(*clientConfig) }
-	// A ServerOption configures [Registrar].
+	// A ServerOption configures the server that [Registrar] is given.
 	ServerOption interface{ applyServer(*serverConfig) }
 	// An Option configures either.
 	Option interface {
@@ -22,27 +24,33 @@ type (
 )
 
 type clientConfig struct {
-	unary    []grpc.UnaryClientInterceptor
-	streams  []grpc.StreamClientInterceptor
-	stats    []statsHandler
-	defaults []grpc.CallOption
+	unary       []grpc.UnaryClientInterceptor
+	streams     []grpc.StreamClientInterceptor
+	stats       statsHandlers
+	defaults    []grpc.CallOption
+	credentials []credentials.PerRPCCredentials
 }
 
 type serverConfig struct {
-	unary   []grpc.UnaryServerInterceptor
+	// options made the rest.
+	options []ServerOption
+	unary   grpc.UnaryServerInterceptor
 	streams []grpc.StreamServerInterceptor
-	stats   []statsHandler
+	stats   statsHandlers
+	codec   encoding.CodecV2
 }
 
+// A server's options are pointers, so that one which is given twice can be told.
 type (
 	clientOption func(*clientConfig)
-	serverOption func(*serverConfig)
+	serverOption struct{ apply func(*serverConfig) }
+	statsOption  struct{ handler stats.Handler }
 )
 
-func (f clientOption) applyClient(c *clientConfig) { f(c) }
-func (f serverOption) applyServer(c *serverConfig) { f(c) }
-func (h statsHandler) applyClient(c *clientConfig) { c.stats = append(c.stats, h) }
-func (h statsHandler) applyServer(c *serverConfig) { c.stats = append(c.stats, h) }
+func (f clientOption) applyClient(c *clientConfig)  { f(c) }
+func (o *serverOption) applyServer(c *serverConfig) { o.apply(c) }
+func (o *statsOption) applyClient(c *clientConfig)  { c.stats = append(c.stats, o.handler) }
+func (o *statsOption) applyServer(c *serverConfig)  { c.stats = append(c.stats, o.handler) }
 
 // UnaryClientInterceptors stands in for [grpc.WithChainUnaryInterceptor]. The
 // *grpc.ClientConn that they are given knows the target, and makes no calls.
@@ -55,26 +63,39 @@ func StreamClientInterceptors(interceptors ...grpc.StreamClientInterceptor) Clie
 	return clientOption(func(c *clientConfig) { c.streams = append(c.streams, interceptors...) })
 }
 
-// DefaultCallOptions stands in for [grpc.WithDefaultCallOptions] and, given
-// [grpc.PerRPCCredentials], for [grpc.WithPerRPCCredentials].
+// DefaultCallOptions stands in for [grpc.WithDefaultCallOptions]. A call's own
+// [grpc.PerRPCCredentials] replace those that are given here.
 func DefaultCallOptions(opts ...grpc.CallOption) ClientOption {
 	return clientOption(func(c *clientConfig) { c.defaults = append(c.defaults, opts...) })
 }
 
+// PerRPCCredentials stands in for [grpc.WithPerRPCCredentials]. They go with every
+// call, beside any that the call has of its own.
+func PerRPCCredentials(creds credentials.PerRPCCredentials) ClientOption {
+	return clientOption(func(c *clientConfig) { c.credentials = append(c.credentials, creds) })
+}
+
 // UnaryServerInterceptors stands in for [grpc.ChainUnaryInterceptor].
 func UnaryServerInterceptors(interceptors ...grpc.UnaryServerInterceptor) ServerOption {
-	return serverOption(func(c *serverConfig) { c.unary = append(c.unary, interceptors...) })
+	return &serverOption{func(c *serverConfig) { c.unary = chainUnaryServer(c.unary, chainUnaryServer(interceptors...)) }}
 }
 
 // StreamServerInterceptors stands in for [grpc.ChainStreamInterceptor].
 func StreamServerInterceptors(interceptors ...grpc.StreamServerInterceptor) ServerOption {
-	return serverOption(func(c *serverConfig) { c.streams = append(c.streams, interceptors...) })
+	return &serverOption{func(c *serverConfig) { c.streams = append(c.streams, interceptors...) }}
+}
+
+// ForceServerCodec stands in for [grpc.ForceServerCodec], for gRPC's stubs.
+func ForceServerCodec(codec encoding.Codec) ServerOption { return ForceServerCodecV2(fromV1(codec)) }
+
+// ForceServerCodecV2 stands in for [grpc.ForceServerCodecV2], for gRPC's stubs.
+func ForceServerCodecV2(codec encoding.CodecV2) ServerOption {
+	return &serverOption{func(c *serverConfig) { c.codec = codec }}
 }
 
 // StatsHandler stands in for [grpc.WithStatsHandler] and [grpc.StatsHandler], and
-// so keeps otelgrpc working. The handler hears of calls, their requests' headers
-// and their messages, and not of connections.
-func StatsHandler(h stats.Handler) Option { return statsHandler{h} }
+// so keeps otelgrpc working. The handler hears of calls, and not of connections.
+func StatsHandler(h stats.Handler) Option { return &statsOption{h} }
 
 // chainUnaryServer makes one interceptor of those that are not nil, the first one
 // outermost, or nil of none.

@@ -1,77 +1,187 @@
 package interop
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 	"sync/atomic"
 
+	flatbuffers "github.com/google/flatbuffers/go"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
-// An outgoing is one of verbatim-gen's messages on its way through gRPC, which
-// writes it at some time after SendMsg has returned.
-type outgoing struct {
-	message serde.Message
-	// detach has the segments copied, each on its own, since the sender gets its
-	// memory back when SendMsg returns.
-	detach bool
-	// freed, if set, is called when gRPC has finished with the sender's memory.
-	// lent says that it has been given some; if not, freed is never called.
-	freed func()
-	lent  bool
+// emptyTable is what nil means to verbatim-gen. To gRPC, nil is no bytes at all.
+type emptyTable struct{}
+
+// schemaMessage checks what is to be sent for one of verbatim-gen's methods.
+func schemaMessage(v any) (any, error) {
+	switch v.(type) {
+	case nil:
+		return emptyTable{}, nil
+	case serde.Message:
+		return v, nil
+	}
+	return nil, status.Errorf(codes.Internal, "an interceptor passed on a value of type %T, which is not what the method takes or gives", v)
+}
+
+// isFlat reports whether v is a FlatBuffer to send.
+func isFlat(v any) bool {
+	switch v.(type) {
+	case emptyTable, serde.Message, *flatbuffers.Builder:
+		return true
+	}
+	return false
+}
+
+var builders = sync.Pool{New: func() any { return new(serde.Builder) }}
+
+// flatSegments encodes v, if it is a FlatBuffer. The segments refer to v's memory, and
+// are valid until release, which is never nil.
+func flatSegments(v any) (segments [][]byte, release func(), err error) {
+	if b, ok := v.(*flatbuffers.Builder); ok {
+		data, err := finishedBytes(b)
+		return [][]byte{data}, func() {}, err
+	}
+	if !isFlat(v) {
+		return nil, func() {}, nil
+	}
+	b := builders.Get().(*serde.Builder)
+	m, _ := v.(serde.Message)
+	segments, err = b.Build(m)
+	return segments, func() { b.Reset(); builders.Put(b) }, err
+}
+
+func finishedBytes(b *flatbuffers.Builder) (data []byte, err error) {
+	defer func() { // a Builder has no other way to say so
+		if recover() != nil {
+			err = errors.New("the *flatbuffers.Builder is nil or unfinished; call its Finish")
+		}
+	}()
+	return b.FinishedBytes(), nil
 }
 
 // copies has a size for each power of two. gRPC's own pool clears and holds a whole
 // MiB for anything over 32 KiB.
 var copies, _ = mem.NewBinaryTieredBufferPool(11, 12, 13, 14, 15, 16, 17, 18, 19, 20) // it fails on absurd sizes
 
-var builders = sync.Pool{New: func() any { return new(serde.Builder) }}
+// copyFlat encodes a FlatBuffer into memory of its own.
+func copyFlat(v any) (mem.BufferSlice, error) {
+	segments, release, err := flatSegments(v)
+	defer release()
+	if err != nil {
+		return nil, err
+	}
+	data := make(mem.BufferSlice, len(segments))
+	for i, segment := range segments {
+		data[i] = mem.Copy(segment, copies)
+	}
+	return data, nil
+}
 
-func (o *outgoing) marshal() (mem.BufferSlice, error) {
-	l := &loan{builder: builders.Get().(*serde.Builder)}
+// detach frees data, and returns a copy of it.
+func detach(data mem.BufferSlice) mem.BufferSlice {
+	defer data.Free()
+	out := make(mem.BufferSlice, len(data))
+	for i, buffer := range data {
+		out[i] = mem.Copy(buffer.ReadOnlyData(), copies)
+	}
+	return out
+}
+
+// lendFlat encodes a FlatBuffer with its large segments where they lie. It calls freed
+// when the result no longer refers to v's memory, even if it fails.
+func lendFlat(v any, freed func()) (mem.BufferSlice, error) {
+	segments, release, err := flatSegments(v)
+	l := &loan{end: sync.OnceFunc(func() { release(); freed() })}
 	l.buffers.Store(1)
 	defer l.Put(nil)
-	segments, err := l.builder.Build(o.message)
 	if err != nil {
 		return nil, err
 	}
 	data := make(mem.BufferSlice, len(segments))
 	for i, segment := range segments {
 		// gRPC does not say when it has finished with a small buffer.
-		if o.detach || mem.IsBelowBufferPoolingThreshold(len(segment)) {
+		if mem.IsBelowBufferPoolingThreshold(len(segment)) {
 			data[i] = mem.Copy(segment, copies)
 			continue
 		}
 		l.buffers.Add(1)
-		data[i], o.lent = mem.NewBuffer(&segment, l), true
+		data[i] = mem.NewBuffer(&segment, l)
 	}
-	if o.lent && o.freed != nil {
+	if l.buffers.Load() > 1 {
 		// gRPC leaves a broken connection's buffers to the garbage collector.
-		l.freed = sync.OnceFunc(o.freed)
-		runtime.AddCleanup(l, func(freed func()) { freed() }, l.freed)
+		runtime.AddCleanup(l, func(end func()) { end() }, l.end)
 	}
 	return data, nil
 }
 
-// A loan is a builder whose segments gRPC holds. It poses as their pool, to hear
-// when each is freed.
+// A loan is memory that gRPC or a codec holds in some buffers. It poses as their pool,
+// to hear when each is freed.
 type loan struct {
-	builder *serde.Builder
 	buffers atomic.Int32
-	freed   func()
+	end     func()
 }
 
 func (*loan) Get(n int) *[]byte { return new(make([]byte, n)) }
 
 func (l *loan) Put(*[]byte) {
-	if l.buffers.Add(-1) > 0 {
-		return
+	if l.buffers.Add(-1) == 0 {
+		l.end()
 	}
-	l.builder.Reset()
-	builders.Put(l.builder)
-	if l.freed != nil {
-		l.freed()
+}
+
+// marshalInPlace is codec.Marshal for Verbatim's transports, which copy for themselves
+// whatever they cannot send at once.
+func marshalInPlace(codec encoding.CodecV2, v any) (mem.BufferSlice, error) {
+	if v != nil && !isOwn(codec) {
+		return codec.Marshal(v)
 	}
+	switch v := v.(type) {
+	case nil, encoded:
+		return Codec{}.Marshal(v)
+	case *flatbuffers.Builder:
+		data, err := finishedBytes(v)
+		return mem.BufferSlice{mem.SliceBuffer(data)}, err
+	}
+	if isFlat(v) {
+		return lendFlat(v, func() {})
+	}
+	return protoCodec().Marshal(v)
+}
+
+// foreign returns v as package rpc sends it, and sets size when it is encoded. Its
+// errors are statuses.
+func foreign(codec encoding.CodecV2, v any, limit int, size *int) *bridge.Message {
+	_, own := v.(encoded)
+	refers := !own && (!isOwn(codec) || isFlat(v) || !copiesAll(protoCodec()))
+	return &bridge.Message{Refers: refers, Marshal: func() (mem.BufferSlice, error) {
+		data, err := marshalInPlace(codec, v)
+		if err != nil {
+			return nil, status.Errorf(codes.Internal, "encode the message: %v", err)
+		}
+		*size = data.Len()
+		if *size > limit {
+			data.Free()
+			return nil, status.Errorf(codes.ResourceExhausted, "a message of %d bytes exceeds grpc.MaxCallSendMsgSize, which is %d", *size, limit)
+		}
+		return data, nil
+	}}
+}
+
+// encodeNow is foreign for a handler's only reply, which is sent once, as the handler
+// returns.
+func encodeNow(codec encoding.CodecV2, v any) (m *bridge.Message, size int, err error) {
+	m = foreign(codec, v, serde.MaxSize, &size)
+	data, err := m.Marshal()
+	if err != nil {
+		return nil, 0, err
+	}
+	m.Marshal = func() (mem.BufferSlice, error) { return data, nil }
+	return m, size, nil
 }

@@ -2,15 +2,14 @@ package interop
 
 import (
 	"context"
-	"errors"
-	"io"
-	"sync/atomic"
+	"reflect"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
@@ -21,39 +20,39 @@ type messageStream interface {
 	RecvMsg(m any) error
 }
 
-func (h *stubHandler) ServeStream(ctx context.Context, raw rpc.ServerStream, around rpc.StreamServerInterceptor) error {
-	s := &requestDecoder{raw: raw, handler: h}
-	err := h.serveStream(h.context(ctx), s, around)
-	switch failure := s.failure.Load(); {
-	case failure != nil:
-		return *failure
-	case err == nil && !h.method.ServerStreams && !s.replied:
-		return status.Errorf(codes.Internal, "the handler of %s returned without a reply; call SendAndClose", h.method.Name)
-	}
-	return err
-}
-
-// serveStream runs around, and then the stub with the registrar's interceptors.
-func (h *stubHandler) serveStream(ctx context.Context, messages messageStream, around rpc.StreamServerInterceptor) error {
-	if around == nil {
-		return h.stream(h.impl, &serverStream{messages, ctx})
-	}
-	below := &untypedStream{messages: messages}
-	return around(ctx, &h.method, below, func(ctx context.Context, intercepted rpc.ServerStream) error {
-		return h.stream(h.impl, &serverStream{interceptedStream{intercepted, below}, ctx})
-	})
-}
-
-// A serverStream is a streaming call as one of gRPC's stubs sees it.
+// A serverStream is a streaming call as gRPC's stubs and interceptors see it.
 type serverStream struct {
 	messageStream
-	ctx context.Context
+	ctx    context.Context
+	events *statsCall
 }
 
-func (s *serverStream) Context() context.Context        { return s.ctx }
-func (s *serverStream) SetHeader(md metadata.MD) error  { return grpc.SetHeader(s.ctx, md) }
-func (s *serverStream) SendHeader(md metadata.MD) error { return grpc.SendHeader(s.ctx, md) }
-func (s *serverStream) SetTrailer(md metadata.MD)       { _ = grpc.SetTrailer(s.ctx, md) } // it fails only after the end
+func (s *serverStream) Context() context.Context { return s.ctx }
+
+func (s *serverStream) SetHeader(md metadata.MD) error {
+	md, err := grpcmeta.Outgoing(md)
+	if err != nil {
+		return err
+	}
+	return grpc.SetHeader(s.ctx, md)
+}
+
+func (s *serverStream) SendHeader(md metadata.MD) error {
+	md, err := grpcmeta.Outgoing(md)
+	if err != nil {
+		return err
+	}
+	if err := grpc.SendHeader(s.ctx, md); err != nil {
+		return err
+	}
+	s.events.headerSent()
+	return nil
+}
+
+// SetTrailer cannot refuse md. If it is not valid, the client fails the call.
+func (s *serverStream) SetTrailer(md metadata.MD) {
+	_ = grpc.SetTrailer(s.ctx, grpcmeta.Normalize(md)) // it fails only after the end
+}
 
 // An interceptedStream leads a stub's messages through package rpc's interceptors.
 // Their Recv takes no argument, so the message to fill goes around them.
@@ -89,45 +88,49 @@ func (s *untypedStream) Recv() (any, error) {
 	return s.target, s.messages.RecvMsg(s.target)
 }
 
-// A requestDecoder is the messageStream of a call on one of Verbatim's transports.
-type requestDecoder struct {
-	raw      rpc.ServerStream
-	handler  *stubHandler
-	received bool
-	replied  bool
-	// failure is why a message was lost. It ends the call, whatever the handler returns.
-	failure atomic.Pointer[error]
+// A viewStream is one of gRPC's streams as verbatim-gen's handlers see it. It receives
+// into a pointer to a view, so that gRPC's interceptors can read each request.
+type viewStream struct {
+	messages messageStream
+	view     func(serde.Table) any
 }
 
-func (s *requestDecoder) RecvMsg(m any) error {
-	if failure := s.failure.Load(); failure != nil {
-		return *failure
-	}
-	body, err := s.raw.Recv()
-	if errors.Is(err, io.EOF) && !s.received && !s.handler.method.ClientStreams {
-		return status.Error(codes.InvalidArgument, "the call has no request")
-	} else if err != nil {
+func (s viewStream) Send(reply any) error {
+	m, err := schemaMessage(reply)
+	if err != nil {
 		return err
 	}
-	s.received = true
-	return s.fail(s.handler.decodeRequest(body.([]byte), m))
+	return s.messages.SendMsg(m)
 }
 
-func (s *requestDecoder) SendMsg(m any) error {
-	if s.handler.method.ServerStreams {
-		return s.raw.Send(foreign(m, serde.MaxSize))
+func (s viewStream) Recv() (any, error) { return recvView(s.messages.RecvMsg, s.view) }
+
+func recvView(recv func(any) error, view func(serde.Table) any) (any, error) {
+	p := reflect.New(reflect.TypeOf(view(serde.Table{})))
+	if err := recv(p.Interface()); err != nil {
+		return nil, err
 	}
-	reply, err := encodeNow(m, true)
-	if err != nil {
-		return s.fail(err)
-	}
-	s.replied = true
-	return s.raw.Send(reply)
+	return p.Elem().Interface(), nil
 }
 
-func (s *requestDecoder) fail(err error) error {
-	if err != nil {
-		s.failure.CompareAndSwap(nil, new(err))
+// viewMessages is the reverse of a viewStream.
+type viewMessages struct{ stream rpc.ServerStream }
+
+func (s viewMessages) SendMsg(m any) error {
+	if _, empty := m.(emptyTable); empty {
+		m = nil
 	}
-	return err
+	return s.stream.Send(m)
+}
+
+func (s viewMessages) RecvMsg(m any) error {
+	req, err := s.stream.Recv()
+	if err != nil {
+		return err
+	}
+	if req == nil || reflect.TypeOf(m) != reflect.PointerTo(reflect.TypeOf(req)) {
+		return status.Errorf(codes.Internal, "an interceptor asked for a %T, and the method takes a %T", m, req)
+	}
+	reflect.ValueOf(m).Elem().Set(reflect.ValueOf(req))
+	return nil
 }

@@ -1,6 +1,7 @@
 package interop
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -13,153 +14,223 @@ import (
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
-// A statsHandler feeds one of gRPC's stats handlers from four interceptors.
-type statsHandler struct{ stats.Handler }
+type statsHandlers []stats.Handler
 
-// A statsCall is one call as a stats handler hears of it.
+// A statsCall is one call as stats handlers hear of it. It is nil if there are none,
+// and its methods then do nothing.
 type statsCall struct {
-	handler stats.Handler
-	ctx     context.Context
-	method  string
-	begin   stats.Begin
-	// server is filled in while a client's call starts.
-	server peer.Peer
-	// ended keeps a reply that is read after a cancellation from being reported.
-	ended atomic.Bool
-}
-
-func (h statsHandler) start(ctx context.Context, method string, begin stats.Begin) *statsCall {
-	begin.BeginTime, begin.FailFast = time.Now(), begin.Client
-	c := &statsCall{handler: h, method: method, begin: begin}
-	c.ctx = h.TagRPC(ctx, &stats.RPCTagInfo{FullMethodName: method, FailFast: begin.FailFast})
-	if client, ok := peer.FromContext(ctx); ok && !begin.Client {
-		md, _ := metadata.FromIncomingContext(ctx)
-		h.HandleRPC(c.ctx, &stats.InHeader{FullMethod: method, Header: md, RemoteAddr: client.Addr, LocalAddr: client.LocalAddr})
-	}
-	h.HandleRPC(c.ctx, &c.begin)
-	return c
-}
-
-// opened reports a client's header, if the call got as far as a connection.
-func (c *statsCall) opened() bool {
-	if c.server.Addr == nil {
-		return false
-	}
-	md, _ := metadata.FromOutgoingContext(c.ctx)
-	c.handler.HandleRPC(c.ctx, &stats.OutHeader{
-		Client: true, FullMethod: c.method, Header: md, RemoteAddr: c.server.Addr, LocalAddr: c.server.LocalAddr,
-	})
-	return true
-}
-
-// sent and received report m unless there is an error, which they return.
-func (c *statsCall) sent(m any, err error) error {
-	if err == nil {
-		n := sizeOf(m)
-		c.handler.HandleRPC(c.ctx, &stats.OutPayload{Client: c.begin.Client, Payload: m, Length: n, CompressedLength: n, WireLength: n, SentTime: time.Now()})
-	}
-	return err
-}
-
-func (c *statsCall) received(m any, err error) error {
-	if err == nil && !c.ended.Load() {
-		n := sizeOf(m)
-		c.handler.HandleRPC(c.ctx, &stats.InPayload{Client: c.begin.Client, Payload: m, Length: n, CompressedLength: n, WireLength: n, RecvTime: time.Now()})
-	}
-	return err
-}
-
-func (c *statsCall) end(err error) {
-	if c.ended.Swap(true) {
-		return
-	}
-	if _, isStatus := status.FromError(err); !isStatus {
-		err = status.FromContextError(err).Err()
-	}
-	c.handler.HandleRPC(c.ctx, &stats.End{Client: c.begin.Client, BeginTime: c.begin.BeginTime, EndTime: time.Now(), Error: err})
-}
-
-func sizeOf(m any) int {
-	switch m := m.(type) {
-	case proto.Message:
-		return proto.Size(m)
-	case *flatbuffers.Builder:
-		data, _ := finishedBytes(m) // sending it reports the error
-		return len(data)
-	case flatbuffers.FlatBuffer:
-		return len(m.Table().Bytes)
-	}
-	return 0
-}
-
-func (h statsHandler) unaryClient(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	c := h.start(ctx, method, stats.Begin{Client: true})
-	err := next(c.ctx, method, req, reply, cc, append(opts[:len(opts):len(opts)], grpc.Peer(&c.server))...)
-	if c.opened() {
-		_ = c.sent(req, nil)
-	}
-	c.end(c.received(reply, err))
-	return err
-}
-
-func (h statsHandler) streamClient(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	c := h.start(ctx, method, stats.Begin{Client: true, IsClientStream: desc.ClientStreams, IsServerStream: desc.ServerStreams})
-	s := &statsClientStream{call: c}
-	var err error
-	s.ClientStream, err = next(c.ctx, desc, cc, method, append(opts[:len(opts):len(opts)], grpc.Peer(&c.server), grpc.OnFinish(s.finish))...)
-	if err != nil {
-		return nil, err
-	}
-	c.opened()
-	return s, nil
-}
-
-type statsClientStream struct {
-	grpc.ClientStream
-	call *statsCall
-}
-
-func (s *statsClientStream) SendMsg(m any) error { return s.call.sent(m, s.ClientStream.SendMsg(m)) }
-
-func (s *statsClientStream) RecvMsg(m any) error {
-	err := s.call.received(m, s.ClientStream.RecvMsg(m))
-	if err == nil && !s.call.begin.IsServerStream {
-		s.call.end(nil)
-	}
-	return err
-}
-
-// finish leaves a call that has just had its only reply to RecvMsg, so that the
-// reply is reported before the end.
-func (s *statsClientStream) finish(err error) {
-	if err != nil || s.call.begin.IsServerStream {
-		s.call.end(err)
-	}
-}
-
-func (h statsHandler) unaryServer(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
-	c := h.start(ctx, info.FullMethod, stats.Begin{})
-	_, err = c.received(req, nil), errPanicked
-	defer func() { c.end(c.sent(reply, err)) }()
-	return next(c.ctx, req)
-}
-
-func (h statsHandler) streamServer(impl any, s grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) (err error) {
-	c := h.start(s.Context(), info.FullMethod, stats.Begin{IsClientStream: info.IsClientStream, IsServerStream: info.IsServerStream})
-	err = errPanicked
-	defer func() { c.end(err) }()
-	return next(impl, statsServerStream{s, c})
+	handlers statsHandlers
+	ctx      context.Context
+	method   string
+	begin    stats.Begin
+	// answered says that the reply's header has been reported. ended keeps a reply
+	// that is read after a cancellation from being reported.
+	answered, ended atomic.Bool
+	// abandoned says that the client gave up, and so is sent no trailer.
+	abandoned bool
 }
 
 var errPanicked = status.Error(codes.Internal, "the handler panicked")
 
-type statsServerStream struct {
-	grpc.ServerStream
-	call *statsCall
+func (hs statsHandlers) tag(ctx context.Context, m *rpc.Method, begin stats.Begin) *statsCall {
+	for _, h := range hs {
+		ctx = h.TagRPC(ctx, &stats.RPCTagInfo{FullMethodName: m.Name, FailFast: begin.FailFast})
+	}
+	begin.BeginTime, begin.IsClientStream, begin.IsServerStream = time.Now(), m.ClientStreams, m.ServerStreams
+	return &statsCall{handlers: hs, ctx: ctx, method: m.Name, begin: begin}
 }
 
-func (s statsServerStream) Context() context.Context { return s.call.ctx }
-func (s statsServerStream) SendMsg(m any) error      { return s.call.sent(m, s.ServerStream.SendMsg(m)) }
-func (s statsServerStream) RecvMsg(m any) error      { return s.call.received(m, s.ServerStream.RecvMsg(m)) }
+func (c *statsCall) report(event stats.RPCStats) {
+	for _, h := range c.handlers {
+		h.HandleRPC(c.ctx, event)
+	}
+}
+
+func (hs statsHandlers) beginClient(ctx context.Context, m *rpc.Method, failFast bool) (context.Context, *statsCall) {
+	if len(hs) == 0 {
+		return ctx, nil
+	}
+	c := hs.tag(ctx, m, stats.Begin{Client: true, FailFast: failFast})
+	c.report(&c.begin)
+	return c.ctx, c
+}
+
+// opened reports a client's header, which does not show the call's credentials.
+func (c *statsCall) opened(server *peer.Peer) {
+	if c == nil {
+		return
+	}
+	md, _ := metadata.FromOutgoingContext(c.ctx)
+	c.report(&stats.OutHeader{Client: true, FullMethod: c.method, Header: md.Copy(), RemoteAddr: server.Addr, LocalAddr: server.LocalAddr})
+}
+
+// headerReceived reports a server's header once, if it sent one.
+func (c *statsCall) headerReceived(md metadata.MD) {
+	if c != nil && md != nil && !c.ended.Load() && !c.answered.Swap(true) {
+		c.report(&stats.InHeader{Client: true, Header: md.Copy()})
+	}
+}
+
+func (c *statsCall) endClient(header, trailer metadata.MD, err error) {
+	c.headerReceived(header)
+	if c == nil || c.ended.Swap(true) {
+		return
+	}
+	if trailer != nil {
+		c.report(&stats.InTrailer{Client: true, Trailer: trailer.Copy()})
+	}
+	c.report(&stats.End{Client: true, BeginTime: c.begin.BeginTime, EndTime: time.Now(), Trailer: trailer, Error: err})
+}
+
+func (hs statsHandlers) beginServer(ctx context.Context, m *rpc.Method) (context.Context, *statsCall) {
+	if len(hs) == 0 {
+		return ctx, nil
+	}
+	c := hs.tag(ctx, m, stats.Begin{})
+	header := &stats.InHeader{FullMethod: m.Name}
+	header.Header, _ = metadata.FromIncomingContext(ctx)
+	if client, ok := peer.FromContext(ctx); ok {
+		header.RemoteAddr, header.LocalAddr = client.Addr, client.LocalAddr
+	}
+	c.report(header)
+	c.report(&c.begin)
+	return c.ctx, c
+}
+
+// replyMetadata returns what a handler has set. The transport streams of gRPC and of
+// package rpc both tell.
+func (c *statsCall) replyMetadata() (header, trailer metadata.MD) {
+	s, ok := grpc.ServerTransportStreamFromContext(c.ctx).(interface {
+		Header() (metadata.MD, error)
+		Trailer() metadata.MD
+	})
+	if ok {
+		header, _ = s.Header() // neither fails
+		trailer = s.Trailer()
+	}
+	return header.Copy(), trailer.Copy()
+}
+
+// headerSent reports a server's header once.
+func (c *statsCall) headerSent() {
+	if c != nil && !c.answered.Swap(true) {
+		header, _ := c.replyMetadata()
+		c.report(&stats.OutHeader{Header: header})
+	}
+}
+
+func (c *statsCall) endUnary(reply any, size int, err error) {
+	if c == nil {
+		return
+	}
+	c.atOutcome(err, func(err error) {
+		if err == nil {
+			c.sent(reply, size)
+		}
+		c.endServer(err)
+	})
+}
+
+func (c *statsCall) endStream(err error) {
+	if c != nil {
+		c.atOutcome(err, c.endServer)
+	}
+}
+
+// atOutcome waits for a call's final status: the server may yet refuse the handler's reply.
+func (c *statsCall) atOutcome(err error, f func(error)) {
+	// The context ends with the handler, so this cannot be told later.
+	c.abandoned = c.ctx.Err() != nil && status.Code(asStatus(err)) == status.Code(asStatus(c.ctx.Err()))
+	waits := observe.AtOutcome(c.ctx, func(final error) { f(cmp.Or(final, err)) })
+	if !waits {
+		f(err)
+	}
+}
+
+func (c *statsCall) endServer(err error) {
+	c.ended.Store(true)
+	header, trailer := c.replyMetadata()
+	if len(header) > 0 {
+		c.headerSent()
+	}
+	if !c.abandoned {
+		c.report(&stats.OutTrailer{Trailer: trailer})
+	}
+	c.report(&stats.End{BeginTime: c.begin.BeginTime, EndTime: time.Now(), Error: asStatus(err)})
+}
+
+// asStatus returns what a client is told of a handler's error.
+func asStatus(err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	return status.FromContextError(err).Err()
+}
+
+func (c *statsCall) sent(m any, size int) {
+	if c == nil || c.ended.Load() {
+		return
+	}
+	if !c.begin.Client {
+		c.headerSent()
+	}
+	n := sizeOf(m, size)
+	c.report(&stats.OutPayload{Client: c.begin.Client, Payload: m, Length: n, CompressedLength: n, WireLength: n, SentTime: time.Now()})
+}
+
+func (c *statsCall) received(m any, size int) {
+	if c == nil || c.ended.Load() {
+		return
+	}
+	n := sizeOf(m, size)
+	c.report(&stats.InPayload{Client: c.begin.Client, Payload: m, Length: n, CompressedLength: n, WireLength: n, RecvTime: time.Now()})
+}
+
+// unmeasured is the size of a message that something else encodes or decodes.
+const unmeasured = -1
+
+func sizeOf(m any, size int) int {
+	if size != unmeasured {
+		return size
+	}
+	switch m := m.(type) {
+	case proto.Message:
+		return proto.Size(m)
+	case flatbuffers.FlatBuffer:
+		return len(m.Table().Bytes)
+	}
+	segments, release, _ := flatSegments(m) // sending it reports the error
+	defer release()
+	size = 0
+	for _, segment := range segments {
+		size += len(segment)
+	}
+	return size
+}
+
+// A reportingStream tells stats handlers of the messages of a stream that does not.
+type reportingStream struct {
+	messages messageStream
+	events   *statsCall
+}
+
+func (s reportingStream) SendMsg(m any) error {
+	err := s.messages.SendMsg(m)
+	if err == nil {
+		s.events.sent(m, unmeasured)
+	}
+	return err
+}
+
+func (s reportingStream) RecvMsg(m any) error {
+	err := s.messages.RecvMsg(m)
+	if err == nil {
+		s.events.received(m, unmeasured)
+	}
+	return err
+}

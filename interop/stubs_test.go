@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"testing"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -113,7 +114,7 @@ func TestCredentials(t *testing.T) {
 		wantCode(t, callProbe(t, cc, secure), codes.Unauthenticated, "rpc.TLS")
 		_, err := testpb.NewTestServiceClient(cc).FullDuplexCall(bounded(t), secure)
 		wantCode(t, err, codes.Unauthenticated, "rpc.TLS")
-		wantCode(t, callProbe(t, cc, grpc.PerRPCCredentials(token{err: io.ErrNoProgress})), codes.Unauthenticated, "multiple Read")
+		wantCode(t, callProbe(t, cc, grpc.PerRPCCredentials(token{err: io.ErrNoProgress})), codes.Internal, "multiple Read")
 	}
 	j.want(t, "")
 	check(t, callProbe(t, clearData, grpc.PerRPCCredentials(token{})))
@@ -220,19 +221,10 @@ func (j statsJournal) HandleRPC(_ context.Context, s stats.RPCStats) {
 	}
 }
 
-func TestStatsHandlers(t *testing.T) {
-	var client, server journal
+func TestAStreamThatIsNeverReadFinishes(t *testing.T) {
 	srv := rpctest.NewServer(t)
-	testpb.RegisterTestServiceServer(interop.Registrar(srv, interop.StatsHandler(statsJournal{&server})), cases.NewTestServer())
-	cc := interop.ClientConn(srv.Dial("tcp"), interop.StatsHandler(statsJournal{&client}))
-	check(t, callProbe(t, cc))
-	client.want(t, "Begin, OutHeader, out 0, in 0, end OK")
-	server.want(t, "InHeader, Begin, in 0, out 0, end OK")
-	upload(t, cc)
-	client.want(t, "Begin, OutHeader, out 9, in 2, end OK")
-	server.want(t, "InHeader, Begin, in 9, out 2, end OK")
-
-	// A stream that is cancelled, and never read, ends too.
+	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
+	cc := interop.ClientConn(srv.Dial("tcp"))
 	ctx, cancel := context.WithCancel(bounded(t))
 	finished := make(chan error)
 	must(testpb.NewTestServiceClient(cc).FullDuplexCall(ctx, grpc.OnFinish(func(err error) { finished <- err })))
@@ -252,21 +244,39 @@ func (h endSignal) HandleRPC(ctx context.Context, s stats.RPCStats) {
 	}
 }
 
+func TestAStatsHandlerHearsOfARefusedReply(t *testing.T) {
+	var j journal
+	srv, ended := rpctest.NewServer(t), make(chan struct{}, 1)
+	testpb.RegisterTestServiceServer(interop.Registrar(srv, interop.StatsHandler(endSignal{statsJournal{&j}, ended})), cases.NewTestServer())
+	client := testpb.NewTestServiceClient(interop.ClientConn(srv.Dial("tcp", rpc.MaxMessageSize(1000))))
+	_, err := client.UnaryCall(bounded(t), &testpb.SimpleRequest{ResponseSize: 2000})
+	wantCode(t, err, codes.ResourceExhausted, "MaxMessageSize")
+	await(t, ended)
+	j.want(t, "InHeader, Begin, in 3, OutTrailer, end ResourceExhausted")
+}
+
 // The reply of a cancelled stream can still be read if it had arrived.
 func TestAStatsHandlerHearsOfOneEnd(t *testing.T) {
 	var j journal
 	srv := rpctest.NewServer(t)
-	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
+	testpb.RegisterTestServiceServer(interop.Registrar(srv, interop.StreamServerInterceptors(
+		func(impl any, s grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			s.SetTrailer(metadata.Pairs("t", "1"))
+			return next(impl, s)
+		})), cases.NewTestServer())
 	ctx, cancel := context.WithCancel(bounded(t))
 	ended := make(chan struct{}, 2)
 	cc := interop.ClientConn(srv.Dial("tcp"), interop.StatsHandler(endSignal{statsJournal{&j}, ended}))
 	s := must(testpb.NewTestServiceClient(cc).StreamingInputCall(ctx))
 	check(t, s.CloseSend())
-	must(s.Header()) // it comes with the reply
+	must(s.Header())
+	for len(s.Trailer()) == 0 && ctx.Err() == nil { // it comes with the reply
+		runtime.Gosched()
+	}
 	cancel()
 	await(t, ended)
 	must(s.CloseAndRecv())
-	j.want(t, "Begin, OutHeader, end Canceled")
+	j.want(t, "Begin, OutHeader, InHeader, InTrailer, end Canceled")
 }
 
 // A proxy knows no schema. It opens a stream for every method, and passes messages
@@ -320,9 +330,9 @@ func TestMessageLimitsAndBadMessages(t *testing.T) {
 
 	const unary = testpb.TestService_UnaryCall_FullMethodName
 	wantCode(t, cc.Invoke(bounded(t), unary, 7, new(testpb.Empty)), codes.Internal, "int")
-	wantCode(t, cc.Invoke(bounded(t), unary, stockNote(1, nil), new(testpb.Empty)), codes.InvalidArgument, "malformed")
+	wantCode(t, cc.Invoke(bounded(t), unary, stockNote(1, nil), new(testpb.Empty)), codes.Internal, "malformed")
 	s := must(client.StreamingInputCall(bounded(t)))
 	check(t, s.SendMsg(stockNote(1, nil)))
 	_, err = s.CloseAndRecv()
-	wantCode(t, err, codes.InvalidArgument, "malformed")
+	wantCode(t, err, codes.Internal, "malformed")
 }

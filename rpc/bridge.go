@@ -20,6 +20,13 @@ type core struct{}
 
 func (core) Target(c Caller) string { return c.configuration().target }
 
+func (core) ServerName(c Caller) string {
+	if config := c.configuration().TLS; config != nil {
+		return config.ServerName
+	}
+	return ""
+}
+
 func (core) InterceptCall(c Caller, m *Method, last UnaryNext) UnaryNext {
 	return c.configuration().interceptUnary(m, last)
 }
@@ -61,6 +68,28 @@ func (core) Handlers(s *Server) (handlers []Handler, unary UnaryInterceptor, str
 	}
 	return handlers, s.aroundUnary, s.aroundStream
 }
+
+func (core) Handler(s *Server, name string) Handler { return (*s.routes.Load())[name].Handler }
+
+// A decorator puts gRPC's interceptors around a handler.
+type decorator = interface{ Decorate(Handler) Handler }
+
+// Decorate goes through Register, to reach the server behind any Registrar.
+func (core) Decorate(r Registrar, amend func(earlier decorator) decorator) {
+	r.Register(Service{Handlers: []Handler{{amend: amend}}})
+}
+
+func (core) Repack(h Handler, unary UnaryNext, stream StreamServerNext) Handler {
+	h.boxed, h.stream = unary, stream
+	if unary != nil {
+		h.unary = func(ctx context.Context, t serde.Table) (serde.Message, error) {
+			return unboxMessage(unary(ctx, h.view(t)))
+		}
+	}
+	return h
+}
+
+func (core) Impl(h Handler) any { return h.impl }
 
 func (core) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary UnaryNext, stream StreamServerNext, foreign any) {
 	return h.method, h.view, h.boxed, h.stream, h.foreign

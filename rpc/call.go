@@ -42,6 +42,7 @@ func (call *clientCall) open(ctx context.Context, c *Conn, h *header, req serde.
 		if ctx, err = foreign.Prepare(ctx, c.Info()); err != nil {
 			return nil, &unexecuted{error: err}
 		}
+		h.reserved = foreign.Reserved
 	}
 	// Only an interceptor can observe a call.
 	if len(c.cfg.unary)+len(c.cfg.streams) > 0 {
@@ -81,7 +82,11 @@ func (call *clientCall) receive(m *transports.Message) {
 	} else if err := c.cfg.checkMetadata(&h); err != nil {
 		h, end = header{}, err
 	} else if closes {
-		if call.trailer, end = h.trailer, io.EOF; h.status != nil {
+		call.trailer, end = h.trailer, io.EOF
+		if call.wantsMetadata() {
+			call.trailer = orEmpty(h.trailer)
+		}
+		if h.status != nil {
 			end = h.failure()
 		}
 	}
@@ -90,6 +95,9 @@ func (call *clientCall) receive(m *transports.Message) {
 	}
 	if !call.answered {
 		call.header = h.metadata
+		if call.wantsMetadata() && (h.hasBody || end == nil) {
+			call.header = orEmpty(h.metadata)
+		}
 		call.answer()
 	}
 	d := deliveryOf(m, h.head)
@@ -218,12 +226,24 @@ func openReply(m *Method, reply *payload.Message, into []byte) (serde.Table, err
 	return t, errorf(codes.Internal, "the reply of %s is malformed: %w", m.Name, err)
 }
 
+// wantsMetadata reports whether the caller can ask for the header or the trailer.
+func (call *clientCall) wantsMetadata() bool {
+	return call.stream != nil || call.options.header != nil || call.options.trailer != nil
+}
+
 // report fills in the Header and Trailer options of a call that has ended.
 func (call *clientCall) report() {
+	if !call.wantsMetadata() {
+		return
+	}
+	header, trailer := call.header, call.trailer
+	if call.gotOnly { // a plain reply leaves them nil
+		header, trailer = orEmpty(header), orEmpty(trailer)
+	}
 	if md := call.options.header; md != nil {
-		*md = call.header
+		*md = header
 	}
 	if md := call.options.trailer; md != nil {
-		*md = call.trailer
+		*md = trailer
 	}
 }

@@ -85,7 +85,7 @@ func TestCodesOfOtherErrors(t *testing.T) {
 	}{
 		{errors.New("plain"), codes.Unknown, "plain"},
 		{io.EOF, codes.Unknown, "EOF"},
-		{errors.New("not UTF-8: \xff"), codes.Unknown, "\xff"},
+		{errors.New("not UTF-8: \xff"), codes.Unknown, "not UTF-8: \uFFFD"},
 		{errors.New(strings.Repeat("long", mib)), codes.Unknown, "longlong"},
 		{fmt.Errorf("load: %w", status.Error(codes.NotFound, "gone")), codes.NotFound, "load: "},
 		{fmt.Errorf("load: %w", context.DeadlineExceeded), codes.DeadlineExceeded, "load: "},

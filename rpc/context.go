@@ -49,9 +49,10 @@ type callState struct {
 	// parent of a kind that they can follow without a goroutine.
 	standard        atomic.Pointer[standardContext]
 	header, trailer metadata.MD
-	headerSent      bool
-	returned        bool
-	afterReply      []func()
+	// headerFinal says that the header cannot change, and headerSent that it has left.
+	headerFinal, headerSent bool
+	returned                bool
+	afterReply              []func()
 }
 
 type standardContext struct {
@@ -146,6 +147,9 @@ func (c *callContext) Value(key any) any {
 	if key == (observe.OutcomeKey{}) {
 		return &c.state().outcome
 	}
+	if isTransportStreamKey(key) {
+		return transportStream{c}
+	}
 	if standard := c.standard(); standard != nil {
 		return standard.Value(key)
 	}
@@ -188,7 +192,7 @@ func (c *callContext) end() (header, trailer metadata.MD) {
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	state.returned = true
-	return state.header, state.trailer
+	return state.unsentHeader(), state.trailer
 }
 
 // lendsReply reports whether the handler has called AfterReply.

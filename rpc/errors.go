@@ -82,6 +82,14 @@ func tooLarge(size, limit int) error {
 		"a message of %d bytes exceeds the receiver's limit of %d; raise rpc.MaxMessageSize there, or use a stream", size, limit)
 }
 
+// badRequest is for the wrong number of requests. gRPC's stubs expect gRPC's code.
+func badRequest(m *Method, format string, args ...any) error {
+	if m.Request == nil {
+		return errorf(codes.Internal, format, args...)
+	}
+	return errorf(codes.InvalidArgument, format, args...)
+}
+
 func noRequest(err error) error {
 	if errors.Is(err, io.EOF) {
 		return errorf(codes.InvalidArgument, "the call has no request")

@@ -4,9 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -17,59 +14,6 @@ import (
 func callOf(ctx context.Context) *callContext {
 	call, _ := ctx.Value(callKey{}).(*callContext)
 	return call
-}
-
-// SetHeader adds to the metadata that goes with the call's first reply.
-func SetHeader(ctx context.Context, md metadata.MD) error {
-	if host := bridge.HostOf(ctx); host != nil {
-		return host.SetHeader(md)
-	}
-	return change(ctx, func(state *callState) error {
-		if state.headerSent {
-			return errorf(codes.Internal, "the header has been sent; set it before the first reply, or use SetTrailer")
-		}
-		state.header = metadata.Join(state.header, md)
-		return nil
-	})
-}
-
-// SendHeader is SetHeader, and on a streaming call sends the header at once.
-func SendHeader(ctx context.Context, md metadata.MD) error {
-	if host := bridge.HostOf(ctx); host != nil {
-		return host.SendHeader(md)
-	}
-	if err := SetHeader(ctx, md); err != nil {
-		return err
-	}
-	if stream := callOf(ctx).state().stream; stream != nil {
-		return stream.send(false, nil)
-	}
-	return nil
-}
-
-// SetTrailer adds to the metadata that goes with the call's status.
-func SetTrailer(ctx context.Context, md metadata.MD) error {
-	if host := bridge.HostOf(ctx); host != nil {
-		return host.SetTrailer(md)
-	}
-	return change(ctx, func(state *callState) error {
-		state.trailer = metadata.Join(state.trailer, md)
-		return nil
-	})
-}
-
-func change(ctx context.Context, f func(*callState) error) error {
-	call := callOf(ctx)
-	if call == nil {
-		return errorf(codes.Internal, "the context is not a handler's")
-	}
-	state := call.state()
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	if state.returned {
-		return errCallEnded
-	}
-	return f(state)
 }
 
 // AfterReply has f called, on another goroutine, once the call's reply has been

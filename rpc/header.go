@@ -27,6 +27,8 @@ type header struct {
 	timeout           time.Duration
 	metadata, trailer metadata.MD
 	status            *status.Status // nil for OK
+	// reserved is sent with a request's metadata, from which such keys are dropped.
+	reserved metadata.MD
 	// head is the body up to its payload, if the message's own body is only that.
 	head []byte
 }
@@ -54,7 +56,7 @@ var errHeader = errors.New("a message's header is malformed")
 func (h *header) append(b []byte, method string) []byte {
 	flags := flagIf(h.hasBody, flagBody) | flagIf(h.last, flagLast) | flagIf(h.refused, flagRefused) |
 		flagIf(method != "", flagMethod) | flagIf(h.timeout > 0, flagTimeout) | flagIf(h.status != nil, flagStatus) |
-		flagIf(len(h.metadata) > 0, flagMetadata) | flagIf(len(h.trailer) > 0, flagTrailer)
+		flagIf(h.metadata != nil, flagMetadata) | flagIf(len(h.trailer) > 0, flagTrailer)
 	b = append(b, flags)
 	if flags&flagMethod != 0 {
 		b = appendString(b, method)

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -100,7 +101,7 @@ func (c *config) checkMetadata(h *header) error {
 	if size > limit {
 		return errorf(codes.ResourceExhausted, "metadata of %d bytes exceeds the receiver's limit of %d; raise rpc.MaxMetadataSize there", size, limit)
 	}
-	return nil
+	return cmp.Or(grpcmeta.CheckReceived(h.metadata), grpcmeta.CheckReceived(h.trailer))
 }
 
 func metadataSize(md metadata.MD) (size int) {

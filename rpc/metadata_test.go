@@ -27,7 +27,7 @@ func TestMetadata(t *testing.T) {
 	overAll(t, func(t *testing.T, transport string, call kind) {
 		for _, code := range []codes.Code{codes.OK, codes.Aborted} {
 			c := dial(serve(t, everyKind(func(ctx context.Context) error {
-				if md, ok := metadata.FromIncomingContext(ctx); ok {
+				if md, _ := metadata.FromIncomingContext(ctx); len(md) > 0 {
 					derived := context.WithValue(ctx, testKey{}, 1)
 					if err := errors.Join(rpc.SetHeader(ctx, md), rpc.SetTrailer(ctx, md), rpc.SetTrailer(derived, extra)); err != nil {
 						return err

@@ -25,6 +25,8 @@ func (m *Method) streams() bool { return m.ClientStreams || m.ServerStreams }
 type Service struct {
 	Name     string
 	Handlers []Handler
+	// Impl, which may be nil, is what gRPC's interceptors are told implements the service.
+	Impl any
 }
 
 // A Registrar serves services. [*Server] is one.
@@ -44,6 +46,10 @@ type Handler struct {
 	stream StreamServerNext
 	// foreign stands in for all of them if the stubs are gRPC's.
 	foreign foreignHandler
+	// impl is that of its Service.
+	impl any
+	// amend, if set, is all there is: it replaces the server's decorator.
+	amend func(earlier decorator) decorator
 }
 
 // UnaryHandler makes the handler of a method with one request and one reply.

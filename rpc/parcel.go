@@ -57,6 +57,11 @@ func newParcel(h *header, method string, body serde.Message, limit int) (*parcel
 }
 
 func (p *parcel) encode(h *header, method string, body serde.Message, limit int) (err error) {
+	if method != "" && (h.metadata != nil || h.reserved != nil) {
+		if err := h.checkRequest(); err != nil {
+			return err
+		}
+	}
 	if p.out.Header = h.append(p.out.Header[:0], method); len(p.out.Header) > transports.MaxHeader {
 		return errorf(codes.ResourceExhausted, "metadata and status details of %d bytes exceed the limit of %d; put the data in the message",
 			len(p.out.Header), transports.MaxHeader)

@@ -51,6 +51,7 @@ type Server struct {
 	mu        sync.Mutex
 	listeners map[*net.Listener]struct{}
 	conns     map[*serverConn]struct{}
+	decorator decorator
 	// warnedOfDevice keeps clients from filling the log.
 	warnedOfDevice time.Time
 }
@@ -58,6 +59,8 @@ type Server struct {
 // A route is a handler as one server runs it.
 type route struct {
 	Handler
+	// registered is the handler before the server's decorator had it.
+	registered Handler
 	// intercepted is nil if there are no interceptors.
 	intercepted UnaryNext
 	habit       transports.Habit
@@ -91,16 +94,32 @@ func (s *Server) Register(service Service) {
 	defer s.mu.Unlock()
 	routes := maps.Clone(*s.routes.Load())
 	for _, h := range service.Handlers {
+		if h.amend != nil {
+			s.decorator = h.amend(s.decorator)
+			for name, r := range routes {
+				routes[name] = s.newRoute(r.registered)
+			}
+			continue
+		}
 		if routes[h.method.Name] != nil {
 			panic(fmt.Sprintf("rpc: %s is registered twice", h.method.Name))
 		}
-		r := &route{Handler: h}
-		if h.unary != nil && len(s.cfg.unary) > 0 {
-			r.intercepted = chainUnary(s.cfg.unary, h.method, h.boxed)
-		}
-		routes[h.method.Name] = r
+		h.impl = service.Impl
+		routes[h.method.Name] = s.newRoute(h)
 	}
 	s.routes.Store(&routes)
+}
+
+// newRoute is called under mu.
+func (s *Server) newRoute(h Handler) *route {
+	r := &route{Handler: h, registered: h}
+	if s.decorator != nil {
+		r.Handler = s.decorator.Decorate(h)
+	}
+	if r.unary != nil && len(s.cfg.unary) > 0 {
+		r.intercepted = chainUnary(s.cfg.unary, r.method, r.boxed)
+	}
+	return r
 }
 
 // ListenAndServe calls Serve on a TCP address, such as ":7000".

@@ -1,8 +1,6 @@
 package rpc
 
 import (
-	"errors"
-	"io"
 	"runtime/debug"
 	"sync"
 
@@ -92,18 +90,7 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 
 // runUnaryOnStream runs a unary method once its stream has proved to hold one request.
 func (call *serverCall) runUnaryOnStream() (_ serde.Message, err error) {
-	in := &call.stream.in
-	if call.request, err = in.take(call.ctx); err != nil {
-		return nil, noRequest(err)
-	}
-	size := int64(len(call.request.Body))
-	call.conn.replies.pinned.Add(size)
-	extra, err := in.take(call.ctx)
-	switch call.conn.replies.unpin(size); {
-	case err == nil:
-		extra.release(in.conn)
-		return nil, errorf(codes.InvalidArgument, "%s takes one request, not several; the two ends disagree on its schema", call.route.method.Name)
-	case !errors.Is(err, io.EOF):
+	if call.request, err = call.stream.take(); err != nil {
 		return nil, err
 	}
 	return call.runUnary()

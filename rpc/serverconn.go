@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	"github.com/verbatim-rpc/verbatim/internal/bridge"
@@ -46,9 +47,11 @@ type serverConn struct {
 func newServerConn(s *Server, transport transports.Conn) *serverConn {
 	info := transport.Info()
 	link := observe.NewLink(transport)
+	// A gRPC call always has metadata, and many interceptors take its lack for an error.
+	values := metadata.NewIncomingContext(context.Background(), nil)
 	c := &serverConn{
 		server: s, transport: transport, peerLimit: info.PeerLimits.MaxMessage, link: link,
-		values: peer.NewContext(observe.WithIncoming(context.Background(), link), bridge.PeerOf(info)),
+		values: peer.NewContext(observe.WithIncoming(values, link), bridge.PeerOf(info)),
 	}
 	c.replies.init(s, info.Sealed)
 	return c

@@ -31,6 +31,8 @@ type serverStream struct {
 	// only is the reply of a method that has just one. It passes through Send for
 	// interceptors to see, and leaves with the status.
 	only serde.Message
+	// tookOnly says that the request of a method that has just one has been taken.
+	tookOnly bool
 
 	// mu guards held, the request that Recv last returned, against a
 	// handler that returns while a goroutine of its own is in Recv.
@@ -71,7 +73,7 @@ func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 	if s.ctx.Err() != nil {
 		return t, nil, s.interruption()
 	}
-	request, err := s.in.take(s.ctx)
+	request, err := s.take()
 	if s.mayAnswer(err) && !s.ctx.conn.replies.bookForStream(s) {
 		request.release(s.in.conn)
 		s.ctx.cancel()
@@ -90,6 +92,35 @@ func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 		return t, nil, s.fail(err)
 	}
 	return t, request.Body, nil
+}
+
+// take returns the next request. The only one of its method waits for the stream's end,
+// so that no handler runs for a client that sends none or several.
+func (s *serverStream) take() (delivery, error) {
+	m := s.ctx.method
+	if m.ClientStreams || s.tookOnly {
+		return s.in.take(s.ctx)
+	}
+	s.tookOnly = true
+	request, err := s.in.take(s.ctx)
+	if errors.Is(err, io.EOF) {
+		return request, badRequest(m, "the call has no request")
+	} else if err != nil {
+		return request, err
+	}
+	size := int64(len(request.Body))
+	s.ctx.conn.replies.pinned.Add(size)
+	extra, err := s.in.take(s.ctx)
+	s.ctx.conn.replies.unpin(size)
+	switch {
+	case errors.Is(err, io.EOF):
+		return request, nil
+	case err == nil:
+		extra.release(s.in.conn)
+		err = badRequest(m, "%s takes one request, not several; the two ends disagree on its schema", m.Name)
+	}
+	request.release(s.in.conn)
+	return delivery{}, err
 }
 
 // mayAnswer reports whether a reply may follow what a stream of requests gave: any
@@ -151,9 +182,9 @@ func (s *serverStream) keepOnly(msg serde.Message) error {
 func (s *serverStream) send(hasBody bool, msg serde.Message) error {
 	state := s.ctx.state()
 	state.mu.Lock()
-	p, err := newParcel(&header{hasBody: hasBody, metadata: state.header}, "", msg, s.ctx.conn.peerLimit)
+	p, err := newParcel(&header{hasBody: hasBody, metadata: state.unsentHeader()}, "", msg, s.ctx.conn.peerLimit)
 	if err == nil {
-		state.header, state.headerSent = nil, true
+		state.headerFinal, state.headerSent = true, true
 	}
 	state.mu.Unlock()
 	if err != nil {

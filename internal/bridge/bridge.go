@@ -4,6 +4,7 @@ package bridge
 import (
 	"context"
 	"crypto/tls"
+	"net/url"
 	"time"
 
 	"google.golang.org/grpc/credentials"
@@ -34,6 +35,8 @@ type Call struct {
 	// Prepare runs when a connection has been chosen, and returns the context whose
 	// metadata is sent. Its error fails the call.
 	Prepare func(context.Context, transports.Info) (context.Context, error)
+	// Reserved is metadata to send under keys that are dropped from a context's.
+	Reserved metadata.MD
 	// Reply is the body of the latest reply.
 	Reply []byte
 }
@@ -93,10 +96,15 @@ func PeerOf(info transports.Info) *peer.Peer {
 	}
 	// A certificate with a SPIFFE ID has no other URI.
 	if chain := info.TLS.PeerCertificates; len(chain) > 0 && len(chain[0].URIs) == 1 {
-		if id := chain[0].URIs[0]; id.Scheme == "spiffe" && id.Host != "" && id.Path != "" {
+		if id := chain[0].URIs[0]; isSPIFFE(id) {
 			auth.SPIFFEID = id
 		}
 	}
 	p.AuthInfo = auth
 	return p
+}
+
+// isSPIFFE has the limits of the SPIFFE ID standard, as gRPC applies them.
+func isSPIFFE(id *url.URL) bool {
+	return id.Scheme == "spiffe" && id.User.Username() == "" && id.Host != "" && id.Path != "" && len(id.Host) <= 255 && len(id.String()) <= 2048
 }
