@@ -33,7 +33,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		forbids         func(path string) bool
 	}{
 		{"./serde/...", all, allBut("./serde")},
-		{"./cc/...", all, allBut("./cc", "./internal/registry")},
+		{"./cc/...", all, allBut("./cc", "./internal/registry", "./internal/spelling", "github.com/dustin/go-humanize")},
 		{"./transports/mem", all, allBut("./internal/heap")},
 		{"./transports/verbs/...", all, anyOf("./transports/rc", "./transports/ud", "./transports/tcp", "./transports/auto")},
 		{"./transports/rc ./transports/ud ./transports/tcp", all, anyOf("./transports/auto")},
