@@ -62,6 +62,7 @@ func inherited(s bridge.Safeguards) []grpc.ServerOption {
 		grpc.MaxHeaderListSize(uint32(min(s.MaxMetadata, math.MaxInt32)) + headerAllowance),
 		grpc.Creds(newDoorman(s)),
 		grpc.ConnectionTimeout(cmp.Or(s.HandshakeTimeout, silenceLimit)),
+		grpc.StatsHandler(outcomeReporter{}),
 	}
 	if s.MaxMessage > 0 {
 		opts = append(opts, grpc.MaxRecvMsgSize(s.MaxMessage))

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"testing"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -54,6 +56,26 @@ func TestSpansShowAReplyThatIsTooLarge(t *testing.T) {
 		if n := r.metric(name, "rpc.status_code=RESOURCE_EXHAUSTED"); n != float64(len(methods)) {
 			t.Errorf("%s has %v refusals", name, n)
 		}
+	}
+}
+
+func TestSpansShowAReplyThatIsTooLargeForHTTP2(t *testing.T) {
+	r := newRig(t)
+	srv := rpc.NewServer(otelrpc.Server(r.options...))
+	testsvc.RegisterNotesServer(srv, careless{&note{Data: make([]byte, 64<<10)}})
+	l, stock := must(net.Listen("tcp", "127.0.0.1:0")), interop.NewGRPCServer(srv, grpc.MaxSendMsgSize(32<<10))
+	go stock.Serve(l) //nolint:errcheck // calls fail if it does
+	defer stock.Stop()
+	cc := must(grpc.NewClient("passthrough:///"+l.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
+	defer cc.Close()
+	client := testsvc.NewNotesClient(interop.Caller(cc, otelrpc.Client(r.options...)))
+	for method, call := range methods {
+		t.Run(method, func(t *testing.T) {
+			_ = call(r.ctx, client)
+			for _, span := range r.chain(2) {
+				wantAttributes(t, span.Attributes, "rpc.status_code=RESOURCE_EXHAUSTED")
+			}
+		})
 	}
 }
 
