@@ -2,7 +2,9 @@ package driver
 
 import (
 	"sync"
+	"sync/atomic"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -27,6 +29,8 @@ type Conn struct {
 	probed, ended, finished chan struct{}
 	cause                   error // set before ended is closed
 	start                   sync.Once
+	// last has the counts at the end, since the driver may stop then.
+	last atomic.Pointer[cc.Stats]
 
 	// Until Start, events wait in early. The driver's mu guards both.
 	handler transports.Handler
@@ -102,6 +106,9 @@ func (c *Conn) Stats() (stats transports.Stats) {
 		stats = c.link.Stats()
 		stats.Holdings = c.mux.Holdings()
 	})
+	if last := c.last.Load(); last != nil {
+		stats.Stats = *last
+	}
 	return stats
 }
 

@@ -41,6 +41,7 @@ func (d *Driver) dispatch() (job transports.Job) {
 			d.serving.Add(-1)
 		}
 		go func() {
+			c.last.Store(new(c.Stats().Stats))
 			c.release()
 			close(c.finished)
 		}()

@@ -53,6 +53,23 @@ func (r *rig) metric(name string, attributes ...string) (sum float64) {
 	return sum
 }
 
+func TestAConnectionsLastCountsAreKept(t *testing.T) {
+	for _, transport := range []string{"rc", "ud"} {
+		r := newRig(t, sdktrace.WithSampler(sdktrace.NeverSample()))
+		conn := r.serve(succeed).Dial(transport, otelrpc.Client(r.options...))
+		must(testsvc.NewNotesClient(conn).Unary(r.ctx, &note{Data: make([]byte, 512<<10)}))
+		sent := conn.Stats().Packets
+		_ = conn.Close()
+		if after := conn.Stats().Packets; after < sent {
+			t.Errorf("%s: the count fell from %d to %d", transport, sent, after)
+		}
+		r.eventually("the connections are forgotten", func() bool { return r.metric("verbatim.connections") == 0 })
+		if n := r.metric("verbatim.packets", "verbatim.side=client"); sent == 0 || n < float64(sent) {
+			t.Errorf("%s sent %d packets, and %v were counted", transport, sent, n)
+		}
+	}
+}
+
 func TestMetricsNeedNoSpans(t *testing.T) {
 	r := newRig(t, sdktrace.WithSampler(sdktrace.NeverSample()))
 	srv := r.serve(succeed)

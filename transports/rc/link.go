@@ -59,6 +59,8 @@ type link struct {
 	// back its work requests until drainBy.
 	cause   error
 	drainBy cc.Time
+	// last is what the link had counted when it failed.
+	last transports.Stats
 	// refused counts the requests that the device did not take, and never completes.
 	refused int
 }
@@ -133,6 +135,9 @@ func (l *link) Fail(cause error) {
 	if l.cause != nil {
 		return
 	}
+	if l.eagerQP != nil && l.bulkQP != nil { // set-up may fail before that
+		l.last = l.Stats()
+	}
 	l.cause = cause
 	for _, qp := range l.queuePairs() {
 		if err := qp.Abort(); err != nil {
@@ -179,7 +184,7 @@ func (l *link) queuePairs() []verbs.QP {
 func (l *link) Stats() transports.Stats {
 	switch {
 	case l.cause != nil:
-		return transports.Stats{}
+		return l.last
 	case l.pacing != nil:
 		return l.hub.Stats(l.pacing.stats)
 	}
