@@ -12,7 +12,7 @@ type arrival struct {
 	number       uint64
 	header, body []byte
 	buffer       *mem.Buffer
-	// One from the line has a receipt, and one from a feed has been charged its cost.
+	// One from the connection has a receipt, and one from a feed has been charged its cost.
 	receipt transports.Receipt
 	cost    int64
 }
@@ -62,7 +62,7 @@ func (a *assembler) begin() error {
 		return err
 	}
 	a.current = arrival{number: p.number, cost: p.cost()}
-	// The body starts on a multiple of 8 and, if it is large, on a page, as on a line.
+	// The body starts on a multiple of 8 and, if it is large, on a page, as on a connection.
 	skip := -p.header & 7
 	if p.body > mux.EagerLimit {
 		skip = -p.header & (mem.PageSize - 1)

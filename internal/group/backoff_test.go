@@ -7,7 +7,7 @@ import (
 
 func TestAShunFollowsHowOftenAMemberFails(t *testing.T) {
 	const least, most = 2 * DefaultPatience, time.Minute
-	at, now := &seat{shuns: backoff{least: least, most: most}}, time.Now()
+	at, now := &member{shuns: backoff{least: least, most: most}}, time.Now()
 	for i, step := range []struct{ healthy, want time.Duration }{
 		{0, least}, {time.Second, 2 * time.Second}, {time.Second, 4 * time.Second}, {0, 8 * time.Second},
 		{5 * time.Second, 8 * time.Second}, {0, 16 * time.Second}, {0, 32 * time.Second}, {0, most}, {0, most},

@@ -23,7 +23,7 @@ import (
 const (
 	// softGroupPort is that of groups without hardware, since kernel rxe takes RoCE's.
 	softGroupPort = 4792
-	// ethernetMTU is assumed of a path whose line does not say.
+	// ethernetMTU is assumed of a path whose connection does not say.
 	ethernetMTU = 1024
 	// switchHostDelay is what the default controller allows hosts on a switched path. A
 	// round trip waits twice for the switch's process, and for the slowest of the members.
@@ -33,19 +33,19 @@ const (
 // A draft is one attempt at a feed.
 type draft struct {
 	*Sender
-	trunk *trunk
+	feed  *sharedFeed
 	wait  time.Duration
 	terms feed.Terms
 }
 
 type answer struct {
-	from *line
+	from *connection
 	note
 }
 
-// run sets the feed up and makes it the trunk, without the members that were left out.
+// run sets the feed up and puts it in use, without the members that were left out.
 func (d *draft) run(ctx context.Context, left refusals) (err error) {
-	s, t := d.Sender, d.trunk
+	s, t := d.Sender, d.feed
 	s.mu.Lock()
 	s.draft = t
 	s.mu.Unlock()
@@ -64,19 +64,19 @@ func (d *draft) run(ctx context.Context, left refusals) (err error) {
 }
 
 func (d *draft) activate(left refusals) error {
-	s, t := d.Sender, d.trunk
-	for _, l := range t.lines {
-		if l.seat.line != l || l.draining() {
+	s, t := d.Sender, d.feed
+	for _, l := range t.connections {
+		if l.member.connection != l || l.draining() {
 			return refusals{l: errors.New("it went down")}
 		}
 	}
 	for l, cause := range left {
 		s.expel(l, cause)
 	}
-	for _, l := range t.lines {
+	for _, l := range t.connections {
 		l.shared = true
 	}
-	s.trunk, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
+	s.feed, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
 	s.cause = causeOf(t.skipped)
 	s.setWay(t.way())
 	s.announce()
@@ -85,22 +85,22 @@ func (d *draft) activate(left refusals) error {
 
 // connect has every end open a queue pair, and joins them.
 func (d *draft) connect(ctx context.Context) error {
-	t, o := d.trunk, d.cfg.Options
-	// The sender uses hardware if any of its lines does.
-	need, err := needOf(t.lines[max(0, slices.IndexFunc(t.lines, func(l *line) bool { return isHardware(l.info.Device) }))].info, o)
+	t, o := d.feed, d.cfg.Options
+	// The sender uses hardware if any of its connections does.
+	need, err := needOf(t.connections[max(0, slices.IndexFunc(t.connections, func(l *connection) bool { return isHardware(l.info.Device) }))].info, o)
 	if err != nil {
 		return err
 	}
 	d.terms = feed.Terms{MTU: 4096, TrafficClass: o.TrafficClass, ServiceLevel: o.ServiceLevel}
 	if t.mode == mcast.Multicast {
-		d.terms.Group = pickGroup(need.Path.Local, t.lines)
+		d.terms.Group = pickGroup(need.Path.Local, t.connections)
 	}
 	offers, err := d.ask(ctx, noteOffer, 2*d.wait, func(int) note { return note{Kind: notePrepare, Mode: t.mode, Terms: d.terms} })
 	if err != nil {
 		return err
 	}
 	stations := make([]feed.Station, len(offers))
-	for i, l := range t.lines {
+	for i, l := range t.connections {
 		stations[i] = offers[i].Station
 		stations[i].Address = reachable(stations[i], l.info)
 		if mtu := stations[i].MTU; mtu < minMTU || mtu&(mtu-1) != 0 {
@@ -118,7 +118,7 @@ func (d *draft) connect(ctx context.Context) error {
 		return err
 	}
 	var key []byte
-	if slices.ContainsFunc(t.lines, func(l *line) bool { return l.info.Sealed }) {
+	if slices.ContainsFunc(t.connections, func(l *connection) bool { return l.info.Sealed }) {
 		key = make([]byte, keySize)
 		_, _ = crand.Read(key) // it never fails
 	}
@@ -137,17 +137,17 @@ func (d *draft) joinGroup(_ context.Context, need rdma.Need, stations []feed.Sta
 	if err == nil {
 		err = d.aim(stations, feed.MulticastAbilities())
 	}
-	return slices.Repeat([]feed.Station{d.trunk.tap.station}, len(stations)), err
+	return slices.Repeat([]feed.Station{d.feed.endpoint.station}, len(stations)), err
 }
 
 // joinSwitch is joinGroup by way of a tree of switches.
 func (d *draft) joinSwitch(ctx context.Context, need rdma.Need, stations []feed.Station) (peers []feed.Station, err error) {
-	t := d.trunk
+	t := d.feed
 	ctx, cancel := context.WithTimeout(ctx, 2*d.wait)
 	defer cancel()
-	paths := make([][]string, len(t.lines))
-	for i, l := range t.lines {
-		paths[i] = d.cfg.Below[l.seat.target]
+	paths := make([][]string, len(t.connections))
+	for i, l := range t.connections {
+		paths[i] = d.cfg.Below[l.member.target]
 	}
 	if t.route, err = openRoute(ctx, d.cfg.Switch, paths); err != nil {
 		return nil, err
@@ -156,41 +156,41 @@ func (d *draft) joinSwitch(ctx context.Context, need rdma.Need, stations []feed.
 	if err := d.open(need, feed.NewSwitchSender); err != nil {
 		return nil, err
 	}
-	entry, peers, err := t.route.connect(ctx, t.tap.station, stations, d.terms.First)
+	entry, peers, err := t.route.connect(ctx, t.endpoint.station, stations, d.terms.First)
 	if err != nil {
 		return nil, err
 	}
-	return peers, d.aim([]feed.Station{entry}, feed.SwitchAbilities(t.tap.station.Soft))
+	return peers, d.aim([]feed.Station{entry}, feed.SwitchAbilities(t.endpoint.station.Soft))
 }
 
 func (d *draft) open(need rdma.Need, newEnd func(*rdma.Hub) (feed.Sender, error)) error {
-	tap := &d.trunk.tap
-	err := tap.open(rdma.DevicesOf(d.cfg.Transports), need, newEnd)
+	endpoint := &d.feed.endpoint
+	err := endpoint.open(rdma.DevicesOf(d.cfg.Transports), need, newEnd)
 	if err == nil {
-		d.terms.First, d.terms.MTU = tap.lease.Hub.FirstSequence(), min(d.terms.MTU, tap.station.MTU)
+		d.terms.First, d.terms.MTU = endpoint.lease.Hub.FirstSequence(), min(d.terms.MTU, endpoint.station.MTU)
 	}
 	return err
 }
 
 func (d *draft) aim(peers []feed.Station, abilities rdma.Abilities) error {
-	tap, o := &d.trunk.tap, d.cfg.Options
-	if d.trunk.mode == mcast.Switched && tap.station.Soft && o.Controller == "" {
+	endpoint, o := &d.feed.endpoint, d.cfg.Options
+	if d.feed.mode == mcast.Switched && endpoint.station.Soft && o.Controller == "" {
 		o.Params = cc.Params{"host_delay": switchHostDelay.String()}
 	}
 	plan, err := abilities.Plan(o.Controller, o.Params, abilities.Recovery)
 	if err == nil {
-		tap.lease.Driver.Do(func() { err = tap.end.Connect(d.terms, peers, plan) })
+		endpoint.lease.Driver.Do(func() { err = endpoint.end.Connect(d.terms, peers, plan) })
 	}
 	return err
 }
 
 // probe proves that full packets reach every member, and that feedback comes back.
 func (d *draft) probe(ctx context.Context) error {
-	t, call := d.trunk, mem.Get(prefixSize+probeSize+crcSize)
+	t, call := d.feed, mem.Get(prefixSize+probeSize+crcSize)
 	defer call.Release()
 	clear(call.Bytes())
 	prefix{body: probeSize}.put(call.Bytes())
-	t.tap.lease.Driver.Do(func() { t.tap.end.Write(t.guard.protect(call)) })
+	t.endpoint.lease.Driver.Do(func() { t.endpoint.end.Write(t.guard.protect(call)) })
 	if _, err := d.ask(ctx, noteHeard, d.wait/2, nil); err != nil {
 		return err
 	}
@@ -200,36 +200,36 @@ func (d *draft) probe(ctx context.Context) error {
 		}
 		if time.Now().After(deadline) || !sleep(ctx, time.Millisecond) {
 			return fmt.Errorf("%w: the members heard a probe, but their acknowledgements do not reach %v",
-				transports.ErrDeadPath, t.tap.station.Address.GID)
+				transports.ErrDeadPath, t.endpoint.station.Address.GID)
 		}
 	}
 }
 
 // ask sends each member its question, if there is one, and waits for their answers.
 func (d *draft) ask(ctx context.Context, want noteKind, wait time.Duration, question func(member int) note) ([]note, error) {
-	t, silent := d.trunk, refusals{}
+	t, silent := d.feed, refusals{}
 	silence := fmt.Errorf("it did not answer in %v", wait)
 	if question == nil {
 		silence = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, wait, d.hint())
 	}
-	for i, l := range t.lines {
+	for i, l := range t.connections {
 		if silent[l] = silence; question != nil {
 			n := question(i)
 			n.Feed = t.id
 			sendNote(l.conn, n, nil)
 		}
 	}
-	answers, timeout := make([]note, len(t.lines)), time.After(wait)
+	answers, timeout := make([]note, len(t.connections)), time.After(wait)
 	for len(silent) > 0 {
 		select {
 		case a := <-t.answers:
-			if i := slices.Index(t.lines, a.from); i >= 0 && a.Kind == noteFailed {
+			if i := slices.Index(t.connections, a.from); i >= 0 && a.Kind == noteFailed {
 				return nil, refusals{a.from: errors.New(a.Error)}
 			} else if i >= 0 && a.Kind == want {
 				answers[i] = a.note
 				delete(silent, a.from)
 			}
-		case err := <-t.tap.failed:
+		case err := <-t.endpoint.failed:
 			return nil, err
 		case <-timeout:
 			return nil, silent
@@ -250,9 +250,9 @@ func (d *draft) hint() string {
 func isHardware(device string) bool { return device != "" && device != softroce.Name }
 
 // pickGroup draws an address of the scope that is left to organizations.
-func pickGroup(local netip.Addr, lines []*line) verbs.Address {
+func pickGroup(local netip.Addr, connections []*connection) verbs.Address {
 	group := verbs.Address{UDPPort: softGroupPort}
-	for _, l := range lines {
+	for _, l := range connections {
 		if isHardware(l.info.Device) || isHardware(l.info.PeerDevice) {
 			group.UDPPort = verbs.RoCEPort
 		}

@@ -19,7 +19,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// FuzzLine says the same text, line by line, to a member and to a sender. A line that
+// FuzzLine says the same text, connection by connection, to a member and to a sender. A connection that
 // starts with a digit is a call or a reply with that number, and any other a note. All
 // devices are on virtual networks.
 func FuzzLine(f *testing.F) {
@@ -43,19 +43,19 @@ func FuzzLine(f *testing.F) {
 	})
 }
 
-// recite has the peer of a line say text, with header to turn a number into the start of one.
-func recite(line *puppet, text string, header func(uint64) string, after func()) {
+// recite has the peer of a connection say text, with header to turn a number into the start of one.
+func recite(connection *puppet, text string, header func(uint64) string, after func()) {
 	for _, said := range strings.SplitN(text, "\n", maxNotes/4) {
 		if said != "" && said[0] >= '0' && said[0] <= '9' {
-			line.say(callStream, header(uint64(said[0]-'0'))+said[1:])
+			connection.say(callStream, header(uint64(said[0]-'0'))+said[1:])
 		} else {
-			line.say(noteStream, said)
+			connection.say(noteStream, said)
 		}
 		after()
 	}
 }
 
-// A virtualLine is a line that claims a device, which its test then provides.
+// A virtualLine is a connection that claims a device, which its test then provides.
 type virtualLine struct{ *puppet }
 
 func (l virtualLine) Info() transports.Info {
@@ -91,20 +91,20 @@ func virtualDevices() *rdma.Devices {
 }
 
 func tellMember(t *testing.T, text string) {
-	line, first := newPuppet(), transports.StreamID(5)
-	m := Member(virtualLine{line}, transports.Options{}, virtualDevices())
+	connection, first := newPuppet(), transports.StreamID(5)
+	m := Member(virtualLine{connection}, transports.Options{}, virtualDevices())
 	m.Start(orderly{sink{cause: make(chan error, 1)}, t, &first})
 	defer m.Close()
-	line.say(callStream, hello())
-	recite(line, text, numbered, func() {})
+	connection.say(callStream, hello())
+	recite(connection, text, numbered, func() {})
 
 	// It has acted on all notes when it answers the last.
 	last := random64()
-	line.say(noteStream, fmt.Sprintf(`{"kind":"trial","feed":%d}`, last))
+	connection.say(noteStream, fmt.Sprintf(`{"kind":"trial","feed":%d}`, last))
 	for answer := ""; !strings.Contains(answer, fmt.Sprint(last)); {
 		select {
-		case answer = <-line.notes:
-		case <-line.closed:
+		case answer = <-connection.notes:
+		case <-connection.closed:
 			return
 		}
 	}
@@ -117,14 +117,14 @@ func (*tally) Begin([]string) (int, error)         { return 1, nil }
 func (n *tally) Answer(int, []byte, []byte, error) { *n++ }
 
 func tellSender(t *testing.T, text string) {
-	line, s := startSender(t)
+	connection, s := startSender(t)
 	var answers [3]tally
 	for i := range answers {
 		if _, err := s.Send([]byte("header"), nil, &answers[i]); err != nil {
 			t.Fatal(err)
 		}
 	}
-	recite(line, text, func(n uint64) string { return numbered(n)[:numberSize] }, synctest.Wait)
+	recite(connection, text, func(n uint64) string { return numbered(n)[:numberSize] }, synctest.Wait)
 	if s.Close(); answers != [...]tally{1, 1, 1} {
 		t.Errorf("three calls were answered %v times", answers)
 	}
@@ -137,13 +137,13 @@ func offerSender(t *testing.T, text string) {
 	if json.Unmarshal([]byte(text), &offer) != nil || offer.Kind != noteOffer {
 		return
 	}
-	line := newPuppet()
+	connection := newPuppet()
 	go func() {
 		for {
 			select {
-			case <-line.closed:
+			case <-connection.closed:
 				return
-			case asked := <-line.notes:
+			case asked := <-connection.notes:
 				var n note
 				_ = json.Unmarshal([]byte(asked), &n) // the sender wrote it
 				answer := note{Kind: noteFailed, Feed: n.Feed, Error: "on purpose"}
@@ -151,13 +151,13 @@ func offerSender(t *testing.T, text string) {
 					answer = note{Kind: noteOffer, Feed: n.Feed, Station: offer.Station}
 				}
 				said, _ := json.Marshal(answer) // it cannot fail
-				line.say(noteStream, string(said))
+				connection.say(noteStream, string(said))
 			}
 		}
 	}()
 	s, err := Dial(t.Context(), []string{"member"}, Config{
 		Policy: Policy{Mode: mcast.Multicast, ManualRejoin: true}, Transports: virtualDevices().Transports(),
-		Dial: func(context.Context, string) (transports.Conn, error) { return virtualLine{line}, nil },
+		Dial: func(context.Context, string) (transports.Conn, error) { return virtualLine{connection}, nil },
 	})
 	if err == nil {
 		s.Close()

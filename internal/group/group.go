@@ -1,7 +1,7 @@
 // Package group carries one sender's calls to a group of members: to each, a
 // gap-free run of them, in order, and at most once.
 //
-// Each member has a line, which is an ordinary connection of any transport. It
+// Each member has a connection, which is an ordinary connection of any transport. It
 // carries replies, and any call that the member gets by unicast. Members that keep
 // up share a feed as well, on which the sender transmits each call once: through a
 // replicating switch, or by multicast. The sender keeps a call until every member

@@ -15,7 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A puppet is a line whose peer the test plays.
+// A puppet is a connection whose peer the test plays.
 type puppet struct {
 	transports.Conn
 	mu      sync.Mutex
@@ -42,7 +42,7 @@ func (p *puppet) Send(m *transports.Outgoing) {
 }
 
 func (p *puppet) Wait(id transports.StreamID, ready, cancel <-chan struct{}) bool {
-	return new(member).Wait(id, ready, cancel)
+	return new(receiver).Wait(id, ready, cancel)
 }
 
 func (p *puppet) Close() error {
@@ -88,23 +88,23 @@ func hello() string {
 }
 
 func startMember(t *testing.T) (*puppet, sink) {
-	line, server := newPuppet(), sink{cause: make(chan error, 1)}
-	m := Member(line, transports.Options{}, nil)
+	connection, server := newPuppet(), sink{cause: make(chan error, 1)}
+	m := Member(connection, transports.Options{}, nil)
 	m.Start(server)
 	t.Cleanup(func() { _ = m.Close() })
-	return line, server
+	return connection, server
 }
 
 func startSender(t *testing.T) (*puppet, *Sender) {
-	line := newPuppet()
+	connection := newPuppet()
 	s, err := Dial(t.Context(), []string{"member"}, Config{
 		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true},
-		Dial:   func(context.Context, string) (transports.Conn, error) { return line, nil },
+		Dial:   func(context.Context, string) (transports.Conn, error) { return connection, nil },
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return line, s
+	return connection, s
 }
 
 func TestAMemberEndsAHostileLine(t *testing.T) {
@@ -116,8 +116,8 @@ func TestAMemberEndsAHostileLine(t *testing.T) {
 		"sends notes without end": func(p *puppet) { repeat(2*maxNotes, func() { p.say(noteStream, "{}") }) },
 	} {
 		t.Run(want, func(t *testing.T) {
-			line, server := startMember(t)
-			play(line)
+			connection, server := startMember(t)
+			play(connection)
 			if cause := <-server.cause; !strings.Contains(cause.Error(), want) {
 				t.Errorf("the line ended with %v", cause)
 			}
@@ -142,12 +142,12 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 		"cannot reach":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":1024}}`},
 	} {
 		t.Run(want, func(t *testing.T) {
-			line, _ := startMember(t)
-			line.say(callStream, hello())
+			connection, _ := startMember(t)
+			connection.say(callStream, hello())
 			var answer string
 			for _, n := range notes {
-				line.say(noteStream, n)
-				answer = <-line.notes
+				connection.say(noteStream, n)
+				answer = <-connection.notes
 			}
 			if !strings.Contains(answer, `"failed"`) || !strings.Contains(answer, want) {
 				t.Errorf("the member said %s", answer)
@@ -158,9 +158,9 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 
 func TestASenderEndsAHostileLine(t *testing.T) {
 	for _, header := range []string{"", numbered(0), numbered(1), numbered(2)} {
-		line, s := startSender(t)
-		line.say(callStream, header)
-		<-line.closed
+		connection, s := startSender(t)
+		connection.say(callStream, header)
+		<-connection.closed
 		if status, _ := s.Status(); !strings.Contains(fmt.Sprint(status.Members[0].Cause), "out of turn") {
 			t.Errorf("after %q the group is %+v", header, status)
 		}
@@ -191,7 +191,7 @@ func FuzzAssembler(f *testing.F) {
 			rest = rest[end+crcSize:]
 		}
 		budget := mem.NewBudget(1 << 20)
-		m := Member(nil, transports.Options{Budget: budget, Limits: transports.Limits{MaxMessage: 1 << 16}}, nil).(*member)
+		m := Member(nil, transports.Options{Budget: budget, Limits: transports.Limits{MaxMessage: 1 << 16}}, nil).(*receiver)
 		taken := 0
 		a := assembler{borrow: true, admit: m.admit, abandon: m.drop, deliver: func(got arrival) error {
 			end := taken + prefixSize + len(got.header) + len(got.body) + crcSize

@@ -22,11 +22,11 @@ type lag struct {
 	seen    uint64
 }
 
-func (l *line) owes(c *Call) bool { return l.answered < c.number && c.number < l.end }
+func (l *connection) owes(c *Call) bool { return l.answered < c.number && c.number < l.end }
 
 // charge counts memory that is held for a call that has been settled without l. One
 // call alone evicts nobody, however large.
-func (s *Sender) charge(l *line, bytes int64) {
+func (s *Sender) charge(l *connection, bytes int64) {
 	if l.owed += bytes; l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
 		s.down(l, fmt.Errorf("%w: it was more than %d bytes behind (rpc.MaxLag)", mcast.ErrEvicted, s.cfg.MaxLagBytes))
 	}
@@ -35,7 +35,7 @@ func (s *Sender) charge(l *line, bytes int64) {
 // keepReply counts a reply, which the call's result holds until all have answered.
 func (s *Sender) keepReply(c *Call, size int64) {
 	c.weight += size
-	for l := range s.lines {
+	for l := range s.connections {
 		if c.settled() && l.owes(c) {
 			s.charge(l, size)
 		}
@@ -65,11 +65,11 @@ func (s *Sender) keepTicking() {
 func (s *Sender) tick() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for l := range s.lines {
+	for l := range s.connections {
 		s.judge(l)
 	}
-	if t := s.trunk; t != nil && t.stalled() {
-		s.dropTrunk(fmt.Errorf("the feed delivered nothing for %v", s.cfg.Patience))
+	if t := s.feed; t != nil && t.stalled() {
+		s.dropFeed(fmt.Errorf("the feed delivered nothing for %v", s.cfg.Patience))
 	} else if t != nil {
 		s.considerSurvey(t)
 	}
@@ -80,7 +80,7 @@ func (s *Sender) tick() {
 // judge moves a member to unicast, or evicts it, if it has long trailed. It trails
 // while the others can do without it, and it either makes no progress or is what
 // fills the feed's window.
-func (s *Sender) judge(l *line) {
+func (s *Sender) judge(l *connection) {
 	stuck, owed := l.seen == l.answered, s.oldestOwed(l)
 	if l.seen = l.answered; owed == nil && !s.delays(l) {
 		l.strikes = 0
@@ -98,7 +98,7 @@ func (s *Sender) judge(l *line) {
 }
 
 // oldestOwed returns the first settled call that l has not answered, or nil.
-func (s *Sender) oldestOwed(l *line) *Call {
+func (s *Sender) oldestOwed(l *connection) *Call {
 	for n := l.answered + 1; l.owedCalls > 0 && n < s.next; n++ {
 		if c := s.call(n); c.settled() {
 			return c
@@ -107,18 +107,18 @@ func (s *Sender) oldestOwed(l *line) *Call {
 	return nil
 }
 
-// delays reports whether l keeps a call off the trunk that the others could settle.
-func (s *Sender) delays(l *line) bool {
+// delays reports whether l keeps a call off the feed that the others could settle.
+func (s *Sender) delays(l *connection) bool {
 	if !l.shared || !s.blocks(l) {
 		return false
 	}
 	free := 0
-	for other := range s.lines {
+	for other := range s.connections {
 		if !other.draining() && (!other.shared || !s.blocks(other)) {
 			free++
 		}
 	}
-	for n := s.trunk.next; n < s.next; n++ {
+	for n := s.feed.next; n < s.next; n++ {
 		if s.call(n).quorum <= free {
 			return true
 		}
@@ -126,17 +126,17 @@ func (s *Sender) delays(l *line) bool {
 	return false
 }
 
-// expel takes a member off the trunk, or keeps it off the next, for a while.
-func (s *Sender) expel(l *line, cause error) {
+// expel takes a member off the feed, or keeps it off the next, for a while.
+func (s *Sender) expel(l *connection, cause error) {
 	if l.shared {
-		s.dropTrunk(fmt.Errorf("%s left the feed: %w", l.seat.target, cause))
+		s.dropFeed(fmt.Errorf("%s left the feed: %w", l.member.target, cause))
 	}
-	if l.seat.shun(time.Now()); l.seat.line == l && !l.draining() {
-		l.seat.cause = cause
+	if l.member.shun(time.Now()); l.member.connection == l && !l.draining() {
+		l.member.cause = cause
 	}
 }
 
 // fit reports whether a member could join a feed now.
-func (l *line) fit() bool {
-	return !l.draining() && l.strikes <= 1 && (l.owed < feedWindow/2 || l.owedCalls == 1) && time.Now().After(l.seat.shunnedUntil)
+func (l *connection) fit() bool {
+	return !l.draining() && l.strikes <= 1 && (l.owed < feedWindow/2 || l.owedCalls == 1) && time.Now().After(l.member.shunnedUntil)
 }

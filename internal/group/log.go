@@ -35,7 +35,7 @@ type Call struct {
 	// weight is its cost, and the size of the replies that its listener holds.
 	weight    int64
 	quorum    int
-	seats     []*seat
+	members   []*member
 	listener  Listener
 	settledAt time.Time
 }
@@ -83,23 +83,23 @@ func (s *Sender) begin(c *Call) (send bool, err error) {
 	if s.life.Err() != nil {
 		return false, mcast.ErrClosed
 	}
-	isUp := func(at *seat) bool { return at.line != nil && !at.line.draining() }
-	targets, up := make([]string, len(s.seats)), 0
-	for i, at := range s.seats {
+	isUp := func(at *member) bool { return at.connection != nil && !at.connection.draining() }
+	targets, up := make([]string, len(s.members)), 0
+	for i, at := range s.members {
 		if targets[i] = at.target; !isUp(at) {
 			continue
 		}
-		if up++; c.body > at.line.info.PeerLimits.MaxMessage {
+		if up++; c.body > at.connection.info.PeerLimits.MaxMessage {
 			return false, fmt.Errorf("%w: its %d bytes exceed the limit of %d at %s; raise rpc.MaxMessageSize there",
-				ErrTooLarge, c.body, at.line.info.PeerLimits.MaxMessage, at.target)
+				ErrTooLarge, c.body, at.connection.info.PeerLimits.MaxMessage, at.target)
 		}
 	}
 	quorum, err := c.listener.Begin(targets)
 	if err != nil {
 		return false, err
 	}
-	c.seats, c.quorum, send = s.seats, quorum, up >= max(quorum, 1)
-	for i, at := range s.seats {
+	c.members, c.quorum, send = s.members, quorum, up >= max(quorum, 1)
+	for i, at := range s.members {
 		if !isUp(at) {
 			c.listener.Answer(i, nil, nil, fmt.Errorf("%w: %w", mcast.ErrDown, at.cause))
 		} else if !send {
@@ -119,7 +119,7 @@ func (c *Call) Settle() {
 		return
 	}
 	c.settledAt = time.Now()
-	for l := range s.lines {
+	for l := range s.connections {
 		if l.owes(c) {
 			l.owedCalls++
 			s.charge(l, c.weight)
@@ -129,8 +129,8 @@ func (c *Call) Settle() {
 
 func (c *Call) settled() bool { return !c.settledAt.IsZero() }
 
-func (c *Call) answer(at *seat, header, body []byte, err error) {
-	c.listener.Answer(slices.Index(c.seats, at), header, body, err)
+func (c *Call) answer(at *member, header, body []byte, err error) {
+	c.listener.Answer(slices.Index(c.members, at), header, body, err)
 }
 
 // call returns the call in the log that has this number.
@@ -147,7 +147,7 @@ func (s *Sender) costBefore(number uint64) int64 {
 // trim drops the calls that no member has yet to answer.
 func (s *Sender) trim() {
 	keep := s.next
-	for l := range s.lines {
+	for l := range s.connections {
 		keep = min(keep, l.answered+1)
 	}
 	for s.log.Len() > int(s.next-keep) {
@@ -163,10 +163,10 @@ func (s *Sender) trim() {
 
 // advance sends what can be sent.
 func (s *Sender) advance() {
-	if s.trunk != nil {
+	if s.feed != nil {
 		s.feedCalls()
 	}
-	for l := range s.lines {
+	for l := range s.connections {
 		if !l.shared {
 			l.catchUp()
 		}

@@ -1,253 +1,158 @@
 package group
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
-	"sync"
-
-	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/internal/ring"
-	"github.com/verbatim-rpc/verbatim/transports"
+	"slices"
+	"time"
 )
 
-// maxNotes bounds the notes that a member has yet to act on, or to get rid of.
-const maxNotes = 64
+var (
+	errJoining  = errors.New("the member has not been reached yet")
+	errDraining = errors.New("the member is shutting down")
+)
 
-var errUnaryOnly = errors.New("a group call has one reply")
-
-// A host is a handler that says which server it belongs to, and how many calls it
-// takes before it has released any.
-type host interface {
-	GroupHost() (server any, maxCalls int)
-}
-
-// A member is the accepting end of a line. To its handler, each call is a stream
-// with one message, whose job must have run before the next is delivered.
+// A seat is a member's place in the group, which outlasts its connections. The sender's
+// mu guards it.
 type member struct {
-	// Conn is the line.
-	transports.Conn
-	options transports.Options
-	devices *rdma.Devices
-
-	// turn makes the calls of handler one at a time.
-	turn    sync.Mutex
-	handler transports.Handler
-	// server and maxCalls are the handler's, if it is a host.
-	server   any
-	maxCalls int
-
-	notes chan note
-	// stopping is closed when the line has ended, and left when no feed is left.
-	stopping, left chan struct{}
-	// hello is set by the line before greeted is closed.
-	hello   note
-	greeted chan struct{}
-
-	// mu is never held while anything else is called.
-	mu sync.Mutex
-	// next is the number of the first call that has not arrived, or 0 before hello.
-	next  uint64
-	queue ring.Queue[arrival]
-	// held has the calls that the handler has not released.
-	held map[uint64]arrival
-	// charged is the cost of the calls that feeds have brought.
-	charged int64
-	// running says that a goroutine is emptying the queue, or that none may yet.
-	running bool
-	workers sync.WaitGroup
-	ended   bool
-	cause   error
+	target     string
+	id         uint64
+	epoch      uint64
+	connection *connection // nil while it is down
+	cause      error
+	// quit ends the goroutine that keeps it filled.
+	quit context.CancelFunc
+	// waiting are to be told the outcome of the next attempt to reach it.
+	waiting []chan<- error
+	// It is kept off feeds until shunnedUntil, also if it joins again.
+	shunnedUntil time.Time
+	shuns        backoff
 }
 
-// Member makes the accepting end of a line into a connection that delivers a
-// group's calls. Package auto calls it. Devices may be nil.
-func Member(line transports.Conn, options transports.Options, devices *rdma.Devices) transports.Conn {
-	return &member{
-		Conn: line, options: options, devices: devices, held: make(map[uint64]arrival), running: true,
-		notes: make(chan note, maxNotes), stopping: make(chan struct{}), left: make(chan struct{}), greeted: make(chan struct{}),
-	}
+// shun keeps the member off feeds for a while. All the time since the last such while
+// is to its credit, since feeds also end for reasons that are not its fault.
+func (at *member) shun(now time.Time) {
+	at.shunnedUntil = now.Add(at.shuns.after(now.Sub(at.shunnedUntil)))
 }
 
-func (m *member) Start(h transports.Handler) {
-	m.handler, m.maxCalls = h, math.MaxInt
-	if h, ok := h.(host); ok {
-		m.server, m.maxCalls = h.GroupHost()
+func (at *member) tell(outcome error) {
+	if outcome != nil {
+		outcome = fmt.Errorf("%s: %w", at.target, outcome)
 	}
-	go m.attend()
-	m.Conn.Start((*memberEvents)(m))
+	for _, c := range at.waiting {
+		c <- outcome
+	}
+	at.waiting = nil
 }
 
-func (m *member) Info() transports.Info {
-	info := m.Conn.Info()
-	select {
-	case <-m.greeted:
-		info.Group = &transports.Membership{Sender: m.hello.Sender, Epoch: m.hello.Epoch, First: m.hello.First}
-	default:
-	}
-	return info
-}
-
-// Send takes a reply. Its body goes from where it lies, and so cannot be detached;
-// the only message of a unary call's handler never is.
-func (m *member) Send(reply *transports.Outgoing) {
-	if reply.Flags&transports.Close == 0 {
-		reply.Notify.Sent(errUnaryOnly)
-		return
-	}
-	if len(reply.Header) > MaxHeader {
-		m.fail(fmt.Errorf("the metadata of a reply exceeds %d bytes", MaxHeader))
-		reply.Notify.Sent(transports.ErrClosed)
-		return
-	}
-	header := le.AppendUint64(make([]byte, 0, numberSize+len(reply.Header)), uint64(reply.Stream))
-	m.Conn.Send(&transports.Outgoing{Stream: callStream, Header: append(header, reply.Header...), Body: reply.Body, Notify: reply.Notify})
-}
-
-func (m *member) Detach(*transports.Outgoing) {}
-func (m *member) Reset(transports.StreamID)   {}
-
-func (m *member) Wait(_ transports.StreamID, ready, cancel <-chan struct{}) bool {
-	select {
-	case <-ready:
-		return true
-	case <-cancel:
-		return false
-	}
-}
-
-func (m *member) Release(r transports.Receipt) {
-	m.mu.Lock()
-	a := m.held[uint64(r.Stream)]
-	delete(m.held, a.number)
-	m.resume()
-	m.mu.Unlock()
-	m.settle(a)
-}
-
-func (m *member) Close() error {
-	err := m.Conn.Close()
-	if m.handler != nil {
-		<-m.left
-	}
-	return err
-}
-
-// fail ends the line, from any goroutine.
-func (m *member) fail(cause error) {
-	m.mu.Lock()
-	first := m.cause == nil
-	m.cause = cmp.Or(m.cause, cause)
-	m.mu.Unlock()
-	if first {
-		go m.Conn.Close()
-	}
-}
-
-// admit charges a call that a feed has begun to bring. A feed cannot be pushed
-// back, so it fails if there is no room, and the line takes over.
-func (m *member) admit(p prefix) error {
-	if limit := cmp.Or(m.options.Limits.MaxMessage, transports.DefaultMaxMessage); p.number != 0 && p.body > limit || p.number == 0 && p.body > probeSize {
-		return violation("it sent a call of %d bytes", p.body)
-	}
-	if !m.options.Budget.TryTake(p.cost()) {
-		return errors.New("the server's rpc.MaxMemory is used up")
-	}
-	m.mu.Lock()
-	// A reply can reach the sender before its request is released here.
-	over := m.charged >= 2*feedWindow && len(m.held)+m.queue.Len() > 1
-	m.charged += p.cost()
-	m.mu.Unlock()
-	if over {
-		m.settle(arrival{cost: p.cost()})
-		return violation("it sent more than its window")
+func (s *Sender) memberOf(target string) *member {
+	if i := slices.IndexFunc(s.members, func(at *member) bool { return at.target == target }); i >= 0 {
+		return s.members[i]
 	}
 	return nil
 }
 
-// settle gives back what a call was charged, and leaves its memory alone.
-func (m *member) settle(a arrival) {
-	if a.cost > 0 {
-		m.mu.Lock()
-		m.charged -= a.cost
-		m.mu.Unlock()
-		m.options.Budget.Return(a.cost)
-	} else if a.receipt != (transports.Receipt{}) {
-		m.Conn.Release(a.receipt)
+func (s *Sender) addMember(target string) *member {
+	at := s.former[target]
+	if delete(s.former, target); at == nil {
+		at = &member{target: target, id: random64(), quit: func() {}, shuns: backoff{least: 2 * s.cfg.Patience, most: time.Minute}}
 	}
+	s.members = append(slices.Clip(s.members), at)
+	return at
 }
 
-func (m *member) drop(a arrival) {
-	a.buffer.Release()
-	m.settle(a)
+// vacate takes a member down, and ends the attempts to reach it.
+func (s *Sender) vacate(at *member, cause error) {
+	if at.quit(); at.connection != nil {
+		s.down(at.connection, cause)
+	}
+	at.cause = cause
+	s.announce()
 }
 
-// accept queues a call if it is the next. The sender sends none early, and sends
-// some twice when it gives up a feed.
-func (m *member) accept(a arrival) error {
-	m.mu.Lock()
-	next := m.next
-	wanted := a.number == next && next > 0 && !m.ended
-	if wanted {
-		m.next++
-		m.queue.Push(a)
-		m.resume()
-	}
-	m.mu.Unlock()
-	if !wanted {
-		if m.drop(a); a.number > next {
-			return violation("call %d came before call %d", a.number, next)
+// join starts to fill a seat, under mu. The outcome of the first attempt goes to first,
+// which must have room.
+func (s *Sender) join(at *member, first chan<- error) {
+	s.vacate(at, errJoining)
+	at.waiting = append(at.waiting, first)
+	var ctx context.Context
+	ctx, at.quit = context.WithCancel(s.life)
+	s.workers.Go(func() {
+		retry := backoff{least: 50 * time.Millisecond, most: 5 * time.Second}
+		for {
+			l := s.connect(ctx, at)
+			started := time.Now()
+			if l != nil {
+				l.serve()
+			}
+			if s.cfg.ManualRejoin || !sleep(ctx, retry.after(time.Since(started))) {
+				return
+			}
 		}
-	}
-	return nil
+	})
 }
 
-// due reports, under mu, whether a call can be delivered. One that the handler refused
-// for its limit would be a gap.
-func (m *member) due() bool { return m.queue.Len() > 0 && len(m.held) < m.maxCalls }
-
-// resume has the queue emptied, under mu.
-func (m *member) resume() {
-	if !m.running && m.due() {
-		m.running = true
-		m.workers.Go(m.work)
-	}
-}
-
-func (m *member) work() {
-	// A handler may end its goroutine.
-	defer func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.running = false
-		m.resume()
-	}()
-	for {
-		job, ok := m.deliver()
-		if !ok {
-			return
+// connect starts a member's next epoch, or returns nil.
+func (s *Sender) connect(ctx context.Context, at *member) *connection {
+	conn, err := s.cfg.Dial(context.WithValue(ctx, lineKey{}, true), at.target)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+		if err == nil {
+			s.workers.Go(func() { _ = conn.Close() }) // nothing was sent on it
 		}
-		if job != nil {
-			job.Run()
-		}
+		return nil
+	case err != nil:
+		at.cause = err
+		at.tell(err)
+		return nil
+	}
+	at.epoch++
+	at.connection, at.cause = newConnection(s, at, conn), nil
+	at.tell(nil)
+	s.announce()
+	return at.connection
+}
+
+// down ends a connection, under mu, and fails the calls that it has not answered.
+func (s *Sender) down(l *connection, cause error) {
+	at := l.member
+	if at.connection != l {
+		return
+	}
+	at.connection, at.cause = nil, cause
+	close(l.ended)
+	for n := l.answered + 1; n < min(s.next, l.end); n++ {
+		s.call(n).answer(at, nil, nil, cause)
+	}
+	if l.shared {
+		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))
+	} else if s.draft != nil {
+		s.noted(l, &note{Kind: noteFailed, Feed: s.draft.id, Error: cause.Error()})
+	}
+	s.trim()
+	s.announce()
+}
+
+// drain gives a member no more calls, and lets it answer those that it has.
+func (s *Sender) drain(l *connection) {
+	if l.member.connection != l || l.draining() {
+		return
+	}
+	if l.end, l.member.cause = s.next, errDraining; l.shared {
+		s.dropFeed(fmt.Errorf("%s is shutting down", l.member.target))
+	}
+	s.announce()
+	s.endIfDrained(l)
+}
+
+func (s *Sender) endIfDrained(l *connection) {
+	if l.answered+1 == l.end {
+		s.down(l, errDraining)
 	}
 }
 
-// deliver hands the oldest call to the handler, if one is due.
-func (m *member) deliver() (transports.Job, bool) {
-	m.turn.Lock()
-	defer m.turn.Unlock()
-	m.mu.Lock()
-	if !m.due() {
-		m.mu.Unlock()
-		return nil, false
-	}
-	a := m.queue.Pop()
-	m.held[a.number] = arrival{number: a.number, receipt: a.receipt, cost: a.cost}
-	m.mu.Unlock()
-	id := transports.StreamID(a.number)
-	return m.handler.OnMessage(&transports.Message{
-		Stream: id, Flags: transports.Open, Header: a.header, Body: a.body, Buffer: a.buffer, Receipt: transports.Receipt{Stream: id, Window: 1},
-	}), true
-}
+const never = math.MaxUint64

@@ -11,11 +11,11 @@ import (
 )
 
 // Carry tells the observer of ctx, if there is one, what would carry a call now: the
-// lines, and the feed or the reason why there is none.
+// connections, and the feed or the reason why there is none.
 func (s *Sender) Carry(ctx context.Context) {
 	var links []*observe.Link
 	s.mu.Lock()
-	for l := range s.lines {
+	for l := range s.connections {
 		links = append(links, l.link)
 	}
 	if s.way != nil {
@@ -46,8 +46,8 @@ func (s *Sender) setWay(w observe.Conn) {
 	}
 }
 
-func (t *trunk) way() way {
-	lease, end := t.tap.lease, t.tap.end
+func (t *sharedFeed) way() way {
+	lease, end := t.endpoint.lease, t.endpoint.end
 	return way{transports.Info{Transport: string(t.mode), Device: lease.Hub.Info.Name, Skipped: t.skipped}, func() (stats transports.Stats) {
 		lease.Driver.Inspect(func() { stats = lease.Hub.Stats(end.Stats()) })
 		return stats

@@ -44,7 +44,7 @@ type hop struct {
 func openRoute(ctx context.Context, first string, paths [][]string) (*route, error) {
 	r := &route{root: &hop{address: first}, broken: make(chan error, 1)}
 	r.hops = []*hop{r.root}
-	for member, path := range paths {
+	for receiver, path := range paths {
 		at := r.root
 		for _, address := range path {
 			i := slices.IndexFunc(at.below, func(h *hop) bool { return h.address == address })
@@ -54,7 +54,7 @@ func openRoute(ctx context.Context, first string, paths [][]string) (*route, err
 			}
 			at = at.below[i]
 		}
-		at.members = append(at.members, member)
+		at.members = append(at.members, receiver)
 	}
 	for _, h := range r.hops {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.address)
@@ -109,9 +109,9 @@ func (r *route) connect(ctx context.Context, sender feed.Station, members []feed
 	above := map[*hop]mcswitch.Endpoint{r.root: sender.Endpoint()}
 	for _, h := range r.hops { // each comes after the one above it
 		request, ports := switchctl.Message{Sender: above[h], First: first}, h.opened.Receivers
-		for i, member := range h.members {
-			request.Receivers, peers[member] = append(request.Receivers, members[member].Endpoint()), feed.StationOf(ports[i])
-			entry.Window = min(entry.Window, members[member].Window)
+		for i, receiver := range h.members {
+			request.Receivers, peers[receiver] = append(request.Receivers, members[receiver].Endpoint()), feed.StationOf(ports[i])
+			entry.Window = min(entry.Window, members[receiver].Window)
 		}
 		for i, next := range h.below {
 			request.Receivers, above[next] = append(request.Receivers, next.opened.Sender), ports[len(h.members)+i]

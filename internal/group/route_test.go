@@ -69,15 +69,15 @@ func hearSwitches(t *testing.T, text string) error {
 	}
 	d := &draft{
 		Sender: &Sender{cfg: Config{Transports: virtualDevices().Transports()}},
-		trunk:  &trunk{mode: mcast.Switched}, terms: feed.Terms{MTU: r.mtu()},
+		feed:   &sharedFeed{mode: mcast.Switched}, terms: feed.Terms{MTU: r.mtu()},
 	}
-	tap := &d.trunk.tap
-	defer tap.close()
+	endpoint := &d.feed.endpoint
+	defer endpoint.close()
 	if err := d.open(rdma.Need{Options: transports.Options{Device: "virtual"}}, feed.NewSwitchSender); err != nil {
 		t.Fatal(err)
 	}
-	member := feed.Station{Window: rdma.MaxWindow}
-	entry, _, err := r.connect(t.Context(), tap.station, []feed.Station{member, member, member}, d.terms.First)
+	receiver := feed.Station{Window: rdma.MaxWindow}
+	entry, _, err := r.connect(t.Context(), endpoint.station, []feed.Station{receiver, receiver, receiver}, d.terms.First)
 	if err != nil {
 		return err
 	}

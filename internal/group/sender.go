@@ -22,7 +22,7 @@ const dialGrace = 3 * time.Second
 // Config describes the sending end of a group.
 type Config struct {
 	Policy
-	// Dial makes the line to a member.
+	// Dial makes the connection to a member.
 	Dial func(ctx context.Context, target string) (transports.Conn, error)
 	// Options choose a feed's controller, traffic class, port and GID.
 	Options transports.Options
@@ -49,22 +49,22 @@ type Sender struct {
 
 	mu sync.Mutex
 	// seats is replaced whole, since calls keep the one that they were sent to.
-	seats []*seat
+	members []*member
 	// former has the seats of removed members, so that one which is added again goes on
 	// to its next epoch.
-	former map[string]*seat
+	former map[string]*member
 	// log has the calls that some member has yet to answer, up to the number next.
 	log  ring.Queue[*Call]
 	next uint64
 	// cost is that of all calls so far.
 	cost int64
 
-	// trunk is the feed in use, if any, and cause says why there is no better one.
-	trunk *trunk
+	// feed is the feed in use, if any, and cause says why there is no better one.
+	feed  *sharedFeed
 	cause error
 	way   *observe.Link
 	// draft is the feed that is being set up.
-	draft *trunk
+	draft *sharedFeed
 
 	ticker  *time.Timer
 	ticking bool
@@ -81,13 +81,13 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	}
 	cfg.Patience = min(cmp.Or(cfg.Patience, DefaultPatience), longestPatience)
 	cfg.MaxLagBytes, cfg.MaxLagTime = cmp.Or(cfg.MaxLagBytes, DefaultMaxLagBytes), cmp.Or(cfg.MaxLagTime, DefaultMaxLagTime)
-	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*seat), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
+	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*member), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
 	s.life, s.stop = context.WithCancel(context.Background())
 
 	attempts := make(chan error, len(targets))
 	s.mu.Lock()
 	for _, target := range targets {
-		s.join(s.addSeat(target), attempts)
+		s.join(s.addMember(target), attempts)
 	}
 	s.mu.Unlock()
 	err := gather(ctx, attempts, len(targets))
@@ -128,12 +128,12 @@ func gather(ctx context.Context, attempts <-chan error, n int) error {
 func (s *Sender) Add(ctx context.Context, target string) error {
 	attempt := make(chan error, 1)
 	s.mu.Lock()
-	switch at := s.seatOf(target); {
+	switch at := s.memberOf(target); {
 	case s.life.Err() != nil:
 		attempt <- mcast.ErrClosed
 	case at == nil:
-		s.join(s.addSeat(target), attempt)
-	case at.line != nil && !at.line.draining():
+		s.join(s.addMember(target), attempt)
+	case at.connection != nil && !at.connection.draining():
 		attempt <- nil
 	default:
 		s.join(at, attempt)
@@ -152,9 +152,9 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 func (s *Sender) Remove(target string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at := s.seatOf(target)
+	at := s.memberOf(target)
 	if at != nil {
-		s.seats = slices.DeleteFunc(slices.Clone(s.seats), func(other *seat) bool { return other == at })
+		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == at })
 		s.former[target] = at
 		s.vacate(at, mcast.ErrRemoved)
 		at.tell(mcast.ErrRemoved)
@@ -186,7 +186,7 @@ func (s *Sender) Flush(ctx context.Context) error {
 func (s *Sender) Close() {
 	s.mu.Lock()
 	s.stop()
-	for _, at := range s.seats {
+	for _, at := range s.members {
 		s.vacate(at, mcast.ErrClosed)
 		at.tell(mcast.ErrClosed)
 	}
@@ -203,12 +203,12 @@ func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	status := mcast.Status{Mode: mcast.FanOut, Cause: s.cause}
-	if t := s.trunk; t != nil {
+	if t := s.feed; t != nil {
 		status.Mode, status.Feed = t.mode, t.way().Stats().Stats
 	}
-	for _, at := range s.seats {
+	for _, at := range s.members {
 		m := mcast.MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}
-		if l := at.line; l != nil && !l.draining() {
+		if l := at.connection; l != nil && !l.draining() {
 			if m.State, m.LagBytes = mcast.Unicast, l.owed; l.shared {
 				m.State = mcast.Shared
 			}
@@ -227,10 +227,10 @@ func (s *Sender) announce() {
 	signal(s.stirred)
 }
 
-// lines yields the lines that are up, under mu.
-func (s *Sender) lines(yield func(*line) bool) {
-	for _, at := range s.seats {
-		if at.line != nil && !yield(at.line) {
+// connections yields the connections that are up, under mu.
+func (s *Sender) connections(yield func(*connection) bool) {
+	for _, at := range s.members {
+		if at.connection != nil && !yield(at.connection) {
 			return
 		}
 	}

@@ -29,7 +29,7 @@ func (s *Sender) startFeeding(ctx context.Context) error {
 }
 
 // keepFeeding replaces each feed that is dropped, starting with t, which may be nil.
-func (s *Sender) keepFeeding(t *trunk) {
+func (s *Sender) keepFeeding(t *sharedFeed) {
 	// A feed that has worked probably will again, and a switch is there to be used.
 	// Multicast that has never worked probably never will.
 	const least = 20 * time.Millisecond
@@ -64,8 +64,8 @@ func (s *Sender) rest(d time.Duration) {
 	}
 }
 
-// keep watches over the trunk until it is dropped, and then frees it.
-func (s *Sender) keep(t *trunk) {
+// keep watches over the feed until it is dropped, and then frees it.
+func (s *Sender) keep(t *sharedFeed) {
 	defer t.close()
 	var broken <-chan error
 	if t.route != nil {
@@ -77,8 +77,8 @@ func (s *Sender) keep(t *trunk) {
 		s.mu.Lock()
 		for _, l := range s.candidates() {
 			if !l.shared {
-				if again = time.After(max(s.cfg.Patience, time.Until(l.seat.shunnedUntil)/8)); l.fit() {
-					s.dropTrunk(fmt.Errorf("the feed is being made anew, to take in %s", l.seat.target))
+				if again = time.After(max(s.cfg.Patience, time.Until(l.member.shunnedUntil)/8)); l.fit() {
+					s.dropFeed(fmt.Errorf("the feed is being made anew, to take in %s", l.member.target))
 				}
 			}
 		}
@@ -86,33 +86,33 @@ func (s *Sender) keep(t *trunk) {
 		select {
 		case <-t.dropped:
 			return
-		case cause = <-t.tap.failed:
+		case cause = <-t.endpoint.failed:
 		case cause = <-broken:
 		case <-again:
 		case <-s.stirred:
 		}
 		if cause != nil {
 			s.mu.Lock()
-			s.dropTrunk(cause)
+			s.dropFeed(cause)
 			s.mu.Unlock()
 		}
 	}
 }
 
-// candidates returns, under mu, the lines that a feed is worth trying for. Where
+// candidates returns, under mu, the connections that a feed is worth trying for. Where
 // the user left the choice open, that leaves out those on which UDP is not in use.
-func (s *Sender) candidates() (lines []*line) {
-	for l := range s.lines {
+func (s *Sender) candidates() (connections []*connection) {
+	for l := range s.connections {
 		if !l.draining() && (s.cfg.Mode != mcast.Auto || l.info.Device != "") {
-			lines = append(lines, l)
+			connections = append(connections, l)
 		}
 	}
-	return lines
+	return connections
 }
 
-// build makes a feed the trunk, in the best mode that works and for as many members
+// build puts a feed in use, in the best mode that works and for as many members
 // as it works for. They have wait to answer.
-func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) {
+func (s *Sender) build(ctx context.Context, wait time.Duration) (*sharedFeed, error) {
 	modes, least := []mcast.Mode{s.cfg.Mode}, 1
 	if s.cfg.Mode == mcast.Auto {
 		if modes, least = []mcast.Mode{mcast.Switched, mcast.Multicast}, 2; s.cfg.Switch == "" {
@@ -120,19 +120,19 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) 
 		}
 	}
 	s.mu.Lock()
-	fit := slices.DeleteFunc(s.candidates(), func(l *line) bool { return !l.fit() })
+	fit := slices.DeleteFunc(s.candidates(), func(l *connection) bool { return !l.fit() })
 	s.mu.Unlock()
 	var skipped []transports.Skip
 	for _, mode := range modes {
 		left := refusals{}
 		err := errors.New("too few members are up, keep up and are reached over UDP or RDMA")
-		for lines := fit; len(lines) >= least; lines = slices.DeleteFunc(slices.Clone(fit), left.has) {
-			d := &draft{Sender: s, wait: wait, trunk: &trunk{
-				id: random64(), mode: mode, lines: lines, skipped: skipped,
-				answers: make(chan answer, 4*len(lines)), dropped: make(chan struct{}),
+		for connections := fit; len(connections) >= least; connections = slices.DeleteFunc(slices.Clone(fit), left.has) {
+			d := &draft{Sender: s, wait: wait, feed: &sharedFeed{
+				id: random64(), mode: mode, connections: connections, skipped: skipped,
+				answers: make(chan answer, 4*len(connections)), dropped: make(chan struct{}),
 			}}
 			if err = d.run(ctx, left); err == nil {
-				return d.trunk, nil
+				return d.feed, nil
 			}
 			var some refusals
 			if !errors.As(err, &some) {
@@ -149,14 +149,14 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*trunk, error) 
 }
 
 // refusals say why a feed does not work for some members.
-type refusals map[*line]error
+type refusals map[*connection]error
 
-func (r refusals) has(l *line) bool { return r[l] != nil }
+func (r refusals) has(l *connection) bool { return r[l] != nil }
 
 func (r refusals) Error() string {
 	var errs []string
 	for l, err := range r {
-		errs = append(errs, fmt.Sprintf("%s: %v", l.seat.target, err))
+		errs = append(errs, fmt.Sprintf("%s: %v", l.member.target, err))
 	}
 	slices.Sort(errs)
 	return strings.Join(errs, "; ")

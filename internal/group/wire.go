@@ -11,14 +11,14 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A line has two streams, so that notes do not wait behind calls. See docs/wire-groups.md.
+// A connection has two streams, so that notes do not wait behind calls. See docs/wire-groups.md.
 const (
 	noteStream transports.StreamID = iota + 1
 	callStream
 )
 
 const (
-	// prefixSize bytes start a call, on a line and on a feed, and numberSize a reply.
+	// prefixSize bytes start a call, on a connection and on a feed, and numberSize a reply.
 	prefixSize, numberSize = 16, 8
 	// MaxHeader is the size of the largest header of a call or a reply.
 	MaxHeader = transports.MaxHeader - prefixSize
@@ -51,13 +51,13 @@ func parsePrefix(b []byte) prefix {
 
 func (p prefix) cost() int64 { return int64(p.header + p.body + callCost) }
 
-// A note is a message about the line or a feed, as JSON in a header. Unknown keys
+// A note is a message about the connection or a feed, as JSON in a header. Unknown keys
 // and kinds are ignored.
 type note struct {
 	Kind noteKind `json:"kind"`
 	// Hello has these.
 	Sender uint64 `json:"sender,omitempty"`
-	Seat   uint64 `json:"seat,omitempty"`
+	Member uint64 `json:"seat,omitempty"`
 	Epoch  uint64 `json:"epoch,omitempty"`
 	First  uint64 `json:"first,omitempty"`
 
@@ -90,11 +90,11 @@ const (
 )
 
 // sendNote calls sent, if it is not nil, when the transport has finished with it.
-func sendNote(line transports.Conn, n note, sent func(), padding ...[]byte) {
+func sendNote(connection transports.Conn, n note, sent func(), padding ...[]byte) {
 	const longest = 1 << 10
 	n.Error = n.Error[:min(len(n.Error), longest)]
 	text, _ := json.Marshal(n) // it holds nothing that can fail
-	line.Send(&transports.Outgoing{Stream: noteStream, Header: text, Body: padding, Notify: notifier(sent)})
+	connection.Send(&transports.Outgoing{Stream: noteStream, Header: text, Body: padding, Notify: notifier(sent)})
 }
 
 func parseNote(m *transports.Message) (n note, err error) {
@@ -112,7 +112,7 @@ func (f notifier) Sent(error) {
 	}
 }
 
-// A loan is a call on its way down a line, with a reference to its buffer.
+// A loan is a call on its way down a connection, with a reference to its buffer.
 type loan struct {
 	transports.Outgoing
 	buffer *mem.Buffer
@@ -122,9 +122,9 @@ type loan struct {
 func (l *loan) Sent(error) { l.buffer.Release() }
 
 // discard gives back all that a message holds.
-func discard(line transports.Conn, m *transports.Message) {
+func discard(connection transports.Conn, m *transports.Message) {
 	m.Buffer.Release()
-	line.Release(m.Receipt)
+	connection.Release(m.Receipt)
 }
 
 func violation(format string, args ...any) error {

@@ -14,7 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// Package wiretest replays a line with calls. These are the notes that set up a feed.
+// Package wiretest replays a connection with calls. These are the notes that set up a feed.
 func TestWireNotes(t *testing.T) {
 	p := wiretest.Open(t, "group-notes")
 	station := feed.Station{
@@ -28,7 +28,7 @@ func TestWireNotes(t *testing.T) {
 		label string
 		note
 	}{
-		{"hello", note{Kind: noteHello, Sender: 1<<64 - 1, Seat: 2, Epoch: 3, First: 4}},
+		{"hello", note{Kind: noteHello, Sender: 1<<64 - 1, Member: 2, Epoch: 3, First: 4}},
 		{"refused", note{Kind: noteRefused, Error: "why"}},
 		{"prepare for a switch", note{Kind: notePrepare, Feed: 7, Mode: mcast.Switched}},
 		{"prepare for multicast", note{Kind: notePrepare, Feed: 7, Mode: mcast.Multicast, Terms: terms}},
@@ -75,14 +75,14 @@ func TestWireFeedCalls(t *testing.T) {
 }
 
 func TestAMemberIgnoresALaterVersionsNotes(t *testing.T) {
-	line, _ := startMember(t)
-	line.say(callStream, strings.Replace(hello(), "{", `{"novelty":[1],`, 1))
-	line.say(noteStream, `{"kind":"novelty","feed":7,"shape":{}}`)
-	line.say(noteStream, `{"kind":"trial","feed":8,"novelty":true}`)
+	connection, _ := startMember(t)
+	connection.say(callStream, strings.Replace(hello(), "{", `{"novelty":[1],`, 1))
+	connection.say(noteStream, `{"kind":"novelty","feed":7,"shape":{}}`)
+	connection.say(noteStream, `{"kind":"trial","feed":8,"novelty":true}`)
 	select {
-	case answer := <-line.notes:
+	case answer := <-connection.notes:
 		wiretest.Covers(t, []byte(answer), []byte(`{"kind":"tried","feed":8}`))
-	case <-line.closed:
+	case <-connection.closed:
 		t.Error("the member ended the line")
 	}
 }

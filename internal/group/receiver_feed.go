@@ -14,16 +14,16 @@ import (
 
 // A subscription is a member's end of one feed.
 type subscription struct {
-	member *member
-	id     uint64
-	mode   mcast.Mode
-	group  verbs.Address
-	tap    tap[feed.Receiver]
-	calls  assembler
+	receiver *receiver
+	id       uint64
+	mode     mcast.Mode
+	group    verbs.Address
+	endpoint endpoint[feed.Receiver]
+	calls    assembler
 }
 
-// attend acts on the sender's notes, which may be slow, until the line ends.
-func (m *member) attend() {
+// attend acts on the sender's notes, which may be slow, until the connection ends.
+func (m *receiver) attend() {
 	select {
 	case <-m.greeted:
 	case <-m.stopping:
@@ -48,20 +48,20 @@ func (m *member) attend() {
 		select {
 		case <-m.stopping:
 			return
-		case <-s.tap.heard:
+		case <-s.endpoint.heard:
 			answer(note{Kind: noteHeard, Feed: s.id})
-		case err = <-s.tap.failed:
+		case err = <-s.endpoint.failed:
 		case n := <-m.notes:
 			switch {
 			case n.Kind == notePrepare:
 				s.close()
-				s = &subscription{member: m, id: n.Feed, mode: n.Mode, group: n.Terms.Group}
+				s = &subscription{receiver: m, id: n.Feed, mode: n.Mode, group: n.Terms.Group}
 				if err = s.prepare(); err == nil {
-					answer(note{Kind: noteOffer, Feed: s.id, Station: s.tap.station})
+					answer(note{Kind: noteOffer, Feed: s.id, Station: s.endpoint.station})
 				}
 			case n.Kind == noteTrial:
 				answer(note{Kind: noteTried, Feed: n.Feed})
-			case n.Feed != s.id || s.tap.end == nil:
+			case n.Feed != s.id || s.endpoint.end == nil:
 			case n.Kind == noteConnect:
 				if err = s.connect(&n); err == nil {
 					answer(note{Kind: noteReady, Feed: s.id})
@@ -77,9 +77,9 @@ func (m *member) attend() {
 	}
 }
 
-// prepare opens a queue pair on the device that the line uses.
+// prepare opens a queue pair on the device that the connection uses.
 func (s *subscription) prepare() error {
-	m := s.member
+	m := s.receiver
 	need, err := needOf(m.Conn.Info(), m.options)
 	if err != nil {
 		return err
@@ -87,12 +87,12 @@ func (s *subscription) prepare() error {
 	need.Accepting = true
 	switch s.mode {
 	case mcast.Switched:
-		return s.tap.open(m.devices, need, feed.NewSwitchReceiver)
+		return s.endpoint.open(m.devices, need, feed.NewSwitchReceiver)
 	case mcast.Multicast:
 		if need.Group = netip.AddrPortFrom(s.group.GID, s.group.UDPPort); !need.Group.IsValid() {
 			return errors.New("the sender named no multicast group")
 		}
-		return s.tap.open(m.devices, need, func(hub *rdma.Hub) (feed.Receiver, error) {
+		return s.endpoint.open(m.devices, need, func(hub *rdma.Hub) (feed.Receiver, error) {
 			return feed.NewMulticastReceiver(hub, rdma.Random())
 		})
 	}
@@ -100,7 +100,7 @@ func (s *subscription) prepare() error {
 }
 
 func (s *subscription) connect(n *note) error {
-	m := s.member
+	m := s.receiver
 	info, peer, terms := m.Conn.Info(), n.Station, n.Terms
 	guard, err := newGuard(n.Key)
 	switch {
@@ -108,7 +108,7 @@ func (s *subscription) connect(n *note) error {
 		return err
 	case s.calls.admit != nil:
 		return violation("it connected a feed twice")
-	case terms.MTU < minMTU || terms.MTU > s.tap.station.MTU:
+	case terms.MTU < minMTU || terms.MTU > s.endpoint.station.MTU:
 		return violation("it chose an MTU of %d", terms.MTU)
 	case n.Key == nil && info.Sealed:
 		return violation("it would send in the clear to a member that requires TLS")
@@ -117,18 +117,18 @@ func (s *subscription) connect(n *note) error {
 	}
 	terms.Group = s.group
 	s.calls = assembler{guard: guard, borrow: m.options.Borrow, admit: m.admit, abandon: m.drop, deliver: s.deliver}
-	s.tap.lease.Driver.Do(func() { err = s.tap.end.Connect(terms, peer, s.calls.take) })
+	s.endpoint.lease.Driver.Do(func() { err = s.endpoint.end.Connect(terms, peer, s.calls.take) })
 	return err
 }
 
 func (s *subscription) deliver(a arrival) error {
 	if a.number == 0 {
-		signal(s.tap.heard)
+		signal(s.endpoint.heard)
 	}
-	return s.member.accept(a)
+	return s.receiver.accept(a)
 }
 
 func (s *subscription) close() {
-	s.tap.close()
+	s.endpoint.close()
 	s.calls.close()
 }

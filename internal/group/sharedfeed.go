@@ -9,16 +9,16 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// A trunk is a feed as its sender sees it. Its members are fixed: any change makes
+// A sharedFeed is a feed as its sender sees it. Its members are fixed: any change makes
 // a new one, and calls go by fan-out meanwhile.
-type trunk struct {
-	id    uint64
-	mode  mcast.Mode
-	lines []*line
+type sharedFeed struct {
+	id          uint64
+	mode        mcast.Mode
+	connections []*connection
 	// skipped has the better modes, which did not work.
-	skipped []transports.Skip
-	tap     tap[feed.Sender]
-	guard   guard
+	skipped  []transports.Skip
+	endpoint endpoint[feed.Sender]
+	guard    guard
 	// route is nil without a switch.
 	route *route
 	// answers brings the members' notes during set-up.
@@ -36,30 +36,30 @@ type trunk struct {
 	pressure           pressure
 }
 
-// feedCalls writes to the trunk what its window allows.
+// feedCalls writes to the feed what its window allows.
 func (s *Sender) feedCalls() {
-	t := s.trunk
-	for ; t.next < s.next && !slices.ContainsFunc(t.lines, s.blocks); t.next++ {
+	t := s.feed
+	for ; t.next < s.next && !slices.ContainsFunc(t.connections, s.blocks); t.next++ {
 		c := s.call(t.next)
 		if t.guard.aead != nil && c.start-t.startCost > keyLife {
-			s.dropTrunk(errors.New("its key is due for replacement"))
+			s.dropFeed(errors.New("its key is due for replacement"))
 			return
 		}
 		t.pressure.carry(c)
 		b := t.guard.protect(c.buffer)
-		t.tap.lease.Driver.Do(func() { t.tap.end.Write(b) })
+		t.endpoint.lease.Driver.Do(func() { t.endpoint.end.Write(b) })
 	}
 }
 
-// blocks reports whether a member keeps the trunk from its next call. It must first
+// blocks reports whether a member keeps the feed from its next call. It must first
 // answer all that went by unicast, so that no call can reach it early.
-func (s *Sender) blocks(l *line) bool {
-	t, oldest := s.trunk, l.answered+1
+func (s *Sender) blocks(l *connection) bool {
+	t, oldest := s.feed, l.answered+1
 	return oldest < t.first || s.costBefore(t.next)-s.costBefore(oldest) >= feedWindow
 }
 
 // stalled is called at each tick.
-func (t *trunk) stalled() bool {
+func (t *sharedFeed) stalled() bool {
 	written, delivered := t.progress()
 	if t.strikes++; delivered == written || delivered != t.delivered {
 		t.strikes = 0
@@ -68,21 +68,21 @@ func (t *trunk) stalled() bool {
 	return t.strikes >= strikesOut
 }
 
-func (t *trunk) progress() (written, delivered int64) {
-	t.tap.lease.Driver.Inspect(func() { written, delivered = t.tap.end.Progress() })
+func (t *sharedFeed) progress() (written, delivered int64) {
+	t.endpoint.lease.Driver.Inspect(func() { written, delivered = t.endpoint.end.Progress() })
 	return written, delivered
 }
 
-// dropTrunk goes over to fan-out, under mu. The lines repeat what is unanswered.
-func (s *Sender) dropTrunk(cause error) {
-	t := s.trunk
+// dropFeed goes over to fan-out, under mu. The connections repeat what is unanswered.
+func (s *Sender) dropFeed(cause error) {
+	t := s.feed
 	if t == nil {
 		return
 	}
-	s.trunk = nil
+	s.feed = nil
 	s.fallBack(transports.Skip{Transport: string(t.mode), Cause: cause})
 	close(t.dropped)
-	for _, l := range t.lines {
+	for _, l := range t.connections {
 		l.shared = false
 	}
 	if s.life.Err() == nil {
@@ -92,7 +92,7 @@ func (s *Sender) dropTrunk(cause error) {
 }
 
 // noted takes a member's note, under mu.
-func (s *Sender) noted(l *line, n *note) {
+func (s *Sender) noted(l *connection, n *note) {
 	switch {
 	case n.Kind == noteRefused:
 		s.down(l, errors.New(n.Error))
@@ -103,16 +103,16 @@ func (s *Sender) noted(l *line, n *note) {
 		case s.draft.answers <- answer{l, *n}:
 		default: // it says more than it was asked
 		}
-	case l.shared && n.Feed == s.trunk.id && n.Kind == noteFailed:
+	case l.shared && n.Feed == s.feed.id && n.Kind == noteFailed:
 		s.expel(l, errors.New(n.Error))
 	}
 }
 
-// close frees a feed that is not, or no longer, the trunk.
-func (t *trunk) close() {
-	for _, l := range t.lines {
+// close frees a feed that is not, or no longer, in use.
+func (t *sharedFeed) close() {
+	for _, l := range t.connections {
 		sendNote(l.conn, note{Kind: noteLeave, Feed: t.id}, nil)
 	}
-	t.tap.close()
+	t.endpoint.close()
 	t.route.close()
 }

@@ -12,9 +12,9 @@ import (
 
 const minMTU = 256
 
-// A tap is one end of a feed, and the device that it runs on. The zero value is
+// An endpoint is one end of a feed, and the device that it runs on. The zero value is
 // closed, and its channels are silent.
-type tap[E feed.End] struct {
+type endpoint[E feed.End] struct {
 	lease   rdma.Lease
 	end     E
 	station feed.Station
@@ -23,7 +23,7 @@ type tap[E feed.End] struct {
 	heard chan struct{}
 }
 
-func (t *tap[E]) open(devices *rdma.Devices, need rdma.Need, newEnd func(*rdma.Hub) (E, error)) error {
+func (t *endpoint[E]) open(devices *rdma.Devices, need rdma.Need, newEnd func(*rdma.Hub) (E, error)) error {
 	lease, err := devices.Lease(need)
 	if err != nil {
 		return err
@@ -34,34 +34,34 @@ func (t *tap[E]) open(devices *rdma.Devices, need rdma.Need, newEnd func(*rdma.H
 		return err
 	}
 	failed := make(chan error, 1)
-	*t = tap[E]{lease: lease, end: end, failed: failed, heard: make(chan struct{}, 1)}
+	*t = endpoint[E]{lease: lease, end: end, failed: failed, heard: make(chan struct{}, 1)}
 	lease.Driver.Do(func() { t.station, err = end.Open(func(cause error) { failed <- cause }) })
 	return err
 }
 
-func (t *tap[E]) close() {
+func (t *endpoint[E]) close() {
 	if t.lease.Driver != nil {
 		t.lease.Driver.Do(t.end.Close)
 		t.lease.Release()
 	}
-	*t = tap[E]{}
+	*t = endpoint[E]{}
 }
 
-// needOf asks for the device that a line uses, or the soft one if it uses none.
-func needOf(line transports.Info, options transports.Options) (rdma.Need, error) {
-	options.Device = line.Device
-	need := rdma.Need{Options: options, Path: tcpinfo.Path{Local: tcpinfo.IP(line.Local), Peer: tcpinfo.IP(line.Peer)}}
+// needOf asks for the device that a connection uses, or the soft one if it uses none.
+func needOf(connection transports.Info, options transports.Options) (rdma.Need, error) {
+	options.Device = connection.Device
+	need := rdma.Need{Options: options, Path: tcpinfo.Path{Local: tcpinfo.IP(connection.Local), Peer: tcpinfo.IP(connection.Peer)}}
 	if !need.Path.Local.IsValid() || !need.Path.Peer.IsValid() {
-		return need, fmt.Errorf("the connection from %v is not over IP", line.Local)
+		return need, fmt.Errorf("the connection from %v is not over IP", connection.Local)
 	}
 	return need, nil
 }
 
-// reachable returns where to send to the peer of a line. As in a connection's
+// reachable returns where to send to the peer of a connection. As in a connection's
 // set-up, it must not aim our packets at a third party.
-func reachable(peer feed.Station, line transports.Info) verbs.Address {
+func reachable(peer feed.Station, connection transports.Info) verbs.Address {
 	if peer.Soft {
-		peer.Address.GID = tcpinfo.IP(line.Peer).WithZone("")
+		peer.Address.GID = tcpinfo.IP(connection.Peer).WithZone("")
 	} else if peer.Address.LID == 0 {
 		peer.Address.UDPPort = verbs.RoCEPort
 	}

@@ -9,21 +9,21 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// A line is the sender's connection to a member, for one epoch.
-type line struct {
+// A connection is the sender's connection to a member, for one epoch.
+type connection struct {
 	sender *Sender
-	seat   *seat
+	member *member
 	conn   transports.Conn
 	info   transports.Info
 	link   *observe.Link
-	// ended is closed when the line is taken down.
+	// ended is closed when the connection is taken down.
 	ended chan struct{}
 
 	// The sender's mu guards these. The member has answered the calls up to answered,
 	// and has been sent by unicast what it needs before sent. Those from end on are
 	// not for it.
 	answered, sent, end uint64
-	// shared says that it is on the trunk.
+	// shared says that it is on the feed.
 	shared bool
 	lag
 	trial trial
@@ -34,26 +34,26 @@ type line struct {
 	ready  chan struct{}
 }
 
-// newLine greets a member, under the sender's mu.
-func newLine(s *Sender, at *seat, conn transports.Conn) *line {
-	l := &line{
-		sender: s, seat: at, conn: conn, info: conn.Info(), link: observe.NewLink(conn),
+// newConnection greets a member, under the sender's mu.
+func newConnection(s *Sender, at *member, conn transports.Conn) *connection {
+	l := &connection{
+		sender: s, member: at, conn: conn, info: conn.Info(), link: observe.NewLink(conn),
 		ended: make(chan struct{}), ready: make(chan struct{}, 1),
 		answered: s.next - 1, sent: s.next, end: never,
 	}
-	conn.Start((*lineEvents)(l))
-	hello, _ := json.Marshal(note{Kind: noteHello, Sender: s.id, Seat: at.id, Epoch: at.epoch, First: s.next}) // it cannot fail
+	conn.Start((*connectionEvents)(l))
+	hello, _ := json.Marshal(note{Kind: noteHello, Sender: s.id, Member: at.id, Epoch: at.epoch, First: s.next}) // it cannot fail
 	for _, stream := range []transports.StreamID{noteStream, callStream} {
 		conn.Send(&transports.Outgoing{Stream: stream, Flags: transports.Open, Header: hello, Notify: notifier(nil)})
 	}
 	return l
 }
 
-func (l *line) draining() bool { return l.end != never }
+func (l *connection) draining() bool { return l.end != never }
 
-// serve acts on what arrives until the line ends. It waits in the transport, which
+// serve acts on what arrives until the connection ends. It waits in the transport, which
 // therefore keeps polling.
-func (l *line) serve() {
+func (l *connection) serve() {
 	var batch []func()
 	for l.conn.Wait(callStream, l.ready, l.ended) {
 		l.mu.Lock()
@@ -61,7 +61,7 @@ func (l *line) serve() {
 		l.mu.Unlock()
 		l.sender.mu.Lock()
 		for _, act := range batch {
-			if l.seat.line == l {
+			if l.member.connection == l {
 				act()
 			}
 		}
@@ -73,7 +73,7 @@ func (l *line) serve() {
 }
 
 // catchUp sends by unicast the calls that the member has not been sent.
-func (l *line) catchUp() {
+func (l *connection) catchUp() {
 	for l.sent = max(l.sent, l.answered+1); l.sent < min(l.sender.next, l.end); l.sent++ {
 		c := l.sender.call(l.sent)
 		c.buffer.Retain()
@@ -88,7 +88,7 @@ func (l *line) catchUp() {
 }
 
 // receive takes a message, whose memory is the garbage collector's.
-func (l *line) receive(m *transports.Message) error {
+func (l *connection) receive(m *transports.Message) error {
 	s := l.sender
 	switch {
 	case m.Oversize > 0:
@@ -107,7 +107,7 @@ func (l *line) receive(m *transports.Message) error {
 	l.answered++
 	c := s.call(l.answered)
 	l.repay(c)
-	c.answer(l.seat, m.Header[numberSize:], m.Body, nil)
+	c.answer(l.member, m.Header[numberSize:], m.Body, nil)
 	s.keepReply(c, int64(len(m.Header)+len(m.Body)))
 	s.endIfDrained(l)
 	s.trim()
@@ -115,19 +115,19 @@ func (l *line) receive(m *transports.Message) error {
 	return nil
 }
 
-// lineEvents is a line as its transport sees it. What it queues holds its receipt,
+// connectionEvents is a connection as its transport sees it. What it queues holds its receipt,
 // so the transport's windows bound the queue.
-type lineEvents line
+type connectionEvents connection
 
-func (e *lineEvents) queue(act func()) {
+func (e *connectionEvents) queue(act func()) {
 	e.mu.Lock()
 	e.events = append(e.events, act)
 	e.mu.Unlock()
 	signal(e.ready)
 }
 
-func (e *lineEvents) OnMessage(m *transports.Message) transports.Job {
-	l, msg := (*line)(e), *m
+func (e *connectionEvents) OnMessage(m *transports.Message) transports.Job {
+	l, msg := (*connection)(e), *m
 	e.queue(func() {
 		l.conn.Release(msg.Receipt)
 		if err := l.receive(&msg); err != nil {
@@ -137,9 +137,9 @@ func (e *lineEvents) OnMessage(m *transports.Message) transports.Job {
 	return nil
 }
 
-func (e *lineEvents) OnReset(transports.StreamID) { e.OnClose(violation("it reset a stream")) }
-func (e *lineEvents) OnDrain()                    { e.queue(func() { e.sender.drain((*line)(e)) }) }
+func (e *connectionEvents) OnReset(transports.StreamID) { e.OnClose(violation("it reset a stream")) }
+func (e *connectionEvents) OnDrain()                    { e.queue(func() { e.sender.drain((*connection)(e)) }) }
 
-func (e *lineEvents) OnClose(cause error) {
-	e.queue(func() { e.sender.down((*line)(e), fmt.Errorf("the connection ended: %w", cause)) })
+func (e *connectionEvents) OnClose(cause error) {
+	e.queue(func() { e.sender.down((*connection)(e), fmt.Errorf("the connection ended: %w", cause)) })
 }

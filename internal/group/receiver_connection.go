@@ -9,18 +9,18 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// memberEvents is a member as its line sees it.
-type memberEvents member
+// receiverEvents is a receiver as its connection sees it.
+type receiverEvents receiver
 
-func (e *memberEvents) OnMessage(msg *transports.Message) transports.Job {
-	m := (*member)(e)
+func (e *receiverEvents) OnMessage(msg *transports.Message) transports.Job {
+	m := (*receiver)(e)
 	if err := m.receive(msg); err != nil {
 		m.fail(err)
 	}
 	return nil
 }
 
-func (m *member) receive(msg *transports.Message) error {
+func (m *receiver) receive(msg *transports.Message) error {
 	greeted := m.hello.Kind != ""
 	if greeted && msg.Stream == callStream && msg.Oversize == 0 && len(msg.Header) >= prefixSize {
 		return m.accept(arrival{
@@ -48,15 +48,15 @@ func (m *member) receive(msg *transports.Message) error {
 	}
 }
 
-func (e *memberEvents) OnReset(transports.StreamID) {
-	(*member)(e).fail(violation("it reset a stream"))
+func (e *receiverEvents) OnReset(transports.StreamID) {
+	(*receiver)(e).fail(violation("it reset a stream"))
 }
 
-func (e *memberEvents) OnDrain() {}
+func (e *receiverEvents) OnDrain() {}
 
 // OnClose drops the calls that have not started. Those that have are a prefix.
-func (e *memberEvents) OnClose(cause error) {
-	m := (*member)(e)
+func (e *receiverEvents) OnClose(cause error) {
+	m := (*receiver)(e)
 	m.turn.Lock()
 	defer m.turn.Unlock()
 	m.mu.Lock()
@@ -71,9 +71,9 @@ func (e *memberEvents) OnClose(cause error) {
 	m.handler.OnClose(cause)
 }
 
-// seats has the latest line of each sender to each server in this process, so that
+// seats has the latest connection of each sender to each server in this process, so that
 // the calls of one epoch do not run beside those of the next.
-var seats = struct {
+var members = struct {
 	sync.Mutex
 	taken map[seatKey]*occupancy
 }{taken: make(map[seatKey]*occupancy)}
@@ -84,34 +84,34 @@ type seatKey struct {
 }
 
 type occupancy struct {
-	member *member
+	receiver *receiver
 	// vacated is closed when its calls, and those of all before it, have returned.
 	vacated chan struct{}
 }
 
 var errSuperseded = errors.New("the sender has connected again")
 
-// takeSeat ends the line of any earlier epoch, and lets this one's calls start when
-// those have returned. Call leave when the line has ended.
-func (m *member) takeSeat() (leave func()) {
-	key, own := seatKey{m.hello.Sender, cmp.Or[any](m.server, m.hello.Seat)}, &occupancy{m, make(chan struct{})}
-	seats.Lock()
-	defer seats.Unlock()
-	before := seats.taken[key]
+// takeSeat ends the connection of any earlier epoch, and lets this one's calls start when
+// those have returned. Call leave when the connection has ended.
+func (m *receiver) takeSeat() (leave func()) {
+	key, own := seatKey{m.hello.Sender, cmp.Or[any](m.server, m.hello.Member)}, &occupancy{m, make(chan struct{})}
+	members.Lock()
+	defer members.Unlock()
+	before := members.taken[key]
 	switch {
 	case before == nil:
-	case before.member.hello.Seat != m.hello.Seat:
-		// The sender ends the line, since closing it here would lose the reason.
+	case before.receiver.hello.Member != m.hello.Member:
+		// The sender ends the connection, since closing it here would lose the reason.
 		sendNote(m.Conn, note{Kind: noteRefused, Error: "its server is in the group under another name, and would count twice toward a quorum"}, nil)
 		return func() {}
-	case before.member.hello.Epoch >= m.hello.Epoch:
+	case before.receiver.hello.Epoch >= m.hello.Epoch:
 		m.fail(errSuperseded)
 		return func() {}
 	}
-	seats.taken[key] = own
+	members.taken[key] = own
 	m.workers.Go(func() {
 		if before != nil {
-			before.member.fail(errSuperseded)
+			before.receiver.fail(errSuperseded)
 			<-before.vacated
 		}
 		m.work()
@@ -119,10 +119,10 @@ func (m *member) takeSeat() (leave func()) {
 	return func() {
 		m.workers.Wait()
 		close(own.vacated)
-		seats.Lock()
-		defer seats.Unlock()
-		if seats.taken[key] == own {
-			delete(seats.taken, key)
+		members.Lock()
+		defer members.Unlock()
+		if members.taken[key] == own {
+			delete(members.taken, key)
 		}
 	}
 }
