@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"weak"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -21,9 +22,9 @@ import (
 // allows. Any number of goroutines may use it at once.
 //
 // A member runs the calls of one Group one at a time, in the order in which they were
-// made, and misses none while it stays up. Each time that it joins starts an epoch,
-// which its handlers find in [CallInfo]. Different Groups are unordered: this is
-// replication from one writer, and not consensus.
+// made. One that has missed a call runs no later one and counts toward no quorum, until
+// the group has replayed that call or [Group.Admit] has let it past. Different Groups are
+// unordered: this is replication from one writer, and not consensus.
 type Group struct {
 	cfg    *groupConfig
 	sender *group.Sender
@@ -47,14 +48,14 @@ func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Gro
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
 	}
-	cfg := group.Config{Policy: g.cfg.policy, Dial: g.dialLine, Options: g.cfg.Options, Transports: g.cfg.Transports}
+	cfg := group.Config{Policy: g.cfg.policy, Dial: g.dialMember, Options: g.cfg.Options, Transports: g.cfg.Transports, Outcome: outcomeOf}
 	if g.sender, err = group.Dial(ctx, targets, cfg); err != nil {
 		return nil, groupError(ctx, "dial a group", err)
 	}
 	return g, nil
 }
 
-func (g *Group) dialLine(ctx context.Context, target string) (transports.Conn, error) {
+func (g *Group) dialMember(ctx context.Context, target string) (transports.Conn, error) {
 	t, err := auto.ParseTarget(target, g.cfg.Config)
 	if err != nil {
 		return nil, err
@@ -77,14 +78,41 @@ func groupError(ctx context.Context, doing string, err error) error {
 		code = status.FromContextError(ctx.Err()).Code()
 	} else if errors.Is(err, mcast.ErrClosed) {
 		code = codes.Canceled
+	} else if errors.Is(err, mcast.ErrBehind) || errors.Is(err, group.ErrCannotAdmit) {
+		code = codes.FailedPrecondition
 	}
 	return errorf(code, "%s: %w", doing, err)
 }
 
-// Add makes target a member, which gets the calls from now on and counts toward the
-// default quorum. If it is one already and is down, it is tried at once. If it cannot
-// be reached, Add says so, and it stays a member that is down.
+// Add makes target a member, which counts toward the default quorum. If it is one already
+// and is down, it is tried at once. If it cannot be reached, Add says so, and it stays a
+// member that is down. If it lacks calls that the group no longer holds, the error wraps
+// [mcast.ErrBehind], and it stays a member that waits for [Group.Admit].
 func (g *Group) Add(ctx context.Context, target string) error {
+	if err := g.addTarget(target); err != nil {
+		return err
+	}
+	if err := g.sender.Add(ctx, target); err != nil {
+		return groupError(ctx, "add a member", err)
+	}
+	return nil
+}
+
+// Admit lets a member that has missed calls back in. The caller vouches that it has the
+// effects of the calls up to position and of no later one, and the group replays the rest.
+// [GroupResult.Number] and [Group.Status] give positions. A target that is no member
+// becomes one. If it cannot be reached, it stays out until an Admit succeeds.
+func (g *Group) Admit(ctx context.Context, target string, position uint64) error {
+	if err := g.addTarget(target); err != nil {
+		return err
+	}
+	if err := g.sender.Admit(ctx, target, position); err != nil {
+		return groupError(ctx, "admit a member", err)
+	}
+	return nil
+}
+
+func (g *Group) addTarget(target string) error {
 	var err error
 	g.mu.Lock()
 	if g.clients != nil {
@@ -93,9 +121,6 @@ func (g *Group) Add(ctx context.Context, target string) error {
 	g.mu.Unlock()
 	if err != nil {
 		return &localError{codes.InvalidArgument, err}
-	}
-	if err := g.sender.Add(ctx, target); err != nil {
-		return groupError(ctx, "add a member", err)
 	}
 	return nil
 }
@@ -152,9 +177,15 @@ func (g *Group) Watch(ctx context.Context) iter.Seq[mcast.Status] {
 }
 
 // Shutdown waits until the stragglers have answered or been evicted, and closes the
-// group. If ctx ends first, it closes the group and returns the context's error.
+// group. If ctx ends first, it closes the group and returns the context's error. If a
+// member then lacks calls that another has run, the error names it, and wraps
+// [mcast.ErrBehind].
 func (g *Group) Shutdown(ctx context.Context) error {
-	return errors.Join(g.sender.Flush(ctx), g.Close())
+	err := errors.Join(g.sender.Flush(ctx), g.Close())
+	if lacking := g.sender.Lacking(); lacking != nil {
+		return errors.Join(err, &localError{codes.FailedPrecondition, lacking})
+	}
+	return err
 }
 
 // Close ends the group at once. Stragglers may or may not run the calls that they
@@ -171,6 +202,18 @@ func (g *Group) Close() (err error) {
 	return err
 }
 
-// GroupHost tells the accepting end of a group's connection what it needs to count a
-// server once toward a quorum, and to keep within MaxConcurrentCalls.
-func (c *serverConn) GroupHost() (server any, maxCalls int) { return c.server, c.server.cfg.maxCalls }
+// GroupHost describes the server to the accepting end of a group's connection.
+func (c *serverConn) GroupHost() group.Host {
+	return group.Host{Server: weak.Make(c.server), MaxCalls: c.server.cfg.maxCalls, Outcome: outcomeOf}
+}
+
+// outcomeOf reads the flags of a reply's header.
+func outcomeOf(header []byte) group.Outcome {
+	switch {
+	case len(header) == 0 || header[0]&flagStatus == 0:
+		return group.Succeeded
+	case header[0]&flagRefused != 0:
+		return group.Refused
+	}
+	return group.Failed
+}

@@ -1,12 +1,15 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -22,7 +25,8 @@ import (
 // CallGroup makes a unary call on every member. Generated group clients use it.
 //
 // It returns when the quorum has replied OK, when that has become impossible, or
-// when ctx ends. The result is never nil. A call that has been sent reaches every
+// when ctx ends. A failure has the members' code only if a quorum and a majority of them
+// gave it. The result is never nil. A call that has been sent reaches every
 // member that stays up, whatever happens to ctx, whose deadline handlers therefore
 // do not get. A failure undoes nothing.
 func CallGroup[Reply serde.View](ctx context.Context, g *Group, m *Method, req serde.Message, opts ...GroupCallOption) (*GroupResult[Reply], error) {
@@ -39,7 +43,7 @@ func CallGroup[Reply serde.View](ctx context.Context, g *Group, m *Method, req s
 		if err != nil {
 			return nil, err
 		}
-		call := &groupCall{group: g, method: m, wanted: quorum, decided: make(chan struct{}), finished: make(chan struct{})}
+		call := &groupCall{group: g, method: m, wanted: quorum, decided: make(chan struct{}), explained: make(chan struct{}), finished: make(chan struct{})}
 		latest.Store(call)
 		t, err := call.run(ctx, req)
 		if err != nil {
@@ -55,14 +59,19 @@ type groupCall struct {
 	group  *Group
 	method *Method
 	wanted *int
-	// decided is closed when the quorum is reached or impossible, and finished when
-	// every member has answered.
-	decided, finished chan struct{}
+	// decided is closed when the quorum is reached or impossible, explained when a failure's
+	// code is known too, and finished when every member has answered.
+	decided, explained, finished chan struct{}
 
 	mu               sync.Mutex
 	answers          []MemberResult[tableView]
 	quorum, ok, lost int
-	first            serde.Table
+	number           uint64
+	// first is the first OK reply of a member that may speak for the group.
+	first    serde.Table
+	hasFirst bool
+	// code is OK until explained is closed.
+	code codes.Code
 }
 
 // tableView is a view of any table.
@@ -83,16 +92,34 @@ func (c *groupCall) run(ctx context.Context, req serde.Message) (serde.Table, er
 	case <-ctx.Done():
 	}
 	sent.Settle()
+	c.awaitCode(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.number = sent.Number()
 	switch {
 	case c.ok >= c.quorum:
 		return c.first, nil
-	case len(c.answers)-c.lost >= c.quorum:
+	case !c.impossible():
 		return serde.Table{}, contextError(ctx)
 	}
 	return serde.Table{}, c.failure()
 }
+
+// awaitCode gives the others a while to agree with the members that made a call fail.
+func (c *groupCall) awaitCode(ctx context.Context) {
+	c.mu.Lock()
+	open := c.impossible() && c.code == codes.OK
+	c.mu.Unlock()
+	if open {
+		select {
+		case <-c.explained:
+		case <-time.After(c.group.sender.Patience()):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (c *groupCall) impossible() bool { return len(c.answers)-c.lost < c.quorum }
 
 func (c *groupCall) send(ctx context.Context, req serde.Message) (*group.Call, error) {
 	if ctx.Err() != nil {
@@ -133,11 +160,11 @@ func (c *groupCall) Begin(targets []string) (int, error) {
 }
 
 // Answer implements group.Listener.
-func (c *groupCall) Answer(member int, encoded, body []byte, err error) {
+func (c *groupCall) Answer(member int, reply group.Reply, err error) {
 	var h header
 	var t serde.Table
 	if err == nil {
-		t, err = c.parse(&h, encoded, body)
+		t, err = c.parse(&h, reply.Header, reply.Body)
 	} else {
 		err = memberError(err)
 	}
@@ -147,8 +174,17 @@ func (c *groupCall) Answer(member int, encoded, body []byte, err error) {
 	a.Done, a.Reply, a.Err, a.Header, a.Trailer = true, tableView(t), err, h.metadata, h.trailer
 	if err != nil {
 		c.lost++
-	} else if c.ok++; c.ok == 1 {
-		c.first = t
+	} else {
+		c.ok++
+	}
+	if err == nil && !c.hasFirst && !reply.Stale {
+		c.first, c.hasFirst = t, true
+	}
+	if c.impossible() && c.code == codes.OK {
+		c.code = c.agreedCode()
+		if c.code != codes.OK {
+			close(c.explained)
+		}
 	}
 	if err == nil && c.ok == c.quorum || err != nil && len(c.answers)-c.lost == c.quorum-1 {
 		close(c.decided)
@@ -175,7 +211,7 @@ func (c *groupCall) parse(h *header, encoded, body []byte) (t serde.Table, err e
 // memberError is the result of a member that gave no reply.
 func memberError(cause error) error {
 	switch {
-	case errors.Is(cause, mcast.ErrDown), errors.Is(cause, mcast.ErrNotSent):
+	case errors.As(cause, new(group.NeverSentError)):
 		return &unexecuted{error: &localError{codes.Unavailable, cause}}
 	case errors.Is(cause, mcast.ErrClosed):
 		return &localError{codes.Canceled, cause}
@@ -183,24 +219,47 @@ func memberError(cause error) error {
 	return &localError{codes.Unavailable, cause}
 }
 
-// failure explains an impossible quorum. Its code is that of the members who made it
-// so, if they agree, and otherwise Unavailable.
-func (c *groupCall) failure() error {
-	var reasons []string
-	code, ran := codes.OK, false
+// agreedCode returns the code that a quorum and a majority of the members have given. It
+// returns Unavailable if there can be none, and OK if that is still open.
+func (c *groupCall) agreedCode() codes.Code {
+	needed, most := max(c.quorum, len(c.answers)/2+1), 0
+	votes := make(map[codes.Code]int)
 	for _, a := range c.answers {
-		if ran = ran || !NotExecuted(a.Err); a.Err == nil || errors.Is(a.Err, mcast.ErrNotSent) {
+		code := status.Code(a.Err)
+		if errors.Is(a.Err, mcast.ErrClosed) {
+			return code
+		}
+		if code == codes.OK || code == codes.Unavailable {
 			continue
 		}
-		s := status.Convert(a.Err)
-		if reasons = append(reasons, fmt.Sprintf("%s: %s", a.Target, s.Message())); code == codes.OK {
-			code = s.Code()
-		} else if code != s.Code() {
-			code = codes.Unavailable
+		votes[code]++
+		most = max(most, votes[code])
+		if most == needed {
+			return code
 		}
 	}
-	err := errorf(code, "%s cannot reach its quorum of %d in %d: %s", c.method.Name, c.quorum, len(c.answers), strings.Join(reasons, "; "))
-	if !ran {
+	if pending := len(c.answers) - c.ok - c.lost; most+pending < needed {
+		return codes.Unavailable
+	}
+	return codes.OK
+}
+
+// unexecuted reports whether no member has run the call, or will.
+func (c *groupCall) unexecuted() bool {
+	return !slices.ContainsFunc(c.answers, func(a MemberResult[tableView]) bool { return !NotExecuted(a.Err) })
+}
+
+// failure explains an impossible quorum.
+func (c *groupCall) failure() error {
+	var reasons []string
+	for _, a := range c.answers {
+		if a.Err != nil && !errors.Is(a.Err, mcast.ErrNotSent) {
+			reasons = append(reasons, fmt.Sprintf("%s: %s", a.Target, status.Convert(a.Err).Message()))
+		}
+	}
+	err := errorf(cmp.Or(c.code, codes.Unavailable),
+		"%s cannot reach its quorum of %d in %d: %s", c.method.Name, c.quorum, len(c.answers), strings.Join(reasons, "; "))
+	if c.unexecuted() {
 		return &unexecuted{error: err}
 	}
 	return err

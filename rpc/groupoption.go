@@ -64,14 +64,21 @@ func Patience(d time.Duration) GroupOption {
 
 // MaxLag bounds how far a member may fall behind the calls that have returned: 256 MiB
 // and 30 s by default, which 0 keeps. Past either it is evicted. The group holds those
-// calls meanwhile, and the others' replies count too, so this bounds its memory.
+// calls meanwhile, and the others' replies count too, so this bounds its memory. While a
+// member is down, the group holds as much of its latest calls, to replay them.
 func MaxLag(bytes int64, age time.Duration) GroupOption {
 	return groupOption(func(p *group.Policy) { p.MaxLagBytes, p.MaxLagTime = bytes, age })
 }
 
-// ManualRejoin keeps a member that is down out of the group until [Group.Add], for
-// when it must be brought up to date before it may answer calls.
+// ManualRejoin keeps a member that is down out of the group until the application has
+// brought it up to date, and calls [Group.Admit]. In such a group, [Group.Add] of a member
+// that is down admits it at the latest call.
 func ManualRejoin() GroupOption { return groupOption(func(p *group.Policy) { p.ManualRejoin = true }) }
+
+// Commutative lets a member that has missed calls go on with the next, count toward
+// quorums and supply replies. Nothing is replayed. It is for a store whose writes may be
+// applied in any order, and whose members find by themselves what they lack.
+func Commutative() GroupOption { return groupOption(func(p *group.Policy) { p.Commutative = true }) }
 
 // A GroupCallOption configures one group call.
 type GroupCallOption struct{ quorum *int }

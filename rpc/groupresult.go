@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"errors"
 
 	"google.golang.org/grpc/metadata"
 
@@ -21,7 +22,7 @@ type MemberResult[Reply serde.View] struct {
 	// Done is false while the member has yet to answer, and the rest is then zero.
 	Done bool
 	// Err is its handler's status, or else says why it gave none. [NotExecuted] tells
-	// whether it surely did not run the call.
+	// whether it surely did not run the call, and will not when it rejoins.
 	Err             error
 	Reply           Reply
 	Header, Trailer metadata.MD
@@ -29,6 +30,17 @@ type MemberResult[Reply serde.View] struct {
 
 // Reply returns the first OK reply of a call that succeeded, and otherwise the zero view.
 func (r *GroupResult[Reply]) Reply() Reply { return r.reply }
+
+// Number returns the call's place in its group's order, from 1, or 0 if it was not sent.
+// A member that has just run the call is at that position.
+func (r *GroupResult[Reply]) Number() uint64 {
+	if r.call == nil {
+		return 0
+	}
+	r.call.mu.Lock()
+	defer r.call.mu.Unlock()
+	return r.call.number
+}
 
 // Members returns the results so far, in the order of the group's members. There
 // are none if the call was refused as a whole, for example for its size.
@@ -39,7 +51,11 @@ func (r *GroupResult[Reply]) Members() []MemberResult[Reply] {
 	r.call.mu.Lock()
 	defer r.call.mu.Unlock()
 	var results []MemberResult[Reply]
+	replays := !r.call.group.cfg.policy.Commutative && !r.call.unexecuted()
 	for _, a := range r.call.answers {
+		if refusal, ok := errors.AsType[*unexecuted](a.Err); ok && replays {
+			a.Err = refusal.error // it will be offered the call again
+		}
 		results = append(results, MemberResult[Reply]{a.Target, a.Done, a.Err, Reply(a.Reply), a.Header, a.Trailer})
 	}
 	return results

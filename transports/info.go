@@ -32,10 +32,11 @@ type Info struct {
 type Membership struct {
 	// Sender is a random number that names one group of one process.
 	Sender uint64
-	// Epoch counts the times that this member has joined that group, from 1.
+	// Epoch counts the times that that group has connected to this member, from 1.
 	Epoch uint64
-	// First is the number of the epoch's first call. A group numbers its calls from
-	// 1, so a member whose First is higher may have missed some.
+	// First is 1 if the group has given this member every call, at once or by replay.
+	// Otherwise it is the number of the first call after the last gap. If the member lacks
+	// calls of an earlier group of the same members, that group's calls are counted too.
 	First uint64
 }
 

@@ -146,7 +146,6 @@ func runPut(ctx context.Context, flags *flag.FlagSet, args []string) error {
 		return err
 	}
 	defer w.close(ctx)
-	defer w.report(ctx)()
 	if s := w.group.Status(); *relay != "" && s.Cause != nil {
 		log.Printf("writing by %s, and not by %v", s.Mode, s.Cause)
 	}

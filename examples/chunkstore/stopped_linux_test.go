@@ -59,10 +59,10 @@ func TestStoppedReplica(t *testing.T) {
 	if stopped.disk().has(ids[len(ids)-1]) {
 		t.Fatal("the replica did not stop")
 	}
-	eventually(t, "the replica is evicted", func() bool { return strings.Contains(writer.logged(), c.targets[2]+" is down: the member was evicted") })
+	eventually(t, "the replica is evicted", func() bool { return strings.Contains(writer.logged(), "the member was evicted") })
 
 	must(t, stopped.cmd.Process.Signal(syscall.SIGCONT))
-	eventually(t, "the replica rejoins", func() bool { return strings.Contains(writer.logged(), c.targets[2]+" is back") })
+	eventually(t, "the replica rejoins", func() bool { return strings.Contains(writer.logged(), fmt.Sprintf("has rejoined its group member=%q", c.targets[2])) })
 	feed(1)
 	must(t, in.Close())
 	if err := put.Wait(); err != nil {

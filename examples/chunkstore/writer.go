@@ -2,13 +2,10 @@ package main
 
 import (
 	"context"
-	"log"
-	"sync"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/examples/chunkstore/chunk"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 const (
@@ -26,7 +23,8 @@ type writer struct {
 }
 
 func dialWriter(ctx context.Context, targets []string, opts ...rpc.GroupOption) (*writer, error) {
-	g, err := rpc.DialGroup(ctx, targets, opts...)
+	// A chunk is named by its content, so a replica that has missed some can take the next.
+	g, err := rpc.DialGroup(ctx, targets, append(opts, rpc.Commutative())...)
 	if err != nil {
 		return nil, err
 	}
@@ -41,27 +39,6 @@ func (w *writer) write(ctx context.Context, data []byte) (chunk.Id, *rpc.GroupRe
 	id := idOf(data)
 	result, err := w.client.Write(ctx, &chunk.WriteRequest{Id: &id, Data: data}, rpc.Quorum(w.quorum))
 	return id, result, err
-}
-
-// report logs the replicas that go down and come back, until stop is called.
-func (w *writer) report(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		wasDown := make(map[string]bool)
-		for status := range w.group.Watch(ctx) {
-			for _, m := range status.Members {
-				down := m.State == mcast.Down
-				if down && !wasDown[m.Target] {
-					log.Printf("%s is down: %v", m.Target, m.Cause)
-				} else if !down && wasDown[m.Target] {
-					log.Printf("%s is back", m.Target)
-				}
-				wasDown[m.Target] = down
-			}
-		}
-	})
-	return func() { cancel(); watcher.Wait() }
 }
 
 func (w *writer) close(ctx context.Context) {

@@ -86,6 +86,7 @@ func dialGroup(ctx context.Context, cfg Config) (client, error) {
 	c := &groupClient{tcp: cfg.Transport == "tcp"}
 	opts := []rpc.GroupOption{
 		rpc.GroupMode(cfg.Mode), rpc.Switch(cfg.Switch), rpc.Patience(patience),
+		rpc.Commutative(), // an echo has no state, and an earlier run on these replicas may have been cut short
 		wrapWires(func(w softroce.Wire) softroce.Wire { return countedWire{w, &c.sent} }),
 	}
 	for _, opt := range cfg.dialOptions() {

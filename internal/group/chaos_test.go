@@ -2,6 +2,7 @@ package group_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"math/rand/v2"
 	"slices"
@@ -18,7 +19,7 @@ import (
 var upsets = flag.Int("upsets", 12, "how many things go wrong in each mode of TestChaos")
 
 // Whatever happens to the switch and to member 2, members 0 and 1 run every call, and
-// member 2 runs those that it confirmed, all in order.
+// member 2 runs those that it confirmed, all in order, and has a gap only where it was admitted.
 func TestChaos(t *testing.T) {
 	held := mem.Held()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
@@ -37,6 +38,7 @@ func TestChaos(t *testing.T) {
 			}
 		})
 		random, target := rand.New(rand.NewPCG(r.Member(0).Seed(), 0)), r.Targets("rc")[2]
+		admitted := map[uint64]bool{}
 		for range *upsets {
 			switch random.IntN(6) {
 			case 0:
@@ -52,7 +54,11 @@ func TestChaos(t *testing.T) {
 			case 5:
 				_ = r.group.Remove(target) // it is always a member
 				ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
-				_ = r.group.Add(ctx, target) // it stays one if it is paused
+				if errors.Is(r.group.Add(ctx, target), mcast.ErrBehind) { // it stays one if it is paused
+					position := r.group.Status().Position
+					admitted[position] = true
+					_ = r.group.Admit(ctx, target, position) // it may be paused by now
+				}
 				cancel()
 			}
 			time.Sleep(time.Duration(random.IntN(60)) * time.Millisecond)
@@ -68,8 +74,13 @@ func TestChaos(t *testing.T) {
 			}
 		}
 		r.wantAll(0, 1)
-		if ids, _ := r.replicas[2].seen(); !slices.IsSorted(ids) || len(slices.Compact(slices.Clone(ids))) < len(ids) {
-			t.Errorf("member 2 ran %v", ids)
+		ids, _ := r.replicas[2].seen()
+		previous := uint64(0)
+		for _, id := range ids {
+			if id <= previous || id != previous+1 && !admitted[id-1] {
+				t.Errorf("member 2 ran call %d after %d", id, previous)
+			}
+			previous = id
 		}
 	})
 	wantReleased(t, held)

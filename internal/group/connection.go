@@ -23,6 +23,8 @@ type connection struct {
 	// and has been sent by unicast what it needs before sent. Those from end on are
 	// not for it.
 	answered, sent, end uint64
+	// refused is the call that it has refused, and waits after.
+	refused *Call
 	// shared says that it is on the feed.
 	shared bool
 	lag
@@ -34,19 +36,20 @@ type connection struct {
 	ready  chan struct{}
 }
 
-// newConnection greets a member, under the sender's mu.
 func newConnection(s *Sender, at *member, conn transports.Conn) *connection {
 	l := &connection{
 		sender: s, member: at, conn: conn, info: conn.Info(), link: observe.NewLink(conn),
-		ended: make(chan struct{}), ready: make(chan struct{}, 1),
-		answered: s.next - 1, sent: s.next, end: never,
+		ended: make(chan struct{}), ready: make(chan struct{}, 1), end: never,
 	}
 	conn.Start((*connectionEvents)(l))
-	hello, _ := json.Marshal(note{Kind: noteHello, Sender: s.id, Member: at.id, Epoch: at.epoch, First: s.next}) // it cannot fail
-	for _, stream := range []transports.StreamID{noteStream, callStream} {
-		conn.Send(&transports.Outgoing{Stream: stream, Flags: transports.Open, Header: hello, Notify: notifier(nil)})
-	}
 	return l
+}
+
+// open starts a stream with a hello, under the sender's mu.
+func (l *connection) open(stream transports.StreamID, hello note) {
+	hello.Kind, hello.Sender, hello.Member, hello.Epoch = noteHello, l.sender.id, l.member.id, l.member.epoch
+	text, _ := json.Marshal(hello) // it cannot fail
+	l.conn.Send(&transports.Outgoing{Stream: stream, Flags: transports.Open, Header: text, Notify: notifier(nil)})
 }
 
 func (l *connection) draining() bool { return l.end != never }
@@ -61,7 +64,7 @@ func (l *connection) serve() {
 		l.mu.Unlock()
 		l.sender.mu.Lock()
 		for _, act := range batch {
-			if l.member.connection == l {
+			if l.member.connection == l || l.member.joining == l {
 				act()
 			}
 		}
@@ -79,7 +82,9 @@ func (l *connection) catchUp() {
 		c.buffer.Retain()
 		b, out := c.buffer.Bytes(), &loan{buffer: c.buffer}
 		out.Outgoing = transports.Outgoing{Stream: callStream, Header: b[:prefixSize+c.header], Notify: out}
-		if c.body > 0 {
+		if c.void { // with no header, it is sure to be refused
+			out.Header = b[:prefixSize]
+		} else if c.body > 0 {
 			out.body[0] = b[len(out.Header):][:c.body]
 			out.Body = out.body[:]
 		}
@@ -101,14 +106,22 @@ func (l *connection) receive(m *transports.Message) error {
 			s.noted(l, &n)
 		}
 		return err
+	case l.member.joining == l || l.refused != nil:
+		return violation("it answered out of turn")
 	case len(m.Header) < numberSize || le.Uint64(m.Header) != l.answered+1 || l.answered+1 == s.next:
 		return violation("it answered out of turn")
 	}
 	l.answered++
 	c := s.call(l.answered)
 	l.repay(c)
-	c.answer(l.member, m.Header[numberSize:], m.Body, nil)
-	s.keepReply(c, int64(len(m.Header)+len(m.Body)))
+	header := m.Header[numberSize:]
+	s.record(l, c, s.cfg.Outcome(header))
+	if l.member.connection == l {
+		c.answer(l.member, Reply{Header: header, Body: m.Body, Stale: l.member.stale != nil}, nil)
+	} else {
+		c.answer(l.member, Reply{}, l.member.cause)
+	}
+	s.resolveRefusals()
 	s.endIfDrained(l)
 	s.trim()
 	s.advance()

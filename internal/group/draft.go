@@ -118,14 +118,23 @@ func (d *draft) connect(ctx context.Context) error {
 		return err
 	}
 	var key []byte
+	var ownKeys [][]byte
 	if slices.ContainsFunc(t.connections, func(l *connection) bool { return l.info.Sealed }) {
-		key = make([]byte, keySize)
-		_, _ = crand.Read(key) // it never fails
+		key = newKey()
+		for range t.connections {
+			ownKeys = append(ownKeys, newKey())
+		}
 	}
-	if t.guard, err = newGuard(key); err != nil {
+	if t.guard, err = newGuard(key, ownKeys...); err != nil {
 		return err
 	}
-	_, err = d.ask(ctx, noteReady, 2*d.wait, func(i int) note { return note{Kind: noteConnect, Terms: d.terms, Station: peers[i], Key: key} })
+	_, err = d.ask(ctx, noteReady, 2*d.wait, func(i int) note {
+		n := note{Kind: noteConnect, Terms: d.terms, Station: peers[i], Key: key}
+		if key != nil {
+			n.OwnKey, n.Index, n.Tags = ownKeys[i], i, len(ownKeys)
+		}
+		return n
+	})
 	return err
 }
 

@@ -168,7 +168,7 @@ func TestASlowHandlerDoesNotPaceTheQuorum(t *testing.T) {
 	})
 }
 
-func TestALaggardIsEvictedAndRejoins(t *testing.T) {
+func TestALaggardIsEvictedAndAdmitted(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		const bound = 4 * mib
 		r := newRig(t, 3).dial(mode, hasty, rpc.MaxLag(bound, forever))
@@ -191,7 +191,9 @@ func TestALaggardIsEvictedAndRejoins(t *testing.T) {
 		}
 
 		r.Resume(2)
-		if s := r.await(mode, up(mode), up(mode), up(mode)); s.Members[2].Epoch != 2 || s.Members[0].Epoch != 1 {
+		r.awaitBehind(2)
+		r.admit(2, r.last)
+		if s := r.await(mode, up(mode), up(mode), up(mode)); s.Members[2].Epoch < 2 || s.Members[0].Epoch != 1 {
 			t.Errorf("the group is %+v", s)
 		}
 		r.call(1)
@@ -200,7 +202,7 @@ func TestALaggardIsEvictedAndRejoins(t *testing.T) {
 		if prefix := ids[:len(ids)-1]; !slices.Equal(prefix, span(1, uint64(len(prefix)))) || ids[len(prefix)] != r.last {
 			t.Errorf("the evicted member ran %v, want a prefix and then %d", ids, r.last)
 		}
-		if len(epochs) != 2 || epochs[1].Epoch != 2 || epochs[1].First != r.last || epochs[1].Sender != epochs[0].Sender {
+		if len(epochs) != 2 || epochs[1].Epoch < 2 || epochs[1].First != r.last || epochs[1].Sender != epochs[0].Sender {
 			t.Errorf("its epochs were %+v", epochs)
 		}
 	})
@@ -226,7 +228,7 @@ func TestAMemberIsKilledAndRestarted(t *testing.T) {
 		r := newRig(t, 3)
 		r.Kill(0)
 		r.dial(mode).await(mode, mcast.Down, up(mode), up(mode))
-		if m := r.call(mib, rpc.Quorum(2)).Members()[0]; !m.Done || !rpc.NotExecuted(m.Err) {
+		if m := r.call(mib, rpc.Quorum(2)).Members()[0]; !m.Done || !errors.Is(m.Err, mcast.ErrDown) || rpc.NotExecuted(m.Err) {
 			t.Errorf("the member that was down gave %+v", m)
 		}
 		r.Restart(0)
@@ -253,13 +255,13 @@ func TestAMemberIsKilledAndRestarted(t *testing.T) {
 		}
 		r.await(mode, up(mode), mcast.Down, up(mode))
 		r.call(1, rpc.Quorum(2))
-		r.wantAll(2)
+		r.wantAll(0, 2)
 	})
 }
 
 // The replica checks that no two of its handlers run at once.
 func TestEpochsDoNotOverlap(t *testing.T) {
-	r := newRig(t, 2).dial(mcast.FanOut, rpc.MaxLag(1, forever))
+	r := newRig(t, 2).dial(mcast.FanOut, rpc.MaxLag(1, forever), rpc.Commutative())
 	started, finish := make(chan struct{}, 10), make(chan struct{})
 	r.replicas[1].setHook(func(context.Context, view) error { started <- struct{}{}; <-finish; return nil })
 	r.call(1, rpc.Quorum(1))

@@ -32,6 +32,7 @@ func FuzzLine(f *testing.F) {
 	f.Add(`{"kind":"offer",` + station + "}")
 	f.Add("5call\n6\n5again\n" + `{"kind":"trial","feed":1}` + "\n9")
 	f.Add("1reply\n" + `{"kind":"tried","feed":1}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no"}`)
+	f.Add("1no\n" + `{"kind":"skip","position":5}` + "\n" + `{"kind":"position","known":true,"position":9,"earlier":[{"sender":1,"position":2}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		held := mem.Held()
 		tellMember(t, text)
@@ -95,7 +96,7 @@ func tellMember(t *testing.T, text string) {
 	m := Member(virtualLine{connection}, transports.Options{}, virtualDevices())
 	m.Start(orderly{sink{cause: make(chan error, 1)}, t, &first})
 	defer m.Close()
-	connection.say(callStream, hello())
+	connection.greet(hello())
 	recite(connection, text, numbered, func() {})
 
 	// It has acted on all notes when it answers the last.
@@ -113,8 +114,8 @@ func tellMember(t *testing.T, text string) {
 // A tally counts the answers to a call.
 type tally int
 
-func (*tally) Begin([]string) (int, error)         { return 1, nil }
-func (n *tally) Answer(int, []byte, []byte, error) { *n++ }
+func (*tally) Begin([]string) (int, error) { return 1, nil }
+func (n *tally) Answer(int, Reply, error)  { *n++ }
 
 func tellSender(t *testing.T, text string) {
 	connection, s := startSender(t)
@@ -156,7 +157,7 @@ func offerSender(t *testing.T, text string) {
 		}
 	}()
 	s, err := Dial(t.Context(), []string{"member"}, Config{
-		Policy: Policy{Mode: mcast.Multicast, ManualRejoin: true}, Transports: virtualDevices().Transports(),
+		Policy: Policy{Mode: mcast.Multicast, ManualRejoin: true, Commutative: true}, Transports: virtualDevices().Transports(),
 		Dial: func(context.Context, string) (transports.Conn, error) { return virtualLine{connection}, nil },
 	})
 	if err == nil {

@@ -1,11 +1,12 @@
-// Package group carries one sender's calls to a group of members: to each, a
-// gap-free run of them, in order, and at most once.
+// Package group carries one sender's calls to a group of members: to each, in order,
+// at most once, and none after one that it has missed.
 //
-// Each member has a connection, which is an ordinary connection of any transport. It
-// carries replies, and any call that the member gets by unicast. Members that keep
-// up share a feed as well, on which the sender transmits each call once: through a
-// replicating switch, or by multicast. The sender keeps a call until every member
-// has answered it, so it can give up a feed at any time and carry on by fan-out.
+// Each member has an ordinary connection of any transport. It carries replies, and any
+// call that the member gets by unicast. Members that keep up share a feed as well, on
+// which the sender transmits each call once: through a replicating switch, or by
+// multicast. The sender keeps a call until every member has answered it, so it can give
+// up a feed at any time and carry on by fan-out. While a member is away it keeps the
+// latest calls too, and replays them from the position that the member reports.
 package group
 
 import (
@@ -35,6 +36,8 @@ type Policy struct {
 	MaxLagTime  time.Duration
 	// ManualRejoin leaves a member that is down out of the group until Add.
 	ManualRejoin bool
+	// Commutative lets a member go on after calls that it has missed.
+	Commutative bool
 }
 
 // The defaults of a Policy.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -50,7 +51,10 @@ var (
 	})
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	goleak.VerifyTestMain(m)
+}
 
 // content is what call id must hold.
 func content(id uint64, size int) []byte { return noise()[id%mib:][:size] }
@@ -59,6 +63,7 @@ func content(id uint64, size int) []byte { return noise()[id%mib:][:size] }
 type replica struct {
 	testsvc.UnimplementedNotesServer
 	t       *testing.T
+	name    string
 	running atomic.Int32
 
 	mu     sync.Mutex
@@ -91,7 +96,7 @@ func (r *replica) Unary(ctx context.Context, req view) (*note, error) {
 			return nil, err
 		}
 	}
-	return &note{Id: req.Id()}, nil
+	return &note{Id: req.Id(), Text: r.name}, nil
 }
 
 func (r *replica) setHook(hook func(context.Context, view) error) {
@@ -112,6 +117,7 @@ type rig struct {
 	t        *testing.T
 	ctx      context.Context
 	replicas []*replica
+	servers  []*rpc.Server
 	group    *rpc.Group
 	last     uint64
 }
@@ -119,11 +125,14 @@ type rig struct {
 func newRig(t *testing.T, members int, opts ...rpc.ServerOption) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), forever)
 	t.Cleanup(cancel)
-	r := &rig{t: t, ctx: ctx}
-	for range members {
-		r.replicas = append(r.replicas, &replica{t: t})
+	r := &rig{t: t, ctx: ctx, servers: make([]*rpc.Server, members)}
+	for i := range members {
+		r.replicas = append(r.replicas, &replica{t: t, name: fmt.Sprint("member ", i)})
 	}
-	r.Group = rpctest.NewGroup(t, members, func(i int, srv *rpc.Server) { testsvc.RegisterNotesServer(srv, r.replicas[i]) }, opts...)
+	r.Group = rpctest.NewGroup(t, members, func(i int, srv *rpc.Server) {
+		r.servers[i] = srv
+		testsvc.RegisterNotesServer(srv, r.replicas[i])
+	}, opts...)
 	return r
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"net"
 	"strings"
 	"sync"
@@ -22,11 +23,19 @@ type puppet struct {
 	handler transports.Handler
 	closed  chan struct{}
 	notes   chan string
+	// greeting, if any, is the first note that the peer says.
+	greeting string
 }
 
 func newPuppet() *puppet { return &puppet{closed: make(chan struct{}), notes: make(chan string, 1000)} }
 
-func (p *puppet) Start(h transports.Handler) { p.handler = h }
+func (p *puppet) Start(h transports.Handler) {
+	p.handler = h
+	if p.greeting != "" {
+		p.say(noteStream, p.greeting)
+	}
+}
+
 func (p *puppet) Release(transports.Receipt) {}
 
 func (p *puppet) Info() transports.Info {
@@ -76,13 +85,18 @@ type sink struct {
 func (sink) OnMessage(*transports.Message) transports.Job { return nil }
 func (s sink) OnClose(cause error)                        { s.cause <- cause }
 
+func (p *puppet) greet(hello string) {
+	p.say(noteStream, hello)
+	p.say(callStream, hello)
+}
+
 func numbered(n uint64) string {
 	var b [prefixSize]byte
 	prefix{number: n}.put(b[:])
 	return string(b[:])
 }
 
-// hello is from a new sender each time, since a seat is held for a moment after Close.
+// hello is from a new sender each time, since an epoch lasts for a moment after Close.
 func hello() string {
 	return fmt.Sprintf(`{"kind":"hello","sender":%d,"seat":1,"epoch":1,"first":5}`, random64())
 }
@@ -97,9 +111,12 @@ func startMember(t *testing.T) (*puppet, sink) {
 
 func startSender(t *testing.T) (*puppet, *Sender) {
 	connection := newPuppet()
+	connection.greeting = `{"kind":"position"}`
 	s, err := Dial(t.Context(), []string{"member"}, Config{
-		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true},
-		Dial:   func(context.Context, string) (transports.Conn, error) { return connection, nil },
+		Policy:  Policy{Mode: mcast.FanOut, ManualRejoin: true},
+		Logger:  slog.New(slog.DiscardHandler),
+		Outcome: func(header []byte) Outcome { return Outcome(len(header) % 3) },
+		Dial:    func(context.Context, string) (transports.Conn, error) { return connection, nil },
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -110,8 +127,8 @@ func startSender(t *testing.T) (*puppet, *Sender) {
 func TestAMemberEndsAHostileLine(t *testing.T) {
 	for want, play := range map[string]func(*puppet){
 		"malformed":               func(p *puppet) { p.say(callStream, numbered(1)) },
-		"call 6 came before":      func(p *puppet) { p.say(callStream, hello()); p.say(callStream, numbered(6)) },
-		"a note is malformed":     func(p *puppet) { p.say(callStream, hello()); p.say(noteStream, "{") },
+		"call 6 came before":      func(p *puppet) { p.greet(hello()); p.say(callStream, numbered(6)) },
+		"a note is malformed":     func(p *puppet) { p.greet(hello()); p.say(noteStream, "{") },
 		"it reset a stream":       func(p *puppet) { p.act(func() { p.handler.OnReset(callStream) }) },
 		"sends notes without end": func(p *puppet) { repeat(2*maxNotes, func() { p.say(noteStream, "{}") }) },
 	} {
@@ -139,11 +156,12 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 		"is no multicast":    {`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"127.0.0.1","udp_port":9}}}`},
 		"an MTU of 12":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":12}}`},
 		"key size":           {prepare, `{"kind":"connect","feed":7,"key":"AAAA"}`},
+		"tag 3 of 3":         {prepare, `{"kind":"connect","feed":7,"own_key":"AAAA","index":3,"tags":3}`},
 		"cannot reach":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":1024}}`},
 	} {
 		t.Run(want, func(t *testing.T) {
 			connection, _ := startMember(t)
-			connection.say(callStream, hello())
+			connection.greet(hello())
 			var answer string
 			for _, n := range notes {
 				connection.say(noteStream, n)

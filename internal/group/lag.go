@@ -24,22 +24,32 @@ type lag struct {
 
 func (l *connection) owes(c *Call) bool { return l.answered < c.number && c.number < l.end }
 
-// charge counts memory that is held for a call that has been settled without l. One
-// call alone evicts nobody, however large.
-func (s *Sender) charge(l *connection, bytes int64) {
-	if l.owed += bytes; l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
-		s.down(l, fmt.Errorf("%w: it was more than %d bytes behind (rpc.MaxLag)", mcast.ErrEvicted, s.cfg.MaxLagBytes))
+// evictLaggards bounds the memory that is held for calls that have been settled. One call
+// alone evicts nobody, however large.
+func (s *Sender) evictLaggards() {
+	for l := range s.connections {
+		if l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
+			s.down(l, fmt.Errorf("%w: it was more than %d bytes behind (rpc.MaxLag)", mcast.ErrEvicted, s.cfg.MaxLagBytes))
+		}
 	}
 }
 
-// keepReply counts a reply, which the call's result holds until all have answered.
-func (s *Sender) keepReply(c *Call, size int64) {
-	c.weight += size
+// reweigh counts a change in the replies that a call's listener holds.
+func (s *Sender) reweigh(c *Call, growth int64) {
+	if growth == 0 {
+		return
+	}
+	c.weight += growth
+	if !c.settled() {
+		return
+	}
+	// An eviction changes the weight again, so all must be charged before the first.
 	for l := range s.connections {
-		if c.settled() && l.owes(c) {
-			s.charge(l, size)
+		if l.owes(c) {
+			l.owed += growth
 		}
 	}
+	s.evictLaggards()
 }
 
 func (l *lag) repay(c *Call) {
@@ -49,7 +59,7 @@ func (l *lag) repay(c *Call) {
 	}
 }
 
-// keepTicking runs tick for as long as calls are unanswered.
+// keepTicking runs tick for as long as the log holds calls.
 func (s *Sender) keepTicking() {
 	if s.ticking || s.log.Len() == 0 {
 		return
@@ -73,6 +83,7 @@ func (s *Sender) tick() {
 	} else if t != nil {
 		s.considerSurvey(t)
 	}
+	s.trim()
 	s.ticking = false
 	s.keepTicking()
 }

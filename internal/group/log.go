@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,9 +20,15 @@ type Listener interface {
 	// Begin is given the group's members, and returns how many must be up for the
 	// call to be worth sending.
 	Begin(targets []string) (quorum int, err error)
-	// Answer is called once for each of those, with its reply or an error. The
-	// reply's memory is the garbage collector's.
-	Answer(member int, header, body []byte, err error)
+	// Answer is called once for each of those, with its reply or an error.
+	Answer(member int, reply Reply, err error)
+}
+
+// A Reply is a member's answer to a call. Its memory is the garbage collector's.
+type Reply struct {
+	Header, Body []byte
+	// Stale says that the member lacks earlier calls, so that this is not the group's reply.
+	Stale bool
 }
 
 // A Call is a call that has been sent.
@@ -33,11 +40,14 @@ type Call struct {
 	// start is the cost of the calls before it.
 	start int64
 	// weight is its cost, and the size of the replies that its listener holds.
-	weight    int64
-	quorum    int
-	members   []*member
+	weight int64
+	quorum int
+	// awaited has, by the listener's index, the members that it has yet to hear of.
+	awaited   []*member
 	listener  Listener
 	settledAt time.Time
+	// run says that some member has run it, and void that none is to.
+	run, void bool
 }
 
 // Send copies a call, and has every member that is up get it after those sent
@@ -51,7 +61,7 @@ func (s *Sender) Send(header []byte, body [][]byte, l Listener) (*Call, error) {
 	for _, piece := range body {
 		c.body += len(piece)
 	}
-	const largest = 1<<31 - prefixSize - tagSize - 8 // what a buffer holds
+	const largest = 1<<31 - prefixSize - tagSize*(1+maxTags) - 8 // what a buffer holds
 	if c.header+c.body > largest {
 		return nil, fmt.Errorf("%w: it exceeds %d bytes", ErrTooLarge, largest)
 	}
@@ -78,36 +88,58 @@ func (s *Sender) Send(header []byte, body [][]byte, l Listener) (*Call, error) {
 	return c, nil
 }
 
-// begin answers for the members that will not get c, and reports whether any will.
+// begin answers for the members that cannot count toward c, and reports whether enough can.
 func (s *Sender) begin(c *Call) (send bool, err error) {
 	if s.life.Err() != nil {
 		return false, mcast.ErrClosed
 	}
-	isUp := func(at *member) bool { return at.connection != nil && !at.connection.draining() }
-	targets, up := make([]string, len(s.members)), 0
+	targets, up, current := make([]string, len(s.members)), 0, 0
 	for i, at := range s.members {
-		if targets[i] = at.target; !isUp(at) {
+		targets[i] = at.target
+		if !at.up() {
 			continue
 		}
-		if up++; c.body > at.connection.info.PeerLimits.MaxMessage {
-			return false, fmt.Errorf("%w: its %d bytes exceed the limit of %d at %s; raise rpc.MaxMessageSize there",
-				ErrTooLarge, c.body, at.connection.info.PeerLimits.MaxMessage, at.target)
+		if limit := at.connection.info.PeerLimits.MaxMessage; c.body > limit {
+			return false, fmt.Errorf("%w: its %d bytes exceed the limit of %d at %s; raise rpc.MaxMessageSize there", ErrTooLarge, c.body, limit, at.target)
+		}
+		up++
+		if at.stale == nil {
+			current++
 		}
 	}
-	quorum, err := c.listener.Begin(targets)
+	c.quorum, err = c.listener.Begin(targets)
 	if err != nil {
 		return false, err
 	}
-	c.members, c.quorum, send = s.members, quorum, up >= max(quorum, 1)
+	// Where every member must answer, a stale one takes no other's place.
+	staleCount := c.quorum == len(s.members) && current > 0
+	send = current >= c.quorum || staleCount && up == c.quorum
+	c.awaited = make([]*member, len(s.members))
 	for i, at := range s.members {
-		if !isUp(at) {
-			c.listener.Answer(i, nil, nil, fmt.Errorf("%w: %w", mcast.ErrDown, at.cause))
-		} else if !send {
-			c.listener.Answer(i, nil, nil, mcast.ErrNotSent)
+		var err error
+		switch {
+		case !at.up():
+			err = fmt.Errorf("%w: %w", mcast.ErrDown, cmp.Or(at.behind, at.cause))
+		case at.stale != nil && !staleCount:
+			err = at.stale
+		case !send:
+			err = mcast.ErrNotSent
+		default:
+			c.awaited[i] = at
+			continue
 		}
+		if !send || s.cfg.Commutative {
+			err = NeverSentError{err}
+		}
+		c.listener.Answer(i, Reply{}, err)
 	}
 	return send, nil
 }
+
+// A NeverSentError is the answer of a member that will not get the call, even by replay.
+type NeverSentError struct{ error }
+
+func (e NeverSentError) Unwrap() error { return e.error }
 
 // Settle says that nobody waits for the call any more. From then on, the members
 // that have not answered it are lagging.
@@ -122,16 +154,35 @@ func (c *Call) Settle() {
 	for l := range s.connections {
 		if l.owes(c) {
 			l.owedCalls++
-			s.charge(l, c.weight)
+			l.owed += c.weight
 		}
 	}
+	s.evictLaggards()
 }
+
+// Number returns the call's number, or 0 if it was not sent.
+func (c *Call) Number() uint64 { return c.number }
 
 func (c *Call) settled() bool { return !c.settledAt.IsZero() }
 
-func (c *Call) answer(at *member, header, body []byte, err error) {
-	c.listener.Answer(slices.Index(c.members, at), header, body, err)
+// answer tells the listener, unless it was told long ago that the member was down. The
+// listener holds the replies until the last, and is then let go.
+func (c *Call) answer(at *member, reply Reply, err error) {
+	i := slices.Index(c.awaited, at)
+	if i < 0 {
+		return
+	}
+	c.awaited[i] = nil
+	c.listener.Answer(i, reply, err)
+	growth := int64(len(reply.Header) + len(reply.Body))
+	if !slices.ContainsFunc(c.awaited, func(other *member) bool { return other != nil }) {
+		c.listener, c.awaited, growth = nil, nil, c.cost()-c.weight
+	}
+	c.sender.reweigh(c, growth)
 }
+
+// oldest is the number of the first call in the log, or else of the next.
+func (s *Sender) oldest() uint64 { return s.next - uint64(s.log.Len()) }
 
 // call returns the call in the log that has this number.
 func (s *Sender) call(number uint64) *Call { return *s.log.At(s.log.Len() - int(s.next-number)) }
@@ -144,22 +195,37 @@ func (s *Sender) costBefore(number uint64) int64 {
 	return s.call(number).start
 }
 
-// trim drops the calls that no member has yet to answer.
+// trim drops the calls that no member that is up has yet to answer, but for those that
+// are kept for replay.
 func (s *Sender) trim() {
 	keep := s.next
 	for l := range s.connections {
 		keep = min(keep, l.answered+1)
+		if l.refused != nil {
+			keep = min(keep, l.refused.number)
+		}
 	}
-	for s.log.Len() > int(s.next-keep) {
+	for s.oldest() < keep && !s.keptForReplay(*s.log.At(0)) {
 		c := s.log.Pop()
 		c.buffer.Release()
-		c.buffer, c.listener = nil, nil
+		c.buffer = nil
 	}
-	if s.log.Len() == 0 && s.emptied != nil {
-		close(s.emptied)
-		s.emptied = nil
+	if keep == s.next && s.answered != nil {
+		close(s.answered)
+		s.answered = nil
 	}
 }
+
+// keptForReplay reports whether a member is away, and c is within the bounds on lag.
+func (s *Sender) keptForReplay(c *Call) bool {
+	if s.cfg.Commutative || s.life.Err() != nil || !slices.ContainsFunc(s.members, (*member).mayNeedReplay) {
+		return false
+	}
+	tooLarge := s.cost-c.start > s.cfg.MaxLagBytes && s.log.Len() > 1
+	return !tooLarge && (!c.settled() || time.Since(c.settledAt) <= s.cfg.MaxLagTime)
+}
+
+func (at *member) mayNeedReplay() bool { return !at.up() || at.stale != nil }
 
 // advance sends what can be sent.
 func (s *Sender) advance() {

@@ -4,25 +4,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"slices"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
+
+// reportTimeout is how long a member that has been reached may take to report its position.
+const reportTimeout = 10 * time.Second
 
 var (
 	errJoining  = errors.New("the member has not been reached yet")
 	errDraining = errors.New("the member is shutting down")
+	errNoReport = fmt.Errorf("it did not report its position in %v: its last handler still runs, or it has an earlier release and must be upgraded", reportTimeout)
 )
 
-// A seat is a member's place in the group, which outlasts its connections. The sender's
-// mu guards it.
+// A member is what the sender knows of one target, across its connections. The
+// sender's mu guards it.
 type member struct {
-	target     string
-	id         uint64
-	epoch      uint64
-	connection *connection // nil while it is down
-	cause      error
-	// quit ends the goroutine that keeps it filled.
+	target string
+	id     uint64
+	epoch  uint64
+	// connection is nil while it gets no calls, and joining is one on which it has yet
+	// to report its position.
+	connection, joining *connection
+	cause               error
+	// absent says that the log of events has it as out of the group.
+	absent bool
+	standing
+	// quit ends the goroutine that keeps it connected.
 	quit context.CancelFunc
 	// waiting are to be told the outcome of the next attempt to reach it.
 	waiting []chan<- error
@@ -30,6 +42,8 @@ type member struct {
 	shunnedUntil time.Time
 	shuns        backoff
 }
+
+func (at *member) up() bool { return at.connection != nil && !at.connection.draining() }
 
 // shun keeps the member off feeds for a while. All the time since the last such while
 // is to its credit, since feeds also end for reasons that are not its fault.
@@ -56,26 +70,33 @@ func (s *Sender) memberOf(target string) *member {
 
 func (s *Sender) addMember(target string) *member {
 	at := s.former[target]
-	if delete(s.former, target); at == nil {
+	delete(s.former, target)
+	if at == nil {
 		at = &member{target: target, id: random64(), quit: func() {}, shuns: backoff{least: 2 * s.cfg.Patience, most: time.Minute}}
 	}
-	s.members = append(slices.Clip(s.members), at)
+	s.members = append(s.members, at)
 	return at
 }
 
-// vacate takes a member down, and ends the attempts to reach it.
-func (s *Sender) vacate(at *member, cause error) {
-	if at.quit(); at.connection != nil {
+// disconnect takes a member down, and ends the attempts to reach it.
+func (s *Sender) disconnect(at *member, cause error) {
+	at.quit()
+	at.admitted = nil
+	if at.joining != nil {
+		close(at.joining.ended)
+		at.joining = nil
+	}
+	if at.connection != nil {
 		s.down(at.connection, cause)
 	}
 	at.cause = cause
 	s.announce()
 }
 
-// join starts to fill a seat, under mu. The outcome of the first attempt goes to first,
-// which must have room.
+// join starts to keep a member connected, under mu. The outcome of the first attempt
+// goes to first, which must have room.
 func (s *Sender) join(at *member, first chan<- error) {
-	s.vacate(at, errJoining)
+	s.disconnect(at, errJoining)
 	at.waiting = append(at.waiting, first)
 	var ctx context.Context
 	ctx, at.quit = context.WithCancel(s.life)
@@ -85,7 +106,7 @@ func (s *Sender) join(at *member, first chan<- error) {
 			l := s.connect(ctx, at)
 			started := time.Now()
 			if l != nil {
-				l.serve()
+				s.serve(l)
 			}
 			if s.cfg.ManualRejoin || !sleep(ctx, retry.after(time.Since(started))) {
 				return
@@ -106,43 +127,133 @@ func (s *Sender) connect(ctx context.Context, at *member) *connection {
 		}
 		return nil
 	case err != nil:
-		at.cause = err
-		at.tell(err)
+		s.failJoin(at, err)
 		return nil
 	}
 	at.epoch++
-	at.connection, at.cause = newConnection(s, at, conn), nil
+	l := newConnection(s, at, conn)
+	at.joining = l
+	if s.cfg.Commutative {
+		l.open(noteStream, note{First: s.next})
+		s.start(l, s.next-1)
+	} else {
+		l.open(noteStream, note{Name: s.name})
+	}
+	return l
+}
+
+// serve returns when a connection has ended.
+func (s *Sender) serve(l *connection) {
+	timeout := time.AfterFunc(reportTimeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if l.member.joining == l {
+			s.down(l, errNoReport)
+		}
+	})
+	defer timeout.Stop()
+	l.serve()
+}
+
+// start has a member that is joining get the calls after position.
+func (s *Sender) start(l *connection, position uint64) {
+	at := l.member
+	at.connection, at.joining, at.cause, at.newcomer = l, nil, nil, false
+	at.position, l.answered = position, position
+	hello := note{First: position + 1}
+	if !s.cfg.Commutative {
+		hello.Position, hello.Since, hello.Stale = min(position, s.lastRun), at.since+1, at.stale != nil
+		if hello.Stale {
+			hello.Since += s.earlierCalls()
+		} else if at.admitted != nil {
+			hello.Earlier = s.earlier[:min(len(s.earlier), maxEarlier)]
+		}
+	}
+	at.admitted = nil
+	l.open(callStream, hello)
+	for n := position + 1; n < s.next; n++ {
+		if c := s.call(n); c.settled() {
+			l.owed += c.weight
+			l.owedCalls++
+		}
+	}
+	l.catchUp()
+	if at.absent {
+		at.absent = false
+		s.events.add(slog.LevelInfo, "rpc: a member has rejoined its group", "member", at.target, "position", position, "replayed", s.next-1-position)
+	}
 	at.tell(nil)
+	s.trim()
+	s.keepTicking()
 	s.announce()
-	return at.connection
+}
+
+// failJoin ends an attempt to reach a member.
+func (s *Sender) failJoin(at *member, cause error) {
+	at.cause, at.admitted = cause, nil
+	if at.behind != nil {
+		at.quit()
+	}
+	s.reportAbsence(at, cause)
+	at.tell(cause)
+}
+
+func (s *Sender) reportAbsence(at *member, cause error) {
+	if at.absent || errors.Is(cause, mcast.ErrClosed) || errors.Is(cause, errJoining) {
+		return
+	}
+	at.absent = true
+	level := slog.LevelWarn
+	if errors.Is(cause, mcast.ErrRemoved) {
+		level = slog.LevelInfo
+	}
+	s.events.add(level, "rpc: a member has left its group", "member", at.target, "position", at.position, "error", cause)
 }
 
 // down ends a connection, under mu, and fails the calls that it has not answered.
 func (s *Sender) down(l *connection, cause error) {
 	at := l.member
+	if at.joining == l {
+		at.joining = nil
+		close(l.ended)
+		s.failJoin(at, cause)
+		s.announce()
+	}
 	if at.connection != l {
 		return
 	}
 	at.connection, at.cause = nil, cause
+	at.reach = max(at.reach, min(s.next, l.end)-1)
 	close(l.ended)
+	s.reportAbsence(at, cause)
+	// An answer may evict another member, and so trim the log.
+	var unanswered []*Call
 	for n := l.answered + 1; n < min(s.next, l.end); n++ {
-		s.call(n).answer(at, nil, nil, cause)
+		unanswered = append(unanswered, s.call(n))
+	}
+	for _, c := range unanswered {
+		c.answer(at, Reply{}, cause)
 	}
 	if l.shared {
 		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))
 	} else if s.draft != nil {
 		s.noted(l, &note{Kind: noteFailed, Feed: s.draft.id, Error: cause.Error()})
 	}
+	s.resolveRefusals()
 	s.trim()
 	s.announce()
 }
 
 // drain gives a member no more calls, and lets it answer those that it has.
 func (s *Sender) drain(l *connection) {
+	if l.member.joining == l {
+		s.down(l, errDraining)
+	}
 	if l.member.connection != l || l.draining() {
 		return
 	}
-	if l.end, l.member.cause = s.next, errDraining; l.shared {
+	l.end, l.member.cause = s.next, errDraining
+	if l.shared {
 		s.dropFeed(fmt.Errorf("%s is shutting down", l.member.target))
 	}
 	s.announce()

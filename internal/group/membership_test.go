@@ -17,7 +17,7 @@ import (
 
 // The replica checks that no two of its handlers run at once.
 func TestAMemberThatIsRemovedAndAddedStartsItsNextEpoch(t *testing.T) {
-	r := newRig(t, 2).dial(mcast.FanOut)
+	r := newRig(t, 2).dial(mcast.FanOut, rpc.Commutative())
 	started, finish := make(chan struct{}, 2), make(chan struct{})
 	r.replicas[1].setHook(func(context.Context, view) error { started <- struct{}{}; <-finish; return nil })
 	r.call(1, rpc.Quorum(1))
@@ -53,9 +53,7 @@ func TestAddsOfOneMemberAllSucceed(t *testing.T) {
 func TestAServerWithTwoNamesCountsOnce(t *testing.T) {
 	r := newRig(t, 1).dial(mcast.FanOut, rpc.ManualRejoin())
 	r.call(1)
-	if err := r.group.Add(r.ctx, r.Targets("tcp")[0]); err != nil {
-		t.Fatal(err)
-	}
+	wantCode(t, r.group.Add(r.ctx, r.Targets("tcp")[0]), codes.Unavailable, "under another name")
 	res, err := r.try(r.ctx, 1, rpc.Quorum(2))
 	if wantCode(t, err, codes.Unavailable, "under another name"); rpc.NotExecuted(err) {
 		r.last--

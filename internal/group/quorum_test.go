@@ -3,6 +3,7 @@ package group_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"runtime"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -34,7 +36,7 @@ func TestOnlyOKRepliesCount(t *testing.T) {
 			}
 		}
 		res, err := r.try(r.ctx, 1)
-		wantCode(t, err, codes.ResourceExhausted, r.Targets("rc")[0]+": no room")
+		wantCode(t, err, codes.Unavailable, r.Targets("rc")[0]+": no room")
 		r.wait(res)
 
 		for _, hook := range []func(context.Context, view) error{
@@ -111,6 +113,8 @@ func TestAddAndRemove(t *testing.T) {
 		}
 
 		r.Restart(2)
+		wantCode(t, r.group.Add(r.ctx, last), codes.FailedPrecondition, "restarted")
+		r.admit(2, r.last)
 		for range 2 {
 			if err := r.group.Add(r.ctx, last); err != nil {
 				t.Fatal(err)
@@ -184,4 +188,49 @@ func TestMistakesAreNamed(t *testing.T) {
 	}
 	_, err = rpc.DialGroup(r.ctx, targets, rpc.GroupMode(mcast.Switched), rpc.Switch(member))
 	wantCode(t, err, codes.Unavailable, "the switch "+member)
+}
+
+// Each member answers only after the one before it, so every order of answers is tried.
+func TestAFailureHasTheCodeOfAQuorumAndAMajority(t *testing.T) {
+	const ok, taken, absent, none = codes.OK, codes.AlreadyExists, codes.NotFound, codes.Unavailable
+	for _, c := range []struct {
+		quorum  int
+		answers []codes.Code
+		want    codes.Code
+	}{
+		{3, []codes.Code{taken, ok, ok}, none},
+		{3, []codes.Code{ok, ok, taken}, none},
+		{3, []codes.Code{taken, taken, ok}, none},
+		{3, []codes.Code{taken, absent, absent}, none},
+		{3, []codes.Code{taken, taken, taken}, taken},
+		{2, []codes.Code{taken, taken, ok}, taken},
+		{2, []codes.Code{ok, taken, taken}, taken},
+		{2, []codes.Code{taken, absent, absent}, absent},
+		{2, []codes.Code{taken, absent, ok}, none},
+		{1, []codes.Code{taken, absent, none}, none},
+		{4, []codes.Code{taken, taken, ok, ok, ok}, none},
+	} {
+		t.Run(fmt.Sprint(c.quorum, c.answers), func(t *testing.T) {
+			r := newRig(t, len(c.answers)).dial(mcast.FanOut)
+			for i, code := range c.answers {
+				r.replicas[i].setHook(func(context.Context, view) error {
+					conntest.Eventually(t, "the answer before", func() bool { return i == 0 || r.group.Status().Members[i-1].Position == 1 })
+					return status.Error(code, "on purpose")
+				})
+			}
+			res, err := r.try(r.ctx, 1, rpc.Quorum(c.quorum))
+			wantCode(t, err, c.want, "on purpose")
+			r.wait(res)
+		})
+	}
+}
+
+func TestAFailureDoesNotWaitLongForItsCode(t *testing.T) {
+	r := newRig(t, 2).dial(mcast.FanOut, hasty)
+	r.replicas[0].setHook(refuse(codes.NotFound))
+	r.Pause(1)
+	_, err := r.try(r.ctx, 1)
+	if wantCode(t, err, codes.Unavailable, "no room"); r.ctx.Err() != nil {
+		t.Error("the call waited for the paused member")
+	}
 }

@@ -17,10 +17,15 @@ const maxNotes = 64
 
 var errUnaryOnly = errors.New("a group call has one reply")
 
-// A host is a handler that says which server it belongs to, and how many calls it
-// takes before it has released any.
-type host interface {
-	GroupHost() (server any, maxCalls int)
+// A Host describes the server that a receiver delivers to. The receiver's handler
+// gives it, with a method GroupHost.
+type Host struct {
+	// Server is the same for all connections of one server, and is kept after they end.
+	Server any
+	// MaxCalls is how many calls it takes before it has released any.
+	MaxCalls int
+	// Outcome reads the header of a reply.
+	Outcome func(header []byte) Outcome
 }
 
 // A receiver is the accepting end of a connection. To its handler, each call is a stream
@@ -34,16 +39,15 @@ type receiver struct {
 	// turn makes the calls of handler one at a time.
 	turn    sync.Mutex
 	handler transports.Handler
-	// server and maxCalls are the handler's, if it is a host.
-	server   any
-	maxCalls int
+	host    Host
 
 	notes chan note
 	// stopping is closed when the connection has ended, and left when no feed is left.
 	stopping, left chan struct{}
-	// hello is set by the connection before greeted is closed.
-	hello   note
-	greeted chan struct{}
+	// join is the hello of the notes' stream, and is set before joined is closed. hello is
+	// that of the calls' stream, and is set before greeted is closed.
+	join, hello     note
+	joined, greeted chan struct{}
 
 	// mu is never held while anything else is called.
 	mu sync.Mutex
@@ -52,6 +56,10 @@ type receiver struct {
 	queue ring.Queue[arrival]
 	// held has the calls that the handler has not released.
 	held map[uint64]arrival
+	// progress is valid once the last epoch is over. refused is the number of a call that
+	// the handler refused, after which none starts until the sender has it skipped.
+	progress progress
+	refused  uint64
 	// charged is the cost of the calls that feeds have brought.
 	charged int64
 	// running says that a goroutine is emptying the queue, or that none may yet.
@@ -66,14 +74,15 @@ type receiver struct {
 func Member(connection transports.Conn, options transports.Options, devices *rdma.Devices) transports.Conn {
 	return &receiver{
 		Conn: connection, options: options, devices: devices, held: make(map[uint64]arrival), running: true,
-		notes: make(chan note, maxNotes), stopping: make(chan struct{}), left: make(chan struct{}), greeted: make(chan struct{}),
+		notes: make(chan note, maxNotes), stopping: make(chan struct{}), left: make(chan struct{}),
+		joined: make(chan struct{}), greeted: make(chan struct{}),
 	}
 }
 
 func (m *receiver) Start(h transports.Handler) {
-	m.handler, m.maxCalls = h, math.MaxInt
-	if h, ok := h.(host); ok {
-		m.server, m.maxCalls = h.GroupHost()
+	m.handler, m.host = h, Host{MaxCalls: math.MaxInt}
+	if h, ok := h.(interface{ GroupHost() Host }); ok {
+		m.host = h.GroupHost()
 	}
 	go m.attend()
 	m.Conn.Start((*receiverEvents)(m))
@@ -83,7 +92,7 @@ func (m *receiver) Info() transports.Info {
 	info := m.Conn.Info()
 	select {
 	case <-m.greeted:
-		info.Group = &transports.Membership{Sender: m.hello.Sender, Epoch: m.hello.Epoch, First: m.hello.First}
+		info.Group = &transports.Membership{Sender: m.hello.Sender, Epoch: m.hello.Epoch, First: cmp.Or(m.hello.Since, m.hello.First)}
 	default:
 	}
 	return info
@@ -95,6 +104,9 @@ func (m *receiver) Send(reply *transports.Outgoing) {
 	if reply.Flags&transports.Close == 0 {
 		reply.Notify.Sent(errUnaryOnly)
 		return
+	}
+	if m.keepsPosition() {
+		m.record(uint64(reply.Stream), m.host.Outcome(reply.Header))
 	}
 	if len(reply.Header) > MaxHeader {
 		m.fail(fmt.Errorf("the metadata of a reply exceeds %d bytes", MaxHeader))
@@ -205,7 +217,9 @@ func (m *receiver) accept(a arrival) error {
 
 // due reports, under mu, whether a call can be delivered. One that the handler refused
 // for its limit would be a gap.
-func (m *receiver) due() bool { return m.queue.Len() > 0 && len(m.held) < m.maxCalls }
+func (m *receiver) due() bool {
+	return m.queue.Len() > 0 && m.refused == 0 && len(m.held) < m.host.MaxCalls
+}
 
 // resume has the queue emptied, under mu.
 func (m *receiver) resume() {

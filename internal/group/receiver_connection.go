@@ -2,8 +2,6 @@ package group
 
 import (
 	"cmp"
-	"errors"
-	"sync"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -39,6 +37,10 @@ func (m *receiver) receive(msg *transports.Message) error {
 		m.mu.Unlock()
 		close(m.greeted)
 		return nil
+	case msg.Stream == noteStream && n.Kind == noteHello && m.join.Kind == "":
+		m.join = n
+		close(m.joined)
+		return nil
 	}
 	select {
 	case m.notes <- n:
@@ -69,60 +71,4 @@ func (e *receiverEvents) OnClose(cause error) {
 	}
 	close(m.stopping)
 	m.handler.OnClose(cause)
-}
-
-// seats has the latest connection of each sender to each server in this process, so that
-// the calls of one epoch do not run beside those of the next.
-var members = struct {
-	sync.Mutex
-	taken map[seatKey]*occupancy
-}{taken: make(map[seatKey]*occupancy)}
-
-type seatKey struct {
-	sender uint64
-	server any
-}
-
-type occupancy struct {
-	receiver *receiver
-	// vacated is closed when its calls, and those of all before it, have returned.
-	vacated chan struct{}
-}
-
-var errSuperseded = errors.New("the sender has connected again")
-
-// takeSeat ends the connection of any earlier epoch, and lets this one's calls start when
-// those have returned. Call leave when the connection has ended.
-func (m *receiver) takeSeat() (leave func()) {
-	key, own := seatKey{m.hello.Sender, cmp.Or[any](m.server, m.hello.Member)}, &occupancy{m, make(chan struct{})}
-	members.Lock()
-	defer members.Unlock()
-	before := members.taken[key]
-	switch {
-	case before == nil:
-	case before.receiver.hello.Member != m.hello.Member:
-		// The sender ends the connection, since closing it here would lose the reason.
-		sendNote(m.Conn, note{Kind: noteRefused, Error: "its server is in the group under another name, and would count twice toward a quorum"}, nil)
-		return func() {}
-	case before.receiver.hello.Epoch >= m.hello.Epoch:
-		m.fail(errSuperseded)
-		return func() {}
-	}
-	members.taken[key] = own
-	m.workers.Go(func() {
-		if before != nil {
-			before.receiver.fail(errSuperseded)
-			<-before.vacated
-		}
-		m.work()
-	})
-	return func() {
-		m.workers.Wait()
-		close(own.vacated)
-		members.Lock()
-		defer members.Unlock()
-		if members.taken[key] == own {
-			delete(members.taken, key)
-		}
-	}
 }

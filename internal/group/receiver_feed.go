@@ -25,12 +25,12 @@ type subscription struct {
 // attend acts on the sender's notes, which may be slow, until the connection ends.
 func (m *receiver) attend() {
 	select {
-	case <-m.greeted:
+	case <-m.joined:
 	case <-m.stopping:
 		close(m.left)
 		return
 	}
-	defer m.takeSeat()()
+	defer m.enter()()
 	defer close(m.left)
 
 	var unsent atomic.Int32
@@ -59,6 +59,8 @@ func (m *receiver) attend() {
 				if err = s.prepare(); err == nil {
 					answer(note{Kind: noteOffer, Feed: s.id, Station: s.endpoint.station})
 				}
+			case n.Kind == noteSkip:
+				m.skip(n.Position)
 			case n.Kind == noteTrial:
 				answer(note{Kind: noteTried, Feed: n.Feed})
 			case n.Feed != s.id || s.endpoint.end == nil:
@@ -102,7 +104,7 @@ func (s *subscription) prepare() error {
 func (s *subscription) connect(n *note) error {
 	m := s.receiver
 	info, peer, terms := m.Conn.Info(), n.Station, n.Terms
-	guard, err := newGuard(n.Key)
+	guard, err := newReceiverGuard(n)
 	switch {
 	case err != nil:
 		return err
@@ -112,6 +114,8 @@ func (s *subscription) connect(n *note) error {
 		return violation("it chose an MTU of %d", terms.MTU)
 	case n.Key == nil && info.Sealed:
 		return violation("it would send in the clear to a member that requires TLS")
+	case n.OwnKey == nil && info.Sealed:
+		return violation("it would let the other members pass for it; upgrade the sender")
 	case s.mode == mcast.Multicast:
 		peer.Address = reachable(peer, info)
 	}

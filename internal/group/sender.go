@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -28,6 +29,10 @@ type Config struct {
 	Options transports.Options
 	// Transports replace registered ones. A feed runs on their devices.
 	Transports []transports.Transport
+	// Outcome reads the header of a reply.
+	Outcome func(header []byte) Outcome
+	// Logger hears of members that leave and rejoin. Nil means slog's default.
+	Logger *slog.Logger
 }
 
 type lineKey struct{}
@@ -39,7 +44,9 @@ func DialsLine(ctx context.Context) bool { return ctx.Value(lineKey{}) != nil }
 // A Sender is the sending end of a group. It is safe for concurrent use.
 type Sender struct {
 	cfg Config
-	id  uint64
+	// id is random, and name is the same for all senders to the same targets.
+	id, name uint64
+	events   eventLog
 	// life ends with Close, and workers with it.
 	life    context.Context
 	stop    context.CancelFunc
@@ -47,15 +54,19 @@ type Sender struct {
 	// stirred asks for another look at who could share a feed.
 	stirred chan struct{}
 
-	mu sync.Mutex
-	// seats is replaced whole, since calls keep the one that they were sent to.
+	mu      sync.Mutex
 	members []*member
-	// former has the seats of removed members, so that one which is added again goes on
+	// former has the removed members, so that one which is added again goes on
 	// to its next epoch.
 	former map[string]*member
-	// log has the calls that some member has yet to answer, up to the number next.
+	// log has the calls that some member has yet to answer or may have replayed, up to the
+	// number next.
 	log  ring.Queue[*Call]
 	next uint64
+	// lastRun is the number of the last call that some member has run.
+	lastRun uint64
+	// earlier has the furthest that any member got with each earlier sender.
+	earlier []mark
 	// cost is that of all calls so far.
 	cost int64
 
@@ -68,9 +79,9 @@ type Sender struct {
 
 	ticker  *time.Timer
 	ticking bool
-	// changed is closed and replaced when the status changes, and emptied, if
-	// anyone has made it, when the log has.
-	changed, emptied chan struct{}
+	// changed is closed and replaced when the status changes, and answered, if
+	// anyone has made it, when the members that are up have answered every call.
+	changed, answered chan struct{}
 }
 
 // Dial connects to the members, and fails only if none can be reached, or if the
@@ -82,6 +93,7 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	cfg.Patience = min(cmp.Or(cfg.Patience, DefaultPatience), longestPatience)
 	cfg.MaxLagBytes, cfg.MaxLagTime = cmp.Or(cfg.MaxLagBytes, DefaultMaxLagBytes), cmp.Or(cfg.MaxLagTime, DefaultMaxLagTime)
 	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*member), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
+	s.name, s.events.logger = nameOf(targets), cmp.Or(cfg.Logger, slog.Default())
 	s.life, s.stop = context.WithCancel(context.Background())
 
 	attempts := make(chan error, len(targets))
@@ -91,6 +103,9 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	}
 	s.mu.Unlock()
 	err := gather(ctx, attempts, len(targets))
+	if err == nil {
+		s.awaitComparisons(ctx)
+	}
 	if err == nil && cfg.Mode != mcast.FanOut {
 		err = s.startFeeding(ctx)
 	}
@@ -128,17 +143,30 @@ func gather(ctx context.Context, attempts <-chan error, n int) error {
 func (s *Sender) Add(ctx context.Context, target string) error {
 	attempt := make(chan error, 1)
 	s.mu.Lock()
-	switch at := s.memberOf(target); {
+	at := s.memberOf(target)
+	if at == nil && s.life.Err() == nil {
+		at = s.addMember(target)
+		at.newcomer = true
+	}
+	switch {
 	case s.life.Err() != nil:
 		attempt <- mcast.ErrClosed
-	case at == nil:
-		s.join(s.addMember(target), attempt)
-	case at.connection != nil && !at.connection.draining():
+	case at.up():
 		attempt <- nil
+	case s.cfg.ManualRejoin && !s.cfg.Commutative && !at.newcomer:
+		// The application has brought it up to date, and a replay would repeat calls.
+		s.admit(at, s.next-1, attempt)
+	case at.behind != nil:
+		at.cause = at.behind
+		attempt <- fmt.Errorf("%s: %w", target, at.behind)
 	default:
 		s.join(at, attempt)
 	}
 	s.mu.Unlock()
+	return await(ctx, attempt)
+}
+
+func await(ctx context.Context, attempt <-chan error) error {
 	select {
 	case err := <-attempt:
 		return err
@@ -156,8 +184,9 @@ func (s *Sender) Remove(target string) bool {
 	if at != nil {
 		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == at })
 		s.former[target] = at
-		s.vacate(at, mcast.ErrRemoved)
+		s.disconnect(at, mcast.ErrRemoved)
 		at.tell(mcast.ErrRemoved)
+		s.trim()
 	}
 	return at != nil
 }
@@ -165,17 +194,18 @@ func (s *Sender) Remove(target string) bool {
 // Flush waits until every member that is up has answered every call.
 func (s *Sender) Flush(ctx context.Context) error {
 	s.mu.Lock()
-	if s.log.Len() == 0 {
-		s.mu.Unlock()
+	if s.answered == nil {
+		s.answered = make(chan struct{})
+	}
+	answered := s.answered
+	s.trim()
+	done := s.answered == nil
+	s.mu.Unlock()
+	if done {
 		return nil
 	}
-	if s.emptied == nil {
-		s.emptied = make(chan struct{})
-	}
-	emptied := s.emptied
-	s.mu.Unlock()
 	select {
-	case <-emptied:
+	case <-answered:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
@@ -187,14 +217,16 @@ func (s *Sender) Close() {
 	s.mu.Lock()
 	s.stop()
 	for _, at := range s.members {
-		s.vacate(at, mcast.ErrClosed)
+		s.disconnect(at, mcast.ErrClosed)
 		at.tell(mcast.ErrClosed)
 	}
+	s.trim()
 	if s.setWay(nil); s.ticker != nil {
 		s.ticker.Stop()
 	}
 	s.mu.Unlock()
 	s.workers.Wait()
+	s.events.flush()
 }
 
 // Status describes the group. The channel is closed at the next change of the mode
@@ -202,14 +234,16 @@ func (s *Sender) Close() {
 func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := mcast.Status{Mode: mcast.FanOut, Cause: s.cause}
+	status := mcast.Status{Mode: mcast.FanOut, Cause: s.cause, Position: s.next - 1}
 	if t := s.feed; t != nil {
 		status.Mode, status.Feed = t.mode, t.way().Stats().Stats
 	}
 	for _, at := range s.members {
-		m := mcast.MemberStatus{Target: at.target, Epoch: at.epoch, Cause: at.cause}
-		if l := at.connection; l != nil && !l.draining() {
-			if m.State, m.LagBytes = mcast.Unicast, l.owed; l.shared {
+		m := mcast.MemberStatus{Target: at.target, Epoch: at.epoch, Position: at.position, Cause: cmp.Or(at.behind, at.stale, at.cause)}
+		m.Behind = at.behind != nil && at.admitted == nil || at.stale != nil
+		if at.up() {
+			m.State, m.LagBytes = mcast.Unicast, at.connection.owed
+			if at.connection.shared {
 				m.State = mcast.Shared
 			}
 		}
@@ -220,6 +254,9 @@ func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	}
 	return status, s.changed
 }
+
+// Patience returns the policy's, or its default.
+func (s *Sender) Patience() time.Duration { return s.cfg.Patience }
 
 func (s *Sender) announce() {
 	close(s.changed)

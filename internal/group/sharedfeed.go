@@ -96,6 +96,8 @@ func (s *Sender) noted(l *connection, n *note) {
 	switch {
 	case n.Kind == noteRefused:
 		s.down(l, errors.New(n.Error))
+	case n.Kind == notePosition && l.member.joining == l:
+		s.reported(l, n)
 	case n.Kind == noteTried:
 		l.trial.end(n.Feed)
 	case s.draft != nil && n.Feed == s.draft.id:

@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -15,8 +16,12 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -81,4 +86,37 @@ func TestTLSRefusesStrangers(t *testing.T) {
 		_, err := rpc.DialGroup(r.ctx, r.Targets("rc"), option)
 		wantCode(t, err, codes.Unavailable, "TLS")
 	}
+}
+
+// The forged call has no header, so a member that took it would answer it out of turn, and go down.
+func TestTLSKeepsAMemberFromPassingForTheSender(t *testing.T) {
+	client, server := certs.New().Mutual()
+	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
+		r := newRig(t, 2, rpc.TLS(server))
+		s, err := group.Dial(r.ctx, r.Targets("rc"), group.Config{
+			Policy:  group.Policy{Mode: mode, Switch: r.Switch().Addr().String(), Patience: forever, ManualRejoin: true},
+			Outcome: func([]byte) group.Outcome { return group.Refused },
+			Dial: func(ctx context.Context, target string) (transports.Conn, error) {
+				parsed, err := auto.ParseTarget(target, auto.Config{TLS: client})
+				if err != nil {
+					return nil, err
+				}
+				return auto.Dial(ctx, parsed)
+			},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer s.Close()
+		r.Pause(0) // the forger, which would take its own call
+		s.Forge(nil, []byte("forged"))
+		var noticed mcast.Status
+		conntest.Eventually(t, "a member to act", func() bool {
+			noticed, _ = s.Status()
+			return noticed.Members[1].Cause != nil
+		})
+		if m := noticed.Members[1]; m.State == mcast.Down || !strings.Contains(m.Cause.Error(), "forged") {
+			t.Errorf("the other member is %+v", m)
+		}
+	})
 }

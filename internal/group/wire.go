@@ -60,6 +60,16 @@ type note struct {
 	Member uint64 `json:"seat,omitempty"`
 	Epoch  uint64 `json:"epoch,omitempty"`
 	First  uint64 `json:"first,omitempty"`
+	// Name asks the member to keep its position. Since is the first of the calls that it has
+	// been given without a gap, and Stale says that it lacks an earlier sender's.
+	Name  uint64 `json:"name,omitempty"`
+	Since uint64 `json:"since,omitempty"`
+	Stale bool   `json:"stale,omitempty"`
+
+	// A member's report has these. Skip has Position too, and hello the last two.
+	Known    bool   `json:"known,omitempty"`
+	Position uint64 `json:"position,omitempty"`
+	Earlier  []mark `json:"earlier,omitempty"`
 
 	// Feed numbers the feed, or the trial, that any other note is about.
 	Feed    uint64       `json:"feed,omitempty"`
@@ -67,7 +77,11 @@ type note struct {
 	Terms   feed.Terms   `json:"terms,omitzero"`
 	Station feed.Station `json:"station,omitzero"`
 	Key     []byte       `json:"key,omitempty"`
-	Error   string       `json:"error,omitempty"`
+	// OwnKey is for this member alone. Its tag is number Index of the Tags after each call.
+	OwnKey []byte `json:"own_key,omitempty"`
+	Index  int    `json:"index,omitempty"`
+	Tags   int    `json:"tags,omitempty"`
+	Error  string `json:"error,omitempty"`
 }
 
 type noteKind string
@@ -83,10 +97,12 @@ const (
 	noteHeard   noteKind = "heard"
 	noteLeave   noteKind = "leave"
 	noteFailed  noteKind = "failed"
-	// A member answers a hello only if it is refused, and a trial with tried.
-	noteRefused noteKind = "refused"
-	noteTrial   noteKind = "trial"
-	noteTried   noteKind = "tried"
+	// A member answers the first hello with its position, or else refused, and a trial with tried.
+	notePosition noteKind = "position"
+	noteSkip     noteKind = "skip"
+	noteRefused  noteKind = "refused"
+	noteTrial    noteKind = "trial"
+	noteTried    noteKind = "tried"
 )
 
 // sendNote calls sent, if it is not nil, when the transport has finished with it.

@@ -46,6 +46,27 @@ func TestWireNotes(t *testing.T) {
 	}
 }
 
+// Only a group that is not commutative says these, but for the keys of a feed's tags.
+func TestWirePositions(t *testing.T) {
+	p := wiretest.Open(t, "group-positions")
+	earlier := []mark{{Sender: 8, Position: 9, Live: true}}
+	for _, c := range []struct {
+		label string
+		note
+	}{
+		{"hello for notes", note{Kind: noteHello, Sender: 1, Member: 2, Epoch: 3, Name: 4}},
+		{"position", note{Kind: notePosition, Known: true, Position: 5, Earlier: earlier}},
+		{"position in doubt", note{Kind: notePosition, Known: true, Position: 5, Error: "why"}},
+		{"hello for calls", note{Kind: noteHello, Sender: 1, Member: 2, Epoch: 3, First: 6, Position: 5, Since: 2, Stale: true, Earlier: earlier}},
+		{"skip", note{Kind: noteSkip, Position: 6}},
+		{"connect", note{Kind: noteConnect, Feed: 7, OwnKey: bytes.Repeat([]byte{'o'}, keySize), Index: 1, Tags: 2}},
+	} {
+		wiretest.JSON(p, c.label, c.note)
+	}
+	key := func(b byte) []byte { return bytes.Repeat([]byte{b}, keySize) }
+	p.Bytes("call with two tags", protected(t, 5, "a body", key('k'), key('a'), key('b')))
+}
+
 func TestWireFeedCalls(t *testing.T) {
 	const header, body = "a header", "and a body"
 	p := wiretest.Open(t, "group-feed")
@@ -76,7 +97,7 @@ func TestWireFeedCalls(t *testing.T) {
 
 func TestAMemberIgnoresALaterVersionsNotes(t *testing.T) {
 	connection, _ := startMember(t)
-	connection.say(callStream, strings.Replace(hello(), "{", `{"novelty":[1],`, 1))
+	connection.greet(strings.Replace(hello(), "{", `{"novelty":[1],`, 1))
 	connection.say(noteStream, `{"kind":"novelty","feed":7,"shape":{}}`)
 	connection.say(noteStream, `{"kind":"trial","feed":8,"novelty":true}`)
 	select {

@@ -4,6 +4,7 @@ package soak
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -158,14 +159,17 @@ func (c *client) visitGroup(caller *caller, route route) {
 	if route.transport == "tcp" {
 		mode = mcast.Auto
 	}
-	g := c.dialGroup(route, mode, caller.random.IntN(switches))
+	g := c.dialGroup(route, mode, caller.random.IntN(switches), rpc.Commutative())
 	c.runGroup(caller, g)
 	defer c.demand("the end of", g)()
 	if caller.random.IntN(2) == 0 {
 		check(g.Close())
 		return
 	}
-	check(g.Shutdown(context.Background()))
+	// The mortal server may lack calls, and judge wants a reason for each.
+	if err := g.Shutdown(context.Background()); !errors.Is(err, mcast.ErrBehind) {
+		check(err)
+	}
 	g.judge()
 }
 

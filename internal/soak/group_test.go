@@ -37,13 +37,13 @@ type groupCall struct {
 
 // dialGroup returns once the lasting servers have joined. A named mode must pass a
 // probe in 250 ms, which any fault or a busy machine may foil.
-func (w *world) dialGroup(r route, mode mcast.Mode, relay int) *group {
+func (w *world) dialGroup(r route, mode mcast.Mode, relay int, further ...rpc.GroupOption) *group {
 	defer w.demand("DialGroup", r, mode, relay)()
 	var targets []string
 	for server := range servers {
 		targets = append(targets, w.target(r, server))
 	}
-	opts := []rpc.GroupOption{rpc.GroupMode(mode), rpc.Switch(w.Switches[relay])}
+	opts := append(further, rpc.GroupMode(mode), rpc.Switch(w.Switches[relay]))
 	for _, opt := range w.dialOptions(r) {
 		opts = append(opts, opt)
 	}
@@ -72,8 +72,20 @@ func (g *group) String() string {
 	return fmt.Sprintf("a group of %s, door %d, mode %q: %+v", g.target, g.door, g.mode, g.Status())
 }
 
+// admitMortal lets a restarted server back in. It has no state to bring up to date.
+func (c *caller) admitMortal(g *group) {
+	s := g.Status()
+	if m := s.Members[mortalServer]; m.Behind {
+		ctx, cancel := context.WithTimeout(context.Background(), retryAfter)
+		defer cancel()
+		_ = g.Admit(ctx, m.Target, s.Position) // the next call tries again
+		c.board.count("admissions tried")
+	}
+}
+
 // callGroup makes a call, and reports whether its quorum answered.
 func (c *caller) callGroup(g *group, quorum int) bool {
+	c.admitMortal(g)
 	p := c.plan(c.board.newCall(toGroup))
 	defer c.demand(p, g)()
 	ctx, cancel := p.context()
@@ -130,7 +142,7 @@ func (g *group) judgeAnswer(p *plan, server int, m rpc.MemberResult[view]) {
 	}
 	outages := p.board.kills.since(g.killsBefore) + p.board.shutdowns.since(g.shutdownsBefore)
 	// The mortal server may have been stopped while the group was dialled.
-	absent := server == mortalServer && (outages > 0 || rpc.NotExecuted(m.Err))
+	absent := server == mortalServer && (outages > 0 || errors.Is(m.Err, mcast.ErrDown))
 	switch {
 	case p.answered(m.Err, returned.at(server)):
 		if m.Err == nil {

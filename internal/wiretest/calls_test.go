@@ -108,7 +108,7 @@ var scenarios = map[string]scenario{
 		chat(t, c, append(slices.Repeat([]int{1 << 20}, 3), slices.Repeat([]int{32000}, 17)...)...)
 	}),
 	"group": func(t *testing.T, target string) {
-		g := must(rpc.DialGroup(t.Context(), []string{target}, rpc.GroupMode(mcast.FanOut), rpc.ManualRejoin()))
+		g := must(rpc.DialGroup(t.Context(), []string{target}, rpc.GroupMode(mcast.FanOut), rpc.ManualRejoin(), rpc.Commutative()))
 		defer g.Close()
 		c := testsvc.NewNotesGroupClient(g)
 		_, err := c.Unary(t.Context(), &note{Id: 7, Text: "hello"})

@@ -36,6 +36,8 @@ type Status struct {
 	Mode    Mode
 	Cause   error
 	Members []MemberStatus
+	// Position is the number of the latest call. A group numbers its calls from 1.
+	Position uint64
 	// Feed describes the flow of the feed, if there is one and its device shows it.
 	Feed cc.Stats
 }
@@ -44,9 +46,14 @@ type Status struct {
 type MemberStatus struct {
 	Target string
 	State  State
-	// Epoch counts the times that it has joined.
+	// Epoch counts the times that the group has connected to it.
 	Epoch uint64
-	// Cause says why it is down, or was last taken off a feed.
+	// Position is the number of the last call that it is known to have run.
+	Position uint64
+	// Behind says that it lacks calls which the group cannot replay. The application must
+	// bring it up to date, and admit it.
+	Behind bool
+	// Cause says why it is behind or down, or was last taken off a feed.
 	Cause error
 	// LagBytes is the size of the settled calls that it has yet to answer, with the
 	// others' replies to them.
@@ -78,8 +85,10 @@ var (
 	// ErrNotSent is the answer of a member that is up, to a call that was not sent
 	// since too many others are down.
 	ErrNotSent = errors.New("the call was not sent, since too few members are up for its quorum")
-	// ErrDown is wrapped in the answer of a member that was down, and was not sent the call.
+	// ErrDown is wrapped in the answer of a member that was down when the call was made.
 	ErrDown = errors.New("the member is down")
+	// ErrBehind is wrapped when a member lacks calls that others have run, or may do so.
+	ErrBehind = errors.New("the member has missed calls")
 	// ErrEvicted is wrapped when a member fell too far behind.
 	ErrEvicted = errors.New("the member was evicted")
 	// ErrRemoved says that a member was taken out of the group.

@@ -1,0 +1,87 @@
+package group_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/group"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+// restartSender closes the group, and dials another once the members have noticed.
+func (r *rig) restartSender() {
+	r.t.Helper()
+	if err := r.group.Close(); err != nil {
+		r.t.Fatal(err)
+	}
+	conntest.Eventually(r.t, "the members to notice", func() bool {
+		_, epochs := r.replicas[0].seen()
+		return group.HasLeft(epochs[len(epochs)-1].Sender)
+	})
+	r.dial(mcast.FanOut)
+}
+
+func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
+	for name, fallBehind := range map[string]func(*rig){
+		"empty":   func(r *rig) { r.Restart(2) },
+		"lagging": func(r *rig) { _ = r.group.Remove(r.Targets("rc")[2]); r.call(1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 3).dial(mcast.FanOut)
+			r.call(1)
+			fallBehind(r)
+			for range 2 {
+				r.restartSender()
+				if m := r.group.Status().Members; m[0].Behind || m[1].Behind || !m[2].Behind {
+					t.Fatalf("the members are %+v", m)
+				}
+				r.wantStale()
+			}
+			r.admit(2, r.group.Status().Position)
+			r.call(1)
+			r.restartSender()
+			r.call(1)
+			r.wantShutdown()
+		})
+	}
+}
+
+// wantStale checks that member 2 does not speak for the group, though it answers first.
+func (r *rig) wantStale() {
+	r.t.Helper()
+	r.replicas[2].setHook(func(ctx context.Context, _ view) error {
+		if info, _ := rpc.InfoOf(ctx); info.Conn.Group.First == 1 {
+			r.t.Error("its handler is told of no gap")
+		}
+		return nil
+	})
+	defer r.replicas[2].setHook(nil)
+	for i := range 2 {
+		r.replicas[i].setHook(func(context.Context, view) error {
+			conntest.Eventually(r.t, "the stale answer", func() bool { s := r.group.Status(); return s.Members[2].Position == s.Position })
+			return nil
+		})
+		defer r.replicas[i].setHook(nil)
+	}
+	if res := r.call(1); res.Reply().Text() == r.replicas[2].name {
+		r.t.Error("it supplied the reply of a call that needs all")
+	}
+	res := r.call(1, rpc.Quorum(1))
+	if m := r.wait(res)[2]; res.Reply().Text() == r.replicas[2].name || !errors.Is(m.Err, mcast.ErrBehind) {
+		r.t.Errorf("it counted toward a quorum of one: %+v", m)
+	}
+}
+
+func TestANewSenderFindsLevelMembersLevel(t *testing.T) {
+	r := newRig(t, 3).dial(mcast.FanOut)
+	for range 20 {
+		r.call(1, rpc.Quorum(2))
+		_, _ = r.swap(2) // all refuse it, and some may not hear that they are to skip it
+		r.wantShutdown()
+		r.dial(mcast.FanOut)
+	}
+	r.wantAll()
+}
