@@ -170,6 +170,9 @@ func (c *groupCall) Answer(member int, reply group.Reply, err error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err == nil && reply.Stale && !c.hasFirst && c.ok+1 == c.quorum {
+		t, err = serde.Table{}, errorf(codes.Unavailable, "%w, and so have all the others", mcast.ErrBehind)
+	}
 	a := &c.answers[member]
 	a.Done, a.Reply, a.Err, a.Header, a.Trailer = true, tableView(t), err, h.metadata, h.trailer
 	if err != nil {

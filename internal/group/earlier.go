@@ -3,12 +3,9 @@ package group
 import (
 	"context"
 	"crypto/sha256"
-	"fmt"
-	"log/slog"
+	"errors"
 	"slices"
 	"strings"
-
-	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // A sender that restarts has lost its log, but the members remember how far they got with
@@ -32,8 +29,6 @@ type comparison struct {
 	// marks are those that it reported, and compared says that they need not be asked for again.
 	marks                []mark
 	compared, askedAgain bool
-	// stale says what it lacks, and wraps mcast.ErrBehind.
-	stale error
 	// vouched says that it has been admitted, which makes up for its marks.
 	vouched bool
 }
@@ -66,9 +61,8 @@ func (s *Sender) compare(at *member, marks []mark) {
 			}
 		}
 	}
-	if at.admitted == nil && at.stale == nil && s.lacksEarlier(at) {
-		at.stale = fmt.Errorf("%w: it lacks calls of an earlier group of the same members; bring it up to date, and call Group.Admit", mcast.ErrBehind)
-		s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", at.target, "error", at.stale)
+	if at.admitted == nil && s.lacksEarlier(at) {
+		s.markStale(at, errors.New("it lacks calls of an earlier group of the same members"))
 	}
 	// The others reported before this one, perhaps while that sender was still at work.
 	for _, other := range s.members {

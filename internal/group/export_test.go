@@ -30,3 +30,15 @@ func HasLeft(sender uint64) bool {
 	}
 	return true
 }
+
+// SomeoneKnowsItIsStale reports whether a sender has told some server so.
+func SomeoneKnowsItIsStale(sender uint64) bool {
+	history.Lock()
+	defer history.Unlock()
+	for key, e := range history.latest {
+		if key.sender == sender && e.receiver != nil && e.receiver.currentProgress().stale {
+			return true
+		}
+	}
+	return false
+}

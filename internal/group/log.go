@@ -48,6 +48,9 @@ type Call struct {
 	settledAt time.Time
 	// run says that some member has run it, and void that none is to.
 	run, void bool
+	// successes counts the members whose handlers succeeded, and failedAt has the others.
+	successes int
+	failedAt  []*member
 }
 
 // Send copies a call, and has every member that is up get it after those sent
@@ -173,6 +176,9 @@ func (c *Call) answer(at *member, reply Reply, err error) {
 		return
 	}
 	c.awaited[i] = nil
+	if reply.Stale && c.quorum < len(c.awaited) { // it has become so since the call was made
+		reply, err = Reply{}, at.stale
+	}
 	c.listener.Answer(i, reply, err)
 	growth := int64(len(reply.Header) + len(reply.Body))
 	if !slices.ContainsFunc(c.awaited, func(other *member) bool { return other != nil }) {
@@ -218,14 +224,12 @@ func (s *Sender) trim() {
 
 // keptForReplay reports whether a member is away, and c is within the bounds on lag.
 func (s *Sender) keptForReplay(c *Call) bool {
-	if s.cfg.Commutative || s.life.Err() != nil || !slices.ContainsFunc(s.members, (*member).mayNeedReplay) {
+	if s.cfg.Commutative || s.life.Err() != nil || !slices.ContainsFunc(s.members, (*member).away) {
 		return false
 	}
 	tooLarge := s.cost-c.start > s.cfg.MaxLagBytes && s.log.Len() > 1
 	return !tooLarge && (!c.settled() || time.Since(c.settledAt) <= s.cfg.MaxLagTime)
 }
-
-func (at *member) mayNeedReplay() bool { return !at.up() || at.stale != nil }
 
 // advance sends what can be sent.
 func (s *Sender) advance() {

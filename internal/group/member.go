@@ -45,6 +45,8 @@ type member struct {
 
 func (at *member) up() bool { return at.connection != nil && !at.connection.draining() }
 
+func (at *member) away() bool { return !at.up() }
+
 // shun keeps the member off feeds for a while. All the time since the last such while
 // is to its credit, since feeds also end for reasons that are not its fault.
 func (at *member) shun(now time.Time) {

@@ -21,6 +21,9 @@ type standing struct {
 	since uint64
 	// behind says why it cannot go on until it is admitted, and wraps mcast.ErrBehind.
 	behind error
+	// stale is like behind, for a member that lacks something other than calls of this
+	// sender. It goes on running them, but never answers in place of another member.
+	stale error
 	// admitted is the position at which the attempt to reach it is to start it.
 	admitted *uint64
 	// newcomer says that Add brought it, and that it has not been up since.
@@ -89,14 +92,27 @@ func (s *Sender) checkReplay(l *connection, position uint64) error {
 // exclude keeps a member out of the group until it is admitted.
 func (s *Sender) exclude(l *connection, reason error) {
 	at := l.member
-	at.behind = fmt.Errorf("%w: %w; bring it up to date, and call Group.Admit", mcast.ErrBehind, reason)
+	at.behind = errBehind(reason)
 	at.absent = true
 	at.quit()
 	s.events.add(slog.LevelError, "rpc: a member is out of its group until it is admitted", "member", at.target, "position", at.position, "error", at.behind)
 	s.down(l, at.behind)
 }
 
-// Admit has a member that is not up go on after position, on the caller's word that it
+func (s *Sender) markStale(at *member, reason error) {
+	if at.stale != nil {
+		return
+	}
+	at.stale = errBehind(reason)
+	s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", at.target, "error", at.stale)
+	s.announce()
+}
+
+func errBehind(reason error) error {
+	return fmt.Errorf("%w: %w; bring it up to date, and call Group.Admit", mcast.ErrBehind, reason)
+}
+
+// Admit has a member that is down or stale go on after position, on the caller's word that it
 // has the effects of exactly those calls. A target that is no member becomes one.
 func (s *Sender) Admit(ctx context.Context, target string, position uint64) error {
 	attempt := make(chan error, 1)

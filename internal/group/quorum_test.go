@@ -26,7 +26,8 @@ func refuse(code codes.Code) func(context.Context, view) error {
 
 func TestOnlyOKRepliesCount(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
-		r := newRig(t, 3, rpc.Logger(slog.New(slog.DiscardHandler))).dial(mode)
+		// The group is commutative, so that a member still counts after it has failed a call.
+		r := newRig(t, 3, rpc.Logger(slog.New(slog.DiscardHandler))).dial(mode, rpc.Commutative())
 		r.replicas[0].setHook(refuse(codes.ResourceExhausted))
 		members := r.wait(r.call(1, rpc.Quorum(2)))
 		wantCode(t, members[0].Err, codes.ResourceExhausted, "no room")

@@ -61,6 +61,8 @@ func (m *receiver) attend() {
 				}
 			case n.Kind == noteSkip:
 				m.skip(n.Position)
+			case n.Kind == noteStale:
+				m.markStale()
 			case n.Kind == noteTrial:
 				answer(note{Kind: noteTried, Feed: n.Feed})
 			case n.Feed != s.id || s.endpoint.end == nil:

@@ -25,7 +25,7 @@ type progress struct {
 	position, lastRun uint64
 	// interrupted is the number of a call that may have run in part, or 0.
 	interrupted uint64
-	// stale says that the server lacks an earlier sender's calls.
+	// stale says that the server lacks the effects of calls before its position.
 	stale bool
 }
 
@@ -194,6 +194,12 @@ func (m *receiver) currentProgress() progress {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.progress
+}
+
+func (m *receiver) markStale() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.progress.stale = true
 }
 
 // record notes the outcome of the call that is being answered.

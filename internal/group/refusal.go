@@ -31,7 +31,31 @@ func (s *Sender) record(l *connection, c *Call, outcome Outcome) {
 	default:
 		l.member.position = c.number
 		s.markRun(c)
+		s.findDissent(l.member, c, outcome)
 	}
+}
+
+// findDissent marks as stale the members whose handlers failed a call that a quorum or a
+// majority carried out. They have run it, but lack its effect.
+func (s *Sender) findDissent(at *member, c *Call, outcome Outcome) {
+	switch {
+	case s.cfg.Commutative || at.stale != nil:
+		return
+	case outcome == Succeeded:
+		c.successes++
+	default:
+		c.failedAt = append(c.failedAt, at)
+	}
+	if c.successes < min(c.quorum, len(s.members)/2+1) {
+		return
+	}
+	for _, failed := range c.failedAt {
+		s.markStale(failed, fmt.Errorf("it failed call %d, which the others carried out", c.number))
+		if l := failed.connection; l != nil {
+			sendNote(l.conn, note{Kind: noteStale}, nil)
+		}
+	}
+	c.failedAt = nil
 }
 
 func (s *Sender) markRun(c *Call) { c.run, s.lastRun = true, max(s.lastRun, c.number) }

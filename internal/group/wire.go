@@ -61,7 +61,7 @@ type note struct {
 	Epoch  uint64 `json:"epoch,omitempty"`
 	First  uint64 `json:"first,omitempty"`
 	// Name asks the member to keep its position. Since is the first of the calls that it has
-	// been given without a gap, and Stale says that it lacks an earlier sender's.
+	// been given without a gap, and Stale says that it is stale.
 	Name  uint64 `json:"name,omitempty"`
 	Since uint64 `json:"since,omitempty"`
 	Stale bool   `json:"stale,omitempty"`
@@ -99,6 +99,7 @@ const (
 	noteFailed  noteKind = "failed"
 	// A member answers the first hello with its position, or else refused, and a trial with tried.
 	notePosition noteKind = "position"
+	noteStale    noteKind = "stale"
 	noteSkip     noteKind = "skip"
 	noteRefused  noteKind = "refused"
 	noteTrial    noteKind = "trial"

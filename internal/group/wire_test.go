@@ -58,6 +58,7 @@ func TestWirePositions(t *testing.T) {
 		{"position", note{Kind: notePosition, Known: true, Position: 5, Earlier: earlier}},
 		{"position in doubt", note{Kind: notePosition, Known: true, Position: 5, Error: "why"}},
 		{"hello for calls", note{Kind: noteHello, Sender: 1, Member: 2, Epoch: 3, First: 6, Position: 5, Since: 2, Stale: true, Earlier: earlier}},
+		{"stale", note{Kind: noteStale}},
 		{"skip", note{Kind: noteSkip, Position: 6}},
 		{"connect", note{Kind: noteConnect, Feed: 7, OwnKey: bytes.Repeat([]byte{'o'}, keySize), Index: 1, Tags: 2}},
 	} {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 

@@ -79,7 +79,6 @@ func (c *caller) admitMortal(g *group) {
 		ctx, cancel := context.WithTimeout(context.Background(), retryAfter)
 		defer cancel()
 		_ = g.Admit(ctx, m.Target, s.Position) // the next call tries again
-		c.board.count("admissions tried")
 	}
 }
 

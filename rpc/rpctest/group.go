@@ -99,7 +99,8 @@ func (g *Group) Resume(i int) { g.members[i].gate.open() }
 // Kill closes a member's server, and its connections with it.
 func (g *Group) Kill(i int) { g.members[i].stop() }
 
-// Restart gives a member a new server on the same address, killing any that it has.
+// Restart gives a member a new server on the same address, killing any that it has. A
+// group that has made calls keeps it out until [rpc.Group.Admit], unless it is commutative.
 func (g *Group) Restart(i int) {
 	g.t.Helper()
 	g.Kill(i)

@@ -5,11 +5,25 @@ import (
 	"errors"
 	"testing"
 
+	"google.golang.org/grpc/codes"
+
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
+
+func (r *rig) sender() uint64 {
+	_, epochs := r.replicas[0].seen()
+	return epochs[len(epochs)-1].Sender
+}
+
+// failOnce has a member's handler fail a call that the other two carry out.
+func (r *rig) failOnce(i int) {
+	r.replicas[i].setHook(refuse(codes.ResourceExhausted))
+	r.wait(r.call(1, rpc.Quorum(2)))
+	r.replicas[i].setHook(nil)
+}
 
 // restartSender closes the group, and dials another once the members have noticed.
 func (r *rig) restartSender() {
@@ -17,10 +31,7 @@ func (r *rig) restartSender() {
 	if err := r.group.Close(); err != nil {
 		r.t.Fatal(err)
 	}
-	conntest.Eventually(r.t, "the members to notice", func() bool {
-		_, epochs := r.replicas[0].seen()
-		return group.HasLeft(epochs[len(epochs)-1].Sender)
-	})
+	conntest.Eventually(r.t, "the members to notice", func() bool { return group.HasLeft(r.sender()) })
 	r.dial(mcast.FanOut)
 }
 
@@ -28,6 +39,10 @@ func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
 	for name, fallBehind := range map[string]func(*rig){
 		"empty":   func(r *rig) { r.Restart(2) },
 		"lagging": func(r *rig) { _ = r.group.Remove(r.Targets("rc")[2]); r.call(1) },
+		"failed": func(r *rig) {
+			r.failOnce(2)
+			conntest.Eventually(r.t, "it to hear of that", func() bool { return group.SomeoneKnowsItIsStale(r.sender()) })
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 3).dial(mcast.FanOut)
@@ -39,6 +54,9 @@ func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
 					t.Fatalf("the members are %+v", m)
 				}
 				r.wantStale()
+				if _, epochs := r.replicas[2].seen(); epochs[len(epochs)-1].First == 1 {
+					t.Error("its handlers are told of no gap")
+				}
 			}
 			r.admit(2, r.group.Status().Position)
 			r.call(1)
@@ -52,13 +70,6 @@ func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
 // wantStale checks that member 2 does not speak for the group, though it answers first.
 func (r *rig) wantStale() {
 	r.t.Helper()
-	r.replicas[2].setHook(func(ctx context.Context, _ view) error {
-		if info, _ := rpc.InfoOf(ctx); info.Conn.Group.First == 1 {
-			r.t.Error("its handler is told of no gap")
-		}
-		return nil
-	})
-	defer r.replicas[2].setHook(nil)
 	for i := range 2 {
 		r.replicas[i].setHook(func(context.Context, view) error {
 			conntest.Eventually(r.t, "the stale answer", func() bool { s := r.group.Status(); return s.Members[2].Position == s.Position })
@@ -84,4 +95,19 @@ func TestANewSenderFindsLevelMembersLevel(t *testing.T) {
 		r.dial(mcast.FanOut)
 	}
 	r.wantAll()
+}
+
+func TestAMemberThatFailedAWriteDoesNotSpeakForTheGroup(t *testing.T) {
+	r := newRig(t, 3).dial(mcast.FanOut)
+	for _, replica := range r.replicas {
+		replica.setHook(refuse(codes.NotFound))
+	}
+	res, err := r.try(r.ctx, 1) // an error that all give is held against none
+	wantCode(t, err, codes.NotFound, "no room")
+	r.wait(res)
+	r.replicas[0].setHook(nil)
+	r.replicas[1].setHook(nil)
+	r.failOnce(2)
+	r.wantStale()
+	r.wantShutdown(2)
 }
