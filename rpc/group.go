@@ -74,11 +74,12 @@ func (g *Group) addClient(target string) error {
 
 func groupError(ctx context.Context, doing string, err error) error {
 	code := codes.Unavailable
-	if ctx.Err() != nil {
+	switch {
+	case ctx.Err() != nil:
 		code = status.FromContextError(ctx.Err()).Code()
-	} else if errors.Is(err, mcast.ErrClosed) {
+	case errors.Is(err, mcast.ErrClosed):
 		code = codes.Canceled
-	} else if errors.Is(err, mcast.ErrBehind) || errors.Is(err, group.ErrCannotAdmit) {
+	case errors.Is(err, mcast.ErrBehind), errors.Is(err, group.ErrCannotAdmit):
 		code = codes.FailedPrecondition
 	}
 	return errorf(code, "%s: %w", doing, err)

@@ -62,7 +62,9 @@ func TestStoppedReplica(t *testing.T) {
 	eventually(t, "the replica is evicted", func() bool { return strings.Contains(writer.logged(), "the member was evicted") })
 
 	must(t, stopped.cmd.Process.Signal(syscall.SIGCONT))
-	eventually(t, "the replica rejoins", func() bool { return strings.Contains(writer.logged(), fmt.Sprintf("has rejoined its group member=%q", c.targets[2])) })
+	eventually(t, "the replica rejoins", func() bool {
+		return strings.Contains(writer.logged(), fmt.Sprintf("has rejoined its group member=%q", c.targets[2]))
+	})
 	feed(1)
 	must(t, in.Close())
 	if err := put.Wait(); err != nil {

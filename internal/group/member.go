@@ -139,7 +139,7 @@ func (s *Sender) connect(ctx context.Context, at *member) *connection {
 		l.open(noteStream, note{First: s.next})
 		s.start(l, s.next-1)
 	} else {
-		l.open(noteStream, note{Name: s.name})
+		l.open(noteStream, note{Name: s.name, Known: at.untouched()})
 	}
 	return l
 }

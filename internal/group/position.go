@@ -17,8 +17,8 @@ var ErrCannotAdmit = errors.New("the member cannot be admitted")
 type standing struct {
 	// position is what it is known to have run, and reach what it may have been sent.
 	position, reach uint64
-	// since is the position at which it was last admitted.
-	since uint64
+	// since is the position at which it was last admitted, and sinceEpoch the epoch.
+	since, sinceEpoch uint64
 	// behind says why it cannot go on until it is admitted, and wraps mcast.ErrBehind.
 	behind error
 	// stale is like behind, for a member that lacks something other than calls of this
@@ -32,6 +32,9 @@ type standing struct {
 	voids []uint64
 	comparison
 }
+
+// untouched reports whether the member is at position 0 whatever has become of its server.
+func (s *standing) untouched() bool { return s.reach == 0 && s.position == 0 }
 
 // reported takes the position of a member that is joining, and starts it there if that
 // leaves no gap.
@@ -47,7 +50,7 @@ func (s *Sender) reported(l *connection, report *note) {
 		return
 	}
 	if at.admitted != nil {
-		at.since, at.behind = position, nil
+		at.since, at.sinceEpoch, at.behind = position, at.epoch, nil
 		at.stale, at.vouched = nil, true
 	}
 	for n := max(at.position+1, s.oldest()); n <= position; n++ {
@@ -66,8 +69,10 @@ func (s *Sender) positionOf(at *member, report *note) (uint64, error) {
 		return *at.admitted, nil
 	case report.Error != "":
 		return 0, errors.New(report.Error)
-	case !report.Known && max(at.reach, at.position) > 0:
+	case !report.Known && !at.untouched():
 		return 0, errors.New("it has restarted, and reports no position")
+	case report.Epoch < at.sinceEpoch:
+		return 0, errors.New("its connection ended before it heard of its admission")
 	case report.Position < at.position || report.Position >= s.next:
 		return 0, fmt.Errorf("it reports position %d, where the group had it at %d", report.Position, at.position)
 	case len(at.voids) > 0 && report.Position >= at.voids[0]:

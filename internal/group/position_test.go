@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -158,6 +159,41 @@ func TestMissedCallsAreReplayed(t *testing.T) {
 		}
 	})
 	wantReleased(t, held)
+}
+
+func TestAMemberThatIsCutOffUnderLoadRunsEveryCallOnce(t *testing.T) {
+	each(t, modes, func(t *testing.T, mode mcast.Mode) {
+		r := newRig(t, 3)
+		p := r.dialThroughProxy(mode)
+		calling, stop := context.WithCancel(r.ctx)
+		var callers sync.WaitGroup
+		var last atomic.Uint64
+		for range 4 {
+			callers.Go(func() {
+				for calling.Err() == nil {
+					id := last.Add(1)
+					if _, err := rpc.CallGroup[view](r.ctx, r.group, unary, &note{Id: id, Data: content(id, 100)}, rpc.Quorum(2)); err != nil {
+						t.Error(err)
+						return
+					}
+				}
+			})
+		}
+		defer callers.Wait()
+		defer stop()
+		for range 3 {
+			epoch := r.group.Status().Members[2].Epoch
+			p.setCut(false)
+			r.awaitMember(2, "back", func(m mcast.MemberStatus) bool { return m.Epoch > epoch && m.State != mcast.Down })
+		}
+		stop()
+		callers.Wait()
+		r.wantShutdown()
+		want, _ := r.replicas[0].seen()
+		if got, _ := r.replicas[2].seen(); uint64(len(want)) != last.Load() || !slices.Equal(got, want) {
+			t.Errorf("of %d calls, member 0 ran %d, and member 2 ran %d or in another order", last.Load(), len(want), len(got))
+		}
+	})
 }
 
 func TestACallThatOutlivesItsConnection(t *testing.T) {

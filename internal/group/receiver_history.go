@@ -19,8 +19,9 @@ var (
 
 // progress is how far a server has got with one sender's calls.
 type progress struct {
-	// known is false until a sender has said where to start.
+	// known is false until a sender has said where to start, which it last did in epoch.
 	known bool
+	epoch uint64
 	// position is the last call that it has run or skipped, and lastRun leaves out the skipped.
 	position, lastRun uint64
 	// interrupted is the number of a call that may have run in part, or 0.
@@ -119,9 +120,10 @@ func remember(key historyKey, e *epoch) {
 // continueFrom takes over from the last epoch, and runs calls once the sender has said
 // where they start.
 func (m *receiver) continueFrom(p progress) {
+	p.known = p.known || m.join.Known
 	m.setProgress(p)
 	if m.keepsPosition() {
-		report := note{Kind: notePosition, Known: p.known, Position: p.position, Earlier: m.marks()}
+		report := note{Kind: notePosition, Known: p.known, Epoch: p.epoch, Position: p.position, Earlier: m.marks()}
 		if p.interrupted != 0 {
 			report.Error = fmt.Sprintf("call %d failed there as its connection ended, and may have run in part", p.interrupted)
 		}
@@ -132,7 +134,7 @@ func (m *receiver) continueFrom(p progress) {
 	case <-m.stopping:
 		return
 	}
-	m.setProgress(progress{known: true, position: m.hello.First - 1, lastRun: m.hello.Position, stale: m.hello.Stale})
+	m.setProgress(progress{known: true, epoch: m.hello.Epoch, position: m.hello.First - 1, lastRun: m.hello.Position, stale: m.hello.Stale})
 	m.adopt(m.hello.Earlier)
 	m.work()
 }

@@ -66,7 +66,7 @@ type note struct {
 	Since uint64 `json:"since,omitempty"`
 	Stale bool   `json:"stale,omitempty"`
 
-	// A member's report has these. Skip has Position too, and hello the last two.
+	// A member's report has these, and Epoch. Hello may have them too, and skip has Position.
 	Known    bool   `json:"known,omitempty"`
 	Position uint64 `json:"position,omitempty"`
 	Earlier  []mark `json:"earlier,omitempty"`

@@ -37,13 +37,13 @@ type groupCall struct {
 
 // dialGroup returns once the lasting servers have joined. A named mode must pass a
 // probe in 250 ms, which any fault or a busy machine may foil.
-func (w *world) dialGroup(r route, mode mcast.Mode, relay int, further ...rpc.GroupOption) *group {
+func (w *world) dialGroup(r route, mode mcast.Mode, relay int, opts ...rpc.GroupOption) *group {
 	defer w.demand("DialGroup", r, mode, relay)()
 	var targets []string
 	for server := range servers {
 		targets = append(targets, w.target(r, server))
 	}
-	opts := append(further, rpc.GroupMode(mode), rpc.Switch(w.Switches[relay]))
+	opts = append(opts, rpc.GroupMode(mode), rpc.Switch(w.Switches[relay]))
 	for _, opt := range w.dialOptions(r) {
 		opts = append(opts, opt)
 	}
