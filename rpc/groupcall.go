@@ -38,7 +38,7 @@ func CallGroup[Reply serde.View](ctx context.Context, g *Group, m *Method, req s
 	}
 	// An interceptor sees the first OK reply. It may make the call again, or not at all.
 	var latest atomic.Pointer[groupCall]
-	reply, err := unbox[Reply](chainUnary(g.cfg.unary, m, func(ctx context.Context, boxed any) (any, error) {
+	reply, err := unbox[Reply](g.cfg.interceptUnary(m, func(ctx context.Context, boxed any) (any, error) {
 		req, err := unboxMessage(boxed, nil)
 		if err != nil {
 			return nil, err

@@ -235,3 +235,16 @@ func TestAFailureDoesNotWaitLongForItsCode(t *testing.T) {
 		t.Error("the call waited for the paused member")
 	}
 }
+
+func TestNotExecutedSpeaksOfEveryAttempt(t *testing.T) {
+	r := newRig(t, 1).dial(mcast.FanOut, rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
+		_, _ = next(ctx, req)
+		ended, cancel := context.WithCancel(ctx)
+		cancel()
+		return next(ended, req)
+	}))
+	if _, err := r.try(r.ctx, 1); err == nil || rpc.NotExecuted(err) {
+		t.Errorf("a call whose first attempt ran gave %v, and is said not to have run", err)
+	}
+	r.wantAll()
+}
