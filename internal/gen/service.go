@@ -132,7 +132,7 @@ func (g *generator) server(s *schema.Service, calls []call) {
 
 	g.p("\n// %s makes r, usually an [*rpc.Server], serve %s with s.", n.register, s.FullName())
 	g.p("func %s(r rpc.Registrar, s %s) {", n.register, n.server)
-	g.p("r.Register(rpc.Service{Name: %q, Handlers: []rpc.Handler{", s.FullName())
+	g.p("r.Register(rpc.Service{Name: %q, Impl: s, Handlers: []rpc.Handler{", s.FullName())
 	for _, c := range calls {
 		g.p("rpc.%s(%s, s.%s),", c.handler, c.descriptor, c.name)
 	}

@@ -46,7 +46,7 @@ type ReflectionServer interface {
 
 // RegisterReflectionServer makes r, usually an [*rpc.Server], serve verbatim.reflection.v1.Reflection with s.
 func RegisterReflectionServer(r rpc.Registrar, s ReflectionServer) {
-	r.Register(rpc.Service{Name: "verbatim.reflection.v1.Reflection", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "verbatim.reflection.v1.Reflection", Impl: s, Handlers: []rpc.Handler{
 		rpc.UnaryHandler(verbatimMethodReflectionList, s.List),
 	}})
 }

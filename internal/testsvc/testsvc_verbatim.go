@@ -64,7 +64,7 @@ type NotesServer interface {
 
 // RegisterNotesServer makes r, usually an [*rpc.Server], serve testsvc.Notes with s.
 func RegisterNotesServer(r rpc.Registrar, s NotesServer) {
-	r.Register(rpc.Service{Name: "testsvc.Notes", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "testsvc.Notes", Impl: s, Handlers: []rpc.Handler{
 		rpc.UnaryHandler(verbatimMethodNotesUnary, s.Unary),
 		rpc.ServerStreamHandler(verbatimMethodNotesDownload, s.Download),
 		rpc.ClientStreamHandler(verbatimMethodNotesUpload, s.Upload),
@@ -144,7 +144,7 @@ type BlocksServer interface {
 
 // RegisterBlocksServer makes r, usually an [*rpc.Server], serve testsvc.Blocks with s.
 func RegisterBlocksServer(r rpc.Registrar, s BlocksServer) {
-	r.Register(rpc.Service{Name: "testsvc.Blocks", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "testsvc.Blocks", Impl: s, Handlers: []rpc.Handler{
 		rpc.UnaryHandler(verbatimMethodBlocksSwap, s.Swap),
 		rpc.BidiStreamHandler(verbatimMethodBlocksTrade, s.Trade),
 	}})

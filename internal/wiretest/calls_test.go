@@ -65,7 +65,7 @@ var scenarios = map[string]scenario{
 		ctx = metadata.AppendToOutgoingContext(ctx, "said-bin", "first", "said-bin", "\x00\xff")
 		var header, trailer metadata.MD
 		want(t, must(c.Unary(ctx, &note{Text: "metadata"}, rpc.Header(&header), rpc.Trailer(&trailer))).Text(), "100h0m0s")
-		want(t, []metadata.MD{header, trailer}, []metadata.MD{{"heard": {"first", "\x00\xff"}}, {"goodbye": {""}}})
+		want(t, []metadata.MD{header, trailer}, []metadata.MD{{"h-bin": {"first", "\x00\xff"}}, {"goodbye": {""}}})
 	}),
 	"error": calling(func(t *testing.T, c *testsvc.NotesClient, conn *rpc.Conn) {
 		_, err := c.Unary(t.Context(), &note{Text: "fail"})

@@ -51,7 +51,7 @@ func (s *service) Unary(ctx context.Context, req view) (*note, error) {
 		deadline, _ := ctx.Deadline()
 		reply.Text = time.Until(deadline).Round(time.Hour).String()
 		return reply, errors.Join(
-			rpc.SetHeader(ctx, metadata.MD{"heard": metadata.ValueFromIncomingContext(ctx, "said-bin")}),
+			rpc.SetHeader(ctx, metadata.MD{"h-bin": metadata.ValueFromIncomingContext(ctx, "said-bin")}),
 			rpc.SetTrailer(ctx, metadata.Pairs("goodbye", "")))
 	}
 	return reply, nil

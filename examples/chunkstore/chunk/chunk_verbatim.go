@@ -83,7 +83,7 @@ type ChunksServer interface {
 
 // RegisterChunksServer makes r, usually an [*rpc.Server], serve chunk.Chunks with s.
 func RegisterChunksServer(r rpc.Registrar, s ChunksServer) {
-	r.Register(rpc.Service{Name: "chunk.Chunks", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "chunk.Chunks", Impl: s, Handlers: []rpc.Handler{
 		rpc.UnaryHandler(verbatimMethodChunksWrite, s.Write),
 		rpc.UnaryHandler(verbatimMethodChunksRead, s.Read),
 		rpc.UnaryHandler(verbatimMethodChunksList, s.List),

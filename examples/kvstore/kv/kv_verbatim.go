@@ -76,7 +76,7 @@ type StoreServer interface {
 
 // RegisterStoreServer makes r, usually an [*rpc.Server], serve kv.Store with s.
 func RegisterStoreServer(r rpc.Registrar, s StoreServer) {
-	r.Register(rpc.Service{Name: "kv.Store", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "kv.Store", Impl: s, Handlers: []rpc.Handler{
 		rpc.UnaryHandler(verbatimMethodStorePut, s.Put),
 		rpc.UnaryHandler(verbatimMethodStoreGet, s.Get),
 		rpc.ServerStreamHandler(verbatimMethodStoreWatch, s.Watch),

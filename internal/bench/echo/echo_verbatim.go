@@ -40,7 +40,7 @@ type BenchServer interface {
 
 // RegisterBenchServer makes r, usually an [*rpc.Server], serve echo.Bench with s.
 func RegisterBenchServer(r rpc.Registrar, s BenchServer) {
-	r.Register(rpc.Service{Name: "echo.Bench", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "echo.Bench", Impl: s, Handlers: []rpc.Handler{
 		rpc.UnaryHandler(verbatimMethodBenchCall, s.Call),
 	}})
 }
@@ -105,7 +105,7 @@ type LoadServer interface {
 
 // RegisterLoadServer makes r, usually an [*rpc.Server], serve echo.Load with s.
 func RegisterLoadServer(r rpc.Registrar, s LoadServer) {
-	r.Register(rpc.Service{Name: "echo.Load", Handlers: []rpc.Handler{
+	r.Register(rpc.Service{Name: "echo.Load", Impl: s, Handlers: []rpc.Handler{
 		rpc.ClientStreamHandler(verbatimMethodLoadUpload, s.Upload),
 		rpc.ServerStreamHandler(verbatimMethodLoadDownload, s.Download),
 		rpc.UnaryHandler(verbatimMethodLoadSleep, s.Sleep),
