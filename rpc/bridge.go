@@ -12,37 +12,37 @@ import (
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
-func init() { bridge.Core = core{} }
+func init() { bridge.Core = entryPoints{} }
 
-// core is what packages interop and otelrpc need of this one beyond its public
+// entryPoints is what packages interop and otelrpc need of this one beyond its public
 // names. Its methods are described where they declare them.
-type core struct{}
+type entryPoints struct{}
 
-func (core) Target(c Caller) string { return c.configuration().target }
+func (entryPoints) Target(c Caller) string { return c.configuration().target }
 
-func (core) ServerName(c Caller) string {
+func (entryPoints) ServerName(c Caller) string {
 	if config := c.configuration().TLS; config != nil {
 		return config.ServerName
 	}
 	return ""
 }
 
-func (core) InterceptCall(c Caller, m *Method, last UnaryNext) UnaryNext {
+func (entryPoints) InterceptCall(c Caller, m *Method, last UnaryNext) UnaryNext {
 	return c.configuration().interceptUnary(m, last)
 }
 
-func (core) InterceptStream(c Caller, m *Method, last StreamClientNext) StreamClientNext {
+func (entryPoints) InterceptStream(c Caller, m *Method, last StreamClientNext) StreamClientNext {
 	return c.configuration().interceptStream(m, last)
 }
 
-func (core) Call(ctx context.Context, c Caller, m *Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions, lease *Lease) error {
+func (entryPoints) Call(ctx context.Context, c Caller, m *Method, req *bridge.Message, call *bridge.Call, o bridge.CallOptions, lease *Lease) error {
 	options := foreignOptions(call, o)
 	options.lease = lease
 	_, err := c.call(ctx, m, req, options)
 	return err
 }
 
-func (core) OpenStream(ctx context.Context, c Caller, m *Method, call *bridge.Call, o bridge.CallOptions) (ClientStream, error) {
+func (entryPoints) OpenStream(ctx context.Context, c Caller, m *Method, call *bridge.Call, o bridge.CallOptions) (ClientStream, error) {
 	return c.openStream(ctx, m, func(serde.Table) any { return nil }, foreignOptions(call, o))
 }
 
@@ -59,9 +59,11 @@ type foreignHandler = interface {
 	ServeStream(ctx context.Context, s ServerStream, around StreamServerInterceptor) error
 }
 
-func (core) NewHandler(m *Method, h foreignHandler) Handler { return Handler{method: m, foreign: h} }
+func (entryPoints) NewHandler(m *Method, h foreignHandler) Handler {
+	return Handler{method: m, foreign: h}
+}
 
-func (core) Handlers(s *Server) (handlers []Handler, unary UnaryInterceptor, streams StreamServerInterceptor) {
+func (entryPoints) Handlers(s *Server) (handlers []Handler, unary UnaryInterceptor, streams StreamServerInterceptor) {
 	routes := *s.routes.Load()
 	for _, name := range slices.Sorted(maps.Keys(routes)) {
 		handlers = append(handlers, routes[name].Handler)
@@ -69,17 +71,17 @@ func (core) Handlers(s *Server) (handlers []Handler, unary UnaryInterceptor, str
 	return handlers, s.aroundUnary, s.aroundStream
 }
 
-func (core) Handler(s *Server, name string) Handler { return (*s.routes.Load())[name].Handler }
+func (entryPoints) Handler(s *Server, name string) Handler { return (*s.routes.Load())[name].Handler }
 
 // A decorator puts gRPC's interceptors around a handler.
 type decorator = interface{ Decorate(Handler) Handler }
 
 // Decorate goes through Register, to reach the server behind any Registrar.
-func (core) Decorate(r Registrar, amend func(earlier decorator) decorator) {
+func (entryPoints) Decorate(r Registrar, amend func(earlier decorator) decorator) {
 	r.Register(Service{Handlers: []Handler{{amend: amend}}})
 }
 
-func (core) Repack(h Handler, unary UnaryNext, stream StreamServerNext) Handler {
+func (entryPoints) Repack(h Handler, unary UnaryNext, stream StreamServerNext) Handler {
 	h.boxed, h.stream = unary, stream
 	if unary != nil {
 		h.unary = func(ctx context.Context, t serde.Table) (serde.Message, error) {
@@ -89,37 +91,37 @@ func (core) Repack(h Handler, unary UnaryNext, stream StreamServerNext) Handler 
 	return h
 }
 
-func (core) Impl(h Handler) any { return h.impl }
+func (entryPoints) Impl(h Handler) any { return h.impl }
 
-func (core) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary UnaryNext, stream StreamServerNext, foreign any) {
+func (entryPoints) Unpack(h Handler) (m *Method, view func(serde.Table) any, unary UnaryNext, stream StreamServerNext, foreign any) {
 	return h.method, h.view, h.boxed, h.stream, h.foreign
 }
 
-func (core) Safeguards(s *Server) bridge.Safeguards {
+func (entryPoints) Safeguards(s *Server) bridge.Safeguards {
 	c := &s.cfg
 	return bridge.Safeguards{
-		TLS: c.TLS, MaxMessage: c.Limits.MaxMessage, MaxMetadata: c.metadataLimit(), MaxCalls: c.maxCalls, MaxConns: c.maxConns,
+		TLS: c.TLS, MaxMessage: c.Limits.MaxMessage, MaxMetadata: c.limits.MaxMetadata, MaxCalls: c.maxCalls, MaxConns: c.maxConns,
 		Full:             c.fullError(),
 		HandshakeTimeout: c.HandshakeTimeout,
 	}
 }
 
-func (core) Check(s *Server) error { return s.check() }
+func (entryPoints) Check(s *Server) error { return s.check() }
 
-func (core) Logger(s *Server) *slog.Logger { return s.logger() }
+func (entryPoints) Logger(s *Server) *slog.Logger { return s.logger() }
 
-func (core) NeverBorrow() ServerOption {
-	return serverOption(func(c *serverConfig) { c.Borrow = false })
+func (entryPoints) NeverBorrow() ServerOption {
+	return serverOption(func(c *serverConfig) { c.borrow = false })
 }
 
-func (core) InterceptClient(build func(addresses func() []string) (UnaryInterceptor, StreamClientInterceptor)) DialOption {
+func (entryPoints) InterceptClient(build func(addresses func() []string) (UnaryInterceptor, StreamClientInterceptor)) DialOption {
 	return dialOption(func(c *dialConfig) {
 		unary, streams := build(c.addresses)
 		c.unary, c.streams = append(c.unary, unary), append(c.streams, streams)
 	})
 }
 
-func (core) InterceptServer(unary UnaryInterceptor, streams StreamServerInterceptor) ServerOption {
+func (entryPoints) InterceptServer(unary UnaryInterceptor, streams StreamServerInterceptor) ServerOption {
 	return serverOption(func(c *serverConfig) { c.unary, c.streams = append(c.unary, unary), append(c.streams, streams) })
 }
 
@@ -129,7 +131,7 @@ type carrier = interface {
 	OpenStream(ctx context.Context, m *Method, view func(serde.Table) any, o bridge.CallOptions) (ClientStream, error)
 }
 
-func (core) NewCaller(via carrier, opts []DialOption) Caller {
+func (entryPoints) NewCaller(via carrier, opts []DialOption) Caller {
 	return &carriedCaller{via, configureDial("", opts)}
 }
 

@@ -10,34 +10,34 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/internal/payload"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/serde"
-	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// A clientCall is what a connection keeps of a call of any kind.
+// A clientCall is a call of any kind, as the goroutine that takes its replies sees it.
 type clientCall struct {
+	stream core.Stream
+	clientCallState
+}
+
+type clientCallState struct {
 	conn    *Conn
 	method  *Method
 	options CallOption
-	// A unary call leaves the queue of in alone, and has its reply in only. The
-	// connection's mu guards that and in.end, until in.ready is signalled.
-	in   inbox
-	only delivery
-	// gotOnly says that only is set.
-	gotOnly bool
-
-	// The connection's mu guards these while the call is in it.
+	// header is that of the last message. It is the call's, unless one was sent apart.
 	header, trailer metadata.MD
-	answered        bool
-	stream          *clientStream // nil for a unary call
+	replied         bool
+	// end is io.EOF or the call's error, once that is known.
+	end error
 }
 
-// open encodes the call's first message and adds the call to c.
-func (call *clientCall) open(ctx context.Context, c *Conn, h *header, req serde.Message) (*parcel, error) {
+// opening encodes a call's first message.
+func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req serde.Message, hasBody bool) (*core.Message, error) {
 	if ctx.Err() != nil {
 		return nil, &unexecuted{error: contextError(ctx)}
 	}
-	if foreign := call.options.foreign; foreign != nil {
+	h := header{hasBody: hasBody}
+	if foreign := options.foreign; foreign != nil {
 		var err error
 		if ctx, err = foreign.Prepare(ctx, c.Info()); err != nil {
 			return nil, &unexecuted{error: err}
@@ -49,150 +49,96 @@ func (call *clientCall) open(ctx context.Context, c *Conn, h *header, req serde.
 		c.link.Carry(ctx)
 	}
 	if deadline, ok := ctx.Deadline(); ok {
-		if h.timeout = time.Until(deadline); h.timeout <= 0 {
+		h.timeout = time.Until(deadline)
+		if h.timeout <= 0 {
 			return nil, &unexecuted{error: &localError{codes.DeadlineExceeded, context.DeadlineExceeded}}
 		}
 	}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	p, err := newParcel(h, call.method.Name, req, c.peerLimit)
+	request, err := encode(&h, m.Name, req, c.peer)
 	if err != nil {
 		return nil, &unexecuted{error: err}
 	}
-	if err := c.add(call); err != nil {
-		p.release()
-		return nil, err
-	}
-	p.out.Borrow = call.options.lease != nil
-	return p, nil
+	return request, nil
 }
 
-// receive takes a message from the server, under the connection's mu.
-func (call *clientCall) receive(m *transports.Message) {
-	c, closes := call.conn, m.Flags&transports.Close != 0
-	if closes && call.stream == nil && !call.answered && isPlainReply(m) {
-		call.receivePlain(m)
-		return
-	}
+// absorb takes what the stream's Recv gave, and reports whether that has a reply.
+func (call *clientCall) absorb(ctx context.Context, r *core.Received, err error) (reply payload.Message, ok bool) {
 	var h header
-	var end error
-	if m.Oversize > 0 {
-		end = tooLarge(m.Oversize, c.cfg.maxMessage())
-	} else if err := h.parse(m.Header); err != nil {
-		h.hasBody, end = false, &localError{codes.Internal, err}
-	} else if err := c.cfg.checkMetadata(&h); err != nil {
-		h, end = header{}, err
-	} else if closes {
-		call.trailer, end = h.trailer, io.EOF
-		if call.wantsMetadata() {
-			call.trailer = orEmpty(h.trailer)
-		}
+	if err != nil {
+		call.end = call.broken(ctx, err)
+	} else if err := h.parse(r.Header, call.conn.cfg.limits.MaxMetadata); err != nil {
+		h.hasBody, call.end = false, &localError{codes.Internal, err}
+	} else if r.End {
+		call.header, call.trailer, call.end = h.metadata, orEmpty(h.trailer), io.EOF
 		if h.status != nil {
-			end = h.failure()
+			h.hasBody, call.end = false, h.failure()
 		}
 	}
-	if call.gotOnly && h.hasBody {
-		h.hasBody, end = false, call.severalReplies()
+	if !h.hasBody {
+		r.Buffer.Release()
+		return reply, false
 	}
-	if !call.answered {
-		call.header = h.metadata
-		if call.wantsMetadata() && (h.hasBody || end == nil) {
-			call.header = orEmpty(h.metadata)
-		}
-		call.answer()
-	}
-	d := deliveryOf(m, h.head)
-	if end != nil {
-		if c.remove(m.Stream); !closes {
-			c.transport.Reset(m.Stream)
-		}
-		// A caller that never reads the rest must not hold up the connection.
-		if d.settle(c.transport); call.stream != nil {
-			call.in.settle()
-		}
-	}
-	call.put(d, h.hasBody, end)
+	call.replied = true
+	return payload.Message{Head: h.head, Body: r.Body, Buffer: r.Buffer}, true
 }
 
-// put is inbox.put for a call of any kind, under the connection's mu.
-func (call *clientCall) put(d delivery, hasBody bool, end error) {
-	if call.stream != nil {
-		call.in.put(d, hasBody, end)
-		return
+// broken closes a stream that has ended without a status, and returns the call's error.
+func (call *clientCall) broken(ctx context.Context, cause error) error {
+	call.stream.Close()
+	var err error
+	closed := false
+	switch ended := errors.Is(cause, core.ErrEnded); {
+	case errors.Is(cause, core.ErrCancelled) || ended && ctx.Err() != nil:
+		err = contextError(ctx)
+	case ended:
+		err = errAbandoned
+	default:
+		err, closed = connectionError(cause), true
 	}
-	if hasBody {
-		call.only, call.gotOnly = d, true
-	} else {
-		d.release(call.in.conn)
+	if call.stream.Unsent() {
+		return &unexecuted{error: err, closed: closed}
 	}
-	if call.in.end = end; end != nil {
-		signal(call.in.ready) // after this, the call may be reused
-	}
+	return err
 }
 
-func (call *clientCall) answer() {
-	if call.answered = true; call.stream != nil {
-		close(call.stream.answered)
-	}
-}
-
-// ending is called, under the connection's mu, when the call leaves it.
-func (call *clientCall) ending() {
-	if !call.answered {
-		call.answer()
-	}
-	// Borrowed replies that are never read go back when the context ends.
-	if call.options.lease == nil {
-		call.stopWatching()
-	}
-}
-
-func (call *clientCall) stopWatching() {
-	if call.stream != nil && call.stream.unwatch != nil {
-		call.stream.unwatch()
-	}
-}
-
-// abort ends the call from this side, with err.
-func (call *clientCall) abort(err error) {
-	c := call.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.remove(call.in.id) {
-		c.transport.Reset(call.in.id)
-	}
-	call.stopWatching()
-	call.in.abort(err)
-}
-
-// takeOnly waits for the reply of a stream that has just one, and for its end.
-func (call *clientCall) takeOnly(ctx context.Context) (delivery, error) {
-	reply, err := call.in.take(ctx)
-	if errors.Is(err, io.EOF) {
-		err = call.noReply()
-	} else if err == nil {
-		var extra delivery
-		if extra, err = call.in.take(ctx); errors.Is(err, io.EOF) {
+// next returns the next reply, or else the call's end.
+func (call *clientCall) next(ctx context.Context) (payload.Message, error) {
+	for call.end == nil {
+		var r core.Received
+		err := call.stream.Recv(&r, ctx.Done())
+		if reply, ok := call.absorb(ctx, &r, err); ok {
 			return reply, nil
-		} else if err == nil {
-			err = call.severalReplies()
 		}
-		extra.release(call.in.conn)
-		reply.release(call.in.conn)
 	}
-	call.abort(err)
-	return delivery{}, err
+	return payload.Message{}, call.end
 }
 
-func (call *clientCall) noReply() error {
-	return errorf(codes.Internal, "%s ended without a reply; the two ends may disagree on its schema", call.method.Name)
-}
-
-func (call *clientCall) severalReplies() error {
-	return errorf(codes.Internal, "%s sent several replies; the two ends may disagree on its schema", call.method.Name)
+// only returns the reply of a call that has just one, after the call's end. The stream's first
+// Recv gave first and err.
+func (call *clientCall) only(ctx context.Context, first *core.Received, err error) (payload.Message, error) {
+	reply, ok := call.absorb(ctx, first, err)
+	if !ok {
+		reply, err = call.next(ctx)
+	}
+	if errors.Is(err, io.EOF) && call.end == io.EOF { //nolint:errorlint // a status may wrap io.EOF, and the end never does
+		return reply, errorf(codes.Internal, "%s ended without a reply; the two ends may disagree on its schema", call.method.Name)
+	} else if err != nil {
+		return reply, err
+	}
+	extra, err := call.next(ctx)
+	if err == io.EOF { //nolint:errorlint // it is never wrapped
+		return reply, nil
+	} else if err == nil {
+		err = errorf(codes.Internal, "%s sent several replies; the two ends may disagree on its schema", call.method.Name)
+	}
+	extra.Buffer.Release()
+	reply.Buffer.Release()
+	return payload.Message{}, err
 }
 
 // accept hands the caller a call's only reply, and its metadata.
-func (call *clientCall) accept(reply *delivery, err error) (t serde.Table, _ error) {
+func (call *clientCall) accept(reply *payload.Message, err error) (t serde.Table, _ error) {
 	call.report()
 	if err != nil {
 		return t, err
@@ -201,14 +147,13 @@ func (call *clientCall) accept(reply *delivery, err error) (t serde.Table, _ err
 }
 
 // verify checks a reply and makes it the caller's.
-func (call *clientCall) verify(reply *delivery) (t serde.Table, err error) {
+func (call *clientCall) verify(reply *payload.Message) (t serde.Table, err error) {
 	if foreign := call.options.foreign; foreign != nil {
 		foreign.Reply = reply.Whole()
-	} else if t, err = openReply(call.method, &reply.Message, call.options.into); err != nil {
-		reply.release(call.in.conn)
+	} else if t, err = openReply(call.method, reply, call.options.into); err != nil {
+		reply.Buffer.Release()
 		return t, err
 	}
-	reply.settle(call.in.conn)
 	if lease := call.options.lease; lease != nil {
 		lease.hold(reply.Buffer)
 	}
@@ -226,24 +171,32 @@ func openReply(m *Method, reply *payload.Message, into []byte) (serde.Table, err
 	return t, errorf(codes.Internal, "the reply of %s is malformed: %w", m.Name, err)
 }
 
-// wantsMetadata reports whether the caller can ask for the header or the trailer.
-func (call *clientCall) wantsMetadata() bool {
-	return call.stream != nil || call.options.header != nil || call.options.trailer != nil
+// firstHeader waits for the server's first word. Its metadata is nil if that was the status.
+func (call *clientCall) firstHeader() (h header, ok bool) {
+	b := call.stream.Header()
+	if b == nil || h.parse(b, call.conn.cfg.limits.MaxMetadata) != nil {
+		return header{}, false
+	}
+	if h.hasBody {
+		h.metadata = orEmpty(h.metadata)
+	}
+	return h, true
 }
 
-// report fills in the Header and Trailer options of a call that has ended.
+// report fills in the Header and Trailer options of a call whose stream has been closed.
 func (call *clientCall) report() {
-	if !call.wantsMetadata() {
-		return
-	}
-	header, trailer := call.header, call.trailer
-	if call.gotOnly { // a plain reply leaves them nil
-		header, trailer = orEmpty(header), orEmpty(trailer)
-	}
 	if md := call.options.header; md != nil {
-		*md = header
+		*md = call.header
+		if h, ok := call.firstHeader(); ok {
+			*md = h.metadata
+		} else if call.replied {
+			*md = orEmpty(call.header)
+		}
 	}
 	if md := call.options.trailer; md != nil {
-		*md = trailer
+		*md = call.trailer
+		if call.end == io.EOF { //nolint:errorlint // it is never wrapped
+			*md = orEmpty(call.trailer)
+		}
 	}
 }

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -30,12 +31,14 @@ type Client struct {
 	end  context.CancelFunc
 	work sync.WaitGroup
 
-	// ready holds the connections that take calls. It is replaced whole, under mu.
+	// ready holds those of conns that answer, or all if none does. It is replaced whole, under mu.
 	ready atomic.Pointer[[]*Conn]
 	turn  atomic.Uint32
 
-	mu      sync.Mutex
-	hosts   []*host
+	mu    sync.Mutex
+	hosts []*host
+	// conns says of each connection that takes calls whether its server answers pings.
+	conns   map[*Conn]bool
 	started bool
 	// Failures of attempts that began before graceEnd do not fail calls.
 	graceEnd time.Time
@@ -54,7 +57,7 @@ type Client struct {
 // A call waits while the client connects. It fails with Unavailable once every
 // address has been tried in vain, unless it has [WaitForReady].
 func NewClient(target string, opts ...DialOption) (*Client, error) {
-	c := &Client{cfg: configureDial(target, opts), changed: make(chan struct{})}
+	c := &Client{cfg: configureDial(target, opts), changed: make(chan struct{}), conns: make(map[*Conn]bool)}
 	for _, single := range splitTarget(target) {
 		parsed, err := c.cfg.parse(single)
 		if err != nil {
@@ -87,7 +90,8 @@ func splitTarget(target string) (targets []string) {
 func (c *Client) Close() error {
 	c.mu.Lock()
 	c.end()
-	c.ready.Store(new([]*Conn))
+	clear(c.conns)
+	c.publish()
 	c.mu.Unlock()
 	c.work.Wait()
 	return nil
@@ -114,6 +118,9 @@ func attempt[T any](ctx context.Context, c *Client, options CallOption, try func
 			}
 		}
 		conn := ready[turn%uint32(len(ready))]
+		if len(ready) > 1 {
+			c.watch(conn)
+		}
 		if result, err = try(conn); err == nil {
 			return result, nil
 		}
@@ -195,11 +202,22 @@ func (c *Client) waitedInVain(ctx context.Context) error {
 func (c *Client) offer(conn *Conn, r *retrier) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if r.failure = nil; c.life.Err() == nil {
-		ready := append(slices.Clone(*c.ready.Load()), conn)
-		c.ready.Store(&ready)
+	r.failure = nil
+	if c.life.Err() == nil {
+		c.conns[conn] = true
+		c.publish()
 		c.announce()
 	}
+}
+
+// publish sets ready, under mu.
+func (c *Client) publish() {
+	all := slices.Collect(maps.Keys(c.conns))
+	ready := slices.DeleteFunc(slices.Clone(all), func(conn *Conn) bool { return !c.conns[conn] })
+	if len(ready) == 0 {
+		ready = all
+	}
+	c.ready.Store(&ready)
 }
 
 // withdraw gives conn no more calls. If it was the last, every address is tried
@@ -207,10 +225,12 @@ func (c *Client) offer(conn *Conn, r *retrier) {
 func (c *Client) withdraw(conn *Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	before := *c.ready.Load()
-	ready := slices.DeleteFunc(slices.Clone(before), func(other *Conn) bool { return other == conn })
-	c.ready.Store(&ready)
-	if len(ready) == 0 && len(before) > 0 {
+	if _, offered := c.conns[conn]; !offered {
+		return
+	}
+	delete(c.conns, conn)
+	c.publish()
+	if len(c.conns) == 0 {
 		c.graceEnd = time.Now().Add(restartGrace)
 		for _, h := range c.hosts {
 			for r := range h.retriers {

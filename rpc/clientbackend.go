@@ -6,10 +6,6 @@ import (
 	"net"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
@@ -46,34 +42,23 @@ func (b *backend) run(ctx context.Context) {
 			b.use(ctx, conn)
 		}
 		signal(b.host.lookUp.hurry) // the server may have moved
-		if !b.pause(ctx, leastBackoff, b.nextBackoff()) {
+		if !b.pause(ctx, leastBackoff, b.backoff.NextBackOff()) {
 			return
 		}
 	}
 }
 
-// noMethod is what every server refuses.
-var noMethod = &Method{Reply: &serde.Type{}}
-
 func (b *backend) connect(ctx context.Context) (*Conn, error) {
 	c := b.host.client
 	ctx, cancel := context.WithTimeout(ctx, max(connectTimeout, c.cfg.HandshakeTimeout))
 	defer cancel()
-	transport, err := auto.Dial(ctx, b.target)
+	conn, err := c.cfg.dial(ctx, b.target)
 	if err != nil {
-		return nil, err
-	}
-	conn := startConn(transport, c.cfg)
-	// A server that shuts down drops the connections that it is still setting up,
-	// and nobody could say whether a call on one had run. One that has answered is
-	// drained instead.
-	if _, err := conn.call(ctx, noMethod, nil, CallOption{}); err != nil && status.Code(err) != codes.Unimplemented {
-		_ = conn.Close() // the reason for it matters more
 		return nil, err
 	}
 	c.work.Go(func() {
 		select {
-		case <-conn.ended:
+		case <-conn.core.Ended():
 		case <-c.life.Done():
 		}
 		_ = conn.Close() // its calls hear of any failure
@@ -86,12 +71,12 @@ func (b *backend) use(ctx context.Context, conn *Conn) {
 	c, began := b.host.client, time.Now()
 	c.offer(conn, &b.retrier)
 	select {
-	case <-conn.refusing:
+	case <-conn.core.Refusing():
 	case <-ctx.Done():
 	}
 	c.withdraw(conn)
-	conn.drain()
+	conn.core.Drain(0)
 	if time.Since(began) >= steadyAfter {
-		b.backoff = 0
+		b.backoff.Reset()
 	}
 }

@@ -67,7 +67,7 @@ func (h *host) follow() {
 		began, wait := time.Now(), lookUpEvery
 		if addresses, err := h.resolve(); err != nil {
 			c.fail(&h.lookUp, began, err)
-			wait = h.lookUp.nextBackoff()
+			wait = h.lookUp.backoff.NextBackOff()
 		} else {
 			c.mu.Lock()
 			h.setAddresses(addresses)

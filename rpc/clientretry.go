@@ -2,8 +2,9 @@ package rpc
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 // The wait after a failure grows by backoffFactor from leastBackoff to
@@ -20,7 +21,7 @@ const (
 type retrier struct {
 	// hurry cuts a wait short, and starts the backoff afresh.
 	hurry   chan struct{}
-	backoff time.Duration
+	backoff backoff.ExponentialBackOff
 
 	// The client's mu guards these. failure is nil unless the latest attempt failed,
 	// and failedAttempt is when that began.
@@ -28,12 +29,10 @@ type retrier struct {
 	failedAttempt time.Time
 }
 
-func newRetrier() retrier { return retrier{hurry: make(chan struct{}, 1)} }
-
-// nextBackoff returns the wait after one more failure.
-func (r *retrier) nextBackoff() time.Duration {
-	r.backoff = min(max(time.Duration(float64(r.backoff)*backoffFactor), leastBackoff), mostBackoff)
-	return time.Duration(float64(r.backoff) * (1 + backoffJitter*(2*rand.Float64()-1)))
+func newRetrier() retrier {
+	return retrier{hurry: make(chan struct{}, 1), backoff: backoff.ExponentialBackOff{
+		InitialInterval: leastBackoff, MaxInterval: mostBackoff, Multiplier: backoffFactor, RandomizationFactor: backoffJitter,
+	}}
 }
 
 // pause waits for usual, or for least if it is hurried. It returns false if ctx
@@ -48,8 +47,15 @@ func (r *retrier) pause(ctx context.Context, least, usual time.Duration) bool {
 		case <-ctx.Done():
 			return false
 		case <-r.hurry:
-			r.backoff = 0
+			r.backoff.Reset()
 			timer.Reset(min(least, usual) - time.Since(began))
 		}
+	}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
 	}
 }

@@ -1,14 +1,17 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/payload"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/serde"
-	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // A ClientStream is a client's streaming call as interceptors see it. Its methods
@@ -24,14 +27,15 @@ type ClientStream interface {
 type clientStream struct {
 	clientCall
 	ctx  context.Context
-	out  outbox
 	view func(serde.Table) any
-	// answered is closed when the header is known.
-	answered chan struct{}
-	// unwatch stops the watch on ctx. The connection's mu guards it.
-	unwatch func() bool
+	// unwatch stops the watch on ctx.
+	unwatch    func() bool
+	sendClosed bool
 
-	sendClosed, replied bool
+	// mu guards what the sending goroutine and others learn of the call's end.
+	mu           sync.Mutex
+	failure      error
+	finalTrailer metadata.MD
 }
 
 func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table) any, opts []CallOption) (ClientStream, error) {
@@ -46,56 +50,67 @@ func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table)
 }
 
 func (c *Conn) openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error) {
-	s := &clientStream{ctx: ctx, view: view, answered: make(chan struct{})}
-	s.method, s.options, s.stream, s.in.ready = m, options, s, make(chan struct{}, 1)
-	p, err := s.open(ctx, c, new(header), nil)
+	opening, err := c.opening(ctx, m, &options, nil, false)
 	if err != nil {
 		return nil, err
 	}
-	s.out.init(c.transport, s.in.id)
-	s.out.send(ctx, p, transports.Open)
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.calls.Get(s.in.id) != nil || options.lease != nil {
-		s.unwatch = context.AfterFunc(ctx, func() { s.abort(contextError(ctx)) })
+	s := &clientStream{ctx: ctx, view: view}
+	s.conn, s.method, s.options, s.stream.Borrow = c, m, options, options.lease != nil
+	if err := c.core.Open(&s.stream, opening); err != nil {
+		return nil, s.broken(ctx, err)
 	}
+	s.unwatch = context.AfterFunc(ctx, s.stream.Close)
 	return s, nil
 }
 
+// abort ends the call from this side, and returns err.
+func (s *clientStream) abort(err error) error {
+	s.mu.Lock()
+	s.failure = cmp.Or(s.failure, err)
+	s.mu.Unlock()
+	s.unwatch()
+	s.stream.Close()
+	return err
+}
+
+// outcome returns the error with which the call was aborted, or else err.
+func (s *clientStream) outcome(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.failure, err)
+}
+
 func (s *clientStream) Send(req any) error {
-	msg, err := unboxMessage(req, nil)
+	body, err := unboxMessage(req, nil)
 	switch {
 	case err != nil:
-		s.abort(err)
-		return err
+		return s.abort(err)
 	case s.sendClosed:
 		return errorf(codes.Internal, "Send was called after CloseSend")
-	case !s.out.waitForRoom(s.ctx) || s.ctx.Err() != nil || s.in.ended() != nil:
+	case s.ctx.Err() != nil:
 		return io.EOF
 	}
 	s.sendClosed = !s.method.ClientStreams
-	p, err := newParcel(&header{hasBody: true, last: s.sendClosed}, "", msg, s.conn.peerLimit)
+	m, err := encode(&header{hasBody: true}, "", body, s.conn.peer)
 	if err != nil {
-		s.abort(err)
-		return err
+		return s.abort(err)
 	}
-	s.out.send(s.ctx, p, 0)
+	if s.stream.Send(m, s.sendClosed, s.ctx.Done()) != nil {
+		return io.EOF
+	}
 	return nil
 }
 
 func (s *clientStream) CloseSend() error {
-	if s.sendClosed {
+	// After a cancellation Send may have dropped requests, so the handler must not see a clean end.
+	if s.sendClosed || s.ctx.Err() != nil {
+		s.sendClosed = true
 		return nil
 	}
 	s.sendClosed = true
-	if s.ctx.Err() != nil {
-		// Send may have dropped requests, so the handler must not see a clean end.
-		return nil
-	}
-	p, err := newParcel(&header{last: true}, "", nil, 0)
+	m, err := encode(new(header), "", nil, s.conn.peer)
 	if err == nil {
-		s.out.send(s.ctx, p, 0)
+		s.stream.Post(m, true)
 	}
 	return err
 }
@@ -108,39 +123,46 @@ func (s *clientStream) Recv() (any, error) {
 	return s.view(t), nil
 }
 
-func (s *clientStream) recv() (serde.Table, error) {
-	if !s.method.ServerStreams && !s.replied {
-		s.replied = true
-		reply, err := s.takeOnly(s.ctx)
-		if err == nil {
-			s.abort(io.EOF)
-		}
-		return s.accept(&reply, err)
+func (s *clientStream) recv() (t serde.Table, err error) {
+	var reply payload.Message
+	only := !s.method.ServerStreams && s.end == nil
+	if only {
+		var r core.Received
+		err = s.stream.Recv(&r, s.ctx.Done())
+		reply, err = s.only(s.ctx, &r, err)
+	} else {
+		reply, err = s.next(s.ctx)
 	}
-	reply, err := s.in.take(s.ctx)
 	if err == nil {
-		var t serde.Table
-		if t, err = s.verify(&reply); err == nil {
-			return t, nil
-		}
+		t, err = s.verify(&reply)
 	}
-	s.abort(err)
+	if err == nil && !only {
+		return t, nil
+	}
+	s.end = s.abort(s.outcome(cmp.Or(err, io.EOF)))
+	s.mu.Lock()
+	s.finalTrailer = s.trailer
+	s.mu.Unlock()
 	s.report()
-	return serde.Table{}, err
+	if err == nil {
+		return t, nil
+	}
+	return t, s.end
 }
 
 func (s *clientStream) Header() (metadata.MD, error) {
-	<-s.answered // the end of ctx ends the call, which closes it too
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	if err := s.in.ended(); s.header == nil && err != io.EOF { //nolint:errorlint // it is never wrapped
-		return nil, err
+	h, ok := s.firstHeader() // the end of ctx ends the stream, and so this wait
+	switch {
+	case !ok:
+		return nil, s.outcome(s.broken(s.ctx, s.stream.Err()))
+	case h.metadata == nil && h.status != nil:
+		return nil, h.failure()
 	}
-	return s.header, nil
+	return h.metadata, nil
 }
 
 func (s *clientStream) Trailer() metadata.MD {
-	s.conn.mu.Lock()
-	defer s.conn.mu.Unlock()
-	return s.trailer
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.finalTrailer
 }

@@ -16,7 +16,7 @@ import (
 // ErrServerClosed is returned by Serve on a server that has been shut down.
 var ErrServerClosed = errors.New("rpc: the server has been shut down")
 
-var errShuttingDown = errorf(codes.Unavailable, "the server is shutting down")
+var errAbandoned = errorf(codes.Internal, "the server abandoned the call")
 
 // A localError is a status that arose at this end, and so still has its cause
 // for errors.Is and errors.As.

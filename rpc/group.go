@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/group"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -48,19 +47,15 @@ func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Gro
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
 	}
-	cfg := group.Config{Policy: g.cfg.policy, Dial: g.dialMember, Options: g.cfg.Options, Transports: g.cfg.Transports, Outcome: outcomeOf}
+	cfg := group.Config{Policy: g.cfg.policy, Dial: g.dialMember, Options: g.cfg.Options, Transports: g.cfg.Transports, Outcome: outcomeOf, Logger: g.cfg.logger}
 	if g.sender, err = group.Dial(ctx, targets, cfg); err != nil {
 		return nil, groupError(ctx, "dial a group", err)
 	}
 	return g, nil
 }
 
-func (g *Group) dialMember(ctx context.Context, target string) (transports.Conn, error) {
-	t, err := auto.ParseTarget(target, g.cfg.Config)
-	if err != nil {
-		return nil, err
-	}
-	return auto.Dial(ctx, t)
+func (g *Group) dialMember(context.Context, string) (group.OldConn, error) {
+	return nil, errors.New("temporary: groups are not ported")
 }
 
 // addClient also checks the target. A Client holds nothing until its first call.

@@ -125,14 +125,14 @@ func (c *groupCall) send(ctx context.Context, req serde.Message) (*group.Call, e
 	if ctx.Err() != nil {
 		return nil, contextError(ctx)
 	}
-	h := header{hasBody: true, last: true}
+	h := header{hasBody: true}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	p, err := newParcel(&h, c.method.Name, req, transports.LargestMaxMessage)
+	p, err := encode(&h, c.method.Name, req, transports.Limits{MaxMessage: 1<<31 - 1, MaxMetadata: 64 << 10})
 	if err != nil {
 		return nil, err
 	}
-	defer p.release()
-	sent, err := c.group.sender.Send(p.out.Header, p.out.Body, c)
+	defer p.Free()
+	sent, err := c.group.sender.Send(p.Header, p.Body, c)
 	switch {
 	case errors.Is(err, group.ErrTooLarge):
 		return nil, &localError{codes.ResourceExhausted, err}
@@ -198,12 +198,8 @@ func (c *groupCall) Answer(member int, reply group.Reply, err error) {
 }
 
 func (c *groupCall) parse(h *header, encoded, body []byte) (t serde.Table, err error) {
-	if err := h.parse(encoded); err != nil {
+	if err := h.parse(encoded, c.group.cfg.limits.MaxMetadata); err != nil {
 		return t, &localError{codes.Internal, err}
-	}
-	if err := c.group.cfg.checkMetadata(h); err != nil {
-		*h = header{}
-		return t, err
 	}
 	if h.status != nil {
 		return t, h.failure()

@@ -68,5 +68,5 @@ func InfoOf(ctx context.Context) (CallInfo, bool) {
 	if call == nil {
 		return CallInfo{}, false
 	}
-	return CallInfo{call.method, call.conn.transport.Info(), call.conn.transport.Stats}, true
+	return CallInfo{call.method, call.conn.core.Info(), call.conn.core.Stats}, true
 }

@@ -15,11 +15,9 @@ import (
 )
 
 // A header is this layer's part of a message: a byte of flags, and then the
-// fields that those announce, in the flags' order. See docs/wire.md.
+// fields that those announce, in the flags' order. That of a plain body is empty. See docs/wire.md.
 type header struct {
 	hasBody bool
-	// last says that the client sends no more.
-	last bool
 	// refused, with a status, says that no handler or interceptor saw the call.
 	refused bool
 
@@ -30,12 +28,14 @@ type header struct {
 	// reserved is sent with a request's metadata, from which such keys are dropped.
 	reserved metadata.MD
 	// head is the body up to its payload, if the message's own body is only that.
-	head []byte
+	// It is sent from headPieces, which have headSize bytes.
+	head       []byte
+	headPieces [][]byte
+	headSize   int
 }
 
 const (
 	flagBody = 1 << iota
-	flagLast
 	flagMethod
 	flagTimeout
 	flagMetadata
@@ -50,13 +50,16 @@ const tagHead = 1
 // maxStatusText leaves room in a header for the rest, whatever an error says.
 const maxStatusText = 16 << 10
 
-var errHeader = errors.New("a message's header is malformed")
+var errHeader = errors.New("a message's header is malformed, or has more metadata than this end said that it takes")
 
 // append encodes h, with method in place of h.method.
 func (h *header) append(b []byte, method string) []byte {
-	flags := flagIf(h.hasBody, flagBody) | flagIf(h.last, flagLast) | flagIf(h.refused, flagRefused) |
+	flags := flagIf(h.hasBody, flagBody) | flagIf(h.refused, flagRefused) |
 		flagIf(method != "", flagMethod) | flagIf(h.timeout > 0, flagTimeout) | flagIf(h.status != nil, flagStatus) |
 		flagIf(h.metadata != nil, flagMetadata) | flagIf(len(h.trailer) > 0, flagTrailer)
+	if flags == flagBody && h.headSize == 0 {
+		return b
+	}
 	b = append(b, flags)
 	if flags&flagMethod != 0 {
 		b = appendString(b, method)
@@ -76,6 +79,12 @@ func (h *header) append(b []byte, method string) []byte {
 		details, _ := proto.Marshal(&spb.Status{Details: h.status.Proto().GetDetails()}) // they are already encoded
 		b = appendString(b, string(details))
 	}
+	if h.headSize > 0 {
+		b = binary.AppendUvarint(append(b, tagHead), uint64(h.headSize))
+		for _, piece := range h.headPieces {
+			b = append(b, piece...)
+		}
+	}
 	return b
 }
 
@@ -94,15 +103,6 @@ func flagIf(set bool, flag byte) byte {
 		return flag
 	}
 	return 0
-}
-
-// appendHead adds to an encoded header the segments of a head of this size.
-func appendHead(b []byte, segments [][]byte, size int) []byte {
-	b = binary.AppendUvarint(append(b, tagHead), uint64(size))
-	for _, segment := range segments {
-		b = append(b, segment...)
-	}
-	return b
 }
 
 func appendString(b []byte, s string) []byte {
@@ -125,12 +125,13 @@ func appendMetadata(b []byte, md metadata.MD) []byte {
 
 // parse decodes b. Only h.method and h.head point into it. Fields with unknown
 // tags are ignored, so that a later release can add some.
-func (h *header) parse(b []byte) error {
+func (h *header) parse(b []byte, maxMetadata int) error {
 	if len(b) == 0 {
-		return errHeader
+		h.hasBody = true
+		return nil
 	}
-	flags, r := b[0], headerReader{rest: b[1:]}
-	h.hasBody, h.last, h.refused = flags&flagBody != 0, flags&flagLast != 0, flags&flagRefused != 0
+	flags, r := b[0], headerReader{rest: b[1:], room: maxMetadata}
+	h.hasBody, h.refused = flags&flagBody != 0, flags&flagRefused != 0
 	if flags&flagMethod != 0 {
 		h.method = r.bytes()
 	}
@@ -173,6 +174,8 @@ func (h *header) failure() error {
 type headerReader struct {
 	rest   []byte
 	failed bool
+	// room is what is left of the limit on metadata.
+	room int
 }
 
 func (r *headerReader) number() uint64 {
@@ -200,7 +203,10 @@ func (r *headerReader) metadata() metadata.MD {
 	md := metadata.MD{}
 	for pairs := r.number(); pairs > 0 && !r.failed; pairs-- {
 		key := strings.ToLower(string(r.bytes())) // as package metadata expects
-		md[key] = append(md[key], string(r.bytes()))
+		value := string(r.bytes())
+		md[key] = append(md[key], value)
+		r.room -= len(key) + len(value) + pairCost
+		r.failed = r.failed || r.room < 0
 	}
 	return md
 }

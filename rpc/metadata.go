@@ -72,7 +72,7 @@ func (s transportStream) SendHeader(md metadata.MD) error {
 		return err
 	}
 	if stream := s.call.state().stream; stream != nil {
-		return stream.send(false, nil)
+		return stream.sendHeader()
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
@@ -27,8 +28,12 @@ type (
 
 type config struct {
 	auto.Config
-	unary       []UnaryInterceptor
-	maxMetadata int
+	unary     []UnaryInterceptor
+	maxMemory int64
+	logger    *slog.Logger
+	// limits has the defaults filled in.
+	limits  transports.Limits
+	account *core.Account
 }
 
 type dialConfig struct {
@@ -42,8 +47,7 @@ type serverConfig struct {
 	config
 	streams                           []StreamServerInterceptor
 	maxConns, maxHandshakes, maxCalls int
-	maxMemory                         int64
-	logger                            *slog.Logger
+	borrow                            bool
 }
 
 type (
@@ -59,9 +63,11 @@ func (f serverOption) applyServer(c *serverConfig) { f(c) }
 
 func configureDial(target string, opts []DialOption) *dialConfig {
 	cfg := &dialConfig{target: target}
+	cfg.maxMemory = defaultMaxMemory()
 	for _, opt := range opts {
 		opt.applyDial(cfg)
 	}
+	cfg.settle()
 	return cfg
 }
 
@@ -150,10 +156,9 @@ func Resolver(lookUpHost func(ctx context.Context, host string) ([]string, error
 // allocation and often a copy. A request, and every slice taken from it, is then
 // valid until its handler returns or, on a stream, until the next Recv. A reply
 // may still refer to its request, and [Retain] keeps one for longer.
-func BorrowRequests() ServerOption { return serverOption(func(c *serverConfig) { c.Borrow = true }) }
+func BorrowRequests() ServerOption { return serverOption(func(c *serverConfig) { c.borrow = true }) }
 
 // Logger replaces slog's default logger, to which a server reports panics in
-// handlers as errors, and failed set-ups and connections at the debug level.
-func Logger(l *slog.Logger) ServerOption {
-	return serverOption(func(c *serverConfig) { c.logger = l })
-}
+// handlers as errors, and failed set-ups and connections at the debug level. A group
+// reports the members that leave, rejoin or are behind.
+func Logger(l *slog.Logger) Option { return option(func(c *config) { c.logger = l }) }

@@ -13,9 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/verbatim-rpc/verbatim/internal/lobby"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // A Server serves calls over every transport, from one TCP port.
@@ -28,12 +29,6 @@ type Server struct {
 	aroundStream StreamServerInterceptor
 
 	handshakes *lobby.Lobby
-	// callMemory is what calls in progress hold besides their requests.
-	callMemory atomic.Int64
-	// replies is shared by the connections' replyRooms, whose large ones hold largeReplies.
-	replies      *mem.Budget
-	largeReplies atomic.Int64
-	warden       warden
 
 	// accepting is cancelled when the server starts to shut down, and stopped is
 	// closed when it has.
@@ -52,8 +47,9 @@ type Server struct {
 	listeners map[*net.Listener]struct{}
 	conns     map[*serverConn]struct{}
 	decorator decorator
-	// warnedOfDevice keeps clients from filling the log.
-	warnedOfDevice time.Time
+
+	// These keep clients from filling the log.
+	warnOfDevice, warnOfFiles rate.Sometimes
 }
 
 // A route is a handler as one server runs it.
@@ -64,15 +60,17 @@ type route struct {
 	// intercepted is nil if there are no interceptors.
 	intercepted UnaryNext
 	habit       transports.Habit
-	replies     replyGauge
+	// large says that it has made a reply which could not leave at once.
+	large atomic.Bool
 }
 
 // NewServer returns a server with no services.
 func NewServer(opts ...ServerOption) *Server {
 	s := &Server{
 		cfg: serverConfig{
-			maxConns: defaultMaxConns, maxHandshakes: defaultMaxHandshakes, maxCalls: defaultMaxCalls, maxMemory: defaultMaxMemory,
+			maxConns: defaultMaxConns, maxHandshakes: defaultMaxHandshakes, maxCalls: defaultMaxCalls, config: config{maxMemory: defaultMaxMemory()},
 		},
+		warnOfDevice: rate.Sometimes{Interval: time.Minute}, warnOfFiles: rate.Sometimes{Interval: time.Minute},
 		stopped: make(chan struct{}), linger: drainLinger,
 		listeners: make(map[*net.Listener]struct{}), conns: make(map[*serverConn]struct{}),
 	}
@@ -80,7 +78,7 @@ func NewServer(opts ...ServerOption) *Server {
 		opt.applyServer(&s.cfg)
 	}
 	s.cfg.Pollers = cmp.Or(s.cfg.Pollers, defaultPollers())
-	s.initBudgets()
+	s.cfg.settle()
 	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
@@ -191,7 +189,7 @@ func (s *Server) closeListener(l *net.Listener) {
 // ctx ends first, it calls Close and returns the context's error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	for _, c := range s.refuse() {
-		c.drain()
+		c.core.Drain(s.linger)
 	}
 	go func() {
 		s.work.Wait()
@@ -212,7 +210,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 func (s *Server) Close() error {
 	var errs []error
 	for _, c := range s.refuse() {
-		errs = append(errs, c.transport.Close())
+		errs = append(errs, c.core.Close())
 	}
 	s.setUps.Wait()
 	s.stop()

@@ -6,49 +6,69 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/verbatim-rpc/verbatim/internal/payload"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// A serverCall is a call of any kind, from its first message to the departure of
-// its last. It is the job that runs the handler.
+// A serverCall is a call of any kind, and the job that runs its handler.
 type serverCall struct {
-	conn *serverConn
-	id   transports.StreamID
-	// route and ctx are nil if the call was refused, and stream if its only
-	// request came with its opening.
-	route  *route
-	ctx    *callContext
-	stream *serverStream
-	// request is kept until the reply has left, since that may refer to it.
-	request delivery
-	// executed says that user code has been given the call.
-	executed bool
-	// cost is what the call has added to the server's callMemory.
-	cost    int64
-	booking booking
-	// reset says that the client has given the call up, and onReset, if made, is closed
-	// then. The context cannot tell, since it ends with the handler. conn.mu guards both.
-	reset   bool
-	onReset chan struct{}
+	stream core.Stream
+	serverCallState
 }
 
-var serverCalls = sync.Pool{New: func() any { return new(serverCall) }}
+type serverCallState struct {
+	conn  *serverConn
+	route *route
+	ctx   *callContext
+	// streamed is nil if the only request came with the call's opening.
+	streamed *serverStream
+	// request is kept until the reply is made, since that may refer to it.
+	request payload.Message
+	// executed says that user code has been given the call.
+	executed bool
+}
+
+var serverCalls = sync.Pool{New: func() any {
+	call := new(serverCall)
+	call.stream.Handler = call
+	return call
+}}
 
 func (call *serverCall) Habit() *transports.Habit {
-	if call.stream != nil {
+	if !call.stream.Unary {
 		return nil
 	}
 	return &call.route.habit
 }
 
-func (call *serverCall) Run() {
-	if call.conn.replies.admit(call) {
-		call.handle()
+func (call *serverCall) Cancel(reset bool) {
+	if reset {
+		call.ctx.abandon()
+	} else {
+		call.ctx.cancel()
 	}
 }
 
-func (call *serverCall) handle() {
+// Free reuses a unary call. A goroutine of a streaming handler's may outlive it.
+func (call *serverCall) Free() {
+	if call.stream.Unary {
+		call.stream.Recycle()
+		call.serverCallState = serverCallState{}
+		serverCalls.Put(call)
+	}
+}
+
+func (call *serverCall) Run() {
+	if !call.route.method.ServerStreams && !call.stream.Admit(call.route.large.Load()) {
+		return
+	}
+	if call.stream.Unary {
+		call.request.Body, call.request.Buffer = call.stream.Request.Body, call.stream.Request.Buffer
+	} else {
+		call.request, call.streamed = payload.Message{}, newServerStream(call)
+	}
 	var reply serde.Message
 	err := errHandlerExited
 	defer func() {
@@ -63,10 +83,10 @@ func (call *serverCall) handle() {
 	switch {
 	case call.ctx.Err() != nil:
 		err = contextError(call.ctx)
-	case call.stream == nil:
+	case call.streamed == nil:
 		reply, err = call.runUnary()
 	case call.route.method.streams():
-		reply, err = call.runStream()
+		err = call.runStream()
 	default:
 		reply, err = call.runUnaryOnStream()
 	}
@@ -77,7 +97,8 @@ var errHandlerExited = errorf(codes.Internal, "the handler ended its goroutine w
 func (call *serverCall) runUnary() (serde.Message, error) {
 	r := call.route
 	req, err := verifyRequest(call.ctx, &call.request)
-	switch call.executed = err == nil; {
+	call.executed = err == nil
+	switch {
 	case err != nil:
 		return nil, err
 	case r.foreign != nil:
@@ -90,27 +111,23 @@ func (call *serverCall) runUnary() (serde.Message, error) {
 
 // runUnaryOnStream runs a unary method once its stream has proved to hold one request.
 func (call *serverCall) runUnaryOnStream() (_ serde.Message, err error) {
-	if call.request, err = call.stream.take(); err != nil {
+	if call.request, err = call.streamed.take(); err != nil {
 		return nil, err
 	}
 	return call.runUnary()
 }
 
-// runStream returns the reply of a method that has just one.
-func (call *serverCall) runStream() (serde.Message, error) {
-	r, stream := call.route, call.stream
+func (call *serverCall) runStream() error {
+	r, server := call.route, call.conn.server
 	call.executed = true
-	var err error
-	if server := call.conn.server; r.foreign != nil {
-		err = r.foreign.ServeStream(call.ctx, stream, server.aroundStream)
-	} else {
-		err = chainServerStream(server.cfg.streams, r.method, r.stream)(call.ctx, stream)
+	if r.foreign != nil {
+		return r.foreign.ServeStream(call.ctx, call.streamed, server.aroundStream)
 	}
-	return stream.only, err
+	return chainServerStream(server.cfg.streams, r.method, r.stream)(call.ctx, call.streamed)
 }
 
 // verifyRequest checks a request, and makes it the one that Retain keeps.
-func verifyRequest(ctx *callContext, request *delivery) (t serde.Table, err error) {
+func verifyRequest(ctx *callContext, request *payload.Message) (t serde.Table, err error) {
 	if m := ctx.method; m.Request == nil {
 		request.Whole()
 	} else if t, err = request.Open(m.Request, nil); err != nil {
@@ -124,75 +141,54 @@ func verifyRequest(ctx *callContext, request *delivery) (t serde.Table, err erro
 
 // finish sends the call's last message.
 func (call *serverCall) finish(reply serde.Message, err error) {
+	ctx, lends := call.ctx, call.ctx.lendsReply()
+	m, err := call.lastMessage(reply, err, lends)
+	if call.executed {
+		ctx.report(err)
+	}
+	if lends {
+		m.OnFree(ctx.replied)
+	}
+	request := call.request.Buffer
+	call.stream.Finish(m)
+	request.Release()
+	if !lends {
+		ctx.replied()
+	}
+}
+
+// lastMessage also returns the error that the message tells of.
+func (call *serverCall) lastMessage(reply serde.Message, err error, lends bool) (m *core.Message, _ error) {
+	c, method := call.conn, call.route.method
 	var h header
-	if call.ctx != nil {
-		h.metadata, h.trailer = call.ctx.end()
+	h.metadata, h.trailer = call.ctx.end()
+	if call.streamed != nil {
+		m, err = call.streamed.end(&call.request, err)
 	}
-	if call.stream != nil {
-		held, failure := call.stream.end()
-		if failure != nil {
-			err = failure
-		}
-		if call.route.method.streams() {
-			call.request = held
-		}
-	}
+	var refusal error
+	h.hasBody = err == nil && !method.ServerStreams
 	if err != nil {
 		h.status, h.refused = statusOf(err), !call.executed
-	} else {
-		h.hasBody = !call.route.method.ServerStreams
 	}
-	c := call.conn
-	p, refusal := newParcel(&h, "", reply, c.peerLimit)
+	if m == nil {
+		m = core.NewMessage()
+		if h.hasBody {
+			refusal = encodeBody(m, reply, c.peer)
+		}
+	}
+	if refusal == nil {
+		refusal = encodeHeader(m, &h, "", c.peer)
+	}
+	if refusal == nil && m.Size > core.InlineLimit {
+		call.route.large.Store(true)
+		m.Refers = m.Refers && !lends
+		if err := c.core.Hold(m, call.request.Body, call.request.Buffer); err != nil {
+			refusal = &localError{codes.ResourceExhausted, err}
+		}
+	}
 	if refusal != nil {
-		err = refusal
-		p, _ = newParcel(&header{status: statusOf(err)}, "", nil, 0) // a bare status always fits
+		m.Free()
+		return encodeFailure(refusal, false), refusal
 	}
-	if p.refers && !call.ctx.lendsReply() {
-		p.disown(call.request.Body)
-	}
-	if call.executed {
-		call.ctx.report(err)
-	}
-	// A refusal must not wait, and is bounded by what its request holds.
-	if size := len(call.request.Body); call.ctx == nil {
-		c.replies.pin(p, replyCost+size)
-	} else if c.replies.take(p, &call.route.replies, call.bookingOf(), false, call.whenReset) && size > replyCost {
-		c.replies.pin(p, size)
-	}
-	p.sender, p.refers = call, false
-	p.send(c.transport, call.id, transports.Close)
-}
-
-// whenReset is for a last message that has to wait for room.
-func (call *serverCall) whenReset() <-chan struct{} {
-	call.conn.mu.Lock()
-	defer call.conn.mu.Unlock()
-	if call.onReset = make(chan struct{}); call.reset {
-		close(call.onReset)
-	}
-	return call.onReset
-}
-
-// abandon takes the client's reset, under conn.mu.
-func (call *serverCall) abandon() {
-	if !call.reset && call.onReset != nil {
-		close(call.onReset)
-	}
-	call.reset = true
-	call.ctx.abandon()
-}
-
-func (call *serverCall) sent(int) {
-	c, ctx := call.conn, call.ctx
-	if ctx != nil {
-		ctx.replied()
-		c.remove(call.id)
-	}
-	if call.cost > 0 {
-		c.server.callMemory.Add(-call.cost)
-	}
-	call.request.release(c.transport)
-	*call = serverCall{}
-	serverCalls.Put(call)
+	return m, err
 }

@@ -1,15 +1,15 @@
 package rpc
 
 import (
+	"cmp"
 	"errors"
 	"io"
-	"slices"
 	"sync"
 
 	"google.golang.org/grpc/codes"
-	grpcmem "google.golang.org/grpc/mem"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/internal/payload"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
@@ -21,23 +21,19 @@ type ServerStream interface {
 }
 
 type serverStream struct {
-	ctx  *callContext
-	view func(serde.Table) any
-	in   inbox
-	out  outbox
-	// replies is the method's, and booking the call's.
-	replies *replyGauge
-	booking booking
-	// only is the reply of a method that has just one. It passes through Send for
-	// interceptors to see, and leaves with the status.
-	only serde.Message
+	ctx    *callContext
+	stream *core.Stream
+	view   func(serde.Table) any
 	// tookOnly says that the request of a method that has just one has been taken.
 	tookOnly bool
 
-	// mu guards held, the request that Recv last returned, against a
-	// handler that returns while a goroutine of its own is in Recv.
-	mu    sync.Mutex
-	held  delivery
+	// mu guards the rest against a handler that returns while a goroutine of its own goes on.
+	mu sync.Mutex
+	// held is the request that Recv last returned.
+	held payload.Message
+	// only is the reply of a method that has just one. It passes through Send for
+	// interceptors to see, and leaves with the status.
+	only  *core.Message
 	ended bool
 	// failure is why a message was lost. It ends the call, whatever the handler
 	// returns, so that the client cannot take a stream with a gap for a whole one.
@@ -47,9 +43,7 @@ type serverStream struct {
 var errCallEnded = errorf(codes.Canceled, "the call's handler has returned")
 
 func newServerStream(call *serverCall) *serverStream {
-	s := &serverStream{ctx: call.ctx, view: call.route.view, replies: &call.route.replies}
-	s.in.conn, s.in.id, s.in.ready = call.conn.transport, call.id, make(chan struct{}, 1)
-	s.out.init(call.conn.transport, call.id)
+	s := &serverStream{ctx: call.ctx, stream: &call.stream, view: call.route.view}
 	call.ctx.state().stream = s
 	return s
 }
@@ -67,135 +61,151 @@ func (s *serverStream) Recv() (any, error) {
 
 func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
 	s.mu.Lock()
-	s.ctx.borrowed.Store(nil)
-	s.held.release(s.in.conn)
+	if s.held.Buffer != nil {
+		s.ctx.borrowed.Store(nil)
+		s.held.Buffer.Release()
+	}
+	s.held = payload.Message{}
 	s.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return t, nil, s.interruption()
 	}
 	request, err := s.take()
-	if s.mayAnswer(err) && !s.ctx.conn.replies.bookForStream(s) {
-		request.release(s.in.conn)
-		s.ctx.cancel()
-		return t, nil, s.interruption()
+	if err == nil {
+		t, err = s.hold(&request)
 	}
 	switch {
 	case err == nil:
+		return t, request.Body, nil
 	case err == io.EOF: //nolint:errorlint // it is never wrapped
 		return t, nil, err
 	case s.ctx.Err() != nil:
 		return t, nil, s.interruption()
-	default:
-		return t, nil, s.fail(err)
 	}
-	if t, err = s.hold(&request); err != nil {
-		return t, nil, s.fail(err)
+	return t, nil, s.fail(err)
+}
+
+// next returns the next message that has a request.
+func (s *serverStream) next() (payload.Message, error) {
+	for {
+		var r core.Received
+		var h header
+		switch err := s.stream.Recv(&r, s.ctx.Done()); {
+		case err == io.EOF: //nolint:errorlint // it is never wrapped
+			return payload.Message{}, err
+		case err != nil:
+			return payload.Message{}, s.interruption()
+		}
+		err := h.parse(r.Header, s.ctx.conn.server.cfg.limits.MaxMetadata)
+		if err == nil && h.hasBody {
+			return payload.Message{Head: h.head, Body: r.Body, Buffer: r.Buffer}, nil
+		}
+		r.Buffer.Release()
+		if err != nil {
+			return payload.Message{}, &localError{codes.InvalidArgument, err}
+		}
 	}
-	return t, request.Body, nil
 }
 
 // take returns the next request. The only one of its method waits for the stream's end,
 // so that no handler runs for a client that sends none or several.
-func (s *serverStream) take() (delivery, error) {
+func (s *serverStream) take() (payload.Message, error) {
 	m := s.ctx.method
 	if m.ClientStreams || s.tookOnly {
-		return s.in.take(s.ctx)
+		return s.next()
 	}
 	s.tookOnly = true
-	request, err := s.in.take(s.ctx)
+	request, err := s.next()
 	if errors.Is(err, io.EOF) {
 		return request, badRequest(m, "the call has no request")
 	} else if err != nil {
 		return request, err
 	}
-	size := int64(len(request.Body))
-	s.ctx.conn.replies.pinned.Add(size)
-	extra, err := s.in.take(s.ctx)
-	s.ctx.conn.replies.unpin(size)
+	extra, err := s.next()
 	switch {
 	case errors.Is(err, io.EOF):
 		return request, nil
 	case err == nil:
-		extra.release(s.in.conn)
+		extra.Buffer.Release()
 		err = badRequest(m, "%s takes one request, not several; the two ends disagree on its schema", m.Name)
 	}
-	request.release(s.in.conn)
-	return delivery{}, err
-}
-
-// mayAnswer reports whether a reply may follow what a stream of requests gave: any
-// request if replies are streamed too, and otherwise its end.
-func (s *serverStream) mayAnswer(err error) bool {
-	m := s.ctx.method
-	return m.ClientStreams && (m.ServerStreams && err == nil || !m.ServerStreams && errors.Is(err, io.EOF))
+	request.Buffer.Release()
+	return payload.Message{}, err
 }
 
 // hold checks a request, and makes it the current one.
-func (s *serverStream) hold(request *delivery) (serde.Table, error) {
+func (s *serverStream) hold(request *payload.Message) (serde.Table, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
-		request.release(s.in.conn)
+		request.Buffer.Release()
 		return serde.Table{}, errCallEnded
 	}
 	t, err := verifyRequest(s.ctx, request)
-	// A request goes on counting against the server's memory if it is borrowed, or if it
-	// is large and the only one, which the handler is sure to keep.
-	if s.held = *request; request.Buffer == nil && (s.ctx.method.ClientStreams || len(request.Body) <= replyCost) {
-		s.held.release(s.in.conn)
-	}
+	s.held = *request
 	return t, err
 }
 
 func (s *serverStream) Send(reply any) error {
-	msg, err := unboxMessage(reply, nil)
-	if err != nil {
+	body, err := unboxMessage(reply, nil)
+	switch {
+	case err != nil:
 		return s.fail(err)
-	}
-	if !s.ctx.method.ServerStreams {
-		return s.keepOnly(msg)
-	}
-	if !s.out.waitForRoom(s.ctx) || s.ctx.Err() != nil {
+	case !s.ctx.method.ServerStreams:
+		return s.keepOnly(body)
+	case s.ctx.Err() != nil:
 		return s.interruption()
 	}
-	return s.send(true, msg)
-}
-
-// keepOnly encodes the only reply, since its memory is the caller's again after Send.
-func (s *serverStream) keepOnly(msg serde.Message) error {
-	if s.only = msg; s.ctx.lendsReply() {
-		return nil
-	}
-	p, err := newParcel(&header{hasBody: true}, "", msg, s.ctx.conn.peerLimit)
+	m, err := encode(&header{hasBody: true}, "", body, s.ctx.conn.peer)
 	if err != nil {
 		return s.fail(err)
 	}
-	defer p.release()
-	var h header
-	_ = h.parse(p.out.Header) // it has just been made
-	body := grpcmem.SliceBuffer(slices.Concat(append([][]byte{h.head}, p.out.Body...)...))
-	s.only = &bridge.Message{Marshal: func() (grpcmem.BufferSlice, error) { return grpcmem.BufferSlice{body}, nil }}
+	if err := s.sendHeader(); err != nil {
+		m.Free()
+		return err
+	}
+	if s.stream.Send(m, false, s.ctx.Done()) != nil {
+		return s.interruption()
+	}
 	return nil
 }
 
-// send sends a message, with the header metadata if that has not gone yet.
-func (s *serverStream) send(hasBody bool, msg serde.Message) error {
+// keepOnly encodes the only reply, since its memory is the caller's again after Send.
+func (s *serverStream) keepOnly(body serde.Message) error {
+	m := core.NewMessage()
+	if err := encodeBody(m, body, s.ctx.conn.peer); err != nil {
+		m.Free()
+		return s.fail(err)
+	}
+	if m.Refers && !s.ctx.lendsReply() {
+		m.Own(nil)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.ended {
+		m, s.only = s.only, m
+	}
+	if m != nil {
+		m.Free()
+	}
+	return nil
+}
+
+// sendHeader sends the header metadata, unless that has gone or there is none.
+func (s *serverStream) sendHeader() error {
 	state := s.ctx.state()
 	state.mu.Lock()
-	p, err := newParcel(&header{hasBody: hasBody, metadata: state.unsentHeader()}, "", msg, s.ctx.conn.peerLimit)
-	if err == nil {
-		state.headerFinal, state.headerSent = true, true
-	}
+	md := state.unsentHeader()
+	state.headerFinal, state.headerSent = true, true
 	state.mu.Unlock()
+	if md == nil {
+		return nil
+	}
+	m, err := encode(&header{metadata: md}, "", nil, s.ctx.conn.peer)
 	if err != nil {
 		return s.fail(err)
 	}
-	if !s.ctx.conn.replies.take(p, s.replies, &s.booking, true, s.ctx.Done) {
-		p.release()
-		s.ctx.cancel() // the connection's end may not have reached it yet
-		return s.interruption()
-	}
-	s.out.send(s.ctx, p, 0)
+	s.stream.SendHeader(m)
 	return nil
 }
 
@@ -210,8 +220,9 @@ func (s *serverStream) fail(err error) error {
 	return err
 }
 
-// interruption says why the call's context is done.
+// interruption says why the call has ended.
 func (s *serverStream) interruption() error {
+	<-s.ctx.Done() // a reset just before the deadline waits for that
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.failure != nil {
@@ -220,11 +231,19 @@ func (s *serverStream) interruption() error {
 	return contextError(s.ctx)
 }
 
-// end drops the requests that were not read, and returns the last that was.
-func (s *serverStream) end() (held delivery, failure error) {
-	s.in.abort(errCallEnded)
+// end takes the error of a handler that has returned. It returns the call's and, if there is none,
+// the only reply. The request that was read last goes to held.
+func (s *serverStream) end(held *payload.Message, err error) (only *core.Message, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	held, s.held, s.ended = s.held, delivery{}, true
-	return held, s.failure
+	if s.ctx.method.streams() {
+		*held = s.held
+	}
+	only, err = s.only, cmp.Or(s.failure, err)
+	s.held, s.only, s.ended = payload.Message{}, nil, true
+	if only != nil && err != nil {
+		only.Free()
+		return nil, err
+	}
+	return only, err
 }

@@ -92,17 +92,6 @@ type Stats struct {
 	// Registered is the size of the device's registered pool, and RegisteredHeld
 	// the part that connections and borrowers hold.
 	Registered, RegisteredHeld int
-	Holdings                   Holdings
-}
-
-// Holdings say what a connection has of Options.Budget. A server reads them to find
-// the clients that hold it up.
-type Holdings struct {
-	// Held is the bytes that it has taken, and Awaited the part of them that is for
-	// messages which have yet to arrive.
-	Held, Awaited int
-	// Moved counts the bytes of large messages in both directions, as they move.
-	Moved uint64
-	// Wanting says that it would take more if there were room.
-	Wanting bool
+	// Progress grows whenever any part of a chunk arrives or leaves, on a link that can tell.
+	Progress uint64
 }

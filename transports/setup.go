@@ -1,34 +1,20 @@
 package transports
 
 import (
-	"context"
 	"net"
 	"net/netip"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
-
-// A Transport makes connections. Every one starts as a TCP connection, over
-// which the two ends exchange whatever the transport needs. Dial speaks first.
-// After a success the Conn owns that socket; after an error the caller does.
-type Transport interface {
-	// Name is the transport's scheme in a target.
-	Name() string
-	Dial(ctx context.Context, s *Setup) (Conn, error)
-	Accept(ctx context.Context, s *Setup) (Conn, error)
-}
 
 // A Setup is one end's part in making a connection.
 type Setup struct {
 	Options Options
 	// Socket is the TCP connection. Its deadline follows the context. It is bare
-	// even if the Exchange goes through TLS: messages are sealed above the Conn.
+	// even if the Exchange goes through TLS: records are sealed above the Link.
 	Socket net.Conn
 	Exchange
-	// PeerLimits are known after the first Receive.
-	PeerLimits Limits
 	// ProbeTimeout is how long Dial may wait for proof that its data path works.
 	ProbeTimeout time.Duration
 	// Insist says that this device is the dialling user's own choice, and so the
@@ -73,21 +59,15 @@ type Options struct {
 	// for its own share of them. 0 counts as 1.
 	Pollers int
 
-	Limits Limits
-	// Borrow has the streams that the peer opens delivered in pool buffers.
-	Borrow bool
-	// Budget, if set, bounds the received messages of all connections that share it.
-	Budget *mem.Budget
+	// PeerTimeout is how long the peer's machine may be silent before the link ends. The
+	// Socket already fails then. In a Setup it is never 0.
+	PeerTimeout time.Duration
 }
 
 // Limits are what one end accepts.
 type Limits struct {
 	// MaxMessage is the size of the largest body, in bytes.
 	MaxMessage int `json:"max_message"`
+	// MaxMetadata is that of the metadata of one message.
+	MaxMetadata int `json:"max_metadata"`
 }
-
-// The default of Limits.MaxMessage, and its largest value: that of a FlatBuffer.
-const (
-	DefaultMaxMessage = 256 << 20
-	LargestMaxMessage = 1<<31 - 1
-)

@@ -1,135 +1,90 @@
-// Package transports is the vocabulary between the RPC layer and whatever moves
-// its messages. Its subpackages are the implementations, and package auto chooses
-// among them.
+// Package transports is the vocabulary between package rpc and whatever moves its bytes.
+// Its subpackages are the implementations, and package auto chooses among them.
 //
-// A program that makes calls meets only [Info], [Stats] and the errors. A new
-// transport implements [Transport] and [Conn], passes the suite in transporttest,
-// and is made known with auto.Register or rpc.Transports.
+// A program that makes calls meets only [Info], [Stats] and the errors. A new transport
+// implements [Transport] and [Link], passes the suite in transporttest, and is made known
+// with rpc.Transports or auto.Register.
 package transports
 
 import (
+	"context"
 	"errors"
 
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A Conn carries messages on many streams at once: reliably, at most once, and
-// in order within a stream. Each stream has a window, and a large message holds
-// up no other stream. Its methods are safe for concurrent use.
-type Conn interface {
-	// Start begins delivery to h. Call it once.
-	Start(h Handler)
+// A Transport makes links. Every one starts as a TCP connection, over which the two ends
+// exchange whatever the transport needs. Dial speaks first. After a success the Link owns
+// that socket; after an error the caller does.
+type Transport interface {
+	// Name is the transport's scheme in a target.
+	Name() string
+	Dial(ctx context.Context, s *Setup) (Link, error)
+	Accept(ctx context.Context, s *Setup) (Link, error)
+}
 
-	// Send queues m without blocking. Until m.Notify has been told, m and the
-	// memory that it names must not change.
-	Send(m *Outgoing)
-	// Detach ends the use of m.Header and m.Body without waiting for the peer:
-	// whatever is still needed of them is copied, and is sent all the same.
-	Detach(m *Outgoing)
-	// Reset abandons a stream in both directions, and tells the peer.
-	Reset(StreamID)
-	// Release gives back the window and the budget that a message took. It does
-	// not release the message's Buffer.
-	Release(Receipt)
-
-	// Wait receives from ready and returns true, unless cancel is closed first.
-	// Meanwhile it may poll the network and call the handler for this stream,
-	// which is much faster than being woken. ready must have a buffer.
-	Wait(stream StreamID, ready, cancel <-chan struct{}) bool
-
-	// Drain asks the peer to open no more streams.
-	Drain()
+// A Link moves bytes to and from one peer on two lanes, each reliable and ordered. Records
+// carry small messages and control, and chunks carry the bodies of large messages, so
+// that those hold up nothing else. A link knows nothing of what either holds.
+//
+// Its methods are safe for concurrent use.
+type Link interface {
+	// Start has the link take what e has to send, and give it what arrives. It is called once.
+	Start(e Endpoint)
+	// Wake says that Pending has gained a bit. It must neither block nor call the endpoint.
+	Wake()
+	// Sizes are those of the largest record and chunk, at least MinSize each. Both ends
+	// must have the same size of chunk.
+	Sizes() (record, chunk int)
 	Info() Info
 	Stats() Stats
-	// Close drops what is queued, and returns after Handler.OnClose.
+	// Close ends the link, and returns once a link that was started has called Closed.
 	Close() error
 }
 
-// A Handler hears what arrives on a Conn. Its methods are called one at a time.
-// They must not block, nor call Detach, Wait, Stats or Close.
-type Handler interface {
-	// OnMessage takes a message, but must not keep m itself. It may return work
-	// for the transport to start.
-	OnMessage(m *Message) Job
-	// OnReset says that the peer abandoned a stream.
-	OnReset(StreamID)
-	// OnDrain says that the peer called Drain.
-	OnDrain()
-	// OnClose is the last call. Every Outgoing has been notified by then.
-	OnClose(cause error)
+// MinSize is the least size of a link's largest record and of its largest chunk.
+const MinSize = 128
+
+// An Endpoint is the connection above a Link. No method waits for the peer. A link may
+// send on one goroutine while it receives on another.
+type Endpoint interface {
+	// Pending says what the link can take now. It is cheap.
+	Pending() Pending
+
+	// NextRecord returns a record to send, or nil. The link releases it.
+	NextRecord() *mem.Buffer
+	// NextChunk appends to pieces the next chunk to send, which may be empty, and reports
+	// whether there is one. The link may read that memory until it calls ChunkSent.
+	NextChunk(pieces [][]byte) ([][]byte, bool)
+	// ChunkSent says that the link has finished with its oldest chunk.
+	ChunkSent()
+
+	// Receive takes a record, which it may overwrite but does not keep. An error, here or
+	// from Landed, is the cause with which the link must end.
+	Receive(record []byte) error
+	// NextLanding returns the place for the next chunk that has none yet, and the buffer
+	// that holds it if the garbage collector does not. If too many chunks have overtaken
+	// the records it returns nil, until Pending has Landings.
+	NextLanding() (into []byte, owner *mem.Buffer)
+	// Landed says that the oldest landing now holds its chunk, of n bytes.
+	Landed(n int) error
+
+	// Closed is the last call. By then the link has stopped using chunks and landings.
+	Closed(cause error)
 }
 
-// A StreamID names a stream. Only the dialling side opens streams, and it never
-// uses a number twice.
-type StreamID uint64
+// Pending is a set of things that an Endpoint has for its Link.
+type Pending uint32
 
-// Flags give a message's place in its stream.
-type Flags uint8
-
-// The flags.
+// Records and Chunks are to be sent. Landings says that the final place of the next
+// incoming chunk is known, which matters to a link that asks before the chunk arrives.
 const (
-	// Open marks the first message of a stream.
-	Open Flags = 1 << iota
-	// Close marks the last message of a stream in either direction. What the
-	// other side has not yet sent is dropped.
-	Close
+	Records Pending = 1 << iota
+	Chunks
+	Landings
 )
 
-// MaxHeader is the size of the largest message header.
-const MaxHeader = 1<<16 - 1
-
-// An Outgoing is a message to send.
-type Outgoing struct {
-	Stream StreamID
-	Flags  Flags
-	// Borrow, with Open, has the stream's incoming messages delivered in pool
-	// buffers.
-	Borrow bool
-	// Into, with Open, offers memory for the body of a large incoming message. A Conn
-	// may ignore it. It is in use until that message is delivered, the stream's end
-	// is reported, or Detach returns after a Reset.
-	Into []byte
-	// Header is for the RPC layer's own use.
-	Header []byte
-	// Body holds the message in pieces.
-	Body   [][]byte
-	Notify Notifier
-}
-
-// A Notifier hears, once, that a transport has finished with an Outgoing.
-type Notifier interface {
-	// Sent has a nil error if the message is on its way. It may be called during
-	// any method of the Conn, must not block, and may call only Release and Reset.
-	Sent(error)
-}
-
-// A Message is a message that arrived.
-type Message struct {
-	Stream StreamID
-	Flags  Flags
-	// Header and Body belong to the garbage collector, unless Buffer is set.
-	// The receiver may write to them.
-	Header, Body []byte
-	// Buffer, if set, holds Body, and maybe Header. The receiver owns one
-	// reference to it.
-	Buffer *mem.Buffer
-	// Oversize is the size of a body that exceeds Limits.MaxMessage and was left
-	// out, or 0. Nothing more arrives on the stream.
-	Oversize int
-	// Receipt must be given to Release, once.
-	Receipt Receipt
-}
-
-// A Receipt records what a message holds. Only its Conn can read it.
-type Receipt struct {
-	Stream                 StreamID
-	Window, Credit, Budget uint32
-}
-
 var (
-	// ErrStreamEnded is given to the notifier of a message whose stream was reset
-	// or closed before it left.
-	ErrStreamEnded = errors.New("the stream has ended")
 	// ErrClosed is the cause of a connection's end after Close.
 	ErrClosed = errors.New("the connection was closed")
 	// ErrPeerClosed is the cause of its end when the peer closed it or exited.
@@ -139,7 +94,9 @@ var (
 	// ErrServerDevice is wrapped when Accept cannot use the device that it was told to
 	// use, or cannot open the one that it picked.
 	ErrServerDevice = errors.New("the server cannot use its device")
-	// ErrTampered is wrapped when a sealed connection ends on a message that its
-	// peer did not send, or not then.
+	// ErrTLSRequired is wrapped when a client without TLS dials a server with it.
+	ErrTLSRequired = errors.New("the server requires it and the client does not use it")
+	// ErrTampered is wrapped when a sealed connection ends on bytes that its peer did not
+	// send, or not then.
 	ErrTampered = errors.New("a message failed authentication")
 )

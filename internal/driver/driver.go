@@ -1,12 +1,12 @@
 // Package driver runs a transport's engine against the real clock, and makes
-// its connections safe for many goroutines.
+// its links safe for many goroutines.
 //
 // Whoever waits, polls. One token says who is polling: a caller that waits for
-// its own reply (a guest), or the pump goroutine, which polls for everyone and
-// runs quick handlers itself. Others queue their work for the token's holder.
-// When nobody holds it, the sentry goroutine is parked on the engine's
-// descriptors and a timer. The same timer tells it when a handler has blocked
-// the pump, which it then replaces.
+// its own reply, or the poller goroutine, which polls for everyone and runs quick
+// handlers itself. Others leave their work to the token's holder. When nobody
+// holds it, the watchdog goroutine is parked on the engine's descriptors and a
+// timer. The same timer tells it when a handler has blocked the poller, which it
+// then replaces.
 package driver
 
 import (
@@ -53,8 +53,8 @@ func orderIO() {
 // A Driver drives one engine.
 type Driver struct {
 	waiter *poll.Waiter
-	// baton hands the token to the pump; stopping is closed to end it.
-	baton, stopping chan struct{}
+	// handoff hands the token to the poller; stopping is closed to end it.
+	handoff, stopping chan struct{}
 	// serving counts the connections on which calls can arrive unasked.
 	serving atomic.Int32
 
@@ -64,25 +64,27 @@ type Driver struct {
 	wanted   atomic.Int32
 	engine   Engine
 	produced []event
-	applying []op
 	stopped  bool
 
 	// q guards the token and the waiter. It may be taken while mu is held.
-	q   sync.Mutex
-	ops []op
-	// queued says that ops may not be empty or that urgent is set.
-	queued atomic.Bool
-	// urgent says that the token must not be let go before another turn.
-	urgent, taken, armed, closed bool
+	q      sync.Mutex
+	woken  []*Link
+	closed bool
+	// These are written under q. queued says that the token must not be let go before
+	// another turn, and armed that traffic will wake the watchdog.
+	queued, taken, armed atomic.Bool
 	// waiters counts goroutines that rely on someone else's polling.
 	waiters atomic.Int32
 	// timerAt is the cc.Time at which the timer fires. It is written under q.
 	timerAt atomic.Int64
 
-	// runs is odd while the pump runs a job, of this habit. Whoever makes it even
+	// runs is odd while the poller runs a job, of this habit. Whoever makes it even
 	// again holds the token.
 	runs  atomic.Uint64
 	habit atomic.Pointer[transports.Habit]
+
+	// yieldedAt is the cc.Time at which the poller let other goroutines run, or 0.
+	yieldedAt atomic.Int64
 
 	// The rest belongs to the token's holder.
 	events   []event
@@ -90,8 +92,10 @@ type Driver struct {
 	deadline cc.Time
 	polledAt cc.Time
 	spin     spinner
-	// relied says that a job has run or a guest has left, counting on the timer.
+	// relied says that a job has run or a caller has left, counting on the timer.
 	relied bool
+	// watching says that the waiter has the descriptors, armed or not.
+	watching bool
 }
 
 // New starts driving engine, and owns it unless there is an error.
@@ -100,10 +104,10 @@ func New(engine Engine) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{waiter: waiter, engine: engine, baton: make(chan struct{}, 1), stopping: make(chan struct{})}
+	d := &Driver{waiter: waiter, engine: engine, handoff: make(chan struct{}, 1), stopping: make(chan struct{})}
 	d.timerAt.Store(int64(cc.Never))
-	go d.sentry()
-	go d.pump()
+	go d.watchdog()
+	go d.poller()
 	d.kick()
 	return d, nil
 }
@@ -116,14 +120,13 @@ func (d *Driver) Close() error {
 	d.closed = true
 	err := d.waiter.Close()
 	d.q.Unlock()
-	d.applyOps() // sends that came too late are still notified
 	close(d.stopping)
 	d.stopped = true
 	return errors.Join(err, d.engine.Close())
 }
 
-// Do calls f with the engine to itself, after the work queued so far, and then
-// has the engine flushed. After Close it does nothing.
+// Do calls f with the engine to itself, and then has
+// the engine flushed. After Close it does nothing.
 func (d *Driver) Do(f func()) {
 	d.Inspect(f)
 	d.kick()
@@ -134,11 +137,19 @@ func (d *Driver) Inspect(f func()) {
 	d.lock()
 	defer d.mu.Unlock()
 	if !d.stopped {
-		if d.applyOps() {
-			d.kick()
-		}
 		f()
 	}
+}
+
+// Poll has the engine receive and send once, on the calling goroutine, in case the token's
+// holder is waiting for a core.
+func (d *Driver) Poll() {
+	d.Do(func() {
+		d.wakePorts()
+		d.engine.Receive(Now())
+		orderIO()
+		d.engine.Flush(Now())
+	})
 }
 
 func (d *Driver) lock() {

@@ -39,7 +39,7 @@ type job struct {
 func (j job) Run()                     { j.run() }
 func (j job) Habit() *transports.Habit { return j.habit }
 
-// onPump runs f as a job of the pump. The test only sleeps meanwhile, since a
+// onPump runs f as a job of the poller. The test only sleeps meanwhile, since a
 // waiter that polls would give the job a goroutine.
 func onPump(t *testing.T, client, server *conntest.End, stream transports.StreamID, f func()) *transports.Habit {
 	var started atomic.Bool
@@ -73,7 +73,7 @@ func TestWatchdogReplacesAStuckPump(t *testing.T) {
 			habit := onPump(t, client, server, stream, stuck)
 			conntest.Call(client, server, stream+1, 100<<10)
 			if habit.Quick() {
-				t.Errorf("a job that %s would run on the pump again", name)
+				t.Errorf("a job that %s would run on the poller again", name)
 			}
 		}
 	})
@@ -93,7 +93,7 @@ func TestJobMayWaitAndClose(t *testing.T) {
 }
 
 // Callers come and go at the moments when the token changes hands: as a spin
-// expires, and as the timer fires. Jobs on the pump take as long.
+// expires, and as the timer fires. Jobs on the poller take as long.
 func TestNoLostWakeUp(t *testing.T) {
 	dawdle := func(random *rand.Rand) {
 		limit := []time.Duration{1, 100 * time.Microsecond, 700 * time.Microsecond, 1500 * time.Microsecond}[random.IntN(4)]

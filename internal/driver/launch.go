@@ -3,39 +3,49 @@ package driver
 import (
 	"sync"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // A launcher takes a job to a new goroutine. A go statement allocates if it has
 // arguments, so start is bound once and the launcher is reused.
 type launcher struct {
-	job   transports.Job
-	start func()
+	driver *Driver
+	job    transports.Job
+	start  func()
 }
 
 var launchers sync.Pool
 
 // launch runs job on a new goroutine, and records how long it took.
-func launch(job transports.Job) {
+func (d *Driver) launch(job transports.Job) {
 	l, _ := launchers.Get().(*launcher)
 	if l == nil {
 		l = new(launcher)
 		l.start = l.run
 	}
-	l.job = job
+	l.driver, l.job = d, job
 	go l.start()
 }
 
 func (l *launcher) run() {
-	job := l.job
-	l.job = nil
+	d, job := l.driver, l.job
+	l.driver, l.job = nil, nil
 	launchers.Put(l)
 
+	habit := job.Habit()
+	if habit == nil {
+		job.Run()
+		return
+	}
 	growStack(false)
-	habit, start := job.Habit(), Now()
+	start := Now()
 	job.Run()
-	if habit != nil {
-		habit.Ran(Now().Sub(start))
+	now := Now()
+	ran(habit, now.Sub(start))
+	// The poller may be waiting for a core behind hundreds of such jobs.
+	if at := cc.Time(d.yieldedAt.Load()); at != 0 && now.Sub(at) > tendBusy {
+		d.Poll()
 	}
 }
 

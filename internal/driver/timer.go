@@ -6,7 +6,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 )
 
-// The timer brings the sentry when a job blocks the pump, or a guest leaves without
+// The timer brings the watchdog when a job blocks the poller, or a caller leaves without
 // arming. While either keeps coming back, the timer is pushed forward and never fires.
 // On a virtual machine each push can cost 30 µs, and a firing several times that.
 const (
@@ -18,7 +18,7 @@ const (
 	// A timer is pushed when it has less than pushWithin left.
 	pushWithin = 150 * time.Microsecond
 	// secondLook is how long a job gets after the timer has found it running. The
-	// sentry, or whatever stopped both, may have been what kept it from the core.
+	// watchdog, or whatever stopped both, may have been what kept it from the core.
 	secondLook = 50 * time.Microsecond
 )
 

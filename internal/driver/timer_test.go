@@ -8,7 +8,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/poll"
 )
 
-// unattended returns a driver without a sentry, so that only the test moves its timer.
+// unattended returns a driver without a watchdog, so that only the test moves its timer.
 func unattended(t *testing.T) *Driver {
 	waiter, err := poll.NewWaiter()
 	if err != nil {

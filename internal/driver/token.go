@@ -8,51 +8,34 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// An op is work for the token's holder.
-type op struct {
-	conn    *Conn
-	out     *transports.Outgoing
-	kind    opKind
-	receipt transports.Receipt
+// An event is a goroutine to wake or a job to run. Engines produce events under the
+// driver's lock, and the token's holder dispatches them outside it.
+type event struct {
+	ready chan struct{}
+	job   transports.Job
 }
 
-type opKind uint8
+func (d *Driver) emit(e event) { d.produced = append(d.produced, e) }
 
-const (
-	opSend opKind = iota
-	opRelease
-	opReset
-	opResume
-)
-
-// submit queues o, and reports whether it took the token to carry it out.
-func (d *Driver) submit(o op) (took bool) {
-	d.q.Lock()
-	closed := d.closed
-	if !closed {
-		d.ops = append(d.ops, o)
-		took = d.demand()
+// wake has l's port woken in the next turn, and reports whether it took the token for that.
+func (d *Driver) wake(l *Link) (took bool) {
+	if l.woken.Load() || l.woken.Swap(true) {
+		return false
 	}
-	d.q.Unlock()
-	if closed && o.out != nil {
-		o.out.Notify.Sent(o.conn.cause)
-	}
-	return took
-}
-
-// submitLazily queues o to be carried out within tendBusy.
-func (d *Driver) submitLazily(o op) {
 	d.q.Lock()
 	defer d.q.Unlock()
-	if d.closed {
-		return
+	d.woken = append(d.woken, l)
+	return d.demand()
+}
+
+// take takes the token if it is free.
+func (d *Driver) take() bool {
+	if d.taken.Load() {
+		return false
 	}
-	d.ops = append(d.ops, o)
-	d.markQueued()
-	if !d.taken && d.armed {
-		now := Now()
-		d.wakeBy(now, now.Add(tendAfter))
-	}
+	d.q.Lock()
+	defer d.q.Unlock()
+	return !d.closed && !d.taken.Swap(true)
 }
 
 // kick makes sure that a turn follows, on another goroutine.
@@ -66,49 +49,29 @@ func (d *Driver) kick() {
 
 // demand asks, under q, for another turn, and takes the token if it is free.
 func (d *Driver) demand() (took bool) {
-	d.urgent = true
-	d.markQueued()
-	took = !d.taken && !d.closed
-	d.taken = true
-	return took
+	d.queued.Store(true)
+	return !d.closed && !d.taken.Load() && !d.taken.Swap(true)
 }
 
-// markQueued looks first, since an atomic store costs as much as a lock.
-func (d *Driver) markQueued() {
-	if !d.queued.Load() {
-		d.queued.Store(true)
-	}
-}
+// handOff gives the token to the poller.
+func (d *Driver) handOff() { d.handoff <- struct{}{} }
 
-// handOff gives the token to the pump.
-func (d *Driver) handOff() { d.baton <- struct{}{} }
-
-// applyOps carries out the queued work under mu, and reports whether there was any.
-func (d *Driver) applyOps() (applied bool) {
+// wakePorts wakes, under mu, the ports that have asked for it. It reports whether a turn was
+// asked for.
+func (d *Driver) wakePorts() bool {
 	if !d.queued.Load() {
 		return false
 	}
 	d.q.Lock()
-	d.ops, d.applying = d.applying, d.ops
-	applied = d.urgent || len(d.applying) > 0
-	d.urgent = false
+	defer d.q.Unlock()
 	d.queued.Store(false)
-	d.q.Unlock()
-	for i := range d.applying {
-		switch o := &d.applying[i]; o.kind {
-		case opSend:
-			o.conn.mux.Send(o.out)
-		case opRelease:
-			o.conn.mux.Release(o.receipt)
-		case opReset:
-			o.conn.mux.Reset(o.receipt.Stream)
-		case opResume:
-			o.conn.mux.Resume()
-		}
+	for i, l := range d.woken {
+		l.woken.Store(false)
+		l.port.Wake()
+		d.woken[i] = nil
 	}
-	clear(d.applying)
-	d.applying = d.applying[:0]
-	return applied
+	d.woken = d.woken[:0]
+	return true
 }
 
 // turn flushes the engine and, with receive, polls it. It reports whether there
@@ -120,7 +83,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now = Now()
-	active = d.applyOps()
+	active = d.wakePorts()
 	if d.stopped {
 		d.deadline = cc.Never
 		return now, false
@@ -130,7 +93,8 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 		active = d.engine.Receive(now) || active
 		d.polledAt, receive = now, len(d.produced) == 0
 	}
-	if d.deadline = d.engine.Deadline(); d.deadline <= now && (receive || len(d.produced) == 0) {
+	d.deadline = d.engine.Deadline()
+	if d.deadline <= now && (receive || len(d.produced) == 0) {
 		orderIO()
 		d.engine.Flush(now)
 		now, d.deadline = Now(), d.engine.Deadline()
@@ -142,7 +106,8 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 		}
 	}
 	if len(d.produced) > 0 {
-		if orderIO(); d.next == len(d.events) {
+		orderIO()
+		if d.next == len(d.events) {
 			d.events, d.produced, d.next = d.produced, d.events[:0], 0
 		} else {
 			d.events = append(d.events, d.produced...)
@@ -163,47 +128,59 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 	var interests []poll.Interest
 	for prepared := false; ; prepared = true {
 		d.q.Lock()
-		arm := !d.armed && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
-		if d.urgent || !arm || prepared {
+		// A waiter counts itself and then looks at the token, so one sees the other.
+		d.taken.Store(false)
+		arm := !d.armed.Load() && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
+		if d.queued.Load() || !arm || prepared {
 			break
 		}
+		d.taken.Store(true)
 		d.q.Unlock()
-		d.mu.Lock()
-		if !d.stopped {
-			interests = d.engine.Arm()
-		}
-		d.mu.Unlock()
+		interests = d.arm()
 		// What completed before the engine was armed gives no notification.
 		var active bool
-		if now, active = d.turn(true); active {
+		now, active = d.turn(true)
+		if active {
 			return false
 		}
 	}
 	defer d.q.Unlock()
-	if d.closed {
-		return true
-	}
-	if d.urgent {
-		return false
-	}
-	d.taken = false
-	if interests != nil && d.waiter.Arm(interests) == nil {
-		d.armed = true
-	}
 	switch {
-	case !d.armed:
+	case d.closed:
+	case d.queued.Load():
+		d.taken.Store(true)
+		return false
+	case d.armed.Load() || interests != nil && d.waiter.Arm(interests) == nil:
+		d.watching = true
+		d.armed.Store(true)
+		d.wakeBy(now, d.deadline)
+	default:
 		d.relied = true
 		d.tend(now)
-	case len(d.ops) > 0:
-		d.wakeBy(now, min(d.deadline, now.Add(tendAfter)))
-	default:
-		d.wakeBy(now, d.deadline)
 	}
 	return true
 }
 
-// disarm is called under q, with the token.
-func (d *Driver) disarm() {
-	d.waiter.Disarm()
-	d.armed = false
+func (d *Driver) arm() []poll.Interest {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.stopped {
+		return nil
+	}
+	return d.engine.Arm()
+}
+
+// settle stops watching the descriptors, which makes each packet cheaper. It is for a holder
+// of the token that is unlikely to park soon.
+func (d *Driver) settle() {
+	if !d.watching {
+		return
+	}
+	d.q.Lock()
+	defer d.q.Unlock()
+	if !d.closed {
+		d.waiter.Disarm()
+	}
+	d.watching = false
+	d.armed.Store(false)
 }

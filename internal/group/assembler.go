@@ -2,8 +2,6 @@ package group
 
 import (
 	"github.com/verbatim-rpc/verbatim/internal/heap"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -13,7 +11,7 @@ type arrival struct {
 	header, body []byte
 	buffer       *mem.Buffer
 	// One from the connection has a receipt, and one from a feed has been charged its cost.
-	receipt transports.Receipt
+	receipt oldReceipt
 	cost    int64
 }
 
@@ -64,7 +62,7 @@ func (a *assembler) begin() error {
 	a.current = arrival{number: p.number, cost: p.cost()}
 	// The body starts on a multiple of 8 and, if it is large, on a page, as on a connection.
 	skip := -p.header & 7
-	if p.body > mux.EagerLimit {
+	if p.body > (32 << 10) {
 		skip = -p.header & (mem.PageSize - 1)
 	}
 	size := skip + p.header + p.body + a.guard.overhead()
@@ -72,7 +70,7 @@ func (a *assembler) begin() error {
 		a.current.buffer = mem.Get(size)
 		a.rest = a.current.buffer.Bytes()[skip:]
 	} else {
-		a.rest = heap.Collected(size)[skip:]
+		a.rest = heap.Uninitialized(size)[skip:]
 	}
 	a.current.header, a.current.body = a.rest[:p.header:p.header], a.rest[p.header:][:p.body:p.body]
 	return nil

@@ -13,7 +13,7 @@ import (
 type connection struct {
 	sender *Sender
 	member *member
-	conn   transports.Conn
+	conn   oldConn
 	info   transports.Info
 	link   *observe.Link
 	// ended is closed when the connection is taken down.
@@ -36,7 +36,7 @@ type connection struct {
 	ready  chan struct{}
 }
 
-func newConnection(s *Sender, at *member, conn transports.Conn) *connection {
+func newConnection(s *Sender, at *member, conn oldConn) *connection {
 	l := &connection{
 		sender: s, member: at, conn: conn, info: conn.Info(), link: observe.NewLink(conn),
 		ended: make(chan struct{}), ready: make(chan struct{}, 1), end: never,
@@ -46,10 +46,10 @@ func newConnection(s *Sender, at *member, conn transports.Conn) *connection {
 }
 
 // open starts a stream with a hello, under the sender's mu.
-func (l *connection) open(stream transports.StreamID, hello note) {
+func (l *connection) open(stream oldStreamID, hello note) {
 	hello.Kind, hello.Sender, hello.Member, hello.Epoch = noteHello, l.sender.id, l.member.id, l.member.epoch
 	text, _ := json.Marshal(hello) // it cannot fail
-	l.conn.Send(&transports.Outgoing{Stream: stream, Flags: transports.Open, Header: text, Notify: notifier(nil)})
+	l.conn.Send(&oldOutgoing{Stream: stream, Flags: oldOpen, Header: text, Notify: notifier(nil)})
 }
 
 func (l *connection) draining() bool { return l.end != never }
@@ -81,24 +81,24 @@ func (l *connection) catchUp() {
 		c := l.sender.call(l.sent)
 		c.buffer.Retain()
 		b, out := c.buffer.Bytes(), &loan{buffer: c.buffer}
-		out.Outgoing = transports.Outgoing{Stream: callStream, Header: b[:prefixSize+c.header], Notify: out}
+		out.oldOutgoing = oldOutgoing{Stream: callStream, Header: b[:prefixSize+c.header], Notify: out}
 		if c.void { // with no header, it is sure to be refused
 			out.Header = b[:prefixSize]
 		} else if c.body > 0 {
 			out.body[0] = b[len(out.Header):][:c.body]
 			out.Body = out.body[:]
 		}
-		l.conn.Send(&out.Outgoing)
+		l.conn.Send(&out.oldOutgoing)
 	}
 }
 
 // receive takes a message, whose memory is the garbage collector's.
-func (l *connection) receive(m *transports.Message) error {
+func (l *connection) receive(m *oldMessage) error {
 	s := l.sender
 	switch {
 	case m.Oversize > 0:
 		return violation("it sent a message of %d bytes", m.Oversize)
-	case m.Flags&transports.Close != 0:
+	case m.Flags&oldClose != 0:
 		return violation("it closed a stream; is it a release without groups?")
 	case m.Stream == noteStream:
 		n, err := parseNote(m)
@@ -139,7 +139,7 @@ func (e *connectionEvents) queue(act func()) {
 	signal(e.ready)
 }
 
-func (e *connectionEvents) OnMessage(m *transports.Message) transports.Job {
+func (e *connectionEvents) OnMessage(m *oldMessage) transports.Job {
 	l, msg := (*connection)(e), *m
 	e.queue(func() {
 		l.conn.Release(msg.Receipt)
@@ -150,7 +150,7 @@ func (e *connectionEvents) OnMessage(m *transports.Message) transports.Job {
 	return nil
 }
 
-func (e *connectionEvents) OnReset(transports.StreamID) { e.OnClose(violation("it reset a stream")) }
+func (e *connectionEvents) OnReset(oldStreamID) { e.OnClose(violation("it reset a stream")) }
 func (e *connectionEvents) OnDrain()                    { e.queue(func() { e.sender.drain((*connection)(e)) }) }
 
 func (e *connectionEvents) OnClose(cause error) {

@@ -368,9 +368,7 @@ func (l *lockedText) Write(b []byte) (int, error) {
 
 func TestLeavingAndRejoiningAreLogged(t *testing.T) {
 	var text lockedText
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.NewTextHandler(&text, nil)))
-	r := newRig(t, 2).dial(mcast.FanOut)
+	r := newRig(t, 2).dial(mcast.FanOut, rpc.Logger(slog.New(slog.NewTextHandler(&text, nil))))
 	r.call(1)
 	r.Restart(1)
 	r.awaitBehind(1)

@@ -32,13 +32,13 @@ type Host struct {
 // with one message, whose job must have run before the next is delivered.
 type receiver struct {
 	// Conn is the connection.
-	transports.Conn
+	oldConn
 	options transports.Options
 	devices *rdma.Devices
 
 	// turn makes the calls of handler one at a time.
 	turn    sync.Mutex
-	handler transports.Handler
+	handler oldHandler
 	host    Host
 
 	notes chan note
@@ -71,25 +71,25 @@ type receiver struct {
 
 // Member makes the accepting end of a connection into a connection that delivers a
 // group's calls. Package auto calls it. Devices may be nil.
-func Member(connection transports.Conn, options transports.Options, devices *rdma.Devices) transports.Conn {
+func Member(connection oldConn, options transports.Options, devices *rdma.Devices) oldConn {
 	return &receiver{
-		Conn: connection, options: options, devices: devices, held: make(map[uint64]arrival), running: true,
+		oldConn: connection, options: options, devices: devices, held: make(map[uint64]arrival), running: true,
 		notes: make(chan note, maxNotes), stopping: make(chan struct{}), left: make(chan struct{}),
 		joined: make(chan struct{}), greeted: make(chan struct{}),
 	}
 }
 
-func (m *receiver) Start(h transports.Handler) {
+func (m *receiver) Start(h oldHandler) {
 	m.handler, m.host = h, Host{MaxCalls: math.MaxInt}
 	if h, ok := h.(interface{ GroupHost() Host }); ok {
 		m.host = h.GroupHost()
 	}
 	go m.attend()
-	m.Conn.Start((*receiverEvents)(m))
+	m.oldConn.Start((*receiverEvents)(m))
 }
 
 func (m *receiver) Info() transports.Info {
-	info := m.Conn.Info()
+	info := m.oldConn.Info()
 	select {
 	case <-m.greeted:
 		info.Group = &transports.Membership{Sender: m.hello.Sender, Epoch: m.hello.Epoch, First: cmp.Or(m.hello.Since, m.hello.First)}
@@ -100,8 +100,8 @@ func (m *receiver) Info() transports.Info {
 
 // Send takes a reply. Its body goes from where it lies, and so cannot be detached;
 // the only message of a unary call's handler never is.
-func (m *receiver) Send(reply *transports.Outgoing) {
-	if reply.Flags&transports.Close == 0 {
+func (m *receiver) Send(reply *oldOutgoing) {
+	if reply.Flags&oldClose == 0 {
 		reply.Notify.Sent(errUnaryOnly)
 		return
 	}
@@ -114,13 +114,13 @@ func (m *receiver) Send(reply *transports.Outgoing) {
 		return
 	}
 	header := le.AppendUint64(make([]byte, 0, numberSize+len(reply.Header)), uint64(reply.Stream))
-	m.Conn.Send(&transports.Outgoing{Stream: callStream, Header: append(header, reply.Header...), Body: reply.Body, Notify: reply.Notify})
+	m.oldConn.Send(&oldOutgoing{Stream: callStream, Header: append(header, reply.Header...), Body: reply.Body, Notify: reply.Notify})
 }
 
-func (m *receiver) Detach(*transports.Outgoing) {}
-func (m *receiver) Reset(transports.StreamID)   {}
+func (m *receiver) Detach(*oldOutgoing) {}
+func (m *receiver) Reset(oldStreamID)   {}
 
-func (m *receiver) Wait(_ transports.StreamID, ready, cancel <-chan struct{}) bool {
+func (m *receiver) Wait(_ oldStreamID, ready, cancel <-chan struct{}) bool {
 	select {
 	case <-ready:
 		return true
@@ -129,7 +129,7 @@ func (m *receiver) Wait(_ transports.StreamID, ready, cancel <-chan struct{}) bo
 	}
 }
 
-func (m *receiver) Release(r transports.Receipt) {
+func (m *receiver) Release(r oldReceipt) {
 	m.mu.Lock()
 	a := m.held[uint64(r.Stream)]
 	delete(m.held, a.number)
@@ -139,7 +139,7 @@ func (m *receiver) Release(r transports.Receipt) {
 }
 
 func (m *receiver) Close() error {
-	err := m.Conn.Close()
+	err := m.oldConn.Close()
 	if m.handler != nil {
 		<-m.left
 	}
@@ -153,17 +153,17 @@ func (m *receiver) fail(cause error) {
 	m.cause = cmp.Or(m.cause, cause)
 	m.mu.Unlock()
 	if first {
-		go m.Conn.Close()
+		go m.oldConn.Close()
 	}
 }
 
 // admit charges a call that a feed has begun to bring. A feed cannot be pushed
 // back, so it fails if there is no room, and the connection takes over.
 func (m *receiver) admit(p prefix) error {
-	if limit := cmp.Or(m.options.Limits.MaxMessage, transports.DefaultMaxMessage); p.number != 0 && p.body > limit || p.number == 0 && p.body > probeSize {
+	if limit := cmp.Or(oldOptions.Limits.MaxMessage, (256<<20)); p.number != 0 && p.body > limit || p.number == 0 && p.body > probeSize {
 		return violation("it sent a call of %d bytes", p.body)
 	}
-	if !m.options.Budget.TryTake(p.cost()) {
+	if !oldOptions.Budget.TryTake(p.cost()) {
 		return errors.New("the server's rpc.MaxMemory is used up")
 	}
 	m.mu.Lock()
@@ -184,9 +184,9 @@ func (m *receiver) settle(a arrival) {
 		m.mu.Lock()
 		m.charged -= a.cost
 		m.mu.Unlock()
-		m.options.Budget.Return(a.cost)
-	} else if a.receipt != (transports.Receipt{}) {
-		m.Conn.Release(a.receipt)
+		oldOptions.Budget.Return(a.cost)
+	} else if a.receipt != (oldReceipt{}) {
+		m.oldConn.Release(a.receipt)
 	}
 }
 
@@ -260,8 +260,8 @@ func (m *receiver) deliver() (transports.Job, bool) {
 	a := m.queue.Pop()
 	m.held[a.number] = arrival{number: a.number, receipt: a.receipt, cost: a.cost}
 	m.mu.Unlock()
-	id := transports.StreamID(a.number)
-	return m.handler.OnMessage(&transports.Message{
-		Stream: id, Flags: transports.Open, Header: a.header, Body: a.body, Buffer: a.buffer, Receipt: transports.Receipt{Stream: id, Window: 1},
+	id := oldStreamID(a.number)
+	return m.handler.OnMessage(&oldMessage{
+		Stream: id, Flags: oldOpen, Header: a.header, Body: a.body, Buffer: a.buffer, Receipt: oldReceipt{Stream: id, Window: 1},
 	}), true
 }

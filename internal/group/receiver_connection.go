@@ -10,7 +10,7 @@ import (
 // receiverEvents is a receiver as its connection sees it.
 type receiverEvents receiver
 
-func (e *receiverEvents) OnMessage(msg *transports.Message) transports.Job {
+func (e *receiverEvents) OnMessage(msg *oldMessage) transports.Job {
 	m := (*receiver)(e)
 	if err := m.receive(msg); err != nil {
 		m.fail(err)
@@ -18,14 +18,14 @@ func (e *receiverEvents) OnMessage(msg *transports.Message) transports.Job {
 	return nil
 }
 
-func (m *receiver) receive(msg *transports.Message) error {
+func (m *receiver) receive(msg *oldMessage) error {
 	greeted := m.hello.Kind != ""
 	if greeted && msg.Stream == callStream && msg.Oversize == 0 && len(msg.Header) >= prefixSize {
 		return m.accept(arrival{
 			number: parsePrefix(msg.Header).number, header: msg.Header[prefixSize:], body: msg.Body, buffer: msg.Buffer, receipt: msg.Receipt,
 		})
 	}
-	defer discard(m.Conn, msg)
+	defer discard(m.oldConn, msg)
 	n, err := parseNote(msg)
 	switch {
 	case err != nil:
@@ -50,7 +50,7 @@ func (m *receiver) receive(msg *transports.Message) error {
 	}
 }
 
-func (e *receiverEvents) OnReset(transports.StreamID) {
+func (e *receiverEvents) OnReset(oldStreamID) {
 	(*receiver)(e).fail(violation("it reset a stream"))
 }
 

@@ -38,7 +38,7 @@ func (m *receiver) attend() {
 		if unsent.Add(1) > maxNotes {
 			m.fail(violation("it does not read"))
 		} else {
-			sendNote(m.Conn, n, func() { unsent.Add(-1) })
+			sendNote(m.oldConn, n, func() { unsent.Add(-1) })
 		}
 	}
 	s := new(subscription)
@@ -84,7 +84,7 @@ func (m *receiver) attend() {
 // prepare opens a queue pair on the device that the connection uses.
 func (s *subscription) prepare() error {
 	m := s.receiver
-	need, err := needOf(m.Conn.Info(), m.options)
+	need, err := needOf(m.oldConn.Info(), m.options)
 	if err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (s *subscription) prepare() error {
 
 func (s *subscription) connect(n *note) error {
 	m := s.receiver
-	info, peer, terms := m.Conn.Info(), n.Station, n.Terms
+	info, peer, terms := m.oldConn.Info(), n.Station, n.Terms
 	guard, err := newReceiverGuard(n)
 	switch {
 	case err != nil:
@@ -122,7 +122,7 @@ func (s *subscription) connect(n *note) error {
 		peer.Address = reachable(peer, info)
 	}
 	terms.Group = s.group
-	s.calls = assembler{guard: guard, borrow: m.options.Borrow, admit: m.admit, abandon: m.drop, deliver: s.deliver}
+	s.calls = assembler{guard: guard, borrow: oldOptions.Borrow, admit: m.admit, abandon: m.drop, deliver: s.deliver}
 	s.endpoint.lease.Driver.Do(func() { err = s.endpoint.end.Connect(terms, peer, s.calls.take) })
 	return err
 }

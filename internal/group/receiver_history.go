@@ -70,7 +70,7 @@ func (m *receiver) enter() (leave func()) {
 	case before == nil:
 	case before.member != own.member && before.receiver != nil:
 		// The sender ends the connection, since closing it here would lose the reason.
-		sendNote(m.Conn, note{Kind: noteRefused, Error: errTwoNames.Error()}, nil)
+		sendNote(m.oldConn, note{Kind: noteRefused, Error: errTwoNames.Error()}, nil)
 		return func() {}
 	case before.member == own.member && before.number >= own.number:
 		m.fail(errSuperseded)
@@ -127,7 +127,7 @@ func (m *receiver) continueFrom(p progress) {
 		if p.interrupted != 0 {
 			report.Error = fmt.Sprintf("call %d failed there as its connection ended, and may have run in part", p.interrupted)
 		}
-		sendNote(m.Conn, report, nil)
+		sendNote(m.oldConn, report, nil)
 	}
 	select {
 	case <-m.greeted:

@@ -70,7 +70,7 @@ func openRoute(ctx context.Context, first string, paths [][]string) (*route, err
 }
 
 func (h *hop) open(ctx context.Context, conn net.Conn) (err error) {
-	tcpinfo.WatchPeer(conn)
+	tcpinfo.WatchPeer(conn, tcpinfo.DefaultTimeout)
 	h.conn, h.control, h.path = conn, switchctl.New(conn), tcpinfo.Of(conn)
 	leaves := len(h.members) + len(h.below)
 	if h.opened, err = h.exchange(ctx, switchctl.Message{Switch: switchctl.Version, Leaves: leaves}); err != nil {

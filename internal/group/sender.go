@@ -24,7 +24,7 @@ const dialGrace = 3 * time.Second
 type Config struct {
 	Policy
 	// Dial makes the connection to a member.
-	Dial func(ctx context.Context, target string) (transports.Conn, error)
+	Dial func(ctx context.Context, target string) (oldConn, error)
 	// Options choose a feed's controller, traffic class, port and GID.
 	Options transports.Options
 	// Transports replace registered ones. A feed runs on their devices.

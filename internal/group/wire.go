@@ -6,14 +6,13 @@ import (
 	"fmt"
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // A connection has two streams, so that notes do not wait behind calls. See docs/wire-groups.md.
 const (
-	noteStream transports.StreamID = iota + 1
+	noteStream oldStreamID = iota + 1
 	callStream
 )
 
@@ -21,7 +20,7 @@ const (
 	// prefixSize bytes start a call, on a connection and on a feed, and numberSize a reply.
 	prefixSize, numberSize = 16, 8
 	// MaxHeader is the size of the largest header of a call or a reply.
-	MaxHeader = transports.MaxHeader - prefixSize
+	MaxHeader = oldMaxHeader - prefixSize
 
 	// A call goes on a feed only while every member has less than feedWindow of them
 	// unanswered. Each counts as callCost more than its size.
@@ -107,14 +106,14 @@ const (
 )
 
 // sendNote calls sent, if it is not nil, when the transport has finished with it.
-func sendNote(connection transports.Conn, n note, sent func(), padding ...[]byte) {
+func sendNote(connection oldConn, n note, sent func(), padding ...[]byte) {
 	const longest = 1 << 10
 	n.Error = n.Error[:min(len(n.Error), longest)]
 	text, _ := json.Marshal(n) // it holds nothing that can fail
-	connection.Send(&transports.Outgoing{Stream: noteStream, Header: text, Body: padding, Notify: notifier(sent)})
+	connection.Send(&oldOutgoing{Stream: noteStream, Header: text, Body: padding, Notify: notifier(sent)})
 }
 
-func parseNote(m *transports.Message) (n note, err error) {
+func parseNote(m *oldMessage) (n note, err error) {
 	if err := json.Unmarshal(m.Header, &n); err != nil {
 		return n, violation("a note is malformed: %v", err)
 	}
@@ -131,7 +130,7 @@ func (f notifier) Sent(error) {
 
 // A loan is a call on its way down a connection, with a reference to its buffer.
 type loan struct {
-	transports.Outgoing
+	oldOutgoing
 	buffer *mem.Buffer
 	body   [1][]byte
 }
@@ -139,7 +138,7 @@ type loan struct {
 func (l *loan) Sent(error) { l.buffer.Release() }
 
 // discard gives back all that a message holds.
-func discard(connection transports.Conn, m *transports.Message) {
+func discard(connection oldConn, m *oldMessage) {
 	m.Buffer.Release()
 	connection.Release(m.Receipt)
 }

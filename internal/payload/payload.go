@@ -77,7 +77,7 @@ func (m *Message) move(offset int) {
 	size, old := len(m.Head)+len(m.Body), m.Buffer
 	var room []byte
 	if old == nil {
-		room = heap.Collected(size + mem.PageSize)
+		room = heap.Uninitialized(size + mem.PageSize)
 	} else {
 		m.Buffer = mem.Get(size + mem.PageSize)
 		room = m.Buffer.Bytes()

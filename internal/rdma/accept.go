@@ -10,7 +10,7 @@ import (
 )
 
 // Accept makes the accepting end of a connection.
-func (d *Devices) Accept(p Protocol, s *transports.Setup) (transports.Conn, error) {
+func (d *Devices) Accept(p Protocol, s *transports.Setup) (transports.Link, error) {
 	d = cmp.Or(d, &machine)
 	j, err := newJoining(p, s)
 	if err != nil {

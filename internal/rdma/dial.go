@@ -11,7 +11,7 @@ import (
 )
 
 // Dial makes the dialling end of a connection, on the device of s.Options.
-func (d *Devices) Dial(ctx context.Context, p Protocol, s *transports.Setup) (transports.Conn, error) {
+func (d *Devices) Dial(ctx context.Context, p Protocol, s *transports.Setup) (transports.Link, error) {
 	d = cmp.Or(d, &machine)
 	j, err := newJoining(p, s)
 	if err != nil {
@@ -60,18 +60,19 @@ func (d *Devices) dial(ctx context.Context, j *joining) (err error) {
 	if err := exchange(s, j.own, &confirmation{}); err != nil {
 		return err
 	}
-	if err := j.probe(ctx, peer); err != nil {
+	if err := j.tryPath(ctx, peer); err != nil {
 		return err
 	}
 	return s.Send(confirmation{})
 }
 
-func (j *joining) probe(ctx context.Context, peer side) error {
+func (j *joining) tryPath(ctx context.Context, peer side) error {
+	j.conn.Do(j.probe.send)
 	wait := j.patience()
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
-	case <-j.conn.Probe():
+	case <-j.probe.answered:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

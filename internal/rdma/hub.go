@@ -140,6 +140,13 @@ func (h *Hub) CloseQP(qp verbs.QP) {
 // Receive implements driver.Engine.
 func (h *Hub) Receive(now cc.Time) bool {
 	active := h.Device.Receive(now)
+	active = h.Complete(now) || active
+	h.heedEvents(now)
+	return active
+}
+
+// Complete hands out the completions that there are, and reports whether there were any.
+func (h *Hub) Complete(now cc.Time) (active bool) {
 	for _, q := range h.queues {
 		// What a soft device has completed costs no call to poll; a NIC could keep
 		// this loop going for ever.
@@ -157,7 +164,6 @@ func (h *Hub) Receive(now cc.Time) bool {
 			active, more = active || n > 0, h.Info.Soft && n == len(h.completions)
 		}
 	}
-	h.heedEvents(now)
 	return active
 }
 

@@ -8,7 +8,6 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
@@ -25,7 +24,8 @@ type joining struct {
 
 	own   side
 	link  Link
-	conn  *driver.Conn
+	conn  *driver.Link
+	probe *probe
 	watch *watch
 
 	// resolving keeps the end of the connection from releasing a device that is in use
@@ -68,19 +68,22 @@ func (j *joining) open(peer Kind, accepting bool) error {
 	if j.link, err = j.protocol.NewLink(j.Hub, j.Driver.Do); err != nil {
 		return err
 	}
-	j.watch = &watch{socket: j.setup.Socket, fail: j.link.Fail}
+	j.watch = &watch{socket: j.setup.Socket, timeout: j.setup.Options.PeerTimeout, fail: j.link.Fail}
 	j.Driver.Do(func() {
-		var m *mux.Mux
-		j.conn, m = j.Driver.NewConn(j.link, mux.Config{Accepting: accepting, Options: j.setup.Options}, func() {
-			j.watch.stop()
-			j.resolving.Lock()
-			defer j.resolving.Unlock()
-			j.released = true
-			j.Release()
-		})
-		j.own.Offer, err = j.link.Open(m, plan, j.watch.stalled)
+		j.conn = j.Driver.NewLink(j.link, accepting, j.release)
+		j.probe = newProbe(j.link, accepting)
+		j.link.Attach(j.probe)
+		j.own.Offer, err = j.link.Open(plan, Events{Stalled: j.watch.stalled, Closed: j.conn.Closed})
 	})
 	return err
+}
+
+func (j *joining) release() {
+	j.watch.stop()
+	j.resolving.Lock()
+	defer j.resolving.Unlock()
+	j.released = true
+	j.Release()
 }
 
 func (j *joining) connect(peer side) (err error) {
@@ -111,7 +114,6 @@ func (j *joining) connect(peer side) (err error) {
 	j.conn.SetInfo(transports.Info{
 		Transport: j.protocol.Name(), Device: j.own.Device, PeerDevice: peer.Device,
 		Controller: j.own.Controller, Recovery: j.own.Recovery, MTU: mtu,
-		Local: j.setup.Socket.LocalAddr(), Peer: j.setup.Socket.RemoteAddr(), PeerLimits: j.setup.PeerLimits,
 	})
 	j.Driver.Do(func() {
 		err = j.link.Connect(Agreement{
@@ -143,12 +145,12 @@ func (j *joining) resolve(peer verbs.Address, class verbs.Class) error {
 func (j *joining) patience() time.Duration { return max(j.setup.ProbeTimeout, 4*j.path.RTT) }
 
 // finish hands the socket to the new connection, or undoes what was made.
-func (j *joining) finish(err error) (transports.Conn, error) {
+func (j *joining) finish(err error) (transports.Link, error) {
 	j.closeDoor()
 	switch {
 	case err == nil:
-		j.watch.start(j.conn)
-		return j.conn, nil
+		j.watch.start(j.conn.Fail, j.Driver.Poll)
+		return probed{j.conn, j.probe}, nil
 	case j.conn != nil:
 		_ = j.conn.Close() // it cannot fail
 	case j.Release != nil:

@@ -5,7 +5,6 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
@@ -26,12 +25,20 @@ type Protocol interface {
 // Protocols has those that are linked in, by name.
 var Protocols = map[string]Protocol{}
 
+// Events are how a link tells of trouble.
+type Events struct {
+	// Stalled is called at each timeout of a flow that has long made no progress.
+	Stalled func(now cc.Time, cause string)
+	// Closed is called once, after Fail, in place of the endpoint's.
+	Closed func(cause error)
+}
+
 // A Link is one end of a connection. It is used under the driver's lock.
 type Link interface {
-	driver.Link
-	// Open takes the link's Mux and its queue pairs, and describes them. After
-	// an error here or in Connect, Fail is called.
-	Open(m *mux.Mux, plan Plan, stalled func(now cc.Time, cause string)) (Offer, error)
+	driver.Port
+	// Open takes the link's queue pairs, and describes them. After an error here or in
+	// Connect, Fail is called. An endpoint must be attached before either.
+	Open(Plan, Events) (Offer, error)
 	// Connect checks the peer's offer, and readies the link for traffic.
 	Connect(Agreement) error
 }
@@ -51,8 +58,9 @@ type Offer struct {
 	// Session and Epoch name this end among those that share its queue pair.
 	Session uint32 `json:"session,omitempty"`
 	Epoch   uint32 `json:"epoch,omitempty"`
-	// Credits is how many records, of RecordSize bytes, this end has room for.
-	Credits    int `json:"credits"`
+	// Credits is how many records, of RecordSize bytes, this end has room for. On rc a soft
+	// device has none, since it finds room as they arrive.
+	Credits    int `json:"credits,omitempty"`
 	RecordSize int `json:"record_size,omitempty"`
 	// ChunkSize is the largest chunk that this end takes. The smaller one holds.
 	ChunkSize int `json:"chunk_size"`

@@ -15,11 +15,11 @@ type transport struct {
 	devices *Devices
 }
 
-func (t transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+func (t transport) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	return t.devices.Dial(ctx, t.Protocol, s)
 }
 
-func (t transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+func (t transport) Accept(_ context.Context, s *transports.Setup) (transports.Link, error) {
 	return t.devices.Accept(t.Protocol, s)
 }
 

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -22,15 +21,13 @@ const (
 	pong = 2
 )
 
-// deadPathAfter is how long a peer may answer pings and acknowledge no data.
-const deadPathAfter = 3 * time.Second
-
 // A watch decides when a peer is gone. TCP says when its process or its machine
 // has died. Silence on the data path could be a pause, which must not end the
 // connection, so then the watch pings over TCP: a peer that answers is running,
-// and it is the data path that is dead.
+// and after the timeout it is the data path that is dead.
 type watch struct {
-	socket net.Conn
+	socket  net.Conn
+	timeout time.Duration
 	// fail ends the connection, under the driver's lock.
 	fail func(error)
 
@@ -43,7 +40,7 @@ type watch struct {
 }
 
 // start takes over the socket.
-func (w *watch) start(conn *driver.Conn) {
+func (w *watch) start(end func(error), poll func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stopped {
@@ -51,7 +48,7 @@ func (w *watch) start(conn *driver.Conn) {
 		return
 	}
 	w.started = true
-	go func() { conn.Fail(w.read(func() { conn.Stats() })) }()
+	go func() { end(w.read(poll)) }()
 }
 
 func (w *watch) stop() {
@@ -63,9 +60,9 @@ func (w *watch) stop() {
 	}
 }
 
-// read answers pings, each after a visit to the engine: if that is held up, this end
-// is paused, and the path is not to blame.
-func (w *watch) read(visitEngine func()) error {
+// read answers pings, each after a poll of the engine, which acknowledges what has arrived
+// however busy this end is.
+func (w *watch) read(poll func()) error {
 	var b [1]byte
 	for {
 		_, err := io.ReadFull(w.socket, b[:])
@@ -75,7 +72,7 @@ func (w *watch) read(visitEngine func()) error {
 		case err != nil:
 			return fmt.Errorf("lost the peer: %w", err)
 		case b[0] == ping:
-			visitEngine()
+			poll()
 			w.write(pong)
 		case b[0] == pong:
 			w.unanswered.Store(false)
@@ -104,7 +101,7 @@ func (w *watch) stalled(now cc.Time, cause string) {
 	w.stalledAt = now
 	switch {
 	case waiting:
-	case now.Sub(w.awakeSince) >= deadPathAfter:
+	case now.Sub(w.awakeSince) >= w.timeout:
 		w.fail(fmt.Errorf("%w: the peer answers over TCP, but %s", transports.ErrDeadPath, cause))
 	default:
 		w.pingedAt = now

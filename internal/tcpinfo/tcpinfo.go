@@ -14,9 +14,8 @@ const (
 	defaultRTT = time.Millisecond
 )
 
-// deadAfter is how long a peer's kernel may be silent. It answers for a process
-// that is merely paused.
-const deadAfter = 6 * time.Second
+// DefaultTimeout is how long a peer's machine may be silent.
+const DefaultTimeout = 20 * time.Second
 
 // Path describes the route to a peer.
 type Path struct {
@@ -37,15 +36,16 @@ func Of(conn net.Conn) Path {
 	return path
 }
 
-// WatchPeer makes conn fail within seconds when the peer's machine is gone.
-func WatchPeer(conn net.Conn) {
+// WatchPeer makes conn fail when the peer's machine has been silent for the timeout. Its
+// kernel answers for a process that is merely busy or paused.
+func WatchPeer(conn net.Conn, timeout time.Duration) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		const idle, interval = 2 * time.Second, time.Second
+		// Probes come often enough that an outage just short of the timeout is survived.
+		interval := max(timeout/20, time.Second)
+		idle := max(timeout/4, time.Second)
 		// Without these the connection works, and only notices a loss later.
-		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{
-			Enable: true, Idle: idle, Interval: interval, Count: int((deadAfter - idle) / interval),
-		})
-		control(conn, limitRetransmission)
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: idle, Interval: interval, Count: max(int((timeout-idle)/interval), 1)})
+		control(conn, func(fd int) { limitRetransmission(fd, timeout) })
 	}
 }
 

@@ -21,6 +21,20 @@ func (p *Path) measure(fd int) {
 
 // limitRetransmission covers what keep-alive does not: a peer that vanishes
 // while data is unacknowledged.
-func limitRetransmission(fd int) {
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(deadAfter.Milliseconds()))
+func limitRetransmission(fd int, timeout time.Duration) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(timeout.Milliseconds()))
+	if timeout > 0 {
+		// From Linux 6.15, this keeps the backoff from outlasting an outage by much.
+		const maxRTO, most = 44, 120 * time.Second
+		_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, maxRTO, int(min(max(timeout/8, time.Second), most).Milliseconds()))
+	}
+}
+
+func stateOf(fd int) (s state) {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return s
+	}
+	// A peer whose window is full answers each probe, however rare those have become.
+	return state{heard: info.Segs_in, queued: info.Unacked > 0 || info.Notsent_bytes > 0, unanswered: info.Retransmits > 0 || info.Probes > 1}
 }

@@ -2,7 +2,11 @@
 
 package tcpinfo
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 func (p *Path) measure(fd int) {
 	const headers = 40 // TCP and IPv4, without options
@@ -11,4 +15,6 @@ func (p *Path) measure(fd int) {
 	}
 }
 
-func limitRetransmission(int) {}
+func limitRetransmission(int, time.Duration) {}
+
+func stateOf(int) state { return state{} }

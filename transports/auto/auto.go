@@ -1,4 +1,4 @@
-// Package auto makes connections: it parses targets, runs the handshake, and
+// Package auto makes links for package rpc: it parses targets, runs the handshake, and
 // chooses a transport and a device.
 //
 // Every connection starts on the server's one TCP port. Without a choice by the
@@ -7,10 +7,12 @@
 package auto
 
 import (
+	"cmp"
 	"crypto/tls"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/registry"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
@@ -23,6 +25,8 @@ const Scheme = "auto"
 // Config holds the choices of one end.
 type Config struct {
 	transports.Options
+	// Limits are told to the peer. Zero fields are defaults.
+	Limits transports.Limits
 	// Transports are used in place of the registered ones of the same names.
 	Transports []transports.Transport
 
@@ -34,6 +38,22 @@ type Config struct {
 	// HandshakeTimeout bounds one attempt at set-up, whatever the context allows:
 	// 20 s by default.
 	HandshakeTimeout time.Duration
+	// Refusal, if set, is what Accept tells the peer in place of making a link.
+	Refusal error
+}
+
+// The defaults of a Config.
+const (
+	defaultHandshakeTimeout = 20 * time.Second
+	defaultMaxMessage       = 256 << 20
+	defaultMaxMetadata      = 64 << 10
+)
+
+// WithDefaults returns c with its zero fields filled in.
+func (c Config) WithDefaults() Config {
+	c.HandshakeTimeout, c.PeerTimeout = cmp.Or(c.HandshakeTimeout, defaultHandshakeTimeout), cmp.Or(c.PeerTimeout, tcpinfo.DefaultTimeout)
+	c.Limits.MaxMessage, c.Limits.MaxMetadata = cmp.Or(c.Limits.MaxMessage, defaultMaxMessage), cmp.Or(c.Limits.MaxMetadata, defaultMaxMetadata)
+	return c
 }
 
 var registered = registry.Registry[transports.Transport]{Kind: "transport"}

@@ -7,7 +7,6 @@ import (
 	"net"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -48,12 +47,13 @@ func (t *Target) ways() []way {
 	return ways
 }
 
-// Dial connects in the best way that the target allows. The connection's Info
+// Dial connects in the best way that the target allows. The Info
 // says which that is, and why no better one worked.
-func Dial(ctx context.Context, t Target) (transports.Conn, error) {
+func Dial(ctx context.Context, t Target) (link transports.Link, info transports.Info, err error) {
 	if err := t.conflict(); err != nil {
-		return nil, err
+		return nil, info, err
 	}
+	t.Config = t.WithDefaults()
 	var skipped []transports.Skip
 	var l *line
 	ways := t.ways()
@@ -64,57 +64,66 @@ func Dial(ctx context.Context, t Target) (transports.Conn, error) {
 			if l == nil {
 				socket, err := new(net.Dialer).DialContext(ctx, "tcp", t.Address)
 				if err != nil {
-					return nil, err
+					return nil, info, err
 				}
-				tcpinfo.WatchPeer(socket)
+				tcpinfo.WatchPeer(socket, t.PeerTimeout)
 				l = newLine(socket)
 			}
-			conn, used, err := t.try(ctx, l, w, last)
+			h := t.newAttempt(l, w, last)
+			link, err := t.try(ctx, h)
 			if err == nil {
-				return chosen{conn, skipped}, nil
+				info = h.describe(link)
+				info.Skipped = skipped
+				return link, info, nil
 			}
-			hopeless := ctx.Err() != nil || errors.Is(err, errNotVerbatim) || errors.Is(err, errSlowSetup) || errors.Is(err, errTLS)
-			if used || last || hopeless {
+			hopeless := ctx.Err() != nil || isHopeless(err)
+			// An attempt that fails before an envelope is sent leaves the socket for the next.
+			if h.sent || last || hopeless {
 				_ = l.socket.Close()
 				l = nil
 			}
 			if hopeless {
-				return nil, err
+				return nil, info, err
 			}
-			if cause = err; errors.Is(err, transports.ErrDeadPath) {
+			cause = err
+			if errors.Is(err, transports.ErrDeadPath) {
 				deadPaths.remember(t.Address, w, err)
 			}
 		}
 		skipped = append(skipped, transports.Skip{Transport: w.transport, Device: w.device, Cause: cause})
 	}
-	return nil, failure(skipped)
+	return nil, info, failure(skipped)
 }
 
-// try makes one attempt. If that fails before an envelope is sent, the line is not
-// used and serves for the next.
-func (t *Target) try(ctx context.Context, l *line, w way, last bool) (conn transports.Conn, used bool, err error) {
-	transport, err := t.transport(w.transport)
-	if err != nil {
-		return nil, false, err
-	}
+// isHopeless reports whether no other transport would fare better.
+func isHopeless(err error) bool {
+	return errors.Is(err, errNotVerbatim) || errors.Is(err, errVersion) || errors.Is(err, errSlowSetup) || errors.Is(err, errTLS)
+}
+
+func (t *Target) newAttempt(l *line, w way, last bool) *handshake {
 	cfg := t.Config
 	cfg.Device = w.device
 	h := newHandshake(l, cfg, false)
 	h.transport, h.setup.Insist, h.setup.ProbeTimeout = w.transport, t.Device != "", probeTimeout
-	h.group = group.DialsLine(ctx)
 	if last {
 		h.setup.ProbeTimeout = lastProbeTimeout
 	}
-	conn, err = h.run(ctx, func(ctx context.Context) (transports.Conn, error) {
-		if cfg.TLS != nil && l.session == nil {
-			if err := l.dialTLS(ctx, &cfg, t.Address); err != nil {
+	return h
+}
+
+func (t *Target) try(ctx context.Context, h *handshake) (transports.Link, error) {
+	transport, err := t.transport(h.transport)
+	if err != nil {
+		return nil, err
+	}
+	return h.run(ctx, func(ctx context.Context) (transports.Link, error) {
+		if t.TLS != nil && h.line.session == nil {
+			if err := h.line.dialTLS(ctx, &t.Config, t.Address); err != nil {
 				return nil, err
 			}
 		}
-		h.setup.Options.Limits = h.carried(h.limits)
 		return transport.Dial(ctx, &h.setup)
 	})
-	return conn, h.sent, err
 }
 
 // failure puts the last attempt first, as the least demanding, and leaves out those that failed alike.
@@ -127,16 +136,4 @@ func failure(skipped []transports.Skip) error {
 		}
 	}
 	return fmt.Errorf("%s: %w%s", last.Way(), last.Cause, others)
-}
-
-// chosen adds to a connection's Info the ways that were passed over.
-type chosen struct {
-	transports.Conn
-	skipped []transports.Skip
-}
-
-func (c chosen) Info() transports.Info {
-	info := c.Conn.Info()
-	info.Skipped = c.skipped
-	return info
 }

@@ -1,7 +1,6 @@
 package auto
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"encoding/json"
@@ -9,37 +8,32 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/seal"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 const (
 	// magic starts each direction of the set-up connection.
 	magic = "VERBATIM"
-	// version is the newest wire protocol that this release speaks.
-	version = 1
+	// version is that of the wire protocol. Both ends must have the same.
+	version = 2
 	// maxEnvelope bounds what an unknown peer can make us hold.
 	maxEnvelope = 16 << 10
-	// handshakeTimeout is the default of Config.HandshakeTimeout.
-	handshakeTimeout = 20 * time.Second
 )
 
 // After these, no other transport would fare better.
 var (
 	errNotVerbatim = errors.New("the peer does not speak Verbatim's protocol; check the address and port")
+	errVersion     = errors.New("upgrade the end that has the older one")
 	errSlowSetup   = errors.New("the peer did not finish set-up")
 )
 
 // An envelope is one set-up message. Unknown fields are ignored, so that later
 // releases can add some.
 type envelope struct {
-	// The first envelope in each direction has these. The dialling end names the
-	// newest version that it speaks, and the accepting end the one to use.
+	// The first envelope in each direction has these.
 	Version   int                `json:"version,omitempty"`
 	Transport string             `json:"transport,omitempty"`
 	Limits    *transports.Limits `json:"limits,omitempty"`
-	// Group, from the dialling end, says that the connection carries group calls.
-	Group bool `json:"group,omitempty"`
 
 	// Error ends the set-up. TLS says that the accepting end requires TLS.
 	Error string          `json:"error,omitempty"`
@@ -49,14 +43,12 @@ type envelope struct {
 
 // A handshake implements transports.Exchange for one attempt.
 type handshake struct {
-	setup   transports.Setup
-	line    *line
-	timeout time.Duration
-	// limits and peerLimits are the users'. Those in setup leave room for sealing.
+	setup              transports.Setup
+	line               *line
+	timeout            time.Duration
 	limits, peerLimits transports.Limits
 	transport          string
 	accepting          bool
-	group              bool
 	// sent and received say whether the first envelope has gone each way.
 	sent, received bool
 	// pending was read to learn the transport, which has yet to receive it.
@@ -66,38 +58,36 @@ type handshake struct {
 }
 
 func newHandshake(l *line, cfg Config, accepting bool) *handshake {
-	cfg.Limits.MaxMessage = cmp.Or(cfg.Limits.MaxMessage, transports.DefaultMaxMessage)
-	h := &handshake{line: l, timeout: cmp.Or(cfg.HandshakeTimeout, handshakeTimeout), limits: cfg.Limits, accepting: accepting}
+	h := &handshake{line: l, timeout: cfg.HandshakeTimeout, limits: cfg.Limits, accepting: accepting}
 	h.setup = transports.Setup{Options: cfg.Options, Socket: l.socket, Exchange: h}
 	return h
 }
 
-// carried returns the limits that the transport must keep to, once the line has
-// its session or is known to have none.
-func (h *handshake) carried(users transports.Limits) transports.Limits {
-	if h.line.sealed() {
-		return seal.Carried(users)
-	}
-	return users
+// describe adds what set-up has learnt to what a link says of itself.
+func (h *handshake) describe(link transports.Link) transports.Info {
+	info, socket := link.Info(), h.setup.Socket
+	info.Transport, info.Local, info.Peer = h.transport, socket.LocalAddr(), socket.RemoteAddr()
+	info.PeerLimits, info.TLS, info.Sealed = h.peerLimits, h.line.session, h.line.sealed()
+	return info
 }
 
 // run calls f, whose reads and writes end when ctx does. On a failure it tells
 // the peer why, if the peer has been spoken to or has spoken.
-func (h *handshake) run(ctx context.Context, f func(context.Context) (transports.Conn, error)) (transports.Conn, error) {
+func (h *handshake) run(ctx context.Context, f func(context.Context) (transports.Link, error)) (transports.Link, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, h.timeout,
 		fmt.Errorf("%w in %v; check that it speaks Verbatim, or raise rpc.HandshakeTimeout", errSlowSetup, h.timeout))
 	defer cancel()
 	socket := h.setup.Socket
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })
-	conn, err := f(ctx)
+	link, err := f(ctx)
 	if !stop() {
 		if err == nil {
-			_ = conn.Close()
+			_ = link.Close()
 		}
 		return nil, context.Cause(ctx)
 	}
 	if err == nil {
-		return h.protect(conn)
+		return link, nil
 	}
 	if (h.sent || h.accepting && h.line.heard) && !h.peerGaveUp {
 		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
@@ -117,7 +107,7 @@ func (h *handshake) Send(v any) error {
 func (h *handshake) write(e envelope) error {
 	if !h.sent {
 		h.sent = true
-		e.Version, e.Transport, e.Limits, e.Group = version, h.transport, &h.limits, h.group
+		e.Version, e.Transport, e.Limits = version, h.transport, &h.limits
 	}
 	e.Error = e.Error[:min(len(e.Error), maxEnvelope/8)] // escaping can make it six times longer
 	text, err := json.Marshal(e)
@@ -154,6 +144,12 @@ func (h *handshake) read() (*envelope, error) {
 		return nil, fmt.Errorf("a set-up message is malformed: %w", err)
 	}
 	switch {
+	case first && e.Version != version:
+		client, server := version, e.Version
+		if h.accepting {
+			client, server = server, client
+		}
+		return nil, fmt.Errorf("the client speaks version %d of Verbatim's protocol, and the server version %d; %w", client, server, errVersion)
 	case e.TLS && !h.accepting && h.line.session == nil:
 		h.peerGaveUp = true
 		return nil, errClientHasNoTLS
@@ -161,12 +157,10 @@ func (h *handshake) read() (*envelope, error) {
 		h.peerGaveUp = true
 		return nil, fmt.Errorf("the peer gave up: %s", e.Error)
 	case !first:
-	case e.Version < 1 || e.Version > version && !h.accepting:
-		return nil, fmt.Errorf("the peer wants version %d of the protocol, and this end speaks %d", e.Version, version)
-	case e.Limits == nil || e.Limits.MaxMessage < 1:
+	case e.Limits == nil || min(e.Limits.MaxMessage, e.Limits.MaxMetadata) < 1:
 		return nil, errors.New("the peer's first message states no limits")
 	default:
-		h.peerLimits, h.setup.PeerLimits = *e.Limits, h.carried(*e.Limits)
+		h.peerLimits = transports.Limits{MaxMessage: min(e.Limits.MaxMessage, mostMessage), MaxMetadata: min(e.Limits.MaxMetadata, mostMetadata)}
 	}
 	return e, nil
 }

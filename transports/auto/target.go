@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
@@ -19,7 +20,11 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-const maxPollers = 1024
+const (
+	maxPollers = 1024
+	// mostMessage is the size of the largest FlatBuffer.
+	mostMessage, mostMetadata = 1<<31 - 1, 1 << 30
+)
 
 // A Target says where and how to connect.
 type Target struct {
@@ -133,8 +138,12 @@ func (t *Target) set(name, value string) error {
 // Check finds the mistakes in c that show without a peer.
 func (c *Config) Check() error {
 	switch limit := c.Limits.MaxMessage; {
-	case limit < 0 || limit > transports.LargestMaxMessage:
-		return fmt.Errorf("the largest message must be from 1 to %d bytes, not %d", transports.LargestMaxMessage, limit)
+	case limit < 0 || limit > mostMessage:
+		return fmt.Errorf("the largest message must be from 1 to %d bytes, not %d", mostMessage, limit)
+	case c.Limits.MaxMetadata < 0 || c.Limits.MaxMetadata > mostMetadata:
+		return fmt.Errorf("MaxMetadataSize must be from 1 to %d bytes, not %d", mostMetadata, c.Limits.MaxMetadata)
+	case c.PeerTimeout != 0 && (c.PeerTimeout < 2*time.Second || c.PeerTimeout > 24*time.Hour):
+		return fmt.Errorf("PeerTimeout must be from 2s to 24h, not %v", c.PeerTimeout)
 	case c.Pollers < 0 || c.Pollers > maxPollers:
 		return fmt.Errorf("the number of pollers must be from 1 to %d, not %d", maxPollers, c.Pollers)
 	case c.HandshakeTimeout < 0:

@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/verbatim-rpc/verbatim/internal/seal"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -28,7 +27,7 @@ var errTLS = errors.New("TLS")
 
 var (
 	errServerHasNoTLS = fmt.Errorf("%w: the client uses it and the server does not; give rpc.TLS to both or to neither", errTLS)
-	errClientHasNoTLS = fmt.Errorf("%w: the server requires it and the client does not use it; give the client rpc.TLS", errTLS)
+	errClientHasNoTLS = fmt.Errorf("%w: %w; give the client rpc.TLS", errTLS, transports.ErrTLSRequired)
 )
 
 // named returns config with the host of address as its default ServerName.
@@ -120,36 +119,6 @@ func tlsFailure(err error) error {
 func isAlert(err error) bool {
 	var op *net.OpError
 	return errors.As(err, &op) && op.Op == "remote error"
-}
-
-// protect adds to a new connection what the line's session promises. It closes
-// conn if that fails.
-func (h *handshake) protect(conn transports.Conn) (transports.Conn, error) {
-	if h.line.session == nil {
-		return conn, nil
-	}
-	if h.line.sealed() {
-		sealed, err := seal.Wrap(conn, seal.Config{
-			Session: h.line.session, Accepting: h.accepting, Limits: h.limits, PeerLimits: h.peerLimits,
-		})
-		if err != nil {
-			return nil, errors.Join(tlsFailure(err), conn.Close())
-		}
-		conn = sealed
-	}
-	return authenticated{conn, h.line.session}, nil
-}
-
-// authenticated adds its session to a connection's Info.
-type authenticated struct {
-	transports.Conn
-	session *tls.ConnectionState
-}
-
-func (a authenticated) Info() transports.Info {
-	info := a.Conn.Info()
-	info.TLS = a.session
-	return info
 }
 
 // records is a line's socket as TLS sees it: without the magic, and with no read

@@ -158,7 +158,7 @@ func (s *Switch) accept() {
 func (s *Switch) serve(conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(s.life, func() { _ = conn.Close() })()
-	tcpinfo.WatchPeer(conn)
+	tcpinfo.WatchPeer(conn, tcpinfo.DefaultTimeout)
 	_ = conn.SetDeadline(time.Now().Add(installTimeout)) // a closed connection fails its next use
 	control := switchctl.New(conn)
 	route, err := s.open(control, tcpinfo.IP(conn.RemoteAddr()))

@@ -25,6 +25,9 @@ type Buffer struct {
 // whatever its last user left there.
 func (b *Buffer) Bytes() []byte { return b.data }
 
+// Truncate shortens the buffer to n bytes. The caller must hold the only reference.
+func (b *Buffer) Truncate(n int) { b.data = b.data[:n] }
+
 // Key returns the buffer's memory key, if it comes from arena.
 func (b *Buffer) Key(arena *Arena) (uint32, bool) { return b.key, b.arena == arena }
 

@@ -5,13 +5,12 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// gather takes the next chunk and appends its gather list to l.sges. Pieces that
+// gather appends the gather list of l.pieces to l.sges. Pieces that
 // the device can use go from where they lie, as long as SGEs last; each run of the
 // others is copied to the chunk's stage, and takes one SGE.
 func (l *link) gather(c *chunk) {
-	l.pieces = l.mux.TakeChunk(append(l.pieces[:0], chunkPrefix))
 	defer clear(l.pieces)
-	limit := len(l.sges) + l.bulkQP.Limits().SendSGEs
+	limit := len(l.sges) + l.chunkQP.Limits().SendSGEs
 	var staged []byte
 	inRun := false
 	for i, piece := range l.pieces {

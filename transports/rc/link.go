@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -26,10 +25,10 @@ const (
 type queueID uint64
 
 const (
-	eagerSend queueID = iota
-	eagerRecv
-	bulkSend
-	bulkRecv
+	recordSend queueID = iota
+	recordRecv
+	chunkSend
+	chunkRecv
 	queueCount
 )
 
@@ -37,16 +36,20 @@ func (q queueID) id(serial uint64) uint64 { return serial*uint64(queueCount) + u
 
 // A link is one end of a connection.
 type link struct {
-	hub     *rdma.Hub
-	mux     *mux.Mux
-	timer   wheel.Timer
-	sizes   sizes
-	plan    rdma.Plan
-	psn     uint32
-	stalled func(cc.Time, string)
+	hub    *rdma.Hub
+	end    transports.Endpoint
+	events rdma.Events
+	timer  wheel.Timer
+	sizes  sizes
+	plan   rdma.Plan
+	psn    uint32
+	// soft is the queue pair of chunks, if this end's device is the soft one.
+	soft       verbs.SoftQP
+	peerIsSoft bool
 
-	eager
-	bulk
+	records
+	chunks
+	landings
 	// reserved is the memory that the link holds for its whole life.
 	reserved []*mem.Buffer
 	// Scratch space for posting.
@@ -67,7 +70,11 @@ type link struct {
 
 func (l *link) Wake()                             { l.hub.Timers.Wake(&l.timer, wheel.Now) }
 func (l *link) Alloc(n int) *mem.Buffer           { return l.hub.Memory.Any(n) }
-func (l *link) Stalled(now cc.Time, cause string) { l.stalled(now, cause) }
+func (l *link) Stalled(now cc.Time, cause string) { l.events.Stalled(now, cause) }
+func (l *link) Attach(e transports.Endpoint)      { l.end = e }
+func (l *link) Sizes() (record, chunk int) {
+	return l.recordSize - prefixSize, l.sizes.chunk - prefixSize
+}
 
 // Flush posts what there is to post. Receives go first, since what is sent next
 // promises them to the peer.
@@ -78,24 +85,22 @@ func (l *link) Flush(now cc.Time) cc.Time {
 	if !l.connected {
 		return cc.Never
 	}
-	var err error
-	if len(l.idle) >= l.sizes.credits/4 { // several at once, so that most calls do not wait for it
-		err = l.postReceives()
+	if l.soft == nil {
+		if len(l.idle) >= l.sizes.credits/4 { // several at once, so that most calls do not wait for it
+			l.check(l.postReceives())
+		}
+		l.check(l.postLandings())
 	}
-	if err == nil {
-		err = l.postLandings()
-	}
-	if err == nil {
-		err = l.postRecords()
-	}
-	next := cc.Never
-	if err == nil {
-		next, err = l.postChunks(now)
-	}
-	if err != nil {
-		l.Fail(fmt.Errorf("post to %s: %w", l.hub.Info.Name, err))
-	}
+	l.check(l.postRecords())
+	next, err := l.postChunks(now)
+	l.check(err)
 	return next
+}
+
+func (l *link) check(err error) {
+	if err != nil {
+		l.Fail(err)
+	}
 }
 
 // Complete takes a completion of either queue pair.
@@ -105,13 +110,13 @@ func (l *link) Complete(now cc.Time, c *verbs.Completion) {
 	}
 	var err error
 	switch queue, serial := queueID(c.ID%uint64(queueCount)), c.ID/uint64(queueCount); queue {
-	case eagerSend:
+	case recordSend:
 		l.recordsSent(serial)
-	case eagerRecv:
+	case recordRecv:
 		err = l.recordArrived(c.Length)
-	case bulkSend:
+	case chunkSend:
 		l.chunksSent(now, serial)
-	case bulkRecv:
+	case chunkRecv:
 		err = l.chunkArrived(c.Length)
 	}
 	if err != nil {
@@ -135,7 +140,7 @@ func (l *link) Fail(cause error) {
 	if l.cause != nil {
 		return
 	}
-	if l.eagerQP != nil && l.bulkQP != nil { // set-up may fail before that
+	if l.recordQP != nil && l.chunkQP != nil { // set-up may fail before that
 		l.last = l.Stats()
 	}
 	l.cause = cause
@@ -154,30 +159,33 @@ func (l *link) drain(now cc.Time) cc.Time {
 	if l.drainBy == 0 {
 		l.drainBy = now.Add(drainLimit)
 	}
-	if now < l.drainBy && l.inFlight.Len()+l.posted.Len()+l.chunks.Len()+l.landings.Len() > l.refused {
+	if now < l.drainBy && l.inFlight.Len()+l.posted.Len()+l.sending.Len()+l.receiving() > l.refused {
 		return now.Add(drainPoll)
 	}
 	l.closed = true
 	for _, qp := range l.queuePairs() {
 		l.hub.CloseQP(qp)
 	}
-	l.closeEager()
-	l.closeBulk()
+	l.closeRecords()
+	l.closeLandings()
+	for l.sending.Len() > 0 {
+		l.popChunk()
+	}
 	for _, b := range l.reserved {
 		b.Release()
 	}
-	l.mux.Close(l.cause)
+	l.events.Closed(l.cause)
 	return cc.Never
 }
 
 func (l *link) queuePairs() []verbs.QP {
 	switch {
-	case l.eagerQP == nil:
+	case l.recordQP == nil:
 		return nil
-	case l.bulkQP == nil:
-		return []verbs.QP{l.eagerQP}
+	case l.chunkQP == nil:
+		return []verbs.QP{l.recordQP}
 	}
-	return []verbs.QP{l.eagerQP, l.bulkQP}
+	return []verbs.QP{l.recordQP, l.chunkQP}
 }
 
 // Stats sums the counts of the two flows. The rest is that of the busier one.
@@ -188,7 +196,7 @@ func (l *link) Stats() transports.Stats {
 	case l.pacing != nil:
 		return l.hub.Stats(l.pacing.stats)
 	}
-	busy, other := l.eagerQP.Stats(), l.bulkQP.Stats()
+	busy, other := l.recordQP.Stats(), l.chunkQP.Stats()
 	if other.Packets > busy.Packets {
 		busy, other = other, busy
 	}
@@ -197,7 +205,11 @@ func (l *link) Stats() transports.Stats {
 	busy.Timeouts += other.Timeouts
 	busy.Marks += other.Marks
 	busy.Trims += other.Trims
-	return l.hub.Stats(busy)
+	stats := l.hub.Stats(busy)
+	if l.soft != nil {
+		stats.Progress = l.soft.Progress()
+	}
+	return stats
 }
 
 // postSends posts l.sends, signalling the last: a NIC frees the slots of the
@@ -212,7 +224,7 @@ func (l *link) postSends(qp verbs.QP) error {
 	clear(l.sends) // their gather lists may lie in arrays that l.sges has outgrown
 	clear(l.sges)
 	l.sends, l.sges = l.sends[:0], l.sges[:0]
-	return err
+	return l.refusal(err)
 }
 
 // postRecvs posts l.recvs.
@@ -224,5 +236,12 @@ func (l *link) postRecvs(qp verbs.QP) error {
 	l.refused += len(l.recvs) - n
 	clear(l.recvs)
 	l.recvs = l.recvs[:0]
-	return err
+	return l.refusal(err)
+}
+
+func (l *link) refusal(err error) error {
+	if err != nil {
+		return fmt.Errorf("post to %s: %w", l.hub.Info.Name, err)
+	}
+	return nil
 }

@@ -5,18 +5,30 @@ import (
 	"math"
 )
 
-// Every SEND starts with prefixMagic, the number of eager credits that it returns,
-// and 8 bytes of ones. Wireshark takes a SEND for broken RPC over RDMA (RFC 8166)
-// if it has 12 bytes or less, or one of that protocol's types, such as 0, in the
-// next 4. So a chunk, which could start with anything, has a prefix too.
+// Every SEND starts with prefixMagic, the credits that it returns, and 8 bytes of ones.
+// Wireshark takes a SEND for broken RPC over RDMA (RFC 8166) if it has 12 bytes or less,
+// or one of that protocol's types, such as 0, in the next 4. So a chunk, which could start
+// with anything, has a prefix too.
 const (
 	prefixSize  = 16
-	prefixMagic = 0x31_43_52_56 // "VRC1"
+	prefixMagic = 0x32_43_52_56 // "VRC2"
+	maxCredits  = math.MaxUint16
 )
 
-var chunkPrefix = appendPrefix(nil, 0)
+// credits count the receives that are posted on each queue pair.
+type credits struct{ records, chunks int }
 
-func appendPrefix(b []byte, credits int) []byte {
-	b = binary.LittleEndian.AppendUint64(b, prefixMagic|uint64(credits)<<32)
+var plainPrefix = appendPrefix(nil, credits{})
+
+func appendPrefix(b []byte, c credits) []byte {
+	b = binary.LittleEndian.AppendUint64(b, prefixMagic|uint64(c.records)<<32|uint64(c.chunks)<<48)
 	return binary.LittleEndian.AppendUint64(b, math.MaxUint64)
+}
+
+func parsePrefix(b []byte) (c credits, ok bool) {
+	if len(b) < prefixSize {
+		return c, false
+	}
+	word := binary.LittleEndian.Uint64(b)
+	return credits{int(uint16(word >> 32)), int(word >> 48)}, uint32(word) == prefixMagic
 }

@@ -1,9 +1,9 @@
 // Package rc carries connections over reliable-connection queue pairs, on an RDMA
 // NIC, on kernel rxe or on the soft device.
 //
-// Each end has two. On the eager one, frames go into receives that are posted in
-// advance, under credits. On the bulk one, the chunks of large messages go from
-// the sender's memory into receives that are posted onto their final place.
+// Each end has two. On one, records go into receives that hardware posts in advance,
+// under credits. On the other, the chunks of large messages go from the sender's memory
+// into receives that are posted onto their final place.
 package rc
 
 import (
@@ -22,12 +22,12 @@ type Transport struct{}
 func (Transport) Name() string { return protocol{}.Name() }
 
 // Dial implements [transports.Transport].
-func (Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+func (Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	return rdma.Machine.Dial(ctx, protocol{}, s)
 }
 
 // Accept implements [transports.Transport].
-func (Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+func (Transport) Accept(_ context.Context, s *transports.Setup) (transports.Link, error) {
 	return rdma.Machine.Accept(protocol{}, s)
 }
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -22,7 +22,7 @@ type sizes struct {
 
 // tiers are tried in turn until one fits in the memory that may be registered.
 var tiers = []sizes{
-	{credits: 32, record: 16 << 10, sendRing: 128 << 10, chunk: mux.MaxChunk},
+	{credits: 32, record: 16 << 10, sendRing: 128 << 10, chunk: driver.MaxChunk},
 	{credits: 16, record: 8 << 10, sendRing: 64 << 10, chunk: 64 << 10},
 	{credits: minCredits, record: minRecord, sendRing: 8 << 10, chunk: minChunk},
 }
@@ -35,8 +35,10 @@ const (
 	// pacedChunk is the unit in which a controller paces a NIC, as in TIMELY.
 	pacedChunk = 64 << 10
 
-	eagerDepth = 32
-	bulkDepth  = 8
+	// Hardware has this many SENDs in flight. A soft device, whose path may be long, has more
+	// while they hold no more than its window.
+	fewRecords, softRecordDepth = 32, 256
+	chunkDepth, softChunkDepth  = 8, 64
 	// Wishes, of which a device grants what it can.
 	wantSGEs   = 32
 	wantInline = 256
@@ -48,54 +50,60 @@ const (
 // NewLink reserves all that the link needs to make progress, so that neither
 // other connections nor borrowers can starve it.
 func (protocol) NewLink(hub *rdma.Hub, _ func(func())) (rdma.Link, error) {
+	if hub.Info.Soft {
+		l := &link{hub: hub, sizes: tiers[0]}
+		l.timer.Task, l.sink = l, verbs.SGE{Data: make([]byte, prefixSize)}
+		return l, nil
+	}
 	usable := tiers
 	if hub.Memory.Scarce() {
 		usable = tiers[1:]
 	}
 	var lastErr error
 	for _, s := range usable {
-		wanted := []int{s.sendRing}
-		if !hub.Info.Soft {
-			wanted = append(wanted, s.chunk, s.chunk)
-		}
-		own := len(wanted)
-		buffers, err := hub.Memory.Reserve(append(wanted, slices.Repeat([]int{s.record}, s.credits)...))
-		if lastErr = err; err != nil {
+		own := []int{s.sendRing, s.chunk, s.chunk}
+		buffers, err := hub.Memory.Reserve(append(own, slices.Repeat([]int{s.record}, s.credits)...))
+		if err != nil {
+			lastErr = err
 			continue
 		}
-		l := &link{hub: hub, sizes: s, reserved: buffers[:own]}
-		l.timer.Task, l.ring, l.idle = l, buffers[0], buffers[own:]
-		if !hub.Info.Soft {
-			l.sendStage, l.recvStage = buffers[1], buffers[2]
-		}
+		l := &link{hub: hub, sizes: s, reserved: buffers[:len(own)]}
+		l.timer.Task, l.ring, l.sendStage, l.recvStage, l.idle = l, buffers[0], buffers[1], buffers[2], buffers[len(own):]
+		l.sink, _ = hub.Memory.SGE(l.ring.Bytes()[s.sendRing-prefixSize:], l.ring)
 		return l, nil
 	}
 	return nil, lastErr
 }
 
-func (l *link) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)) (offer rdma.Offer, err error) {
-	l.mux, l.plan, l.stalled = m, plan, stalled
-	eager := verbs.Limits{SendDepth: eagerDepth, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: wantInline}
-	if l.eagerQP, err = l.hub.NewQP(verbs.RC, eager, l); err != nil {
+func (l *link) Open(plan rdma.Plan, events rdma.Events) (offer rdma.Offer, err error) {
+	l.plan, l.events = plan, events
+	ofRecords := verbs.Limits{SendDepth: fewRecords, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: wantInline}
+	ofChunks := verbs.Limits{SendDepth: chunkDepth, RecvDepth: chunkDepth, SendSGEs: wantSGEs}
+	if l.hub.Info.Soft {
+		ofRecords = verbs.Limits{SendDepth: softRecordDepth, RecvDepth: softRecordDepth, SendSGEs: 2}
+		ofChunks.SendDepth, ofChunks.RecvDepth = softChunkDepth, softChunkDepth
+	}
+	if l.recordQP, err = l.hub.NewQP(verbs.RC, ofRecords, l); err != nil {
 		return offer, err
 	}
-	bulk := verbs.Limits{SendDepth: bulkDepth, RecvDepth: bulkDepth, SendSGEs: wantSGEs}
-	if l.bulkQP, err = l.hub.NewQP(verbs.RC, bulk, l); err != nil {
+	if l.chunkQP, err = l.hub.NewQP(verbs.RC, ofChunks, l); err != nil {
 		return offer, err
-	}
-	if !l.hub.Info.Soft {
-		l.inline = l.eagerQP.Limits().Inline
 	}
 	if l.paced() {
 		l.sizes.chunk = min(l.sizes.chunk, pacedChunk)
 	}
 	l.psn = l.hub.FirstSequence() % psnSpace
-	err = l.postReceives()
-	l.owed = 0 // the offer carries these
-	return rdma.Offer{
-		QPs: []verbs.QPN{l.eagerQP.Num(), l.bulkQP.Num()}, PSN: l.psn,
-		Credits: l.sizes.credits, RecordSize: l.sizes.record, ChunkSize: l.sizes.chunk,
-	}, err
+	offer = rdma.Offer{QPs: []verbs.QPN{l.recordQP.Num(), l.chunkQP.Num()}, PSN: l.psn, RecordSize: l.sizes.record, ChunkSize: l.sizes.chunk}
+	if l.hub.Info.Soft {
+		l.soft = l.chunkQP.(verbs.SoftQP)
+		l.soft.OnDemand(l.supplyLandings)
+		l.recordQP.(verbs.SoftQP).OnDemand(l.supplyReceives)
+		return offer, nil
+	}
+	l.inline, offer.Credits = l.recordQP.Limits().Inline, l.sizes.credits
+	err = errors.Join(l.postReceives(), l.postLandings())
+	l.owed = credits{} // the offer stands for these
+	return offer, err
 }
 
 // paced reports whether the link runs the controller itself, on chunks. Hardware
@@ -109,21 +117,24 @@ func (l *link) Connect(a rdma.Agreement) error {
 		return l.cause
 	case len(peer.QPs) != 2 || peer.PSN >= psnSpace:
 		return errors.New("the peer did not offer two queue pairs and a 24-bit PSN")
-	case peer.Credits < minCredits || peer.RecordSize < minRecord || peer.ChunkSize < minChunk:
+	case peer.Credits < minCredits && !a.Kind.Soft || peer.RecordSize < minRecord || peer.ChunkSize < minChunk:
 		return fmt.Errorf("the peer offered too little: %d credits of %d bytes, and chunks of %d",
 			peer.Credits, peer.RecordSize, peer.ChunkSize)
 	}
-	l.credits, l.recordSize = min(peer.Credits, maxCredits), min(peer.RecordSize, l.sizes.record)&^7
+	l.peerIsSoft, l.credits = a.Kind.Soft, credits{records: min(peer.Credits, maxCredits), chunks: 1}
+	l.recordSize = min(peer.RecordSize, l.sizes.record)
 	l.sizes.chunk = min(l.sizes.chunk, peer.ChunkSize)
-	l.mux.SetChunkSize(l.sizes.chunk - prefixSize)
 
 	for i, qp := range l.queuePairs() {
-		// Credits and grants promise a receive for every send, so "receiver not
+		// Credits promise a receive for every send, so from hardware "receiver not
 		// ready" is a bug and is not retried. When to give up on a silent peer is
 		// for the watch on the TCP connection to say.
 		c := verbs.Connection{
 			Remote: a.Address, RemoteQP: peer.QPs[i], SendPSN: l.psn, RecvPSN: peer.PSN,
 			MTU: int(a.Path.MTU), Class: a.Class, Timeout: hardwareTimeout, Retries: verbs.Forever, RNRRetries: 0,
+		}
+		if l.peerIsSoft {
+			c.RNRRetries = verbs.Forever
 		}
 		if l.hub.Info.Soft {
 			flow, err := l.plan.To(a.Address).Flow(a.Path, a.Kind.Soft)
@@ -138,7 +149,7 @@ func (l *link) Connect(a rdma.Agreement) error {
 	}
 	if l.paced() {
 		chunk := cc.Bytes(l.sizes.chunk)
-		controller, err := l.plan.NewController(cc.Path{MTU: chunk, RTT: a.Path.RTT, MaxWindow: bulkDepth * chunk})
+		controller, err := l.plan.NewController(cc.Path{MTU: chunk, RTT: a.Path.RTT, MaxWindow: chunkDepth * chunk})
 		if err != nil {
 			return err
 		}

@@ -9,8 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/poll"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -19,51 +20,60 @@ import (
 // Both lanes share the byte stream, as records that start with a lane and a length.
 const (
 	prefixSize = 8
-	laneEager  = 1
-	laneBulk   = 2
+	laneRecord = 1
+	laneChunk  = 2
 
-	maxRecord = 40<<10 - prefixSize
-	chunkSize = mux.MaxChunk
-	// maxLandings bounds the bulk bytes that a small message can queue behind.
-	maxLandings = 8
-	maxIovecs   = 1024
+	maxRecord = 32 << 10
+	chunkSize = driver.MaxChunk
+	// maxBatch is the most records in one write.
+	maxBatch  = 8
+	maxIovecs = 1024
 )
 
 // A link is one TCP connection.
 type link struct {
-	endpoint *endpoint
-	fd       int
-	mux      *mux.Mux
-	timer    wheel.Timer
-	failed   bool
+	engine  *engine
+	driver  *driver.Link
+	end     transports.Endpoint
+	fd      int
+	silence *tcpinfo.Watch
+	timer   wheel.Timer
+	failed  bool
+	// progress counts the bytes that were written, and those of chunks that were read.
+	progress uint64
 	reader
 
-	// unwritten is the rest of one write: an eager record, held in record, then a
-	// chunk with its prefix.
+	// unwritten is the rest of pieces, which are one write: records, and then maybe a chunk.
 	unwritten, pieces [][]byte
-	record            *mem.Buffer
+	records           []*mem.Buffer
+	prefixes          [maxBatch + 1][prefixSize]byte
 	hasChunk          bool
-	chunkPrefix       [prefixSize]byte
 	// blocked says that the socket is full, and is watched for room.
 	blocked bool
 }
 
-func (l *link) Wake()                   { l.endpoint.timers.Wake(&l.timer, wheel.Now) }
-func (l *link) Alloc(n int) *mem.Buffer { return mem.Get(n) }
-func (l *link) Stats() transports.Stats { return transports.Stats{} }
+func (l *link) Wake()                      { l.engine.timers.Wake(&l.timer, wheel.Now) }
+func (l *link) Alloc(n int) *mem.Buffer    { return mem.Get(n) }
+func (l *link) Sizes() (record, chunk int) { return maxRecord, chunkSize }
+func (l *link) Stats() transports.Stats    { return transports.Stats{Progress: l.progress} }
+func (l *link) Detach(uint64, bool)        { l.unwritten = [][]byte{slices.Concat(l.unwritten...)} }
 
-func (l *link) Detach(int, []byte) { l.unwritten = [][]byte{slices.Concat(l.unwritten...)} }
+func (l *link) Attach(e transports.Endpoint) {
+	l.end = e
+	l.engine.add(l)
+}
 
 func (l *link) Fail(cause error) {
 	if l.failed {
 		return
 	}
 	l.failed = true
-	l.endpoint.remove(l)
+	l.silence.Stop()
+	l.engine.remove(l)
 	_ = unix.Close(l.fd) // the descriptor is gone whatever it says
-	l.record.Release()
-	l.record, l.unwritten, l.pieces, l.reader = nil, nil, nil, reader{}
-	l.mux.Close(cause)
+	l.releaseWrite()
+	l.unwritten, l.reader = nil, reader{}
+	l.driver.Closed(cause)
 }
 
 func (l *link) failIO(err error) {
@@ -76,10 +86,9 @@ func (l *link) failIO(err error) {
 
 // Flush makes one write.
 func (l *link) Flush(cc.Time) cc.Time {
-	if l.failed {
+	if l.failed || l.end == nil {
 		return cc.Never
 	}
-	l.grant()
 	if len(l.unwritten) == 0 && !l.gather() {
 		return cc.Never
 	}
@@ -91,15 +100,16 @@ func (l *link) Flush(cc.Time) cc.Time {
 	}
 	if full != l.blocked {
 		l.blocked = full
-		if err := l.endpoint.set.Change(poll.Interest{FD: l.fd, Write: full}); err != nil {
+		if err := l.engine.set.Change(poll.Interest{FD: l.fd, Write: full}); err != nil {
 			l.Fail(err)
 		}
 	}
 	if full || l.failed {
 		return cc.Never
 	}
+	l.silence.Wrote()
 	l.advance(max(n, 0))
-	if _, more := l.mux.NextChunk(); more || len(l.unwritten) > 0 || l.mux.Pending() {
+	if len(l.unwritten) > 0 || l.end.Pending()&(transports.Records|transports.Chunks) != 0 {
 		return wheel.Now
 	}
 	return cc.Never
@@ -107,23 +117,33 @@ func (l *link) Flush(cc.Time) cc.Time {
 
 // gather prepares a write, and reports whether there is one.
 func (l *link) gather() bool {
-	if l.mux.Pending() {
-		l.record = mem.Get(prefixSize + maxRecord)
-		record := l.record.Bytes()
-		n := l.mux.Pack(record[prefixSize:])
-		putPrefix(record, laneEager, n)
-		l.pieces = append(l.pieces, record[:prefixSize+n])
+	for len(l.records) < maxBatch && l.end.Pending()&transports.Records != 0 {
+		record := l.end.NextRecord()
+		l.pieces = append(l.pieces, l.prefix(laneRecord, len(record.Bytes())), record.Bytes())
+		l.records = append(l.records, record)
 	}
-	if size, ok := l.mux.NextChunk(); ok {
-		putPrefix(l.chunkPrefix[:], laneBulk, size)
-		l.pieces, l.hasChunk = l.mux.TakeChunk(append(l.pieces, l.chunkPrefix[:])), true
+	if l.end.Pending()&transports.Chunks != 0 {
+		at, size := len(l.pieces), 0
+		l.pieces, l.hasChunk = l.end.NextChunk(append(l.pieces, nil))
+		for _, piece := range l.pieces[at:] {
+			size += len(piece)
+		}
+		l.pieces[at] = l.prefix(laneChunk, size)
 	}
 	l.unwritten = l.pieces
 	return len(l.pieces) > 0
 }
 
+// prefix returns that of what follows l.records.
+func (l *link) prefix(lane uint32, size int) []byte {
+	b := l.prefixes[len(l.records)][:]
+	binary.LittleEndian.PutUint64(b, uint64(lane)|uint64(size)<<32)
+	return b
+}
+
 // advance drops n bytes that were written.
 func (l *link) advance(n int) {
+	l.progress += uint64(n)
 	for len(l.unwritten) > 0 && n >= len(l.unwritten[0]) {
 		n -= len(l.unwritten[0])
 		l.unwritten = l.unwritten[1:]
@@ -132,15 +152,18 @@ func (l *link) advance(n int) {
 		l.unwritten[0] = l.unwritten[0][n:]
 		return
 	}
-	clear(l.pieces)
-	l.record.Release()
-	l.pieces, l.record = l.pieces[:0], nil
+	l.releaseWrite()
 	if l.hasChunk {
 		l.hasChunk = false
-		l.mux.ChunkSent()
+		l.end.ChunkSent()
 	}
 }
 
-func putPrefix(b []byte, lane uint32, size int) {
-	binary.LittleEndian.PutUint64(b, uint64(lane)|uint64(size)<<32)
+func (l *link) releaseWrite() {
+	for _, record := range l.records {
+		record.Release()
+	}
+	clear(l.records)
+	clear(l.pieces)
+	l.pieces, l.records = l.pieces[:0], l.records[:0]
 }

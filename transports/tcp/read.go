@@ -7,9 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 const (
@@ -22,42 +20,19 @@ const (
 // reader is the receiving half of a link.
 type reader struct {
 	// partial is the start of a record whose end has not arrived.
-	partial  []byte
-	landings ring.Queue[[]byte]
-	// missing is the unfilled end of the oldest landing, while its chunk arrives.
+	partial []byte
+	// missing is the unfilled end of the landing of a chunk of this size, while that arrives.
 	missing []byte
 	chunk   int
 }
 
-func (l *link) grant() {
-	for l.landings.Len() < maxLandings {
-		landing, ok := l.mux.NextLanding()
-		if !ok {
-			return
-		}
-		l.landings.Push(landing.Into)
-		l.mux.Grant()
-	}
-}
-
-// Divert implements mux.Link.
-func (l *link) Divert(index int) {
-	landing := l.landings.At(index)
-	if *landing = make([]byte, len(*landing)); index == 0 && l.missing != nil {
-		l.missing = (*landing)[:len(l.missing)]
-	}
-}
+func (l *link) Divert(uint64) { l.missing = make([]byte, len(l.missing)) }
 
 // read makes one read, and reports whether it got anything.
 func (l *link) read() bool {
-	e := l.endpoint
-	if e.buffer.Shared() { // messages were lent from it
-		e.buffer.Release()
-		e.buffer = mem.Get(readSize)
-	}
-	buf := e.buffer.Bytes()
+	buf := l.engine.buffer
 	kept := copy(buf, l.partial)
-	if l.landings.Len() > 0 && kept < prefixSize {
+	if kept < prefixSize && (l.missing != nil || l.end.Pending()&transports.Landings != 0) {
 		buf = buf[:peekSize]
 	}
 	n, err := readv(l.fd, l.missing, buf[kept:])
@@ -74,7 +49,7 @@ func (l *link) read() bool {
 			err = l.land(direct)
 		}
 		if err == nil {
-			err = l.parse(buf[:kept+n-direct], e.buffer)
+			err = l.parse(buf[:kept+n-direct])
 		}
 		if err != nil {
 			l.Fail(err)
@@ -84,26 +59,27 @@ func (l *link) read() bool {
 }
 
 // parse takes the records in data, and keeps what is left of the last.
-func (l *link) parse(data []byte, owner *mem.Buffer) error {
+func (l *link) parse(data []byte) error {
 	for len(data) >= prefixSize {
 		lane, size := binary.LittleEndian.Uint32(data), int64(binary.LittleEndian.Uint32(data[4:]))
 		body := data[prefixSize:]
 		var err error
 		switch {
-		case lane == laneBulk && l.landings.Len() > 0 && size <= int64(len(*l.landings.At(0))):
-			l.missing, l.chunk = (*l.landings.At(0))[:size], int(size)
+		case lane == laneChunk:
+			into, _ := l.end.NextLanding()
+			if size > int64(len(into)) {
+				return fmt.Errorf("the peer broke the protocol: it sent a chunk of %d bytes that it had not announced", size)
+			}
+			l.missing, l.chunk = into[:size], int(size)
 			n := copy(l.missing, body)
 			data, err = body[n:], l.land(n)
-			if n%prefixSize != 0 {
-				owner = nil // what follows is not aligned, and so is copied
-			}
-		case lane != laneEager || size > maxRecord:
+		case lane != laneRecord || size > maxRecord:
 			return fmt.Errorf("the peer broke the protocol: it sent an unexpected record of %d bytes on lane %d", size, lane)
 		case size > int64(len(body)):
 			l.partial = append(l.partial[:0], data...)
 			return nil
 		default:
-			data, err = body[size:], l.mux.Receive(body[:size], owner)
+			data, err = body[size:], l.end.Receive(body[:size])
 		}
 		if err != nil {
 			return err
@@ -115,11 +91,11 @@ func (l *link) parse(data []byte, owner *mem.Buffer) error {
 
 // land records that n more bytes of the current chunk are in place.
 func (l *link) land(n int) error {
-	if l.missing = l.missing[n:]; len(l.missing) > 0 {
+	l.progress += uint64(n)
+	l.missing = l.missing[n:]
+	if len(l.missing) > 0 {
 		return nil
 	}
 	l.missing = nil
-	l.landings.Pop()
-	l.Wake() // there is room to grant another
-	return l.mux.Landed(l.chunk)
+	return l.end.Landed(l.chunk)
 }

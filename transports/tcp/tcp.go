@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -15,15 +15,15 @@ import (
 // device, a controller or a recovery scheme.
 type Transport struct{}
 
-// endpoints has drivers for the connections that this process dialled, and
+// engines has drivers for the connections that this process dialled, and
 // others for those that it accepted.
-var endpoints driver.Shared[bool, *endpoint]
+var engines driver.Shared[bool, *engine]
 
 // Name implements [transports.Transport].
 func (Transport) Name() string { return "tcp" }
 
 // Dial implements [transports.Transport].
-func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Link, error) {
 	if err := s.Send(struct{}{}); err != nil {
 		return nil, err
 	}
@@ -34,7 +34,7 @@ func (t Transport) Dial(_ context.Context, s *transports.Setup) (transports.Conn
 }
 
 // Accept implements [transports.Transport].
-func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Link, error) {
 	if err := s.Receive(&struct{}{}); err != nil {
 		return nil, err
 	}
@@ -44,28 +44,25 @@ func (t Transport) Accept(_ context.Context, s *transports.Setup) (transports.Co
 	return t.start(s, true)
 }
 
-func (t Transport) start(s *transports.Setup, accepting bool) (transports.Conn, error) {
-	info := transports.Info{Transport: t.Name(), Local: s.Socket.LocalAddr(), Peer: s.Socket.RemoteAddr(), PeerLimits: s.PeerLimits}
-	d, e, release, err := endpoints.Spread(accepting, s.Options.Pollers, newEndpoint)
+func (t Transport) start(s *transports.Setup, accepting bool) (transports.Link, error) {
+	d, e, release, err := engines.Spread(accepting, s.Options.Pollers, newEngine)
 	if err != nil {
 		return nil, err
 	}
-	l, socket := &link{endpoint: e}, s.Socket
+	l, socket := &link{engine: e}, s.Socket
 	l.timer.Task = l
 	if l.fd, err = takeSocket(socket); err != nil {
 		release()
 		return nil, err
 	}
-	var conn *driver.Conn
+	l.silence = tcpinfo.WatchWrites(l.fd, s.Options.PeerTimeout, func(cause error) { l.driver.Fail(cause) })
 	d.Do(func() {
-		conn, l.mux = d.NewConn(l, mux.Config{Accepting: accepting, Options: s.Options}, func() {
+		l.driver = d.NewLink(l, accepting, func() {
 			// A relay may be stuck on a peer that does not read. Any other socket is closed.
 			_ = socket.SetDeadline(time.Now().Add(relayLinger))
 			release()
 		})
-		l.mux.SetChunkSize(chunkSize)
-		e.add(l)
 	})
-	conn.SetInfo(info)
-	return conn, nil
+	l.driver.SetInfo(transports.Info{Transport: t.Name()})
+	return l.driver, nil
 }

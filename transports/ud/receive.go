@@ -20,7 +20,7 @@ type receiving struct {
 	// copies of later ones.
 	wantRecord uint32
 	early      map[uint32]*mem.Buffer
-	// landings are the granted chunks; the oldest has the number firstLanding.
+	// landings are those of the chunks that have begun to arrive; the oldest has the number firstLanding.
 	landings     ring.Queue[landing]
 	firstLanding uint32
 
@@ -108,7 +108,7 @@ func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
 
 func (s *session) takeRecord(number uint32, record []byte) bool {
 	if ahead := number - s.wantRecord; ahead > 0 {
-		if ahead >= recordWindow || s.early[number] != nil {
+		if ahead > uint32(recordWindow/s.payload) || s.early[number] != nil {
 			return false
 		}
 		if s.early == nil {
@@ -131,7 +131,7 @@ func (s *session) takeRecord(number uint32, record []byte) bool {
 func (s *session) deliver(record []byte) {
 	s.wantRecord++
 	if s.cause == nil {
-		if err := s.mux.Receive(record, nil); err != nil {
+		if err := s.end.Receive(record); err != nil {
 			s.Fail(err)
 		}
 	}
@@ -140,8 +140,15 @@ func (s *session) deliver(record []byte) {
 // takePiece copies a piece straight to its place, whatever has arrived before it.
 func (s *session) takePiece(h *header, piece []byte) bool {
 	index, last := h.number-s.firstLanding, h.flags&flagLast != 0
-	if index >= uint32(s.landings.Len()) || h.piece >= maxChunkPieces || !last && len(piece) != s.payload {
+	if index >= maxChunks || h.piece >= maxChunkPieces || !last && len(piece) != s.payload {
 		return false
+	}
+	for s.landings.Len() <= int(index) {
+		into, _ := s.end.NextLanding()
+		if into == nil {
+			return false // it will be sent again
+		}
+		s.landings.Push(landing{into: into})
 	}
 	l, offset := s.landings.At(int(index)), int(h.piece)*s.payload
 	word, bit := &l.has[h.piece/64], uint64(1)<<(h.piece%64)
@@ -149,36 +156,24 @@ func (s *session) takePiece(h *header, piece []byte) bool {
 		return false
 	}
 	*word |= bit
+	s.progress++
 	l.filled += memcopy.Cold(l.into[offset:], piece)
 	l.reach, l.sawLast = max(l.reach, offset+len(piece)), l.sawLast || last
 
 	for s.cause == nil && s.landings.Len() > 0 && s.landings.At(0).complete() {
 		s.firstLanding++
-		if err := s.mux.Landed(s.landings.Pop().filled); err != nil {
+		if err := s.end.Landed(s.landings.Pop().filled); err != nil {
 			s.Fail(err)
 		}
-		s.Wake() // there is room to grant another
 	}
 	return true
 }
 
 func (l *landing) complete() bool { return l.sawLast && l.filled == l.reach }
 
-// Divert implements mux.Link.
-func (s *session) Divert(index int) {
-	l := s.landings.At(index)
+func (s *session) Divert(number uint64) {
+	l := s.landings.At(int(uint32(number) - s.firstLanding))
 	l.into = make([]byte, len(l.into))
-}
-
-func (s *session) grant() {
-	for s.landings.Len() < maxLandings {
-		next, ok := s.mux.NextLanding()
-		if !ok {
-			return
-		}
-		s.landings.Push(landing{into: next.Into})
-		s.mux.Grant()
-	}
 }
 
 // report returns a header with the acknowledgement that is owed, and the bitmap

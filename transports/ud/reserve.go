@@ -20,17 +20,20 @@ func (s *session) reserve(terms *cc.Reserved, a rdma.Agreement) error {
 	return err
 }
 
-// demand tells the sender what waits, as far as the Mux shows it.
+// demand tells the sender what waits, up to the end of the next chunk.
 func (s *session) demand(now cc.Time, record bool) {
 	var waiting flow.Seq
 	if record {
 		waiting++
 	}
+	if s.cutting() == nil && s.chunkWaits() {
+		s.takeChunk()
+	}
 	if c := s.cutting(); c != nil {
 		waiting += flow.Seq(c.count - c.next)
 	}
-	if size, ok := s.mux.NextChunk(); ok {
-		waiting += flow.Seq(s.pieces(size))
+	if s.chunkWaits() {
+		waiting++
 	}
 	s.sender.Demand(now, waiting, record)
 }

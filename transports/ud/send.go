@@ -5,8 +5,10 @@ import (
 	"sort"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -33,7 +35,6 @@ type run struct {
 	first, end    flow.Seq
 	number, piece uint32
 	record        *mem.Buffer
-	size          int // of the record
 }
 
 // A chunk is cut into pieces where it lies, without being joined.
@@ -78,14 +79,25 @@ func (s *session) ready() (record, piece bool) {
 	if s.sender.Unsent()-s.sender.Oldest() >= s.credits {
 		return false, false
 	}
-	if s.records < recordWindow && s.mux.Pending() {
+	if s.end.Pending()&transports.Records != 0 && s.records*s.payload < recordWindow {
 		return true, false
 	}
-	if s.cutting() != nil {
-		return false, true
+	return false, s.cutting() != nil || s.chunkWaits()
+}
+
+func (s *session) chunkWaits() bool {
+	return s.end.Pending()&transports.Chunks != 0 && s.chunks.Len() < maxChunks
+}
+
+func (s *session) takeChunk() *chunk {
+	c := s.chunks.Extend()
+	parts, _ := s.end.NextChunk(c.parts[:0])
+	*c = chunk{parts: parts}
+	for _, part := range parts {
+		c.size += len(part)
 	}
-	_, piece = s.mux.NextChunk()
-	return false, piece
+	c.count = s.pieces(c.size)
+	return c
 }
 
 // cutting returns the chunk that has pieces without packets, if there is one.
@@ -103,17 +115,14 @@ func (s *session) pieces(size int) uint32 { return uint32(max(1, (size+s.payload
 // assign gives a new packet its content.
 func (s *session) assign(seq flow.Seq, record bool) {
 	if record {
-		b := mem.Get(s.payload)
-		s.runs.Push(run{first: seq, end: seq + 1, number: s.nextRecord, record: b, size: s.mux.Pack(b.Bytes())})
+		s.runs.Push(run{first: seq, end: seq + 1, number: s.nextRecord, record: s.end.NextRecord()})
 		s.nextRecord++
 		s.records++
 		return
 	}
 	c := s.cutting()
 	if c == nil {
-		size, _ := s.mux.NextChunk()
-		c = s.chunks.Extend()
-		*c = chunk{parts: s.mux.TakeChunk(c.parts[:0]), size: size, count: s.pieces(size)}
+		c = s.takeChunk()
 	}
 	if n := s.runs.Len(); c.next > 0 && n > 0 && s.runs.At(n-1).record == nil {
 		s.runs.At(n-1).end++
@@ -121,6 +130,7 @@ func (s *session) assign(seq flow.Seq, record bool) {
 		s.runs.Push(run{first: seq, end: seq + 1, number: s.firstChunk + uint32(s.chunks.Len()-1), piece: c.next})
 	}
 	c.next++
+	s.progress++
 }
 
 // transmitPacket completes h and sends it, and returns the size of its payload.
@@ -129,10 +139,10 @@ func (s *session) transmitPacket(now cc.Time, seq flow.Seq, h *header) int {
 	if seq < r.first {
 		r = s.runs.At(sort.Search(s.runs.Len(), func(i int) bool { return s.runs.At(i).end > seq }))
 	}
-	size, prompt := r.size, false
+	size, prompt := 0, false
 	h.kind, h.number, h.piece = kindRecord, r.number, 0
 	if r.record != nil {
-		s.scratch = append(s.scratch, r.record.Bytes()[:size])
+		size, s.scratch = len(r.record.Bytes()), append(s.scratch, r.record.Bytes())
 	} else {
 		c := s.chunks.At(int(r.number - s.firstChunk))
 		h.kind, h.piece = kindChunk, r.piece+uint32(seq-r.first)
@@ -141,8 +151,7 @@ func (s *session) transmitPacket(now cc.Time, seq flow.Seq, h *header) int {
 		s.scratch = c.slice(s.scratch, offset, size)
 		if h.piece+1 == c.count {
 			// The chunk's memory is the caller's again when this is acknowledged.
-			_, more := s.mux.NextChunk()
-			h.flags, prompt = h.flags|flagLast, !more
+			h.flags, prompt = h.flags|flagLast, s.end.Pending()&transports.Chunks == 0
 		}
 	}
 	t := s.sender.Sent(now, seq, size, prompt)
@@ -176,10 +185,9 @@ func (c *chunk) slice(out [][]byte, offset, size int) [][]byte {
 	return out
 }
 
-// Detach implements mux.Link.
-func (s *session) Detach(index int, filler []byte) {
-	c := s.chunks.At(index)
-	if filler == nil {
+func (s *session) Detach(number uint64, unread bool) {
+	c, filler := s.chunks.At(int(uint32(number)-s.firstChunk)), driver.Zeros[:]
+	if !unread {
 		filler = slices.Concat(c.parts...)
 	}
 	clear(c.parts)
@@ -218,7 +226,7 @@ func (s *session) retire(r run) {
 		clear(c.parts)
 		s.chunks.Skip()
 		s.firstChunk++
-		s.mux.ChunkSent()
+		s.end.ChunkSent()
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/flow"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -21,14 +21,15 @@ const (
 	// Credits bound a sender's packets from its oldest unacknowledged one on.
 	maxCredits    = flow.MaxSpan
 	sharedCredits = 32
-	// recordWindow bounds the records among those, and so what a receiver holds
-	// back while it waits for a lost one.
-	recordWindow = 128
+	// recordWindow bounds the bytes that the records among those could hold, and so what a
+	// receiver holds back while it waits for a lost one.
+	recordWindow = rdma.MaxWindow
 
 	// A chunk is a whole number of packets, so that only its message's last is
 	// short and ends a batch.
 	maxChunkPieces = 256
-	maxLandings    = 8
+	// maxChunks bounds the chunks in flight.
+	maxChunks = 64
 
 	// recheck is how soon a session that waits for the device looks again.
 	recheck = time.Millisecond
@@ -39,10 +40,10 @@ const (
 // A session is one end of a connection.
 type session struct {
 	endpoint *endpoint
-	mux      *mux.Mux
+	end      transports.Endpoint
 	timer    wheel.Timer
 	plan     rdma.Plan
-	stalled  func(cc.Time, string)
+	events   rdma.Events
 
 	id, epoch         uint32
 	peerID, peerEpoch uint32
@@ -54,7 +55,7 @@ type session struct {
 	// route is set once the session is connected.
 	route verbs.Route
 	// payload is the most that a packet carries after its header.
-	payload                        int
+	payload, chunkSize             int
 	selective, trimming, multipath bool
 	// These are nil in a session that does not use them. telemetry is the field of the
 	// last packet, and urgent the route of requests and of speculative packets.
@@ -64,6 +65,8 @@ type session struct {
 
 	sending
 	receiving
+	// progress counts the pieces of chunks that have arrived or been sent.
+	progress uint64
 
 	// waiting says that it is in its endpoint's queue for send slots.
 	waiting bool
@@ -75,9 +78,9 @@ type session struct {
 	closed   bool
 }
 
-func (s *session) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)) (rdma.Offer, error) {
+func (s *session) Open(plan rdma.Plan, events rdma.Events) (rdma.Offer, error) {
 	e := s.endpoint
-	s.mux, s.plan, s.stalled = m, plan, stalled
+	s.plan, s.events = plan, events
 	if e.failed != nil {
 		return rdma.Offer{}, e.failed
 	}
@@ -90,7 +93,7 @@ func (s *session) Open(m *mux.Mux, plan rdma.Plan, stalled func(cc.Time, string)
 	e.sessions.Put(s.id, s)
 	return rdma.Offer{
 		QPs: []verbs.QPN{e.slots.QP.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
-		Credits: credits, ChunkSize: mux.MaxChunk,
+		Credits: credits, ChunkSize: driver.MaxChunk,
 	}, nil
 }
 
@@ -109,7 +112,7 @@ func (s *session) Connect(a rdma.Agreement) error {
 	}
 	s.firstReceived, s.credits = peer.PSN, flow.Seq(min(peer.Credits, maxCredits))
 	s.selective, s.trimming = s.plan.Scheme.Selective, s.plan.Scheme.Trimming
-	s.mux.SetChunkSize(s.payload * min(min(peer.ChunkSize, mux.MaxChunk)/s.payload, maxChunkPieces))
+	s.chunkSize = s.payload * min(min(peer.ChunkSize, driver.MaxChunk)/s.payload, maxChunkPieces)
 
 	path := a.Path
 	path.MTU = cc.Bytes(s.payload)
@@ -142,13 +145,16 @@ func (s *session) Connect(a rdma.Agreement) error {
 	return err
 }
 
-func (s *session) Wake()                   { s.wakeAt(wheel.Now) }
-func (s *session) wakeAt(at cc.Time)       { s.endpoint.hub.Timers.Wake(&s.timer, at) }
-func (s *session) Alloc(n int) *mem.Buffer { return mem.Get(n) }
+func (s *session) Wake()                        { s.wakeAt(wheel.Now) }
+func (s *session) wakeAt(at cc.Time)            { s.endpoint.hub.Timers.Wake(&s.timer, at) }
+func (s *session) Alloc(n int) *mem.Buffer      { return mem.Get(n) }
+func (s *session) Attach(e transports.Endpoint) { s.end = e }
+func (s *session) Sizes() (record, chunk int)   { return s.payload, s.chunkSize }
 
 func (s *session) Stats() transports.Stats {
 	stats := s.endpoint.hub.Stats(s.sender.Stats())
 	stats.Dropped += s.endpoint.dropped
+	stats.Progress = s.progress
 	return stats
 }
 
@@ -156,7 +162,7 @@ func (s *session) Stats() transports.Stats {
 func (s *session) Flush(now cc.Time) cc.Time {
 	if s.cause == nil && s.route != nil {
 		if s.sender.Expire(now).Stalled {
-			s.stalled(now, fmt.Sprintf("%v acknowledges nothing", s.peerAddr))
+			s.events.Stalled(now, fmt.Sprintf("%v acknowledges nothing", s.peerAddr))
 		}
 	}
 	switch {
@@ -165,7 +171,6 @@ func (s *session) Flush(now cc.Time) cc.Time {
 	case s.route == nil:
 		return cc.Never
 	}
-	s.grant()
 	// An acknowledgement rides on data, unless it has more to say than a header holds.
 	if s.receiver.Disordered() || s.telemetry != nil {
 		s.acknowledge(now)
@@ -219,6 +224,6 @@ func (s *session) drain(now cc.Time) cc.Time {
 	}
 	s.closeSending()
 	s.closeReceiving()
-	s.mux.Close(s.cause)
+	s.events.Closed(s.cause)
 	return cc.Never
 }

@@ -22,12 +22,12 @@ type Transport struct{}
 func (Transport) Name() string { return protocol{}.Name() }
 
 // Dial implements [transports.Transport].
-func (Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+func (Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	return rdma.Machine.Dial(ctx, protocol{}, s)
 }
 
 // Accept implements [transports.Transport].
-func (Transport) Accept(_ context.Context, s *transports.Setup) (transports.Conn, error) {
+func (Transport) Accept(_ context.Context, s *transports.Setup) (transports.Link, error) {
 	return rdma.Machine.Accept(protocol{}, s)
 }
 

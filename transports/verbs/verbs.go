@@ -93,6 +93,18 @@ type Lender interface {
 	Lend(f func(now cc.Time, d Datagram))
 }
 
+// A SoftQP is an RC queue pair of a soft device, which can do what hardware cannot.
+type SoftQP interface {
+	// OnDemand has Device.Receive call f when a message finds no receive, with how many are
+	// missing up to that message's. If f posts them, the message lands.
+	OnDemand(f func(now cc.Time, missing int))
+	// Fill has the pending sends with this ID read filler, which is long enough, in place
+	// of their memory.
+	Fill(id uint64, filler []byte)
+	// Progress counts the packets that have arrived in order or been acknowledged.
+	Progress() uint64
+}
+
 // A CQ is a completion queue. Completions of one send queue, or of one receive
 // queue, come in order; there is no order between queues.
 type CQ interface {

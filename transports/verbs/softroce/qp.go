@@ -25,6 +25,8 @@ type queuePair struct {
 	failed bool
 	// borrower, if set, takes the place of receives on UD.
 	borrower func(cc.Time, verbs.Datagram)
+	// demand, if set, is asked for missing receives on RC.
+	demand func(now cc.Time, missing int)
 
 	sends ring.Queue[sendRequest]
 	recvs ring.Queue[recvRequest]
@@ -167,8 +169,23 @@ func (qp *queuePair) Detach(id uint64) {
 	}
 }
 
-// Fill has the pending sends with this ID read filler, which is long enough, in place
-// of their memory.
+func (qp *queuePair) OnDemand(f func(cc.Time, int)) { qp.demand = f }
+
+// hasReceive reports whether there is a receive for the message that is index after the next.
+func (qp *queuePair) hasReceive(now cc.Time, index uint32) bool {
+	if int64(index) >= int64(qp.recvs.Len()) && qp.demand != nil && int64(index) < int64(qp.limits.RecvDepth) {
+		qp.demand(now, int(index)+1-qp.recvs.Len())
+	}
+	return int64(index) < int64(qp.recvs.Len())
+}
+
+func (qp *queuePair) Progress() uint64 {
+	if qp.rc == nil {
+		return 0
+	}
+	return uint64(qp.rc.receiver.Expected() + qp.rc.sender.Oldest())
+}
+
 func (qp *queuePair) Fill(id uint64, filler []byte) {
 	for i := range qp.sends.Len() {
 		if s := qp.sends.At(i); s.id == id && !s.copied {

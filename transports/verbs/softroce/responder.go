@@ -78,7 +78,7 @@ func (c *connection) note(now cc.Time, p *packet) {
 }
 
 func (c *connection) placeInOrder(now cc.Time, op roce.Opcode, seq flow.Seq, t flow.Transmission, payload []byte) bool {
-	if c.qp.recvs.Len() == 0 {
+	if !c.qp.hasReceive(now, 0) {
 		c.refusal = roce.RNR
 		c.receiver.Silence()
 		return true
@@ -110,7 +110,7 @@ func (c *connection) placeAnywhere(now cc.Time, op roce.Opcode, seq flow.Seq, t 
 		return false
 	}
 	// What cannot land is an error only once everything before it has.
-	if int64(index) >= int64(recvs.Len()) {
+	if !c.qp.hasReceive(now, index) {
 		if next {
 			c.refusal = roce.RNR
 		}

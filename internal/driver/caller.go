@@ -1,0 +1,76 @@
+package driver
+
+// flush has l flushed, at once if nobody is polling.
+func (d *Driver) flush(l *Link) {
+	if !d.wake(l) {
+		return
+	}
+	now, _ := d.turn(false)
+	if !d.letGo(now, false, 0) {
+		d.handOff()
+	}
+}
+
+// wait implements transports.Poller.Wait.
+func (d *Driver) wait(l *Link, ready chan struct{}, cancel <-chan struct{}, flush bool) bool {
+	d.waiters.Add(1)
+	defer d.waiters.Add(-1)
+	if flush && d.wake(l) || len(ready) == 0 && d.take() {
+		signalled, free := d.pollForSelf(ready, cancel)
+		if !free {
+			d.handOff()
+		}
+		if signalled {
+			return true
+		}
+	}
+	if cancel == nil || len(ready) > 0 {
+		<-ready
+		return true
+	}
+	select {
+	case <-ready:
+		return true
+	case <-cancel:
+		return false
+	}
+}
+
+// pollForSelf polls while all that arrives is for ready. It reports whether something did,
+// and whether it let go of the token; if not, the poller must have it. A caller never
+// runs a job, since it could not be replaced.
+func (d *Driver) pollForSelf(ready chan struct{}, cancel <-chan struct{}) (signalled, free bool) {
+	d.spin.reset()
+	d.settle()
+	for {
+		now, active := d.turn(true)
+		for ; d.next < len(d.events); d.next++ {
+			if d.events[d.next].ready != ready {
+				return signalled, false
+			}
+			d.events[d.next].ready, signalled = nil, true
+		}
+		d.putOff(now)
+		if active {
+			d.spin.progress(now)
+		}
+		switch {
+		case signalled || len(ready) > 0 || closed(cancel):
+			if d.deadline <= now || d.queued.Load() {
+				now, _ = d.turn(false)
+			}
+			return signalled, d.letGo(now, false, 1)
+		case !active && !d.spin.wait(now, d.deadline) && d.letGo(now, true, 0):
+			return false, true
+		}
+	}
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,158 @@
+package driver
+
+import (
+	"runtime"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+)
+
+// watchdog waits for traffic and for the timer. It runs no user code, so it is
+// always there to notice that the poller is stuck.
+func (d *Driver) watchdog() {
+	for suspect := uint64(0); ; {
+		descriptor, ok := d.waiter.Wait()
+		if !ok {
+			return
+		}
+		d.q.Lock()
+		expired := cc.Time(d.timerAt.Load()) <= Now()
+		if expired {
+			d.timerAt.Store(int64(cc.Never))
+		}
+		if descriptor {
+			d.armed.Store(false)
+		}
+		if (descriptor || !d.taken.Load()) && d.demand() {
+			d.handOff()
+		}
+		d.q.Unlock()
+
+		switch runs := d.runs.Load(); {
+		case !expired || runs%2 == 0:
+		case runs != suspect:
+			suspect = runs
+			d.q.Lock()
+			now := Now()
+			d.wakeBy(now, now.Add(secondLook))
+			d.q.Unlock()
+		default:
+			if habit := d.habit.Load(); d.runs.CompareAndSwap(runs, runs+1) {
+				blocked(habit)
+				d.handOff()
+				go d.poller()
+			}
+		}
+	}
+}
+
+// poller polls whenever it is handed the token, until it is replaced.
+func (d *Driver) poller() {
+	for {
+		select {
+		case <-d.stopping:
+			return
+		case <-d.handoff:
+			if !d.pollForAll() {
+				return
+			}
+		}
+	}
+}
+
+// pollForAll polls until it has let go of the token, or has been replaced and
+// returns false.
+func (d *Driver) pollForAll() bool {
+	d.spin.reset()
+	for busy, turns := false, 0; ; {
+		now, active := d.turn(d.next == len(d.events))
+		d.putOff(now)
+		if !active {
+			// Only traffic is a reason to expect more of it.
+			if (!busy || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
+				return true
+			}
+			continue
+		}
+		turns++
+		if turns == settledAfter {
+			d.settle()
+		}
+		busy = busy || d.next < len(d.events) || d.deadline <= now
+		d.spin.progress(now)
+		if d.next == len(d.events) {
+			d.spin.toil(now)
+		}
+		woken, ok := d.dispatchBatch(now)
+		switch {
+		case !ok:
+			return false
+		case woken == 1 && d.serving.Load() == 0 && d.letGo(now, false, 1):
+			return true // a lone caller does better polling for itself
+		case woken > 0:
+			// Letting them run before the next flush is what builds batches.
+			d.yieldedAt.Store(int64(now))
+			runtime.Gosched()
+			d.yieldedAt.Store(0)
+		}
+	}
+}
+
+// After settledAfter busy turns, the poller is unlikely to park soon.
+const settledAfter = 16
+
+// batchSize is how many events are handed out between flushes. If all the calls of a
+// connection travelled together, each end would idle while the other worked.
+func (d *Driver) batchSize() int {
+	const least, most = 4, 24
+	if d.serving.Load() > 0 {
+		return most
+	}
+	return min(max(int(d.waiters.Load()+1)/2, least), most)
+}
+
+// dispatchBatch hands out a batch of events, and returns how many of them may have made
+// a goroutine runnable. It returns false if the poller was replaced meanwhile.
+func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
+	for end := min(len(d.events), d.next+d.batchSize()); d.next < end; {
+		job, ready := d.events[d.next].job, d.events[d.next].ready
+		d.events[d.next] = event{}
+		d.next++
+		if job == nil {
+			woken++
+			signal(ready)
+			continue
+		}
+		habit := job.Habit()
+		if !quick(habit) {
+			woken++
+			d.launch(job)
+			continue
+		}
+		// The count goes odd before the timer is looked at, and the watchdog does
+		// the reverse, so one of them sees the other.
+		d.habit.Store(habit)
+		d.relied = true
+		runs := d.runs.Add(1)
+		if !d.tended(now) {
+			now = Now()
+			d.q.Lock()
+			d.tend(now)
+			d.q.Unlock()
+		}
+		job.Run()
+		if !d.runs.CompareAndSwap(runs, runs+1) {
+			return 0, false
+		}
+		start := now
+		now = Now()
+		ran(habit, now.Sub(start))
+	}
+	return woken, true
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,110 @@
+package rpc
+
+import (
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/serde"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// encode makes a message for a peer with these limits. It has a body if h says so; nil is then
+// the empty table. A request has a method.
+func encode(h *header, method string, body serde.Message, peer transports.Limits) (m *core.Message, err error) {
+	m = core.NewMessage()
+	if h.hasBody {
+		err = encodeBody(m, body, peer)
+	}
+	if err == nil {
+		err = encodeHeader(m, h, method, peer)
+	}
+	if err != nil {
+		m.Free()
+		return nil, err
+	}
+	return m, nil
+}
+
+func encodeBody(m *core.Message, body serde.Message, peer transports.Limits) (err error) {
+	if foreign, ok := body.(*bridge.Message); ok {
+		err = encodeForeign(m, foreign)
+	} else {
+		m.Body, err = m.Builder.Build(body)
+		m.Refers = m.Builder.Refers()
+		if errors.Is(err, serde.ErrTooLarge) {
+			err = &localError{codes.ResourceExhausted, err}
+		} else if err != nil {
+			err = errorf(codes.Internal, "encode the message: %w", err)
+		}
+	}
+	for _, piece := range m.Body {
+		m.Size += len(piece)
+	}
+	if m.Size > peer.MaxMessage {
+		return tooLarge(m.Size, peer.MaxMessage)
+	}
+	return err
+}
+
+func encodeForeign(m *core.Message, foreign *bridge.Message) error {
+	data, err := foreign.Marshal()
+	if err != nil {
+		return err
+	}
+	m.Body, m.Refers = m.Pieces[:0], foreign.Refers
+	m.OnFree(data.Free)
+	for _, buffer := range data {
+		if buffer.Len() > 0 {
+			m.Body = append(m.Body, buffer.ReadOnlyData())
+		}
+	}
+	return nil
+}
+
+func encodeHeader(m *core.Message, h *header, method string, peer transports.Limits) error {
+	if h.metadata != nil || h.trailer != nil || h.reserved != nil {
+		if err := h.checkMetadata(method != "", peer); err != nil {
+			return err
+		}
+	}
+	// A large payload travels as the whole body, and so lands in memory of its own.
+	if n := m.Builder.PayloadSize(); n > core.InlineLimit && m.Size-n <= core.InlineLimit {
+		last := len(m.Body) - 1
+		h.headPieces, h.headSize, m.Body, m.Size = m.Body[:last], m.Size-n, m.Body[last:], n
+	}
+	m.Header = h.append(m.Header[:0], method)
+	most := core.MaxHeader(peer, method != "")
+	switch {
+	case len(m.Header) <= most:
+	case h.status == nil:
+		return errorf(codes.ResourceExhausted, "the method's name has %d bytes, which is too many", len(method))
+	default:
+		h.status = status.Newf(h.status.Code(), "(without its details, which exceed %d bytes) %s", most, h.status.Message())
+		m.Header = h.append(m.Header[:0], method)
+	}
+	return nil
+}
+
+func (h *header) checkMetadata(isRequest bool, peer transports.Limits) error {
+	if isRequest {
+		if err := h.checkRequest(); err != nil {
+			return err
+		}
+	}
+	if size := metadataSize(h.metadata) + metadataSize(h.trailer); size > peer.MaxMetadata {
+		return errorf(codes.ResourceExhausted, "metadata of %d bytes exceeds the receiver's limit of %d; raise rpc.MaxMetadataSize there", size, peer.MaxMetadata)
+	}
+	return nil
+}
+
+// encodeFailure makes a server's last message, with only a status.
+func encodeFailure(err error, refused bool) *core.Message {
+	m := core.NewMessage()
+	s := statusOf(err)
+	m.Header = (&header{status: status.New(s.Code(), s.Message()), refused: refused}).append(m.Header, "")
+	return m
+}

@@ -1,0 +1,226 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
+)
+
+const (
+	// sweepEvery is how often an account that is short of memory looks at its connections.
+	sweepEvery = time.Second
+	// stallLimit is how long a connection may hold memory that others need without any progress.
+	stallLimit = 10 * time.Second
+	// An evicted connection that holds nothing stays for evictedLinger, so that a paused client
+	// can still read why.
+	evictedLinger = time.Minute
+)
+
+// An Account is the quota of a server or a client, and the connections that share it.
+type Account struct {
+	*quota.Quota
+	// refused says that the quota has refused someone since the last sweep.
+	refused atomic.Bool
+
+	mu    sync.Mutex
+	conns map[*Conn]struct{}
+	// timer is set while sweeps go on.
+	timer *time.Timer
+}
+
+// NewAccount returns an account of limit bytes.
+func NewAccount(limit int64) *Account {
+	a := &Account{conns: make(map[*Conn]struct{})}
+	a.Quota = quota.New(limit, a.onRefusal)
+	return a
+}
+
+func (a *Account) add(c *Conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.conns[c] = struct{}{}
+}
+
+func (a *Account) remove(c *Conn) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.conns, c)
+}
+
+func (a *Account) onRefusal() {
+	if a.refused.Load() || a.refused.Swap(true) {
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer == nil {
+		a.timer = time.AfterFunc(sweepEvery, a.sweep)
+	}
+}
+
+// sweep takes back credit that is not in use, and closes stalled connections as a last resort.
+func (a *Account) sweep() {
+	a.mu.Lock()
+	conns := slices.Collect(maps.Keys(a.conns))
+	a.mu.Unlock()
+	short := a.Short()
+
+	type holder struct {
+		conn *Conn
+		held int64
+	}
+	var stalled []holder
+	var sum int64
+	for _, c := range conns {
+		if held := c.review(short); held > 0 {
+			stalled, sum = append(stalled, holder{c, held}), sum+held
+		}
+	}
+	// If they hold little, it is handlers that others are waiting for.
+	if sum >= a.Share() {
+		slices.SortFunc(stalled, func(x, y holder) int { return cmp.Compare(y.held, x.held) })
+		for freed := int64(0); freed < a.Share(); stalled = stalled[1:] {
+			stalled[0].conn.evict(stalled[0].held)
+			freed += stalled[0].held
+		}
+	}
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if (a.refused.Swap(false) || short) && len(a.conns) > 0 {
+		a.timer.Reset(sweepEvery)
+	} else {
+		a.timer = nil
+	}
+}
+
+// progress tells a slow connection from a stalled one.
+type progress struct {
+	// moved counts the chunks and the full records that have moved, and messages the messages.
+	moved, messages uint64
+	// These are as the last sweep found them. stalls counts the sweeps without progress.
+	sweptMoved, sweptMessages uint64
+	stalls                    int
+}
+
+// review is a connection's part in a sweep. It returns what it holds for a client that has
+// stalled for too long while the quota is short.
+func (c *Conn) review(short bool) int64 {
+	moved := c.link.Stats().Progress
+	c.mu.Lock()
+	defer c.unlock()
+	moved += c.moved
+	idle, still := c.messages == c.sweptMessages, moved == c.sweptMoved
+	c.sweptMoved, c.sweptMessages = moved, c.messages
+	if idle || short {
+		c.lower(ofCalls)
+		c.lower(ofStreams)
+	}
+	if !short || !still || !c.serves() || c.closing {
+		c.stalls = 0
+		return 0
+	}
+	held, inTransit := c.heldForPeer()
+	// Small calls are no excuse for a large message that stands still.
+	if held == 0 || !idle && !inTransit {
+		c.stalls = 0
+		return 0
+	}
+	c.stalls++
+	if time.Duration(c.stalls)*sweepEvery < stallLimit {
+		return 0
+	}
+	return int64(held)
+}
+
+// heldForPeer returns the memory that only the peer can free, and whether any is for messages
+// that could be moving.
+func (c *Conn) heldForPeer() (held int, inTransit bool) {
+	moving := c.replies
+	for _, id := range c.offers.Keys() {
+		moving += c.offers.Get(id).grant.size
+	}
+	for i := range c.landings.Len() {
+		if a := c.landings.At(i).arrival; a != nil && a.stream == nil {
+			moving += a.charge.size / a.chunks
+		}
+	}
+	for _, id := range c.streams.Keys() {
+		s := c.streams.Get(id)
+		moving += s.grant.size
+		for i := 0; s.incomplete > 0 && i < s.inbox.Len(); i++ {
+			if d := s.inbox.At(i); d.arrival != nil {
+				moving += d.charge.size
+			}
+		}
+		if !s.Unary {
+			held += s.goroutine.size + s.opening.size + s.kept.size + s.Extra + s.unsent
+		}
+	}
+	return held + moving, moving > 0
+}
+
+// evict ends the calls of a stalled connection, tells the client why, and closes it.
+func (c *Conn) evict(held int64) {
+	reason := fmt.Errorf("the server was short of memory, and this connection held %d KiB of its rpc.MaxMemory without progress for %v",
+		held>>10, stallLimit)
+	c.mu.Lock()
+	defer c.unlock()
+	c.doInLink(func() {
+		if c.closing {
+			return
+		}
+		c.closing = true
+		c.refuse(reason)
+		c.endStreams(reason)
+		for i := range c.inLinkCount {
+			if m := c.chunks.At(i).message; m != nil {
+				c.detachChunks(m, false)
+			}
+		}
+		c.dropPartial()
+		c.closeCredit()
+		c.writeFrame(&frame{kind: frameClose, header: uint32(len(reason.Error()))})
+		c.writeBytes([]byte(reason.Error()))
+		linger := evictedLinger
+		if left, _ := c.heldForPeer(); left > 0 && (c.replies > maxBacklog || c.placed > 0) {
+			linger = sweepEvery
+		}
+		c.setTimer(linger, func() { _ = c.Close() }) // its calls have heard
+	})
+}
+
+func (c *Conn) setTimer(d time.Duration, f func()) {
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	c.timer = time.AfterFunc(d, f)
+}
+
+// watchDrain closes a draining connection that has had no handler and no progress for linger. A
+// request that is arriving has none yet, and one that is only announced may never.
+func (c *Conn) watchDrain(linger time.Duration) {
+	var before uint64
+	var look func()
+	look = func() {
+		now := c.link.Stats().Progress
+		c.mu.Lock()
+		now += c.moved + c.messages + 1
+		busy := now != before || slices.ContainsFunc(c.streams.Keys(), func(id streamID) bool { return c.streams.Get(id).started })
+		before = now
+		if busy && !c.closing {
+			c.setTimer(linger, look)
+		}
+		c.mu.Unlock()
+		if !busy {
+			_ = c.Close() // nothing is in progress on it
+		}
+	}
+	c.setTimer(0, look)
+}

@@ -1,0 +1,273 @@
+package core
+
+import (
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+const (
+	// Up to scheduleAhead full chunks, or maxScheduled small ones, are announced before the link
+	// takes them, so that a NIC has time to post their receives.
+	scheduleAhead, maxScheduled = 4, 32
+	// A message with up to finishChunks left keeps its turn. Messages of one size then
+	// land one after another, and not all at the end.
+	finishChunks = 4
+)
+
+// chunksOut sends the bodies of large messages, which take turns by the chunk.
+type chunksOut struct {
+	// largeOut counts those messages. turn is a ring of those with chunks to schedule.
+	largeOut uint64
+	turn     *Message
+	// The link has the first inLinkCount of chunks, and the oldest is number firstChunk. The
+	// others have scheduledSize bytes.
+	chunks                     ring.Queue[chunk]
+	firstChunk                 uint64
+	inLinkCount, scheduledSize int
+}
+
+type chunk struct {
+	// message is nil if the chunk does not, or no longer, need its memory.
+	message *Message
+	copy    *mem.Buffer
+	size    int
+	// record counts the records up to that which announces it.
+	record uint64
+}
+
+// transfer is the state of a message in a connection.
+type transfer struct {
+	flags  frameFlags
+	charge charge
+	// stream is nil once that may be reused. unsent is the message's part of its unsent.
+	stream *Stream
+	unsent int
+	// rest is what the link has not taken, and unscheduled what has no chunk yet.
+	rest        cursor
+	unscheduled int
+	serial      uint64
+	prev, next  *Message
+	// chunks counts its entries in the connection's. A message that is spent waits only for
+	// those, and for its sender to finish copying.
+	chunks         int
+	spent, copying bool
+}
+
+// announce writes the header of a large message, and has its chunks follow.
+func (c *Conn) announce(s *Stream, m *Message) {
+	c.write(s, m)
+	c.largeOut++
+	m.serial, m.unscheduled, s.sending = c.largeOut, m.Size, append(s.sending, m)
+	if c.turn == nil {
+		c.turn, m.prev = m, m
+	} else {
+		m.prev = c.turn.prev
+	}
+	m.prev.next, m.next, c.turn.prev = m, c.turn, m
+	c.schedule()
+}
+
+func (c *Conn) leaveTurn(m *Message) {
+	m.prev.next, m.next.prev = m.next, m.prev
+	if c.turn == m {
+		c.turn = m.next
+	}
+	if c.turn == m {
+		c.turn = nil
+	}
+	m.prev, m.next, m.unscheduled = nil, nil, 0
+}
+
+func (c *Conn) schedule() {
+	full := c.chunkSize - c.overhead
+	for c.turn != nil && c.scheduledSize < scheduleAhead*full && c.chunks.Len()-c.inLinkCount < maxScheduled {
+		m := c.turn
+		size := min(full, m.unscheduled)
+		c.writeFrame(&frame{kind: frameChunk, value: uint32(size), stream: streamID(m.serial)})
+		c.chunks.Push(chunk{message: m, size: size, record: c.begun})
+		m.chunks++
+		m.unscheduled -= size
+		c.scheduledSize += size
+		if m.unscheduled == 0 {
+			c.leaveTurn(m)
+			m.spent = true
+		} else if m.unscheduled > finishChunks*full {
+			c.turn = m.next
+		}
+	}
+}
+
+// offerChunk lets the link take a chunk once it has taken the record that announces it.
+func (c *Conn) offerChunk() {
+	c.setPending(transports.Chunks, c.inLinkCount < c.chunks.Len() && c.chunks.At(c.inLinkCount).record <= c.taken)
+}
+
+// NextChunk implements [transports.Endpoint]. The chunk of a stream that has ended is empty.
+func (c *Conn) NextChunk(pieces [][]byte) ([][]byte, bool) {
+	c.lockInLink()
+	defer c.unlock()
+	if c.Pending()&transports.Chunks == 0 {
+		return pieces, false
+	}
+	ch := c.chunks.At(c.inLinkCount)
+	c.inLinkCount++
+	c.scheduledSize -= ch.size
+	c.moved++
+	m := ch.message
+	if m == nil {
+		ch.size = 0
+	} else if s := m.stream; s != nil {
+		m.unsent, s.unsent = m.unsent-ch.size, s.unsent-ch.size
+		if s.unsent < sendAhead && s.current == nil {
+			c.wakeSender(s)
+		}
+	}
+	if c.seals != nil || c.copies && m != nil {
+		pieces = append(pieces, c.copyChunk(ch))
+	} else {
+		for left := ch.size; left > 0; left -= len(pieces[len(pieces)-1]) {
+			pieces = append(pieces, m.rest.next(left))
+		}
+	}
+	if c.scheduledSize <= scheduleAhead/2*c.chunkSize {
+		c.schedule()
+	}
+	c.offerChunk()
+	return pieces, true
+}
+
+// copyChunk gives a chunk memory of its own, and seals it there if the connection is sealed.
+func (c *Conn) copyChunk(ch *chunk) []byte {
+	ch.copy = mem.Get(ch.size + c.overhead)
+	b := ch.copy.Bytes()
+	plain := b[:ch.size]
+	if m := ch.message; m != nil {
+		first := m.rest.next(ch.size)
+		if len(first) == ch.size && c.seals != nil {
+			plain = first
+		} else {
+			m.rest.read(plain[copy(plain, first):])
+		}
+	}
+	if c.seals != nil {
+		c.seals.chunksOut.seal(b[:0], plain)
+	}
+	c.releaseChunk(ch)
+	return b
+}
+
+// ChunkSent implements [transports.Endpoint].
+func (c *Conn) ChunkSent() {
+	c.lockInLink()
+	defer c.unlock()
+	if c.cause != nil {
+		return
+	}
+	ch := c.chunks.Pop()
+	c.firstChunk++
+	c.inLinkCount--
+	ch.copy.Release()
+	c.releaseChunk(&ch)
+}
+
+// releaseChunk ends a chunk's use of its message.
+func (c *Conn) releaseChunk(ch *chunk) {
+	m := ch.message
+	if m == nil {
+		return
+	}
+	ch.message = nil
+	m.chunks--
+	if s := m.stream; m.spent {
+		c.finish(m)
+		if s != nil {
+			c.retire(s)
+		}
+	}
+}
+
+// dropChunks sends no more of a large message.
+func (c *Conn) dropChunks(m *Message) {
+	if m.unscheduled > 0 {
+		c.leaveTurn(m)
+	}
+	for i := c.inLinkCount; i < c.chunks.Len(); i++ {
+		if ch := c.chunks.At(i); ch.message == m {
+			ch.message = nil
+			m.chunks--
+		}
+	}
+	m.rest = cursor{}
+	c.finish(m)
+}
+
+// abandonRequests is for a stream that the server has ended. A reply often overtakes the
+// acknowledgement of its request, which then need not be copied.
+func (c *Conn) abandonRequests(s *Stream) {
+	c.stopSending(s, ErrEnded)
+	if m := s.current; m != nil {
+		c.detachChunks(m, true)
+	}
+}
+
+// detachChunks has the link let go of the chunks that it has of m, which may free that.
+func (c *Conn) detachChunks(m *Message, unread bool) {
+	for i := range c.inLinkCount {
+		if ch := c.chunks.At(i); ch.message == m {
+			c.link.Detach(c.firstChunk+uint64(i), unread)
+			c.releaseChunk(ch)
+		}
+	}
+}
+
+// detach leaves the stream's current message behind, and copies what is still needed of the
+// caller's memory.
+func (c *Conn) detach(s *Stream) {
+	m := s.current
+	if m != nil && m.Refers {
+		m.copying = true
+		c.copyRest(m)
+		if m.chunks > 0 && !c.copies && c.seals == nil {
+			c.doInLink(func() { c.detachChunks(m, false) })
+		}
+		m.copying = false
+	}
+	s.current = nil
+	if m != nil && !s.listed {
+		m.stream, s.sending = nil, s.sending[:0]
+	}
+	if m != nil && m.spent {
+		c.finish(m)
+	}
+}
+
+// copyRest unlocks while it copies, since the message may be huge. The link may take more of
+// it meanwhile.
+func (c *Conn) copyRest(m *Message) {
+	rest := m.rest
+	if rest.left == 0 || m.spent && m.chunks == 0 {
+		return
+	}
+	c.unlock()
+	b := mem.Get(rest.left)
+	rest.read(b.Bytes())
+	c.mu.Lock()
+	m.Hold(b)
+	m.Pieces[0] = b.Bytes()[len(b.Bytes())-m.rest.left:]
+	m.Body, m.rest = m.Pieces[:1], cursor{piece: m.Pieces[0], left: m.rest.left}
+}
+
+func (c *Conn) closeChunksOut() {
+	c.inLinkCount, c.scheduledSize = 0, 0
+	for c.chunks.Len() > 0 {
+		ch := c.chunks.Pop()
+		ch.copy.Release()
+		if m := ch.message; m != nil {
+			m.chunks--
+			if m.spent {
+				c.finish(m)
+			}
+		}
+	}
+}

@@ -1,0 +1,241 @@
+package core
+
+import (
+	"errors"
+
+	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+// streamCost is about what a streaming handler's goroutine and state take.
+const streamCost = 4 << 10
+
+// ErrNoRoom says that Hold did not take a reply.
+var ErrNoRoom = errors.New("the server's unsent replies are far beyond its rpc.MaxMemory")
+
+// A Handler serves one stream. It is run once the first message has arrived, and must then call
+// Finish. Its other methods are called under the connection's lock, and must not block.
+type Handler interface {
+	transports.Job
+	// Cancel says that the client has given the call up, or that the connection has ended.
+	Cancel(reset bool)
+	// Free says that the connection has finished with the stream. It may never have been run.
+	Free()
+}
+
+// handlers is a server's part of a connection.
+type handlers struct {
+	// replies is what the connection has of the quota's Replies.
+	replies int
+	// parked have been run, and wait for room for their replies.
+	parked ring.Queue[*Stream]
+}
+
+// serving is a server's part of a stream.
+type serving struct {
+	// started says that the handler has been run, or waits in startClaim to be.
+	started, finished, admitted bool
+	startClaim                  *quota.Claim
+	// These are held until it has finished.
+	opening, kept, goroutine charge
+}
+
+// accept opens the stream of a client's first message, or refuses it.
+func (c *Conn) accept(id streamID, d *delivery) *Stream {
+	s, refusal := c.cfg.Accept(d.Header, d.End, c.streams.Len())
+	if refusal != nil {
+		c.controls += 1 + len(refusal.Header)/frameSize
+		refusal.flags = flagEnd
+		c.writeMessage(id, refusal)
+		refusal.Free()
+		return nil
+	}
+	s.conn, s.id, s.listed, s.received = c, id, true, 1
+	if s.ready == nil && !s.Unary {
+		s.ready = make(chan struct{}, 1)
+	}
+	if s.Extra > 0 {
+		c.quota.Take(quota.Requests, s.Extra)
+	}
+	c.streams.Put(id, s)
+	return s
+}
+
+func (c *Conn) startHandler(s *Stream) {
+	first := s.inbox.At(0)
+	s.started, s.opening, first.charge = true, first.charge, charge{}
+	if s.Unary {
+		s.Request = s.inbox.Pop().Received
+		c.link.Run(s.Handler)
+		return
+	}
+	s.startClaim = c.quota.Claim(quota.Streams, streamCost, func(claim *quota.Claim) {
+		c.mu.Lock()
+		defer c.unlock()
+		if s.startClaim == claim {
+			s.startClaim, s.goroutine = nil, charge{use: quota.Streams, size: streamCost}
+			go s.Handler.Run()
+		}
+	})
+	if s.startClaim == nil {
+		s.goroutine = charge{use: quota.Streams, size: streamCost}
+		c.link.Run(s.Handler)
+	}
+}
+
+// Admit reports whether a handler that has been run may go on to make its reply, which is
+// known to be small unless large is set. If not, it is run again when there is room.
+func (s *Stream) Admit(large bool) bool {
+	c := s.conn
+	if c.quota.FewReplies() {
+		return true
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if s.admitted || s.err != nil || !large && c.backlogCharged == 0 || c.parked.Len() == 0 && c.quota.AwaitReplyRoom(c.replies) == nil {
+		return true
+	}
+	c.parked.Push(s)
+	if c.parked.Len() == 1 {
+		go c.unpark()
+	}
+	return false
+}
+
+// unpark runs the oldest parked handler. The goroutine that takes over starts only when a core is
+// free, so that room for one reply does not let in all of them.
+func (c *Conn) unpark() {
+	c.mu.Lock()
+	s := *c.parked.At(0)
+	for s.err == nil {
+		freed := c.quota.AwaitReplyRoom(c.replies)
+		if freed == nil {
+			break
+		}
+		c.mu.Unlock()
+		select {
+		case <-freed:
+		case <-c.ended:
+		}
+		c.mu.Lock()
+	}
+	c.parked.Pop()
+	s.admitted = true
+	if c.parked.Len() > 0 {
+		go c.unpark()
+	}
+	c.mu.Unlock()
+	s.Handler.Run()
+}
+
+// SendHeader sends a server's header ahead of its first reply, and frees m. It needs no credit.
+func (s *Stream) SendHeader(m *Message) {
+	c := s.conn
+	c.mu.Lock()
+	defer c.unlock()
+	if s.err == nil {
+		c.writeFrame(&frame{kind: frameHeader, header: uint32(len(m.Header)), stream: s.id})
+		c.writeBytes(m.Header)
+	}
+	m.Free()
+}
+
+// Finish sends a server's last message, which has been through Hold if it is large. After it, the handler must
+// not touch a Unary stream.
+func (s *Stream) Finish(m *Message) {
+	c := s.conn
+	c.mu.Lock()
+	c.replies += m.charge.size
+	c.stopHandler(s)
+	switch {
+	case s.err != nil:
+		c.free(m)
+	case s.queue.Len() > 0 && !m.large():
+		m.Own(nil)
+		m.charge = charge{use: quota.ReadAhead, size: m.weight()}
+		c.quota.Take(m.charge.use, m.charge.size)
+		fallthrough
+	default:
+		c.post(s, m, flagEnd)
+		s.err = ErrEnded
+	}
+	c.retire(s)
+	if c.release() {
+		c.link.Flush()
+	}
+}
+
+// Hold charges a reply beyond InlineLimit, and ends its use of the handler's memory. What
+// lies in the request is not copied, and that is held instead.
+func (c *Conn) Hold(m *Message, request []byte, owner *mem.Buffer) error {
+	size := m.weight()
+	if !c.quota.TakeForReply(size) {
+		return ErrNoRoom
+	}
+	if !m.Refers || m.Own(request) {
+		if more := len(request) - m.Size; more > 0 {
+			size += more
+			c.quota.Take(quota.Replies, more)
+		}
+		if owner != nil {
+			owner.Retain()
+			m.Hold(owner)
+		}
+	}
+	m.charge = charge{use: quota.Replies, size: size}
+	return nil
+}
+
+// stopHandler gives back all that a stream holds for its handler.
+func (c *Conn) stopHandler(s *Stream) {
+	s.finished = true
+	c.refund(&s.opening)
+	if s.Extra > 0 {
+		c.quota.Give(quota.Requests, s.Extra)
+	}
+	if s.Unary {
+		return
+	}
+	s.peerEnded = false
+	c.withdrawOffer(s)
+	c.dropInbox(s, 0)
+	c.refund(&s.kept)
+	c.refund(&s.goroutine)
+	c.signal(s.ready)
+	c.wakeSender(s)
+}
+
+// cancelHandler is for a stream that has ended. A handler that has been run still counts.
+func (c *Conn) cancelHandler(s *Stream) {
+	switch {
+	case s.finished:
+	case s.started && s.startClaim == nil:
+		s.Handler.Cancel(c.cause == nil && !c.closing)
+		if !s.Unary {
+			c.signal(s.ready)
+		}
+	default:
+		if s.startClaim != nil {
+			c.quota.Cancel(s.startClaim)
+			s.startClaim = nil
+		}
+		c.stopHandler(s)
+	}
+	for _, m := range s.sending {
+		m.stream = nil // its last chunks are in the link
+	}
+	s.sending = s.sending[:0]
+	c.retire(s)
+}
+
+// retire frees a server's stream once its handler has finished and its replies have left.
+func (c *Conn) retire(s *Stream) {
+	if s.finished && s.listed && s.queue.Len() == 0 && len(s.sending) == 0 {
+		c.streams.Take(s.id)
+		s.listed = false
+		s.Handler.Free()
+		c.checkIdle()
+	}
+}
