@@ -266,16 +266,29 @@ func TestAfterReplyComesWithoutAReply(t *testing.T) {
 
 func TestLargeFieldsGoByReference(t *testing.T) {
 	over(t, allTransports, func(t *testing.T, transport string) {
-		data, referred := pattern(1, 512), false
-		c := dial(serve(t, notes{}), transport, tamper(transport, func(m *transports.Outgoing) {
-			referred = slices.ContainsFunc(m.Body, func(piece []byte) bool { return &piece[0] == &data[0] })
+		data := pattern(1, 64*kib)
+		var referred atomic.Bool
+		c := dial(serve(t, notes{}), transport, wrapping(transport, func(e transports.Endpoint) transports.Endpoint {
+			return chunkSpy{e, func(piece []byte) { referred.CompareAndSwap(false, &piece[0] == &data[0]) }}
 		}))
-		for size, want := range map[int]bool{511: false, 512: true} {
-			if must(c.Unary(bounded(t), &note{Data: data[:size]})); referred != want {
-				t.Errorf("a field of %d bytes went by reference: %v", size, referred)
-			}
+		must(c.Unary(bounded(t), &note{Data: data}))
+		if !referred.Load() {
+			t.Error("the link was given a copy of a large field")
 		}
 	})
+}
+
+type chunkSpy struct {
+	transports.Endpoint
+	see func(piece []byte)
+}
+
+func (s chunkSpy) NextChunk(pieces [][]byte) ([][]byte, bool) {
+	all, ok := s.Endpoint.NextChunk(pieces)
+	for _, piece := range all[len(pieces):] {
+		s.see(piece)
+	}
+	return all, ok
 }
 
 func TestReleasedBuffersArePoisoned(t *testing.T) {

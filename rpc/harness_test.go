@@ -3,6 +3,7 @@ package rpc_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"log/slog"
@@ -20,6 +21,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/ud"
@@ -295,42 +297,83 @@ func bystand(t *testing.T, c client) (undisturbed func()) {
 	return undisturbed
 }
 
-// A tamperer is a transport that lets a test change what its end sends, and that
-// ignores the limits which the peer announces.
-type tamperer struct {
+// A wrapper is a transport whose links are given what wrap makes of their endpoints.
+type wrapper struct {
 	transports.Transport
-	edit func(*transports.Outgoing)
+	wrap func(transports.Endpoint) transports.Endpoint
 }
 
-func tamper(transport string, edit func(*transports.Outgoing)) rpc.Option {
+func (w wrapper) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+	link, err := w.Transport.Dial(ctx, s)
+	poller, _ := link.(transports.Poller)
+	return wrappedLink{poller, w.wrap}, err
+}
+
+func (w wrapper) Accept(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+	link, err := w.Transport.Accept(ctx, s)
+	poller, _ := link.(transports.Poller)
+	return wrappedLink{poller, w.wrap}, err
+}
+
+type wrappedLink struct {
+	transports.Poller
+	wrap func(transports.Endpoint) transports.Endpoint
+}
+
+func (l wrappedLink) Start(e transports.Endpoint) { l.Poller.Start(l.wrap(e)) }
+
+func wrapping(transport string, wrap func(transports.Endpoint) transports.Endpoint) rpc.Option {
 	inner := map[string]transports.Transport{"rc": rc.Transport{}, "ud": ud.Transport{}, "tcp": tcp.Transport{}}
-	return rpc.Transports(tamperer{inner[transport], edit})
+	return rpc.Transports(wrapper{inner[transport], wrap})
 }
 
-func (t tamperer) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
-	conn, err := t.Transport.Dial(ctx, s)
-	return tamperedConn{conn, t.edit}, err
+// tamper lets a test change, in place, the messages that its end sends within one record.
+func tamper(transport string, edit func(header, body []byte)) rpc.Option {
+	return wrapping(transport, func(e transports.Endpoint) transports.Endpoint { return &tamperer{Endpoint: e, edit: edit} })
 }
 
-func (t tamperer) Accept(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
-	conn, err := t.Transport.Accept(ctx, s)
-	return tamperedConn{conn, t.edit}, err
+type tamperer struct {
+	transports.Endpoint
+	edit   func(header, body []byte)
+	frames frameReader
 }
 
-type tamperedConn struct {
-	transports.Conn
-	edit func(*transports.Outgoing)
-}
-
-func (c tamperedConn) Send(m *transports.Outgoing) {
-	if c.edit != nil {
-		c.edit(m)
+func (t *tamperer) NextRecord() *mem.Buffer {
+	record := t.Endpoint.NextRecord()
+	if record != nil {
+		t.frames.read(record.Bytes(), func(_ byte, header, body []byte) { t.edit(header, body) })
 	}
-	c.Conn.Send(m)
+	return record
 }
 
-func (c tamperedConn) Info() transports.Info {
-	info := c.Conn.Info()
-	info.PeerLimits.MaxMessage = transports.LargestMaxMessage
-	return info
+// These are from docs/wire.md.
+const (
+	frameMessage, frameHeader, frameCredit, frameReset, frameDrain, frameClose = 1, 2, 7, 10, 11, 14
+	flagOpen, flagEnd                                                          = 1, 2
+	frameSize, inlineLimit                                                     = 16, 32 * kib
+)
+
+// A frameReader finds the messages that lie within one record.
+type frameReader struct{ missing int }
+
+func (r *frameReader) read(b []byte, message func(flags byte, header, body []byte)) {
+	for {
+		n := min(r.missing, len(b))
+		b, r.missing = b[n:], r.missing-n
+		if len(b) == 0 {
+			return
+		}
+		kind, flags := b[0], b[1]
+		header, body := int(binary.LittleEndian.Uint32(b[8:])), int(binary.LittleEndian.Uint32(b[12:]))
+		b = b[frameSize:]
+		if kind != frameMessage || body > inlineLimit {
+			body = 0
+		}
+		if kind == frameMessage || kind == frameHeader || kind == frameClose {
+			r.missing = header + body
+		}
+		if kind == frameMessage && r.missing <= len(b) {
+			message(flags, b[body:][:header], b[:body])
+		}
+	}
 }

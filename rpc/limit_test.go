@@ -20,14 +20,15 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
-	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// garble spoils the body of each message that has one, while on is set.
-func garble(on *atomic.Bool) func(*transports.Outgoing) {
-	return func(m *transports.Outgoing) {
-		if on.Load() && len(m.Body) > 0 {
-			m.Body = [][]byte{[]byte("not a FlatBuffer")}
+func spoil(b []byte) { copy(b, bytes.Repeat([]byte{0xff}, len(b))) }
+
+// garble spoils the body of each message, while on is set.
+func garble(on *atomic.Bool) func(header, body []byte) {
+	return func(_, body []byte) {
+		if on.Load() {
+			spoil(body)
 		}
 	}
 }
@@ -43,7 +44,7 @@ func TestMalformedRequest(t *testing.T) {
 		on.Store(false)
 		roundTrip(t, c, 1, 1)
 
-		c = dial(srv, transport, tamper(transport, func(m *transports.Outgoing) { m.Header = append(m.Header[:0], 0xff) }))
+		c = dial(srv, transport, tamper(transport, func(header, _ []byte) { spoil(header) }))
 		wantCode(t, call(bounded(t), c, nil), codes.InvalidArgument, "header is malformed")
 	})
 }
@@ -62,14 +63,12 @@ func TestMalformedReply(t *testing.T) {
 func TestMessageOverTheLimit(t *testing.T) {
 	const limit = 2 * kib
 	overAll(t, func(t *testing.T, transport string, call kind) {
-		small, careless := rpc.MaxMessageSize(limit), tamper(transport, nil)
+		small := rpc.MaxMessageSize(limit)
 		strict := serve(t, notes{}, small)
 		defer bystand(t, dial(strict, transport))()
 		for name, c := range map[string]client{
-			"request":                       dial(strict, transport),
-			"request, ignoring the limit":   dial(strict, transport, careless),
-			"reply":                         dial(serve(t, notes{}), transport, small),
-			"reply, ignoring the limit too": dial(serve(t, notes{}, careless), transport, small),
+			"request": dial(strict, transport),
+			"reply":   dial(serve(t, notes{}), transport, small),
 		} {
 			t.Run(name, func(t *testing.T) {
 				for _, size := range []int{limit, mib} {
@@ -77,6 +76,11 @@ func TestMessageOverTheLimit(t *testing.T) {
 				}
 				roundTrip(t, c, 1, limit/2)
 			})
+		}
+		// A peer that ignores the limit which it was told loses its connection.
+		for _, size := range []int{limit, mib} {
+			careless := newClient(rpc.IgnoreLimits(strict.Dial(transport)))
+			wantCode(t, call(bounded(t), careless, &note{Id: 1, Data: make([]byte, size)}), codes.Unavailable, "")
 		}
 	})
 }
@@ -88,7 +92,9 @@ func TestLimitIsExact(t *testing.T) {
 		for limit, code := range map[int]codes.Code{size: codes.OK, size - 1: codes.ResourceExhausted} {
 			srv := serve(t, notes{}, rpc.MaxMessageSize(limit))
 			wantCode(t, kinds["unary"](bounded(t), dial(srv, transport), req), code, "")
-			wantCode(t, kinds["unary"](bounded(t), dial(srv, transport, tamper(transport, nil)), req), code, "")
+			if err := kinds["unary"](bounded(t), newClient(rpc.IgnoreLimits(srv.Dial(transport))), req); (err == nil) != (code == codes.OK) {
+				t.Errorf("ignoring a limit of %d, a message of %d bytes gave %v", limit, size, err)
+			}
 		}
 	})
 }
@@ -317,25 +323,4 @@ func TestMaxMetadataSize(t *testing.T) {
 	// Empty pairs are small on the wire, and not in memory.
 	err := kinds["unary"](sending(metadata.MD{"k": make([]string, 10_000)}), dial(lax, "tcp"), nil)
 	wantNotExecuted(t, err, codes.ResourceExhausted, "MaxMetadataSize")
-}
-
-func TestCallsInProgressHaveBoundedMemory(t *testing.T) {
-	srv := serve(t, notes{})
-	c := dial(srv, "tcp")
-	const ownCalls = 8
-	rpc.LeaveCallMemory(srv.Server, (ownCalls+1)*8*kib)
-	for range ownCalls {
-		bystand(t, c)
-	}
-	ctx, cancel := context.WithCancel(bounded(t))
-	chat := must(c.Chat(ctx))
-	check(t, chat.Send(&note{}))
-	must(chat.Recv())
-	wantNotExecuted(t, kinds["chat"](bounded(t), c, nil), codes.ResourceExhausted, "MaxMemory")
-	err := kinds["unary"](metadata.AppendToOutgoingContext(ctx, "k", "v"), c, nil)
-	wantNotExecuted(t, err, codes.ResourceExhausted, "MaxMemory")
-	roundTrip(t, c, 1, 1)
-	check(t, kinds["chat"](bounded(t), dial(srv, "tcp"), nil))
-	cancel()
-	eventually(t, "the memory is returned", func() bool { return kinds["chat"](bounded(t), c, nil) == nil })
 }

@@ -90,7 +90,7 @@ func TestLargestMessageUnderFaults(t *testing.T) {
 		t.Skip("it takes about 1 GiB of memory")
 	}
 	t.Parallel()
-	const size = transports.DefaultMaxMessage - 64 // the rest is the table
+	const size = 256*mib - 64 // the rest is the table
 	runs := make(chan bool, 2)
 	srv := serve(t, notes{unary: func(_ context.Context, req view) (*note, error) {
 		runs <- len(req.Data()) == size && intact(req)

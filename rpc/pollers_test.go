@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/internal/rdma/devicetest"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
@@ -23,35 +22,20 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
 
-// A detour is a transport whose accepted connections call visit on their poller, as it
-// delivers their first message. Unlike a handler, that cannot have the poller replaced.
+// A detour calls visit on its link's poller, as that delivers the first chunk. Unlike a
+// handler, it cannot have the poller replaced.
 type detour struct {
-	transports.Transport
+	transports.Endpoint
 	visit func()
 }
 
-type detourConn struct {
-	transports.Conn
-	visit func()
+func detouring(t transports.Transport, visit func()) transports.Transport {
+	return wrapper{t, func(e transports.Endpoint) transports.Endpoint { return detour{e, sync.OnceFunc(visit)} }}
 }
 
-type detourHandler struct {
-	transports.Handler
-	visit func()
-}
-
-func (d detour) Accept(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
-	conn, err := d.Transport.Accept(ctx, s)
-	return detourConn{conn, d.visit}, err
-}
-
-func (c detourConn) Start(h transports.Handler) {
-	c.Conn.Start(detourHandler{h, sync.OnceFunc(c.visit)})
-}
-
-func (h detourHandler) OnMessage(m *transports.Message) transports.Job {
-	h.visit()
-	return h.Handler.OnMessage(m)
+func (d detour) Landed(n int) error {
+	d.visit()
+	return d.Endpoint.Landed(n)
 }
 
 // serveEchoes serves until the test ends, and returns the address.
@@ -83,7 +67,7 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 		ctx := bounded(t)
 		var arrived atomic.Int32
 		all := make(chan struct{})
-		address := serveEchoes(t, rpc.Pollers(pollers), rpc.Transports(detour{transport, func() {
+		address := serveEchoes(t, rpc.Pollers(pollers), rpc.Transports(detouring(transport, func() {
 			if arrived.Add(1) == pollers {
 				close(all)
 			}
@@ -92,7 +76,7 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 			case <-ctx.Done():
 				t.Error("a poller waited for the others in vain")
 			}
-		}}))
+		})))
 		clients := dialMany(t, pollers, transport.Name()+"://"+address+query, append(opts, rpc.Pollers(2))...)
 		concurrently(pollers, func(i int) { roundTrip(t, clients[i], uint64(i), 100*kib) })
 	}
@@ -102,7 +86,7 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 	for _, name := range rdmaTransports {
 		t.Run(name+" on soft", func(t *testing.T) { meet(t, rdma.Machine.Transport(name), "?device=soft") })
 		t.Run(name+" on a NIC", func(t *testing.T) {
-			near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
+			near, far := newNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
 			meet(t, far.Devices.Transport(name), "?device=verbs", rpc.Transports(near.Devices.Transports()...))
 		})
 	}
@@ -152,7 +136,7 @@ func TestNumberOfSoftPollers(t *testing.T) {
 
 func TestMemlockBoundsPollers(t *testing.T) {
 	for memlock, want := range map[int64]int32{8 * mib: 1, 600 * mib: 2} {
-		near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{Memlock: memlock})
+		near, far := newNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{Memlock: memlock})
 		var opened atomic.Int32
 		far.Prepare = func(*verbstest.FakeDevice) error {
 			opened.Add(1)

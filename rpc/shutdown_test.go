@@ -98,7 +98,7 @@ func TestShutdownWaitsForASlowRequest(t *testing.T) {
 		first := call(dial(srv, transport))
 		await(t, started)
 		second := call(dial(srv, transport))
-		eventually(t, "the second request waits for memory", func() bool { return rpc.RequestsWait(srv.Server) })
+		eventually(t, "the second request waits for memory", func() bool { return rpc.ServerQuota(srv.Server).Short() })
 		stopped := start(func() error { return srv.Shutdown(bounded(t)) })
 		time.Sleep(10 * linger)
 		close(proceed)
@@ -249,8 +249,8 @@ func (h holder) hold() {
 	<-h.release
 }
 
-func (h holder) Accept(ctx context.Context, _ *transports.Setup) (transports.Conn, error) {
-	p := newPuppet(nil, true)
+func (h holder) Accept(ctx context.Context, _ *transports.Setup) (transports.Link, error) {
+	p := newPuppet()
 	if h.finishes {
 		go func() {
 			<-p.started
@@ -263,19 +263,19 @@ func (h holder) Accept(ctx context.Context, _ *transports.Setup) (transports.Con
 }
 
 type heldConn struct {
-	transports.Conn
+	transports.Link
 	holder holder
 }
 
 func (c heldConn) Close() error {
 	c.holder.hold()
-	return c.Conn.Close()
+	return c.Link.Close()
 }
 
 func TestCloseWaitsForDevices(t *testing.T) {
 	for _, finishes := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
-			h := holder{newPuppet(t, true), finishes, make(chan struct{}, 1), make(chan struct{})}
+			h := holder{newPuppet(), finishes, make(chan struct{}, 1), make(chan struct{})}
 			srv := rpc.NewServer(rpc.Transports(h))
 			served := servePuppet(srv)
 			<-h.reached

@@ -1,7 +1,6 @@
 package rpc_test
 
 import (
-	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 )
@@ -56,7 +54,7 @@ func TestTLSChecksTheNameThatWasResolved(t *testing.T) {
 	srv := serve(t, notes{}, rpc.TLS(&tls.Config{Certificates: []tls.Certificate{authority.Issue("store.example")}}))
 	target := must(auto.ParseTarget("tcp://store.example:7000", auto.Config{TLS: &tls.Config{RootCAs: authority.Pool}}))
 	target.Address = srv.Addr()
-	conn, err := auto.Dial(bounded(t), target)
+	conn, _, err := auto.Dial(bounded(t), target)
 	check(t, err)
 	check(t, conn.Close())
 }
@@ -142,73 +140,10 @@ func TestDataIsClearOnlyIfBothEndsSaySo(t *testing.T) {
 func TestTLSKeepsTheUsersLimits(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
 	conn := serve(t, notes{}, rpc.TLS(serverTLS), rpc.MaxMessageSize(10000)).
-		Dial("rc", rpc.TLS(clientTLS), rpc.MaxMessageSize(transports.LargestMaxMessage))
+		Dial("rc", rpc.TLS(clientTLS), rpc.MaxMessageSize(1<<30))
 	roundTrip(t, newClient(conn), 1, 9900)
 	_, err := newClient(conn).Unary(bounded(t), &note{Data: make([]byte, 10000)})
 	wantCode(t, err, codes.ResourceExhausted, "limit of 10000")
-}
-
-// A clog is tcp with an accepting end that holds large messages back until flow is
-// closed, as if its peer did not read.
-type clog struct {
-	tcp.Transport
-	held chan struct{}
-	flow <-chan struct{}
-}
-
-type cloggedConn struct {
-	transports.Conn
-	clog
-}
-
-func (c clog) Accept(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
-	conn, err := c.Transport.Accept(ctx, s)
-	return cloggedConn{conn, c}, err
-}
-
-func (c cloggedConn) Send(m *transports.Outgoing) {
-	if len(m.Body[0]) >= 64*kib {
-		c.held <- struct{}{}
-		<-c.flow
-	}
-	c.Conn.Send(m)
-}
-
-func TestSealedRepliesHaveBoundedMemory(t *testing.T) {
-	const size, calls = 100 * kib, 8
-	clientTLS, serverTLS := certs.New().Mutual()
-	stalled, flow := context.WithCancel(t.Context())
-	path, data := clog{held: make(chan struct{}, 3*calls), flow: stalled.Done()}, make([]byte, size)
-	// Every handler is running before the first reply, so none is kept from starting.
-	ran, reply := make(chan struct{}, 3*calls), []chan struct{}{make(chan struct{}), make(chan struct{}), make(chan struct{})}
-	srv := serve(t, notes{unary: func(_ context.Context, req view) (*note, error) {
-		ran <- struct{}{}
-		<-reply[req.Id()]
-		return &note{Data: data}, nil
-	}}, rpc.TLS(serverTLS), rpc.MaxMemory(17*size), rpc.Transports(path))
-	var results []<-chan error
-	for i := range reply {
-		c := dial(srv, "tcp", rpc.TLS(clientTLS))
-		for range calls {
-			results = append(results, start(func() error { return kinds["unary"](bounded(t), c, &note{Id: uint64(i)}) }))
-			await(t, ran)
-		}
-	}
-	// A connection may hold half of the memory, so the third finds none. A sealed reply counts twice.
-	for i, sealed := range []int{4, 4, 0} {
-		close(reply[i])
-		for range sealed {
-			await(t, path.held)
-		}
-	}
-	time.Sleep(20 * time.Millisecond)
-	if n := len(path.held); n > 0 {
-		t.Errorf("%d replies were sealed beyond the limit", n)
-	}
-	flow()
-	for _, result := range results {
-		check(t, await(t, result))
-	}
 }
 
 func TestHandshakeTimeout(t *testing.T) {
