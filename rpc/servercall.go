@@ -15,10 +15,11 @@ import (
 // A serverCall is a call of any kind, and the job that runs its handler.
 type serverCall struct {
 	stream core.Stream
-	serverCallState
+	invocation
 }
 
-type serverCallState struct {
+// An invocation is one run of a handler, whatever brings its request and takes its reply.
+type invocation struct {
 	conn  *serverConn
 	route *route
 	ctx   *callContext
@@ -55,7 +56,7 @@ func (call *serverCall) Cancel(reset bool) {
 func (call *serverCall) Free() {
 	if call.stream.Unary {
 		call.stream.Recycle()
-		call.serverCallState = serverCallState{}
+		call.invocation = invocation{}
 		serverCalls.Put(call)
 	}
 }
@@ -73,12 +74,9 @@ func (call *serverCall) Run() {
 	err := errHandlerExited
 	defer func() {
 		if v := recover(); v != nil {
-			// The value stays in the log: it may hold what no client should see.
-			name := call.route.method.Name
-			call.conn.server.logger().Error("rpc: a handler panicked", "method", name, "panic", v, "stack", string(debug.Stack()))
-			err = errorf(codes.Internal, "the handler of %s panicked; the server's log has the details", name)
+			err = call.panicked(v)
 		}
-		call.finish(reply, err)
+		call.finish(reply, err, call.stream.Finish)
 	}()
 	switch {
 	case call.ctx.Err() != nil:
@@ -94,7 +92,14 @@ func (call *serverCall) Run() {
 
 var errHandlerExited = errorf(codes.Internal, "the handler ended its goroutine without returning")
 
-func (call *serverCall) runUnary() (serde.Message, error) {
+// panicked logs the value, which may hold what no client should see, and returns the call's error.
+func (call *invocation) panicked(v any) error {
+	name := call.route.method.Name
+	call.conn.server.logger().Error("rpc: a handler panicked", "method", name, "panic", v, "stack", string(debug.Stack()))
+	return errorf(codes.Internal, "the handler of %s panicked; the server's log has the details", name)
+}
+
+func (call *invocation) runUnary() (serde.Message, error) {
 	r := call.route
 	req, err := verifyRequest(call.ctx, &call.request)
 	call.executed = err == nil
@@ -139,8 +144,8 @@ func verifyRequest(ctx *callContext, request *payload.Message) (t serde.Table, e
 	return t, nil
 }
 
-// finish sends the call's last message.
-func (call *serverCall) finish(reply serde.Message, err error) {
+// finish gives the call's last message to send, after which call may have been reused.
+func (call *invocation) finish(reply serde.Message, err error, send func(*core.Message)) {
 	ctx, lends := call.ctx, call.ctx.lendsReply()
 	m, err := call.lastMessage(reply, err, lends)
 	if call.executed {
@@ -150,7 +155,7 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 		m.OnFree(ctx.replied)
 	}
 	request := call.request.Buffer
-	call.stream.Finish(m)
+	send(m)
 	request.Release()
 	if !lends {
 		ctx.replied()
@@ -158,7 +163,7 @@ func (call *serverCall) finish(reply serde.Message, err error) {
 }
 
 // lastMessage also returns the error that the message tells of.
-func (call *serverCall) lastMessage(reply serde.Message, err error, lends bool) (m *core.Message, _ error) {
+func (call *invocation) lastMessage(reply serde.Message, err error, lends bool) (m *core.Message, _ error) {
 	c, method := call.conn, call.route.method
 	var h header
 	h.metadata, h.trailer = call.ctx.end()

@@ -28,6 +28,8 @@ type serverConn struct {
 	values context.Context
 	// contexts is used by accept alone.
 	contexts contextSlab
+	// member is set if the client is a group's sender.
+	member *member
 }
 
 func newServerConn(s *Server, link transports.Link, info transports.Info) (c *serverConn, err error) {
@@ -49,6 +51,11 @@ func newServerConn(s *Server, link transports.Link, info transports.Info) (c *se
 func (c *serverConn) accept(encoded []byte, end bool, open int) (*core.Stream, *core.Message) {
 	var h header
 	r, err := c.route(&h, encoded)
+	if r == nil {
+		if s := c.acceptGroup(h.method); s != nil {
+			return s, nil
+		}
+	}
 	if limit := c.server.cfg.maxCalls; err == nil && open >= limit {
 		err = errorf(codes.ResourceExhausted, "the connection has %d calls in progress, which is the server's rpc.MaxConcurrentCalls", limit)
 	}
