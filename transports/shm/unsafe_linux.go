@@ -1,0 +1,11 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+)
+
+// word returns the eight bytes of b from offset on, which must be a multiple of 8.
+func word(b []byte, offset int) *atomic.Uint64 {
+	return (*atomic.Uint64)(unsafe.Pointer((*[8]byte)(b[offset:])))
+}
