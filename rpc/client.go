@@ -135,6 +135,19 @@ func attempt[T any](ctx context.Context, c *Client, options CallOption, try func
 	}
 }
 
+// pick returns the connection whose turn it is, or nil if there is none yet.
+func (c *Client) pick() *Conn {
+	ready := *c.ready.Load()
+	if len(ready) == 0 {
+		return nil
+	}
+	conn := ready[c.turn.Add(1)%uint32(len(ready))]
+	if len(ready) > 1 {
+		c.watch(conn)
+	}
+	return conn
+}
+
 // awaitConns returns at least one connection.
 func (c *Client) awaitConns(ctx context.Context, waitForReady bool) ([]*Conn, error) {
 	for {

@@ -43,27 +43,43 @@ func interceptedCall(c Caller, m *Method, view func(serde.Table) any, options Ca
 var unaryCalls = sync.Pool{New: func() any { return new(clientCall) }}
 
 func (c *Conn) call(ctx context.Context, m *Method, req serde.Message, options CallOption) (serde.Table, error) {
-	request, err := c.opening(ctx, m, &options, req, true)
+	call, request, err := c.newUnary(ctx, m, req, &options)
 	if err != nil {
 		return serde.Table{}, err
 	}
-	call := unaryCalls.Get().(*clientCall)
-	call.conn, call.method, call.options = c, m, options
-	call.stream.Borrow, call.stream.Into = options.lease != nil, options.into
-
 	var r core.Received
-	var reply payload.Message
 	err = c.core.Call(&call.stream, request, &r, ctx.Done())
+	t, err := call.conclude(ctx, &r, err)
+	call.recycle()
+	return t, err
+}
+
+func (c *Conn) newUnary(ctx context.Context, m *Method, req serde.Message, options *CallOption) (*clientCall, *core.Message, error) {
+	request, err := c.opening(ctx, m, options, req, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	call := unaryCalls.Get().(*clientCall)
+	call.conn, call.method, call.options = c, m, *options
+	call.stream.Borrow, call.stream.Into = options.lease != nil, options.into
+	return call, request, nil
+}
+
+// conclude ends a unary call, whose stream's first Recv gave r and err.
+func (call *clientCall) conclude(ctx context.Context, r *core.Received, err error) (serde.Table, error) {
+	var reply payload.Message
 	if err == nil && r.End && len(r.Header) == 0 { // as for most replies
 		reply.Body, reply.Buffer, call.replied, call.end = r.Body, r.Buffer, true, io.EOF
 	} else {
-		reply, err = call.only(ctx, &r, err)
+		reply, err = call.only(ctx, r, err)
 	}
 	call.stream.Close()
-	// Only now may the lease let go of its last reply: req could refer to it.
-	t, err := call.accept(&reply, err)
+	// Only now may the lease let go of its last reply: the request could refer to it.
+	return call.accept(&reply, err)
+}
+
+func (call *clientCall) recycle() {
 	call.stream.Recycle()
 	call.clientCallState = clientCallState{}
 	unaryCalls.Put(call)
-	return t, err
 }

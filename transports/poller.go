@@ -16,6 +16,8 @@ type Poller interface {
 	Link
 	// Flush is Wake for a caller that holds no lock, and may send on the link's behalf.
 	Flush()
+	// Defer is Wake for what can wait until someone calls Wait, or for a millisecond.
+	Defer()
 	// Wait receives from ready and returns true, unless cancel is closed first. It may poll
 	// meanwhile. With flush, it begins with Flush.
 	Wait(ready chan struct{}, cancel <-chan struct{}, flush bool) bool

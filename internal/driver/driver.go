@@ -96,6 +96,8 @@ type Driver struct {
 	relied bool
 	// watching says that the waiter has the descriptors, armed or not.
 	watching bool
+	// prepared says that the engine has had no traffic since its Arm.
+	prepared bool
 }
 
 // New starts driving engine, and owns it unless there is an error.

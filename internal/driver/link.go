@@ -85,6 +85,9 @@ func (l *Link) Wake() {
 // Flush implements [transports.Poller].
 func (l *Link) Flush() { l.driver.flush(l) }
 
+// Defer implements [transports.Poller].
+func (l *Link) Defer() { l.driver.wakeLater(l) }
+
 // Wait implements [transports.Poller].
 func (l *Link) Wait(ready chan struct{}, cancel <-chan struct{}, flush bool) bool {
 	return l.driver.wait(l, ready, cancel, flush)

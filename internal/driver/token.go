@@ -19,13 +19,30 @@ func (d *Driver) emit(e event) { d.produced = append(d.produced, e) }
 
 // wake has l's port woken in the next turn, and reports whether it took the token for that.
 func (d *Driver) wake(l *Link) (took bool) {
-	if l.woken.Load() || l.woken.Swap(true) {
+	if l.woken.Load() && d.taken.Load() && d.queued.Load() {
 		return false
 	}
 	d.q.Lock()
 	defer d.q.Unlock()
-	d.woken = append(d.woken, l)
+	d.enlist(l)
 	return d.demand()
+}
+
+// wakeLater is wake, but leaves a free token to the next waiter or the timer.
+func (d *Driver) wakeLater(l *Link) {
+	d.q.Lock()
+	defer d.q.Unlock()
+	d.enlist(l)
+	d.queued.Store(true)
+	if !d.taken.Load() {
+		d.tend(Now())
+	}
+}
+
+func (d *Driver) enlist(l *Link) {
+	if !l.woken.Swap(true) {
+		d.woken = append(d.woken, l)
+	}
 }
 
 // take takes the token if it is free.
@@ -97,6 +114,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 	if d.deadline <= now && (receive || len(d.produced) == 0) {
 		orderIO()
 		d.engine.Flush(now)
+		d.prepared = false
 		now, d.deadline = Now(), d.engine.Deadline()
 	}
 	if receive {
@@ -115,6 +133,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 			d.produced = d.produced[:0]
 		}
 	}
+	d.prepared = d.prepared && !active
 	return now, active || d.deadline <= now || d.next < len(d.events)
 }
 
@@ -130,7 +149,7 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 		d.q.Lock()
 		// A waiter counts itself and then looks at the token, so one sees the other.
 		d.taken.Store(false)
-		arm := !d.armed.Load() && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
+		arm := !(d.armed.Load() && d.prepared) && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
 		if d.queued.Load() || !arm || prepared {
 			break
 		}
@@ -150,7 +169,7 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 	case d.queued.Load():
 		d.taken.Store(true)
 		return false
-	case d.armed.Load() || interests != nil && d.waiter.Arm(interests) == nil:
+	case d.prepared && (d.armed.Load() || interests != nil && d.waiter.Arm(interests) == nil):
 		d.watching = true
 		d.armed.Store(true)
 		d.wakeBy(now, d.deadline)
@@ -167,6 +186,7 @@ func (d *Driver) arm() []poll.Interest {
 	if d.stopped {
 		return nil
 	}
+	d.prepared = true
 	return d.engine.Arm()
 }
 

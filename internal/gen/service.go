@@ -2,6 +2,7 @@ package gen
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
@@ -73,6 +74,7 @@ func (g *generator) service(s *schema.Service) {
 		calls = append(calls, g.call(s, m))
 	}
 	g.client(s, calls)
+	g.asyncClient(s, calls)
 	g.groupClient(s, calls)
 	g.server(s, calls)
 
@@ -96,6 +98,28 @@ func (g *generator) client(s *schema.Service, calls []call) {
 	for _, c := range calls {
 		g.doc(&c.Decl, "%s calls %s.%s.", c.name, s.FullName(), c.Name)
 		g.p("func (c *%s) %s%s {\nreturn %s\n}", n.client, c.name, c.clientSignature, c.clientCall)
+	}
+}
+
+// asyncClient declares the client whose calls return futures, if s has a unary method.
+func (g *generator) asyncClient(s *schema.Service, calls []call) {
+	if !slices.ContainsFunc(s.Methods, isUnary) {
+		return
+	}
+	// These are claimed last, so that a service whose name ends with Async keeps its client's.
+	client, newClient := g.pkg.claim(g.name(&s.Decl)+"AsyncClient"), g.pkg.claim("New"+g.name(&s.Decl)+"AsyncClient")
+	g.doc(&s.Decl, "%s starts calls of the unary methods of %s, and does not wait for them.", client, s.FullName())
+	g.p(`type %[1]s struct{ caller rpc.Caller }
+
+		// %[2]s returns a client that calls through c, usually an [*rpc.Conn].
+		func %[2]s(c rpc.Caller) *%[1]s { return &%[1]s{c} }`, client, newClient)
+	for _, c := range calls {
+		if isUnary(c.Method) {
+			g.doc(&c.Decl, "%s starts a call of %s.%s.", c.name, s.FullName(), c.Name)
+			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.CallOption) *rpc.Future[%s] {
+				return rpc.CallAsync[%[6]s, %[4]s](ctx, c.caller, %[5]s, req, opts...)
+			}`, client, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor, g.tables[c.Request].view)
+		}
 	}
 }
 

@@ -24,6 +24,19 @@ func (c *ReflectionClient) List(ctx context.Context, req ListRequestOrView, opts
 	return rpc.Call[ListReplyView](ctx, c.caller, verbatimMethodReflectionList, req, opts...)
 }
 
+// ReflectionAsyncClient starts calls of the unary methods of verbatim.reflection.v1.Reflection, and does not wait for them.
+//
+// Describes the server that it is on.
+type ReflectionAsyncClient struct{ caller rpc.Caller }
+
+// NewReflectionAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewReflectionAsyncClient(c rpc.Caller) *ReflectionAsyncClient { return &ReflectionAsyncClient{c} }
+
+// List starts a call of verbatim.reflection.v1.Reflection.List.
+func (c *ReflectionAsyncClient) List(ctx context.Context, req ListRequestOrView, opts ...rpc.CallOption) *rpc.Future[ListReplyView] {
+	return rpc.CallAsync[ListRequestView, ListReplyView](ctx, c.caller, verbatimMethodReflectionList, req, opts...)
+}
+
 // ReflectionGroupClient calls the unary methods of verbatim.reflection.v1.Reflection on every member of a group.
 //
 // Describes the server that it is on.

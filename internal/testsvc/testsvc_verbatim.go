@@ -39,6 +39,19 @@ func (c *NotesClient) Chat(ctx context.Context, opts ...rpc.CallOption) (*rpc.Bi
 	return rpc.CallBidiStream[NoteOrView, NoteView](ctx, c.caller, verbatimMethodNotesChat, opts...)
 }
 
+// NotesAsyncClient starts calls of the unary methods of testsvc.Notes, and does not wait for them.
+//
+// One method of each kind.
+type NotesAsyncClient struct{ caller rpc.Caller }
+
+// NewNotesAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewNotesAsyncClient(c rpc.Caller) *NotesAsyncClient { return &NotesAsyncClient{c} }
+
+// Unary starts a call of testsvc.Notes.Unary.
+func (c *NotesAsyncClient) Unary(ctx context.Context, req NoteOrView, opts ...rpc.CallOption) *rpc.Future[NoteView] {
+	return rpc.CallAsync[NoteView, NoteView](ctx, c.caller, verbatimMethodNotesUnary, req, opts...)
+}
+
 // NotesGroupClient calls the unary methods of testsvc.Notes on every member of a group.
 //
 // One method of each kind.
@@ -119,6 +132,19 @@ func (c *BlocksClient) Swap(ctx context.Context, req BlockOrView, opts ...rpc.Ca
 // Trade calls testsvc.Blocks.Trade.
 func (c *BlocksClient) Trade(ctx context.Context, opts ...rpc.CallOption) (*rpc.BidiStreamCall[BlockOrView, BlockView], error) {
 	return rpc.CallBidiStream[BlockOrView, BlockView](ctx, c.caller, verbatimMethodBlocksTrade, opts...)
+}
+
+// BlocksAsyncClient starts calls of the unary methods of testsvc.Blocks, and does not wait for them.
+//
+// Carries payloads.
+type BlocksAsyncClient struct{ caller rpc.Caller }
+
+// NewBlocksAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewBlocksAsyncClient(c rpc.Caller) *BlocksAsyncClient { return &BlocksAsyncClient{c} }
+
+// Swap starts a call of testsvc.Blocks.Swap.
+func (c *BlocksAsyncClient) Swap(ctx context.Context, req BlockOrView, opts ...rpc.CallOption) *rpc.Future[BlockView] {
+	return rpc.CallAsync[BlockView, BlockView](ctx, c.caller, verbatimMethodBlocksSwap, req, opts...)
 }
 
 // BlocksGroupClient calls the unary methods of testsvc.Blocks on every member of a group.

@@ -15,6 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/shm"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/ud"
 )
@@ -59,6 +60,7 @@ func (c Config) WithDefaults() Config {
 var registered = registry.Registry[transports.Transport]{Kind: "transport"}
 
 func init() {
+	Register(shm.Transport{})
 	Register(rc.Transport{})
 	Register(ud.Transport{})
 	Register(tcp.Transport{})

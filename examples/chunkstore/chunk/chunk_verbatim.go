@@ -40,6 +40,35 @@ func (c *ChunksClient) List(ctx context.Context, req ListRequestOrView, opts ...
 	return rpc.Call[ListReplyView](ctx, c.caller, verbatimMethodChunksList, req, opts...)
 }
 
+// ChunksAsyncClient starts calls of the unary methods of chunk.Chunks, and does not wait for them.
+//
+// One replica of an immutable chunk store.
+type ChunksAsyncClient struct{ caller rpc.Caller }
+
+// NewChunksAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewChunksAsyncClient(c rpc.Caller) *ChunksAsyncClient { return &ChunksAsyncClient{c} }
+
+// Write starts a call of chunk.Chunks.Write.
+//
+// Replies once the chunk would survive a power cut. It is safe to repeat.
+func (c *ChunksAsyncClient) Write(ctx context.Context, req WriteRequestOrView, opts ...rpc.CallOption) *rpc.Future[WriteReplyView] {
+	return rpc.CallAsync[WriteRequestView, WriteReplyView](ctx, c.caller, verbatimMethodChunksWrite, req, opts...)
+}
+
+// Read starts a call of chunk.Chunks.Read.
+//
+// Returns a chunk, or the code NotFound, or DataLoss if this copy is corrupt.
+func (c *ChunksAsyncClient) Read(ctx context.Context, req ReadRequestOrView, opts ...rpc.CallOption) *rpc.Future[ReadReplyView] {
+	return rpc.CallAsync[ReadRequestView, ReadReplyView](ctx, c.caller, verbatimMethodChunksRead, req, opts...)
+}
+
+// List starts a call of chunk.Chunks.List.
+//
+// Names the chunks in one bucket, without checking them.
+func (c *ChunksAsyncClient) List(ctx context.Context, req ListRequestOrView, opts ...rpc.CallOption) *rpc.Future[ListReplyView] {
+	return rpc.CallAsync[ListRequestView, ListReplyView](ctx, c.caller, verbatimMethodChunksList, req, opts...)
+}
+
 // ChunksGroupClient calls the unary methods of chunk.Chunks on every member of a group.
 //
 // One replica of an immutable chunk store.

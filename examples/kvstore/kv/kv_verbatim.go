@@ -40,6 +40,28 @@ func (c *StoreClient) Watch(ctx context.Context, req KeyOrView, opts ...rpc.Call
 	return rpc.CallServerStream[EventView](ctx, c.caller, verbatimMethodStoreWatch, req, opts...)
 }
 
+// StoreAsyncClient starts calls of the unary methods of kv.Store, and does not wait for them.
+//
+// A key-value store.
+type StoreAsyncClient struct{ caller rpc.Caller }
+
+// NewStoreAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewStoreAsyncClient(c rpc.Caller) *StoreAsyncClient { return &StoreAsyncClient{c} }
+
+// Put starts a call of kv.Store.Put.
+//
+// Sets a key's value.
+func (c *StoreAsyncClient) Put(ctx context.Context, req PutRequestOrView, opts ...rpc.CallOption) *rpc.Future[PutReplyView] {
+	return rpc.CallAsync[PutRequestView, PutReplyView](ctx, c.caller, verbatimMethodStorePut, req, opts...)
+}
+
+// Get starts a call of kv.Store.Get.
+//
+// Returns a key's value, or the code NotFound.
+func (c *StoreAsyncClient) Get(ctx context.Context, req KeyOrView, opts ...rpc.CallOption) *rpc.Future[EventView] {
+	return rpc.CallAsync[KeyView, EventView](ctx, c.caller, verbatimMethodStoreGet, req, opts...)
+}
+
 // StoreGroupClient calls the unary methods of kv.Store on every member of a group.
 //
 // A key-value store.

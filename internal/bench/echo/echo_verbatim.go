@@ -22,6 +22,17 @@ func (c *BenchClient) Call(ctx context.Context, req PayloadOrView, opts ...rpc.C
 	return rpc.Call[PayloadView](ctx, c.caller, verbatimMethodBenchCall, req, opts...)
 }
 
+// BenchAsyncClient starts calls of the unary methods of echo.Bench, and does not wait for them.
+type BenchAsyncClient struct{ caller rpc.Caller }
+
+// NewBenchAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewBenchAsyncClient(c rpc.Caller) *BenchAsyncClient { return &BenchAsyncClient{c} }
+
+// Call starts a call of echo.Bench.Call.
+func (c *BenchAsyncClient) Call(ctx context.Context, req PayloadOrView, opts ...rpc.CallOption) *rpc.Future[PayloadView] {
+	return rpc.CallAsync[PayloadView, PayloadView](ctx, c.caller, verbatimMethodBenchCall, req, opts...)
+}
+
 // BenchGroupClient calls the unary methods of echo.Bench on every member of a group.
 type BenchGroupClient struct{ group *rpc.Group }
 
@@ -79,6 +90,19 @@ func (c *LoadClient) Download(ctx context.Context, req PayloadOrView, opts ...rp
 // Sleep calls echo.Load.Sleep.
 func (c *LoadClient) Sleep(ctx context.Context, req PayloadOrView, opts ...rpc.CallOption) (PayloadView, error) {
 	return rpc.Call[PayloadView](ctx, c.caller, verbatimMethodLoadSleep, req, opts...)
+}
+
+// LoadAsyncClient starts calls of the unary methods of echo.Load, and does not wait for them.
+//
+// Load is what runs beside the calls that are measured.
+type LoadAsyncClient struct{ caller rpc.Caller }
+
+// NewLoadAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewLoadAsyncClient(c rpc.Caller) *LoadAsyncClient { return &LoadAsyncClient{c} }
+
+// Sleep starts a call of echo.Load.Sleep.
+func (c *LoadAsyncClient) Sleep(ctx context.Context, req PayloadOrView, opts ...rpc.CallOption) *rpc.Future[PayloadView] {
+	return rpc.CallAsync[PayloadView, PayloadView](ctx, c.caller, verbatimMethodLoadSleep, req, opts...)
 }
 
 // LoadGroupClient calls the unary methods of echo.Load on every member of a group.

@@ -73,6 +73,7 @@ type Conn struct {
 	chunksOut
 	chunksIn
 	handlers
+	futures
 	progress
 }
 

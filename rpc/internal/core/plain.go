@@ -10,6 +10,7 @@ import (
 type plainLink struct{ transports.Link }
 
 func (l plainLink) Flush()                   { l.Wake() }
+func (l plainLink) Defer()                   { l.Wake() }
 func (plainLink) Signal(ready chan struct{}) { signal(ready) }
 func (plainLink) Run(job transports.Job)     { go job.Run() }
 func (plainLink) Do(f func())                { f() }

@@ -126,6 +126,7 @@ func (c *Conn) NextRecord() (record *mem.Buffer) {
 		return nil
 	}
 	c.taken++
+	c.unflushed = 0
 	if c.congested.Len() > 0 && c.backlog <= maxBacklog/2 {
 		c.resumeList(&c.congested, func() bool { return c.backlog < maxBacklog })
 	}

@@ -48,6 +48,9 @@ type streamState struct {
 	answered    chan struct{}
 	wasAnswered bool
 	header      []byte
+	// onEnd and watched are set by OnEnd.
+	onEnd   func()
+	watched bool
 
 	outbound
 	inbound
@@ -225,9 +228,14 @@ func (c *Conn) forget(s *Stream) {
 	}
 	s.answer(nil)
 	c.streams.Take(s.id)
-	ready := s.ready
+	ready, waiting := s.ready, s.waiting
 	s.listed = false
+	if s.onEnd != nil {
+		c.tellEnd(s)
+	}
 	s.done.Store(s.current == nil) // after this, it may be reused
-	c.signal(ready)
+	if waiting {
+		c.signal(ready)
+	}
 	c.checkIdle()
 }
