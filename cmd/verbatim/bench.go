@@ -19,25 +19,27 @@ import (
 
 type benchFlags struct {
 	bench.Config
-	size                 byteSize
+	size, replySize      byteSize
 	serve, plot          string
 	rounds               int
 	child, compare, json bool
 }
 
 func newBenchCommand() *cobra.Command {
-	f := benchFlags{size: 64}
+	f := benchFlags{size: 64, replySize: bench.DefaultReplySize}
 	cmd := &cobra.Command{
 		Use:   "bench [TARGET]",
 		Short: "Measure latency, call rate and throughput",
-		Long: `Each caller sends --size bytes and waits for 64 bytes back, by default on one
+		Long: `Each caller sends --size bytes and waits for --reply-size bytes, by default on one
 shared connection. Without TARGET, the server is started as a second process.
 
---compare measures Verbatim's transports, grpc-go, net/rpc, UCX and the raw UDP
-floor in turn: on the given --size, --callers and --beside, or else on the standard
-workloads, which take under two minutes. It then sets the goals beside their targets.`,
+--compare measures Verbatim's transports, grpc-go, net/rpc, UCX and raw sockets in
+turn: on the workload that the flags describe, or else on the standard workloads,
+which take about four minutes. It then sets the goals beside their targets.`,
 		Example: `  verbatim bench --compare --plot compare.png
   verbatim bench --transport rc --size 1MiB --callers 4 --borrow
+  verbatim bench --transport shm --callers 64 --async
+  verbatim bench --compare --stream --protobuf --size 16KiB
   verbatim bench --transport ud --beside stream --cpuprofile cpu.prof
   verbatim bench --replicas 3 --mode multicast --size 1MiB --callers 4
   verbatim bench --serve :7000          # and on another machine:
@@ -46,12 +48,18 @@ workloads, which take under two minutes. It then sets the goals beside their tar
 		RunE: f.run,
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.Transport, "transport", "rc", "rc, ud, tcp, grpc, netrpc, ucx, or udp for the raw floor")
-	flags.Var(&f.size, "size", "bytes in each request, such as 64 or 1MiB")
+	flags.StringVar(&f.Transport, "transport", "rc", "shm, rc, ud, tcp or auto; a peer: grpc, netrpc, ucx or ucx-shm; or a raw floor: udp or socket (TCP)")
+	flags.Var(&f.size, "size", "bytes in each request or streamed message, such as 64 or 1MiB")
+	flags.Var(&f.replySize, "reply-size", "bytes in each reply")
 	flags.IntVar(&f.Callers, "callers", 1, "calls in progress at once")
+	flags.BoolVar(&f.Async, "async", false, "keep the callers' calls in flight from one goroutine for each connection")
+	flags.BoolVar(&f.Stream, "stream", false, "have each caller read a stream from the server, and count its messages as calls")
+	flags.BoolVar(&f.Protobuf, "protobuf", false, "send protobuf through gRPC's interfaces, as grpc does")
+	flags.BoolVar(&f.Deadline, "deadline", false, "give each call a context of its own, with a timeout")
+	flags.IntVar(&f.Rate, "rate", 0, "calls a second, on a fixed schedule (default: each as soon as the last has ended)")
 	flags.IntVar(&f.Connections, "connections", 1, "connections to deal the callers to")
 	flags.IntVar(&f.Pollers, "pollers", 0, "most pollers at each end (default: half of the cores for the server, and 1 for the client)")
-	flags.DurationVar(&f.Duration, "duration", 2*time.Second, "time to measure for, after warming up")
+	flags.DurationVar(&f.Duration, "duration", 2*time.Second, "time to measure for, after warming up; each standard workload of --compare gets "+bench.StandardDuration.String()+" unless this is given")
 	flags.BoolVar(&f.Borrow, "borrow", false, "borrow requests and replies")
 	flags.StringVar((*string)(&f.Beside), "beside", "",
 		"a load on the callers' connection: stream (64 MiB messages to the server), download (from it) or sleepers (100 handlers)")
@@ -80,7 +88,7 @@ workloads, which take under two minutes. It then sets the goals beside their tar
 }
 
 func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
-	f.Size = int(f.size)
+	f.Size, f.ReplySize = int(f.size), int(f.replySize)
 	f.Respell()
 	if len(args) > 0 {
 		if f.Target = args[0]; f.serve != "" || f.compare {
@@ -111,10 +119,16 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 	return f.show(cmd.OutOrStdout(), result, result, result)
 }
 
+// workloadFlags make a comparison one of a single workload.
+var workloadFlags = []string{"size", "reply-size", "callers", "connections", "beside", "async", "stream", "protobuf", "deadline", "rate"}
+
 func (f *benchFlags) runComparison(cmd *cobra.Command) error {
-	workloads := bench.Standard
-	if slices.ContainsFunc([]string{"size", "callers", "connections", "beside"}, cmd.Flags().Changed) {
-		workloads = []bench.Workload{f.Workload}
+	workloads := []bench.Workload{f.Workload}
+	if !slices.ContainsFunc(workloadFlags, cmd.Flags().Changed) {
+		workloads = bench.Standard()
+		if !cmd.Flags().Changed("duration") {
+			f.Duration = bench.StandardDuration
+		}
 	}
 	c, err := bench.Compare(cmd.Context(), f.Config, workloads, f.rounds, func(round int, one bench.Config) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "round %d of %d: %s, %s\n", round, f.rounds, one.Transport, one.Describe())

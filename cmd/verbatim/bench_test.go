@@ -35,7 +35,7 @@ func TestBenchPrintsItsKeys(t *testing.T) {
 	var result map[string]any
 	runBench(t, "--transport rc --size 1KiB --callers 2 --borrow --connections 2 --pollers 2", &result)
 	for key, positive := range map[string]bool{
-		"p50_us": true, "p99_us": true, "calls_per_s": true, "gbit_per_s": true, "allocs_per_call": false, "errors": false,
+		"p50_us": true, "p99_us": true, "calls_per_s": true, "gbit_per_s": true, "cpu_us_per_call": true, "allocs_per_call": false, "errors": false,
 	} {
 		if v, ok := result[key].(float64); !ok || positive && v <= 0 {
 			t.Errorf("%s is %v", key, result[key])
@@ -43,6 +43,22 @@ func TestBenchPrintsItsKeys(t *testing.T) {
 	}
 	if result["size"] != 1024.0 || result["errors"] != 0.0 || result["connections"] != 2.0 {
 		t.Errorf("got %v", result)
+	}
+}
+
+func TestBenchNamesItsWorkloadInItsKeys(t *testing.T) {
+	for args, want := range map[string]map[string]any{
+		"--transport shm --async --deadline --reply-size 1KiB": {"async": true, "deadline": true, "reply_size": 1024.0},
+		"--transport grpc --stream --protobuf":                 {"stream": true, "protobuf": true},
+		"--transport auto --rate 500":                          {"rate": 500.0},
+	} {
+		var result map[string]any
+		runBench(t, args, &result)
+		for key, value := range want {
+			if result[key] != value {
+				t.Errorf("with %s, %s is %v", args, key, result[key])
+			}
+		}
 	}
 }
 
@@ -65,7 +81,7 @@ func TestBenchComparesEverySystem(t *testing.T) {
 	for _, r := range results {
 		names = append(names, r.Transport)
 	}
-	if got, want := strings.Join(names, " "), "rc ud tcp grpc netrpc udp"; got != want {
+	if got, want := strings.Join(names, " "), "shm tcp rc ud grpc netrpc socket udp"; got != want {
 		t.Errorf("measured %s, want %s", got, want)
 	}
 }

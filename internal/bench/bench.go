@@ -1,5 +1,5 @@
-// Package bench measures Verbatim, its peers and the machine's floor with one
-// workload: each caller sends a payload, and waits for 64 bytes back.
+// Package bench measures Verbatim, its peers and the machine's floor with the same
+// workloads: calls that each send a payload and get one back, or streams from the server.
 package bench
 
 import (
@@ -9,14 +9,14 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	replySize = 64
+	// DefaultReplySize is all that a group, net/rpc and the floors answer.
+	DefaultReplySize = 64
 	// Warming up takes a fifth of the duration, and at most maxWarmUp.
 	maxWarmUp = 500 * time.Millisecond
 	// callLimit ends a run whose peer has stopped answering.
@@ -25,7 +25,8 @@ const (
 	// baseline is what a comparison's ratios are taken against.
 	baseline = "grpc"
 	netRPC   = "netrpc"
-	floor    = "udp"
+	udpFloor = "udp"
+	tcpFloor = "socket"
 )
 
 // A system is something to measure.
@@ -37,7 +38,7 @@ type system struct {
 
 // A client is one connection.
 type client interface {
-	// run makes calls for one caller, until r says to stop.
+	// run makes calls for one caller, or for all if they share a goroutine, until r says to stop.
 	run(ctx context.Context, payload []byte, r *recorder)
 	// describe adds what the connection knows.
 	describe(*Result)
@@ -45,22 +46,15 @@ type client interface {
 }
 
 var systems = map[string]system{
+	"auto":   {serveVerbatim, dialVerbatim},
+	"shm":    {serveVerbatim, dialVerbatim},
 	"rc":     {serveVerbatim, dialVerbatim},
 	"ud":     {serveVerbatim, dialVerbatim},
 	"tcp":    {serveVerbatim, dialVerbatim},
 	baseline: {serveGRPC, dialGRPC},
 	netRPC:   {serveNetRPC, dialNetRPC},
-	floor:    {serveFloor, dialFloor},
-}
-
-// reply is what every server answers.
-var reply = make([]byte, replySize)
-
-func checkReply(got []byte) error {
-	if len(got) != replySize {
-		return fmt.Errorf("the reply has %d bytes, not %d", len(got), replySize)
-	}
-	return nil
+	udpFloor: {serveFloor, dialFloor},
+	tcpFloor: {serveSocket, dialSocket},
 }
 
 // Run makes one measurement.
@@ -68,9 +62,10 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 	if err := cfg.check(); err != nil {
 		return result, err
 	}
-	if cfg.Transport == ucx {
+	if isUCX(cfg.Transport) {
 		return runUCX(ctx, cfg)
 	}
+	prepareHeap()
 	var servers processes
 	defer func() { err = errors.Join(err, servers.stop()) }()
 	if cfg.Target == "" {
@@ -120,9 +115,9 @@ func measure(clients []client, cfg Config, servers processes) (Result, error) {
 	beside := startLoad(clients[0], cfg.Beside)
 	warmUp := runCallers(clients, cfg, payload, beside, min(cfg.Duration/5, maxWarmUp))
 	sentBefore := sentBytes(clients[0])
-	before := servers.mallocs() + mallocs()
+	before := servers.usage()
 	total := runCallers(clients, cfg, payload, beside, cfg.Duration)
-	allocated := servers.mallocs() + mallocs() - before
+	after := servers.usage()
 	if err := beside.stop(); err != nil {
 		return Result{}, fmt.Errorf("--beside %s: %w", cfg.Beside, err)
 	}
@@ -133,12 +128,16 @@ func measure(clients []client, cfg Config, servers processes) (Result, error) {
 	perSecond := float64(total.calls) / total.elapsed.Seconds()
 	result := Result{
 		Transport: cfg.Transport, Workload: cfg.Workload, Connections: cfg.Connections, Pollers: cfg.Pollers, TLS: cfg.TLS,
-		latencies: total.recorder,
-		P50Micros: total.quantile(0.5), P99Micros: total.quantile(0.99), MaxMicros: total.quantile(1),
-		CallsPerSecond: perSecond, GbitPerSecond: gbits(perSecond * float64(cfg.Size)),
+		OneWay:         cfg.Stream,
+		CallsPerSecond: perSecond, GbitPerSecond: gbits(perSecond * float64(cfg.payloadSize())),
 		StreamGbitPerSecond: gbits(total.beside.rateSince(warmUp.beside)),
-		AllocsPerCall:       float64(allocated) / float64(total.calls),
+		AllocsPerCall:       float64(after.mallocs-before.mallocs) / float64(total.calls),
+		CPUMicrosPerCall:    microsEach(after.cpu-before.cpu, total.calls),
 		Errors:              warmUp.errors + total.errors, Calls: warmUp.calls + total.calls,
+	}
+	if !result.OneWay {
+		result.latencies = total.recorder
+		result.P50Micros, result.P99Micros, result.MaxMicros = total.quantile(0.5), total.quantile(0.99), total.quantile(1)
 	}
 	if cfg.Size > 0 {
 		result.SenderBytesRatio = float64(sentBytes(clients[0])-sentBefore) / float64(total.calls) / float64(cfg.Size)
@@ -160,30 +159,32 @@ type phase struct {
 	beside progress
 }
 
-// runCallers runs them for d, and then until the load's next step. They have no
-// deadline, which would cost each system something different; closing the clients is
-// what interrupts them.
+// runCallers runs them for d, and then until the load's next step. A deadline costs each
+// system something different, so they have one only if the workload says so; closing
+// the clients is what interrupts them.
 func runCallers(clients []client, cfg Config, payload []byte, beside *load, d time.Duration) phase {
-	recorders := make([]recorder, cfg.Callers)
-	if cfg.Transport == floor {
-		recorders = recorders[:1] // it is one loop that stands in for all callers
-	}
+	recorders := make([]recorder, cfg.goroutines())
 	var stop atomic.Bool
 	var callers sync.WaitGroup
-	reached, start := make(chan progress, 1), time.Now()
+	reached, start := make(chan progress, 1), clock()
 	timer := time.AfterFunc(d, func() {
 		reached <- beside.next()
 		stop.Store(true)
 	})
 	for i := range recorders {
-		recorders[i].stop = &stop
+		recorders[i].caller, recorders[i].stop = i, &stop
+		recorders[i].callers = (cfg.Callers + len(recorders) - 1 - i) / len(recorders)
+		if cfg.Rate > 0 {
+			recorders[i].schedule = &schedule{start: start, length: d, rate: cfg.Rate, callers: len(recorders)}
+		}
 		callers.Go(func() { clients[i%len(clients)].run(context.Background(), payload, &recorders[i]) })
 	}
 	callers.Wait()
-	p := phase{recorder: &recorders[0], elapsed: time.Since(start)}
-	if !timer.Stop() {
+	p := phase{recorder: &recorders[0]}
+	if cfg.Rate > 0 || !timer.Stop() { // a schedule's last call is made before its time is up
 		p.beside = <-reached
 	}
+	p.elapsed = clock() - start
 	for i := 1; i < len(recorders); i++ {
 		p.merge(&recorders[i])
 	}
@@ -195,10 +196,4 @@ func sentBytes(c client) uint64 {
 		return group.sentBytes()
 	}
 	return 0
-}
-
-func mallocs() uint64 {
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return stats.Mallocs
 }

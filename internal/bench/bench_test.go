@@ -58,10 +58,10 @@ func TestEverySystemAnswers(t *testing.T) {
 	for name := range systems {
 		for _, size := range []int{0, 70000} {
 			t.Run(name+"/"+formatSize(size), func(t *testing.T) {
-				cfg := Config{Transport: name, Workload: Workload{Size: size, Callers: 3}, Duration: 20 * time.Millisecond}
+				cfg := Config{Transport: name, Workload: calls(size, 3), Duration: 20 * time.Millisecond}
 				cfg.Target = serve(t, cfg)
 				r, err := Run(t.Context(), cfg)
-				if err != nil || r.Errors != 0 || r.Transport != name || r.P50Micros <= 0 || r.P99Micros < r.P50Micros {
+				if err != nil || r.Errors != 0 || (r.Transport == name) == (name == "auto") || r.P50Micros <= 0 || r.P99Micros < r.P50Micros {
 					t.Fatalf("%+v, %v", r, err)
 				}
 				if want := r.CallsPerSecond * float64(size) * 8e-9; r.CallsPerSecond <= 0 || math.Abs(r.GbitPerSecond-want) > 1e-9 {
@@ -74,7 +74,7 @@ func TestEverySystemAnswers(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	for _, name := range []string{"rc", "grpc"} {
-		cfg := Config{Transport: name, Workload: Workload{Size: 70000, Callers: 2}, Duration: 20 * time.Millisecond, TLS: true}
+		cfg := Config{Transport: name, Workload: calls(70000, 2), Duration: 20 * time.Millisecond, TLS: true}
 		cfg.Target = serve(t, cfg)
 		r, err := Run(t.Context(), cfg)
 		if err != nil || r.Errors != 0 || !r.TLS || ours(name) && !strings.Contains(r.Connection, "sealed") {
@@ -88,7 +88,7 @@ func TestTLS(t *testing.T) {
 }
 
 func TestLossIsInjectedAndRepaired(t *testing.T) {
-	cfg := Config{Transport: "ud", Workload: Workload{Size: 1 << 20, Callers: 2}, Duration: 20 * time.Millisecond, Loss: 0.05, Controller: "none", Recovery: "dcp"}
+	cfg := Config{Transport: "ud", Workload: calls(1<<20, 2), Duration: 20 * time.Millisecond, Loss: 0.05, Controller: "none", Recovery: "dcp"}
 	cfg.Target = serve(t, cfg)
 	r, err := Run(t.Context(), cfg)
 	if err != nil || r.Errors != 0 || r.Lost == 0 || r.Resent == 0 || !strings.Contains(r.Connection, "cc none, recovery dcp") {
@@ -98,19 +98,28 @@ func TestLossIsInjectedAndRepaired(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for want, change := range map[string]func(*Config){
-		"choose from grpc":    func(c *Config) { c.Transport = "quic" },
-		"--size":              func(c *Config) { c.Size = -1 },
-		"--callers":           func(c *Config) { c.Callers = 0 },
-		"--duration":          func(c *Config) { c.Duration = 0 },
-		"1% as 0.01":          func(c *Config) { c.Loss = 1 },
-		"--borrow":            func(c *Config) { c.Transport, c.Borrow = "grpc", true },
-		"--tls":               func(c *Config) { c.Transport, c.TLS = "udp", true },
-		"at least that":       func(c *Config) { c.Connections = 2 },
-		"--pollers applies":   func(c *Config) { c.Transport, c.Pollers = "grpc", 2 },
-		"or sleepers":         func(c *Config) { c.Beside = "noise" },
-		"takes no --replicas": func(c *Config) { c.Beside, c.Replicas = Stream, 2 },
-		"takes no TARGET":     func(c *Config) { c.Transport, c.Target = "ucx", "127.0.0.1:1" },
-		"not to tcp":          func(c *Config) { c.Transport, c.Controller = "tcp", "swift" },
+		"choose from auto":        func(c *Config) { c.Transport = "quic" },
+		"--size":                  func(c *Config) { c.Size = -1 },
+		"--callers":               func(c *Config) { c.Callers = 0 },
+		"--duration":              func(c *Config) { c.Duration = 0 },
+		"1% as 0.01":              func(c *Config) { c.Loss = 1 },
+		"--reply-size must":       func(c *Config) { c.ReplySize = -1 },
+		"--rate must":             func(c *Config) { c.Rate = -1 },
+		"not to --stream":         func(c *Config) { c.Stream, c.Rate = true, 1 },
+		"takes no --reply-size":   func(c *Config) { c.Stream, c.ReplySize = true, 1 },
+		"takes no --async":        func(c *Config) { c.Async, c.Protobuf = true, true },
+		"takes no --rate":         func(c *Config) { c.Async, c.Rate = true, 1 },
+		"not to netrpc":           func(c *Config) { c.Transport, c.Deadline = "netrpc", true },
+		"not apply to socket":     func(c *Config) { c.Transport, c.Rate = "socket", 1 },
+		"not apply to --replicas": func(c *Config) { c.Replicas, c.Stream = 2, true },
+		"--borrow":                func(c *Config) { c.Transport, c.Borrow = "grpc", true },
+		"--tls":                   func(c *Config) { c.Transport, c.TLS = "udp", true },
+		"at least that":           func(c *Config) { c.Connections = 2 },
+		"--pollers applies":       func(c *Config) { c.Transport, c.Pollers = "grpc", 2 },
+		"or sleepers":             func(c *Config) { c.Beside = "noise" },
+		"takes no --replicas":     func(c *Config) { c.Beside, c.Replicas = Stream, 2 },
+		"takes no TARGET":         func(c *Config) { c.Transport, c.Target = "ucx", "127.0.0.1:1" },
+		"not to tcp":              func(c *Config) { c.Transport, c.Controller = "tcp", "swift" },
 	} {
 		cfg := Config{Transport: "rc", Workload: latency, Duration: time.Second}
 		change(&cfg)
@@ -139,10 +148,12 @@ func TestCallersAreDealtToConnections(t *testing.T) {
 func TestLoadsRunBesideTheCalls(t *testing.T) {
 	cfg := Config{Transport: "tcp", Workload: latency.borrowed(), Duration: time.Millisecond}
 	cfg.Target = serve(t, cfg)
-	for cfg.Beside = range loads {
-		r, err := Run(t.Context(), cfg)
-		if err != nil || r.Errors != 0 || r.Beside != cfg.Beside || (r.StreamGbitPerSecond > 0) != (cfg.Beside != Sleepers) {
-			t.Errorf("%+v, %v", r, err)
+	for _, cfg.Transport = range []string{"tcp", "shm"} {
+		for cfg.Beside = range loads {
+			r, err := Run(t.Context(), cfg)
+			if err != nil || r.Errors != 0 || r.Beside != cfg.Beside || (r.StreamGbitPerSecond > 0) != (cfg.Beside != Sleepers) {
+				t.Errorf("%+v, %v", r, err)
+			}
 		}
 	}
 }

@@ -10,30 +10,53 @@ import (
 	"time"
 )
 
-// The workloads for latency, for call rate and for throughput.
+// The workloads of the goals.
 var (
-	latency  = Workload{Size: 64, Callers: 1}
-	callRate = Workload{Size: 64, Callers: 64}
-	bulk     = Workload{Size: 1 << 20, Callers: 4}
+	latency   = calls(64, 1)
+	callRate  = calls(64, 64)
+	medium    = calls(16<<10, 16)
+	bulk      = calls(1<<20, 4)
+	deadlines = callRate.with(func(w *Workload) { w.Deadline = true })
+	async     = callRate.with(func(w *Workload) { w.Async = true })
+	messages  = latency.with(func(w *Workload) { w.Stream = true })
+	paced     = latency.with(func(w *Workload) { w.Rate = 1000 })
 )
 
-// Standard are the workloads that the goals need.
-var Standard = []Workload{
-	latency, callRate, bulk, latency.borrowed(), bulk.borrowed(),
-	latency.beside(Stream), latency.beside(Download), latency.beside(Sleepers),
+// StandardDuration is the time for each measurement of the standard workloads, in all
+// rounds together, that keeps their comparison to about four minutes.
+const StandardDuration = 1200 * time.Millisecond
+
+// Standard returns the workloads that the goals need, with the plain ones first.
+func Standard() []Workload {
+	workloads := []Workload{latency, callRate, medium, bulk}
+	for _, g := range goals {
+		if !slices.Contains(workloads, g.workload) {
+			workloads = append(workloads, g.workload)
+		}
+	}
+	return workloads
 }
 
 // compared are the systems, in the order of the table.
-var compared = []string{"rc", "ud", "tcp", baseline, netRPC, ucx, floor}
+var compared = []string{"shm", "tcp", "rc", "ud", baseline, netRPC, ucxShm, ucx, tcpFloor, udpFloor}
 
-func (w Workload) borrowed() Workload {
-	w.Borrow = true
+func (w Workload) with(change func(*Workload)) Workload {
+	change(&w)
 	return w
 }
 
-func (w Workload) beside(load Beside) Workload {
-	w.Beside = load
+func (w Workload) borrowed() Workload { return w.with(func(w *Workload) { w.Borrow = true }) }
+
+func (w Workload) beside(load Beside) Workload { return w.with(func(w *Workload) { w.Beside = load }) }
+
+// reversed has the payload in the reply.
+func (w Workload) reversed() Workload {
+	w.Size, w.ReplySize = w.ReplySize, w.Size
 	return w
+}
+
+func protobufMessages(size int) Workload {
+	return messages.with(func(w *Workload) { w.Size, w.Protobuf = size, true })
 }
 
 // A Comparison is the medians of some rounds.
@@ -62,7 +85,7 @@ func Compare(ctx context.Context, cfg Config, workloads []Workload, rounds int, 
 	results := make([][]Result, len(plan))
 	for round := range rounds {
 		for i, one := range plan {
-			if one.Transport == ucx && c.NoUCX != nil {
+			if isUCX(one.Transport) && c.NoUCX != nil {
 				continue
 			}
 			starting(round+1, one)
@@ -72,15 +95,15 @@ func Compare(ctx context.Context, cfg Config, workloads []Workload, rounds int, 
 			switch result, err := Run(ctx, one); {
 			case err == nil:
 				results[i] = append(results[i], result)
-			case one.Transport == ucx && ctx.Err() == nil:
+			case isUCX(one.Transport) && ctx.Err() == nil:
 				c.NoUCX = err
 			default:
-				return c, fmt.Errorf("%s: %w", one.Transport, err)
+				return c, fmt.Errorf("%s, %s: %w", one.Transport, one.Describe(), err)
 			}
 		}
 	}
 	for i, one := range plan {
-		if one.Transport != ucx || c.NoUCX == nil {
+		if !isUCX(one.Transport) || c.NoUCX == nil {
 			c.Results = append(c.Results, combine(results[i]))
 		}
 	}
@@ -101,9 +124,9 @@ func planComparison(cfg Config, workloads []Workload) (plan []Config) {
 				one.Workload, one.Pollers = w.plain(), 0
 			}
 			switch {
-			case cfg.TLS && !ours(transport) && transport != baseline:
-			case cfg.Connections > 1 && (transport == floor || transport == ucx):
-			case transport == floor && w.Callers > 1 && w.Size < floorPacket: // a datagram a call is no floor for systems that batch
+			case one.checkSystem() != nil:
+			case transport == "shm" && runtime.GOOS != "linux":
+			case isFloor(transport) && w.Callers > 1 && w.Size < floorPacket: // a system call for each is no floor for systems that batch
 			case !slices.Contains(plan, one):
 				plan = append(plan, one)
 			}

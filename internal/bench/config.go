@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,21 +12,8 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
-
-// A Workload is what the callers do.
-type Workload struct {
-	Size    int `json:"size"`
-	Callers int `json:"callers"`
-	// Borrow and Beside apply to Verbatim's transports.
-	Borrow bool   `json:"borrow,omitempty"`
-	Beside Beside `json:"beside,omitempty"`
-}
-
-// plain is the workload that a peer can run in w's place.
-func (w Workload) plain() Workload { return Workload{Size: w.Size, Callers: w.Callers} }
 
 // Config describes one measurement.
 type Config struct {
@@ -57,14 +45,36 @@ type Config struct {
 }
 
 // ours reports whether a transport is one of Verbatim's.
-func ours(transport string) bool { return onDevice(transport) || transport == "tcp" }
+func ours(transport string) bool {
+	return onDevice(transport) || transport == "shm" || transport == "tcp"
+}
 
-func onDevice(transport string) bool { return transport == "rc" || transport == "ud" }
+func onDevice(transport string) bool {
+	return transport == "rc" || transport == "ud" || transport == "auto"
+}
 
-// maxMessage leaves room for the message around the payload.
-func (c Config) maxMessage() int { return max(c.Size+1024, transports.DefaultMaxMessage+1024) }
+// fullRPC reports whether a system has streams, deadlines and TLS.
+func fullRPC(transport string) bool { return ours(transport) || transport == baseline }
 
-func transportNames() []string { return append(slices.Sorted(maps.Keys(systems)), ucx) }
+func isFloor(transport string) bool { return transport == udpFloor || transport == tcpFloor }
+
+// hasCallers reports whether a system makes calls, and is not one loop that stands in for them.
+func hasCallers(transport string) bool { return !isFloor(transport) && !isUCX(transport) }
+
+// goroutines is how many make the calls.
+func (c Config) goroutines() int {
+	if isFloor(c.Transport) || c.Async && ours(c.Transport) {
+		return max(c.Connections, 1)
+	}
+	return c.Callers
+}
+
+// maxMessage is at least the default limit, and leaves room for the message around the payload.
+func (c Config) maxMessage() int {
+	return max(c.Size, c.ReplySize, 256<<20) + 1024
+}
+
+func transportNames() []string { return append(slices.Sorted(maps.Keys(systems)), ucx, ucxShm) }
 
 // Respell gives the names in c their own spellings, in place of those that were typed.
 func (c *Config) Respell() {
@@ -79,36 +89,48 @@ func (c *Config) Respell() {
 }
 
 func (c Config) check() error {
-	names := transportNames()
-	switch {
-	case !slices.Contains(names, c.Transport):
+	if names := transportNames(); !slices.Contains(names, c.Transport) {
 		return fmt.Errorf("unknown transport %q; choose from %s", c.Transport, strings.Join(names, ", "))
-	case c.Size < 0 || c.Size > 1<<30:
-		return errors.New("--size must be from 0 to 1GiB")
-	case c.Callers < 1 || c.Callers > 10000:
-		return errors.New("--callers must be from 1 to 10000")
+	}
+	return cmp.Or(c.Workload.check(), c.checkRanges(), c.checkSystem(), c.checkGroup())
+}
+
+func (c Config) checkRanges() error {
+	switch {
 	case c.Connections < 0 || c.Connections > 1000:
 		return errors.New("--connections must be from 1 to 1000")
+	case c.Connections > c.Callers:
+		return fmt.Errorf("--connections is %d, so --callers must be at least that", c.Connections)
 	case c.Duration <= 0:
 		return errors.New("--duration must be positive")
 	case !(c.Loss >= 0 && c.Loss < 1):
 		return errors.New("--loss is a share of the packets, from 0 to below 1: write 1% as 0.01")
-	case c.Beside != "" && loads[c.Beside] == nil:
-		return fmt.Errorf("--beside must be %s, %s or %s, not %q", Stream, Download, Sleepers, c.Beside)
-	case c.TLS && !ours(c.Transport) && c.Transport != baseline:
-		return fmt.Errorf("--tls applies to rc, ud, tcp and grpc, not to %s", c.Transport)
+	}
+	return nil
+}
+
+// checkSystem refuses what the system cannot do.
+func (c Config) checkSystem() error {
+	const fullFlags = "--reply-size, --async, --stream, --protobuf and --deadline"
+	switch {
+	case c.TLS && !fullRPC(c.Transport):
+		return fmt.Errorf("--tls applies to Verbatim's transports and grpc, not to %s", c.Transport)
+	case !c.basic() && !fullRPC(c.Transport):
+		return fmt.Errorf("%s apply to Verbatim's transports and grpc, not to %s", fullFlags, c.Transport)
+	case !c.basic() && c.Replicas > 0:
+		return errors.New(fullFlags + " do not apply to --replicas")
 	case c.Workload != c.plain() && !ours(c.Transport):
-		return fmt.Errorf("--borrow and --beside apply to rc, ud and tcp, not to %s", c.Transport)
+		return fmt.Errorf("--borrow and --beside apply to Verbatim's transports, not to %s", c.Transport)
 	case c.Pollers != 0 && !ours(c.Transport):
-		return fmt.Errorf("--pollers applies to rc, ud and tcp, not to %s", c.Transport)
-	case c.Connections > c.Callers:
-		return fmt.Errorf("--connections is %d, so --callers must be at least that", c.Connections)
-	case c.Connections > 1 && (c.Transport == floor || c.Transport == ucx || c.Replicas > 0):
-		return errors.New("--connections does not apply to udp, ucx or --replicas")
+		return fmt.Errorf("--pollers applies to Verbatim's transports, not to %s", c.Transport)
+	case (c.Connections > 1 || c.Rate > 0) && !hasCallers(c.Transport):
+		return fmt.Errorf("--connections and --rate do not apply to %s", c.Transport)
+	case c.Connections > 1 && c.Replicas > 0:
+		return errors.New("--connections does not apply to --replicas")
 	case !onDevice(c.Transport) && (c.Loss > 0 || c.Device+c.Controller+c.Recovery != ""):
-		return fmt.Errorf("--device, --cc, --recovery and --loss apply to rc and ud, not to %s", c.Transport)
-	case c.Transport == ucx && c.Target+c.CPUProfile != "":
+		return fmt.Errorf("--device, --cc, --recovery and --loss apply to rc, ud and auto, not to %s", c.Transport)
+	case isUCX(c.Transport) && c.Target+c.CPUProfile != "":
 		return errors.New("ucx runs its own two programs on this machine, and so takes no TARGET or --cpuprofile")
 	}
-	return c.checkGroup()
+	return nil
 }

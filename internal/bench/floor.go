@@ -14,7 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// The floor is what any RPC over this machine's UDP must pay: both ends spin on
+// The UDP floor is what any RPC over this machine's UDP must pay: both ends spin on
 // their sockets, use GSO and GRO, and compute a CRC of each packet, and the server
 // copies the payload once. It has no reliability, and no goroutines.
 //
@@ -47,7 +47,7 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 
 	// A server that was not told the size still copies all, into a ring.
 	message, at := make([]byte, max(cfg.Size, floorWindow)+floorPacket), 0
-	answer := softroce.Batch{Class: 2, Pieces: [][]byte{reply}, Segment: replySize, Size: replySize}
+	answer := softroce.Batch{Class: 2, Pieces: [][]byte{reply}, Segment: DefaultReplySize, Size: DefaultReplySize}
 	for idle := 0; ; {
 		got, ok := wire.Receive(0)
 		if !ok || len(got.Data) < floorTrailer {
@@ -77,7 +77,6 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 
 type floorClient struct {
 	softroce.Wire
-	callers  int
 	batch    softroce.Batch
 	trailers [floorBatch][floorTrailer]byte
 }
@@ -98,7 +97,7 @@ func dialFloor(_ context.Context, cfg Config) (client, error) {
 	local, to := route.LocalAddr().(*net.UDPAddr).AddrPort(), route.RemoteAddr().(*net.UDPAddr).AddrPort()
 	wire, err := softroce.Listen(netip.AddrPortFrom(local.Addr(), 0))
 	to = netip.AddrPortFrom(to.Addr().Unmap(), to.Port())
-	return &floorClient{Wire: wire, callers: cfg.Callers, batch: softroce.Batch{To: to, Class: 2}}, err
+	return &floorClient{Wire: wire, batch: softroce.Batch{To: to, Class: 2}}, err
 }
 
 func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
@@ -107,7 +106,7 @@ func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
 	window := min(floorWindow, int(c.Backlog()/2))
 	offset, unprompted, inFlight, messages := 0, 0, 0, 0
 	for heard := clock(); messages > 0 || r.calls == 0 || !r.done(); {
-		if (offset > 0 || messages < c.callers && (r.calls == 0 || !r.done())) && inFlight < window {
+		if (offset > 0 || messages < r.callers && (r.calls == 0 || !r.done())) && inFlight < window {
 			if offset == 0 {
 				start = clock()
 				messages++

@@ -7,54 +7,40 @@ import (
 	"net/url"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 // grpc-go is tuned as its users do for speed: large fixed windows, large buffers
-// and a pool of stream workers. Its messages are protobuf, with one bytes field.
+// and a pool of stream workers. Its callers reuse their messages.
 const (
 	grpcWindow  = 16 << 20
 	grpcBuffer  = 256 << 10
 	grpcWorkers = 64
-	grpcMethod  = "/echo.Bench/Call"
 )
 
 func serveGRPC(ctx context.Context, cfg Config, address string, listening func(string)) error {
 	server := grpc.NewServer(
 		grpc.Creds(grpcCredentials(cfg, serverTLS)),
-		grpc.InitialWindowSize(grpcWindow), grpc.InitialConnWindowSize(grpcWindow),
+		grpc.StaticStreamWindowSize(grpcWindow), grpc.StaticConnWindowSize(grpcWindow),
 		grpc.ReadBufferSize(grpcBuffer), grpc.WriteBufferSize(grpcBuffer),
 		grpc.NumStreamWorkers(grpcWorkers), grpc.MaxRecvMsgSize(cfg.maxMessage()),
 	)
-	answer := wrapperspb.Bytes(reply)
-	server.RegisterService(&grpc.ServiceDesc{ServiceName: "echo.Bench", Methods: []grpc.MethodDesc{{
-		MethodName: "Call",
-		Handler: func(_ any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
-			return answer, decode(new(wrapperspb.BytesValue))
-		},
-	}}}, nil)
+	registerProtobuf(server, &replies{limit: cfg.maxMessage()})
 	return serveTCP(ctx, address, listening, server.Serve, server.Stop)
 }
 
-type grpcClient struct{ *grpc.ClientConn }
+type grpcClient struct {
+	*grpc.ClientConn
+	*protobufClient
+}
 
 func dialGRPC(_ context.Context, cfg Config) (client, error) {
 	target := url.URL{Scheme: "passthrough", Path: "/" + cfg.Target}
 	conn, err := grpc.NewClient(target.String(), grpc.WithTransportCredentials(grpcCredentials(cfg, clientTLS)), grpc.WithNoProxy(),
-		grpc.WithInitialWindowSize(grpcWindow), grpc.WithInitialConnWindowSize(grpcWindow),
+		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(cfg.maxMessage())), grpc.WithDisableRetry(),
 	)
-	return grpcClient{conn}, err
-}
-
-func (c grpcClient) run(ctx context.Context, payload []byte, r *recorder) {
-	req, got := wrapperspb.Bytes(payload), new(wrapperspb.BytesValue)
-	r.loop(func() error {
-		if err := c.Invoke(ctx, grpcMethod, req, got); err != nil {
-			return err
-		}
-		return checkReply(got.GetValue())
-	})
+	return grpcClient{conn, &protobufClient{conn: conn, workload: cfg.Workload}}, err
 }
 
 func (grpcClient) describe(*Result) {}
@@ -71,15 +57,7 @@ func serveNetRPC(ctx context.Context, _ Config, address string, listening func(s
 	if err := server.RegisterName("Bench", netRPCServer{}); err != nil {
 		return err
 	}
-	return serveTCP(ctx, address, listening, func(l net.Listener) error {
-		for {
-			conn, err := l.Accept()
-			if err != nil {
-				return err
-			}
-			go server.ServeConn(conn)
-		}
-	}, func() {})
+	return serveConns(ctx, address, listening, func(conn net.Conn) { server.ServeConn(conn) })
 }
 
 type netRPCClient struct{ *netrpc.Client }

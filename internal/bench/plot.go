@@ -3,6 +3,7 @@ package bench
 import (
 	"errors"
 	"fmt"
+	"image/color"
 	"io"
 	"slices"
 
@@ -16,7 +17,7 @@ import (
 // Plot writes a PNG of the latencies: how they are spread, and their tail.
 func (r Result) Plot(out io.Writer) error {
 	if r.latencies == nil {
-		return errors.New("--plot needs the latency of each call, which " + ucxProgram + " does not show")
+		return errors.New("--plot needs the latency of each call, which --stream and " + ucxProgram + " do not have; add --compare in place of --transport")
 	}
 	var spread, tail plotter.XYs
 	calls := float64(r.latencies.calls)
@@ -75,8 +76,12 @@ func newBarChart(w Workload) *barChart {
 	switch title := w.Describe(); {
 	case w.Beside != "":
 		return &barChart{title: title, unit: "p99 (µs); less is better", figure: p99}
-	case w.Size > floorPacket:
+	case w.Rate > 0:
+		return &barChart{title: title, unit: "CPU for a call (µs); less is better", figure: cpu}
+	case w.payloadSize() > floorPacket || w.Stream && w.Protobuf:
 		return &barChart{title: title, unit: "Gb/s", figure: func(r *Result) float64 { return r.GbitPerSecond }}
+	case w.Stream:
+		return &barChart{title: title, unit: "millions of messages/s", figure: func(r *Result) float64 { return r.CallsPerSecond / 1e6 }}
 	case w.Callers > 1:
 		return &barChart{title: title, unit: "thousands of calls/s", figure: func(r *Result) float64 { return r.CallsPerSecond / 1e3 }}
 	default:
@@ -85,7 +90,7 @@ func newBarChart(w Workload) *barChart {
 }
 
 func (b *barChart) panel() (*plot.Plot, error) {
-	const barWidth, roomForLabels = 10, 1.15
+	const barWidth, roomForLabels = 8, 1.2
 	p := chart.NewPanel(b.unit, "")
 	p.Title.Text = b.title
 	// The first bar is drawn lowest.
@@ -101,11 +106,11 @@ func (b *barChart) panel() (*plot.Plot, error) {
 		if err != nil {
 			return nil, err
 		}
-		bar.Horizontal, bar.XMin, bar.LineStyle.Width, bar.Color = true, float64(i), 0, chart.Ink(slices.Index(compared, r.Transport))
+		bar.Horizontal, bar.XMin, bar.LineStyle.Width, bar.Color = true, float64(i), 0, ink(r.Transport)
 		p.Add(bar)
-		r.Beside = "" // the title says it
+		r.Workload = Workload{ReplySize: DefaultReplySize, Borrow: r.Borrow} // the title says the rest
 		names = append(names, r.name())
-		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: value, Y: float64(i)}), append(values.Labels, fmt.Sprintf(" %.1f", value))
+		values.XYs, values.Labels = append(values.XYs, plotter.XY{X: value, Y: float64(i)}), append(values.Labels, " "+threeDigits(value))
 	}
 	labels, err := plotter.NewLabels(values)
 	if err != nil {
@@ -119,6 +124,24 @@ func (b *barChart) panel() (*plot.Plot, error) {
 	p.X.Tick.Marker = plot.TickerFunc(shortTicks)
 	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = 0, p.X.Max*roomForLabels, -0.5, float64(len(names))-0.5
 	return p, nil
+}
+
+// ink has a colour for each of Verbatim's transports, one for the RPC peers, and one for the rest.
+func ink(transport string) color.Color {
+	switch {
+	case ours(transport):
+		return chart.Ink(slices.Index(goalTransports, transport))
+	case hasCallers(transport):
+		return chart.Ink(len(goalTransports))
+	}
+	return chart.Ink(len(goalTransports) + 1)
+}
+
+func threeDigits(value float64) string {
+	if value >= 100 {
+		return fmt.Sprintf("%.0f", value)
+	}
+	return fmt.Sprintf("%.3g", value)
 }
 
 // shortTicks are the usual ones, without trailing zeros.

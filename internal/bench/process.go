@@ -12,7 +12,7 @@ import (
 )
 
 // ChildFlag marks a server that Run started. It answers each line on its standard
-// input with its count of allocations, and exits when that input ends.
+// input with its usage, and exits when that input ends.
 const ChildFlag = "child"
 
 const banner = "serving on"
@@ -24,9 +24,10 @@ func Serve(ctx context.Context, cfg Config, address string, control io.Reader, o
 	if err := cfg.check(); err != nil {
 		return err
 	}
-	if cfg.Transport == ucx {
+	if isUCX(cfg.Transport) {
 		return errors.New("ucx runs its own two programs on this machine, and so takes no --serve")
 	}
+	prepareHeap()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	serve := systems[cfg.Transport].serve
@@ -38,7 +39,8 @@ func Serve(ctx context.Context, cfg Config, address string, control io.Reader, o
 		if control != nil {
 			go func() {
 				for lines := bufio.NewScanner(control); lines.Scan(); {
-					fmt.Fprintln(out, mallocs())
+					used := ownUsage()
+					fmt.Fprintln(out, used.mallocs, int64(used.cpu))
 				}
 				cancel()
 			}()
@@ -79,7 +81,7 @@ func startServer(cfg Config, role string, flags ...string) (*process, error) {
 	}
 	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
 		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
-		"--tls="+strconv.FormatBool(cfg.TLS), "--pollers="+strconv.Itoa(cfg.Pollers))}
+		"--reply-size="+strconv.Itoa(cfg.ReplySize), "--tls="+strconv.FormatBool(cfg.TLS), "--pollers="+strconv.Itoa(cfg.Pollers))}
 	if cfg.CPUProfile != "" {
 		flags = append(flags, "--cpuprofile="+cfg.CPUProfile+"."+role)
 	}
@@ -101,13 +103,14 @@ func startServer(cfg Config, role string, flags ...string) (*process, error) {
 	return p, nil
 }
 
-// mallocs leaves out a process that has died, which stop reports.
-func (all processes) mallocs() (sum uint64) {
+// usage includes this process. It leaves out one that has died, which stop reports.
+func (all processes) usage() usage {
+	sum := ownUsage()
 	for _, p := range all {
-		var n uint64
+		var used usage
 		_, _ = fmt.Fprintln(p.in)
-		_, _ = fmt.Fscanln(p.out, &n)
-		sum += n
+		_, _ = fmt.Fscanln(p.out, &used.mallocs, &used.cpu)
+		sum.mallocs, sum.cpu = sum.mallocs+used.mallocs, sum.cpu+used.cpu
 	}
 	return sum
 }

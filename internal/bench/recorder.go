@@ -21,14 +21,23 @@ func clock() time.Duration { return time.Since(epoch) }
 
 // A recorder keeps one caller's latencies, without allocating.
 type recorder struct {
-	stop          *atomic.Bool
+	// caller numbers the goroutine, and callers is how many it makes the calls of.
+	callers, caller int
+	stop            *atomic.Bool
+	// schedule is nil in a closed loop.
+	schedule      *schedule
 	calls, errors int64
 	firstError    error
 	buckets       [(36 - precision + 1) << precision]uint32
 }
 
-// loop times call, again and again, and at least once.
+// loop times call, again and again: on the schedule, or else at least once and
+// with one reading of the clock for each call.
 func (r *recorder) loop(call func() error) {
+	if r.schedule != nil {
+		r.schedule.follow(r, call)
+		return
+	}
 	for start := clock(); ; {
 		err := call()
 		end := clock()

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 )
@@ -39,15 +38,15 @@ func (c Comparison) Print(out io.Writer) error {
 // printTable adds ratios to grpc-go's results if those are there.
 func printTable(out io.Writer, results []Result) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
-	fmt.Fprint(table, "size\tcallers\ttransport\tp50 µs\tp99 µs\tmax µs\tcalls/s\tGb/s\tallocs/call\terrors\t")
+	fmt.Fprint(table, "size\tcallers\ttransport\tp50 µs\tp99 µs\tmax µs\tcalls/s\tGb/s\tallocs/call\tCPU µs/call\terrors\t")
 	ratios := len(results) > 1 && slices.ContainsFunc(results, func(r Result) bool { return r.Transport == baseline })
 	if ratios {
 		fmt.Fprint(table, "p50 vs grpc\trate vs grpc\t")
 	}
 	for _, r := range results {
-		fmt.Fprintf(table, "\n%s\t%d\t%s\t%s\t%s\t%s\t%.0f\t%.2f\t%s\t%d\t", formatSize(r.Size), r.Callers, r.name(),
-			cell("%.1f", r.P50Micros, !r.OneWay), cell("%.1f", r.P99Micros, !r.OneWay), cell("%.0f", r.MaxMicros, r.Transport != ucx),
-			r.CallsPerSecond, r.GbitPerSecond, cell("%.2f", r.AllocsPerCall, r.Transport != ucx), r.Errors)
+		fmt.Fprintf(table, "\n%s\t%d\t%s\t%s\t%s\t%s\t%.0f\t%.2f\t%s\t%.2f\t%d\t", formatSize(r.Size), r.Callers, r.name(),
+			cell("%.2f", r.P50Micros, !r.OneWay), cell("%.1f", r.P99Micros, !r.OneWay), cell("%.0f", r.MaxMicros, !r.OneWay && !isUCX(r.Transport)),
+			r.CallsPerSecond, r.GbitPerSecond, cell("%.2f", r.AllocsPerCall, !isUCX(r.Transport)), r.CPUMicrosPerCall, r.Errors)
 		if b := find(results, baseline, r.plain()); ratios && b != nil {
 			fmt.Fprintf(table, "%s\t%s\t", cell("1/%.1f", b.P50Micros/r.P50Micros, r.Beside == "" && !r.OneWay),
 				cell("%.2f×", r.CallsPerSecond/b.CallsPerSecond, r.Beside == ""))
@@ -65,8 +64,8 @@ func cell(format string, value float64, known bool) string {
 }
 
 func printNotes(out io.Writer, results []Result) {
-	if slices.ContainsFunc(results, func(r Result) bool { return r.Transport == ucx }) {
-		fmt.Fprintln(out, "ucx: active messages over TCP, by "+ucxProgram+"; a ping-pong's latency is twice the one-way time\n"+
+	if slices.ContainsFunc(results, func(r Result) bool { return isUCX(r.Transport) }) {
+		fmt.Fprintln(out, "ucx: active messages over TCP or shared memory, by "+ucxProgram+"; a ping-pong's latency is twice the one-way time\n"+
 			"     that it prints, and \"one way\" counts messages that get no reply, which are not calls")
 	}
 	for _, r := range results {
@@ -88,12 +87,12 @@ func printNotes(out io.Writer, results []Result) {
 // system names what was measured, and name adds how.
 func (r Result) system() string {
 	switch {
-	case r.Transport == floor:
-		return "udp floor"
-	case r.OneWay:
+	case isFloor(r.Transport):
+		return r.Transport + " floor"
+	case isUCX(r.Transport) && r.OneWay:
 		return r.Transport + " one way"
-	case r.Transport == ucx:
-		return "ucx ping-pong"
+	case isUCX(r.Transport):
+		return r.Transport + " ping-pong"
 	case r.TLS:
 		return r.Transport + " tls"
 	}
@@ -102,33 +101,4 @@ func (r Result) system() string {
 
 func (r Result) name() string {
 	return strings.Join(append([]string{r.system()}, r.variants()...), " ")
-}
-
-func (w Workload) variants() (words []string) {
-	if w.Borrow {
-		words = append(words, "borrowed")
-	}
-	if w.Beside != "" {
-		words = append(words, "beside "+string(w.Beside))
-	}
-	return words
-}
-
-// Describe puts the workload in a few words.
-func (w Workload) Describe() string {
-	callers := fmt.Sprint(w.Callers, " callers")
-	if w.Callers == 1 {
-		callers = "1 caller"
-	}
-	return strings.Join(append([]string{formatSize(w.Size), callers}, w.variants()...), ", ")
-}
-
-func formatSize(n int) string {
-	switch {
-	case n > 0 && n%(1<<20) == 0:
-		return strconv.Itoa(n>>20) + " MiB"
-	case n > 0 && n%(1<<10) == 0:
-		return strconv.Itoa(n>>10) + " KiB"
-	}
-	return strconv.Itoa(n) + " B"
 }

@@ -17,21 +17,24 @@ type Result struct {
 	// OneWay says that the messages got no replies, and so have no latency.
 	OneWay bool `json:"one_way,omitempty"`
 
-	P50Micros      float64 `json:"p50_us"`
+	P50Micros float64 `json:"p50_us"`
+	// BestP50Micros is that of a comparison's best round.
+	BestP50Micros  float64 `json:"best_p50_us,omitempty"`
 	P99Micros      float64 `json:"p99_us"`
 	MaxMicros      float64 `json:"max_us,omitempty"`
 	CallsPerSecond float64 `json:"calls_per_s"`
 	GbitPerSecond  float64 `json:"gbit_per_s"`
 	// StreamGbitPerSecond is the throughput of a stream beside the calls.
 	StreamGbitPerSecond float64 `json:"stream_gbit_per_s,omitempty"`
-	// AllocsPerCall counts all processes, or the client alone if Target is set.
-	AllocsPerCall float64 `json:"allocs_per_call"`
+	// AllocsPerCall and CPUMicrosPerCall count all processes, or the client alone if Target is set.
+	AllocsPerCall    float64 `json:"allocs_per_call"`
+	CPUMicrosPerCall float64 `json:"cpu_us_per_call"`
 	// Errors and Calls count the warm-up too, for comparison with outside counters.
 	Errors     int64  `json:"errors"`
 	FirstError string `json:"first_error,omitempty"`
 	Calls      int64  `json:"calls"`
 
-	// Connection says what Verbatim chose. Lost counts the client's data packets
+	// Connection says what Verbatim or UCX chose. Lost counts the client's data packets
 	// that Config.Loss dropped, and Resent those that it sent again.
 	Connection string `json:"connection,omitempty"`
 	Lost       uint64 `json:"lost_packets,omitempty"`
@@ -43,7 +46,7 @@ type Result struct {
 	Mode             mcast.Mode `json:"mode,omitempty"`
 	SenderBytesRatio float64    `json:"sender_bytes_ratio,omitempty"`
 
-	// latencies is nil for UCX, which shows only quantiles.
+	// latencies is nil for a stream, and for UCX, which shows only quantiles.
 	latencies *recorder
 }
 
@@ -52,7 +55,7 @@ func gbits(bytesPerSecond float64) float64 { return bytesPerSecond * 8 / 1e9 }
 // combine returns the median of each figure of some rounds, and the sum of each count.
 func combine(rounds []Result) Result {
 	all := rounds[0]
-	all.latencies = nil
+	all.latencies, all.BestP50Micros = nil, all.P50Micros
 	for _, figure := range []func(*Result) *float64{
 		func(r *Result) *float64 { return &r.P50Micros },
 		func(r *Result) *float64 { return &r.P99Micros },
@@ -61,6 +64,7 @@ func combine(rounds []Result) Result {
 		func(r *Result) *float64 { return &r.GbitPerSecond },
 		func(r *Result) *float64 { return &r.StreamGbitPerSecond },
 		func(r *Result) *float64 { return &r.AllocsPerCall },
+		func(r *Result) *float64 { return &r.CPUMicrosPerCall },
 	} {
 		values := make([]float64, len(rounds))
 		for i := range rounds {
@@ -70,6 +74,7 @@ func combine(rounds []Result) Result {
 		*figure(&all) = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
 	}
 	for _, r := range rounds[1:] {
+		all.BestP50Micros = min(all.BestP50Micros, r.P50Micros)
 		all.Calls, all.Errors, all.FirstError = all.Calls+r.Calls, all.Errors+r.Errors, cmp.Or(all.FirstError, r.FirstError)
 		all.Lost, all.Resent = all.Lost+r.Lost, all.Resent+r.Resent
 	}

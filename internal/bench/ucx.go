@@ -11,15 +11,17 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
-// UCX is measured by its own tool, with active messages over TCP on loopback. That has
-// two tests, and no calls. One is a ping-pong, which stands in for one caller's small
+// UCX is measured by its own tool, with active messages over TCP on loopback or over
+// shared memory. That has two tests, and no calls. One is a ping-pong, which stands in for one caller's small
 // calls. The other sends one way and gets no replies, with as many sends outstanding
 // as there would be callers.
 const (
 	ucx        = "ucx"
+	ucxShm     = "ucx-shm"
 	ucxProgram = "ucx_perftest"
 
 	// The tool runs for a count and not for a time, so the count grows from ucxFirstCount,
@@ -32,6 +34,9 @@ const (
 // A ucxReport is the tool's last line. In a ping-pong, each direction counts as a message.
 type ucxReport struct{ quantileMicros, messagesPerSecond float64 }
 
+func isUCX(transport string) bool { return transport == ucx || transport == ucxShm }
+
+// runUCX reports the best of the settings of UCX_TLS that are worth trying.
 func runUCX(ctx context.Context, cfg Config) (Result, error) {
 	if _, err := exec.LookPath(ucxProgram); err != nil {
 		return Result{}, fmt.Errorf("%s is missing; install the package ucx-utils", ucxProgram)
@@ -39,18 +44,42 @@ func runUCX(ctx context.Context, cfg Config) (Result, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*cfg.Duration+callLimit)
 	defer cancel()
 
+	settings := []string{"tcp"}
+	if cfg.Transport == ucxShm {
+		settings = []string{"sm"}
+		if cfg.Size > floorPacket {
+			// Given the choice, UCX has the kernel copy large messages, which can be the slower way.
+			settings = append(settings, "posix")
+		}
+	}
+	cfg.Duration /= time.Duration(len(settings))
+	var best Result
+	for _, tls := range settings {
+		r, err := measureUCX(ctx, cfg, tls)
+		if err != nil {
+			return Result{}, err
+		}
+		if r.CallsPerSecond > best.CallsPerSecond {
+			best = r
+		}
+	}
+	return best, nil
+}
+
+func measureUCX(ctx context.Context, cfg Config, tls string) (Result, error) {
 	// A ping-pong's answer is as large as its request, which would be unfair to large ones.
-	r := Result{Transport: ucx, Workload: cfg.Workload, OneWay: cfg.Callers > 1 || cfg.Size > floorPacket}
+	r := Result{Transport: cfg.Transport, Workload: cfg.Workload, Connection: "UCX_TLS=" + tls, OneWay: cfg.Callers > 1 || cfg.Size > floorPacket}
 	test, directions, d := []string{"-t", "ucp_am_bw", "-O", strconv.Itoa(cfg.Callers)}, 1.0, cfg.Duration
 	if !r.OneWay {
 		test, directions, d = []string{"-t", "ucp_am_lat"}, 2, cfg.Duration/2 // a run gives one quantile
 	}
 	run := func(count int64, percentile string) (ucxReport, error) {
-		return runPerftest(ctx, slices.Concat(test, []string{
+		return runPerftest(ctx, tls, slices.Concat(test, []string{
 			"-s", strconv.Itoa(cfg.Size), "-n", fmt.Sprint(count), "-w", fmt.Sprint(count / 5), "-R", percentile,
 		}))
 	}
 	for r.Calls = ucxFirstCount; ; {
+		cpuBefore := cpuTime(syscall.RUSAGE_CHILDREN)
 		report, err := run(r.Calls, "50")
 		if err != nil {
 			return Result{}, err
@@ -60,7 +89,9 @@ func runUCX(ctx context.Context, cfg Config) (Result, error) {
 			r.Calls = min(enough, r.Calls*ucxGrowth)
 			continue
 		}
-		if r.GbitPerSecond = gbits(r.CallsPerSecond * float64(cfg.Size)); r.OneWay {
+		r.CPUMicrosPerCall = microsEach(cpuTime(syscall.RUSAGE_CHILDREN)-cpuBefore, r.Calls+r.Calls/5)
+		r.GbitPerSecond = gbits(r.CallsPerSecond * float64(cfg.Size))
+		if r.OneWay {
 			return r, nil
 		}
 		tail, err := run(r.Calls, "99")
@@ -70,7 +101,7 @@ func runUCX(ctx context.Context, cfg Config) (Result, error) {
 }
 
 // runPerftest runs both ends of one test.
-func runPerftest(ctx context.Context, args []string) (ucxReport, error) {
+func runPerftest(ctx context.Context, tls string, args []string) (ucxReport, error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return ucxReport{}, err
@@ -82,7 +113,7 @@ func runPerftest(ctx context.Context, args []string) (ucxReport, error) {
 	serverEnded := make(chan struct{})
 	go func() {
 		defer close(serverEnded)
-		if _, err := perftest(ctx, "-p", port); err != nil {
+		if _, err := perftest(ctx, tls, "-p", port); err != nil {
 			cancel(err)
 		}
 	}()
@@ -92,7 +123,7 @@ func runPerftest(ctx context.Context, args []string) (ucxReport, error) {
 	}()
 	// The server does not say when it listens.
 	for ; ; time.Sleep(ucxRetry) {
-		out, err := perftest(ctx, append([]string{"127.0.0.1", "-p", port, "-f", "-v"}, args...)...)
+		out, err := perftest(ctx, tls, append([]string{"127.0.0.1", "-p", port, "-f", "-v"}, args...)...)
 		if err == nil {
 			return parseUCX(string(out))
 		}
@@ -102,9 +133,9 @@ func runPerftest(ctx context.Context, args []string) (ucxReport, error) {
 	}
 }
 
-func perftest(ctx context.Context, args ...string) ([]byte, error) {
+func perftest(ctx context.Context, tls string, args ...string) ([]byte, error) {
 	cmd := exec.CommandContext(ctx, ucxProgram, args...)
-	cmd.Env = append(cmd.Environ(), "UCX_TLS=tcp", "UCX_NET_DEVICES=lo", "LC_ALL=C")
+	cmd.Env = append(cmd.Environ(), "UCX_TLS="+tls, "UCX_NET_DEVICES=lo", "LC_ALL=C")
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %s", ucxProgram, err, bytes.TrimSpace(out))

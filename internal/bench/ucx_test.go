@@ -13,10 +13,12 @@ func TestUCXAnswers(t *testing.T) {
 	if _, err := exec.LookPath(ucxProgram); err != nil {
 		t.Skip("ucx-utils is not installed")
 	}
-	for _, w := range []Workload{latency, callRate} {
-		r, err := Run(t.Context(), Config{Transport: ucx, Workload: w, Duration: time.Microsecond})
-		if err != nil || r.CallsPerSecond <= 0 || r.OneWay != (w == callRate) || (r.P50Micros > 0) == r.OneWay {
-			t.Errorf("%+v, %v", r, err)
+	for _, transport := range []string{ucx, ucxShm} {
+		for _, w := range []Workload{latency, callRate} {
+			r, err := Run(t.Context(), Config{Transport: transport, Workload: w, Duration: time.Microsecond})
+			if err != nil || r.CallsPerSecond <= 0 || r.OneWay != (w == callRate) || (r.P50Micros > 0) == r.OneWay {
+				t.Errorf("%+v, %v", r, err)
+			}
 		}
 	}
 }
@@ -39,6 +41,16 @@ esac`)
 	r, err := Run(t.Context(), Config{Transport: ucx, Workload: latency, Duration: time.Second})
 	if err != nil || r.P50Micros != 14 || r.P99Micros != 40 || r.CallsPerSecond != 50000 || r.Calls != 25000 {
 		t.Errorf("%+v, %v", r, err)
+	}
+}
+
+func TestUCXGetsItsBestSharedMemoryTransport(t *testing.T) {
+	for _, fastest := range []string{"sm", "posix"} {
+		fakeUCX(t, `if [ $UCX_TLS = `+fastest+` ]; then echo 16,1,1,1,1,1,1,20; else echo 16,1,1,1,1,1,1,10; fi`)
+		r, err := Run(t.Context(), Config{Transport: ucxShm, Workload: bulk, Duration: time.Second})
+		if err != nil || r.CallsPerSecond != 20 || r.Connection != "UCX_TLS="+fastest {
+			t.Errorf("%+v, %v", r, err)
+		}
 	}
 }
 

@@ -5,38 +5,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"strings"
 
 	"github.com/verbatim-rpc/verbatim/internal/bench/echo"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// serveTCP listens, and runs serve until ctx ends and stop has made it return.
-func serveTCP(ctx context.Context, address string, listening func(string), serve func(net.Listener) error, stop func()) error {
-	l, err := net.Listen("tcp", address)
+type echoServer struct{ *replies }
+
+func (s echoServer) Call(_ context.Context, req echo.PayloadView) (*echo.Payload, error) {
+	size := uint32(DefaultReplySize)
+	if req.HasReplySize() {
+		size = req.ReplySize()
+	}
+	reply, err := s.ofSize(size)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	listening(l.Addr().String())
-	defer context.AfterFunc(ctx, func() {
-		stop()
-		_ = l.Close() // stop may have done so
-	})()
-	if err := serve(l); ctx.Err() == nil {
-		return err
-	}
-	return nil
+	return &reply.table, nil
 }
 
-type echoServer struct{ reply echo.Payload }
-
-func (s *echoServer) Call(context.Context, echo.PayloadView) (*echo.Payload, error) {
-	return &s.reply, nil
+func (s echoServer) Stream(ctx context.Context, req echo.PayloadView, out *rpc.Sender[*echo.Payload]) error {
+	message, err := s.Call(ctx, req)
+	for err == nil {
+		err = out.Send(message)
+	}
+	return err
 }
 
 func serveVerbatim(ctx context.Context, cfg Config, address string, listening func(string)) error {
@@ -52,15 +51,20 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 		opts = append(opts, wrapWires(faults.New(faults.Config{Seed: uint64(os.Getpid()), Loss: cfg.Loss}).Wrap))
 	}
 	server := rpc.NewServer(opts...)
-	echo.RegisterBenchServer(server, &echoServer{echo.Payload{Data: reply}})
+	service := echoServer{&replies{limit: cfg.maxMessage()}}
+	echo.RegisterBenchServer(server, service)
+	echo.RegisterSourceServer(server, service)
+	registerProtobuf(interop.Registrar(server), service.replies)
 	echo.RegisterLoadServer(server, loadServer{})
 	return serveTCP(ctx, address, listening, server.Serve, func() { _ = server.Close() })
 }
 
 type verbatimClient struct {
 	*rpc.Conn
-	borrow bool
-	faults *faults.Injector
+	workload Workload
+	protobuf *protobufClient
+	streams  streams
+	faults   *faults.Injector
 }
 
 func (c Config) dialOptions() []rpc.DialOption {
@@ -85,7 +89,7 @@ func wrapWires(wrap func(softroce.Wire) softroce.Wire) rpc.Option {
 }
 
 func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
-	c, opts := &verbatimClient{borrow: cfg.Borrow}, cfg.dialOptions()
+	c, opts := &verbatimClient{workload: cfg.Workload}, append(cfg.dialOptions(), rpc.MaxMessageSize(cfg.maxMessage()))
 	if cfg.Loss > 0 {
 		c.faults = faults.New(faults.Config{Seed: 1, Loss: cfg.Loss})
 		opts = append(opts, wrapWires(c.faults.Wrap), rpc.Device(cmp.Or(cfg.Device, softroce.Name)))
@@ -97,25 +101,61 @@ func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
 	if info := c.Info(); cfg.Loss > 0 && info.Device != softroce.Name {
 		return nil, errors.Join(fmt.Errorf("--loss needs the soft device, and the connection is %v", info), c.Close())
 	}
+	if cfg.Protobuf {
+		c.protobuf = &protobufClient{conn: interop.ClientConn(c.Conn), workload: cfg.Workload}
+	}
 	return c, nil
 }
 
 func (c *verbatimClient) run(ctx context.Context, payload []byte, r *recorder) {
-	stub, req := echo.NewBenchClient(c.Conn), &echo.Payload{Data: payload}
+	req := &echo.Payload{Data: payload}
+	if c.workload.ReplySize != DefaultReplySize {
+		req.ReplySize = new(uint32(c.workload.ReplySize))
+	}
+	switch {
+	case c.workload.Protobuf:
+		c.protobuf.run(ctx, payload, r)
+	case c.workload.Stream:
+		c.streams.count(r, func() (receiver, error) { return c.openStream(ctx) })
+	case c.workload.Async:
+		c.callAsync(ctx, req, r)
+	default:
+		c.call(ctx, req, r)
+	}
+}
+
+func (c *verbatimClient) call(ctx context.Context, req *echo.Payload, r *recorder) {
 	var lease rpc.Lease
 	defer lease.Release()
-	opts := c.callOptions(&lease)
+	stub, opts := echo.NewBenchClient(c.Conn), c.callOptions(&lease)
 	r.loop(func() error {
+		ctx, cancel := c.workload.callContext(ctx)
 		got, err := stub.Call(ctx, req, opts...)
+		cancel()
 		if err != nil {
 			return err
 		}
-		return checkReply(got.Data())
+		return checkSize(got.Data(), c.workload.ReplySize)
 	})
 }
 
+func (c *verbatimClient) openStream(ctx context.Context) (receiver, error) {
+	lease := new(rpc.Lease)
+	stream, err := echo.NewSourceClient(c.Conn).Stream(ctx, &echo.Payload{ReplySize: new(uint32(c.workload.Size))}, c.callOptions(lease)...)
+	if err != nil {
+		return nil, err
+	}
+	return func() error {
+		got, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		return checkSize(got.Data(), c.workload.Size)
+	}, nil
+}
+
 func (c *verbatimClient) callOptions(lease *rpc.Lease) []rpc.CallOption {
-	if c.borrow {
+	if c.workload.Borrow {
 		return []rpc.CallOption{rpc.Borrow(lease)}
 	}
 	return nil

@@ -69,6 +69,46 @@ var (
 	verbatimMethodBenchCall = &rpc.Method{Name: "/echo.Bench/Call", Request: TypeOfPayload, Reply: TypeOfPayload}
 )
 
+// SourceClient calls the service echo.Source.
+//
+// Source sends replies until the call ends.
+type SourceClient struct{ caller rpc.Caller }
+
+// NewSourceClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewSourceClient(c rpc.Caller) *SourceClient { return &SourceClient{c} }
+
+// Stream calls echo.Source.Stream.
+func (c *SourceClient) Stream(ctx context.Context, req PayloadOrView, opts ...rpc.CallOption) (*rpc.ServerStreamCall[PayloadView], error) {
+	return rpc.CallServerStream[PayloadView](ctx, c.caller, verbatimMethodSourceStream, req, opts...)
+}
+
+// SourceServer implements the service echo.Source.
+//
+// Source sends replies until the call ends.
+type SourceServer interface {
+	Stream(ctx context.Context, req PayloadView, out *rpc.Sender[*Payload]) error
+}
+
+// RegisterSourceServer makes r, usually an [*rpc.Server], serve echo.Source with s.
+func RegisterSourceServer(r rpc.Registrar, s SourceServer) {
+	r.Register(rpc.Service{Name: "echo.Source", Impl: s, Handlers: []rpc.Handler{
+		rpc.ServerStreamHandler(verbatimMethodSourceStream, s.Stream),
+	}})
+}
+
+// UnimplementedSourceServer answers every call with the code Unimplemented.
+// A [SourceServer] that embeds it keeps compiling when the service gains methods.
+type UnimplementedSourceServer struct{}
+
+// Stream implements [SourceServer].
+func (UnimplementedSourceServer) Stream(ctx context.Context, req PayloadView, out *rpc.Sender[*Payload]) error {
+	return rpc.Unimplemented(verbatimMethodSourceStream)
+}
+
+var (
+	verbatimMethodSourceStream = &rpc.Method{Name: "/echo.Source/Stream", ServerStreams: true, Request: TypeOfPayload, Reply: TypeOfPayload}
+)
+
 // LoadClient calls the service echo.Load.
 //
 // Load is what runs beside the calls that are measured.
@@ -164,6 +204,8 @@ var (
 // Payload is the table echo.Payload, for sending. It is received as [PayloadView].
 type Payload struct {
 	Data []byte `json:"data"`
+	// A request says how many bytes each of its replies is to have, or leaves it at 64.
+	ReplySize *uint32 `json:"reply_size"`
 
 	source *serde.Table // see PayloadView.Forward
 }
@@ -191,11 +233,14 @@ func (x *Payload) VerbatimWrite(b *serde.Builder) serde.Offset {
 		}
 	}
 	var w serde.TableWriter
-	if !w.Begin(b, TypeOfPayload, 1, 4, 4) {
+	if !w.Begin(b, TypeOfPayload, 2, 8, 4) {
 		return 0
 	}
 	if x.Data != nil {
 		w.Reserve(0)
+	}
+	if x.ReplySize != nil {
+		serde.Put(&w, 1, *x.ReplySize)
 	}
 	w.Seal()
 	if x.Data != nil {
@@ -220,6 +265,14 @@ func (v PayloadView) Data() []byte { return serde.Table(v).Bytes(0) }
 
 // HasData reports whether the field data is present.
 func (v PayloadView) HasData() bool { return serde.Table(v).Has(0) }
+
+// ReplySize returns the field reply_size.
+//
+// A request says how many bytes each of its replies is to have, or leaves it at 64.
+func (v PayloadView) ReplySize() uint32 { return serde.Get[uint32](serde.Table(v), 1, 0) }
+
+// HasReplySize reports whether the field reply_size is present.
+func (v PayloadView) HasReplySize() bool { return serde.Table(v).Has(1) }
 
 // Unpack returns a copy of v that shares no memory with it. If v has fields of
 // a newer schema, the copy can be sent only as a whole, unchanged message.
@@ -247,13 +300,17 @@ func (v PayloadView) Forward() *Payload {
 func (v PayloadView) verbatimUnpack(u *serde.Unpacker) *Payload {
 	x := &Payload{source: u.Source(TypeOfPayload, serde.Table(v))}
 	x.Data = u.Bytes(v.Data())
+	if v.HasReplySize() {
+		x.ReplySize = new(v.ReplySize())
+	}
 	return x
 }
 
 func (v PayloadView) verbatimSame(x *Payload) bool {
 	return x != nil &&
 		serde.SameSource(TypeOfPayload, x.source, serde.Table(v)) &&
-		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data()))
+		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data())) &&
+		(x.ReplySize != nil) == v.HasReplySize() && (x.ReplySize == nil || *x.ReplySize == v.ReplySize())
 }
 
 // String returns v as JSON.
@@ -273,4 +330,5 @@ func (v PayloadView) VerbatimWrite(b *serde.Builder) serde.Offset {
 // TypeOfPayload describes the table echo.Payload.
 var TypeOfPayload = &serde.Type{Name: "echo.Payload", Fields: []serde.Field{
 	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true},
-}, Slots: 1}
+	{Name: "reply_size", Slot: 1, Kind: serde.KindUint32, Optional: true},
+}, Slots: 2}

@@ -2,4 +2,4 @@
 // table Put, in the code that protoc-gen-go writes for it.
 package putpb
 
-//go:generate go run generate.go
+//go:generate go run ../../protoc.go put
