@@ -2,23 +2,23 @@ package sim
 
 import (
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A udConnection is a whole connection of the transport ud, with its stream layer:
-// a large message is announced, and waits for grants. It is the host of both ends.
+// A udConnection is a pair of links of the transport ud. The transfer goes as chunks,
+// at once, as on a connection whose credit covers it.
 type udConnection struct {
 	*transfer
 	links  [2]rdma.Link
-	muxes  [2]*mux.Mux
 	closed bool
 }
 
 func connectUD(t *transfer) (connection, error) {
 	c := &udConnection{transfer: t}
 	ends := [2]*machine{t.from, t.to}
+	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: c.ended}
 	var offers [2]rdma.Offer
 	for i, m := range ends {
 		link, err := rdma.Protocols["ud"].NewLink(m.hub, func(f func()) { f() })
@@ -26,8 +26,8 @@ func connectUD(t *transfer) (connection, error) {
 			return nil, err
 		}
 		m.datagrams, c.links[i] = true, link
-		c.muxes[i] = mux.New(mux.Config{Accepting: i == 1, Options: transports.Options{Borrow: true}}, link, c)
-		if offers[i], err = link.Open(c.muxes[i], t.world.plan, func(cc.Time, string) {}); err != nil {
+		link.Attach(udEndpoint{c, i == 0})
+		if offers[i], err = link.Open(t.world.plan, events); err != nil {
 			return nil, err
 		}
 	}
@@ -36,47 +36,15 @@ func connectUD(t *transfer) (connection, error) {
 			return nil, err
 		}
 	}
-	for range t.depth() {
-		c.send()
-	}
+	c.links[0].Wake()
 	return c, nil
 }
 
-func (c *udConnection) send() {
-	var flags transports.Flags
-	if c.posted == 0 {
-		flags = transports.Open
-	}
-	if chunk := c.nextChunk(); len(chunk) > 0 {
-		c.muxes[0].Send(&transports.Outgoing{Stream: 1, Flags: flags, Body: [][]byte{chunk}, Notify: c})
-	}
-}
-
-// Sent implements transports.Notifier.
-func (c *udConnection) Sent(err error) {
-	if !c.closed && c.world.check(err) {
-		c.from.later(c.send)
-	}
-}
-
-// Deliver implements mux.Host, as do the methods that follow.
-func (c *udConnection) Deliver(m *transports.Message) {
-	receipt := m.Receipt
-	c.landed(len(m.Body))
-	m.Buffer.Release()
-	c.to.later(func() { c.muxes[1].Release(receipt) })
-}
-
-func (c *udConnection) Closed(cause error) {
+func (c *udConnection) ended(cause error) {
 	if !c.closed {
 		c.world.check(cause)
 	}
 }
-
-func (*udConnection) PeerReset(transports.StreamID) {}
-func (*udConnection) PeerDraining()                 {}
-func (*udConnection) Probed()                       {}
-func (*udConnection) Poke()                         {} // only a shared budget pokes
 
 func (c *udConnection) stats() cc.Stats { return c.links[0].Stats().Stats }
 
@@ -86,3 +54,35 @@ func (c *udConnection) close() {
 		link.Fail(transports.ErrClosed)
 	}
 }
+
+// A udEndpoint implements [transports.Endpoint] for one end of a udConnection.
+type udEndpoint struct {
+	*udConnection
+	sends bool
+}
+
+func (e udEndpoint) Pending() transports.Pending {
+	if e.sends && e.posted < e.size {
+		return transports.Chunks
+	}
+	return 0
+}
+
+func (e udEndpoint) NextChunk(pieces [][]byte) ([][]byte, bool) {
+	_, most := e.links[0].Sizes()
+	n := min(int64(most), e.chunkSize(), e.size-e.posted)
+	e.posted += n
+	return append(pieces, e.world.source[:n]), n > 0
+}
+
+func (e udEndpoint) NextLanding() ([]byte, *mem.Buffer) { return e.world.sink, nil }
+
+func (e udEndpoint) Landed(n int) error {
+	e.landed(n)
+	return nil
+}
+
+func (udEndpoint) NextRecord() *mem.Buffer { return nil }
+func (udEndpoint) ChunkSent()              {}
+func (udEndpoint) Receive([]byte) error    { return nil }
+func (udEndpoint) Closed(error)            {}

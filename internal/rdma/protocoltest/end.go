@@ -2,94 +2,106 @@ package protocoltest
 
 import (
 	"bytes"
+	"slices"
 
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/linktest"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// An End is one end of a connection. It checks what arrives against what its
-// peer sent, and releases it.
+// Small is the size of the largest body that Send puts in records.
+const Small = 32 * kib
+
+// An End is one end of a connection. It checks what arrives against what its peer sent.
 type End struct {
-	Link  rdma.Link
-	Mux   *mux.Mux
-	Offer rdma.Offer
+	Link     rdma.Link
+	Endpoint *linktest.Endpoint
+	Offer    rdma.Offer
 	// Cause is set once the link has closed.
 	Cause error
 
 	world *World
 	peer  *End
-	// due has the bodies that are yet to arrive on each stream, in pieces.
-	due         map[transports.StreamID][][][]byte
-	outstanding int
-	receipts    []transports.Receipt
-	closing     bool
+	// records and chunks are yet to arrive, each in pieces. unsent counts the chunks that
+	// this end's link has yet to finish with.
+	records, chunks [][][]byte
+	unsent          int
+	closing         bool
 }
 
-// Send sends a message that must arrive, once.
-func (e *End) Send(stream transports.StreamID, flags transports.Flags, body ...[]byte) {
-	e.peer.due[stream] = append(e.peer.due[stream], body)
-	e.peer.outstanding++
-	e.outstanding++
-	e.Mux.Send(&transports.Outgoing{Stream: stream, Flags: flags, Body: body, Notify: (*host)(e)})
+// Send sends a body that must arrive, once: in records if it is small, and otherwise in chunks.
+func (e *End) Send(body ...[]byte) {
+	size := 0
+	for _, piece := range body {
+		size += len(piece)
+	}
+	record, chunk := e.Endpoint.Sizes()
+	switch {
+	case size == 0:
+		e.sendRecord(nil)
+	case size <= Small:
+		for _, part := range linktest.Cut(body, record) {
+			e.sendRecord(part)
+		}
+	default:
+		for _, part := range linktest.Cut(body, chunk) {
+			e.SendChunk(part...)
+		}
+	}
+}
+
+func (e *End) sendRecord(pieces [][]byte) {
+	e.peer.records = append(e.peer.records, pieces)
+	e.Endpoint.SendRecord(slices.Concat(pieces...))
+}
+
+// SendChunk sends one chunk that must arrive, once.
+func (e *End) SendChunk(pieces ...[]byte) {
+	e.peer.chunks = append(e.peer.chunks, pieces)
+	e.unsent++
+	e.Endpoint.SendChunk(pieces...)
 }
 
 // Doom says that the test is about to break the connection, which is not checked
 // from then on.
 func (e *End) Doom() { e.closing, e.peer.closing = true, true }
 
-func (e *End) release() {
-	for _, receipt := range e.receipts {
-		e.Mux.Release(receipt)
-	}
-	e.receipts = e.receipts[:0]
+func (e *End) outstanding() int { return len(e.records) + len(e.chunks) + e.unsent }
+
+// receiver is an End as its Endpoint sees it.
+type receiver End
+
+func (r *receiver) Record(data []byte) error {
+	r.check("record", &r.records, data)
+	return nil
 }
 
-// host is an End as its Mux sees it.
-type host End
+func (r *receiver) Chunk(data []byte) { r.check("chunk", &r.chunks, data) }
+func (r *receiver) ChunkSent()        { r.unsent-- }
 
-func (h *host) Deliver(m *transports.Message) {
-	h.world.record(int(m.Stream), len(m.Body))
-	h.receipts = append(h.receipts, m.Receipt)
-	if h.closing {
+func (r *receiver) check(what string, due *[][][]byte, data []byte) {
+	r.world.record(len(*due), len(data))
+	if r.closing {
 		return
 	}
-	due := h.due[m.Stream]
-	if len(due) == 0 {
-		h.world.t.Errorf("stream %d: a message of %d bytes came that was not sent, or came again", m.Stream, len(m.Body))
+	if len(*due) == 0 {
+		r.world.t.Errorf("a %s of %d bytes came that was not sent, or came again", what, len(data))
 		return
 	}
-	h.due[m.Stream] = due[1:]
-	h.outstanding--
-	rest, intact := m.Body, true
-	for _, piece := range due[0] {
+	rest, intact := data, true
+	for _, piece := range (*due)[0] {
 		var found bool
 		rest, found = bytes.CutPrefix(rest, piece)
 		intact = intact && found
 	}
+	*due = (*due)[1:]
 	if !intact || len(rest) > 0 {
-		h.world.t.Errorf("stream %d: a message of %d bytes is not the one that was due", m.Stream, len(m.Body))
+		r.world.t.Errorf("a %s of %d bytes is not the one that was due", what, len(data))
 	}
 }
 
-func (h *host) Sent(err error) {
-	if h.outstanding--; err != nil && !h.closing {
-		h.world.t.Errorf("a message was not sent: %v", err)
+func (r *receiver) Closed(cause error) {
+	r.Cause = cause
+	if !r.closing {
+		r.world.t.Errorf("the connection ended: %v", cause)
 	}
 }
-
-func (h *host) Closed(cause error) {
-	if h.Cause = cause; !h.closing {
-		h.world.t.Errorf("the connection ended: %v", cause)
-	}
-}
-
-func (h *host) PeerReset(id transports.StreamID) {
-	if !h.closing {
-		h.world.t.Errorf("stream %d was reset", id)
-	}
-}
-
-func (*host) PeerDraining() {}
-func (*host) Probed()       {}
-func (*host) Poke()         {}

@@ -14,9 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -72,11 +70,10 @@ func HeavyLoss(t *testing.T, p rdma.Protocol) {
 		seed := Seed(t)
 		w, source := NewWorld(t, p, faults.Config{Seed: seed, Loss: 0.05, Duplicate: 0.02, Reorder: 0.02}), NewSource(seed)
 		client, server := w.Connect("", nil, scheme)
-		client.Send(1, transports.Open)
-		w.Deliver(time.Minute)
 		for _, size := range sizes {
-			if client.Send(1, 0, source.Body(size)...); echo {
-				server.Send(1, 0, source.Body(size)...)
+			client.Send(source.Body(size)...)
+			if echo {
+				server.Send(source.Body(size)...)
 			}
 		}
 		w.Deliver(time.Hour)
@@ -87,14 +84,14 @@ func HeavyLoss(t *testing.T, p rdma.Protocol) {
 	}
 	for _, scheme := range recovery.Names() {
 		t.Run(scheme, func(t *testing.T) {
-			run(t, scheme, []int{0, 1, 4055, 4096, mux.EagerLimit, mux.EagerLimit + 1, 0, 256 * kib, 256*kib + 1, 2*mib + 3, 7}, true)
+			run(t, scheme, []int{0, 1, 4055, 4096, Small, Small + 1, 0, 256 * kib, 256*kib + 1, 2*mib + 3, 7}, true)
 		})
 	}
 	t.Run("256MiB", func(t *testing.T) {
 		if testing.Short() || heap.Poisons {
 			t.Skip("too slow for -short and -race")
 		}
-		run(t, "", []int{transports.DefaultMaxMessage}, false)
+		run(t, "", []int{256 * mib}, false)
 	})
 }
 
@@ -137,13 +134,13 @@ func DryPool(t *testing.T, p rdma.Protocol) {
 			defer b.Release()
 		}
 	}
-	for stream := range transports.StreamID(4) {
-		client.Send(stream+1, transports.Open, source.Body(mib)...)
+	for range 4 {
+		client.Send(source.Body(mib)...)
 	}
 	w.Deliver(time.Second)
-	for stream := range transports.StreamID(4) {
-		client.Send(stream+1, 0, source.Body(20*kib)...)
-		server.Send(stream+1, 0, source.Body(mib)...)
+	for range 4 {
+		client.Send(source.Body(20 * kib)...)
+		server.Send(source.Body(mib)...)
 	}
 	w.Deliver(time.Second)
 }
@@ -157,23 +154,19 @@ func storm(t *testing.T, p rdma.Protocol, seed uint64, controller string, params
 	}
 	w := NewWorld(t, p, damage)
 	client, server := w.Connect(controller, params, scheme)
-	const streams = 4
-	for stream := range transports.StreamID(streams) {
-		client.Send(stream+1, transports.Open)
-	}
-	w.Deliver(time.Minute)
+	server.Endpoint.SetAhead(0) // so that chunks are refused, too
 	for _, phase := range []faults.Config{damage, {Loss: 1}, damage} {
 		w.faults.Set(phase)
 		for range 12 {
 			for _, e := range []*End{client, server} {
 				size := source.random.IntN([]int{100, 10 * kib, 200 * kib}[source.random.IntN(3)])
-				e.Send(transports.StreamID(1+source.random.IntN(streams)), 0, source.Body(size)...)
+				e.Send(source.Body(size)...)
 			}
 			w.Pass(time.Duration(source.random.IntN(8000)) * time.Microsecond)
 		}
 	}
 	w.faults.Set(faults.Config{})
-	client.Send(1, 0, source.Body(mib)...)
+	client.Send(source.Body(mib)...)
 	w.Deliver(5 * time.Second)
 	if n := w.faults.Counts(); n.Lost == 0 || n.Marked == 0 || n.Reordered == 0 {
 		t.Errorf("the faults did not bite: %+v", n)

@@ -7,7 +7,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -39,7 +38,7 @@ func Signals(t *testing.T, p rdma.Protocol) {
 				got.paths, got.priority = got.paths || b.Path != 0, got.priority || b.Class&^3 == priority
 			}
 			client, _ := w.Connect(test.controller, test.params, test.scheme)
-			client.Send(1, transports.Open, NewSource(1).Body(mib)...)
+			client.Send(NewSource(1).Body(mib)...)
 			w.Deliver(10 * time.Millisecond)
 			if stats := client.Link.Stats(); got != test.want || stats.Retransmissions+stats.Dropped > 0 {
 				t.Errorf("with %v, saw %+v, want %+v; %+v", test.params, got, test.want, stats)

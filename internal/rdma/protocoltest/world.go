@@ -12,7 +12,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/linktest"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/vnet"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -97,7 +97,8 @@ type tapped struct {
 }
 
 func (w tapped) Send(now cc.Time, b *softroce.Batch) error {
-	if w.world.record(w.index, b.Size); w.world.spy != nil {
+	w.world.record(w.index, b.Size)
+	if w.world.spy != nil {
 		w.world.spy(b)
 	}
 	return w.Wire.Send(now, b)
@@ -115,7 +116,8 @@ func (w *World) Now() cc.Time { return w.network.Now() }
 func (w *World) Connect(controller string, params cc.Params, scheme string) (client, server *End) {
 	w.t.Helper()
 	check := func(err error) {
-		if w.t.Helper(); err != nil {
+		w.t.Helper()
+		if err != nil {
 			w.t.Fatal(err)
 		}
 	}
@@ -124,11 +126,12 @@ func (w *World) Connect(controller string, params cc.Params, scheme string) (cli
 	check(err)
 	ends := [2]*End{}
 	for i, hub := range w.Hubs {
-		e := &End{world: w, due: map[transports.StreamID][][][]byte{}}
+		e := &End{world: w}
 		e.Link, err = w.protocol.NewLink(hub, func(f func()) { f() })
 		check(err)
-		e.Mux = mux.New(mux.Config{Accepting: i == 1}, e.Link, (*host)(e))
-		e.Offer, err = e.Link.Open(e.Mux, plan, func(cc.Time, string) {})
+		e.Endpoint = linktest.New(w.t, e.Link, (*receiver)(e))
+		e.Link.Attach(e.Endpoint)
+		e.Offer, err = e.Link.Open(plan, rdma.Events{Stalled: func(cc.Time, string) {}, Closed: e.Endpoint.Closed})
 		check(err)
 		ends[i] = e
 	}
@@ -161,10 +164,8 @@ func (w *World) Run(limit time.Duration, done func() bool) bool {
 		now, deadline := w.Now(), end
 		for _, hub := range w.Hubs {
 			active := hub.Receive(now)
-			for _, e := range w.ends {
-				e.release()
-			}
-			if hub.Flush(now); active {
+			hub.Flush(now)
+			if active {
 				deadline = now
 			}
 		}
@@ -197,7 +198,7 @@ func (w *World) Deliver(limit time.Duration) {
 func (w *World) outstanding() (n int) {
 	for _, e := range w.ends {
 		if !e.closing {
-			n += e.outstanding
+			n += e.outstanding()
 		}
 	}
 	return n
