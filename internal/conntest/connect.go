@@ -7,7 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
@@ -16,7 +15,7 @@ type Server struct {
 	Address string
 
 	t        testing.TB
-	accepted chan transports.Conn
+	accepted chan *End
 }
 
 // Listen starts a server.
@@ -27,7 +26,7 @@ func Listen(t testing.TB, cfg auto.Config) *Server { return ListenOn(t, "127.0.0
 func ListenOn(t testing.TB, host string, cfg auto.Config, wrap func(net.Conn) net.Conn) *Server {
 	t.Helper()
 	listener := freshListener(t, host)
-	s := &Server{Address: listener.Addr().String(), t: t, accepted: make(chan transports.Conn)}
+	s := &Server{Address: listener.Addr().String(), t: t, accepted: make(chan *End)}
 	var running sync.WaitGroup
 	running.Go(func() {
 		for {
@@ -66,33 +65,34 @@ func freshListener(t testing.TB, host string) net.Listener {
 }
 
 func (s *Server) serve(ctx context.Context, socket net.Conn, cfg auto.Config) {
-	conn, err := auto.Accept(ctx, socket, cfg)
+	link, info, err := auto.Accept(ctx, socket, cfg)
 	if err != nil {
 		return // the dialling end is told why
 	}
 	select {
-	case s.accepted <- conn:
+	case s.accepted <- newEnd(s.t, link, info):
 	case <-ctx.Done():
-		_ = conn.Close()
+		_ = link.Close()
 	}
 }
 
 // Dial connects to the server, and returns both ends before their Start. They are
 // the caller's to close. The target's address is filled in if it is empty.
-func (s *Server) Dial(target auto.Target) (dialled, accepted transports.Conn, err error) {
+func (s *Server) Dial(target auto.Target) (dialled, accepted *End, err error) {
 	if target.Address == "" {
 		target.Address = s.Address
 	}
 	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
 	defer cancel()
-	if dialled, err = auto.Dial(ctx, target); err != nil {
+	link, info, err := auto.Dial(ctx, target)
+	if err != nil {
 		return nil, nil, err
 	}
 	select {
 	case accepted = <-s.accepted:
-		return dialled, accepted, nil
+		return newEnd(s.t, link, info), accepted, nil
 	case <-ctx.Done():
-		return nil, nil, errors.Join(errors.New("Dial succeeded and Accept did not"), dialled.Close())
+		return nil, nil, errors.Join(errors.New("Dial succeeded and Accept did not"), link.Close())
 	}
 }
 
@@ -103,5 +103,5 @@ func (s *Server) Connect(target auto.Target) (client, server *End) {
 	if err != nil {
 		s.t.Fatal(err)
 	}
-	return Start(s.t, dialled), Start(s.t, accepted)
+	return dialled.Start(), accepted.Start()
 }

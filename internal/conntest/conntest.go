@@ -1,5 +1,5 @@
-// Package conntest holds what the tests of connections share: a way to make a
-// pair, a handler that records and checks what it hears, and a check for leaks.
+// Package conntest holds what the tests in real time share: a way to make a pair of
+// links, a way to wait for a condition, and a check for leaks.
 package conntest
 
 import (

@@ -7,200 +7,239 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/linktest"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// An End is a connection with a handler that records what it hears, and fails the
-// test if the connection breaks a handler's contract.
+// small is the size of the largest body that Send puts in records.
+const small = 32 << 10
+
+// An End is a link with an endpoint that keeps what arrives. One goroutine at a time may
+// wait for that.
 type End struct {
-	transports.Conn
-	t testing.TB
+	*linktest.Endpoint
+	Link transports.Link
+	// Poller is nil unless the link is one.
+	Poller transports.Poller
 
-	// calling is held during each call of the handler, to catch a second one.
-	calling sync.Mutex
+	t       testing.TB
+	info    transports.Info
+	ready   chan struct{}
+	started bool
 
-	mu      sync.Mutex
-	streams map[transports.StreamID]*inbox
-	heard   Heard
-	sends   []*Sending
-	jobs    func(*transports.Message) transports.Job
+	mu              sync.Mutex
+	records, chunks [][]byte
+	counts          Counts
+	cause           error
+	hook            func(record []byte) (keep bool, err error)
 }
 
-type inbox struct {
-	messages []transports.Message
-	ready    chan struct{}
-}
+// Counts are of chunks, from the link's start.
+type Counts struct{ Sent, Received int }
 
-// Heard is what a handler has been told.
-type Heard struct {
-	// Messages and Resets have the stream of each, in order.
-	Messages, Resets []transports.StreamID
-	Drains           int
-	Cause            error
-}
-
-// Start starts conn, and closes it when the test ends.
-func Start(t testing.TB, conn transports.Conn) *End {
-	e := &End{Conn: conn, t: t, streams: map[transports.StreamID]*inbox{}}
-	conn.Start((*handler)(e))
-	t.Cleanup(func() {
-		if err := conn.Close(); err != nil {
-			t.Errorf("Close: %v", err)
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		if e.heard.Cause == nil {
-			t.Error("Close returned before OnClose was given a cause")
-		}
-		for _, in := range e.streams {
-			for _, m := range in.messages {
-				m.Buffer.Release()
-			}
-		}
-	})
+func newEnd(t testing.TB, link transports.Link, info transports.Info) *End {
+	e := &End{Link: link, t: t, info: info, ready: make(chan struct{}, 1)}
+	e.Endpoint = linktest.New(t, link, (*receiver)(e))
+	e.Poller, _ = link.(transports.Poller)
 	return e
 }
 
-// SetJobs has f return the job of each later message, which is kept all the same.
-func (e *End) SetJobs(f func(*transports.Message) transports.Job) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.jobs = f
+// Start starts the link, and closes it when the test ends.
+func (e *End) Start() *End {
+	e.started = true
+	e.Link.Start(e.Endpoint)
+	e.t.Cleanup(e.Close)
+	return e
 }
 
-// Heard returns what the handler has been told so far.
-func (e *End) Heard() Heard {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	heard := e.heard
-	heard.Messages, heard.Resets = slices.Clone(heard.Messages), slices.Clone(heard.Resets)
-	return heard
+// Close closes the link.
+func (e *End) Close() {
+	if err := e.Link.Close(); err != nil {
+		e.t.Errorf("Close: %v", err)
+	}
+	if e.started && e.Cause() == nil {
+		e.t.Error("Close returned before Closed was called")
+	}
 }
 
-// Ended waits for the connection to end, and returns why it did.
+// Info is the link's, with what set-up has added.
+func (e *End) Info() transports.Info { return e.info }
+
+// SetHook has f see each later record, within the link's call. Its error goes to the link.
+func (e *End) SetHook(f func(record []byte) (keep bool, err error)) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.hook = f
+}
+
+// Counts says how many chunks the link has finished with.
+func (e *End) Counts() Counts {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.counts
+}
+
+// Waiting is the number of records and chunks that have not been taken.
+func (e *End) Waiting() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.records) + len(e.chunks)
+}
+
+// Cause is nil until the link has ended.
+func (e *End) Cause() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.cause
+}
+
+// Ended waits for the link to end, and returns why it did.
 func (e *End) Ended() error {
 	e.t.Helper()
-	Eventually(e.t, "the connection to end", func() bool { return e.Heard().Cause != nil })
-	return e.Heard().Cause
+	Eventually(e.t, "the link to end", func() bool { return e.Cause() != nil })
+	return e.Cause()
 }
 
-// Waiting is the number of messages on a stream that have not been taken.
-func (e *End) Waiting(stream transports.StreamID) int {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return len(e.inbox(stream).messages)
+// TakeRecord waits for the next record.
+func (e *End) TakeRecord() []byte {
+	e.t.Helper()
+	return e.take("record", &e.records)
 }
 
-// Take waits for the next message of a stream, which the caller must Free.
-func (e *End) Take(stream transports.StreamID) transports.Message {
+// TakeChunk waits for the next chunk.
+func (e *End) TakeChunk() []byte {
+	e.t.Helper()
+	return e.take("chunk", &e.chunks)
+}
+
+func (e *End) take(what string, queue *[][]byte) []byte {
 	e.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
 	for {
 		e.mu.Lock()
-		in, cause := e.inbox(stream), e.heard.Cause
-		if len(in.messages) > 0 {
+		cause := e.cause
+		if len(*queue) > 0 {
 			defer e.mu.Unlock()
-			m := in.messages[0]
-			in.messages[0], in.messages = transports.Message{}, in.messages[1:]
-			return m
+			data := (*queue)[0]
+			(*queue)[0], *queue = nil, (*queue)[1:]
+			return data
 		}
 		e.mu.Unlock()
 		if cause != nil {
-			e.t.Fatalf("the connection ended while stream %d waited: %v", stream, cause)
+			e.t.Fatalf("the link ended while a %s was due: %v", what, cause)
 		}
-		if !e.Wait(stream, in.ready, ctx.Done()) {
-			e.t.Fatalf("nothing came on stream %d in %v", stream, Patience)
+		if !e.wait(ctx.Done()) {
+			e.t.Fatalf("no %s came in %v", what, Patience)
 		}
 	}
 }
 
-// Free gives back all that a message holds.
-func (e *End) Free(m transports.Message) {
-	m.Buffer.Release()
-	e.Release(m.Receipt)
-}
-
-// Expect takes and frees the next message of a stream, and checks its body.
-func (e *End) Expect(stream transports.StreamID, body []byte) {
-	e.t.Helper()
-	m := e.Take(stream)
-	defer e.Free(m)
-	if !bytes.Equal(m.Body, body) {
-		e.t.Fatalf("stream %d: a body of %d bytes differs from the %d that were sent", stream, len(m.Body), len(body))
+func (e *End) wait(cancel <-chan struct{}) bool {
+	if e.Poller != nil {
+		return e.Poller.Wait(e.ready, cancel, false)
 	}
-}
-
-// Call opens a stream, sends size bytes each way, and closes it.
-func Call(client, server *End, stream transports.StreamID, size int) {
-	client.t.Helper()
-	request, reply := Pattern(int(stream), size), Pattern(int(stream)+1, size)
-	client.Put(stream, transports.Open, request)
-	server.Expect(stream, request)
-	server.Put(stream, transports.Close, reply)
-	client.Expect(stream, reply)
-}
-
-func (e *End) inbox(stream transports.StreamID) *inbox {
-	if e.streams[stream] == nil {
-		e.streams[stream] = &inbox{ready: make(chan struct{}, 1)}
-	}
-	return e.streams[stream]
-}
-
-func (in *inbox) signal() {
 	select {
-	case in.ready <- struct{}{}:
+	case <-e.ready:
+		return true
+	case <-cancel:
+		return false
+	}
+}
+
+// Send sends a body: in records if it is small, and otherwise in chunks.
+func (e *End) Send(body []byte) {
+	record, chunk := e.Sizes()
+	if len(body) <= small {
+		for part := range slices.Chunk(body, record) {
+			e.SendRecord(part)
+		}
+		return
+	}
+	for part := range slices.Chunk(body, chunk) {
+		e.SendChunk(part)
+	}
+}
+
+// Expect checks that the peer's Send of body comes next.
+func (e *End) Expect(body []byte) {
+	e.t.Helper()
+	take := e.TakeChunk
+	if len(body) <= small {
+		take = e.TakeRecord
+	}
+	for rest, found := body, true; len(rest) > 0; {
+		rest, found = bytes.CutPrefix(rest, take())
+		if !found {
+			e.t.Fatalf("a body of %d bytes changed after %d", len(body), len(body)-len(rest))
+		}
+	}
+}
+
+// Call sends size bytes each way.
+func Call(client, server *End, size int) {
+	client.t.Helper()
+	request, reply := Pattern(size, size), Pattern(size+1, size)
+	client.Send(request)
+	server.Expect(request)
+	server.Send(reply)
+	client.Expect(reply)
+}
+
+// receiver is an End as its Endpoint sees it.
+type receiver End
+
+func (r *receiver) hear(f func()) {
+	r.mu.Lock()
+	f()
+	ended := r.cause != nil
+	r.mu.Unlock()
+	if r.Poller != nil && !ended {
+		r.Poller.Signal(r.ready)
+		return
+	}
+	select {
+	case r.ready <- struct{}{}:
 	default:
 	}
 }
 
-// handler is an End as its connection sees it.
-type handler End
-
-func (h *handler) hear(record func()) {
-	if !h.calling.TryLock() {
-		h.t.Error("two methods of the handler ran at once")
-		h.calling.Lock()
+func (r *receiver) Record(data []byte) error {
+	r.mu.Lock()
+	hook := r.hook
+	r.mu.Unlock()
+	if hook != nil {
+		if keep, err := hook(data); !keep {
+			return err
+		}
 	}
-	defer h.calling.Unlock()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.heard.Cause != nil {
-		h.t.Error("the handler was called after OnClose")
-	}
-	record()
+	r.hear(func() { r.records = append(r.records, bytes.Clone(data)) })
+	return nil
 }
 
-func (h *handler) OnMessage(m *transports.Message) (job transports.Job) {
-	h.hear(func() {
-		in := (*End)(h).inbox(m.Stream)
-		in.messages = append(in.messages, *m)
-		in.signal()
-		h.heard.Messages = append(h.heard.Messages, m.Stream)
-		if h.jobs != nil {
-			job = h.jobs(m)
-		}
-	})
-	return job
-}
-
-func (h *handler) OnReset(stream transports.StreamID) {
-	h.hear(func() { h.heard.Resets = append(h.heard.Resets, stream) })
-}
-
-func (h *handler) OnDrain() { h.hear(func() { h.heard.Drains++ }) }
-
-func (h *handler) OnClose(cause error) {
-	h.hear(func() {
-		h.heard.Cause = cause
-		for _, in := range h.streams {
-			in.signal()
-		}
-		for _, s := range h.sends {
-			if !s.Done() {
-				h.t.Errorf("OnClose came before a message on stream %d was notified", s.Stream)
-			}
-		}
+func (r *receiver) Chunk(data []byte) {
+	r.hear(func() {
+		r.chunks = append(r.chunks, bytes.Clone(data))
+		r.counts.Received++
 	})
 }
+
+func (r *receiver) ChunkSent() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.counts.Sent++
+}
+
+func (r *receiver) Closed(cause error) { r.hear(func() { r.cause = cause }) }
+
+// A Job is a [transports.Job] that calls a function.
+type Job struct {
+	Func func()
+	Kind *transports.Habit
+}
+
+// Run implements [transports.Job].
+func (j Job) Run() { j.Func() }
+
+// Habit implements [transports.Job].
+func (j Job) Habit() *transports.Habit { return j.Kind }

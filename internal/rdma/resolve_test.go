@@ -43,7 +43,7 @@ func TestResolvingAPeerHoldsUpNobodyElse(t *testing.T) {
 			client, server := s.Connect(target)
 			var served atomic.Bool
 			call := func() {
-				conntest.Call(client, server, 1, 64)
+				conntest.Call(client, server, 64)
 				served.Store(true)
 			}
 			meanwhile.Store(&call)

@@ -40,7 +40,7 @@ func TestFallsBackToTCP(t *testing.T) {
 	target := parse(t, s.Address+"?tclass=8", machine(faults.New(faults.Config{Loss: 1})))
 	for _, reason := range []string{"check that UDP passes", "remembered"} {
 		client, server := s.Connect(target)
-		conntest.Call(client, server, 1, 100)
+		conntest.Call(client, server, 100)
 		info := client.Info()
 		if info.Transport != "tcp" || len(info.Skipped) != 2 || !errors.Is(info.Skipped[1].Cause, transports.ErrDeadPath) ||
 			!strings.Contains(info.String(), "no NIC here") || !strings.Contains(info.String(), reason) {
@@ -140,6 +140,6 @@ func TestDeadPathAndPausedPeer(t *testing.T) {
 	resume()
 	for i, server := range resumed {
 		server.Expect(1, []byte("anyone there?"))
-		conntest.Call(paused[i], server, 2, 100<<10)
+		conntest.Call(paused[i], server, 100<<10)
 	}
 }

@@ -9,8 +9,8 @@ import (
 
 // The suite needs a test to run in, so this example is only compiled.
 func ExampleRun() {
-	testConn := func(t *testing.T) {
+	testLink := func(t *testing.T) {
 		transporttest.Run(t, transporttest.Config{Transport: tcp.Transport{}, Sealed: true})
 	}
-	_ = testConn
+	_ = testLink
 }

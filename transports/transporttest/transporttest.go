@@ -1,7 +1,7 @@
-// Package transporttest is the conformance suite that every [transports.Conn]
+// Package transporttest is the conformance suite that every [transports.Link]
 // passes. A transport in another module runs it like this:
 //
-//	func TestConn(t *testing.T) {
+//	func TestLink(t *testing.T) {
 //		transporttest.Run(t, transporttest.Config{Transport: quic.Transport{}})
 //	}
 //
@@ -26,16 +26,15 @@ import (
 type Config struct {
 	// Transport dials, and also accepts unless Peer is set.
 	Transport, Peer transports.Transport
-	// Options are those of the dialling end, and PeerOptions of the accepting
-	// one. The suite sets Limits, Borrow and Budget.
+	// Options are those of the dialling end, and PeerOptions of the accepting one.
 	Options, PeerOptions transports.Options
-	// Sealed puts the connections under mutual TLS, with throw-away certificates.
+	// Sealed has every set-up run under mutual TLS, and not only that of one test.
 	Sealed bool
 	// Host is the address of this machine to listen on; 127.0.0.1 by default.
 	Host string
 	// Wrap, if set, stands between the accepting end and its socket.
 	Wrap func(net.Conn) net.Conn
-	// Largest is the size of the largest message: 64 MiB by default, and at least
+	// Largest is the most that a test sends at once: 64 MiB by default, and at least
 	// 4 MiB, which is also what -short and -race make of it.
 	Largest int
 	// Solitary says that there is room for only one connection at a time.
@@ -56,36 +55,29 @@ func Run(t *testing.T, cfg Config) {
 	if testing.Short() || heap.Poisons {
 		cfg.Largest = 4 * mib
 	}
-	var clientTLS, serverTLS *tls.Config
-	if cfg.Sealed {
-		clientTLS, serverTLS = certs.New().Mutual()
-		clientTLS.ServerName = "localhost"
-	}
+	clientTLS, serverTLS := certs.New().Mutual()
+	clientTLS.ServerName = "localhost"
 	for _, c := range []struct {
 		name string
 		run  func(*rig)
 	}{
 		{"Info", info},
+		{"SetUp", setUp},
 		{"Sizes", sizes},
 		{"Pieces", pieces},
-		{"Headers", headers},
+		{"EmptyChunks", emptyChunks},
 		{"Order", order},
-		{"Into", into},
-		{"ManyStreams", manyStreams},
 		{"BeforeStart", beforeStart},
-		{"Refusals", refusals},
-		{"Overtaking", overtaking},
-		{"Window", window},
-		{"Budget", budget},
-		{"BudgetAtClose", budgetAtClose},
-		{"Oversize", oversize},
-		{"Borrow", borrow},
-		{"Detach", detach},
-		{"Reset", reset},
-		{"CloseFlag", closeFlag},
-		{"Drain", drain},
-		{"Close", closing},
+		{"ChunksAhead", chunksAhead},
+		{"RecordsAhead", recordsAhead},
+		{"PausedReader", pausedReader},
+		{"Closing", closing},
 		{"CloseBeforeStart", closeBeforeStart},
+		{"StartAfterThePeerCloses", startAfterThePeerCloses},
+		{"Refusal", refusal},
+		{"Detach", detach},
+		{"Divert", divert},
+		{"Alloc", alloc},
 		{"Wait", wait},
 		{"BlockingJobs", blockingJobs},
 	} {
@@ -102,21 +94,24 @@ type rig struct {
 	Config
 	clientTLS, serverTLS *tls.Config
 
-	server     *conntest.Server
-	lastPair   *pair
-	lastStream transports.StreamID
+	server   *conntest.Server
+	lastPair *pair
 }
 
 // dial returns the ends of a new connection, which are yet to be started.
-func (r *rig) dial() (dialled, accepted transports.Conn) {
+func (r *rig) dial() (dialled, accepted *conntest.End) {
 	r.Helper()
+	var clientTLS, serverTLS *tls.Config
+	if r.Sealed {
+		clientTLS, serverTLS = r.clientTLS, r.serverTLS
+	}
 	if r.server == nil {
-		cfg := auto.Config{Options: r.PeerOptions, Transports: []transports.Transport{r.Peer}, TLS: r.serverTLS}
+		cfg := auto.Config{Options: r.PeerOptions, Transports: []transports.Transport{r.Peer}, TLS: serverTLS}
 		r.server = conntest.ListenOn(r, r.Host, cfg, r.Wrap)
 	}
 	dialled, accepted, err := r.server.Dial(auto.Target{
 		Transport: r.Transport.Name(),
-		Config:    auto.Config{Options: r.Options, Transports: []transports.Transport{r.Transport}, TLS: r.clientTLS},
+		Config:    auto.Config{Options: r.Options, Transports: []transports.Transport{r.Transport}, TLS: clientTLS},
 	})
 	if err != nil {
 		r.Fatal(err)
@@ -133,10 +128,11 @@ type pair struct {
 func (r *rig) connect() pair {
 	r.Helper()
 	if r.Solitary && r.lastPair != nil {
-		_, _ = r.lastPair.client.Close(), r.lastPair.server.Close() // their cleanup checks this
+		r.lastPair.client.Close()
+		r.lastPair.server.Close()
 	}
 	dialled, accepted := r.dial()
-	r.lastPair = &pair{r, conntest.Start(r, dialled), conntest.Start(r, accepted)}
+	r.lastPair = &pair{r, dialled.Start(), accepted.Start()}
 	return *r.lastPair
 }
 
@@ -149,24 +145,10 @@ func (p pair) neighbour() pair {
 	return p.connect()
 }
 
-func (r *rig) newStream() transports.StreamID {
-	r.lastStream++
-	return r.lastStream
-}
-
-// open returns a stream that both ends know of.
-func (p pair) open() transports.StreamID {
-	p.Helper()
-	stream := p.newStream()
-	p.client.Put(stream, transports.Open)
-	p.server.Expect(stream, nil)
-	return stream
-}
-
 // call shows that the connection works, and lets earlier traffic get ahead.
 func (p pair) call(size int) {
 	p.Helper()
-	conntest.Call(p.client, p.server, p.newStream(), size)
+	conntest.Call(p.client, p.server, size)
 }
 
 func (p pair) bothWays(f func(from, to *conntest.End)) {
@@ -174,13 +156,14 @@ func (p pair) bothWays(f func(from, to *conntest.End)) {
 	f(p.server, p.client)
 }
 
-// quiet checks that nothing more has come on the streams.
-func (p pair) quiet(to *conntest.End, streams ...transports.StreamID) {
+// settle checks that each chunk was reported as sent, and that nothing more comes.
+func (p pair) settle() {
 	p.Helper()
-	p.call(64 * kib)
-	for _, stream := range streams {
-		if n := to.Waiting(stream); n > 0 {
-			p.Errorf("%d messages too many came on stream %d", n, stream)
+	p.call(8)
+	p.bothWays(func(from, to *conntest.End) {
+		conntest.Eventually(p, "ChunkSent", func() bool { return from.Counts().Sent == to.Counts().Received })
+		if n := to.Waiting(); n > 0 {
+			p.Errorf("%d records or chunks too many came", n)
 		}
-	}
+	})
 }

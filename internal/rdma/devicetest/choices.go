@@ -54,7 +54,7 @@ func Choices(t *testing.T, transport Transport, refusals Refusals) {
 					s.refused(t, options, extra.reason)
 				} else if reachable {
 					client, server := s.Connect(s.target(options))
-					conntest.Call(client, server, 1, 256*kib)
+					conntest.Call(client, server, 256*kib)
 				}
 			}
 			for _, controller := range cc.Names() {
@@ -68,7 +68,7 @@ func Choices(t *testing.T, transport Transport, refusals Refusals) {
 						s.refused(t, options, "the recovery scheme "+scheme+" needs")
 					case reachable:
 						client, server := s.Connect(s.target(options))
-						conntest.Call(client, server, 1, 64*kib)
+						conntest.Call(client, server, 64*kib)
 						if info := server.Info(); info.Controller != controller || info.Recovery != scheme {
 							t.Errorf("asked for %s and %s, and got %v", controller, scheme, info)
 						}

@@ -12,6 +12,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
@@ -55,8 +56,9 @@ type probing struct {
 	timeout time.Duration
 }
 
-func (p probing) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
-	if s.ProbeTimeout = p.timeout; s.Options.Device == softroce.Name {
+func (p probing) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+	s.ProbeTimeout = p.timeout
+	if s.Options.Device == softroce.Name {
 		s.ProbeTimeout = conntest.Patience
 	}
 	return p.Transport.Dial(ctx, s)
@@ -67,7 +69,8 @@ func (s *scene) refused(t *testing.T, options transports.Options, reason string)
 	t.Helper()
 	dialled, accepted, err := s.Dial(s.target(options))
 	if err == nil {
-		_, _ = dialled.Close(), accepted.Close()
+		dialled.Close()
+		accepted.Close()
 	}
 	if err == nil || !strings.Contains(err.Error(), reason) {
 		t.Errorf("Dial gave %v, want an error with %q", err, reason)
@@ -78,7 +81,7 @@ func (s *scene) refused(t *testing.T, options transports.Options, reason string)
 func (s *scene) fallsBack(t *testing.T, reason string) {
 	t.Helper()
 	client, server := s.Connect(s.target(transports.Options{}))
-	conntest.Call(client, server, 1, 64*kib)
+	conntest.Call(client, server, 64*kib)
 	if info := client.Info(); info.Device != softroce.Name || len(info.Skipped) != 1 || !strings.Contains(info.String(), reason) {
 		t.Errorf("the connection is %v, want the soft device because of %q", info, reason)
 	}
@@ -98,7 +101,8 @@ func SetUpFailures(t *testing.T, transport Transport) {
 	for _, op := range []verbstest.Op{verbstest.OpNewCQ, verbstest.OpNewQP, verbstest.OpNewRoute, verbstest.OpConnect} {
 		steps[op] = sound.client.Device().Calls(op)
 	}
-	_, _ = client.Close(), server.Close()
+	client.Close()
+	server.Close()
 
 	try := func(side, step string, reason error, prepare func(*verbstest.FakeDevice) error) {
 		t.Run(side+"/"+step, func(t *testing.T) {
@@ -138,21 +142,21 @@ func LaterFailures(t *testing.T, transport Transport) {
 		t.Run(string(op), func(t *testing.T) {
 			s := plainScene(t, transport)
 			client, server := s.Connect(s.target(hardware))
-			conntest.Call(client, server, 1, 100*kib)
+			conntest.Call(client, server, 100*kib)
 			s.client.Device().Fail(op, 1)
-			stream := transports.StreamID(2)
 			conntest.Eventually(t, "the connection to end", func() bool {
-				client.Put(stream, transports.Open, conntest.Pattern(0, 100*kib))
+				client.Send(conntest.Pattern(0, 100*kib))
+				server.Send(conntest.Pattern(0, 100*kib))
 				time.Sleep(time.Millisecond) // an idle device gets armed
-				stream++
-				return client.Heard().Cause != nil
+				return client.Cause() != nil
 			})
 			if cause := client.Ended(); !errors.Is(cause, verbstest.ErrInjected) {
 				t.Errorf("the connection ended with %v", cause)
 			}
-			_, _ = client.Close(), server.Close()
+			client.Close()
+			server.Close()
 			client, server = s.Connect(s.target(hardware))
-			conntest.Call(client, server, 1, 100*kib)
+			conntest.Call(client, server, 100*kib)
 		})
 	}
 }
@@ -167,10 +171,12 @@ func DeadPath(t *testing.T, transport Transport) {
 	}
 	s.fallsBack(t, transports.ErrDeadPath.Error())
 	first := s.client.Device()
-	if s.fallsBack(t, "remembered"); s.client.Device() != first {
+	s.fallsBack(t, "remembered")
+	if s.client.Device() != first {
 		t.Error("a path that was known to be dead was tried again")
 	}
-	if s.refused(t, hardware, transports.ErrDeadPath.Error()); s.client.Device() == first {
+	s.refused(t, hardware, transports.ErrDeadPath.Error())
+	if s.client.Device() == first {
 		t.Error("an explicit choice was refused from memory")
 	}
 }
@@ -181,7 +187,7 @@ func SmallerMTU(t *testing.T, transport Transport) {
 		t.Run(fmt.Sprint(mtus), func(t *testing.T) {
 			s := newScene(t, transport, verbstest.FakeConfig{MTU: mtus[0]}, verbstest.FakeConfig{MTU: mtus[1]}, transports.Options{})
 			client, server := s.Connect(s.target(hardware))
-			conntest.Call(client, server, 1, 300*kib)
+			conntest.Call(client, server, 300*kib)
 			if want := slices.Min(mtus); client.Info().MTU != want || server.Info().MTU != want {
 				t.Errorf("the MTUs are %d and %d, want %d", client.Info().MTU, server.Info().MTU, want)
 			}
@@ -208,26 +214,36 @@ func Memlock(t *testing.T, transport Transport) {
 // checks that traffic registers nothing (Mooncake 3639).
 func HeldBuffers(t *testing.T, transport Transport) {
 	config := verbstest.FakeConfig{Memlock: 8 * mib}
-	s := newScene(t, transport, config, config, transports.Options{Borrow: true})
+	s := newScene(t, transport, config, config, transports.Options{})
 	client, server := s.Connect(s.target(hardware))
 	registrations := func() int {
 		return s.client.Device().Calls(verbstest.OpRegister) + s.server.Device().Calls(verbstest.OpRegister)
 	}
-	registered, idle := registrations(), server.Stats()
-	for i := range 200 {
-		stream, body := transports.StreamID(i+1), conntest.Pattern(i, []int{100, 128 * kib}[i%2])
-		client.Put(stream, transports.Open, body)
-		m := server.Take(stream)
-		server.Release(m.Receipt)
-		defer func() {
-			if !slices.Equal(m.Body, body) {
-				t.Errorf("message %d changed while it was held", i)
-			}
-			m.Buffer.Release()
-		}()
+	registered, idle := registrations(), server.Link.Stats()
+	const count, size = 200, 64 * kib
+	var held []*mem.Buffer
+	server.SetLandings(func(size int) ([]byte, *mem.Buffer) {
+		b := server.Poller.Alloc(size)
+		if len(held) < count {
+			b.Retain()
+			held = append(held, b)
+		}
+		return b.Bytes()[:size], b
+	})
+	for i := range count {
+		client.SendChunk(conntest.Pattern(i, size))
+		server.TakeChunk()
 	}
-	conntest.Call(client, server, 1000, mib)
-	stats := server.Stats()
+	defer func() {
+		for i, b := range held {
+			if !slices.Equal(b.Bytes()[:size], conntest.Pattern(i, size)) {
+				t.Errorf("chunk %d changed while it was held", i)
+			}
+			b.Release()
+		}
+	}()
+	conntest.Call(client, server, mib)
+	stats := server.Link.Stats()
 	if lends := s.transport.Name() == "rc"; stats.Registered != idle.Registered || stats.RegisteredHeld == 0 ||
 		lends && stats.RegisteredHeld <= idle.RegisteredHeld {
 		t.Errorf("the pool went from %d of %d bytes held to %d of %d", idle.RegisteredHeld, idle.Registered, stats.RegisteredHeld, stats.Registered)
