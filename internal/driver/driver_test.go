@@ -1,6 +1,7 @@
 package driver_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"runtime"
 	"sync"
@@ -31,35 +32,25 @@ func onEach(t *testing.T, f func(t *testing.T, client, server *conntest.End)) {
 	}
 }
 
-type job struct {
-	run   func()
-	habit *transports.Habit
-}
-
-func (j job) Run()                     { j.run() }
-func (j job) Habit() *transports.Habit { return j.habit }
-
-// onPump runs f as a job of the poller. The test only sleeps meanwhile, since a
+// onPoller runs f as a job of the poller. The test only sleeps meanwhile, since a
 // waiter that polls would give the job a goroutine.
-func onPump(t *testing.T, client, server *conntest.End, stream transports.StreamID, f func()) *transports.Habit {
+func onPoller(t *testing.T, client, server *conntest.End, f func()) *transports.Habit {
 	var started atomic.Bool
 	habit := new(transports.Habit)
-	server.SetJobs(func(m *transports.Message) transports.Job {
-		if m.Stream != stream || m.Flags&transports.Open == 0 {
-			return nil
-		}
-		return job{func() { started.Store(true); f() }, habit}
+	server.SetHook(func([]byte) (bool, error) {
+		server.SetHook(nil)
+		server.Poller.Run(conntest.Job{Func: func() { started.Store(true); f() }, Kind: habit})
+		return false, nil
 	})
-	client.Put(stream, transports.Open)
+	client.SendRecord(nil)
 	conntest.Eventually(t, "the job to start", started.Load)
 	return habit
 }
 
-func TestWatchdogReplacesAStuckPump(t *testing.T) {
+func TestWatchdogReplacesAStuckPoller(t *testing.T) {
 	onEach(t, func(t *testing.T, client, server *conntest.End) {
 		var stop atomic.Bool
 		defer stop.Store(true)
-		stream := transports.StreamID(0)
 		for name, stuck := range map[string]func(){
 			"blocks": func() { <-t.Context().Done() },
 			"exits":  runtime.Goexit,
@@ -69,10 +60,9 @@ func TestWatchdogReplacesAStuckPump(t *testing.T) {
 				}
 			},
 		} {
-			stream += 2
-			habit := onPump(t, client, server, stream, stuck)
-			conntest.Call(client, server, stream+1, 100<<10)
-			if habit.Quick() {
+			habit := onPoller(t, client, server, stuck)
+			conntest.Call(client, server, 100<<10)
+			if habit.Owed.Load() <= 0 {
 				t.Errorf("a job that %s would run on the poller again", name)
 			}
 		}
@@ -82,12 +72,11 @@ func TestWatchdogReplacesAStuckPump(t *testing.T) {
 func TestJobMayWaitAndClose(t *testing.T) {
 	onEach(t, func(t *testing.T, client, server *conntest.End) {
 		var done atomic.Bool
-		onPump(t, client, server, 1, func() {
-			server.Expect(1, nil)
-			server.Expect(1, []byte("more"))
-			done.Store(server.Close() == nil)
+		onPoller(t, client, server, func() {
+			server.Expect([]byte("more"))
+			done.Store(server.Link.Close() == nil)
 		})
-		client.Put(1, 0, []byte("more"))
+		client.Send([]byte("more"))
 		conntest.Eventually(t, "the job to close its own connection", done.Load)
 	})
 }
@@ -101,26 +90,39 @@ func TestNoLostWakeUp(t *testing.T) {
 			runtime.Gosched()
 		}
 	}
-	onEach(t, func(_ *testing.T, client, server *conntest.End) {
-		server.SetJobs(func(m *transports.Message) transports.Job {
-			stream := m.Stream
-			return job{func() {
-				server.Expect(stream, nil)
-				dawdle(rand.New(rand.NewPCG(uint64(stream), 0)))
-				server.Put(stream, transports.Close)
-			}, new(transports.Habit)}
+	onEach(t, func(t *testing.T, client, server *conntest.End) {
+		// A record has the number of its caller, and of its call.
+		var replies [16]chan struct{}
+		for i := range replies {
+			replies[i] = make(chan struct{}, 1)
+		}
+		server.SetHook(func(record []byte) (bool, error) {
+			caller, call := record[0], record[1]
+			server.Poller.Run(conntest.Job{Kind: new(transports.Habit), Func: func() {
+				dawdle(rand.New(rand.NewPCG(uint64(caller), uint64(call))))
+				server.SendRecord([]byte{caller})
+				server.Poller.Flush()
+			}})
+			return false, nil
 		})
-		var last atomic.Uint64
+		client.SetHook(func(record []byte) (bool, error) {
+			client.Poller.Signal(replies[record[0]])
+			return false, nil
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), conntest.Patience)
+		defer cancel()
 		for _, callers := range []int{1, 2, 16} {
 			var running sync.WaitGroup
 			for caller := range callers {
 				running.Go(func() {
 					random := rand.New(rand.NewPCG(uint64(caller), 1))
-					for range 200 / callers {
-						stream := transports.StreamID(last.Add(1))
-						client.Put(stream, transports.Open)
+					for call := range 200 / callers {
+						client.SendRecord([]byte{byte(caller), byte(call)})
 						dawdle(random)
-						client.Expect(stream, nil)
+						if !client.Poller.Wait(replies[caller], ctx.Done(), call%2 == 0) {
+							t.Errorf("call %d of one of %d callers was never answered", call, callers)
+							return
+						}
 						dawdle(random)
 					}
 				})

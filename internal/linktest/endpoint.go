@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -292,7 +291,7 @@ func (e *Endpoint) deliver() error {
 		var l landing
 		e.change(func() {
 			if e.landed > 0 && e.announced > 0 {
-				l, e.landings = e.landings[0], slices.Delete(e.landings, 0, 1)
+				l, e.landings = e.landings[0], e.landings[1:]
 				e.announced, e.placed, e.landed = e.announced-1, e.placed-1, e.landed-1
 			}
 		})

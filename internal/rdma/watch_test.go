@@ -14,21 +14,21 @@ import (
 )
 
 func TestWatchTellsADeadPathFromAPause(t *testing.T) {
-	const never = time.Hour
+	const never, timeout = time.Hour, 5 * time.Second
 	for name, c := range map[string]struct {
 		// The peer sleeps at first, and this end skips the timeouts of a while.
 		peerSleeps, skipFrom, skipTo time.Duration
 		failsAt                      time.Duration
 	}{
-		"the peer runs":      {failsAt: deadPathAfter},
+		"the peer runs":      {failsAt: timeout},
 		"the peer is paused": {peerSleeps: never, failsAt: never},
-		"the peer wakes up":  {peerSleeps: 20 * time.Second, failsAt: 20*time.Second + deadPathAfter},
-		"this end is paused": {skipFrom: time.Second, skipTo: 10 * time.Second, failsAt: 10*time.Second + deadPathAfter},
+		"the peer wakes up":  {peerSleeps: 20 * time.Second, failsAt: 20*time.Second + timeout},
+		"this end is paused": {skipFrom: time.Second, skipTo: 10 * time.Second, failsAt: 10*time.Second + timeout},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			near, far := net.Pipe()
 			var cause error
-			w := &watch{socket: near, started: true, fail: func(err error) { cause = err }}
+			w := &watch{socket: near, timeout: timeout, started: true, fail: func(err error) { cause = err }}
 			go func() { _ = w.read(func() {}) }()
 			wake := time.AfterFunc(c.peerSleeps, func() { _ = (&watch{socket: far}).read(func() {}) })
 			defer w.stop()

@@ -29,8 +29,6 @@ type machine struct {
 	random *rand.Rand
 	// burst is what timing.Burst is while the link is free.
 	burst int
-	// chores cannot be done inside the engine, and wait for it to have received.
-	chores []func()
 	// alarms are the times for which a turn is scheduled, the soonest last.
 	alarms  []cc.Time
 	stopped bool
@@ -84,8 +82,6 @@ func (m *machine) Fire() {
 	m.turn()
 }
 
-func (m *machine) later(chore func()) { m.chores = append(m.chores, chore) }
-
 // turn lets data leave only while the link is free. So a flow's timestamps and its
 // controller see the time when a packet really leaves, and a pause reaches the engine.
 func (m *machine) turn() {
@@ -95,10 +91,6 @@ func (m *machine) turn() {
 	net := m.world.net
 	now := net.Now()
 	m.engine.Receive(now)
-	for i := 0; i < len(m.chores); i++ { //nolint:intrange // one may add another
-		m.chores[i]()
-	}
-	m.chores = m.chores[:0]
 
 	idle := m.host.Idle()
 	if !idle || m.datagrams {

@@ -26,7 +26,8 @@ func TestPathOfLoopback(t *testing.T) {
 
 func TestPathWithoutIP(t *testing.T) {
 	conn, _ := net.Pipe()
-	if WatchPeer(conn); Of(conn) != (Path{MTU: defaultMTU, RTT: defaultRTT}) {
+	WatchPeer(conn, DefaultTimeout)
+	if Of(conn) != (Path{MTU: defaultMTU, RTT: defaultRTT}) {
 		t.Errorf("the path is %+v", Of(conn))
 	}
 }

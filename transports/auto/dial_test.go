@@ -20,7 +20,7 @@ import (
 // machine has no hardware, and a soft device whose traffic the injector damages.
 func machine(injector *faults.Injector) auto.Config {
 	devices := &rdma.Devices{Wire: injector.Wrap, Hardware: func() (verbs.Device, error) { return nil, errors.New("no NIC here") }}
-	return auto.Config{Transports: devices.Transports()}
+	return auto.Config{Transports: devices.Transports(), Options: transports.Options{PeerTimeout: 2 * time.Second}}
 }
 
 func sound() auto.Config { return machine(faults.New(faults.Config{})) }
@@ -65,7 +65,7 @@ func TestExplicitChoicesDoNotFallBack(t *testing.T) {
 func TestDialFindsConflictsInATargetThatWasNotParsed(t *testing.T) {
 	target := parse(t, "rc://127.0.0.1:1?cc=timely", sound())
 	target.Transport = "tcp"
-	if _, err := auto.Dial(t.Context(), target); err == nil || !strings.Contains(err.Error(), "leaves congestion control") {
+	if _, _, err := auto.Dial(t.Context(), target); err == nil || !strings.Contains(err.Error(), "leaves congestion control") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -83,7 +83,7 @@ func TestAnotherProtocolIsTriedOnce(t *testing.T) {
 			_ = socket.Close()
 		}
 	}()
-	if _, err := auto.Dial(t.Context(), parse(t, listener.Addr().String(), sound())); err == nil || !strings.Contains(err.Error(), "does not speak") {
+	if _, _, err := auto.Dial(t.Context(), parse(t, listener.Addr().String(), sound())); err == nil || !strings.Contains(err.Error(), "does not speak") {
 		t.Errorf("Dial gave %v", err)
 	}
 }
@@ -122,7 +122,7 @@ func TestDeadPathAndPausedPeer(t *testing.T) {
 	injector.Set(faults.Config{Loss: 1})
 	for _, clients := range [][]*conntest.End{paused, dying} {
 		for _, client := range clients {
-			client.Put(1, transports.Open, []byte("anyone there?"))
+			client.Send([]byte("anyone there?"))
 		}
 		time.Sleep(500 * time.Millisecond)
 	}
@@ -139,7 +139,7 @@ func TestDeadPathAndPausedPeer(t *testing.T) {
 	injector.Set(faults.Config{})
 	resume()
 	for i, server := range resumed {
-		server.Expect(1, []byte("anyone there?"))
+		server.Expect([]byte("anyone there?"))
 		conntest.Call(paused[i], server, 100<<10)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
-// This makes both ends of a connection, as package rpc does for a server and a client.
+// This makes both ends of a link, as package rpc does for a server and a client.
 func Example() {
 	ctx := context.Background()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -24,11 +24,11 @@ func Example() {
 		if err != nil {
 			log.Panic(err)
 		}
-		conn, err := auto.Accept(ctx, socket, auto.Config{})
+		link, _, err := auto.Accept(ctx, socket, auto.Config{})
 		if err != nil {
 			return // Dial says why
 		}
-		defer conn.Close()
+		defer link.Close()
 		<-done
 	}()
 
@@ -36,12 +36,11 @@ func Example() {
 	if err != nil {
 		log.Panic(err)
 	}
-	conn, err := auto.Dial(ctx, target)
+	link, info, err := auto.Dial(ctx, target)
 	if err != nil {
 		log.Panic(err)
 	}
-	defer conn.Close()
-	info := conn.Info()
+	defer link.Close()
 	fmt.Println(info.Transport, info.Device, info.Controller)
 	// Output: ud soft timely
 }

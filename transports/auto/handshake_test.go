@@ -15,6 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/internal/linktest"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -57,7 +58,7 @@ func isolated() Config {
 }
 
 const (
-	greeting = `{"version":1,"limits":{"max_message":1},`
+	greeting = `{"version":2,"limits":{"max_message":1,"max_metadata":1},`
 	softSide = `"body":{"soft":true,"qps":[1,2],"credits":4,"record_size":4096,"chunk_size":4096,"mtu":1024,"address":{"udp_port":9}}}`
 )
 
@@ -69,41 +70,38 @@ func TestGarbageHandshakes(t *testing.T) {
 		"exceeds the limit":    []byte(magic + "\xff\xff\xff\xff"),
 		"malformed":            envelopes("{"),
 		"version 0":            envelopes("{}"),
-		"no limits":            envelopes(`{"version":1}`),
+		"no limits":            envelopes(`{"version":2}`),
 		`"pigeon"`:             envelopes(greeting + `"transport":"pigeon"}`),
-		"gave up: out of luck": envelopes(`{"error":"out of luck"}`),
+		"gave up: out of luck": envelopes(`{"version":2,"error":"out of luck"}`),
 		`"cubic"`:              envelopes(greeting + `"transport":"ud","body":{"soft":true,"cc":"cubic"}}`),
 		"changed its kind":     envelopes(request + `{"body":{}}`),
 		"an MTU of 1000":       envelopes(request + "{" + strings.Replace(softSide, "1024", "1000", 1)),
-		"offered too little":   envelopes(request + "{" + strings.Replace(softSide, `"credits":4`, `"credits":-4`, 1)),
+		"offered too little":   envelopes(request + "{" + strings.Replace(softSide, `"record_size":4096`, `"record_size":-4`, 1)),
 	} {
-		if _, err := Accept(t.Context(), says(text), isolated()); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := Accept(t.Context(), says(text), isolated()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}
 }
 
-func TestVersions(t *testing.T) {
-	later := envelopes(`{"version":7,"limits":{"max_message":1},"transport":"tcp","novelty":true,"body":{}}`)
-	conn, err := Accept(t.Context(), says(later), Config{})
+func TestUnknownFieldsAreIgnored(t *testing.T) {
+	link, _, err := Accept(t.Context(), says(envelopes(greeting+`"transport":"tcp","novelty":true,"body":{}}`)), Config{})
 	if err != nil {
 		t.Fatalf("a client of a later release was refused: %v", err)
 	}
-	_ = conn.Close()
-	if _, _, err := new(Target).try(t.Context(), newLine(says(later)), way{"tcp", ""}, true); err == nil || !strings.Contains(err.Error(), "version 7") {
-		t.Errorf("a server that insists on a later version gave %v", err)
-	}
+	_ = link.Close()
 }
 
 func TestStalledHandshakes(t *testing.T) {
 	for _, said := range []int{0, 3, len(magic), len(magic) + 6} {
 		for name, run := range map[string]func(context.Context, net.Conn) error{
 			"Accept": func(ctx context.Context, socket net.Conn) error {
-				_, err := Accept(ctx, socket, Config{})
+				_, _, err := Accept(ctx, socket, Config{})
 				return err
 			},
 			"Dial": func(ctx context.Context, socket net.Conn) error {
-				_, _, err := new(Target).try(ctx, newLine(socket), way{"tcp", ""}, true)
+				t := Target{Config: Config{}.WithDefaults()}
+				_, err := t.try(ctx, t.newAttempt(newLine(socket), way{"tcp", ""}, true))
 				return err
 			},
 		} {
@@ -116,7 +114,7 @@ func TestStalledHandshakes(t *testing.T) {
 					ctx, cancel := context.WithTimeout(t.Context(), limit)
 					defer cancel()
 					start := time.Now()
-					if err := run(ctx, near); !errors.Is(err, want) || time.Since(start) != min(limit, handshakeTimeout) {
+					if err := run(ctx, near); !errors.Is(err, want) || time.Since(start) != min(limit, defaultHandshakeTimeout) {
 						t.Errorf("%s, stalled after %d bytes, gave %v after %v", name, said, err, time.Since(start))
 					}
 				})
@@ -134,8 +132,7 @@ func FuzzHandshake(f *testing.F) {
 		translated = `"from":"10.0.0.1:5","to":"10.0.0.2:6"`
 	)
 	udSide := strings.Replace(softSide, "[1,2]", `[1],"session":1,"epoch":2,"backlog":9000`, 1)
-	f.Add(greeting+`"transport":"tcp","body":{}}`, []byte("\x01\x00\x00\x00\x10\x00\x00\x00\x01\x01\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00"))
-	f.Add(greeting+`"transport":"tcp","group":true,"body":{}}`, []byte{})
+	f.Add(greeting+`"transport":"tcp","body":{}}`, []byte("\x01\x00\x00\x00\x05\x00\x00\x00\x01\x01\x00\x00\x00\x02\x00\x00\x00\x01\x00\x00\x00!"))
 	f.Add(greeting+`"transport":"rc","body":{"soft":true,"cc":"timely","cc_params":{"beta":"0.5"}}}`+"\n{"+softSide+done, []byte{1, 2, 1, 3})
 	f.Add(greeting+`"transport":"ud","body":{"soft":true,"recovery":"dcp","sl":1}}`+"\n{"+udSide+done, []byte{1})
 	f.Add(greeting+`"transport":"rc","body":{"soft":true,`+translated+"}}\n{"+strings.Replace(softSide, "{", `{"proof":"7",`, 1), []byte{})
@@ -152,44 +149,35 @@ func FuzzHandshake(f *testing.F) {
 	f.Fuzz(func(t *testing.T, lines string, raw []byte) {
 		held, text := mem.Held(), append(envelopes(lines), raw...)
 		cfg := isolated()
-		cfg.Budget, cfg.Limits.MaxMessage = mem.NewBudget(1<<20), 1<<20
-		if conn, err := Accept(t.Context(), says(text), cfg); err == nil {
-			heard := hearer{conn, make(chan struct{})}
-			conn.Start(heard)
-			<-heard.closed // since the peer has hung up
-			_ = conn.Close()
+		if link, _, err := Accept(t.Context(), says(text), cfg); err == nil {
+			heard := make(hearer)
+			link.Start(linktest.New(t, link, heard))
+			<-heard // since the peer has hung up
+			_ = link.Close()
 		}
 		for _, transport := range cfg.Transports {
-			h := newHandshake(newLine(says(text)), Config{Options: transports.Options{Device: softroce.Name}}, false)
+			h := newHandshake(newLine(says(text)), Config{Options: transports.Options{Device: softroce.Name}}.WithDefaults(), false)
 			if _, err := transport.Dial(t.Context(), &h.setup); err == nil {
 				t.Errorf("%s connected, though no probe can have been answered", transport.Name())
 			}
 		}
 		if lines == "" {
-			_, accepted := Accept(t.Context(), says(text), Config{TLS: serverTLS})
+			_, _, accepted := Accept(t.Context(), says(text), Config{TLS: serverTLS})
 			dialled := newLine(says(text)).dialTLS(t.Context(), &Config{TLS: clientTLS}, "localhost:1")
 			if accepted == nil || dialled == nil {
 				t.Error("a peer without a certificate passed TLS")
 			}
 		}
-		if mem.Held() > held || cfg.Budget.Used() != 0 {
-			t.Errorf("%d bytes of buffers and %d of the budget leaked", mem.Held()-held, cfg.Budget.Used())
+		if mem.Held() > held {
+			t.Errorf("%d bytes of buffers leaked", mem.Held()-held)
 		}
 	})
 }
 
-// A hearer drops what arrives.
-type hearer struct {
-	conn   transports.Conn
-	closed chan struct{}
-}
+// A hearer drops what arrives, and is closed at the end.
+type hearer chan struct{}
 
-func (h hearer) OnMessage(m *transports.Message) transports.Job {
-	m.Buffer.Release()
-	h.conn.Release(m.Receipt)
-	return nil
-}
-
-func (hearer) OnReset(transports.StreamID) {}
-func (hearer) OnDrain()                    {}
-func (h hearer) OnClose(error)             { close(h.closed) }
+func (hearer) Record([]byte) error { return nil }
+func (hearer) Chunk([]byte)        {}
+func (hearer) ChunkSent()          {}
+func (h hearer) Closed(error)      { close(h) }

@@ -55,13 +55,13 @@ func TestBadTargetsNameTheirCause(t *testing.T) {
 }
 
 func TestBadOptionsNameTheirCause(t *testing.T) {
-	for want, options := range map[string]transports.Options{
+	for want, cfg := range map[string]Config{
 		"largest message": {Limits: transports.Limits{MaxMessage: -1}},
-		"service level":   {ServiceLevel: 16},
-		"negative":        {GID: new(-1)},
+		"service level":   {Options: transports.Options{ServiceLevel: 16}},
+		"negative":        {Options: transports.Options{GID: new(-1)}},
 	} {
-		if err := (&Config{Options: options}).Check(); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%+v gave %v, want %q", options, err, want)
+		if err := cfg.Check(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v gave %v, want %q", cfg, err, want)
 		}
 	}
 }

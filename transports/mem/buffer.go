@@ -1,5 +1,5 @@
 // Package mem holds the reference-counted buffers that messages are received
-// into and sent from, and the budgets that bound them.
+// into and sent from.
 //
 // A program meets a [Buffer] through rpc.Alloc. The rest is for transports. Under the
 // race detector a buffer is overwritten when it is released, so that a later use fails.

@@ -80,12 +80,10 @@ func TestReuseAllocatesNothing(t *testing.T) {
 	if heap.Poisons {
 		t.Skip("under the race detector, sync.Pool drops items")
 	}
-	arena, budget := newTestArena(t, 1<<20), NewBudget(1)
+	arena := newTestArena(t, 1<<20)
 	allocs := testing.AllocsPerRun(100, func() {
 		Get(5000).Release()
 		arena.Get(5000, 0).Release()
-		budget.TryTake(1)
-		budget.Return(1)
 	})
 	if allocs != 0 {
 		t.Errorf("%v allocations", allocs)

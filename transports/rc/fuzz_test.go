@@ -2,21 +2,20 @@ package rc
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/internal/linktest"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// A stranger owns the queue pairs that face a link, and hosts the link's Mux.
+// A stranger owns the queue pairs that face a link, and hears what the link delivers.
 type stranger struct {
 	t      *testing.T
 	qps    [2]verbs.QP
@@ -26,22 +25,20 @@ type stranger struct {
 func (*stranger) Complete(cc.Time, *verbs.Completion) {}
 func (*stranger) Stalled(cc.Time, string)             {}
 func (*stranger) Fail(error)                          {}
-func (*stranger) PeerReset(transports.StreamID)       {}
-func (*stranger) PeerDraining()                       {}
-func (*stranger) Probed()                             {}
-func (*stranger) Poke()                               {}
+func (*stranger) Record([]byte) error                 { return nil }
+func (*stranger) ChunkSent()                          {}
 func (s *stranger) Closed(error)                      { s.closed = true }
 
-// Deliver knows that no byte of a chunk is zero, so a hole in a message shows.
-func (s *stranger) Deliver(m *transports.Message) {
-	if len(m.Body) > mux.EagerLimit && slices.Contains(m.Body, 0) {
-		s.t.Errorf("a message of %d bytes has a hole", len(m.Body))
+// Chunk knows that no byte of a chunk is zero, so a hole shows.
+func (s *stranger) Chunk(data []byte) {
+	if slices.Contains(data, 0) {
+		s.t.Errorf("a chunk of %d bytes has a hole", len(data))
 	}
-	m.Buffer.Release()
 }
 
 func (s *stranger) check(err error) {
-	if s.t.Helper(); err != nil {
+	s.t.Helper()
+	if err != nil {
 		s.t.Fatal(err)
 	}
 }
@@ -54,8 +51,9 @@ func (s *stranger) face(w *protocoltest.World, offer rdma.Offer) *link {
 	s.check(err)
 	l, err := protocol{}.NewLink(far, nil)
 	s.check(err)
-	options := transports.Options{Borrow: true, Limits: transports.Limits{MaxMessage: 2 * mux.EagerLimit}}
-	own, err := l.Open(mux.New(mux.Config{Accepting: true, Options: options}, l, s), plan, func(cc.Time, string) {})
+	end := linktest.New(s.t, l, s)
+	l.Attach(end)
+	own, err := l.Open(plan, rdma.Events{Stalled: s.Stalled, Closed: end.Closed})
 	s.check(err)
 	path, sink := cc.Path{MTU: cc.Bytes(far.Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: mib}, make([]byte, own.RecordSize)
 	for i := range s.qps {
@@ -81,18 +79,16 @@ const maxSteps = 32
 // and its start. The link may fail, but must show no memory that nobody wrote, and
 // close without a leak.
 func FuzzSends(f *testing.F) {
-	le := binary.LittleEndian
 	send := func(bulk, kib byte, start []byte) []byte {
 		return append([]byte{kib<<1 | bulk, byte(len(start))}, start...)
 	}
-	record := func(credits int, kind, size uint64) []byte {
-		return send(0, 0, le.AppendUint64(le.AppendUint64(appendPrefix(nil, credits), kind|uint64(transports.Open)<<8|size<<32), 1))
-	}
-	const message, announce, probe, half = 1, 2, 8, 17 << 10
-	chunk := send(1, half>>10, chunkPrefix)
-	f.Add(slices.Concat(record(0, announce, 2*half), chunk, chunk, send(0, 0, appendPrefix(nil, 1<<31-1))), uint16(0), uint16(half+prefixSize-minChunk))
-	f.Add(slices.Concat(record(3, message, 1<<10), send(0, 1, appendPrefix(nil, 0)), record(0, probe, 0), chunk), uint16(9), uint16(0))
-	f.Add(slices.Concat(record(0, announce, 2*half), send(1, 0, []byte("short"))), uint16(1<<16-1), uint16(1<<16-1))
+	const size = 17 << 10
+	announce := send(0, 0, slices.Concat(plainPrefix, linktest.Announcement(size)))
+	data := send(0, 1, append(appendPrefix(nil, credits{3, 1}), linktest.Data(nil)...))
+	chunk, lavish := send(1, size>>10, plainPrefix), send(0, 0, appendPrefix(nil, credits{maxCredits, maxCredits}))
+	f.Add(slices.Concat(announce, announce, chunk, chunk, lavish), uint16(0), uint16(size+prefixSize-minChunk))
+	f.Add(slices.Concat(data, chunk, chunk, chunk, announce), uint16(9), uint16(0))
+	f.Add(slices.Concat(announce, send(1, 0, []byte("short"))), uint16(1<<16-1), uint16(1<<16-1))
 	f.Fuzz(func(t *testing.T, script []byte, room, chunkSize uint16) {
 		w, s := protocoltest.NewWorld(t, protocol{}, faults.Config{}), &stranger{t: t}
 		l := s.face(w, rdma.Offer{Credits: minCredits + int(room%64), RecordSize: minRecord + int(room), ChunkSize: minChunk + int(chunkSize)})
@@ -108,14 +104,16 @@ func FuzzSends(f *testing.F) {
 				gather = []verbs.SGE{{Data: data}}
 			}
 			_, _ = s.qps[bulk].PostSend([]verbs.Send{{Gather: gather}}) // the link may have refused an earlier one
-			if w.Pass(200 * time.Microsecond); l.credits < 0 || l.credits > maxCredits {
-				t.Fatalf("the link has %d credits", l.credits)
+			w.Pass(200 * time.Microsecond)
+			if max(l.credits.records, l.credits.chunks) > maxCredits {
+				t.Fatalf("the link has the credits %+v", l.credits)
 			}
 		}
 		for _, qp := range s.qps {
 			w.Hubs[0].CloseQP(qp)
 		}
-		if l.Fail(transports.ErrClosed); !w.Run(drainLimit/10, func() bool { return s.closed }) {
+		l.Fail(transports.ErrClosed)
+		if !w.Run(drainLimit/10, func() bool { return s.closed }) {
 			t.Fatal("the link did not close")
 		}
 	})

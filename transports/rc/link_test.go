@@ -7,7 +7,6 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -20,14 +19,14 @@ const mib = 1 << 20
 // Whichever of credits and send slots is scarcer must stop the sender (brpc 3132).
 func TestCreditsAndSlotsAreSeparate(t *testing.T) {
 	defer func(credits int) { tiers[0].credits = credits }(tiers[0].credits)
-	for _, tiers[0].credits = range []int{minCredits, 4 * eagerDepth} {
+	for _, tiers[0].credits = range []int{minCredits, 4 * fewRecords} {
 		w := protocoltest.NewFakeWorld(t, protocol{}, rdma.AmpleMemlock)
 		client, _ := w.Connect("", nil, "")
-		for stream := range transports.StreamID(8 * eagerDepth) {
-			client.Send(stream+1, transports.Open)
+		for range 8 * fewRecords {
+			client.Send()
 			w.Hubs[0].Timers.Run(w.Now()) // a SEND each, and nothing completes
 		}
-		if n, want := client.Link.(*link).inFlight.Len(), min(tiers[0].credits, eagerDepth)-1; n != want {
+		if n, want := client.Link.(*link).inFlight.Len(), min(tiers[0].credits, fewRecords)-1; n != want {
 			t.Errorf("%d SENDs were posted, want %d and room for one that returns credits", n, want)
 		}
 		w.Deliver(time.Second)
@@ -42,8 +41,8 @@ func TestDrainBeforeDestroy(t *testing.T) {
 	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
 	client, _ := w.Connect("", nil, "")
 	l := client.Link.(*link)
-	client.Send(1, transports.Open, make([]byte, 4*mib))
-	if !w.Run(time.Second, func() bool { return l.chunks.Len() > 0 }) {
+	client.Send(make([]byte, 4*mib))
+	if !w.Run(time.Second, func() bool { return l.sending.Len() > 0 }) {
 		t.Fatal("no chunk was ever in flight")
 	}
 	client.Doom()
@@ -64,10 +63,11 @@ func TestDrainBeforeDestroy(t *testing.T) {
 func TestRefusedPostsAreNotAwaited(t *testing.T) {
 	for _, op := range []verbstest.Op{verbstest.OpPostSend, verbstest.OpPostRecv} {
 		w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
-		client, _ := w.Connect("", nil, "")
+		client, server := w.Connect("", nil, "")
 		client.Doom()
 		w.Fakes[0].Fail(op, 1)
-		client.Send(1, transports.Open, make([]byte, 16*mib)) // its grants use up receives
+		client.Send(make([]byte, mib))
+		server.Send(make([]byte, mib)) // which uses up receives
 		if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
 			t.Errorf("after a failed %s, the link waits for completions", op)
 		}
@@ -90,9 +90,9 @@ func TestControllerPacesChunksOnHardware(t *testing.T) {
 		w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
 		client, _ := w.Connect(controller, params, "")
 		start, l := w.Now(), client.Link.(*link)
-		client.Send(1, transports.Open, make([]byte, size))
+		client.Send(make([]byte, size))
 		w.Run(time.Minute, func() bool {
-			mostChunks = max(mostChunks, l.chunks.Len())
+			mostChunks = max(mostChunks, l.sending.Len())
 			return l.chunksDone == size/(pacedChunk-prefixSize)+1
 		})
 		w.Deliver(time.Second)
@@ -115,7 +115,7 @@ func TestBadOffers(t *testing.T) {
 		"one queue pair": func(o *rdma.Offer) { o.QPs = o.QPs[:1] },
 		"a long PSN":     func(o *rdma.Offer) { o.PSN = psnSpace },
 		"no credits":     func(o *rdma.Offer) { o.Credits = 0 },
-		"tiny records":   func(o *rdma.Offer) { o.RecordSize = mux.FrameSize },
+		"tiny records":   func(o *rdma.Offer) { o.RecordSize = transports.MinSize },
 		"negative chunk": func(o *rdma.Offer) { o.ChunkSize = -1 },
 	} {
 		client, server := protocoltest.NewWorld(t, protocol{}, faults.Config{}).Connect("", nil, "")

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"net"
@@ -11,12 +12,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbatim-rpc/verbatim/internal/mux"
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/driver"
+	"github.com/verbatim-rpc/verbatim/internal/linktest"
+	"github.com/verbatim-rpc/verbatim/internal/poll"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A victim is an accepting link without a driver, and the far end of its socket.
+// A victim is a link that the test drives, and the far end of its socket.
 type victim struct {
 	*link
 	far    int
@@ -24,43 +29,47 @@ type victim struct {
 	cause  error
 }
 
+// idle is an engine for a driver that is to leave the link alone.
+type idle struct{}
+
+func (idle) Receive(cc.Time) bool { return false }
+func (idle) Flush(cc.Time)        {}
+func (idle) Deadline() cc.Time    { return cc.Never }
+func (idle) Arm() []poll.Interest { return nil }
+func (idle) Close() error         { return nil }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
 func newVictim(t *testing.T) *victim {
-	held := mem.Held()
-	e, err := newEndpoint()
-	if err != nil {
-		t.Fatal(err)
-	}
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-	if err != nil {
-		t.Fatal(err)
-	}
+	held, e, d := mem.Held(), must(newEngine()), must(driver.New(idle{}))
+	pair := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0))
 	if err := unix.SetNonblock(pair[0], true); err != nil {
 		t.Fatal(err)
 	}
-	v := &victim{link: &link{endpoint: e, fd: pair[0]}, far: pair[1]}
-	v.timer.Task = v.link
-	options := transports.Options{Borrow: true, Limits: transports.Limits{MaxMessage: 1 << 20}, Budget: mem.NewBudget(1 << 20)}
-	v.mux = mux.New(mux.Config{Accepting: true, Options: options}, v.link, v)
-	v.mux.SetChunkSize(chunkSize)
-	e.add(v.link)
+	v := &victim{link: &link{engine: e, fd: pair[0]}, far: pair[1]}
+	v.timer.Task, v.silence = v.link, tcpinfo.WatchWrites(v.fd, time.Hour, func(error) {})
+	d.Do(func() { v.driver = d.NewLink(v.link, false, func() {}) })
+	v.driver.Start(linktest.New(t, v.link, v))
 	t.Cleanup(func() {
-		v.Fail(transports.ErrClosed)
-		if err := errors.Join(e.Close(), unix.Close(v.far)); err != nil || mem.Held() > held {
+		if err := errors.Join(v.driver.Close(), d.Close(), e.Close(), unix.Close(v.far)); err != nil || mem.Held() > held {
 			t.Errorf("%d bytes leaked: %v", mem.Held()-held, err)
 		}
 	})
 	return v
 }
 
-func (v *victim) Deliver(m *transports.Message) {
-	v.bodies = append(v.bodies, string(m.Body))
-	m.Buffer.Release()
+func (v *victim) Record(data []byte) error {
+	v.Chunk(data)
+	return nil
 }
-func (v *victim) Closed(cause error)          { v.cause = cause }
-func (*victim) PeerReset(transports.StreamID) {}
-func (*victim) PeerDraining()                 {}
-func (*victim) Probed()                       {}
-func (*victim) Poke()                         {}
+func (v *victim) Chunk(data []byte)  { v.bodies = append(v.bodies, string(data)) }
+func (*victim) ChunkSent()           {}
+func (v *victim) Closed(cause error) { v.cause = cause }
 
 // feed writes data in segments, each of which is read before the next is written.
 func (v *victim) feed(t *testing.T, data []byte, segment int) {
@@ -71,54 +80,45 @@ func (v *victim) feed(t *testing.T, data []byte, segment int) {
 		if _, err := unix.Write(v.far, part); err != nil {
 			t.Fatal(err)
 		}
-		for !v.failed && v.read() {
-			v.endpoint.Flush(1)
+		for more := true; more && !v.failed; {
+			v.driver.Do(func() { more = v.read() })
 		}
 	}
 }
 
 func record(lane uint32, body []byte) []byte {
-	b := make([]byte, prefixSize, prefixSize+len(body))
-	putPrefix(b, lane, len(body))
-	return append(b, body...)
+	return append(binary.LittleEndian.AppendUint64(nil, uint64(lane)|uint64(len(body))<<32), body...)
 }
 
-// opening is the frame that opens a stream with a message, or with its announcement.
-func opening(stream uint64, size int) []byte {
-	kind := uint64(1)
-	if size > mux.EagerLimit {
-		kind = 2
-	}
-	le := binary.LittleEndian
-	return le.AppendUint64(le.AppendUint64(nil, kind|uint64(transports.Open)<<8|uint64(size)<<32), stream)
-}
+func data(text string) []byte      { return record(laneRecord, linktest.Data([]byte(text))) }
+func announcement(size int) []byte { return record(laneRecord, linktest.Announcement(size)) }
 
 func TestRecordsMayBeCutAnywhere(t *testing.T) {
-	large := strings.Repeat("0123456789", mux.EagerLimit/10+1) // its end is not aligned
+	large := strings.Repeat("0123456789", maxRecord/10+1) // its end is not aligned
+	longest := large[:maxRecord-1]
 	for _, segment := range []int{1, 7, 8, 4097, 40000} {
 		v := newVictim(t)
-		v.feed(t, record(laneEager, opening(1, len(large))), segment)
 		v.feed(t, slices.Concat(
-			record(laneEager, append(opening(2, 8), "a record"...)),
-			record(laneBulk, []byte(large)),
-			record(laneEager, append(opening(3, 8), "and more"...)),
+			announcement(len(large)), data("a record"), announcement(1), data(longest),
+			record(laneChunk, []byte(large)), record(laneChunk, nil), data("and more"),
 		), segment)
-		if !slices.Equal(v.bodies, []string{"a record", large, "and more"}) {
-			t.Errorf("in segments of %d bytes, %d messages came or they changed: %v", segment, len(v.bodies), v.cause)
+		if !slices.Equal(v.bodies, []string{"a record", longest, large, "", "and more"}) {
+			t.Errorf("in segments of %d bytes, %d came or they changed: %v", segment, len(v.bodies), v.cause)
 		}
 	}
 }
 
 func TestBadRecords(t *testing.T) {
 	for name, data := range map[string][]byte{
-		"an unknown lane":         record(3, nil),
-		"a chunk without a grant": record(laneBulk, make([]byte, 8)),
-		"a long record":           record(laneEager, make([]byte, maxRecord+8))[:prefixSize],
-		"a chunk over its grant":  append(record(laneEager, opening(1, 40000)), record(laneBulk, make([]byte, 40001))[:prefixSize]...),
-		"a bad frame":             record(laneEager, make([]byte, mux.FrameSize)),
+		"an unknown lane":          record(3, nil),
+		"chunks without landings":  bytes.Repeat(record(laneChunk, make([]byte, 8)), 3),
+		"a long record":            record(laneRecord, make([]byte, maxRecord+8))[:prefixSize],
+		"a chunk over its landing": append(announcement(40000), record(laneChunk, make([]byte, 40001))[:prefixSize]...),
+		"a record that is refused": record(laneRecord, nil),
 	} {
 		v := newVictim(t)
-		if v.feed(t, data, 8); v.cause == nil || !strings.Contains(v.cause.Error(), "broke the protocol") {
+		v.feed(t, data, 8)
+		if v.cause == nil || !strings.Contains(v.cause.Error(), "broke the protocol") {
 			t.Errorf("%s gave %v", name, v.cause)
 		}
 	}
@@ -149,11 +149,13 @@ func TestRelayEndsThoughThePeerDoesNotRead(t *testing.T) {
 	near, far := net.Pipe()
 	defer far.Close()
 	socket := watched{near, make(chan struct{}, 1), make(chan struct{}, 1)}
-	conn, err := Transport{}.Dial(t.Context(), &transports.Setup{Socket: socket, Exchange: silence{}})
+	conn, err := Transport{}.Dial(t.Context(), &transports.Setup{Socket: socket, Exchange: silence{}, Options: transports.Options{PeerTimeout: time.Hour}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	conn.Drain()
+	end := linktest.New(t, conn, new(victim))
+	conn.Start(end)
+	end.SendRecord(nil)
 	<-socket.written
 	if err := conn.Close(); err != nil {
 		t.Fatal(err)
@@ -165,21 +167,20 @@ func TestRelayEndsThoughThePeerDoesNotRead(t *testing.T) {
 	}
 }
 
-// FuzzRecords sends any bytes to a link that has granted a chunk. How they are cut
-// into segments must not change which messages they hold.
+// FuzzRecords sends any bytes to a link that expects a chunk. How they are cut
+// into segments must not change which records and chunks they hold.
 func FuzzRecords(f *testing.F) {
-	f.Add(record(laneEager, append(opening(2, 8), "a record"...)), uint8(3))
-	f.Add(slices.Concat(record(laneBulk, nil), record(laneEager, opening(2, 0)), record(laneBulk, []byte("odd"))), uint8(10))
+	f.Add(data("a record"), uint8(3))
+	f.Add(slices.Concat(record(laneChunk, nil), announcement(3), record(laneChunk, []byte("odd"))), uint8(10))
 	f.Fuzz(func(t *testing.T, data []byte, segment uint8) {
 		var bodies [2][]string
 		for i, segment := range []int{int(segment) + 1, 4096} {
 			v := newVictim(t)
-			v.feed(t, record(laneEager, opening(1, 40000)), 4096)
+			v.feed(t, announcement(40000), 4096)
 			v.feed(t, data[:min(len(data), 4096)], segment)
 			bodies[i] = v.bodies
 		}
-		// A grant may come too late for the longer segments, and end their run early.
-		if n := len(bodies[1]); n > len(bodies[0]) || !slices.Equal(bodies[0][:n], bodies[1]) {
+		if !slices.Equal(bodies[0], bodies[1]) {
 			t.Errorf("the same bytes gave %q and %q", bodies[0], bodies[1])
 		}
 	})

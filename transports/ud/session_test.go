@@ -8,9 +8,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
@@ -27,9 +25,9 @@ func TestStalePacketsAreDropped(t *testing.T) {
 	if server.Offer.Session != gone.Offer.Session || client.Offer.PSN != stale.Offer.PSN {
 		t.Fatal("the numbers were not used again")
 	}
-	stale.Send(1, transports.Open, []byte("from an earlier life"))
+	stale.Send([]byte("from an earlier life"))
 	w.Pass(time.Second)
-	client.Send(1, transports.Open, []byte("from this one"))
+	client.Send([]byte("from this one"))
 	w.Deliver(time.Second)
 	if server.Link.Stats().Dropped == 0 {
 		t.Error("no packet was counted as dropped")
@@ -43,7 +41,7 @@ func TestManySessionsShareFewReceives(t *testing.T) {
 	var slots, total int
 	for range 64 {
 		client, server := w.Connect("", nil, "")
-		client.Send(1, transports.Open, source.Body(200<<10)...)
+		client.Send(source.Body(200 << 10)...)
 		offered, total = append(offered, server.Offer.Credits), total+server.Offer.Credits
 		slots = server.Link.(*session).endpoint.slots.Receives()
 	}
@@ -61,7 +59,7 @@ func TestRefusedPostsAreNotAwaited(t *testing.T) {
 	client, _ := w.Connect("", nil, "")
 	client.Doom()
 	w.Fakes[0].Fail(verbstest.OpPostSend, 1)
-	client.Send(1, transports.Open)
+	client.Send()
 	if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
 		t.Error("the session waits for a completion that cannot come")
 	}
@@ -71,7 +69,8 @@ func TestHeaderRoundTrip(t *testing.T) {
 	want := header{kindTrim, flagLast, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
 	var b [headerSize]byte
 	var got header
-	if want.put(b[:]); !got.parse(b[:]) || got != want || got.parse(b[1:]) {
+	want.put(b[:])
+	if !got.parse(b[:]) || got != want || got.parse(b[1:]) {
 		t.Errorf("%+v came back as %+v, or was parsed from too few bytes", want, got)
 	}
 }
@@ -98,21 +97,22 @@ func FuzzPacket(f *testing.F) {
 	for i := range controllers {
 		f.Add(slices.Concat(hops, packet(0, header{kind: kindRequest, seq: 40, held: 1000}), packet(0, header{kind: kindGrant, seq: 20})), uint8(3*i+1))
 	}
-	body := make([]byte, 2*mux.EagerLimit)
+	body := make([]byte, 2*protocoltest.Small)
 	f.Fuzz(func(t *testing.T, data []byte, plan uint8) {
 		w := protocoltest.NewWorld(t, protocol{}, faults.Config{})
 		client, server := w.Connect(controllers[int(plan/3)%len(controllers)], nil, []string{"gbn", "irn", "dcp"}[plan%3])
 		client.Doom()
 		s := server.Link.(*session)
-		client.Send(1, transports.Open, body)
+		client.Send(body)
 		w.Run(time.Second, func() bool { return s.landings.Len() > 0 })
-		server.Send(1, 0, body)
+		server.Send(body)
 		w.Run(time.Second, func() bool { return s.chunks.Len() > 0 })
 		for len(data) > headerSize {
 			options := data[0]
 			size := min(len(data)-1, headerSize+int(options>>lengthShift)*8)
 			b := slices.Clone(data[1 : 1+size])
-			if data = data[1+size:]; options&full != 0 {
+			data = data[1+size:]
+			if options&full != 0 {
 				b = append(b, make([]byte, headerSize+s.payload-size)...)
 			}
 			le := binary.LittleEndian
@@ -125,12 +125,13 @@ func FuzzPacket(f *testing.F) {
 			le.PutUint32(b[12:], le.Uint32(b[12:])+first)
 			le.PutUint32(b[28:], le.Uint32(b[28:])+s.firstSent)
 			s.endpoint.route(w.Now(), verbs.Datagram{Payload: b, SourceQP: s.peerQP, Trimmed: options&trimmed != 0, Marked: options&marked != 0})
-			if w.Pass(time.Microsecond); len(s.early) >= recordWindow || len(s.trims) > maxCredits {
+			w.Pass(time.Microsecond)
+			if len(s.early) >= recordWindow || len(s.trims) > maxCredits {
 				t.Fatalf("%d records and %d trim notices are held", len(s.early), len(s.trims))
 			}
 		}
 		neighbour, _ := w.Connect("", nil, "")
-		neighbour.Send(1, transports.Open, body[:mux.EagerLimit+1])
+		neighbour.Send(body[:protocoltest.Small+1])
 		w.Deliver(time.Second)
 	})
 }
