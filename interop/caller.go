@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/url"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // Caller lets the clients that verbatim-gen makes call a gRPC server through cc.
@@ -19,18 +19,37 @@ import (
 // As always, a request's memory is the caller's again when the call or Send
 // returns. gRPC cannot promise that, so requests are copied once.
 func Caller(cc grpc.ClientConnInterface, opts ...rpc.DialOption) rpc.Caller {
-	return core.NewCaller(grpcCarrier{cc}, opts)
+	return rpc.NewCaller(grpcCarrier{cc}, addressOf(cc), opts...)
+}
+
+// addressOf returns the endpoint of a connection's target: what follows any scheme and authority.
+func addressOf(cc grpc.ClientConnInterface) string {
+	conn, ok := cc.(interface{ CanonicalTarget() string })
+	if !ok {
+		return ""
+	}
+	target, err := url.Parse(conn.CanonicalTarget())
+	if err != nil {
+		return ""
+	}
+	if target.Scheme == "unix" {
+		return target.Path
+	}
+	return strings.TrimPrefix(target.Path, "/")
 }
 
 type grpcCarrier struct{ cc grpc.ClientConnInterface }
 
-func (c grpcCarrier) Call(ctx context.Context, m *rpc.Method, req serde.Message, o bridge.CallOptions) (serde.Table, error) {
-	reply := incoming{typ: m.Reply, into: o.Into}
-	message, err := schemaMessage(req)
+func (c grpcCarrier) Call(ctx context.Context, call rpc.CarriedCall, req any) (any, error) {
+	reply := coded{codec: call.Codec}
+	message, err := outgoing(call.Method, call.Codec, req)
 	if err == nil {
-		err = c.cc.Invoke(normalized(ctx), m.Name, message, &reply, grpcOptions(o)...)
+		err = c.cc.Invoke(normalized(ctx), call.Method.Name, message, &reply, grpcOptions(call)...)
 	}
-	return reply.table, reply.explain(err)
+	if err != nil {
+		return nil, reply.explain(err)
+	}
+	return reply.value, nil
 }
 
 // normalized makes the keys of outgoing metadata lower case, as package rpc does.
@@ -41,17 +60,18 @@ func normalized(ctx context.Context) context.Context {
 	return ctx
 }
 
-func (c grpcCarrier) OpenStream(ctx context.Context, m *rpc.Method, view func(serde.Table) any, o bridge.CallOptions) (rpc.ClientStream, error) {
+func (c grpcCarrier) OpenStream(ctx context.Context, call rpc.CarriedCall) (rpc.ClientStream, error) {
+	m := call.Method
 	desc := &grpc.StreamDesc{ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams}
 	_, desc.StreamName = splitMethod(m.Name)
-	s, err := c.cc.NewStream(normalized(ctx), desc, m.Name, grpcOptions(o)...)
+	s, err := c.cc.NewStream(normalized(ctx), desc, m.Name, grpcOptions(call)...)
 	if err != nil {
 		return nil, err
 	}
-	return carriedStream{s, m, view, o.Into}, nil
+	return carriedStream{s, m, call.Codec}, nil
 }
 
-func grpcOptions(o bridge.CallOptions) []grpc.CallOption {
+func grpcOptions(o rpc.CarriedCall) []grpc.CallOption {
 	opts := []grpc.CallOption{grpc.ForceCodecV2(Codec{}), grpc.StaticMethod()}
 	if o.Header != nil {
 		*o.Header = nil // gRPC would leave an earlier call's there if this one cannot start
@@ -71,12 +91,11 @@ func grpcOptions(o bridge.CallOptions) []grpc.CallOption {
 type carriedStream struct {
 	grpc.ClientStream
 	method *rpc.Method
-	view   func(serde.Table) any
-	into   []byte
+	codec  rpc.Codec
 }
 
 func (s carriedStream) Send(req any) error {
-	message, err := schemaMessage(req)
+	message, err := outgoing(s.method, s.codec, req)
 	if err == nil {
 		err = s.SendMsg(message)
 	}
@@ -87,9 +106,9 @@ func (s carriedStream) Send(req any) error {
 }
 
 func (s carriedStream) Recv() (any, error) {
-	reply := incoming{typ: s.method.Reply, into: s.into}
+	reply := coded{codec: s.codec}
 	if err := s.RecvMsg(&reply); err != nil {
 		return nil, reply.explain(err)
 	}
-	return s.view(reply.table), nil
+	return reply.value, nil
 }

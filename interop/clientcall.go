@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
@@ -21,19 +20,28 @@ import (
 
 // A clientCall is one call by one of gRPC's stubs, with its call options.
 type clientCall struct {
-	bridge.Call
-	conn    *clientConn
-	method  rpc.Method
-	options bridge.CallOptions
-	events  *statsCall
+	conn         *clientConn
+	method       rpc.Method
+	waitForReady bool
+	// reserved is metadata under gRPC's own keys.
+	reserved metadata.MD
+	events   *statsCall
 	// isStream says that the call came from NewStream.
 	isStream bool
 	// server is set once the call has a connection, if anything will ask for it.
 	server *peer.Peer
 	// header and trailer are those of a unary call.
 	header, trailer metadata.MD
-	// sentSize is that of the latest request.
-	sentSize int
+	messages        stubCodec
+	// target is what the next reply is decoded into, and stream is nil for a unary call.
+	target any
+	stream rpc.ClientStream
+	// unreported is a request of so many bytes that stats handlers have yet to hear of.
+	unreported struct {
+		request any
+		size    int
+		pending bool
+	}
 
 	// A stub and its interceptors may each ask for these.
 	headers, trailers []*metadata.MD
@@ -49,7 +57,6 @@ type clientCall struct {
 
 func (cc *clientConn) newCall(m rpc.Method, opts []grpc.CallOption) *clientCall {
 	c := &clientCall{conn: cc, method: m, maxSend: serde.MaxSize, maxRecv: serde.MaxSize}
-	c.Prepare = c.prepare
 	for _, opt := range opts {
 		switch o := opt.(type) {
 		case grpc.HeaderCallOption:
@@ -63,7 +70,7 @@ func (cc *clientConn) newCall(m rpc.Method, opts []grpc.CallOption) *clientCall 
 		case grpc.PerRPCCredsCallOption:
 			c.credentials = o.Creds
 		case grpc.FailFastCallOption:
-			c.options.WaitForReady = !o.FailFast
+			c.waitForReady = !o.FailFast
 		case grpc.MaxSendMsgSizeCallOption:
 			c.maxSend = o.MaxSendMsgSize
 		case grpc.MaxRecvMsgSizeCallOption:
@@ -108,24 +115,38 @@ func (c *clientCall) begin(ctx context.Context) (context.Context, error) {
 		return nil, status.Errorf(codes.Internal, "no codec is registered for the content subtype %q; call encoding.RegisterCodecV2", c.subtype)
 	case c.compressor != "" && c.compressor != encoding.Identity && encoding.GetCompressor(c.compressor) == nil:
 		return nil, status.Errorf(codes.Internal, "no compressor is registered as %q; call encoding.RegisterCompressor", c.compressor)
-	case ctx.Err() != nil:
+	}
+	c.messages = newStubCodec(c.codec)
+	if ctx.Err() != nil {
 		return ctx, nil // package rpc fails it, and stats handlers do not hear of it
 	}
 	if c.subtype != "" {
-		c.Reserved = metadata.Pairs(grpcmeta.ContentType, contentTypePrefix+c.subtype)
+		c.reserved = metadata.Pairs(grpcmeta.ContentType, contentTypePrefix+c.subtype)
 	}
 	if c.authority != "" {
-		c.Reserved = metadata.Join(c.Reserved, metadata.Pairs(grpcmeta.Authority, c.authority))
+		c.reserved = metadata.Join(c.reserved, metadata.Pairs(grpcmeta.Authority, c.authority))
 	}
-	ctx, c.events = c.conn.stats.beginClient(ctx, &c.method, !c.options.WaitForReady)
+	ctx, c.events = c.conn.stats.beginClient(ctx, &c.method, !c.waitForReady)
 	return ctx, nil
 }
 
-// prepare notes the peer, and adds the credentials if the connection is fit for them.
-func (c *clientCall) prepare(ctx context.Context, info transports.Info) (_ context.Context, err error) {
+// options returns those of the call that package rpc carries out.
+func (c *clientCall) options() (opts [4]rpc.CallOption) {
+	opts[0] = rpc.BeforeSend(c.prepare)
+	if c.waitForReady {
+		opts[1] = rpc.WaitForReady()
+	}
+	if !c.isStream && c.watched() {
+		opts[2], opts[3] = rpc.Header(&c.header), rpc.Trailer(&c.trailer)
+	}
+	return opts
+}
+
+// prepare notes the peer, and returns the metadata to add: credentials, if the connection is fit for them.
+func (c *clientCall) prepare(ctx context.Context, info transports.Info) (md metadata.MD, err error) {
 	signed := c.credentials != nil || len(c.conn.credentials) > 0
 	if !signed && c.authority == "" && !c.watched() && !c.isStream {
-		return ctx, nil
+		return c.reserved, nil
 	}
 	server := serverOf(info)
 	if c.authority != "" {
@@ -134,7 +155,8 @@ func (c *clientCall) prepare(ctx context.Context, info transports.Info) (_ conte
 		}
 	}
 	if signed {
-		if ctx, err = c.withCredentials(ctx, info, server); err != nil {
+		md, err = c.askAllCredentials(ctx, info, server)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -142,7 +164,10 @@ func (c *clientCall) prepare(ctx context.Context, info transports.Info) (_ conte
 		c.events.opened(server)
 	}
 	c.server = server
-	return ctx, nil
+	if md == nil {
+		return c.reserved, nil
+	}
+	return metadata.Join(md, c.reserved), nil
 }
 
 // splitMethod splits "/service/method".
@@ -154,29 +179,56 @@ func splitMethod(name string) (service, method string) {
 	return name, ""
 }
 
-func (c *clientCall) request(req any) *bridge.Message {
-	c.sentSize = unmeasured
-	return foreign(c.codec, req, c.maxSend, &c.sentSize)
+// Encode implements rpc.Codec.
+func (c *clientCall) Encode(out rpc.Output, req any) error {
+	if err := c.messages.encode(out, req); err != nil {
+		return err
+	}
+	if out.Len() > c.maxSend {
+		return status.Errorf(codes.ResourceExhausted, "a message of %d bytes exceeds grpc.MaxCallSendMsgSize, which is %d", out.Len(), c.maxSend)
+	}
+	if c.events == nil {
+		return nil
+	}
+	if c.isStream {
+		c.reportRequest() // an interceptor may send several
+	}
+	c.unreported.request, c.unreported.size, c.unreported.pending = req, out.Len(), true
+	return nil
 }
 
-// decodeReply decodes the latest reply, which is valid until release unless reply keeps it.
-func (c *clientCall) decodeReply(reply any, release func()) (err error) {
-	body := c.Reply
-	c.Reply = nil
+func (c *clientCall) reportRequest() {
+	if u := &c.unreported; u.pending {
+		c.events.sent(u.request, u.size)
+		u.request, u.pending = nil, false
+	}
+}
+
+// Decode implements rpc.Codec.
+func (c *clientCall) Decode(in *rpc.Input) (any, error) {
 	switch {
-	case len(body) > c.maxRecv:
-		release()
-		return status.Errorf(codes.ResourceExhausted, "a reply of %d bytes exceeds grpc.MaxCallRecvMsgSize, which is %d", len(body), c.maxRecv)
-	case keepsBody(c.codec, reply):
-		err = decodeInPlace(body, reply)
-	default:
-		err = decodeBorrowed(c.codec, body, reply, release)
+	case c.events == nil:
+	case !c.isStream:
+		c.reportRequest()
+		c.events.headerReceived(c.header)
+	case c.stream != nil:
+		header, _ := c.stream.Header() // it came before the reply
+		c.events.headerReceived(header)
 	}
-	if err != nil {
-		return status.Errorf(codes.Internal, "the reply of %s is malformed: %v", c.method.Name, err)
+	size := len(in.Bytes())
+	if size > c.maxRecv {
+		return nil, status.Errorf(codes.ResourceExhausted, "a reply of %d bytes exceeds grpc.MaxCallRecvMsgSize, which is %d", size, c.maxRecv)
 	}
-	c.events.received(reply, len(body))
-	return nil
+	if err := c.messages.decode(in, c.target); err != nil {
+		return nil, status.Errorf(codes.Internal, "the reply of %s is malformed: %v", c.method.Name, err)
+	}
+	c.events.received(c.target, size)
+	return c.target, nil
+}
+
+// Copies implements rpc.Codec. A stream has no target yet, but one of FlatBuffers names its codec.
+func (c *clientCall) Copies() bool {
+	return c.messages.copies(c.target) && c.subtype != (Codec{}).Name()
 }
 
 // finish answers the options of a call that has ended. As in gRPC, one that never had a

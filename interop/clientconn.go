@@ -27,20 +27,7 @@ func ClientConn(c rpc.Caller, opts ...ClientOption) grpc.ClientConnInterface {
 	cc := &clientConn{caller: c, clientConfig: cfg}
 	cc.open, cc.close = context.WithCancel(context.Background())
 	if len(cfg.unary)+len(cfg.streams) > 0 {
-		cc.standIn = standIn(core.Target(c))
-	}
-	cc.invoke, cc.stream = cc.call, cc.openStream
-	for _, intercept := range slices.Backward(cfg.unary) {
-		next := cc.invoke
-		cc.invoke = func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, opts ...grpc.CallOption) error {
-			return intercept(ctx, method, req, reply, conn, next, opts...)
-		}
-	}
-	for _, intercept := range slices.Backward(cfg.streams) {
-		next := cc.stream
-		cc.stream = func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-			return intercept(ctx, desc, conn, method, next, opts...)
-		}
+		cc.standIn = standIn(c.Settings().Target)
 	}
 	return cc
 }
@@ -60,9 +47,6 @@ type clientConn struct {
 	clientConfig
 	caller  rpc.Caller
 	standIn *grpc.ClientConn
-	// invoke and stream are call and openStream inside gRPC's interceptors.
-	invoke grpc.UnaryInvoker
-	stream grpc.Streamer
 	// open ends with Close, and so finishes the streams that nobody reads.
 	open  context.Context
 	close context.CancelFunc
@@ -77,56 +61,40 @@ func (cc *clientConn) Close() error {
 }
 
 // Target is as on a *grpc.ClientConn.
-func (cc *clientConn) Target() string { return core.Target(cc.caller) }
+func (cc *clientConn) Target() string { return cc.caller.Settings().Target }
 
 func (cc *clientConn) Invoke(ctx context.Context, method string, req, reply any, opts ...grpc.CallOption) error {
-	return cc.invoke(ctx, method, req, reply, cc.standIn, slices.Concat(cc.defaults, opts)...)
+	opts = slices.Concat(cc.defaults, opts)
+	if len(cc.unary) > 0 {
+		return cc.interceptCall(ctx, method, req, reply, opts)
+	}
+	return cc.call(ctx, method, req, reply, opts)
 }
 
 func (cc *clientConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	return cc.stream(ctx, desc, cc.standIn, method, slices.Concat(cc.defaults, opts)...)
+	opts = slices.Concat(cc.defaults, opts)
+	if len(cc.streams) > 0 {
+		return cc.interceptStream(ctx, desc, method, opts)
+	}
+	return cc.openStream(ctx, desc, method, opts)
 }
 
-func (cc *clientConn) call(ctx context.Context, method string, req, reply any, _ *grpc.ClientConn, opts ...grpc.CallOption) error {
+func (cc *clientConn) call(ctx context.Context, method string, req, reply any, opts []grpc.CallOption) error {
 	c := cc.newCall(rpc.Method{Name: method}, opts)
 	ctx, err := c.begin(ctx)
 	if err != nil {
 		c.finish(nil, nil, err)
 		return err
 	}
-	if c.watched() {
-		c.options.Header, c.options.Trailer = &c.header, &c.trailer
-	}
-	got, err := core.InterceptCall(cc.caller, &c.method, func(ctx context.Context, req any) (any, error) {
-		if err := c.exchange(ctx, req, reply); err != nil {
-			return nil, err
-		}
-		return reply, nil
-	})(ctx, req)
+	c.target = reply
+	options := c.options()
+	got, err := rpc.Invoke(ctx, cc.caller, &c.method, c, req, options[:]...)
 	if err == nil {
 		err = sameMessage(got, reply)
 	}
+	c.reportRequest()
 	c.finish(c.header, c.trailer, err)
 	return err
-}
-
-// exchange is a unary call inside every interceptor.
-func (c *clientCall) exchange(ctx context.Context, req, reply any) error {
-	var lease *rpc.Lease
-	release := func() {}
-	if !keepsBody(c.codec, reply) {
-		lease = new(rpc.Lease)
-		release = lease.Release
-	}
-	err := core.Call(ctx, c.conn.caller, &c.method, c.request(req), &c.Call, c.options, lease)
-	if c.sentSize != unmeasured && c.sentSize <= c.maxSend {
-		c.events.sent(req, c.sentSize)
-	}
-	c.events.headerReceived(c.header)
-	if err != nil {
-		return err
-	}
-	return c.decodeReply(reply, release)
 }
 
 // sameMessage checks what one of package rpc's interceptors passed on, since gRPC's

@@ -18,12 +18,8 @@ import (
 // A clientStream is a streaming call as one of gRPC's stubs sees it.
 type clientStream struct {
 	call *clientCall
-	// intercepted leads through package rpc's interceptors to a replyDecoder.
+	// intercepted leads through package rpc's interceptors.
 	intercepted rpc.ClientStream
-	// target is the argument of the RecvMsg in progress.
-	target any
-	// failure is why a reply could not be decoded.
-	failure error
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -32,7 +28,7 @@ type clientStream struct {
 
 var errConnClosed = status.Error(codes.Canceled, "the connection has been closed")
 
-func (cc *clientConn) openStream(ctx context.Context, desc *grpc.StreamDesc, _ *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func (cc *clientConn) openStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts []grpc.CallOption) (grpc.ClientStream, error) {
 	c := cc.newCall(rpc.Method{Name: method, ClientStreams: desc.ClientStreams, ServerStreams: desc.ServerStreams}, opts)
 	c.isStream = true
 	ctx, err := c.begin(ctx)
@@ -42,18 +38,14 @@ func (cc *clientConn) openStream(ctx context.Context, desc *grpc.StreamDesc, _ *
 	}
 	s := &clientStream{call: c}
 	s.ctx, s.cancel = context.WithCancel(ctx)
-	s.intercepted, err = core.InterceptStream(cc.caller, &c.method, func(ctx context.Context) (rpc.ClientStream, error) {
-		raw, err := core.OpenStream(ctx, cc.caller, &c.method, &c.Call, c.options)
-		if err != nil {
-			return nil, err
-		}
-		return replyDecoder{raw, s}, nil
-	})(s.ctx)
+	options := c.options()
+	s.intercepted, err = rpc.OpenStream(s.ctx, cc.caller, &c.method, c, options[:]...)
 	if err != nil {
 		s.cancel()
 		c.finish(nil, nil, err)
 		return nil, err
 	}
+	c.stream = s.intercepted
 	// The context may be a handler's, whose peer is that handler's client.
 	if c.server != nil {
 		s.ctx = peer.NewContext(s.ctx, c.server)
@@ -91,6 +83,7 @@ func (s *clientStream) SendMsg(m any) error {
 	err := s.intercepted.Send(m)
 	switch {
 	case err == nil:
+		s.call.reportRequest()
 	case !errors.Is(err, io.EOF):
 		s.finish(err)
 	case !s.call.method.ClientStreams:
@@ -100,8 +93,9 @@ func (s *clientStream) SendMsg(m any) error {
 }
 
 func (s *clientStream) RecvMsg(m any) error {
-	s.target = m
+	s.call.target = m
 	got, err := s.intercepted.Recv()
+	s.call.target = nil
 	if err == nil {
 		err = sameMessage(got, m)
 	}
@@ -112,35 +106,4 @@ func (s *clientStream) RecvMsg(m any) error {
 		s.finish(err)
 	}
 	return err
-}
-
-// A replyDecoder is the same call as package rpc's interceptors see it.
-type replyDecoder struct {
-	rpc.ClientStream
-	s *clientStream
-}
-
-func (d replyDecoder) Send(req any) error {
-	c := d.s.call
-	err := d.ClientStream.Send(c.request(req))
-	if err == nil {
-		c.events.sent(req, c.sentSize)
-	}
-	return err
-}
-
-func (d replyDecoder) Recv() (any, error) {
-	s := d.s
-	if s.failure != nil {
-		return nil, s.failure
-	}
-	if _, err := d.ClientStream.Recv(); err != nil {
-		return nil, err
-	}
-	if events := s.call.events; events != nil {
-		header, _ := d.Header() // it came before the reply
-		events.headerReceived(header)
-	}
-	s.failure = s.call.decodeReply(s.target, func() {})
-	return s.target, s.failure
 }

@@ -1,17 +1,15 @@
 package interop
 
 import (
-	"errors"
 	"fmt"
 	"reflect"
 
 	flatbuffers "github.com/google/flatbuffers/go"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/payload"
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
@@ -38,6 +36,9 @@ func (Codec) Marshal(v any) (mem.BufferSlice, error) {
 		return nil, nil
 	case encoded:
 		return mem.BufferSlice(v), nil
+	case *coded:
+		body, err := rpc.Marshal(v.codec, v.value)
+		return mem.BufferSlice{mem.SliceBuffer(body)}, err
 	}
 	if isFlat(v) {
 		return copyFlat(v)
@@ -55,7 +56,7 @@ func marshalCopy(codec encoding.CodecV2, v any) (mem.BufferSlice, error) {
 
 // Unmarshal implements [encoding.CodecV2].
 func (c Codec) Unmarshal(data mem.BufferSlice, v any) error {
-	if keepsBody(c, v) {
+	if keepsBody(v) {
 		return decodeInPlace(data.Materialize(), v) // gRPC frees data
 	}
 	return protoCodec().Unmarshal(data, v)
@@ -70,10 +71,10 @@ type flatTable interface {
 var anyTable = &serde.Type{Name: "FlatBuffer"}
 
 // keepsBody reports whether v is for decodeInPlace, and will refer to the body.
-func keepsBody(codec encoding.CodecV2, v any) bool {
+func keepsBody(v any) bool {
 	switch v.(type) {
-	case *undecoded, *incoming, serde.Message, flatTable:
-		return isOwn(codec)
+	case *undecoded, *coded, serde.Message, flatTable:
+		return true
 	}
 	return false
 }
@@ -82,8 +83,8 @@ func decodeInPlace(body []byte, v any) (err error) {
 	switch v := v.(type) {
 	case *undecoded:
 		*v = body
-	case *incoming:
-		v.table, v.err = (&payload.Message{Body: body}).Open(v.typ, v.into)
+	case *coded:
+		v.value, v.err = rpc.Unmarshal(v.codec, body)
 		err = v.err
 	case serde.Message:
 		err = decodeView(body, v)
@@ -95,35 +96,12 @@ func decodeInPlace(body []byte, v any) (err error) {
 	return err
 }
 
-// decodeBorrowed decodes a body that is valid until release. A codec may keep what it
-// is given by taking a reference, so release waits until it has freed that.
-func decodeBorrowed(codec encoding.CodecV2, body []byte, v any, release func()) error {
-	if isOwn(codec) {
-		codec = protoCodec()
-	}
-	var buffer mem.Buffer
-	switch {
-	case copiesAll(codec):
-		defer release()
-		buffer = mem.SliceBuffer(body)
-	case mem.IsBelowBufferPoolingThreshold(len(body)): // references to these are not counted
-		buffer = mem.Copy(body, copies)
-		release()
-	default:
-		l := &loan{end: release}
-		l.buffers.Store(1)
-		buffer = mem.NewBuffer(new(body), l)
-	}
-	defer buffer.Free()
-	return codec.Unmarshal(mem.BufferSlice{buffer}, v)
-}
-
 func decodeView(body []byte, v serde.Message) error {
 	p := reflect.ValueOf(v)
 	if p.Kind() != reflect.Pointer || p.IsNil() || !reflect.TypeFor[serde.Table]().ConvertibleTo(p.Type().Elem()) {
 		return fmt.Errorf("cannot receive into a %T; pass a pointer to its view", v)
 	}
-	table, err := (&payload.Message{Body: body}).Open(v.VerbatimType(), nil)
+	table, err := rpc.Unmarshal(rpc.FlatBuffers[serde.Table](v.VerbatimType()), body)
 	if err == nil {
 		p.Elem().Set(reflect.ValueOf(table).Convert(p.Type().Elem()))
 	}
@@ -136,19 +114,19 @@ type encoded mem.BufferSlice
 // An undecoded receives a body as it is.
 type undecoded []byte
 
-// An incoming receives a table whose view's type is not at hand.
-type incoming struct {
-	into  []byte // for its payload, or nil
-	typ   *serde.Type
-	table serde.Table
-	err   error
+// A coded is a message, to send or to receive, that has a codec of package rpc's.
+type coded struct {
+	codec rpc.Codec
+	value any
+	// err is why it could not be decoded.
+	err error
 }
 
-// explain corrects the error of the call that received in: gRPC gives Internal for
+// explain corrects the error of the call that received c: gRPC gives Internal for
 // any failure of a codec.
-func (in *incoming) explain(err error) error {
-	if err != nil && errors.Is(in.err, payload.ErrNoRoom) {
-		return status.Error(codes.ResourceExhausted, in.err.Error())
+func (c *coded) explain(err error) error {
+	if _, isStatus := status.FromError(c.err); isStatus && c.err != nil {
+		return c.err
 	}
 	return err
 }

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -23,7 +22,7 @@ var _, insecureInfo, _ = insecure.NewCredentials().ClientHandshake(context.Backg
 
 // serverOf describes a server as a gRPC client would, which always has an AuthInfo.
 func serverOf(info transports.Info) *peer.Peer {
-	server := bridge.PeerOf(info)
+	server := grpcmeta.Peer(info.Peer, info.Local, info.TLS, info.Sealed)
 	if server.AuthInfo == nil {
 		server.AuthInfo = insecureInfo
 	}
@@ -42,10 +41,14 @@ func checkAuthority(server *peer.Peer, authority string) error {
 	return nil
 }
 
-// withCredentials puts the connection's credentials, and then the call's, before the
+// askAllCredentials returns the connection's credentials, and then the call's. They go before the
 // outgoing metadata. Servers commonly believe the first value of a key.
-func (c *clientCall) withCredentials(ctx context.Context, info transports.Info, server *peer.Peer) (context.Context, error) {
-	authority := cmp.Or(c.authority, core.ServerName(c.conn.caller), authorityOf(core.Target(c.conn.caller), info))
+func (c *clientCall) askAllCredentials(ctx context.Context, info transports.Info, server *peer.Peer) (metadata.MD, error) {
+	settings, serverName := c.conn.caller.Settings(), ""
+	if settings.TLS != nil {
+		serverName = settings.TLS.ServerName
+	}
+	authority := cmp.Or(c.authority, serverName, authorityOf(settings.Target, info))
 	service, _ := splitMethod(c.method.Name)
 	audience := "https://" + strings.TrimSuffix(authority, ":443") + "/" + service
 	request := credentials.NewContextWithRequestInfo(ctx, credentials.RequestInfo{Method: c.method.Name, AuthInfo: server.AuthInfo})
@@ -62,8 +65,7 @@ func (c *clientCall) withCredentials(ctx context.Context, info transports.Info, 
 	if err != nil {
 		return nil, err
 	}
-	outgoing, _ := metadata.FromOutgoingContext(ctx)
-	return metadata.NewOutgoingContext(ctx, metadata.Join(shared, own, outgoing)), nil
+	return metadata.Join(shared, own), nil
 }
 
 // askCredentials gives the code failed to an error that is not a status.

@@ -2,7 +2,9 @@ package interop
 
 import (
 	"context"
+	"log/slog"
 	"runtime/debug"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -15,53 +17,87 @@ import (
 // An exposed is one of an rpc.Server's methods as a gRPC server runs it. It looks its
 // handler up for each call, since a Registrar may add interceptors at any time.
 type exposed struct {
-	server       *rpc.Server
-	method       *rpc.Method
-	aroundUnary  rpc.UnaryInterceptor
-	aroundStream rpc.StreamServerInterceptor
-	codec        *serverCodec
+	server   *rpc.Server
+	settings *rpc.Settings
+	method   *rpc.Method
+	codec    *serverCodec
 	// givenImpl says that gRPC was given the implementation of this method's service.
 	givenImpl bool
+	// maxRequest is the limit on a request's size, and lastRequest the size of a stream's latest.
+	maxRequest  int
+	lastRequest atomic.Int64
 }
 
-func (h *exposed) serveUnary(impl any, ctx context.Context, decode func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // the signature is gRPC's
-	ctx, call := host(ctx, h.method)
-	lent := false
+// route returns the method's route as it is now. stub is nil unless that has gRPC's stubs.
+func (h *exposed) route() (r rpc.Route, stub *stubHandler, err error) {
+	r, _ = h.server.Route(h.method.Name)
+	stub, _ = r.Dispatcher.(*stubHandler)
+	if r.Dispatcher != nil && stub == nil {
+		err = status.Errorf(codes.Unimplemented, "%s has an rpc.Dispatcher of its own, and is not served over HTTP/2", h.method.Name)
+	}
+	return r, stub, err
+}
+
+func (h *exposed) serveUnary(impl any, ctx context.Context, read func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // the signature is gRPC's
+	ctx, call, err := h.begin(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// inUse says that the reply is read after this function has returned.
+	inUse := false
 	defer func() {
-		if !lent {
-			call.release()
+		if !inUse {
+			call.Replied()
 		}
 	}()
-	defer recoverCall(h.server, h.method.Name, &err)
-	_, view, unary, _, foreign := core.Unpack(core.Handler(h.server, h.method.Name))
-	if stub, ok := foreign.(*stubHandler); ok {
+	defer recoverCall(h.settings.Logger, h.method.Name, &err)
+	decode := func(req any) error {
+		if err := call.receive(read, req); err != nil {
+			return err
+		}
+		return call.AwaitReplyRoom(call.ctx)
+	}
+	switch r, stub, refused := h.route(); {
+	case refused != nil:
+		err = refused
+	case stub != nil:
 		reply, err = h.runStub(ctx, stub, impl, decode, outer)
-	} else if reply, err = recvView(decode, view); err == nil {
-		reply, err = h.runSchema(ctx, impl, reply, unary, outer)
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case !h.codec.used.Load():
-		return prepare(ctx, reply)
-	case !call.awaited():
-		return reply, nil // gRPC gives it to Codec next, which copies it
-	}
-	var data mem.BufferSlice
-	if isFlat(reply) {
-		data, err = lendFlat(reply, call.release)
-		lent = true
-	} else {
-		data, err = Codec{}.Marshal(reply)
+	default:
+		reply, err = h.runRoute(ctx, &r, impl, decode, outer)
 	}
 	if err != nil {
-		return nil, status.Errorf(codes.Internal, "encode the message: %v", err)
+		return nil, err
 	}
-	return encoded(data), nil
+	if !h.codec.used.Load() {
+		return prepare(ctx, reply)
+	}
+	data, isEncoded := reply.(encoded)
+	switch {
+	case isFlat(reply) && call.Lends(reply):
+		inUse = true
+		flat, err := lendFlat(reply, call.Replied)
+		if err != nil {
+			return nil, status.Errorf(codes.Internal, "encode the message: %v", err)
+		}
+		data = encoded(flat)
+	case !isEncoded:
+		// gRPC gives it to the codec next, which copies it. Its memory is in use until then.
+		inUse = true
+		withdraw := h.codec.announce(reply, call)
+		call.atEnd = func() { withdraw(); call.Replied() }
+		return reply, nil
+	}
+	held, err := call.hold(mem.BufferSlice(data))
+	return encoded(held), err
 }
 
-func (h *exposed) runSchema(ctx context.Context, impl, req any, next rpc.UnaryNext, outer grpc.UnaryServerInterceptor) (reply any, err error) {
-	if chain := chainUnaryServer(outer, asGRPC(h.method, h.aroundUnary)); chain != nil {
+func (h *exposed) runRoute(ctx context.Context, r *rpc.Route, impl any, decode func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) {
+	req, err := recvView(decode, r)
+	if err != nil {
+		return nil, err
+	}
+	next := r.Unary
+	if chain := chainUnaryServer(outer, asGRPC(h.method, h.settings.Unary)); chain != nil {
 		reply, err = chain(ctx, req, &grpc.UnaryServerInfo{Server: impl, FullMethod: h.method.Name}, grpc.UnaryHandler(next))
 	} else {
 		reply, err = next(ctx, req)
@@ -69,7 +105,7 @@ func (h *exposed) runSchema(ctx context.Context, impl, req any, next rpc.UnaryNe
 	if err != nil {
 		return nil, err
 	}
-	return schemaMessage(reply)
+	return outgoing(h.method, r.Codec, reply)
 }
 
 func (h *exposed) runStub(ctx context.Context, stub *stubHandler, impl any, decode func(any) error, outer grpc.UnaryServerInterceptor) (_ any, err error) {
@@ -77,14 +113,14 @@ func (h *exposed) runStub(ctx context.Context, stub *stubHandler, impl any, deco
 	ctx, events := stub.cfg.stats.beginServer(ctx, h.method)
 	var reply any
 	err = errPanicked
-	defer func() { events.endUnary(reply, unmeasured, err) }()
+	defer func() { events.endUnary(reply, nil, err) }()
 	reply, err = stub.serveUnary(ctx, h.impl(stub, impl), func(req any) error {
 		err := h.codec.choose(codec, req, decode)
 		if err == nil {
 			events.received(req, unmeasured)
 		}
 		return err
-	}, outer, h.aroundUnary)
+	}, outer, h.settings.Unary)
 	if err != nil || reply == nil || isOwn(codec) || !h.codec.used.Load() {
 		return reply, err
 	}
@@ -103,31 +139,37 @@ func (h *exposed) impl(stub *stubHandler, given any) any {
 }
 
 func (h *exposed) serveStream(impl any, s grpc.ServerStream) (err error) {
-	ctx, call := host(s.Context(), h.method)
-	defer call.release()
-	defer recoverCall(h.server, h.method.Name, &err)
-	_, view, _, stream, foreign := core.Unpack(core.Handler(h.server, h.method.Name))
-	switch stub, isStub := foreign.(*stubHandler); {
-	case isStub:
-		return h.runStubStream(ctx, stub, impl, s)
-	case h.aroundStream != nil:
-		return h.aroundStream(ctx, h.method, viewStream{s, view}, stream)
+	ctx, call, err := h.begin(s.Context())
+	if err != nil {
+		return err
 	}
-	return stream(ctx, viewStream{s, view})
+	defer call.Replied()
+	defer recoverCall(h.settings.Logger, h.method.Name, &err)
+	r, stub, err := h.route()
+	switch messages := (hostedStream{s, call}); {
+	case err != nil:
+		return err
+	case stub != nil:
+		return h.runStubStream(ctx, stub, impl, messages)
+	case h.settings.Streams != nil:
+		return h.settings.Streams(ctx, h.method, viewStream{messages, &r}, r.Stream)
+	default:
+		return r.Stream(ctx, viewStream{messages, &r})
+	}
 }
 
-func (h *exposed) runStubStream(ctx context.Context, stub *stubHandler, impl any, s grpc.ServerStream) (err error) {
+func (h *exposed) runStubStream(ctx context.Context, stub *stubHandler, impl any, s messageStream) (err error) {
 	ctx, events := stub.cfg.stats.beginServer(ctx, h.method)
 	err = errPanicked
 	defer func() { events.endStream(err) }()
-	return stub.serveStream(ctx, h.impl(stub, impl), reportingStream{codecStream{s, h.codec, stub.codec(ctx)}, events}, events, h.aroundStream)
+	return stub.serveStream(ctx, h.impl(stub, impl), reportingStream{codecStream{s, h.codec, stub.codec(ctx)}, events}, events, h.settings.Streams)
 }
 
 // recoverCall keeps the promise that a handler's panic fails only its call. gRPC would
 // let it end the process.
-func recoverCall(s *rpc.Server, method string, err *error) {
+func recoverCall(logger *slog.Logger, method string, err *error) {
 	if v := recover(); v != nil {
-		core.Logger(s).Error("rpc: a handler panicked", "method", method, "panic", v, "stack", string(debug.Stack()))
+		logger.Error("rpc: a handler panicked", "method", method, "panic", v, "stack", string(debug.Stack()))
 		*err = status.Errorf(codes.Internal, "the handler of %s panicked; the server's log has the details", method)
 	}
 }

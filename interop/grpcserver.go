@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -15,26 +15,36 @@ import (
 // services that have been registered with srv so far. More can be registered with
 // it directly. It uses [Codec], or for gRPC's stubs the codec that a call names.
 //
-// It has srv's [rpc.TLS], and its limits on messages, metadata, concurrent calls,
-// connections and the time of a handshake, unless opts replace them. [grpc.Creds] replaces
-// the limit on connections too. A call passes the interceptors
-// among opts, and then srv's own. It is started and stopped on its own.
+// Calls to srv's services count against its [rpc.MaxMemory]. It has srv's [rpc.TLS],
+// its timeouts, and its limits on messages, metadata, concurrent calls and connections,
+// unless opts replace them. [grpc.Creds] replaces the limit on connections too. A call passes
+// the interceptors among opts, and then srv's own. It is started and stopped on its own.
 func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
-	codec := &serverCodec{server: srv}
-	server := grpc.NewServer(slices.Concat(inherited(core.Safeguards(srv)), []grpc.ServerOption{grpc.ForceServerCodecV2(codec)}, opts)...)
-	handlers, aroundUnary, aroundStream := core.Handlers(srv)
+	settings := srv.Settings()
+	codec, sockets := &serverCodec{logger: settings.Logger, senders: make(map[any][]*hostedCall)}, &sockets{settings: settings}
+	maxRequest := cmp.Or(settings.MaxMessageSize, defaultMaxRequest)
+	server := grpc.NewServer(slices.Concat([]grpc.ServerOption{
+		grpc.MaxRecvMsgSize(maxRequest),
+		grpc.MaxConcurrentStreams(uint32(min(settings.MaxConcurrentCalls, math.MaxInt32))),
+		grpc.MaxHeaderListSize(uint32(min(settings.MaxMetadataSize, math.MaxInt32)) + headerAllowance),
+		grpc.Creds(sockets.credentials()),
+		grpc.ConnectionTimeout(settings.HandshakeTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Timeout: settings.PeerTimeout}), // it bounds unacknowledged data too
+		grpc.StatsHandler(hosting{srv, sockets}),
+		grpc.ForceServerCodecV2(codec),
+	}, opts)...)
 	services, impls, stubs := map[string]*grpc.ServiceDesc{}, map[string]any{}, map[string]*grpc.ServiceDesc{}
-	for _, handler := range handlers {
-		m, _, _, _, foreign := core.Unpack(handler)
-		h := &exposed{server: srv, method: m, aroundUnary: aroundUnary, aroundStream: aroundStream, codec: codec}
+	for _, m := range srv.Methods() {
+		route, _ := srv.Route(m.Name)
+		h := &exposed{server: srv, settings: &sockets.settings, method: m, codec: codec, maxRequest: maxRequest}
 		service, name := splitMethod(m.Name)
-		stub, isStub := foreign.(*stubHandler)
+		stub, isStub := route.Dispatcher.(*stubHandler)
 		desc := services[service]
 		if desc == nil {
 			desc = &grpc.ServiceDesc{ServiceName: service, HandlerType: (*any)(nil)}
-			services[service], impls[service] = desc, core.Impl(handler)
+			services[service], impls[service] = desc, route.Impl
 			if isStub {
-				stubs[service], impls[service], desc.Metadata = stub.service, stub.impl, stub.service.Metadata
+				stubs[service], desc.Metadata = stub.service, stub.service.Metadata
 			}
 		}
 		h.givenImpl = isStub && stubs[service] == stub.service
@@ -51,21 +61,10 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 	return server
 }
 
-// headerAllowance is for the headers that HTTP/2 counts beside a call's metadata.
-const headerAllowance = 1 << 10
-
-// inherited leaves gRPC its own default for the largest message: no budget bounds
-// what its server holds, so rpc's would be unsafe there.
-func inherited(s bridge.Safeguards) []grpc.ServerOption {
-	opts := []grpc.ServerOption{
-		grpc.MaxConcurrentStreams(uint32(min(s.MaxCalls, math.MaxInt32))),
-		grpc.MaxHeaderListSize(uint32(min(s.MaxMetadata, math.MaxInt32)) + headerAllowance),
-		grpc.Creds(newDoorman(s)),
-		grpc.ConnectionTimeout(cmp.Or(s.HandshakeTimeout, silenceLimit)),
-		grpc.StatsHandler(outcomeReporter{}),
-	}
-	if s.MaxMessage > 0 {
-		opts = append(opts, grpc.MaxRecvMsgSize(s.MaxMessage))
-	}
-	return opts
-}
+const (
+	// headerAllowance is for the headers that HTTP/2 counts beside a call's metadata.
+	headerAllowance = 1 << 10
+	// defaultMaxRequest is gRPC's own. A request is given that much room while it arrives, so
+	// package rpc's default would let few arrive at once.
+	defaultMaxRequest = 4 << 20
+)

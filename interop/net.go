@@ -69,8 +69,8 @@ func openBytes(ctx context.Context, conn *rpc.Conn) (grpc.ClientStream, error) {
 // Listen accepts connections from [Dial], over every transport, at a TCP address
 // such as ":7000". They outlive the listener.
 func Listen(address string, opts ...rpc.ServerOption) (net.Listener, error) {
-	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), framesOnly, core.NeverBorrow()})...)
-	if err := core.Check(srv); err != nil {
+	srv := rpc.NewServer(slices.Concat(opts, []rpc.ServerOption{rpc.MaxConcurrentCalls(1), framesOnly})...)
+	if err := srv.Check(); err != nil {
 		return nil, err
 	}
 	sockets, err := net.Listen("tcp", address)

@@ -10,9 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"google.golang.org/grpc/mem"
-
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // Close and CloseWrite wait this long for a peer that does not answer. They ignore the
@@ -43,7 +42,7 @@ type netConn struct {
 	closeWrite, notePeerClosed, confirmEnd        func()
 
 	readable, writable, frameDue chan struct{}
-	toSend                       chan mem.Buffer
+	toSend                       chan *mem.Buffer
 
 	readMu       sync.Mutex
 	readDeadline deadline
@@ -64,7 +63,7 @@ type netConn struct {
 
 func newNetConn(stream messageStream, info transports.Info, dialled bool) *netConn {
 	c := &netConn{
-		stream: stream, info: info, dialled: dialled, closed: make(chan struct{}), toSend: make(chan mem.Buffer),
+		stream: stream, info: info, dialled: dialled, closed: make(chan struct{}), toSend: make(chan *mem.Buffer),
 		readable: make(chan struct{}, 1), writable: make(chan struct{}, 1), frameDue: make(chan struct{}, 1),
 	}
 	c.life, c.end = context.WithCancelCause(context.Background())
@@ -155,11 +154,11 @@ func (c *netConn) offer(p []byte, expired <-chan struct{}) int {
 	c.mu.Lock()
 	size := min(int64(len(p)), maxFrame-1, c.peerRead+netWindow-c.written)
 	c.mu.Unlock()
-	var toSend chan mem.Buffer
-	var message mem.Buffer
+	var toSend chan *mem.Buffer
+	var message *mem.Buffer
 	writable := c.writable
 	if size > 0 {
-		toSend, message, writable = c.toSend, dataFrame(p[:size]), nil
+		toSend, message, writable = c.toSend, newFrame(frameData, p[:size]), nil
 	}
 	select {
 	case toSend <- message:
@@ -171,9 +170,7 @@ func (c *netConn) offer(p []byte, expired <-chan struct{}) int {
 	case <-c.peerClosed:
 	case <-c.life.Done():
 	}
-	if message != nil {
-		message.Free()
-	}
+	message.Release()
 	return 0
 }
 

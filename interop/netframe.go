@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"google.golang.org/grpc/mem"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // A frame is the first byte of a netConn's message. Data follows frameData, and a
@@ -44,11 +44,11 @@ const (
 
 var errPeerClosed = errors.New("the peer closed the connection")
 
-func dataFrame(data []byte) mem.Buffer {
-	buffer := copies.Get(1 + len(data))
-	(*buffer)[0] = byte(frameData)
-	copy((*buffer)[1:], data)
-	return mem.NewBuffer(buffer, copies)
+func newFrame(f frame, data []byte) *mem.Buffer {
+	buffer := mem.Get(1 + len(data))
+	buffer.Bytes()[0] = byte(f)
+	copy(buffer.Bytes()[1:], data)
+	return buffer
 }
 
 // schedule has sendAll send a frame. It is called under mu.
@@ -78,10 +78,10 @@ func (c *netConn) nextFrame() (f frame, count int64, ok bool) {
 // sendAll runs until the call ends or the last frame has been sent.
 func (c *netConn) sendAll() {
 	for {
-		var message mem.Buffer
+		var message *mem.Buffer
 		f, count, ok := c.nextFrame()
 		if ok {
-			message = mem.SliceBuffer(binary.LittleEndian.AppendUint64([]byte{byte(f)}, uint64(count)))
+			message = newFrame(f, binary.LittleEndian.AppendUint64(nil, uint64(count)))
 		} else {
 			select {
 			case message = <-c.toSend:
@@ -91,7 +91,8 @@ func (c *netConn) sendAll() {
 				return
 			}
 		}
-		err := c.stream.SendMsg(encoded{message})
+		err := c.stream.SendMsg(message)
+		message.Release()
 		if err != nil || f == frameClosed {
 			return // receiveAll hears of a failure
 		}

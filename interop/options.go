@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/stats"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
 // gRPC's own dial and server options are opaque, so these stand in for them.
@@ -32,6 +34,8 @@ type clientConfig struct {
 }
 
 type serverConfig struct {
+	// inner is the wrapper of another package that the server had, or nil.
+	inner rpc.Wrapper
 	// options made the rest.
 	options []ServerOption
 	unary   grpc.UnaryServerInterceptor

@@ -8,19 +8,21 @@ import (
 
 	flatbuffers "github.com/google/flatbuffers/go"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // emptyTable is what nil means to verbatim-gen. To gRPC, nil is no bytes at all.
 type emptyTable struct{}
 
-// schemaMessage checks what is to be sent for one of verbatim-gen's methods.
-func schemaMessage(v any) (any, error) {
+// outgoing returns what gRPC is to send for a method that has no stubs of gRPC's.
+func outgoing(m *rpc.Method, codec rpc.Codec, v any) (any, error) {
+	if m.Request == nil {
+		return &coded{codec: codec, value: v}, nil
+	}
 	switch v.(type) {
 	case nil:
 		return emptyTable{}, nil
@@ -98,12 +100,19 @@ func detach(data mem.BufferSlice) mem.BufferSlice {
 // when the result no longer refers to v's memory, even if it fails.
 func lendFlat(v any, freed func()) (mem.BufferSlice, error) {
 	segments, release, err := flatSegments(v)
-	l := &loan{end: sync.OnceFunc(func() { release(); freed() })}
-	l.buffers.Store(1)
-	defer l.Put(nil)
+	end := func() { release(); freed() }
 	if err != nil {
+		end()
 		return nil, err
 	}
+	return lend(segments, end), nil
+}
+
+// lend gives gRPC segments where they lie, and calls end when it has finished with them.
+func lend(segments [][]byte, end func()) mem.BufferSlice {
+	l := &loan{end: sync.OnceFunc(end)}
+	l.buffers.Store(1)
+	defer l.Put(nil)
 	data := make(mem.BufferSlice, len(segments))
 	for i, segment := range segments {
 		// gRPC does not say when it has finished with a small buffer.
@@ -118,10 +127,10 @@ func lendFlat(v any, freed func()) (mem.BufferSlice, error) {
 		// gRPC leaves a broken connection's buffers to the garbage collector.
 		runtime.AddCleanup(l, func(end func()) { end() }, l.end)
 	}
-	return data, nil
+	return data
 }
 
-// A loan is memory that gRPC or a codec holds in some buffers. It poses as their pool,
+// A loan is memory that gRPC holds in some buffers. It poses as their pool,
 // to hear when each is freed.
 type loan struct {
 	buffers atomic.Int32
@@ -134,54 +143,4 @@ func (l *loan) Put(*[]byte) {
 	if l.buffers.Add(-1) == 0 {
 		l.end()
 	}
-}
-
-// marshalInPlace is codec.Marshal for Verbatim's transports, which copy for themselves
-// whatever they cannot send at once.
-func marshalInPlace(codec encoding.CodecV2, v any) (mem.BufferSlice, error) {
-	if v != nil && !isOwn(codec) {
-		return codec.Marshal(v)
-	}
-	switch v := v.(type) {
-	case nil, encoded:
-		return Codec{}.Marshal(v)
-	case *flatbuffers.Builder:
-		data, err := finishedBytes(v)
-		return mem.BufferSlice{mem.SliceBuffer(data)}, err
-	}
-	if isFlat(v) {
-		return lendFlat(v, func() {})
-	}
-	return protoCodec().Marshal(v)
-}
-
-// foreign returns v as package rpc sends it, and sets size when it is encoded. Its
-// errors are statuses.
-func foreign(codec encoding.CodecV2, v any, limit int, size *int) *bridge.Message {
-	_, own := v.(encoded)
-	refers := !own && (!isOwn(codec) || isFlat(v) || !copiesAll(protoCodec()))
-	return &bridge.Message{Refers: refers, Marshal: func() (mem.BufferSlice, error) {
-		data, err := marshalInPlace(codec, v)
-		if err != nil {
-			return nil, status.Errorf(codes.Internal, "encode the message: %v", err)
-		}
-		*size = data.Len()
-		if *size > limit {
-			data.Free()
-			return nil, status.Errorf(codes.ResourceExhausted, "a message of %d bytes exceeds grpc.MaxCallSendMsgSize, which is %d", *size, limit)
-		}
-		return data, nil
-	}}
-}
-
-// encodeNow is foreign for a handler's only reply, which is sent once, as the handler
-// returns.
-func encodeNow(codec encoding.CodecV2, v any) (m *bridge.Message, size int, err error) {
-	m = foreign(codec, v, serde.MaxSize, &size)
-	data, err := m.Marshal()
-	if err != nil {
-		return nil, 0, err
-	}
-	m.Marshal = func() (mem.BufferSlice, error) { return data, nil }
-	return m, size, nil
 }

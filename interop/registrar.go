@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // Registrar lets gRPC's stubs register services with r, usually an [*rpc.Server].
@@ -19,7 +21,7 @@ import (
 // those from verbatim-gen too. They run inside r's own interceptors.
 func Registrar(r rpc.Registrar, opts ...ServerOption) grpc.ServiceRegistrar {
 	if len(opts) > 0 {
-		core.Decorate(r, func(earlier decorator) decorator { return configureServer(earlier, opts) })
+		r.Register(rpc.Service{Rewrap: func(earlier rpc.Wrapper) rpc.Wrapper { return configureServer(earlier, opts) }})
 	}
 	return registrar{r}
 }
@@ -32,10 +34,10 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
 			panic(fmt.Sprintf("interop: %T does not implement %v", impl, want))
 		}
 	}
-	service := rpc.Service{Name: desc.ServiceName}
+	service := rpc.Service{Name: desc.ServiceName, Impl: impl}
 	add := func(name string, h *stubHandler) {
-		h.method.Name, h.service, h.impl, h.cfg = "/"+desc.ServiceName+"/"+name, desc, impl, new(serverConfig)
-		service.Handlers = append(service.Handlers, core.NewHandler(h.method, h))
+		h.method.Name, h.service, h.impl, h.cfg, h.keeps = "/"+desc.ServiceName+"/"+name, desc, impl, new(serverConfig), new(atomic.Bool)
+		service.Handlers = append(service.Handlers, rpc.NewHandler(rpc.Route{Method: h.method, Dispatcher: h}))
 	}
 	for _, m := range desc.Methods {
 		add(m.MethodName, &stubHandler{method: new(rpc.Method), unary: m.Handler})
@@ -47,11 +49,11 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
 }
 
 // configureServer adds opts to those that a server was given earlier.
-func configureServer(earlier decorator, opts []ServerOption) *serverConfig {
-	if c, ok := earlier.(*serverConfig); ok {
-		opts = slices.Concat(c.options, opts)
+func configureServer(earlier rpc.Wrapper, opts []ServerOption) *serverConfig {
+	c := &serverConfig{inner: earlier}
+	if ours, ok := earlier.(*serverConfig); ok {
+		c.inner, opts = ours.inner, slices.Concat(ours.options, opts)
 	}
-	c := new(serverConfig)
 	for _, opt := range opts {
 		if !slices.Contains(c.options, opt) {
 			c.options = append(c.options, opt)
@@ -61,20 +63,37 @@ func configureServer(earlier decorator, opts []ServerOption) *serverConfig {
 	return c
 }
 
-// Decorate returns h with gRPC's interceptors and stats handlers around it.
-func (c *serverConfig) Decorate(h rpc.Handler) rpc.Handler {
-	m, view, unary, stream, foreign := core.Unpack(h)
-	switch plain, isStub := foreign.(*stubHandler); {
+// Wrap returns r with gRPC's interceptors and stats handlers around it.
+func (c *serverConfig) Wrap(r rpc.Route) rpc.Route {
+	if c.inner != nil {
+		r = c.inner.Wrap(r)
+	}
+	switch plain, isStub := r.Dispatcher.(*stubHandler); {
 	case isStub:
 		stub := *plain
-		stub.cfg, stub.stream = c, c.interceptStream(m, stub.stream)
-		return core.NewHandler(m, &stub)
-	case unary != nil && (c.unary != nil || c.stats != nil):
-		return core.Repack(h, c.decorateUnary(m, core.Impl(h), unary), nil)
-	case stream != nil && (c.streams != nil || c.stats != nil):
-		return core.Repack(h, nil, c.decorateStream(m, core.Impl(h), view, stream))
+		stub.cfg, stub.stream = c, c.interceptStream(r.Method, stub.stream)
+		r.Dispatcher = &stub
+	case r.Dispatcher != nil && (c.unary != nil || c.streams != nil):
+		r.Dispatcher = refusal{status.Errorf(codes.Internal, "gRPC's interceptors cannot run around the rpc.Dispatcher of %s; use package rpc's", r.Method.Name)}
+	case r.Unary != nil && (c.unary != nil || c.stats != nil):
+		r.Unary = c.wrapUnary(r)
+	case r.Stream != nil && (c.streams != nil || c.stats != nil):
+		r.Stream = c.wrapStream(r)
 	}
-	return h
+	return r
+}
+
+// A refusal fails every call, rather than let one past an interceptor that may authenticate.
+type refusal struct{ err error }
+
+func (refusal) Copies() bool { return true }
+
+func (r refusal) ServeUnary(context.Context, func(rpc.Codec) (any, error), rpc.UnaryInterceptor) (any, rpc.Codec, error) {
+	return nil, nil, r.err
+}
+
+func (r refusal) ServeStream(context.Context, func(rpc.Codec) rpc.ServerStream, rpc.StreamServerInterceptor) error {
+	return r.err
 }
 
 func (c *serverConfig) interceptStream(m *rpc.Method, last grpc.StreamHandler) grpc.StreamHandler {
@@ -87,13 +106,14 @@ func (c *serverConfig) interceptStream(m *rpc.Method, last grpc.StreamHandler) g
 	return last
 }
 
-// decorateUnary and decorateStream are for verbatim-gen's handlers.
-func (c *serverConfig) decorateUnary(m *rpc.Method, impl any, next rpc.UnaryNext) rpc.UnaryNext {
+// wrapUnary and wrapStream are for handlers that have no stubs of gRPC's.
+func (c *serverConfig) wrapUnary(r rpc.Route) rpc.UnaryNext {
+	m, impl, next := r.Method, r.Impl, r.Unary
 	return func(ctx context.Context, req any) (reply any, err error) {
 		ctx, events := c.stats.beginServer(ctx, m)
 		events.received(req, unmeasured)
 		err = errPanicked
-		defer func() { events.endUnary(reply, unmeasured, err) }()
+		defer func() { events.endUnary(reply, nil, err) }()
 		if c.unary == nil {
 			return next(ctx, req)
 		}
@@ -101,8 +121,9 @@ func (c *serverConfig) decorateUnary(m *rpc.Method, impl any, next rpc.UnaryNext
 	}
 }
 
-func (c *serverConfig) decorateStream(m *rpc.Method, impl any, view func(serde.Table) any, next rpc.StreamServerNext) rpc.StreamServerNext {
-	run := c.interceptStream(m, func(_ any, s grpc.ServerStream) error { return next(s.Context(), viewStream{s, view}) })
+func (c *serverConfig) wrapStream(r rpc.Route) rpc.StreamServerNext {
+	m, impl := r.Method, r.Impl
+	run := c.interceptStream(m, func(_ any, s grpc.ServerStream) error { return r.Stream(s.Context(), viewStream{s, &r}) })
 	return func(ctx context.Context, s rpc.ServerStream) (err error) {
 		ctx, events := c.stats.beginServer(ctx, m)
 		err = errPanicked

@@ -2,7 +2,9 @@ package interop
 
 import (
 	"context"
+	"log/slog"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -10,8 +12,6 @@ import (
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
-
-	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
 // A serverCodec is the Codec that NewGRPCServer forces. Once one is forced, gRPC ignores
@@ -19,11 +19,15 @@ import (
 // which messages to leave to another. Wrapping those would hide them from interceptors.
 type serverCodec struct {
 	Codec
-	server *rpc.Server
+	logger *slog.Logger
 	// chosen maps a message's pointer to an encoding.CodecV2.
 	chosen sync.Map
 	// used says that the user's options have not replaced this codec.
 	used atomic.Bool
+
+	mu sync.Mutex
+	// senders has the calls that are about to send each message.
+	senders map[any][]*hostedCall
 }
 
 func isPointer(m any) bool { return reflect.ValueOf(m).Kind() == reflect.Pointer }
@@ -47,11 +51,53 @@ func (c *serverCodec) codecFor(m any) encoding.CodecV2 {
 }
 
 func (c *serverCodec) Marshal(v any) (_ mem.BufferSlice, err error) {
-	defer recoverCall(c.server, "a reply's encoding", &err) // gRPC encodes a reply after the handler's own recovery
-	if codec := c.codecFor(v); !isOwn(codec) {
-		return marshalCopy(codec, v)
+	defer recoverCall(c.logger, "a reply's encoding", &err) // gRPC encodes a reply after the handler's own recovery
+	sender := c.takeSender(v, nil)
+	var data mem.BufferSlice
+	if codec := c.codecFor(v); isOwn(codec) {
+		data, err = c.Codec.Marshal(v)
+	} else {
+		data, err = marshalCopy(codec, v)
 	}
-	return c.Codec.Marshal(v)
+	if err != nil || sender == nil {
+		return data, err
+	}
+	return sender.hold(data)
+}
+
+// announce has the encoding of m counted for call, unless withdraw comes first.
+func (c *serverCodec) announce(m any, call *hostedCall) (withdraw func()) {
+	if !reflect.ValueOf(m).Comparable() {
+		return func() {}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.senders[m] = append(c.senders[m], call)
+	return func() { c.takeSender(m, call) }
+}
+
+// takeSender removes and returns a call that has announced m, or nil. It is the latest, unless
+// only is set.
+func (c *serverCodec) takeSender(m any, only *hostedCall) *hostedCall {
+	if !reflect.ValueOf(m).Comparable() {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	calls := c.senders[m]
+	i := len(calls) - 1
+	if only != nil {
+		i = slices.Index(calls, only)
+	}
+	if i < 0 {
+		return nil
+	}
+	call := calls[i]
+	c.senders[m] = slices.Delete(calls, i, i+1)
+	if len(calls) == 1 {
+		delete(c.senders, m)
+	}
+	return call
 }
 
 func (c *serverCodec) Unmarshal(data mem.BufferSlice, v any) error {

@@ -92,21 +92,26 @@ func (s *untypedStream) Recv() (any, error) {
 // into a pointer to a view, so that gRPC's interceptors can read each request.
 type viewStream struct {
 	messages messageStream
-	view     func(serde.Table) any
+	route    *rpc.Route
 }
 
 func (s viewStream) Send(reply any) error {
-	m, err := schemaMessage(reply)
+	m, err := outgoing(s.route.Method, s.route.Codec, reply)
 	if err != nil {
 		return err
 	}
 	return s.messages.SendMsg(m)
 }
 
-func (s viewStream) Recv() (any, error) { return recvView(s.messages.RecvMsg, s.view) }
+func (s viewStream) Recv() (any, error) { return recvView(s.messages.RecvMsg, s.route) }
 
-func recvView(recv func(any) error, view func(serde.Table) any) (any, error) {
-	p := reflect.New(reflect.TypeOf(view(serde.Table{})))
+func recvView(recv func(any) error, r *rpc.Route) (any, error) {
+	if r.View == nil {
+		req := &coded{codec: r.Codec}
+		err := recv(req)
+		return req.value, err
+	}
+	p := reflect.New(reflect.TypeOf(r.View(serde.Table{})))
 	if err := recv(p.Interface()); err != nil {
 		return nil, err
 	}
@@ -117,8 +122,11 @@ func recvView(recv func(any) error, view func(serde.Table) any) (any, error) {
 type viewMessages struct{ stream rpc.ServerStream }
 
 func (s viewMessages) SendMsg(m any) error {
-	if _, empty := m.(emptyTable); empty {
+	switch v := m.(type) {
+	case emptyTable:
 		m = nil
+	case *coded:
+		m = v.value
 	}
 	return s.stream.Send(m)
 }
@@ -127,6 +135,10 @@ func (s viewMessages) RecvMsg(m any) error {
 	req, err := s.stream.Recv()
 	if err != nil {
 		return err
+	}
+	if c, ok := m.(*coded); ok {
+		c.value = req
+		return nil
 	}
 	if req == nil || reflect.TypeOf(m) != reflect.PointerTo(reflect.TypeOf(req)) {
 		return status.Errorf(codes.Internal, "an interceptor asked for a %T, and the method takes a %T", m, req)

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -124,13 +123,16 @@ func (c *statsCall) headerSent() {
 	}
 }
 
-func (c *statsCall) endUnary(reply any, size int, err error) {
+// endUnary reads size, unless that is nil, once the reply has been encoded.
+func (c *statsCall) endUnary(reply any, size *int, err error) {
 	if c == nil {
 		return
 	}
 	c.atOutcome(err, func(err error) {
-		if err == nil {
-			c.sent(reply, size)
+		if err == nil && size != nil {
+			c.sent(reply, *size)
+		} else if err == nil {
+			c.sent(reply, unmeasured)
 		}
 		c.endServer(err)
 	})
@@ -146,7 +148,7 @@ func (c *statsCall) endStream(err error) {
 func (c *statsCall) atOutcome(err error, f func(error)) {
 	// The context ends with the handler, so this cannot be told later.
 	c.abandoned = c.ctx.Err() != nil && status.Code(asStatus(err)) == status.Code(asStatus(c.ctx.Err()))
-	waits := observe.AtOutcome(c.ctx, func(final error) { f(cmp.Or(final, err)) })
+	waits := rpc.AtEnd(c.ctx, func(final error) { f(cmp.Or(final, err)) })
 	if !waits {
 		f(err)
 	}

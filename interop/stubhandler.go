@@ -9,9 +9,7 @@ import (
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // A stubHandler serves one method through gRPC's stubs.
@@ -20,6 +18,8 @@ type stubHandler struct {
 	service *grpc.ServiceDesc
 	impl    any
 	cfg     *serverConfig
+	// keeps says that the latest request kept its bytes, as a FlatBuffer does.
+	keeps *atomic.Bool
 	// A unary method has unary, which is to be given gRPC's interceptors. Others have
 	// stream, which has them around it.
 	unary  grpc.MethodHandler
@@ -34,23 +34,28 @@ func (h *stubHandler) codec(ctx context.Context) encoding.CodecV2 {
 	return requestedCodec(ctx)
 }
 
-func (h *stubHandler) ServeUnary(ctx context.Context, body []byte, around rpc.UnaryInterceptor) (_ serde.Message, err error) {
-	codec := h.codec(ctx)
-	ctx, events := h.cfg.stats.beginServer(ctx, h.method)
-	var reply any
-	var size int
+// Copies, ServeUnary and ServeStream implement rpc.Dispatcher.
+func (h *stubHandler) Copies() bool { return !h.keeps.Load() }
+
+func (h *stubHandler) begin(ctx context.Context) (context.Context, *stubCall) {
+	c := &stubCall{handler: h, messages: newStubCodec(h.codec(ctx)), ctx: ctx}
+	ctx, c.events = h.cfg.stats.beginServer(ctx, h.method)
+	return ctx, c
+}
+
+func (h *stubHandler) ServeUnary(ctx context.Context, decode func(rpc.Codec) (any, error), around rpc.UnaryInterceptor) (reply any, _ rpc.Codec, err error) {
+	ctx, c := h.begin(ctx)
 	err = errPanicked
-	defer func() { events.endUnary(reply, size, err) }()
-	reply, err = h.serveUnary(ctx, h.impl, func(req any) error { return h.decodeRequest(ctx, codec, body, req, events) }, nil, around)
-	if err != nil {
-		return nil, err
-	}
-	var encoded *bridge.Message
-	encoded, size, err = encodeNow(codec, reply) // here, the server recovers from a codec's panic
-	if err != nil {
-		return nil, err
-	}
-	return encoded, nil
+	defer func() { c.events.endUnary(reply, &c.sentSize, err) }()
+	reply, err = h.serveUnary(ctx, h.impl, func(req any) error {
+		c.target = req
+		_, err := decode(c)
+		if err == nil {
+			c.events.received(req, c.receivedSize)
+		}
+		return err
+	}, nil, around)
+	return reply, c, err
 }
 
 // serveUnary runs outer, then around, then the registrar's interceptors.
@@ -67,30 +72,13 @@ func asGRPC(m *rpc.Method, around rpc.UnaryInterceptor) grpc.UnaryServerIntercep
 	}
 }
 
-func (h *stubHandler) decodeRequest(ctx context.Context, codec encoding.CodecV2, body []byte, req any, events *statsCall) error {
-	var err error
-	if keepsBody(codec, req) {
-		err = decodeInPlace(body, req)
-	} else {
-		err = decodeBorrowed(codec, body, req, rpc.Retain(ctx))
-	}
-	if err != nil {
-		return status.Errorf(codes.Internal, "the request of %s is malformed: %v", h.method.Name, err)
-	}
-	events.received(req, len(body))
-	return nil
-}
-
-func (h *stubHandler) ServeStream(ctx context.Context, raw rpc.ServerStream, around rpc.StreamServerInterceptor) (err error) {
-	s := &stubMessages{ctx: ctx, raw: raw, handler: h, codec: h.codec(ctx)}
-	ctx, s.events = h.cfg.stats.beginServer(ctx, h.method)
+func (h *stubHandler) ServeStream(ctx context.Context, open func(rpc.Codec) rpc.ServerStream, around rpc.StreamServerInterceptor) (err error) {
+	ctx, c := h.begin(ctx)
+	c.stream = open(c)
 	err = errPanicked
-	defer func() { s.events.endStream(err) }()
-	err = h.serveStream(ctx, h.impl, s, s.events, around)
-	switch failure := s.failure.Load(); {
-	case failure != nil:
-		return *failure
-	case err == nil && !h.method.ServerStreams && !s.replied:
+	defer func() { c.events.endStream(err) }()
+	err = h.serveStream(ctx, h.impl, c, c.events, around)
+	if err == nil && !h.method.ServerStreams && !c.replied {
 		return status.Errorf(codes.Internal, "the handler of %s returned without a reply; call SendAndClose", h.method.Name)
 	}
 	return err
@@ -107,64 +95,63 @@ func (h *stubHandler) serveStream(ctx context.Context, impl any, messages messag
 	})
 }
 
-// stubMessages is the messageStream of a stub's call on one of Verbatim's transports.
-type stubMessages struct {
-	ctx     context.Context
-	raw     rpc.ServerStream
-	handler *stubHandler
-	codec   encoding.CodecV2
-	events  *statsCall
-	replied bool
-	// failure is why a message was lost. It ends the call, whatever the handler returns.
-	failure atomic.Pointer[error]
+// A stubCall is the rpc.Codec and the messageStream of a stub's call on one of Verbatim's transports.
+type stubCall struct {
+	handler  *stubHandler
+	messages stubCodec
+	events   *statsCall
+	ctx      context.Context
+	stream   rpc.ServerStream
+	// target is what the next request is decoded into.
+	target any
+	// These are of the latest request and the latest reply.
+	receivedSize, sentSize int
+	replied                bool
 }
 
-func (s *stubMessages) RecvMsg(m any) error {
-	if failure := s.failure.Load(); failure != nil {
-		return *failure
+func (c *stubCall) Copies() bool { return c.handler.Copies() }
+
+func (c *stubCall) Decode(in *rpc.Input) (any, error) {
+	h := c.handler
+	if keeps := !c.messages.copies(c.target); h.keeps.Load() != keeps {
+		h.keeps.Store(keeps)
 	}
-	body, err := s.raw.Recv()
-	if err != nil {
+	size := len(in.Bytes())
+	if err := c.messages.decode(in, c.target); err != nil {
+		return nil, status.Errorf(codes.Internal, "the request of %s is malformed: %v", h.method.Name, err)
+	}
+	c.receivedSize = size
+	return nil, nil
+}
+
+func (c *stubCall) Encode(out rpc.Output, reply any) error {
+	if m := c.handler.method; c.replied && !m.ServerStreams {
+		return status.Errorf(codes.Internal, "the handler of %s sent several replies, and may send one", m.Name)
+	}
+	err := c.messages.encode(out, reply)
+	c.sentSize = out.Len()
+	return err
+}
+
+func (c *stubCall) RecvMsg(m any) error {
+	c.target = m
+	_, err := c.stream.Recv()
+	c.target = nil
+	if err == nil {
+		c.events.received(m, c.receivedSize)
+	}
+	return err
+}
+
+func (c *stubCall) SendMsg(m any) error {
+	if err := c.stream.Send(m); err != nil {
 		return err
 	}
-	return s.fail(s.handler.decodeRequest(s.ctx, s.codec, body.([]byte), m, s.events))
-}
-
-func (s *stubMessages) SendMsg(m any) error {
-	if failure := s.failure.Load(); failure != nil {
-		return *failure
+	if !c.handler.method.ServerStreams {
+		// The only reply leaves with the status, and its header at once, as in gRPC.
+		_ = rpc.SendHeader(c.ctx, nil) // it fails if the header has gone, or the call has ended
 	}
-	method := s.handler.method
-	if s.replied && !method.ServerStreams {
-		return s.fail(status.Errorf(codes.Internal, "the handler of %s sent several replies, and may send one", method.Name))
-	}
-	var size int
-	var err error
-	if method.ServerStreams {
-		err = s.raw.Send(foreign(s.codec, m, serde.MaxSize, &size))
-	} else {
-		size, err = s.sendOnly(m)
-	}
-	if err == nil {
-		s.replied = true
-		s.events.sent(m, size)
-	}
-	return err
-}
-
-// sendOnly sends the header at once, as gRPC does. The reply leaves with the status.
-func (s *stubMessages) sendOnly(m any) (size int, err error) {
-	reply, size, err := encodeNow(s.codec, m)
-	if err != nil {
-		return 0, s.fail(err)
-	}
-	_ = rpc.SendHeader(s.ctx, nil) // it fails if the header has gone, or the call has ended
-	return size, s.raw.Send(reply)
-}
-
-func (s *stubMessages) fail(err error) error {
-	if err != nil {
-		s.failure.CompareAndSwap(nil, new(err))
-	}
-	return err
+	c.replied = true
+	c.events.sent(m, c.sentSize)
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"testing"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -270,13 +269,11 @@ func TestAStatsHandlerHearsOfOneEnd(t *testing.T) {
 	s := must(testpb.NewTestServiceClient(cc).StreamingInputCall(ctx))
 	check(t, s.CloseSend())
 	must(s.Header())
-	for len(s.Trailer()) == 0 && ctx.Err() == nil { // it comes with the reply
-		runtime.Gosched()
-	}
 	cancel()
 	await(t, ended)
-	must(s.CloseAndRecv())
-	j.want(t, "Begin, OutHeader, InHeader, InTrailer, end Canceled")
+	_, err := s.CloseAndRecv() // the reply was sent, and has been given up
+	wantCode(t, err, codes.Canceled, "")
+	j.want(t, "Begin, OutHeader, InHeader, end Canceled")
 }
 
 // A proxy knows no schema. It opens a stream for every method, and passes messages

@@ -2,7 +2,6 @@ package rpc
 
 import (
 	"context"
-	"sync"
 
 	"github.com/verbatim-rpc/verbatim/internal/attempts"
 )
@@ -36,22 +35,19 @@ func (c *dialConfig) interceptStream(m *Method, try StreamClientNext) StreamClie
 			if err != nil {
 				return nil, tries.End(err)
 			}
-			return &judgedStream{ClientStream: s, tries: tries, attempt: true}, nil
+			return &judgedStream{s, tries.Stream()}, nil
 		})(ctx)
 		if err != nil {
 			return nil, tries.Judge(err)
 		}
-		return &judgedStream{ClientStream: s, tries: tries}, nil
+		return &judgedStream{s, tries.Judge}, nil
 	}
 }
 
 // A judgedStream is one attempt at a streaming call, or the call as interceptors return it.
-// A server's refusal comes only after the stream has opened.
 type judgedStream struct {
 	ClientStream
-	tries   *attempts.Counter
-	attempt bool
-	refused sync.Once
+	judge func(error) error
 }
 
 func (s *judgedStream) Send(req any) error { return s.judge(s.ClientStream.Send(req)) }
@@ -59,11 +55,4 @@ func (s *judgedStream) Send(req any) error { return s.judge(s.ClientStream.Send(
 func (s *judgedStream) Recv() (any, error) {
 	reply, err := s.ClientStream.Recv()
 	return reply, s.judge(err)
-}
-
-func (s *judgedStream) judge(err error) error {
-	if s.attempt && NotExecuted(err) {
-		s.refused.Do(func() { _ = s.tries.End(err) })
-	}
-	return s.tries.Judge(err)
 }

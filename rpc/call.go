@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
@@ -24,6 +23,7 @@ type clientCallState struct {
 	conn    *Conn
 	method  *Method
 	options CallOption
+	input   Input
 	// header is that of the last message. It is the call's, unless one was sent apart.
 	header, trailer metadata.MD
 	replied         bool
@@ -32,21 +32,21 @@ type clientCallState struct {
 }
 
 // opening encodes a call's first message.
-func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req serde.Message, hasBody bool) (*core.Message, error) {
+func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req any, hasBody bool) (*core.Message, error) {
 	if ctx.Err() != nil {
 		return nil, &unexecuted{error: contextError(ctx)}
 	}
 	h := header{hasBody: hasBody}
-	if foreign := options.foreign; foreign != nil {
+	if options.beforeSend != nil {
 		var err error
-		if ctx, err = foreign.Prepare(ctx, c.Info()); err != nil {
+		h.prefix, err = options.beforeSend(ctx, c.Info())
+		if err != nil {
 			return nil, &unexecuted{error: err}
 		}
-		h.reserved = foreign.Reserved
 	}
 	// Only an interceptor can observe a call.
 	if len(c.cfg.unary)+len(c.cfg.streams) > 0 {
-		c.link.Carry(ctx)
+		announcePath(ctx, c.link)
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		h.timeout = time.Until(deadline)
@@ -55,7 +55,7 @@ func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req 
 		}
 	}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	request, err := encode(&h, m.Name, req, c.peer)
+	request, err := encode(&h, m.Name, options.codecOf(m), req, c.peer)
 	if err != nil {
 		return nil, &unexecuted{error: err}
 	}
@@ -63,7 +63,7 @@ func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req 
 }
 
 // absorb takes what the stream's Recv gave, and reports whether that has a reply.
-func (call *clientCall) absorb(ctx context.Context, r *core.Received, err error) (reply payload.Message, ok bool) {
+func (call *clientCall) absorb(ctx context.Context, r *core.Received, err error) (reply received, ok bool) {
 	var h header
 	if err != nil {
 		call.end = call.broken(ctx, err)
@@ -80,7 +80,7 @@ func (call *clientCall) absorb(ctx context.Context, r *core.Received, err error)
 		return reply, false
 	}
 	call.replied = true
-	return payload.Message{Head: h.head, Body: r.Body, Buffer: r.Buffer}, true
+	return received{h.head, r.Body, r.Buffer}, true
 }
 
 // broken closes a stream that has ended without a status, and returns the call's error.
@@ -103,7 +103,7 @@ func (call *clientCall) broken(ctx context.Context, cause error) error {
 }
 
 // next returns the next reply, or else the call's end.
-func (call *clientCall) next(ctx context.Context) (payload.Message, error) {
+func (call *clientCall) next(ctx context.Context) (received, error) {
 	for call.end == nil {
 		var r core.Received
 		err := call.stream.Recv(&r, ctx.Done())
@@ -111,12 +111,12 @@ func (call *clientCall) next(ctx context.Context) (payload.Message, error) {
 			return reply, nil
 		}
 	}
-	return payload.Message{}, call.end
+	return received{}, call.end
 }
 
 // only returns the reply of a call that has just one, after the call's end. The stream's first
 // Recv gave first and err.
-func (call *clientCall) only(ctx context.Context, first *core.Received, err error) (payload.Message, error) {
+func (call *clientCall) only(ctx context.Context, first *core.Received, err error) (received, error) {
 	reply, ok := call.absorb(ctx, first, err)
 	if !ok {
 		reply, err = call.next(ctx)
@@ -132,43 +132,44 @@ func (call *clientCall) only(ctx context.Context, first *core.Received, err erro
 	} else if err == nil {
 		err = errorf(codes.Internal, "%s sent several replies; the two ends may disagree on its schema", call.method.Name)
 	}
-	extra.Buffer.Release()
-	reply.Buffer.Release()
-	return payload.Message{}, err
+	extra.buffer.Release()
+	reply.buffer.Release()
+	return received{}, err
 }
 
-// accept hands the caller a call's only reply, and its metadata.
-func (call *clientCall) accept(reply *payload.Message, err error) (t serde.Table, _ error) {
-	call.report()
+// decoded is a reply. A stub that takes a table has no value.
+type decoded struct {
+	table serde.Table
+	value any
+}
+
+// decode makes a reply the caller's.
+func (call *clientCall) decode(codec Codec, reply received) (decoded, error) {
+	in, lease := &call.input, call.options.lease
+	in.received, in.into, in.lent = reply, call.options.into, lease != nil
+	value, err := in.decode(codec)
+	result, buffer := decoded{in.table, value}, in.buffer
+	*in = Input{}
 	if err != nil {
-		return t, err
+		return decoded{}, malformedReply(call.method, err)
 	}
-	return call.verify(reply)
+	if lease != nil {
+		lease.hold(buffer)
+	}
+	return result, nil
 }
 
-// verify checks a reply and makes it the caller's.
-func (call *clientCall) verify(reply *payload.Message) (t serde.Table, err error) {
-	if foreign := call.options.foreign; foreign != nil {
-		foreign.Reply = reply.Whole()
-	} else if t, err = openReply(call.method, reply, call.options.into); err != nil {
-		reply.Buffer.Release()
-		return t, err
-	}
-	if lease := call.options.lease; lease != nil {
-		lease.hold(reply.Buffer)
+// openReply verifies a FlatBuffer that belongs to the garbage collector.
+func openReply(m *Method, head, body []byte) (serde.Table, error) {
+	t, err := (&received{head: head, body: body}).open(m.Reply, nil)
+	if err != nil {
+		return t, malformedReply(m, err)
 	}
 	return t, nil
 }
 
-func openReply(m *Method, reply *payload.Message, into []byte) (serde.Table, error) {
-	t, err := reply.Open(m.Reply, into)
-	switch {
-	case err == nil:
-		return t, nil
-	case errors.Is(err, payload.ErrNoRoom):
-		return t, &localError{codes.ResourceExhausted, err}
-	}
-	return t, errorf(codes.Internal, "the reply of %s is malformed: %w", m.Name, err)
+func malformedReply(m *Method, err error) error {
+	return codecError(err, codes.Internal, "the reply of %s is malformed", m.Name)
 }
 
 // firstHeader waits for the server's first word. Its metadata is nil if that was the status.

@@ -2,11 +2,12 @@ package rpc
 
 import (
 	"cmp"
+	"context"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -17,8 +18,16 @@ type CallOption struct {
 	lease           *Lease
 	into            []byte
 	waitForReady    bool
-	// foreign is set if the stub is one of gRPC's, which decodes replies itself.
-	foreign *bridge.Call
+	beforeSend      func(context.Context, transports.Info) (metadata.MD, error)
+	// codec is nil for a unary call whose stub takes a table.
+	codec Codec
+}
+
+// BeforeSend has f called whenever a connection has been chosen for the call, as for credentials
+// that depend on it. An error fails the call. The metadata is sent before the context's, and may
+// have "content-type" and ":authority", which are dropped from that.
+func BeforeSend(f func(context.Context, transports.Info) (metadata.MD, error)) CallOption {
+	return CallOption{beforeSend: f}
 }
 
 // Header stores the server's header metadata in *md when the call ends.
@@ -42,8 +51,22 @@ func Into(p []byte) CallOption {
 	return CallOption{into: p}
 }
 
+func (o *CallOption) codecOf(m *Method) Codec {
+	if o.codec != nil {
+		return o.codec
+	}
+	return (*tableCodec)(m.Reply)
+}
+
+// pooled reports whether replies are to arrive in pool buffers.
+func (o *CallOption) pooled() bool { return o.lease != nil || o.codec != nil && o.codec.Copies() }
+
 func (o *CallOption) check(m *Method) error {
-	if o.into != nil && !m.Reply.HasPayload {
+	switch {
+	case o.into == nil:
+	case m.Reply == nil:
+		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into needs a reply with a schema, and that of %s has none", m.Name)}
+	case !m.Reply.HasPayload:
 		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into needs a field of %s that is marked (payload)", m.Reply.Name)}
 	}
 	return nil
@@ -74,6 +97,9 @@ func (o *CallOption) add(opts []CallOption) {
 		o.lease, o.waitForReady = cmp.Or(more.lease, o.lease), more.waitForReady || o.waitForReady
 		if more.into != nil {
 			o.into = more.into
+		}
+		if more.beforeSend != nil {
+			o.beforeSend = more.beforeSend
 		}
 	}
 }

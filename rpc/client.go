@@ -12,7 +12,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -99,12 +98,12 @@ func (c *Client) Close() error {
 
 func (c *Client) configuration() *dialConfig { return c.cfg }
 
-func (c *Client) call(ctx context.Context, m *Method, req serde.Message, options CallOption) (serde.Table, error) {
-	return attempt(ctx, c, options, func(conn *Conn) (serde.Table, error) { return conn.call(ctx, m, req, options) })
+func (c *Client) call(ctx context.Context, m *Method, req any, options CallOption) (decoded, error) {
+	return attempt(ctx, c, options, func(conn *Conn) (decoded, error) { return conn.call(ctx, m, req, options) })
 }
 
-func (c *Client) openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error) {
-	return attempt(ctx, c, options, func(conn *Conn) (ClientStream, error) { return conn.openStream(ctx, m, view, options) })
+func (c *Client) openStream(ctx context.Context, m *Method, options CallOption) (ClientStream, error) {
+	return attempt(ctx, c, options, func(conn *Conn) (ClientStream, error) { return conn.openStream(ctx, m, options) })
 }
 
 // attempt gives try one connection after another, until the call may have run or

@@ -9,9 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
-	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // A ClientStream is a client's streaming call as interceptors see it. Its methods
@@ -26,8 +24,7 @@ type ClientStream interface {
 
 type clientStream struct {
 	clientCall
-	ctx  context.Context
-	view func(serde.Table) any
+	ctx context.Context
 	// unwatch stops the watch on ctx.
 	unwatch    func() bool
 	sendClosed bool
@@ -38,24 +35,25 @@ type clientStream struct {
 	finalTrailer metadata.MD
 }
 
-func openStream(ctx context.Context, c Caller, m *Method, view func(serde.Table) any, opts []CallOption) (ClientStream, error) {
-	var options CallOption
+// OpenStream starts a streaming call with a codec.
+func OpenStream(ctx context.Context, c Caller, m *Method, codec Codec, opts ...CallOption) (ClientStream, error) {
+	options := CallOption{codec: codec}
 	options.add(opts)
 	if err := options.check(m); err != nil {
 		return nil, err
 	}
 	return c.configuration().interceptStream(m, func(ctx context.Context) (ClientStream, error) {
-		return c.openStream(ctx, m, view, options)
+		return c.openStream(ctx, m, options)
 	})(ctx)
 }
 
-func (c *Conn) openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error) {
+func (c *Conn) openStream(ctx context.Context, m *Method, options CallOption) (ClientStream, error) {
 	opening, err := c.opening(ctx, m, &options, nil, false)
 	if err != nil {
 		return nil, err
 	}
-	s := &clientStream{ctx: ctx, view: view}
-	s.conn, s.method, s.options, s.stream.Borrow = c, m, options, options.lease != nil
+	s := &clientStream{ctx: ctx}
+	s.conn, s.method, s.options, s.stream.Borrow = c, m, options, options.pooled()
 	if err := c.core.Open(&s.stream, opening); err != nil {
 		return nil, s.broken(ctx, err)
 	}
@@ -81,17 +79,14 @@ func (s *clientStream) outcome(err error) error {
 }
 
 func (s *clientStream) Send(req any) error {
-	body, err := unboxMessage(req, nil)
 	switch {
-	case err != nil:
-		return s.abort(err)
 	case s.sendClosed:
 		return errorf(codes.Internal, "Send was called after CloseSend")
 	case s.ctx.Err() != nil:
 		return io.EOF
 	}
 	s.sendClosed = !s.method.ClientStreams
-	m, err := encode(&header{hasBody: true}, "", body, s.conn.peer)
+	m, err := encode(&header{hasBody: true}, "", s.options.codec, req, s.conn.peer)
 	if err != nil {
 		return s.abort(err)
 	}
@@ -108,7 +103,7 @@ func (s *clientStream) CloseSend() error {
 		return nil
 	}
 	s.sendClosed = true
-	m, err := encode(new(header), "", nil, s.conn.peer)
+	m, err := encode(new(header), "", nil, nil, s.conn.peer)
 	if err == nil {
 		s.stream.Post(m, true)
 	}
@@ -116,15 +111,12 @@ func (s *clientStream) CloseSend() error {
 }
 
 func (s *clientStream) Recv() (any, error) {
-	t, err := s.recv()
-	if err != nil {
-		return nil, err
-	}
-	return s.view(t), nil
+	reply, err := s.recv(s.options.codec)
+	return reply.value, err
 }
 
-func (s *clientStream) recv() (t serde.Table, err error) {
-	var reply payload.Message
+func (s *clientStream) recv(codec Codec) (t decoded, err error) {
+	var reply received
 	only := !s.method.ServerStreams && s.end == nil
 	if only {
 		var r core.Received
@@ -134,7 +126,7 @@ func (s *clientStream) recv() (t serde.Table, err error) {
 		reply, err = s.next(s.ctx)
 	}
 	if err == nil {
-		t, err = s.verify(&reply)
+		t, err = s.decode(codec, reply)
 	}
 	if err == nil && !only {
 		return t, nil

@@ -13,18 +13,18 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
 // A Caller is what generated clients call through: a [*Conn], a [*Client], or
-// what package interop makes of a gRPC connection.
+// what [NewCaller] returns.
 type Caller interface {
+	Settings() Settings
 	// configuration has the interceptors, inside which call and openStream run.
 	configuration() *dialConfig
-	call(ctx context.Context, m *Method, req serde.Message, options CallOption) (serde.Table, error)
-	openStream(ctx context.Context, m *Method, view func(serde.Table) any, options CallOption) (ClientStream, error)
+	call(ctx context.Context, m *Method, req any, options CallOption) (decoded, error)
+	openStream(ctx context.Context, m *Method, options CallOption) (ClientStream, error)
 }
 
 // A Conn is a connection to one server. Any number of goroutines may make calls

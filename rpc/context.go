@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -38,11 +37,10 @@ var startup = time.Now()
 
 // callState is the part of a context that is made when it is first needed.
 type callState struct {
-	// values and stream are set before the handler starts.
+	// These are set before the handler starts. hosted is nil on this package's connections.
+	hosted *HostedCall
 	values context.Context
 	stream *serverStream
-
-	outcome observe.Outcome
 
 	mu sync.Mutex
 	// standard is made by Done, so that contexts derived from this one find a
@@ -53,6 +51,11 @@ type callState struct {
 	headerFinal, headerSent bool
 	returned                bool
 	afterReply              []func()
+	// lent is the reply of a handler that has itself called AfterReply, or nil.
+	lent any
+	// reported says that atEnd have been called.
+	atEnd    []func(error)
+	reported bool
 }
 
 type standardContext struct {
@@ -144,9 +147,6 @@ func (c *callContext) Value(key any) any {
 	if key == (callKey{}) {
 		return c
 	}
-	if key == (observe.OutcomeKey{}) {
-		return &c.state().outcome
-	}
 	if isTransportStreamKey(key) {
 		return transportStream{c}
 	}
@@ -193,24 +193,6 @@ func (c *callContext) end() (header, trailer metadata.MD) {
 	defer state.mu.Unlock()
 	state.returned = true
 	return state.unsentHeader(), state.trailer
-}
-
-// lendsReply reports whether the handler has called AfterReply.
-func (c *callContext) lendsReply() bool {
-	state := c.more.Load()
-	if state == nil {
-		return false
-	}
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	return len(state.afterReply) > 0
-}
-
-// report tells an interceptor that has asked how the call ended.
-func (c *callContext) report(err error) {
-	if state := c.more.Load(); state != nil {
-		state.outcome.Report(err)
-	}
 }
 
 // replied is called when the transport has finished with the reply.

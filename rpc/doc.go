@@ -22,6 +22,6 @@
 //
 // What a program receives belongs to the garbage collector, unless it asks to
 // borrow with [BorrowRequests] or [Borrow]. What it sends is its own again when
-// the call or Send returns, even by deadline or cancellation. The one exception
-// is a handler's reply, which is sent after the handler returns: see [AfterReply].
+// the call or Send returns, even by deadline or cancellation. A handler's reply is
+// finished with as the handler returns, unless that has called [AfterReply].
 package rpc

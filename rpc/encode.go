@@ -1,23 +1,19 @@
 package rpc
 
 import (
-	"errors"
-
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// encode makes a message for a peer with these limits. It has a body if h says so; nil is then
-// the empty table. A request has a method.
-func encode(h *header, method string, body serde.Message, peer transports.Limits) (m *core.Message, err error) {
+// encode makes a message for a peer with these limits. It has a body if h says so.
+// A request has a method.
+func encode(h *header, method string, codec Codec, body any, peer transports.Limits) (m *core.Message, err error) {
 	m = core.NewMessage()
 	if h.hasBody {
-		err = encodeBody(m, body, peer)
+		err = encodeBody(m, codec, body, peer)
 	}
 	if err == nil {
 		err = encodeHeader(m, h, method, peer)
@@ -29,44 +25,19 @@ func encode(h *header, method string, body serde.Message, peer transports.Limits
 	return m, nil
 }
 
-func encodeBody(m *core.Message, body serde.Message, peer transports.Limits) (err error) {
-	if foreign, ok := body.(*bridge.Message); ok {
-		err = encodeForeign(m, foreign)
-	} else {
-		m.Body, err = m.Builder.Build(body)
-		m.Refers = m.Builder.Refers()
-		if errors.Is(err, serde.ErrTooLarge) {
-			err = &localError{codes.ResourceExhausted, err}
-		} else if err != nil {
-			err = errorf(codes.Internal, "encode the message: %w", err)
-		}
-	}
-	for _, piece := range m.Body {
-		m.Size += len(piece)
-	}
-	if m.Size > peer.MaxMessage {
+func encodeBody(m *core.Message, codec Codec, body any, peer transports.Limits) error {
+	err := codec.Encode(Output{m}, body)
+	switch {
+	case err != nil:
+		return codecError(err, codes.Internal, "encode the message")
+	case m.Size > peer.MaxMessage:
 		return tooLarge(m.Size, peer.MaxMessage)
-	}
-	return err
-}
-
-func encodeForeign(m *core.Message, foreign *bridge.Message) error {
-	data, err := foreign.Marshal()
-	if err != nil {
-		return err
-	}
-	m.Body, m.Refers = m.Pieces[:0], foreign.Refers
-	m.OnFree(data.Free)
-	for _, buffer := range data {
-		if buffer.Len() > 0 {
-			m.Body = append(m.Body, buffer.ReadOnlyData())
-		}
 	}
 	return nil
 }
 
 func encodeHeader(m *core.Message, h *header, method string, peer transports.Limits) error {
-	if h.metadata != nil || h.trailer != nil || h.reserved != nil {
+	if h.metadata != nil || h.trailer != nil || h.prefix != nil {
 		if err := h.checkMetadata(method != "", peer); err != nil {
 			return err
 		}

@@ -134,7 +134,8 @@ func (f *future) resolve() {
 	}
 	var r core.Received
 	err := call.stream.Await(&r, f.ctx.Done())
-	f.reply, f.err = call.conclude(f.ctx, &r, err)
+	reply, err := call.conclude(f.ctx, &r, err)
+	f.reply, f.err = reply.table, err
 	f.mu.Lock()
 	f.call, f.ctx = nil, nil
 	f.mu.Unlock()

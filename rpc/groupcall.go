@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/group"
-	"github.com/verbatim-rpc/verbatim/internal/payload"
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -80,8 +80,9 @@ type tableView serde.Table
 func (c *groupCall) run(ctx context.Context, req serde.Message) (serde.Table, error) {
 	// Only an interceptor can observe a call, and the group may fall back during it.
 	if len(c.group.cfg.unary) > 0 {
-		c.group.sender.Carry(ctx)
-		defer c.group.sender.Carry(ctx)
+		tell := func(l *observe.Link) { announcePath(ctx, l) }
+		c.group.sender.Carry(tell)
+		defer c.group.sender.Carry(tell)
 	}
 	sent, err := c.send(ctx, req)
 	if err != nil {
@@ -127,7 +128,7 @@ func (c *groupCall) send(ctx context.Context, req serde.Message) (*group.Call, e
 	}
 	h := header{hasBody: true}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	p, err := encode(&h, c.method.Name, req, transports.Limits{MaxMessage: 1<<31 - 1, MaxMetadata: 64 << 10})
+	p, err := encode(&h, c.method.Name, (*tableCodec)(nil), req, transports.Limits{MaxMessage: 1<<31 - 1, MaxMetadata: 64 << 10})
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +205,7 @@ func (c *groupCall) parse(h *header, encoded, body []byte) (t serde.Table, err e
 	if h.status != nil {
 		return t, h.failure()
 	}
-	return openReply(c.method, &payload.Message{Head: h.head, Body: body}, nil)
+	return openReply(c.method, h.head, body)
 }
 
 // memberError is the result of a member that gave no reply.

@@ -2,14 +2,15 @@ package rpc
 
 import (
 	"context"
+	"reflect"
 	"sync"
+	"sync/atomic"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // The functions here are for handlers, and take a handler's context or one
-// derived from it. A call that came over HTTP/2 has a host in place of a callContext.
+// derived from it.
 
 func callOf(ctx context.Context) *callContext {
 	call, _ := ctx.Value(callKey{}).(*callContext)
@@ -20,15 +21,16 @@ func callOf(ctx context.Context) *callContext {
 // sent or never will be. The reply is then sent from where it lies, and not copied as
 // the handler returns, so the bytes that it refers to must not change until f is called.
 // If ctx is not a handler's there is no reply to wait for.
+//
+// An interceptor may call it too, which does not spare the copy.
 func AfterReply(ctx context.Context, f func()) {
-	if host := bridge.HostOf(ctx); host != nil {
-		host.AfterReply(f)
-		return
-	}
 	call := callOf(ctx)
 	if call == nil {
 		go f()
 		return
+	}
+	if own, ok := ctx.Value(handlerKey{}).(*handlerContext); ok && own.call == call {
+		own.lends.Store(true)
 	}
 	state := call.state()
 	state.mu.Lock()
@@ -37,6 +39,49 @@ func AfterReply(ctx context.Context, f func()) {
 	if call.finished.Load() {
 		state.runAfterReply()
 	}
+}
+
+// A handlerContext tells a unary handler's call of AfterReply from an interceptor's.
+type handlerContext struct {
+	context.Context
+	call  *callContext
+	lends atomic.Bool
+}
+
+type handlerKey struct{}
+
+func (c *handlerContext) Value(key any) any {
+	if key == (handlerKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// innermost returns a unary handler for use behind interceptors. It notes the reply that is lent.
+func innermost(handler UnaryNext) UnaryNext {
+	return func(ctx context.Context, req any) (any, error) {
+		own := &handlerContext{Context: ctx, call: callOf(ctx)}
+		reply, err := handler(own, req)
+		if own.lends.Load() && reflect.ValueOf(reply).Comparable() {
+			state := own.call.state()
+			state.mu.Lock()
+			state.lent = reply
+			state.mu.Unlock()
+		}
+		return reply, err
+	}
+}
+
+// lendsReply reports whether the handler has promised, through AfterReply, to leave reply alone.
+// If the route is bare, nothing else can have called that, or have replaced the reply.
+func (c *callContext) lendsReply(reply any, bare bool) bool {
+	state := c.more.Load()
+	if state == nil {
+		return false
+	}
+	state.mu.Lock()
+	defer state.mu.Unlock()
+	return bare && len(state.afterReply) > 0 || state.lent != nil && state.lent == reply
 }
 
 // Retain keeps the handler's current request valid until release is called. It
@@ -57,16 +102,18 @@ type CallInfo struct {
 	Conn   transports.Info
 	// Stats describes the flow of replies on the call's connection.
 	Stats func() transports.Stats
+	// Path is nil on a [HostedConn].
+	Path Path
 }
 
 // InfoOf describes the call that ctx belongs to, if it is a handler's.
 func InfoOf(ctx context.Context) (CallInfo, bool) {
-	if host := bridge.HostOf(ctx); host != nil {
-		return CallInfo{host.Method().(*Method), host.Info(), func() transports.Stats { return transports.Stats{} }}, true
-	}
 	call := callOf(ctx)
 	if call == nil {
 		return CallInfo{}, false
 	}
-	return CallInfo{call.method, call.conn.core.Info(), call.conn.core.Stats}, true
+	if call.conn == nil {
+		return CallInfo{Method: call.method, Conn: call.state().hosted.conn.info, Stats: func() transports.Stats { return transports.Stats{} }}, true
+	}
+	return CallInfo{call.method, call.conn.core.Info(), call.conn.core.Stats, call.conn.link}, true
 }

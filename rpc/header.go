@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"strings"
@@ -12,6 +13,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 )
 
 // A header is this layer's part of a message: a byte of flags, and then the
@@ -25,8 +28,8 @@ type header struct {
 	timeout           time.Duration
 	metadata, trailer metadata.MD
 	status            *status.Status // nil for OK
-	// reserved is sent with a request's metadata, from which such keys are dropped.
-	reserved metadata.MD
+	// prefix is sent before a request's metadata, and may have keys that are dropped from that.
+	prefix metadata.MD
 	// head is the body up to its payload, if the message's own body is only that.
 	// It is sent from headPieces, which have headSize bytes.
 	head       []byte
@@ -159,7 +162,10 @@ func (h *header) parse(b []byte, maxMetadata int) error {
 	if r.failed {
 		return errHeader
 	}
-	return nil
+	if flags&(flagMetadata|flagTrailer) == 0 {
+		return nil
+	}
+	return cmp.Or(grpcmeta.CheckReceived(h.metadata), grpcmeta.CheckReceived(h.trailer))
 }
 
 // failure is the error of a call whose last header has a status.

@@ -7,7 +7,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 )
 
@@ -17,39 +16,34 @@ import (
 // ASCII unless its key ends with "-bin". Anything else is refused with Internal. Keys are
 // made lower case, and those that gRPC reserves, such as "content-type", are dropped.
 func SetHeader(ctx context.Context, md metadata.MD) error {
-	return setMetadata(ctx, md, replyMetadata.SetHeader)
+	return setMetadata(ctx, md, ReplyMetadata.SetHeader)
 }
 
 // SendHeader is SetHeader, after which the header cannot change. On a streaming call it
 // sends the header at once.
 func SendHeader(ctx context.Context, md metadata.MD) error {
-	return setMetadata(ctx, md, replyMetadata.SendHeader)
+	return setMetadata(ctx, md, ReplyMetadata.SendHeader)
 }
 
 // SetTrailer adds to the metadata that goes with the call's status. It has the rules of
 // [SetHeader].
 func SetTrailer(ctx context.Context, md metadata.MD) error {
-	return setMetadata(ctx, md, replyMetadata.SetTrailer)
+	return setMetadata(ctx, md, ReplyMetadata.SetTrailer)
 }
 
-type replyMetadata interface {
-	SetHeader(metadata.MD) error
-	SendHeader(metadata.MD) error
-	SetTrailer(metadata.MD) error
-}
-
-func setMetadata(ctx context.Context, md metadata.MD, set func(replyMetadata, metadata.MD) error) error {
+func setMetadata(ctx context.Context, md metadata.MD, set func(ReplyMetadata, metadata.MD) error) error {
 	md, err := grpcmeta.Outgoing(md)
 	if err != nil {
 		return err
 	}
-	if host := bridge.HostOf(ctx); host != nil {
-		return set(host, md)
+	call := callOf(ctx)
+	if call == nil {
+		return errorf(codes.Internal, "the context is not a handler's")
 	}
-	if call := callOf(ctx); call != nil {
-		return set(transportStream{call}, md)
+	if hosted := call.state().hosted; hosted != nil {
+		return set(hosted.metadata, md)
 	}
-	return errorf(codes.Internal, "the context is not a handler's")
+	return set(transportStream{call}, md)
 }
 
 // A transportStream is a call's grpc.ServerTransportStream, through which grpc.SetHeader
@@ -132,10 +126,12 @@ func (s *callState) unsentHeader() metadata.MD {
 
 // checkRequest applies gRPC's rules to the metadata that opens a call.
 func (h *header) checkRequest() (err error) {
-	if h.metadata, err = grpcmeta.Outgoing(h.metadata); err == nil && h.reserved != nil {
-		h.metadata = metadata.Join(h.metadata, h.reserved)
+	h.metadata, err = grpcmeta.Outgoing(h.metadata)
+	if err != nil || h.prefix == nil {
+		return err
 	}
-	return err
+	h.metadata = metadata.Join(h.prefix, h.metadata)
+	return grpcmeta.CheckReceived(h.prefix)
 }
 
 // orEmpty is for metadata that the server has sent. Nil says that it has not.

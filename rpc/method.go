@@ -14,8 +14,8 @@ type Method struct {
 	// Name has the form "/namespace.Service/Method".
 	Name                         string
 	ClientStreams, ServerStreams bool
-	// Request and Reply are nil if the method's stubs are gRPC's. Interceptors then
-	// see the messages of those stubs.
+	// Request and Reply are nil if the method has no schema. Interceptors then see the
+	// messages of its [Codec].
 	Request, Reply *serde.Type
 }
 
@@ -27,6 +27,9 @@ type Service struct {
 	Handlers []Handler
 	// Impl, which may be nil, is what gRPC's interceptors are told implements the service.
 	Impl any
+	// Rewrap, if it is set, replaces the server's wrapper, which is nil at first. That is
+	// applied to all the server's routes, whenever they are registered.
+	Rewrap func(earlier Wrapper) Wrapper
 }
 
 // A Registrar serves services. [*Server] is one.
@@ -36,41 +39,28 @@ type Registrar interface {
 
 // A Handler is a method and its implementation.
 type Handler struct {
-	method *Method
-	// view boxes a request for interceptors.
-	view func(serde.Table) any
-	// A unary method has unary, and boxed for use behind interceptors. Others have
-	// stream.
-	unary  func(context.Context, serde.Table) (serde.Message, error)
-	boxed  UnaryNext
-	stream StreamServerNext
-	// foreign stands in for all of them if the stubs are gRPC's.
-	foreign foreignHandler
-	// impl is that of its Service.
-	impl any
-	// amend, if set, is all there is: it replaces the server's decorator.
-	amend func(earlier decorator) decorator
+	route Route
+	// direct is the Unary of a generated handler, with nothing boxed.
+	direct func(context.Context, serde.Table) (serde.Message, error)
 }
 
 // UnaryHandler makes the handler of a method with one request and one reply.
 func UnaryHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, Req) (Reply, error)) Handler {
-	return Handler{
-		method: m,
-		unary:  func(ctx context.Context, t serde.Table) (serde.Message, error) { return f(ctx, Req(t)) },
-		view:   box[Req],
-		boxed: func(ctx context.Context, boxed any) (any, error) {
-			req, err := unbox[Req](boxed, nil)
-			if err != nil {
-				return nil, err
-			}
-			return f(ctx, req)
-		},
+	h := generatedHandler[Req](m, nil)
+	h.direct = func(ctx context.Context, t serde.Table) (serde.Message, error) { return f(ctx, Req(t)) }
+	h.route.Unary = func(ctx context.Context, boxed any) (any, error) {
+		req, err := unbox[Req](boxed, nil)
+		if err != nil {
+			return nil, err
+		}
+		return f(ctx, req)
 	}
+	return h
 }
 
 // ServerStreamHandler makes the handler of a method with a stream of replies.
 func ServerStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, Req, *Sender[Reply]) error) Handler {
-	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) error {
+	return generatedHandler[Req](m, func(ctx context.Context, s ServerStream) error {
 		req, err := (&Receiver[Req]{s}).Recv()
 		if err != nil {
 			return noRequest(err)
@@ -81,7 +71,7 @@ func ServerStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(
 
 // ClientStreamHandler makes the handler of a method with a stream of requests.
 func ClientStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, *Receiver[Req]) (Reply, error)) Handler {
-	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) error {
+	return generatedHandler[Req](m, func(ctx context.Context, s ServerStream) error {
 		reply, err := f(ctx, &Receiver[Req]{s})
 		if err != nil {
 			return err
@@ -92,13 +82,13 @@ func ClientStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(
 
 // BidiStreamHandler makes the handler of a method with a stream each way.
 func BidiStreamHandler[Req serde.View, Reply serde.Message](m *Method, f func(context.Context, *Receiver[Req], *Sender[Reply]) error) Handler {
-	return streamHandler[Req](m, func(ctx context.Context, s ServerStream) error {
+	return generatedHandler[Req](m, func(ctx context.Context, s ServerStream) error {
 		return f(ctx, &Receiver[Req]{s}, &Sender[Reply]{s})
 	})
 }
 
-func streamHandler[Req serde.View](m *Method, f StreamServerNext) Handler {
-	return Handler{method: m, view: box[Req], stream: f}
+func generatedHandler[Req serde.View](m *Method, f StreamServerNext) Handler {
+	return Handler{route: Route{Method: m, Codec: FlatBuffers[Req](m.Request), View: box[Req], Stream: f}}
 }
 
 // Unimplemented returns the error of a method that a server does not implement.
@@ -113,8 +103,8 @@ type Receiver[Req serde.View] struct{ stream ServerStream }
 // Send, but not beside another Recv.
 func (r *Receiver[Req]) Recv() (Req, error) {
 	if s, plain := r.stream.(*serverStream); plain {
-		t, _, err := s.recv()
-		return Req(t), err
+		req, err := s.recv((*tableCodec)(s.ctx.method.Request))
+		return Req(req.table), err
 	}
 	return unbox[Req](r.stream.Recv())
 }

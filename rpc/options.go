@@ -39,6 +39,7 @@ type config struct {
 type dialConfig struct {
 	config
 	target     string
+	settings   Settings
 	streams    []StreamClientInterceptor
 	lookUpHost func(ctx context.Context, host string) ([]string, error)
 }
@@ -68,6 +69,8 @@ func configureDial(target string, opts []DialOption) *dialConfig {
 		opt.applyDial(cfg)
 	}
 	cfg.settle()
+	cfg.settings = cfg.commonSettings()
+	cfg.settings.Target, cfg.settings.Addresses = target, cfg.addresses()
 	return cfg
 }
 

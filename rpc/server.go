@@ -16,7 +16,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/verbatim-rpc/verbatim/internal/lobby"
-	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // A Server serves calls over every transport, from one TCP port.
@@ -46,22 +45,10 @@ type Server struct {
 	mu        sync.Mutex
 	listeners map[*net.Listener]struct{}
 	conns     map[*serverConn]struct{}
-	decorator decorator
+	wrapper   Wrapper
 
 	// These keep clients from filling the log.
 	warnOfDevice, warnOfFiles rate.Sometimes
-}
-
-// A route is a handler as one server runs it.
-type route struct {
-	Handler
-	// registered is the handler before the server's decorator had it.
-	registered Handler
-	// intercepted is nil if there are no interceptors.
-	intercepted UnaryNext
-	habit       transports.Habit
-	// large says that it has made a reply which could not leave at once.
-	large atomic.Bool
 }
 
 // NewServer returns a server with no services.
@@ -84,40 +71,6 @@ func NewServer(opts ...ServerOption) *Server {
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.routes.Store(&map[string]*route{})
 	return s
-}
-
-// Register adds a service, at any time. It panics if a method is served already.
-func (s *Server) Register(service Service) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	routes := maps.Clone(*s.routes.Load())
-	for _, h := range service.Handlers {
-		if h.amend != nil {
-			s.decorator = h.amend(s.decorator)
-			for name, r := range routes {
-				routes[name] = s.newRoute(r.registered)
-			}
-			continue
-		}
-		if routes[h.method.Name] != nil {
-			panic(fmt.Sprintf("rpc: %s is registered twice", h.method.Name))
-		}
-		h.impl = service.Impl
-		routes[h.method.Name] = s.newRoute(h)
-	}
-	s.routes.Store(&routes)
-}
-
-// newRoute is called under mu.
-func (s *Server) newRoute(h Handler) *route {
-	r := &route{Handler: h, registered: h}
-	if s.decorator != nil {
-		r.Handler = s.decorator.Decorate(h)
-	}
-	if r.unary != nil && len(s.cfg.unary) > 0 {
-		r.intercepted = chainUnary(s.cfg.unary, r.method, r.boxed)
-	}
-	return r
 }
 
 // ListenAndServe calls Serve on a TCP address, such as ":7000".
@@ -149,7 +102,8 @@ func (s *Server) Serve(l net.Listener) error {
 	return nil
 }
 
-func (s *Server) check() error {
+// Check finds the mistakes in the options, as Serve does.
+func (s *Server) Check() error {
 	if err := s.cfg.checkLimits(); err != nil {
 		return err
 	}
@@ -163,7 +117,7 @@ func (s *Server) check() error {
 }
 
 func (s *Server) begin(l *net.Listener) error {
-	if err := s.check(); err != nil {
+	if err := s.Check(); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -6,9 +6,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
-	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -26,7 +24,9 @@ type invocation struct {
 	// streamed is nil if the only request came with the call's opening.
 	streamed *serverStream
 	// request is kept until the reply is made, since that may refer to it.
-	request payload.Message
+	request Input
+	// codec is for the reply of a unary method.
+	codec Codec
 	// executed says that user code has been given the call.
 	executed bool
 }
@@ -62,15 +62,15 @@ func (call *serverCall) Free() {
 }
 
 func (call *serverCall) Run() {
-	if !call.route.method.ServerStreams && !call.stream.Admit(call.route.large.Load()) {
+	if !call.route.Method.ServerStreams && !call.stream.Admit(call.route.large.Load()) {
 		return
 	}
 	if call.stream.Unary {
-		call.request.Body, call.request.Buffer = call.stream.Request.Body, call.stream.Request.Buffer
+		call.request.body, call.request.buffer = call.stream.Request.Body, call.stream.Request.Buffer
 	} else {
-		call.request, call.streamed = payload.Message{}, newServerStream(call)
+		call.request, call.streamed = Input{}, newServerStream(call)
 	}
-	var reply serde.Message
+	var reply any
 	err := errHandlerExited
 	defer func() {
 		if v := recover(); v != nil {
@@ -83,7 +83,7 @@ func (call *serverCall) Run() {
 		err = contextError(call.ctx)
 	case call.streamed == nil:
 		reply, err = call.runUnary()
-	case call.route.method.streams():
+	case call.route.Method.streams():
 		err = call.runStream()
 	default:
 		reply, err = call.runUnaryOnStream()
@@ -94,29 +94,41 @@ var errHandlerExited = errorf(codes.Internal, "the handler ended its goroutine w
 
 // panicked logs the value, which may hold what no client should see, and returns the call's error.
 func (call *invocation) panicked(v any) error {
-	name := call.route.method.Name
+	name := call.route.Method.Name
 	call.conn.server.logger().Error("rpc: a handler panicked", "method", name, "panic", v, "stack", string(debug.Stack()))
 	return errorf(codes.Internal, "the handler of %s panicked; the server's log has the details", name)
 }
 
-func (call *invocation) runUnary() (serde.Message, error) {
+func (call *invocation) runUnary() (any, error) {
 	r := call.route
-	req, err := verifyRequest(call.ctx, &call.request)
-	call.executed = err == nil
+	if r.Dispatcher != nil {
+		return call.dispatchUnary()
+	}
+	codec := r.Codec
+	if r.direct != nil {
+		codec = (*tableCodec)(r.Method.Request)
+	}
+	req, err := call.request.decodeRequest(call.ctx, codec)
+	call.executed, call.codec = err == nil, codec
 	switch {
 	case err != nil:
 		return nil, err
-	case r.foreign != nil:
-		return r.foreign.ServeUnary(call.ctx, call.request.Body, call.conn.server.aroundUnary)
-	case r.intercepted != nil:
-		return unboxMessage(r.intercepted(call.ctx, r.view(req)))
+	case r.direct != nil:
+		return r.direct(call.ctx, call.request.table)
 	}
-	return r.unary(call.ctx, req)
+	return r.intercepted(call.ctx, req)
+}
+
+func (call *invocation) dispatchUnary() (reply any, err error) {
+	call.executed = true
+	decode := func(codec Codec) (any, error) { return call.request.decodeRequest(call.ctx, codec) }
+	reply, call.codec, err = call.route.Dispatcher.ServeUnary(call.ctx, decode, call.conn.server.aroundUnary)
+	return reply, err
 }
 
 // runUnaryOnStream runs a unary method once its stream has proved to hold one request.
-func (call *serverCall) runUnaryOnStream() (_ serde.Message, err error) {
-	if call.request, err = call.streamed.take(); err != nil {
+func (call *serverCall) runUnaryOnStream() (_ any, err error) {
+	if call.request.received, err = call.streamed.take(); err != nil {
 		return nil, err
 	}
 	return call.runUnary()
@@ -125,28 +137,28 @@ func (call *serverCall) runUnaryOnStream() (_ serde.Message, err error) {
 func (call *serverCall) runStream() error {
 	r, server := call.route, call.conn.server
 	call.executed = true
-	if r.foreign != nil {
-		return r.foreign.ServeStream(call.ctx, call.streamed, server.aroundStream)
+	if r.Dispatcher != nil {
+		return r.Dispatcher.ServeStream(call.ctx, call.streamed.with, server.aroundStream)
 	}
-	return chainServerStream(server.cfg.streams, r.method, r.stream)(call.ctx, call.streamed)
+	return chainServerStream(server.cfg.streams, r.Method, r.Stream)(call.ctx, call.streamed)
 }
 
-// verifyRequest checks a request, and makes it the one that Retain keeps.
-func verifyRequest(ctx *callContext, request *payload.Message) (t serde.Table, err error) {
-	if m := ctx.method; m.Request == nil {
-		request.Whole()
-	} else if t, err = request.Open(m.Request, nil); err != nil {
-		return t, errorf(codes.InvalidArgument, "the request of %s is malformed: %w", m.Name, err)
+// decodeRequest also makes the request the one that Retain keeps.
+func (in *Input) decodeRequest(ctx *callContext, codec Codec) (any, error) {
+	in.lent = ctx.conn.server.cfg.borrow
+	req, err := in.decode(codec)
+	if err != nil {
+		return nil, codecError(err, codes.InvalidArgument, "the request of %s is malformed", ctx.method.Name)
 	}
-	if request.Buffer != nil {
-		ctx.borrowed.Store(request.Buffer)
+	if in.buffer != nil {
+		ctx.borrowed.Store(in.buffer)
 	}
-	return t, nil
+	return req, nil
 }
 
 // finish gives the call's last message to send, after which call may have been reused.
-func (call *invocation) finish(reply serde.Message, err error, send func(*core.Message)) {
-	ctx, lends := call.ctx, call.ctx.lendsReply()
+func (call *invocation) finish(reply any, err error, send func(*core.Message)) {
+	ctx, lends := call.ctx, call.ctx.lendsReply(reply, call.route.bare)
 	m, err := call.lastMessage(reply, err, lends)
 	if call.executed {
 		ctx.report(err)
@@ -154,7 +166,7 @@ func (call *invocation) finish(reply serde.Message, err error, send func(*core.M
 	if lends {
 		m.OnFree(ctx.replied)
 	}
-	request := call.request.Buffer
+	request := call.request.buffer
 	send(m)
 	request.Release()
 	if !lends {
@@ -163,12 +175,12 @@ func (call *invocation) finish(reply serde.Message, err error, send func(*core.M
 }
 
 // lastMessage also returns the error that the message tells of.
-func (call *invocation) lastMessage(reply serde.Message, err error, lends bool) (m *core.Message, _ error) {
-	c, method := call.conn, call.route.method
+func (call *invocation) lastMessage(reply any, err error, lends bool) (m *core.Message, _ error) {
+	c, method := call.conn, call.route.Method
 	var h header
 	h.metadata, h.trailer = call.ctx.end()
 	if call.streamed != nil {
-		m, err = call.streamed.end(&call.request, err)
+		m, err = call.streamed.end(&call.request.received, err)
 	}
 	var refusal error
 	h.hasBody = err == nil && !method.ServerStreams
@@ -178,7 +190,7 @@ func (call *invocation) lastMessage(reply serde.Message, err error, lends bool) 
 	if m == nil {
 		m = core.NewMessage()
 		if h.hasBody {
-			refusal = encodeBody(m, reply, c.peer)
+			refusal = call.encodeReply(m, reply)
 		}
 	}
 	if refusal == nil {
@@ -187,7 +199,7 @@ func (call *invocation) lastMessage(reply serde.Message, err error, lends bool) 
 	if refusal == nil && m.Size > core.InlineLimit {
 		call.route.large.Store(true)
 		m.Refers = m.Refers && !lends
-		if err := c.core.Hold(m, call.request.Body, call.request.Buffer); err != nil {
+		if err := c.core.Hold(m, call.request.body, call.request.buffer); err != nil {
 			refusal = &localError{codes.ResourceExhausted, err}
 		}
 	}
@@ -196,4 +208,18 @@ func (call *invocation) lastMessage(reply serde.Message, err error, lends bool) 
 		return encodeFailure(refusal, false), refusal
 	}
 	return m, err
+}
+
+// encodeReply runs after the handler's own recovery, and a codec may panic too.
+func (call *invocation) encodeReply(m *core.Message, reply any) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = call.panicked(v)
+		}
+	}()
+	codec := call.codec
+	if codec == nil { // a handler of a stream of requests has sent nothing
+		codec = call.streamed.codec
+	}
+	return encodeBody(m, codec, reply, call.conn.peer)
 }

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
+	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
 	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -43,7 +43,7 @@ func newServerConn(s *Server, link transports.Link, info transports.Info) (c *se
 	c.link = observe.NewLink(c.core)
 	// A gRPC call always has metadata, and many interceptors take its lack for an error.
 	values := metadata.NewIncomingContext(context.Background(), nil)
-	c.values = peer.NewContext(observe.WithIncoming(values, c.link), bridge.PeerOf(info))
+	c.values = peer.NewContext(values, grpcmeta.Peer(info.Peer, info.Local, info.TLS, info.Sealed))
 	return c, nil
 }
 
@@ -63,11 +63,12 @@ func (c *serverConn) accept(encoded []byte, end bool, open int) (*core.Stream, *
 		return nil, encodeFailure(err, true)
 	}
 	call := serverCalls.Get().(*serverCall)
-	call.conn, call.route, call.ctx, call.request.Head = c, r, c.contexts.next(c, r.method, &h), h.head
+	call.conn, call.route, call.ctx, call.request.head = c, r, c.contexts.next(c, r.Method, &h), h.head
 	// A proxy that knows no schema opens a stream for a unary method too.
 	s := &call.stream
-	s.Unary = h.hasBody && end && !r.method.streams()
-	s.KeepsRequest = !s.Unary && !r.method.ClientStreams
+	s.Unary = h.hasBody && end && !r.Method.streams()
+	s.Borrow = r.copies()
+	s.KeepsRequest = !s.Unary && !r.Method.ClientStreams
 	if h.metadata != nil {
 		s.Extra = metadataSize(h.metadata)
 	}

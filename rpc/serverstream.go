@@ -8,9 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/verbatim-rpc/verbatim/internal/payload"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
-	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // A ServerStream is a server's streaming call as interceptors see it. Its methods
@@ -23,14 +21,16 @@ type ServerStream interface {
 type serverStream struct {
 	ctx    *callContext
 	stream *core.Stream
-	view   func(serde.Table) any
+	codec  Codec
+	// bare is as on its route.
+	bare bool
 	// tookOnly says that the request of a method that has just one has been taken.
 	tookOnly bool
 
 	// mu guards the rest against a handler that returns while a goroutine of its own goes on.
 	mu sync.Mutex
 	// held is the request that Recv last returned.
-	held payload.Message
+	held Input
 	// only is the reply of a method that has just one. It passes through Send for
 	// interceptors to see, and leaves with the status.
 	only  *core.Message
@@ -43,73 +43,72 @@ type serverStream struct {
 var errCallEnded = errorf(codes.Canceled, "the call's handler has returned")
 
 func newServerStream(call *serverCall) *serverStream {
-	s := &serverStream{ctx: call.ctx, stream: &call.stream, view: call.route.view}
+	s := &serverStream{ctx: call.ctx, stream: &call.stream, codec: call.route.Codec, bare: call.route.bare}
 	call.ctx.state().stream = s
 	return s
 }
 
-func (s *serverStream) Recv() (any, error) {
-	t, body, err := s.recv()
-	switch {
-	case err != nil:
-		return nil, err
-	case s.view == nil:
-		return body, nil // for gRPC's stubs to decode
-	}
-	return s.view(t), nil
+func (s *serverStream) with(codec Codec) ServerStream {
+	s.codec = codec
+	return s
 }
 
-func (s *serverStream) recv() (t serde.Table, body []byte, err error) {
+func (s *serverStream) Recv() (any, error) {
+	req, err := s.recv(s.codec)
+	return req.value, err
+}
+
+func (s *serverStream) recv(codec Codec) (t decoded, err error) {
 	s.mu.Lock()
-	if s.held.Buffer != nil {
+	if s.held.buffer != nil {
 		s.ctx.borrowed.Store(nil)
-		s.held.Buffer.Release()
+		s.held.buffer.Release()
 	}
-	s.held = payload.Message{}
+	s.held = Input{}
 	s.mu.Unlock()
 	if s.ctx.Err() != nil {
-		return t, nil, s.interruption()
+		return t, s.interruption()
 	}
 	request, err := s.take()
 	if err == nil {
-		t, err = s.hold(&request)
+		t, err = s.hold(codec, request)
 	}
 	switch {
 	case err == nil:
-		return t, request.Body, nil
+		return t, nil
 	case err == io.EOF: //nolint:errorlint // it is never wrapped
-		return t, nil, err
+		return t, err
 	case s.ctx.Err() != nil:
-		return t, nil, s.interruption()
+		return t, s.interruption()
 	}
-	return t, nil, s.fail(err)
+	return t, s.fail(err)
 }
 
 // next returns the next message that has a request.
-func (s *serverStream) next() (payload.Message, error) {
+func (s *serverStream) next() (received, error) {
 	for {
 		var r core.Received
 		var h header
 		switch err := s.stream.Recv(&r, s.ctx.Done()); {
 		case err == io.EOF: //nolint:errorlint // it is never wrapped
-			return payload.Message{}, err
+			return received{}, err
 		case err != nil:
-			return payload.Message{}, s.interruption()
+			return received{}, s.interruption()
 		}
 		err := h.parse(r.Header, s.ctx.conn.server.cfg.limits.MaxMetadata)
 		if err == nil && h.hasBody {
-			return payload.Message{Head: h.head, Body: r.Body, Buffer: r.Buffer}, nil
+			return received{h.head, r.Body, r.Buffer}, nil
 		}
 		r.Buffer.Release()
 		if err != nil {
-			return payload.Message{}, &localError{codes.InvalidArgument, err}
+			return received{}, &localError{codes.InvalidArgument, err}
 		}
 	}
 }
 
 // take returns the next request. The only one of its method waits for the stream's end,
 // so that no handler runs for a client that sends none or several.
-func (s *serverStream) take() (payload.Message, error) {
+func (s *serverStream) take() (received, error) {
 	m := s.ctx.method
 	if m.ClientStreams || s.tookOnly {
 		return s.next()
@@ -126,37 +125,34 @@ func (s *serverStream) take() (payload.Message, error) {
 	case errors.Is(err, io.EOF):
 		return request, nil
 	case err == nil:
-		extra.Buffer.Release()
+		extra.buffer.Release()
 		err = badRequest(m, "%s takes one request, not several; the two ends disagree on its schema", m.Name)
 	}
-	request.Buffer.Release()
-	return payload.Message{}, err
+	request.buffer.Release()
+	return received{}, err
 }
 
-// hold checks a request, and makes it the current one.
-func (s *serverStream) hold(request *payload.Message) (serde.Table, error) {
+// hold decodes a request, and makes it the current one.
+func (s *serverStream) hold(codec Codec, request received) (decoded, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
-		request.Buffer.Release()
-		return serde.Table{}, errCallEnded
+		request.buffer.Release()
+		return decoded{}, errCallEnded
 	}
-	t, err := verifyRequest(s.ctx, request)
-	s.held = *request
-	return t, err
+	s.held.received = request
+	value, err := s.held.decodeRequest(s.ctx, codec)
+	return decoded{s.held.table, value}, err
 }
 
 func (s *serverStream) Send(reply any) error {
-	body, err := unboxMessage(reply, nil)
 	switch {
-	case err != nil:
-		return s.fail(err)
 	case !s.ctx.method.ServerStreams:
-		return s.keepOnly(body)
+		return s.keepOnly(reply)
 	case s.ctx.Err() != nil:
 		return s.interruption()
 	}
-	m, err := encode(&header{hasBody: true}, "", body, s.ctx.conn.peer)
+	m, err := encode(&header{hasBody: true}, "", s.codec, reply, s.ctx.conn.peer)
 	if err != nil {
 		return s.fail(err)
 	}
@@ -171,13 +167,13 @@ func (s *serverStream) Send(reply any) error {
 }
 
 // keepOnly encodes the only reply, since its memory is the caller's again after Send.
-func (s *serverStream) keepOnly(body serde.Message) error {
+func (s *serverStream) keepOnly(reply any) error {
 	m := core.NewMessage()
-	if err := encodeBody(m, body, s.ctx.conn.peer); err != nil {
+	if err := encodeBody(m, s.codec, reply, s.ctx.conn.peer); err != nil {
 		m.Free()
 		return s.fail(err)
 	}
-	if m.Refers && !s.ctx.lendsReply() {
+	if m.Refers && !s.ctx.lendsReply(nil, s.bare) {
 		m.Own(nil)
 	}
 	s.mu.Lock()
@@ -201,7 +197,7 @@ func (s *serverStream) sendHeader() error {
 	if md == nil {
 		return nil
 	}
-	m, err := encode(&header{metadata: md}, "", nil, s.ctx.conn.peer)
+	m, err := encode(&header{metadata: md}, "", nil, nil, s.ctx.conn.peer)
 	if err != nil {
 		return s.fail(err)
 	}
@@ -233,14 +229,14 @@ func (s *serverStream) interruption() error {
 
 // end takes the error of a handler that has returned. It returns the call's and, if there is none,
 // the only reply. The request that was read last goes to held.
-func (s *serverStream) end(held *payload.Message, err error) (only *core.Message, _ error) {
+func (s *serverStream) end(held *received, err error) (only *core.Message, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.method.streams() {
-		*held = s.held
+		*held = s.held.received
 	}
 	only, err = s.only, cmp.Or(s.failure, err)
-	s.held, s.only, s.ended = payload.Message{}, nil, true
+	s.held, s.only, s.ended = Input{}, nil, true
 	if only != nil && err != nil {
 		only.Free()
 		return nil, err

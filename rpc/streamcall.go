@@ -19,7 +19,7 @@ type BidiStreamCall[Req serde.Message, Reply serde.View] struct{ stream ClientSt
 
 // CallBidiStream starts a call with a stream each way. Generated clients use it.
 func CallBidiStream[Req serde.Message, Reply serde.View](ctx context.Context, c Caller, m *Method, opts ...CallOption) (*BidiStreamCall[Req, Reply], error) {
-	s, err := openStream(ctx, c, m, box[Reply], opts)
+	s, err := OpenStream(ctx, c, m, FlatBuffers[Reply](m.Reply), opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ type ServerStreamCall[Reply serde.View] struct{ stream ClientStream }
 
 // CallServerStream starts a call with a stream of replies. Generated clients use it.
 func CallServerStream[Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.Message, opts ...CallOption) (*ServerStreamCall[Reply], error) {
-	s, err := openStream(ctx, c, m, box[Reply], opts)
+	s, err := OpenStream(ctx, c, m, FlatBuffers[Reply](m.Reply), opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +75,7 @@ type ClientStreamCall[Req serde.Message, Reply serde.View] struct{ stream Client
 
 // CallClientStream starts a call with a stream of requests. Generated clients use it.
 func CallClientStream[Req serde.Message, Reply serde.View](ctx context.Context, c Caller, m *Method, opts ...CallOption) (*ClientStreamCall[Req, Reply], error) {
-	s, err := openStream(ctx, c, m, box[Reply], opts)
+	s, err := OpenStream(ctx, c, m, FlatBuffers[Reply](m.Reply), opts...)
 	if err != nil {
 		return nil, err
 	}
@@ -101,8 +101,8 @@ func (c *ClientStreamCall[Req, Reply]) Trailer() metadata.MD { return c.stream.T
 
 func recvReply[Reply serde.View](stream ClientStream) (Reply, error) {
 	if s, plain := stream.(*clientStream); plain {
-		t, err := s.recv()
-		return Reply(t), err
+		reply, err := s.recv((*tableCodec)(s.method.Reply))
+		return Reply(reply.table), err
 	}
 	return unbox[Reply](stream.Recv())
 }

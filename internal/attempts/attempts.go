@@ -40,6 +40,18 @@ func (c *Counter) End(err error) error {
 	return c.Judge(err)
 }
 
+// Stream returns End for a streaming attempt, which is given each of its errors. A server's
+// refusal comes only after the stream has opened.
+func (c *Counter) Stream() (judge func(error) error) {
+	var refused atomic.Bool
+	return func(err error) error {
+		if NoneRan(err) && !refused.Swap(true) {
+			return c.End(err)
+		}
+		return c.Judge(err)
+	}
+}
+
 // Judge returns err, without a claim that the call did not run if any attempt may have.
 func (c *Counter) Judge(err error) error {
 	if c.n.Load() > 0 && NoneRan(err) {

@@ -1,7 +1,6 @@
 package group
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
@@ -10,9 +9,9 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// Carry tells the observer of ctx, if there is one, what would carry a call now: the
+// Carry tells of what would carry a call now: the
 // connections, and the feed or the reason why there is none.
-func (s *Sender) Carry(ctx context.Context) {
+func (s *Sender) Carry(tell func(*observe.Link)) {
 	var links []*observe.Link
 	s.mu.Lock()
 	for l := range s.connections {
@@ -23,7 +22,7 @@ func (s *Sender) Carry(ctx context.Context) {
 	}
 	s.mu.Unlock()
 	for _, link := range links {
-		link.Carry(ctx)
+		tell(link)
 	}
 }
 

@@ -1,4 +1,4 @@
-// Package grpcmeta has gRPC's rules for metadata. Every transport follows them, so
+// Package grpcmeta has gRPC's rules for metadata and peers. Every transport follows them, so
 // that a call has the same result over each, HTTP/2 included.
 package grpcmeta
 

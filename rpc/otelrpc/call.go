@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -52,8 +51,8 @@ func (e *end) start(ctx context.Context, m *rpc.Method, server []attribute.KeyVa
 	return c.ctx, c
 }
 
-// Carries implements observe.Observer.
-func (c *call) Carries(conn *observe.Link) {
+// carriedBy notes a path of the call.
+func (c *call) carriedBy(conn rpc.Path) {
 	l := c.end.links.find(conn, c.end.kind)
 	if !c.span.IsRecording() {
 		return

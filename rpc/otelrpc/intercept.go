@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -49,7 +48,7 @@ func (e *client) startClient(ctx context.Context, m *rpc.Method) (context.Contex
 		md = metadata.MD{}
 	}
 	e.propagator.Inject(ctx, carrier(md))
-	return observe.WithObserver(metadata.NewOutgoingContext(ctx, md), c), c
+	return rpc.ObservePaths(metadata.NewOutgoingContext(ctx, md), c.carriedBy), c
 }
 
 // A clientStream ends its span when the caller learns that the call has ended.
@@ -94,7 +93,7 @@ func (e *end) streamServer(ctx context.Context, m *rpc.Method, s rpc.ServerStrea
 	ctx, c := e.startServer(ctx, m)
 	err = errPanicked
 	defer func() { c.handled(err) }()
-	if observe.Incoming(ctx) == nil {
+	if info, _ := rpc.InfoOf(ctx); info.Path == nil {
 		s = hostedStream{s, c}
 	}
 	return next(ctx, s)
@@ -126,12 +125,12 @@ func (e *end) startServer(ctx context.Context, m *rpc.Method) (context.Context, 
 	if md, ok := metadata.FromIncomingContext(ctx); ok && !trace.SpanContextFromContext(ctx).IsValid() {
 		ctx = e.propagator.Extract(ctx, carrier(md))
 	}
-	if link := observe.Incoming(ctx); link != nil {
-		ctx, c := e.start(ctx, m, e.links.find(link, e.kind).local)
-		c.Carries(link)
+	info, _ := rpc.InfoOf(ctx)
+	if info.Path != nil {
+		ctx, c := e.start(ctx, m, e.links.find(info.Path, e.kind).local)
+		c.carriedBy(info.Path)
 		return ctx, c
 	}
-	info, _ := rpc.InfoOf(ctx)
 	ctx, c := e.start(ctx, m, localAttributes(info.Conn))
 	if c.span.IsRecording() {
 		c.span.SetAttributes(describe(info.Conn)...)
@@ -142,7 +141,7 @@ func (e *end) startServer(ctx context.Context, m *rpc.Method) (context.Context, 
 // handled ends a server's span once the call's status is final: the server may yet
 // refuse what the handler gave it.
 func (c *call) handled(err error) {
-	waits := observe.AtOutcome(c.ctx, func(final error) { c.finish(cmp.Or(final, err)) })
+	waits := rpc.AtEnd(c.ctx, func(final error) { c.finish(cmp.Or(final, err)) })
 	if !waits {
 		c.finish(err)
 	}

@@ -11,7 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -59,7 +59,7 @@ func (c counts) attribute(i int) attribute.KeyValue {
 // links holds the connections that have carried a meter's calls, until they end.
 type links struct {
 	fallbacks metric.Int64Counter
-	open      sync.Map // of *observe.Link to *link
+	open      sync.Map // of rpc.Path to *link
 
 	mu sync.Mutex
 	// totals outlasts the connections. Its keys are their ways.
@@ -68,7 +68,7 @@ type links struct {
 
 // A link is a connection, and what is worked out once for it.
 type link struct {
-	*observe.Link
+	rpc.Path
 	owner       *links
 	info        transports.Info
 	description []attribute.KeyValue
@@ -101,7 +101,7 @@ func linksOf(meter metric.Meter) *links {
 	return ls
 }
 
-func (ls *links) find(conn *observe.Link, kind trace.SpanKind) *link {
+func (ls *links) find(conn rpc.Path, kind trace.SpanKind) *link {
 	if l, ok := ls.open.Load(conn); ok {
 		return l.(*link)
 	}
@@ -111,7 +111,7 @@ func (ls *links) find(conn *observe.Link, kind trace.SpanKind) *link {
 		peer = peer[:1] // a client's port is new each time
 	}
 	l, known := ls.open.LoadOrStore(conn, &link{
-		Link: conn, owner: ls, info: info, description: describe(info), local: localAttributes(info),
+		Path: conn, owner: ls, info: info, description: describe(info), local: localAttributes(info),
 		way: attribute.NewSet(way...), path: attribute.NewSet(slices.Concat(way, peer)...),
 	})
 	if !known {

@@ -22,27 +22,18 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/verbatim-rpc/verbatim/internal/bridge"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
 const scope = "github.com/verbatim-rpc/verbatim/rpc/otelrpc"
 
-// core makes one option of the interceptors of both kinds of call.
-var core = bridge.Core.(interface {
-	// build is called for each client. addresses lists those of its target, once it has
-	// all its options.
-	InterceptClient(build func(addresses func() []string) (rpc.UnaryInterceptor, rpc.StreamClientInterceptor)) rpc.DialOption
-	InterceptServer(rpc.UnaryInterceptor, rpc.StreamServerInterceptor) rpc.ServerOption
-})
-
 // Client instruments a client's calls. It adds interceptors, so its spans cover
 // those of later options.
 func Client(opts ...Option) rpc.DialOption {
 	e := newEnd(trace.SpanKindClient, opts)
-	return core.InterceptClient(func(addresses func() []string) (rpc.UnaryInterceptor, rpc.StreamClientInterceptor) {
-		c := &client{e, sync.OnceValue(func() []attribute.KeyValue { return serverAttributes(addresses()...) })}
-		return c.unary, c.stream
+	return rpc.DialOptions(func(settings *rpc.Settings) []rpc.DialOption {
+		c := &client{e, sync.OnceValue(func() []attribute.KeyValue { return serverAttributes(settings.Addresses...) })}
+		return []rpc.DialOption{rpc.InterceptUnary(c.unary), rpc.InterceptClientStreams(c.stream)}
 	})
 }
 
@@ -50,7 +41,7 @@ func Client(opts ...Option) rpc.DialOption {
 // those of later options.
 func Server(opts ...Option) rpc.ServerOption {
 	e := newEnd(trace.SpanKindServer, opts)
-	return core.InterceptServer(e.unaryServer, e.streamServer)
+	return rpc.ServerOptions(rpc.InterceptUnary(e.unaryServer), rpc.InterceptServerStreams(e.streamServer))
 }
 
 // An Option configures [Client] or [Server].

@@ -29,25 +29,31 @@ type Account struct {
 	refused atomic.Bool
 
 	mu    sync.Mutex
-	conns map[*Conn]struct{}
+	conns map[sharer]struct{}
 	// timer is set while sweeps go on.
 	timer *time.Timer
 }
 
+// A sharer is a Conn or a Holder.
+type sharer interface {
+	review(short bool) (held int64)
+	evict(held int64)
+}
+
 // NewAccount returns an account of limit bytes.
 func NewAccount(limit int64) *Account {
-	a := &Account{conns: make(map[*Conn]struct{})}
+	a := &Account{conns: make(map[sharer]struct{})}
 	a.Quota = quota.New(limit, a.onRefusal)
 	return a
 }
 
-func (a *Account) add(c *Conn) {
+func (a *Account) add(c sharer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.conns[c] = struct{}{}
 }
 
-func (a *Account) remove(c *Conn) {
+func (a *Account) remove(c sharer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.conns, c)
@@ -72,7 +78,7 @@ func (a *Account) sweep() {
 	short := a.Short()
 
 	type holder struct {
-		conn *Conn
+		conn sharer
 		held int64
 	}
 	var stalled []holder
@@ -168,8 +174,7 @@ func (c *Conn) heldForPeer() (held int, inTransit bool) {
 
 // evict ends the calls of a stalled connection, tells the client why, and closes it.
 func (c *Conn) evict(held int64) {
-	reason := fmt.Errorf("the server was short of memory, and this connection held %d KiB of its rpc.MaxMemory without progress for %v",
-		held>>10, stallLimit)
+	reason := evictionError(held)
 	c.mu.Lock()
 	defer c.unlock()
 	c.doInLink(func() {
@@ -194,6 +199,11 @@ func (c *Conn) evict(held int64) {
 		}
 		c.setTimer(linger, func() { _ = c.Close() }) // its calls have heard
 	})
+}
+
+func evictionError(held int64) error {
+	return fmt.Errorf("the server was short of memory, and this connection held %d KiB of its rpc.MaxMemory without progress for %v",
+		held>>10, stallLimit)
 }
 
 func (c *Conn) setTimer(d time.Duration, f func()) {

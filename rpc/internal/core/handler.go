@@ -31,6 +31,9 @@ type handlers struct {
 	replies int
 	// parked have been run, and wait for room for their replies.
 	parked ring.Queue[*Stream]
+	// lastBorrowed is the Borrow of the latest stream. A small first message is stored before its
+	// method is known, and follows that.
+	lastBorrowed bool
 }
 
 // serving is a server's part of a stream.
@@ -53,6 +56,7 @@ func (c *Conn) accept(id streamID, d *delivery) *Stream {
 		return nil
 	}
 	s.conn, s.id, s.listed, s.received = c, id, true, 1
+	c.lastBorrowed = s.Borrow
 	if s.ready == nil && !s.Unary {
 		s.ready = make(chan struct{}, 1)
 	}

@@ -77,7 +77,7 @@ func (c *Conn) beginFrame(record []byte) ([]byte, error) {
 		if err := c.admitMessage(s, f); err != nil {
 			return nil, err
 		}
-		borrow = f.value <= InlineLimit && (c.cfg.Borrow || s != nil && s.Borrow)
+		borrow = f.value <= InlineLimit && (c.cfg.Borrow || s == nil && c.lastBorrowed || s != nil && s.Borrow)
 	case frameHeader, frameClose:
 		if c.serves() || int(f.header) > MaxHeader(c.cfg.Limits, false) {
 			return nil, violation("it sent a header that it may not")

@@ -11,8 +11,8 @@ import (
 // A Stream is one call. One goroutine may send on it while another receives. The exported
 // fields are set before it is opened or accepted.
 type Stream struct {
-	// Borrow has a client's replies delivered in pool buffers. Into offers memory for the body
-	// of a large one, which may be written to until Close returns.
+	// Borrow has messages delivered in pool buffers. Into offers memory for the body of a
+	// large reply, which may be written to until Close returns.
 	Borrow bool
 	Into   []byte
 

@@ -1,0 +1,161 @@
+package interop
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// A hosting makes the connections and calls of a gRPC server those of an rpc.Server too. It is a
+// stats handler, since only those hear of a connection, a request's size and a call's true end.
+type hosting struct {
+	server *rpc.Server
+	*sockets
+}
+
+type (
+	connKey struct{}
+	callKey struct{}
+)
+
+func (h hosting) TagConn(ctx context.Context, tag *stats.ConnTagInfo) context.Context {
+	info := transports.Info{Transport: "grpc", Peer: tag.RemoteAddr, Local: tag.LocalAddr}
+	if p, ok := peer.FromContext(ctx); ok {
+		if auth, ok := p.AuthInfo.(credentials.TLSInfo); ok {
+			info.TLS, info.Sealed = &auth.State, true
+		}
+	}
+	socket := h.find(addresses{tag.LocalAddr, tag.RemoteAddr})
+	if socket == nil {
+		// It can be neither watched nor closed, so it is never taken for stalled.
+		var looks atomic.Uint64
+		return context.WithValue(ctx, connKey{}, h.server.Host(info, func() uint64 { return looks.Add(1) }, func(error) {}))
+	}
+	return context.WithValue(ctx, connKey{}, h.server.Host(info, socket.moved.Load, func(reason error) {
+		h.settings.Logger.Debug("rpc: a connection failed", "peer", tag.RemoteAddr, "error", reason)
+		_ = socket.raw.Close() // TLS would wait to say goodbye
+	}))
+}
+
+func (hosting) HandleConn(ctx context.Context, event stats.ConnStats) {
+	if _, ended := event.(*stats.ConnEnd); ended {
+		ctx.Value(connKey{}).(*rpc.HostedConn).Close()
+	}
+}
+
+func (hosting) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context {
+	return context.WithValue(ctx, callKey{}, new(hostedCall))
+}
+
+func (hosting) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	switch event := event.(type) {
+	case *stats.InPayload:
+		ctx.Value(callKey{}).(*hostedCall).requestSize = event.Length
+	case *stats.End:
+		ctx.Value(callKey{}).(*hostedCall).end(event.Error)
+	}
+}
+
+// A hostedCall is a call over HTTP/2.
+type hostedCall struct {
+	// HostedCall is nil for a service that only the gRPC server has.
+	*rpc.HostedCall
+	ctx   context.Context
+	route *exposed
+	// requestSize is that of the latest request, or 0.
+	requestSize int
+	// atEnd, if it is set, is called when gRPC has encoded a unary reply, or never will.
+	atEnd func()
+}
+
+// begin returns the context for the call's handler.
+func (h *exposed) begin(ctx context.Context) (_ context.Context, _ *hostedCall, err error) {
+	conn, hasConn := ctx.Value(connKey{}).(*rpc.HostedConn)
+	c, hasCall := ctx.Value(callKey{}).(*hostedCall)
+	if !hasConn || !hasCall {
+		return nil, nil, status.Error(codes.Internal, "an interceptor has replaced the call's context; derive the new one from it")
+	}
+	c.ctx, c.route = ctx, h
+	ctx, c.HostedCall, err = conn.Begin(ctx, h.method, c)
+	return ctx, c, err
+}
+
+func (c *hostedCall) end(err error) {
+	if c.atEnd != nil {
+		c.atEnd()
+	}
+	if c.HostedCall != nil {
+		c.End(err)
+	}
+}
+
+func (c *hostedCall) SetHeader(md metadata.MD) error  { return grpc.SetHeader(c.ctx, md) }
+func (c *hostedCall) SendHeader(md metadata.MD) error { return grpc.SendHeader(c.ctx, md) }
+func (c *hostedCall) SetTrailer(md metadata.MD) error { return grpc.SetTrailer(c.ctx, md) }
+
+// receive has gRPC read a request when there is room. gRPC tells the size only afterwards, so a
+// method's only request is taken for the largest that is allowed, and one of a stream for as large
+// as the last.
+func (c *hostedCall) receive(read func(any) error, m any) error {
+	h := c.route
+	expected := h.maxRequest
+	if h.method.ClientStreams {
+		expected = cmp.Or(c.requestSize, int(h.lastRequest.Load()), expected)
+	}
+	return c.Receive(c.ctx, expected, func() (int, error) {
+		if err := read(m); err != nil {
+			return 0, err
+		}
+		if h.method.ClientStreams {
+			h.lastRequest.Store(int64(max(c.requestSize, 1)))
+		}
+		return c.requestSize, nil
+	})
+}
+
+// A hostedStream counts a stream's messages against the server's memory.
+type hostedStream struct {
+	stream grpc.ServerStream
+	call   *hostedCall
+}
+
+func (s hostedStream) RecvMsg(m any) error { return s.call.receive(s.stream.RecvMsg, m) }
+
+func (s hostedStream) SendMsg(m any) error {
+	if err := s.call.AwaitReplyRoom(s.call.ctx); err != nil {
+		return err
+	}
+	defer s.call.route.codec.announce(m, s.call)()
+	return s.stream.SendMsg(m)
+}
+
+// hold counts an encoded reply until gRPC has finished with it.
+func (c *hostedCall) hold(data mem.BufferSlice) (mem.BufferSlice, error) {
+	size := data.Len()
+	if mem.IsBelowBufferPoolingThreshold(size) {
+		return data, nil
+	}
+	sent, err := c.HoldReply(size)
+	if err != nil {
+		data.Free()
+		return nil, err
+	}
+	segments := make([][]byte, len(data))
+	for i, buffer := range data {
+		segments[i] = slices.Clip(buffer.ReadOnlyData())
+	}
+	return lend(segments, func() { data.Free(); sent() }), nil
+}
