@@ -67,8 +67,8 @@ func (call *clientCall) absorb(ctx context.Context, r *core.Received, err error)
 	var h header
 	if err != nil {
 		call.end = call.broken(ctx, err)
-	} else if err := h.parse(r.Header, call.conn.cfg.limits.MaxMetadata); err != nil {
-		h.hasBody, call.end = false, &localError{codes.Internal, err}
+	} else if err := call.receive(&h, r.Header); err != nil {
+		h.hasBody, call.end = false, withCode(codes.Internal, err)
 	} else if r.End {
 		call.header, call.trailer, call.end = h.metadata, orEmpty(h.trailer), io.EOF
 		if h.status != nil {
@@ -81,6 +81,18 @@ func (call *clientCall) absorb(ctx context.Context, r *core.Received, err error)
 	}
 	call.replied = true
 	return received{h.head, r.Body, r.Buffer}, true
+}
+
+// receive parses a message's header. With the first, it checks any that was sent apart.
+func (call *clientCall) receive(h *header, encoded []byte) error {
+	limit := call.conn.cfg.limits.MaxMetadata
+	if !call.replied && len(call.stream.Header()) > 0 {
+		var apart header
+		if err := apart.receive(call.stream.Header(), limit); err != nil {
+			return err
+		}
+	}
+	return h.receive(encoded, limit)
 }
 
 // broken closes a stream that has ended without a status, and returns the call's error.
@@ -175,7 +187,7 @@ func malformedReply(m *Method, err error) error {
 // firstHeader waits for the server's first word. Its metadata is nil if that was the status.
 func (call *clientCall) firstHeader() (h header, ok bool) {
 	b := call.stream.Header()
-	if b == nil || h.parse(b, call.conn.cfg.limits.MaxMetadata) != nil {
+	if b == nil || h.receive(b, call.conn.cfg.limits.MaxMetadata) != nil {
 		return header{}, false
 	}
 	if h.hasBody {

@@ -29,6 +29,14 @@ func errorf(code codes.Code, format string, args ...any) error {
 	return &localError{code, fmt.Errorf(format, args...)}
 }
 
+// withCode gives err a code, unless it is a status.
+func withCode(code codes.Code, err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	return &localError{code, err}
+}
+
 func (e *localError) GRPCStatus() *status.Status { return status.New(e.code, e.cause.Error()) }
 func (e *localError) Error() string              { return e.GRPCStatus().String() }
 func (e *localError) Unwrap() error              { return e.cause }

@@ -199,8 +199,8 @@ func (c *groupCall) Answer(member int, reply group.Reply, err error) {
 }
 
 func (c *groupCall) parse(h *header, encoded, body []byte) (t serde.Table, err error) {
-	if err := h.parse(encoded, c.group.cfg.limits.MaxMetadata); err != nil {
-		return t, &localError{codes.Internal, err}
+	if err := h.receive(encoded, c.group.cfg.limits.MaxMetadata); err != nil {
+		return t, withCode(codes.Internal, err)
 	}
 	if h.status != nil {
 		return t, h.failure()

@@ -162,8 +162,13 @@ func (h *header) parse(b []byte, maxMetadata int) error {
 	if r.failed {
 		return errHeader
 	}
-	if flags&(flagMetadata|flagTrailer) == 0 {
-		return nil
+	return nil
+}
+
+// receive is parse for a peer's header, whose metadata must follow gRPC's rules.
+func (h *header) receive(b []byte, maxMetadata int) error {
+	if err := h.parse(b, maxMetadata); err != nil || h.metadata == nil && h.trailer == nil {
+		return err
 	}
 	return cmp.Or(grpcmeta.CheckReceived(h.metadata), grpcmeta.CheckReceived(h.trailer))
 }

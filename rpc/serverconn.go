@@ -76,8 +76,8 @@ func (c *serverConn) accept(encoded []byte, end bool, open int) (*core.Stream, *
 }
 
 func (c *serverConn) route(h *header, encoded []byte) (*route, error) {
-	if err := h.parse(encoded, c.server.cfg.limits.MaxMetadata); err != nil {
-		return nil, &localError{codes.InvalidArgument, err}
+	if err := h.receive(encoded, c.server.cfg.limits.MaxMetadata); err != nil {
+		return nil, withCode(codes.InvalidArgument, err)
 	}
 	r := (*c.server.routes.Load())[string(h.method)]
 	if r == nil {

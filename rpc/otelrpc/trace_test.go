@@ -156,7 +156,7 @@ type unusable struct{ transports.Transport }
 
 func (unusable) Name() string { return "rc" }
 
-func (unusable) Dial(context.Context, *transports.Setup) (transports.Conn, error) {
+func (unusable) Dial(context.Context, *transports.Setup) (transports.Link, error) {
 	return nil, errors.New("no luck")
 }
 
