@@ -7,12 +7,13 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"weak"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/group"
+	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -47,16 +48,29 @@ func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Gro
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
 	}
-	cfg := group.Config{Policy: g.cfg.policy, Dial: g.dialMember, Options: g.cfg.Options, Transports: g.cfg.Transports, Outcome: outcomeOf, Logger: g.cfg.logger}
+	cfg := group.Config{
+		Policy: g.cfg.policy, Dial: g.dialMember, Opening: openingOf, Outcome: outcomeOf,
+		Options: g.cfg.WithDefaults().Options, Transports: g.cfg.Transports, Logger: g.cfg.logger,
+	}
 	if g.sender, err = group.Dial(ctx, targets, cfg); err != nil {
 		return nil, groupError(ctx, "dial a group", err)
 	}
 	return g, nil
 }
 
-func (g *Group) dialMember(context.Context, string) (group.OldConn, error) {
-	return nil, errors.New("temporary: groups are not ported")
+func (g *Group) dialMember(ctx context.Context, target string) (*core.Conn, *observe.Link, error) {
+	parsed, err := g.cfg.parse(target)
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, err := g.cfg.dial(ctx, parsed)
+	if err != nil {
+		return nil, nil, err
+	}
+	return conn.core, conn.link, nil
 }
+
+func openingOf(method string) []byte { return new(header).append(nil, method) }
 
 // addClient also checks the target. A Client holds nothing until its first call.
 func (g *Group) addClient(target string) error {
@@ -196,20 +210,4 @@ func (g *Group) Close() (err error) {
 		err = errors.Join(err, client.Close())
 	}
 	return err
-}
-
-// GroupHost describes the server to the accepting end of a group's connection.
-func (c *serverConn) GroupHost() group.Host {
-	return group.Host{Server: weak.Make(c.server), MaxCalls: c.server.cfg.maxCalls, Outcome: outcomeOf}
-}
-
-// outcomeOf reads the flags of a reply's header.
-func outcomeOf(header []byte) group.Outcome {
-	switch {
-	case len(header) == 0 || header[0]&flagStatus == 0:
-		return group.Succeeded
-	case header[0]&flagRefused != 0:
-		return group.Refused
-	}
-	return group.Failed
 }

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -122,18 +122,22 @@ func (c *groupCall) awaitCode(ctx context.Context) {
 
 func (c *groupCall) impossible() bool { return len(c.answers)-c.lost < c.quorum }
 
+// anyLimits leaves it to the sender to check a call against each member's limits.
+var anyLimits = transports.Limits{MaxMessage: 1<<31 - 1, MaxMetadata: 1 << 30}
+
 func (c *groupCall) send(ctx context.Context, req serde.Message) (*group.Call, error) {
 	if ctx.Err() != nil {
 		return nil, contextError(ctx)
 	}
 	h := header{hasBody: true}
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	p, err := encode(&h, c.method.Name, (*tableCodec)(nil), req, transports.Limits{MaxMessage: 1<<31 - 1, MaxMetadata: 64 << 10})
+	p, err := encode(&h, c.method.Name, (*tableCodec)(nil), req, anyLimits)
 	if err != nil {
 		return nil, err
 	}
 	defer p.Free()
-	sent, err := c.group.sender.Send(p.Header, p.Body, c)
+	needs := transports.Limits{MaxMessage: p.Size + h.headSize, MaxMetadata: metadataSize(h.metadata)}
+	sent, err := c.group.sender.Send(p.Header, p.Body, needs, c)
 	switch {
 	case errors.Is(err, group.ErrTooLarge):
 		return nil, &localError{codes.ResourceExhausted, err}

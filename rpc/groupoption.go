@@ -3,7 +3,7 @@ package rpc
 import (
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/group"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 

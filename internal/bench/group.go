@@ -6,14 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/bench/echo"
-	"github.com/verbatim-rpc/verbatim/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -40,8 +41,13 @@ func (c Config) checkGroup() error {
 		return errors.New("with TARGET, --mode switch needs --switch, the address of a running \"verbatim switch\"")
 	case c.Target != "" && c.Loss > 0:
 		return errors.New("each replica loses its own packets, so give --loss to their --serve")
+	case !slices.Contains([]mcast.Mode{mcast.Auto, mcast.Switched, mcast.Multicast, mcast.FanOut}, c.Mode):
+		return fmt.Errorf("unknown mode %q; choose from %s, %s, %s", c.Mode, mcast.Switched, mcast.Multicast, mcast.FanOut)
 	}
-	return (&group.Policy{Mode: c.Mode, Switch: cmp.Or(c.Switch, "any:0")}).Check([]string{"any"})
+	if _, _, err := net.SplitHostPort(c.Switch); c.Switch != "" && err != nil {
+		return fmt.Errorf("a switch's address is host:port, not %q", c.Switch)
+	}
+	return nil
 }
 
 // startGroup starts the replicas and, if it is wanted, a switch, and names them in cfg.

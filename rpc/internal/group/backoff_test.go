@@ -7,17 +7,16 @@ import (
 
 func TestAShunFollowsHowOftenAMemberFails(t *testing.T) {
 	const least, most = 2 * DefaultPatience, time.Minute
-	at, now := &member{shuns: backoff{least: least, most: most}}, time.Now()
+	at, now := &member{shuns: newBackoff(least, most)}, time.Now()
 	for i, step := range []struct{ healthy, want time.Duration }{
 		{0, least}, {time.Second, 2 * time.Second}, {time.Second, 4 * time.Second}, {0, 8 * time.Second},
-		{5 * time.Second, 8 * time.Second}, {0, 16 * time.Second}, {0, 32 * time.Second}, {0, most}, {0, most},
+		{3 * time.Second, 16 * time.Second}, {0, 32 * time.Second}, {0, most}, {0, most},
 		// A pause every ten seconds is no reason to stay at the most.
-		{10 * time.Second, 30 * time.Second}, {10 * time.Second, 15 * time.Second},
-		{24 * time.Hour, least},
+		{10 * time.Second, least}, {24 * time.Hour, least},
 	} {
 		now = now.Add(step.healthy)
 		at.shun(now)
-		if got := at.shunnedUntil.Sub(now); got > step.want || got < step.want*3/4 {
+		if got := at.shunnedUntil.Sub(now); got > step.want*5/4 || got < step.want*3/4 {
 			t.Fatalf("step %d: after %v of health it is kept off for %v, not about %v", i, step.healthy, got, step.want)
 		}
 		now = at.shunnedUntil

@@ -49,53 +49,68 @@ type epoch struct {
 	order, name, member, number uint64
 	// receiver is nil once its calls, and those of all epochs before it, have returned.
 	// Then progress is final, and over is closed.
-	receiver *receiver
+	receiver *Receiver
 	progress progress
 	over     chan struct{}
+	// before is the last epoch, until this one has its progress. Only the receiver uses it.
+	before *epoch
 }
 
-func (m *receiver) keyOf(sender uint64) historyKey {
-	return historyKey{sender, cmp.Or[any](m.host.Server, m.join.Member)}
+func (m *Receiver) keyOf(sender uint64) historyKey {
+	return historyKey{sender, m.host.Server}
 }
 
-// enter ends the connection of any earlier epoch. When that one's calls have returned, it
-// reports the position, and lets this one's start. Call leave when the connection has ended.
-func (m *receiver) enter() (leave func()) {
+// enter begins an epoch, and ends the connection of any earlier one. Call leave when the
+// receiver has ended.
+func (m *Receiver) enter() (*epoch, error) {
 	key := m.keyOf(m.join.Sender)
-	own := &epoch{name: m.join.Name, member: m.join.Member, number: m.join.Epoch, receiver: m, over: make(chan struct{})}
 	history.Lock()
 	defer history.Unlock()
 	before := history.latest[key]
 	switch {
 	case before == nil:
-	case before.member != own.member && before.receiver != nil:
-		// The sender ends the connection, since closing it here would lose the reason.
-		sendNote(m.oldConn, note{Kind: noteRefused, Error: errTwoNames.Error()}, nil)
-		return func() {}
-	case before.member == own.member && before.number >= own.number:
-		m.fail(errSuperseded)
-		return func() {}
+	case before.member != m.join.Member && before.receiver != nil:
+		return nil, errTwoNames
+	case before.member == m.join.Member && before.number >= m.join.Epoch:
+		return nil, errSuperseded
 	case before.receiver != nil:
-		before.receiver.fail(errSuperseded)
+		before.receiver.end(errSuperseded)
+		go before.receiver.host.Conn.Close() // its sender has given it up
 	}
+	own := &epoch{name: m.join.Name, member: m.join.Member, number: m.join.Epoch, receiver: m, over: make(chan struct{}), before: before}
 	remember(key, own)
-	m.workers.Go(func() {
-		var p progress
-		if before != nil {
-			<-before.over
-			p = before.progress
+	return own, nil
+}
+
+// inherit takes over the last epoch's progress when its calls have returned. It reports
+// false if cancel is closed first.
+func (m *Receiver) inherit(own *epoch, cancel <-chan struct{}) bool {
+	before := own.before
+	if before != nil {
+		select {
+		case <-before.over:
+		case <-cancel:
+			return false
 		}
-		m.continueFrom(p)
-	})
-	return func() {
-		m.workers.Wait()
-		history.Lock()
-		defer history.Unlock()
-		own.receiver, own.progress = nil, m.currentProgress()
-		close(own.over)
-		if own.name == 0 && history.latest[key] == own {
-			delete(history.latest, key)
-		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if before != nil {
+		m.progress, own.before = before.progress, nil
+	}
+	m.progress.known = m.progress.known || m.join.Known
+	return true
+}
+
+func (m *Receiver) leave(own *epoch) {
+	m.inherit(own, nil)
+	m.working.Wait()
+	history.Lock()
+	defer history.Unlock()
+	own.receiver, own.progress = nil, m.currentProgress()
+	close(own.over)
+	if key := m.keyOf(m.join.Sender); own.name == 0 && history.latest[key] == own {
+		delete(history.latest, key)
 	}
 }
 
@@ -117,30 +132,17 @@ func remember(key historyKey, e *epoch) {
 	}
 }
 
-// continueFrom takes over from the last epoch, and runs calls once the sender has said
-// where they start.
-func (m *receiver) continueFrom(p progress) {
-	p.known = p.known || m.join.Known
-	m.setProgress(p)
-	if m.keepsPosition() {
-		report := note{Kind: notePosition, Known: p.known, Epoch: p.epoch, Position: p.position, Earlier: m.marks()}
-		if p.interrupted != 0 {
-			report.Error = fmt.Sprintf("call %d failed there as its connection ended, and may have run in part", p.interrupted)
-		}
-		sendNote(m.oldConn, report, nil)
+func (m *Receiver) report() note {
+	p := m.currentProgress()
+	report := note{Kind: notePosition, Known: p.known, Epoch: p.epoch, Position: p.position, Earlier: m.marks()}
+	if p.interrupted != 0 {
+		report.Error = fmt.Sprintf("call %d failed there as its connection ended, and may have run in part", p.interrupted)
 	}
-	select {
-	case <-m.greeted:
-	case <-m.stopping:
-		return
-	}
-	m.setProgress(progress{known: true, epoch: m.hello.Epoch, position: m.hello.First - 1, lastRun: m.hello.Position, stale: m.hello.Stale})
-	m.adopt(m.hello.Earlier)
-	m.work()
+	return report
 }
 
 // marks returns the server's positions with the latest other senders of the same name.
-func (m *receiver) marks() (marks []mark) {
+func (m *Receiver) marks() (marks []mark) {
 	history.Lock()
 	defer history.Unlock()
 	var keys []historyKey
@@ -165,7 +167,7 @@ func (m *receiver) marks() (marks []mark) {
 }
 
 // adopt records that the application has brought the server up to these marks.
-func (m *receiver) adopt(marks []mark) {
+func (m *Receiver) adopt(marks []mark) {
 	history.Lock()
 	defer history.Unlock()
 	for _, mark := range marks[:min(len(marks), maxEarlier)] {
@@ -178,52 +180,22 @@ func (m *receiver) adopt(marks []mark) {
 	}
 }
 
-func (m *receiver) keepsPosition() bool { return m.join.Name != 0 }
+func (m *Receiver) keepsPosition() bool { return m.join.Name != 0 }
 
-func (m *receiver) hasEnded() bool {
+func (m *Receiver) hasEnded() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.ended
+	return m.cause != nil
 }
 
-func (m *receiver) setProgress(p progress) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.progress = p
-}
-
-func (m *receiver) currentProgress() progress {
+func (m *Receiver) currentProgress() progress {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.progress
 }
 
-func (m *receiver) markStale() {
+func (m *Receiver) markStale() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.progress.stale = true
-}
-
-// record notes the outcome of the call that is being answered.
-func (m *receiver) record(number uint64, outcome Outcome) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch {
-	case outcome == Refused:
-		m.refused = number
-	case outcome == Failed && m.ended: // which cancelled the handler's context
-		m.progress.interrupted = number
-	default:
-		m.progress.position, m.progress.lastRun = number, number
-	}
-}
-
-// skip goes on after a call that every member is to leave out.
-func (m *receiver) skip(number uint64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if number != 0 && m.refused == number {
-		m.refused, m.progress.position = 0, number
-		m.resume()
-	}
 }

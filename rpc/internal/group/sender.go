@@ -13,6 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -24,8 +25,11 @@ const dialGrace = 3 * time.Second
 type Config struct {
 	Policy
 	// Dial makes the connection to a member.
-	Dial func(ctx context.Context, target string) (oldConn, error)
-	// Options choose a feed's controller, traffic class, port and GID.
+	Dial func(ctx context.Context, target string) (*core.Conn, *observe.Link, error)
+	// Opening returns the header that opens a stream of a method.
+	Opening func(method string) []byte
+	// Options choose a feed's controller, traffic class, port and GID, and how long its switch
+	// may be silent.
 	Options transports.Options
 	// Transports replace registered ones. A feed runs on their devices.
 	Transports []transports.Transport
@@ -34,12 +38,6 @@ type Config struct {
 	// Logger hears of members that leave and rejoin. Nil means slog's default.
 	Logger *slog.Logger
 }
-
-type lineKey struct{}
-
-// DialsLine reports whether ctx is one that [Config.Dial] was given, whose handshake
-// must say that the connection carries group calls.
-func DialsLine(ctx context.Context) bool { return ctx.Value(lineKey{}) != nil }
 
 // A Sender is the sending end of a group. It is safe for concurrent use.
 type Sender struct {
@@ -154,8 +152,7 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 	case at.up():
 		attempt <- nil
 	case s.cfg.ManualRejoin && !s.cfg.Commutative && !at.newcomer:
-		// The application has brought it up to date, and a replay would repeat calls.
-		s.admit(at, s.next-1, attempt)
+		s.admitAtLatest(at, attempt)
 	case at.behind != nil:
 		at.cause = at.behind
 		attempt <- fmt.Errorf("%s: %w", target, at.behind)

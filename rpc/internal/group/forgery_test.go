@@ -46,7 +46,7 @@ func TestAMemberCannotForgeACall(t *testing.T) {
 			}
 			var got string
 			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) error {
-				got = string(a.body)
+				got = string(a.Body)
 				return nil
 			}}
 			if err := a.take(c.stream); !errors.Is(err, c.want) || (got == "pay alice") != (c.want == nil) || got == "pay carol" {

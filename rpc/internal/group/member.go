@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -18,7 +20,7 @@ const reportTimeout = 10 * time.Second
 var (
 	errJoining  = errors.New("the member has not been reached yet")
 	errDraining = errors.New("the member is shutting down")
-	errNoReport = fmt.Errorf("it did not report its position in %v: its last handler still runs, or it has an earlier release and must be upgraded", reportTimeout)
+	errNoReport = fmt.Errorf("it did not report its position in %v: its last handler still runs, or its server is short of memory", reportTimeout)
 )
 
 // A member is what the sender knows of one target, across its connections. The
@@ -40,7 +42,7 @@ type member struct {
 	waiting []chan<- error
 	// It is kept off feeds until shunnedUntil, also if it joins again.
 	shunnedUntil time.Time
-	shuns        backoff
+	shuns        *backoff.ExponentialBackOff
 }
 
 func (at *member) up() bool { return at.connection != nil && !at.connection.draining() }
@@ -50,7 +52,7 @@ func (at *member) away() bool { return !at.up() }
 // shun keeps the member off feeds for a while. All the time since the last such while
 // is to its credit, since feeds also end for reasons that are not its fault.
 func (at *member) shun(now time.Time) {
-	at.shunnedUntil = now.Add(at.shuns.after(now.Sub(at.shunnedUntil)))
+	at.shunnedUntil = now.Add(waitAfter(at.shuns, now.Sub(at.shunnedUntil)))
 }
 
 func (at *member) tell(outcome error) {
@@ -74,7 +76,7 @@ func (s *Sender) addMember(target string) *member {
 	at := s.former[target]
 	delete(s.former, target)
 	if at == nil {
-		at = &member{target: target, id: random64(), quit: func() {}, shuns: backoff{least: 2 * s.cfg.Patience, most: time.Minute}}
+		at = &member{target: target, id: random64(), quit: func() {}, shuns: newBackoff(2*s.cfg.Patience, time.Minute)}
 	}
 	s.members = append(s.members, at)
 	return at
@@ -103,14 +105,14 @@ func (s *Sender) join(at *member, first chan<- error) {
 	var ctx context.Context
 	ctx, at.quit = context.WithCancel(s.life)
 	s.workers.Go(func() {
-		retry := backoff{least: 50 * time.Millisecond, most: 5 * time.Second}
+		retry := newBackoff(50*time.Millisecond, 5*time.Second)
 		for {
 			l := s.connect(ctx, at)
 			started := time.Now()
 			if l != nil {
 				s.serve(l)
 			}
-			if s.cfg.ManualRejoin || !sleep(ctx, retry.after(time.Since(started))) {
+			if s.cfg.ManualRejoin || !sleep(ctx, waitAfter(retry, time.Since(started))) {
 				return
 			}
 		}
@@ -119,7 +121,7 @@ func (s *Sender) join(at *member, first chan<- error) {
 
 // connect starts a member's next epoch, or returns nil.
 func (s *Sender) connect(ctx context.Context, at *member) *connection {
-	conn, err := s.cfg.Dial(context.WithValue(ctx, lineKey{}, true), at.target)
+	conn, link, err := s.cfg.Dial(ctx, at.target)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -133,13 +135,15 @@ func (s *Sender) connect(ctx context.Context, at *member) *connection {
 		return nil
 	}
 	at.epoch++
-	l := newConnection(s, at, conn)
+	l := newConnection(s, at, conn, link)
 	at.joining = l
+	hello := note{Kind: noteHello, Sender: s.id, Member: at.id, Epoch: at.epoch}
 	if s.cfg.Commutative {
-		l.open(noteStream, note{First: s.next})
+		l.say(hello)
 		s.start(l, s.next-1)
 	} else {
-		l.open(noteStream, note{Name: s.name, Known: at.untouched()})
+		hello.Name, hello.Known = s.name, at.untouched()
+		l.say(hello)
 	}
 	return l
 }
@@ -162,7 +166,7 @@ func (s *Sender) start(l *connection, position uint64) {
 	at := l.member
 	at.connection, at.joining, at.cause, at.newcomer = l, nil, nil, false
 	at.position, l.answered = position, position
-	hello := note{First: position + 1}
+	hello := note{Kind: noteHello, First: position + 1}
 	if !s.cfg.Commutative {
 		hello.Position, hello.Since, hello.Stale = min(position, s.lastRun), at.since+1, at.stale != nil
 		if hello.Stale {
@@ -172,7 +176,7 @@ func (s *Sender) start(l *connection, position uint64) {
 		}
 	}
 	at.admitted = nil
-	l.open(callStream, hello)
+	l.say(hello)
 	for n := position + 1; n < s.next; n++ {
 		if c := s.call(n); c.settled() {
 			l.owed += c.weight

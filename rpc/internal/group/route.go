@@ -41,7 +41,7 @@ type hop struct {
 
 // openRoute has each switch make its ports. paths has, for each member, the switches
 // between the first and it.
-func openRoute(ctx context.Context, first string, paths [][]string) (*route, error) {
+func openRoute(ctx context.Context, first string, paths [][]string, peerTimeout time.Duration) (*route, error) {
 	r := &route{root: &hop{address: first}, broken: make(chan error, 1)}
 	r.hops = []*hop{r.root}
 	for receiver, path := range paths {
@@ -59,6 +59,7 @@ func openRoute(ctx context.Context, first string, paths [][]string) (*route, err
 	for _, h := range r.hops {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.address)
 		if err == nil {
+			tcpinfo.WatchPeer(conn, peerTimeout)
 			err = h.open(ctx, conn)
 		}
 		if err != nil {
@@ -70,7 +71,6 @@ func openRoute(ctx context.Context, first string, paths [][]string) (*route, err
 }
 
 func (h *hop) open(ctx context.Context, conn net.Conn) (err error) {
-	tcpinfo.WatchPeer(conn, tcpinfo.DefaultTimeout)
 	h.conn, h.control, h.path = conn, switchctl.New(conn), tcpinfo.Of(conn)
 	leaves := len(h.members) + len(h.below)
 	if h.opened, err = h.exchange(ctx, switchctl.Message{Switch: switchctl.Version, Leaves: leaves}); err != nil {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -37,6 +39,8 @@ type Call struct {
 	prefix
 	// buffer holds the prefix, the header, the body and room for a CRC.
 	buffer *mem.Buffer
+	// needs has its sizes as a member's limits count them.
+	needs transports.Limits
 	// start is the cost of the calls before it.
 	start int64
 	// weight is its cost, and the size of the replies that its listener holds.
@@ -55,12 +59,9 @@ type Call struct {
 
 // Send copies a call, and has every member that is up get it after those sent
 // before. It does not wait for them. After an error no member gets it, and l hears
-// no answer.
-func (s *Sender) Send(header []byte, body [][]byte, l Listener) (*Call, error) {
-	if len(header) > MaxHeader {
-		return nil, fmt.Errorf("%w: its metadata exceeds %d bytes", ErrTooLarge, MaxHeader)
-	}
-	c := &Call{sender: s, listener: l, prefix: prefix{header: len(header)}}
+// no answer. needs has the least limits that admit the call.
+func (s *Sender) Send(header []byte, body [][]byte, needs transports.Limits, l Listener) (*Call, error) {
+	c := &Call{sender: s, listener: l, prefix: prefix{header: len(header)}, needs: needs}
 	for _, piece := range body {
 		c.body += len(piece)
 	}
@@ -102,8 +103,8 @@ func (s *Sender) begin(c *Call) (send bool, err error) {
 		if !at.up() {
 			continue
 		}
-		if limit := at.connection.info.PeerLimits.MaxMessage; c.body > limit {
-			return false, fmt.Errorf("%w: its %d bytes exceed the limit of %d at %s; raise rpc.MaxMessageSize there", ErrTooLarge, c.body, limit, at.target)
+		if err := c.checkLimits(at.connection); err != nil {
+			return false, err
 		}
 		up++
 		if at.stale == nil {
@@ -137,6 +138,36 @@ func (s *Sender) begin(c *Call) (send bool, err error) {
 		c.listener.Answer(i, Reply{}, err)
 	}
 	return send, nil
+}
+
+// checkLimits says why a member cannot be sent c.
+func (c *Call) checkLimits(l *connection) error {
+	switch limits, target := l.info.PeerLimits, l.member.target; {
+	case c.needs.MaxMessage > limits.MaxMessage:
+		return fmt.Errorf("%w: its %d bytes exceed the limit of %d at %s; raise rpc.MaxMessageSize there", ErrTooLarge, c.needs.MaxMessage, limits.MaxMessage, target)
+	case c.needs.MaxMetadata > limits.MaxMetadata:
+		return fmt.Errorf("%w: its metadata of %d bytes exceeds the limit of %d at %s; raise rpc.MaxMetadataSize there", ErrTooLarge, c.needs.MaxMetadata, limits.MaxMetadata, target)
+	case prefixSize+c.header > core.MaxHeader(limits, true):
+		return fmt.Errorf("%w: its method's name is too long for %s", ErrTooLarge, target)
+	}
+	return nil
+}
+
+// message returns c as it goes on a connection.
+func (c *Call) message() *core.Message {
+	m, b := core.NewMessage(), c.buffer.Bytes()
+	if c.void { // with no header, it is sure to be refused
+		m.Header = append(m.Header, b[:prefixSize]...)
+		return m
+	}
+	m.Header = append(m.Header, b[:prefixSize+c.header]...)
+	if c.body > 0 {
+		c.buffer.Retain()
+		m.Hold(c.buffer)
+		m.Pieces[0] = b[len(m.Header):][:c.body]
+		m.Body, m.Size = m.Pieces[:1], c.body
+	}
+	return m
 }
 
 // A NeverSentError is the answer of a member that will not get the call, even by replay.

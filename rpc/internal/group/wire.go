@@ -6,21 +6,20 @@ import (
 	"fmt"
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A connection has two streams, so that notes do not wait behind calls. See docs/wire-groups.md.
+// A connection has two streams, so that notes do not wait behind calls. These names open them,
+// and no service's method has one. See docs/wire-groups.md.
 const (
-	noteStream oldStreamID = iota + 1
-	callStream
+	NotesMethod = "group:notes"
+	CallsMethod = "group:calls"
 )
 
 const (
-	// prefixSize bytes start a call, on a connection and on a feed, and numberSize a reply.
-	prefixSize, numberSize = 16, 8
-	// MaxHeader is the size of the largest header of a call or a reply.
-	MaxHeader = oldMaxHeader - prefixSize
+	// prefixSize bytes start a call, on a connection and on a feed.
+	prefixSize = 16
 
 	// A call goes on a feed only while every member has less than feedWindow of them
 	// unanswered. Each counts as callCost more than its size.
@@ -45,7 +44,7 @@ func (p prefix) put(b []byte) {
 }
 
 func parsePrefix(b []byte) prefix {
-	return prefix{le.Uint64(b), int(le.Uint32(b[8:])), int(le.Uint16(b[12:]))}
+	return prefix{le.Uint64(b), int(le.Uint32(b[8:])), int(le.Uint32(b[12:]))}
 }
 
 func (p prefix) cost() int64 { return int64(p.header + p.body + callCost) }
@@ -85,7 +84,7 @@ type note struct {
 
 type noteKind string
 
-// The sender opens each stream with a hello. For a feed, it has each member prepare, which makes
+// The sender starts with two hellos. For a feed, it has each member prepare, which makes
 // an offer; then connect, which is ready; then it sends a probe, which is heard.
 const (
 	noteHello   noteKind = "hello"
@@ -96,7 +95,8 @@ const (
 	noteHeard   noteKind = "heard"
 	noteLeave   noteKind = "leave"
 	noteFailed  noteKind = "failed"
-	// A member answers the first hello with its position, or else refused, and a trial with tried.
+	// A member answers the first hello with its position, and a trial with tried. It ends its
+	// streams with refused.
 	notePosition noteKind = "position"
 	noteStale    noteKind = "stale"
 	noteSkip     noteKind = "skip"
@@ -105,42 +105,19 @@ const (
 	noteTried    noteKind = "tried"
 )
 
-// sendNote calls sent, if it is not nil, when the transport has finished with it.
-func sendNote(connection oldConn, n note, sent func(), padding ...[]byte) {
+func (n note) message() *core.Message {
 	const longest = 1 << 10
 	n.Error = n.Error[:min(len(n.Error), longest)]
-	text, _ := json.Marshal(n) // it holds nothing that can fail
-	connection.Send(&oldOutgoing{Stream: noteStream, Header: text, Body: padding, Notify: notifier(sent)})
+	m := core.NewMessage()
+	m.Header, _ = json.Marshal(n) // it holds nothing that can fail
+	return m
 }
 
-func parseNote(m *oldMessage) (n note, err error) {
-	if err := json.Unmarshal(m.Header, &n); err != nil {
+func parseNote(header []byte) (n note, err error) {
+	if err := json.Unmarshal(header, &n); err != nil {
 		return n, violation("a note is malformed: %v", err)
 	}
 	return n, nil
-}
-
-type notifier func()
-
-func (f notifier) Sent(error) {
-	if f != nil {
-		f()
-	}
-}
-
-// A loan is a call on its way down a connection, with a reference to its buffer.
-type loan struct {
-	oldOutgoing
-	buffer *mem.Buffer
-	body   [1][]byte
-}
-
-func (l *loan) Sent(error) { l.buffer.Release() }
-
-// discard gives back all that a message holds.
-func discard(connection oldConn, m *oldMessage) {
-	m.Buffer.Release()
-	connection.Release(m.Receipt)
 }
 
 func violation(format string, args ...any) error {

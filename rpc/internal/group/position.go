@@ -26,6 +26,8 @@ type standing struct {
 	stale error
 	// admitted is the position at which the attempt to reach it is to start it.
 	admitted *uint64
+	// claimed is the position of the latest admission, until one has succeeded.
+	claimed *uint64
 	// newcomer says that Add brought it, and that it has not been up since.
 	newcomer bool
 	// voids has the void calls that it may have been sent whole, and has not been told to skip.
@@ -51,7 +53,7 @@ func (s *Sender) reported(l *connection, report *note) {
 	}
 	if at.admitted != nil {
 		at.since, at.sinceEpoch, at.behind = position, at.epoch, nil
-		at.stale, at.vouched = nil, true
+		at.stale, at.vouched, at.claimed = nil, true, nil
 	}
 	for n := max(at.position+1, s.oldest()); n <= position; n++ {
 		if c := s.call(n); !c.void {
@@ -87,8 +89,9 @@ func (s *Sender) checkReplay(l *connection, position uint64) error {
 		return fmt.Errorf("it is at position %d, and the group no longer holds the calls up to %d (rpc.MaxLag)", position, s.oldest()-1)
 	}
 	for n := position + 1; n < s.next; n++ {
-		if c := s.call(n); !c.void && c.body > l.info.PeerLimits.MaxMessage {
-			return fmt.Errorf("call %d has %d bytes, which exceeds its rpc.MaxMessageSize", n, c.body)
+		c := s.call(n)
+		if err := c.checkLimits(l); err != nil && !c.void {
+			return fmt.Errorf("it cannot take call %d: %w", n, err)
 		}
 	}
 	return nil
@@ -146,7 +149,17 @@ func (s *Sender) admit(at *member, position uint64, attempt chan<- error) {
 	s.join(at, attempt)
 	// Its state has changed behind its server's back. Should this attempt fail, a later
 	// one that believed the server would repeat calls.
-	at.admitted, at.behind = &position, errNotAdmitted
+	at.admitted, at.claimed, at.behind = &position, &position, errNotAdmitted
+}
+
+// admitAtLatest is Add under ManualRejoin, by which the application says that it has brought a
+// member up to date. One that only tries again says nothing of the calls since its last try.
+func (s *Sender) admitAtLatest(at *member, attempt chan<- error) {
+	if latest := s.next - 1; at.claimed == nil || *at.claimed == latest {
+		s.admit(at, latest, attempt)
+	} else {
+		attempt <- fmt.Errorf("%s: %w", at.target, errBehind(fmt.Errorf("it was to be admitted at position %d, and the group is at %d", *at.claimed, latest)))
+	}
 }
 
 // Lacking returns an error for each member that may lack a call which another has run.

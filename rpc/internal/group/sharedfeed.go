@@ -94,8 +94,6 @@ func (s *Sender) dropFeed(cause error) {
 // noted takes a member's note, under mu.
 func (s *Sender) noted(l *connection, n *note) {
 	switch {
-	case n.Kind == noteRefused:
-		s.down(l, errors.New(n.Error))
 	case n.Kind == notePosition && l.member.joining == l:
 		s.reported(l, n)
 	case n.Kind == noteTried:
@@ -113,7 +111,7 @@ func (s *Sender) noted(l *connection, n *note) {
 // close frees a feed that is not, or no longer, in use.
 func (t *sharedFeed) close() {
 	for _, l := range t.connections {
-		sendNote(l.conn, note{Kind: noteLeave, Feed: t.id}, nil)
+		l.say(note{Kind: noteLeave, Feed: t.id})
 	}
 	t.endpoint.close()
 	t.route.close()

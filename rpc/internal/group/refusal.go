@@ -52,7 +52,7 @@ func (s *Sender) findDissent(at *member, c *Call, outcome Outcome) {
 	for _, failed := range c.failedAt {
 		s.markStale(failed, fmt.Errorf("it failed call %d, which the others carried out", c.number))
 		if l := failed.connection; l != nil {
-			sendNote(l.conn, note{Kind: noteStale}, nil)
+			l.say(note{Kind: noteStale})
 		}
 	}
 	c.failedAt = nil
@@ -77,7 +77,7 @@ func (s *Sender) resolveRefusals() {
 		if c.void {
 			l.refused = nil
 			l.member.voids = slices.DeleteFunc(l.member.voids, func(n uint64) bool { return n == c.number })
-			sendNote(l.conn, note{Kind: noteSkip, Position: c.number}, nil)
+			l.say(note{Kind: noteSkip, Position: c.number})
 		} else if c.run {
 			s.down(l, fmt.Errorf("its server refused call %d, which another member ran", c.number))
 		}

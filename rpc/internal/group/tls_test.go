@@ -17,10 +17,11 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
-	"github.com/verbatim-rpc/verbatim/internal/group"
+	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -93,15 +94,28 @@ func TestTLSKeepsAMemberFromPassingForTheSender(t *testing.T) {
 	client, server := certs.New().Mutual()
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.TLS(server))
+		const flagMethod = 2
+		cfg := auto.Config{TLS: client}.WithDefaults()
 		s, err := group.Dial(r.ctx, r.Targets("rc"), group.Config{
 			Policy:  group.Policy{Mode: mode, Switch: r.Switch().Addr().String(), Patience: forever, ManualRejoin: true},
+			Options: cfg.Options,
 			Outcome: func([]byte) group.Outcome { return group.Refused },
-			Dial: func(ctx context.Context, target string) (transports.Conn, error) {
-				parsed, err := auto.ParseTarget(target, auto.Config{TLS: client})
+			Opening: func(method string) []byte { return append([]byte{flagMethod, byte(len(method))}, method...) },
+			Dial: func(ctx context.Context, target string) (*core.Conn, *observe.Link, error) {
+				parsed, err := auto.ParseTarget(target, cfg)
 				if err != nil {
-					return nil, err
+					return nil, nil, err
 				}
-				return auto.Dial(ctx, parsed)
+				link, info, err := auto.Dial(ctx, parsed)
+				if err != nil {
+					return nil, nil, err
+				}
+				conn, err := core.New(link, core.Config{Info: info, Limits: cfg.Limits, Account: core.NewAccount(16 * mib)})
+				if err != nil {
+					return nil, nil, err
+				}
+				conn.Start()
+				return conn, observe.NewLink(conn), nil
 			},
 		})
 		if err != nil {

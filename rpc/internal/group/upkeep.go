@@ -33,17 +33,17 @@ func (s *Sender) keepFeeding(t *sharedFeed) {
 	// A feed that has worked probably will again, and a switch is there to be used.
 	// Multicast that has never worked probably never will.
 	const least = 20 * time.Millisecond
-	afterDrop, afterFailure := backoff{least: least, most: time.Second}, backoff{least: least, most: 30 * time.Second}
+	afterDrop, afterFailure := newBackoff(least, time.Second), newBackoff(least, 30*time.Second)
 	if s.cfg.Switch != "" {
-		afterFailure.most = 2 * time.Second
+		afterFailure.MaxInterval = 2 * time.Second
 	}
 	for {
 		if started := time.Now(); t != nil {
 			s.keep(t)
-			afterFailure.last = 0
-			sleep(s.life, afterDrop.after(time.Since(started)))
+			afterFailure.Reset()
+			sleep(s.life, waitAfter(afterDrop, time.Since(started)))
 		} else {
-			s.rest(afterFailure.after(0))
+			s.rest(afterFailure.NextBackOff())
 		}
 		if s.life.Err() != nil {
 			return

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"net/netip"
-	"strings"
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/feed"
@@ -83,7 +82,7 @@ func TestWireFeedCalls(t *testing.T) {
 		label := fmt.Sprintf("call with a key of %d bytes", len(key))
 		wiretest.Value(p, label, "5, "+header+", "+body, written.Bytes(), func(b []byte) (got string) {
 			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) error {
-				got = fmt.Sprintf("%d, %s, %s", a.number, a.header, a.body)
+				got = fmt.Sprintf("%d, %s, %s", a.number, a.Header, a.Body)
 				return nil
 			}}
 			if err := a.take(b); err != nil {
@@ -97,14 +96,10 @@ func TestWireFeedCalls(t *testing.T) {
 }
 
 func TestAMemberIgnoresALaterVersionsNotes(t *testing.T) {
-	connection, _ := startMember(t)
-	connection.greet(strings.Replace(hello(), "{", `{"novelty":[1],`, 1))
-	connection.say(noteStream, `{"kind":"novelty","feed":7,"shape":{}}`)
-	connection.say(noteStream, `{"kind":"trial","feed":8,"novelty":true}`)
-	select {
-	case answer := <-connection.notes:
-		wiretest.Covers(t, []byte(answer), []byte(`{"kind":"tried","feed":8}`))
-	case <-connection.closed:
-		t.Error("the member ended the line")
-	}
+	p, stop := startMember(t, "", nil)
+	defer stop()
+	p.greet(`"novelty":[1],`)
+	say(&p.notes, `{"kind":"novelty","feed":7,"shape":{}}`)
+	say(&p.notes, `{"kind":"trial","feed":8,"novelty":true}`)
+	wiretest.Covers(t, []byte(p.hear()), []byte(`{"kind":"tried","feed":8}`))
 }

@@ -2,18 +2,19 @@ package group
 
 import (
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // An arrival is a call that a member has, and what it holds.
 type arrival struct {
-	number       uint64
-	header, body []byte
-	buffer       *mem.Buffer
-	// One from the connection has a receipt, and one from a feed has been charged its cost.
-	receipt oldReceipt
-	cost    int64
+	number uint64
+	core.Received
+	// cost is what it has been charged, or 0 if its stream keeps the charge.
+	cost int64
 }
+
+func (a *arrival) fromFeed() bool { return a.cost > 0 }
 
 // An assembler cuts a feed's stream into calls, and checks them.
 type assembler struct {
@@ -62,17 +63,17 @@ func (a *assembler) begin() error {
 	a.current = arrival{number: p.number, cost: p.cost()}
 	// The body starts on a multiple of 8 and, if it is large, on a page, as on a connection.
 	skip := -p.header & 7
-	if p.body > (32 << 10) {
+	if p.body > core.InlineLimit {
 		skip = -p.header & (mem.PageSize - 1)
 	}
 	size := skip + p.header + p.body + a.guard.overhead()
 	if a.borrow {
-		a.current.buffer = mem.Get(size)
-		a.rest = a.current.buffer.Bytes()[skip:]
+		a.current.Buffer = mem.Get(size)
+		a.rest = a.current.Buffer.Bytes()[skip:]
 	} else {
 		a.rest = heap.Uninitialized(size)[skip:]
 	}
-	a.current.header, a.current.body = a.rest[:p.header:p.header], a.rest[p.header:][:p.body:p.body]
+	a.current.Header, a.current.Body = a.rest[:p.header:p.header], a.rest[p.header:][:p.body:p.body]
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package group
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -19,7 +18,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// FuzzLine says the same text, connection by connection, to a member and to a sender. A connection that
+// FuzzLine says the same text, line by line, to a member and to a sender. A line that
 // starts with a digit is a call or a reply with that number, and any other a note. All
 // devices are on virtual networks.
 func FuzzLine(f *testing.F) {
@@ -44,46 +43,22 @@ func FuzzLine(f *testing.F) {
 	})
 }
 
-// recite has the peer of a connection say text, with header to turn a number into the start of one.
-func recite(connection *puppet, text string, header func(uint64) string, after func()) {
-	for _, said := range strings.SplitN(text, "\n", maxNotes/4) {
+// recite has a puppet say text, with header to turn a number into the start of one.
+func recite(p *puppet, text string, header func(uint64) string, after func()) {
+	for _, said := range strings.SplitN(text, "\n", 16) {
 		if said != "" && said[0] >= '0' && said[0] <= '9' {
-			connection.say(callStream, header(uint64(said[0]-'0'))+said[1:])
+			say(&p.calls, header(uint64(said[0]-'0'))+said[1:])
 		} else {
-			connection.say(noteStream, said)
+			say(&p.notes, said)
 		}
 		after()
 	}
-}
-
-// A virtualLine is a connection that claims a device, which its test then provides.
-type virtualLine struct{ *puppet }
-
-func (l virtualLine) Info() transports.Info {
-	info := l.puppet.Info()
-	info.Device = "virtual"
-	return info
 }
 
 // A muteWire sends nothing.
 type muteWire struct{ softroce.Wire }
 
 func (muteWire) Send(cc.Time, *softroce.Batch) error { return nil }
-
-// An orderly server checks that calls come without a gap.
-type orderly struct {
-	sink
-	t    *testing.T
-	next *transports.StreamID
-}
-
-func (o orderly) OnMessage(m *transports.Message) transports.Job {
-	if m.Stream != *o.next {
-		o.t.Errorf("call %d came in place of %d", m.Stream, *o.next)
-	}
-	*o.next++
-	return nil
-}
 
 func virtualDevices() *rdma.Devices {
 	return &rdma.Devices{Hardware: func() (verbs.Device, error) {
@@ -92,22 +67,16 @@ func virtualDevices() *rdma.Devices {
 }
 
 func tellMember(t *testing.T, text string) {
-	connection, first := newPuppet(), transports.StreamID(5)
-	m := Member(virtualLine{connection}, transports.Options{}, virtualDevices())
-	m.Start(orderly{sink{cause: make(chan error, 1)}, t, &first})
-	defer m.Close()
-	connection.greet(hello())
-	recite(connection, text, numbered, func() {})
+	p, stop := startMember(t, "virtual", virtualDevices())
+	defer stop()
+	p.greet("")
+	recite(p, text, numbered, func() {})
 
 	// It has acted on all notes when it answers the last.
 	last := random64()
-	connection.say(noteStream, fmt.Sprintf(`{"kind":"trial","feed":%d}`, last))
-	for answer := ""; !strings.Contains(answer, fmt.Sprint(last)); {
-		select {
-		case answer = <-connection.notes:
-		case <-connection.closed:
-			return
-		}
+	say(&p.notes, fmt.Sprintf(`{"kind":"trial","feed":%d}`, last))
+	for answer := p.hear(); answer != "" && !strings.Contains(answer, fmt.Sprint(last)); {
+		answer = p.hear()
 	}
 }
 
@@ -118,14 +87,14 @@ func (*tally) Begin([]string) (int, error) { return 1, nil }
 func (n *tally) Answer(int, Reply, error)  { *n++ }
 
 func tellSender(t *testing.T, text string) {
-	connection, s := startSender(t)
+	p, s := startSender(t)
 	var answers [3]tally
 	for i := range answers {
-		if _, err := s.Send([]byte("header"), nil, &answers[i]); err != nil {
+		if _, err := s.Send([]byte("header"), nil, transports.Limits{}, &answers[i]); err != nil {
 			t.Fatal(err)
 		}
 	}
-	recite(connection, text, func(n uint64) string { return numbered(n)[:numberSize] }, synctest.Wait)
+	recite(p, text, func(uint64) string { return "" }, synctest.Wait)
 	if s.Close(); answers != [...]tally{1, 1, 1} {
 		t.Errorf("three calls were answered %v times", answers)
 	}
@@ -138,27 +107,20 @@ func offerSender(t *testing.T, text string) {
 	if json.Unmarshal([]byte(text), &offer) != nil || offer.Kind != noteOffer {
 		return
 	}
-	connection := newPuppet()
-	go func() {
-		for {
-			select {
-			case <-connection.closed:
-				return
-			case asked := <-connection.notes:
-				var n note
-				_ = json.Unmarshal([]byte(asked), &n) // the sender wrote it
-				answer := note{Kind: noteFailed, Feed: n.Feed, Error: "on purpose"}
-				if n.Kind == notePrepare {
-					answer = note{Kind: noteOffer, Feed: n.Feed, Station: offer.Station}
-				}
-				said, _ := json.Marshal(answer) // it cannot fail
-				connection.say(noteStream, string(said))
+	p := new(puppet)
+	fail := func() {
+		for asked := p.hear(); asked != ""; asked = p.hear() {
+			n, _ := parseNote([]byte(asked)) // the first is the stream's opening
+			answer := note{Kind: noteFailed, Feed: n.Feed, Error: "on purpose"}
+			if n.Kind == notePrepare {
+				answer = note{Kind: noteOffer, Feed: n.Feed, Station: offer.Station}
 			}
+			p.notes.Post(answer.message(), false)
 		}
-	}()
+	}
 	s, err := Dial(t.Context(), []string{"member"}, Config{
 		Policy: Policy{Mode: mcast.Multicast, ManualRejoin: true, Commutative: true}, Transports: virtualDevices().Transports(),
-		Dial: func(context.Context, string) (transports.Conn, error) { return virtualLine{connection}, nil },
+		Opening: bareOpening, Dial: dialPuppet(p, "virtual", fail),
 	})
 	if err == nil {
 		s.Close()

@@ -158,7 +158,7 @@ func (d *draft) joinSwitch(ctx context.Context, need rdma.Need, stations []feed.
 	for i, l := range t.connections {
 		paths[i] = d.cfg.Below[l.member.target]
 	}
-	if t.route, err = openRoute(ctx, d.cfg.Switch, paths); err != nil {
+	if t.route, err = openRoute(ctx, d.cfg.Switch, paths, d.cfg.Options.PeerTimeout); err != nil {
 		return nil, err
 	}
 	need.Path, d.terms.MTU = t.route.root.path, min(d.terms.MTU, t.route.mtu())
@@ -225,7 +225,7 @@ func (d *draft) ask(ctx context.Context, want noteKind, wait time.Duration, ques
 		if silent[l] = silence; question != nil {
 			n := question(i)
 			n.Feed = t.id
-			sendNote(l.conn, n, nil)
+			l.say(n)
 		}
 	}
 	answers, timeout := make([]note, len(t.connections)), time.After(wait)

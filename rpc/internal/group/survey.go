@@ -97,7 +97,9 @@ func (s *Sender) try(t *sharedFeed, l *connection, padding []byte, pace time.Dur
 	s.mu.Lock()
 	if s.feed == t {
 		l.trial = own
-		sendNote(l.conn, note{Kind: noteTrial, Feed: own.id}, nil, padding)
+		m := note{Kind: noteTrial, Feed: own.id}.message()
+		m.Body, m.Size = [][]byte{padding}, len(padding)
+		l.notes.Post(m, false)
 	}
 	s.mu.Unlock()
 	select {

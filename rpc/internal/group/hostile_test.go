@@ -1,0 +1,124 @@
+package group
+
+import (
+	"bytes"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+func TestAMemberEndsAHostileLine(t *testing.T) {
+	for want, play := range map[string]func(*puppet){
+		"a call has no number":    func(p *puppet) { p.greet(""); say(&p.calls, "short") },
+		"call 6 came before":      func(p *puppet) { p.greet(""); say(&p.calls, numbered(6)) },
+		"a note is malformed":     func(p *puppet) { p.greet(""); say(&p.notes, "{") },
+		"the stream has ended":    func(p *puppet) { p.calls.Close() },
+		"a note before its hello": func(p *puppet) { say(&p.notes, "{}") },
+		"names no first call":     func(p *puppet) { say(&p.notes, `{"kind":"hello"}`); say(&p.notes, `{"kind":"hello"}`) },
+	} {
+		t.Run(want, func(t *testing.T) {
+			p, stop := startMember(t, "", nil)
+			defer stop()
+			play(p)
+			if last := p.hear(); !strings.Contains(last, `"refused"`) || !strings.Contains(last, want) {
+				t.Errorf("the member said %s", last)
+			}
+		})
+	}
+}
+
+func TestAMemberRefusesABadFeed(t *testing.T) {
+	const prepare = `{"kind":"prepare","feed":7,"mode":"switch"}`
+	for want, notes := range map[string][]string{
+		"is unknown here":    {`{"kind":"prepare","feed":7,"mode":"pigeon"}`},
+		"named no multicast": {`{"kind":"prepare","feed":7,"mode":"multicast"}`},
+		"is no multicast":    {`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"127.0.0.1","udp_port":9}}}`},
+		"an MTU of 12":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":12}}`},
+		"key size":           {prepare, `{"kind":"connect","feed":7,"key":"AAAA"}`},
+		"tag 3 of 3":         {prepare, `{"kind":"connect","feed":7,"own_key":"AAAA","index":3,"tags":3}`},
+		"cannot reach":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":1024}}`},
+	} {
+		t.Run(want, func(t *testing.T) {
+			p, stop := startMember(t, "", nil)
+			defer stop()
+			p.greet("")
+			var answer string
+			for _, n := range notes {
+				say(&p.notes, n)
+				answer = p.hear()
+			}
+			if !strings.Contains(answer, `"failed"`) || !strings.Contains(answer, want) {
+				t.Errorf("the member said %s", answer)
+			}
+		})
+	}
+}
+
+func TestASenderEndsAHostileLine(t *testing.T) {
+	for want, play := range map[string]func(*puppet){
+		"out of turn":         func(p *puppet) { say(&p.calls, "") },
+		"a note is malformed": func(p *puppet) { say(&p.notes, "{") },
+		"it closed a stream":  func(p *puppet) { p.calls.Post(core.NewMessage(), true) },
+	} {
+		p, s := startSender(t)
+		play(p)
+		<-p.conn.Ended()
+		if status, _ := s.Status(); !strings.Contains(fmt.Sprint(status.Members[0].Cause), want) {
+			t.Errorf("the group is %+v, want %q", status, want)
+		}
+		s.Close()
+	}
+}
+
+// However the stream is cut, what is delivered has passed its check, and all that
+// was charged is given back. A fuzzer finds no checks, so they can be put right.
+func FuzzAssembler(f *testing.F) {
+	call := mem.Get(prefixSize + 3 + 10 + crcSize)
+	clear(call.Bytes())
+	prefix{number: 1, header: 3, body: 10}.put(call.Bytes())
+	whole := bytes.Repeat(guard{}.protect(call).Bytes(), 2)
+	f.Add(whole, uint8(5), false)
+	f.Add(whole, uint8(200), true)
+	call.Release()
+	call.Release()
+	f.Fuzz(func(t *testing.T, stream []byte, cut uint8, mend bool) {
+		stream = bytes.Clone(stream)
+		for rest := stream; mend && len(rest) >= prefixSize; {
+			p := parsePrefix(rest)
+			end := prefixSize + p.header + p.body
+			if end+crcSize > len(rest) {
+				break
+			}
+			le.PutUint32(rest[end:], crc32.Checksum(rest[:end], castagnoli))
+			rest = rest[end+crcSize:]
+		}
+		budget := quota.New(1<<20, func() {})
+		m := &Receiver{host: Host{Quota: budget, Limits: transports.Limits{MaxMessage: 1 << 16}}}
+		taken := 0
+		a := assembler{borrow: true, admit: m.admit, abandon: m.drop, deliver: func(got arrival) error {
+			end := taken + prefixSize + len(got.Header) + len(got.Body) + crcSize
+			if (guard{}).open(stream[taken:][:prefixSize], stream[taken+prefixSize:end]) != nil || string(got.Header)+string(got.Body) != string(stream[taken+prefixSize:end-crcSize]) {
+				t.Errorf("delivered %+v", got)
+			}
+			taken = end
+			m.drop(got)
+			return nil
+		}}
+		for rest := stream; len(rest) > 0; {
+			n := min(len(rest), int(cut)+1)
+			if a.take(rest[:n]) != nil {
+				break
+			}
+			rest = rest[n:]
+		}
+		if a.close(); budget.Used() != 0 {
+			t.Errorf("%d bytes of the budget are still taken", budget.Used())
+		}
+	})
+}

@@ -1,0 +1,134 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+// A puppet is either end of a group's connection, played by the test.
+type puppet struct {
+	conn         *core.Conn
+	notes, calls core.Stream
+}
+
+func say(s *core.Stream, header string) {
+	m := core.NewMessage()
+	m.Header = append(m.Header, header[:min(len(header), 32<<10)]...)
+	s.Post(m, false)
+}
+
+// hear returns the next note, or nothing if the stream has ended.
+func (p *puppet) hear() string {
+	var r core.Received
+	_ = p.notes.Recv(&r, nil) // r stays empty
+	return string(r.Header)
+}
+
+// greet is from a new sender each time, since an epoch lasts for a moment after Close.
+func (p *puppet) greet(extraKeys string) {
+	say(&p.notes, fmt.Sprintf(`{%s"kind":"hello","sender":%d,"seat":1,"epoch":1}`, extraKeys, random64()))
+	say(&p.notes, `{`+extraKeys+`"kind":"hello","first":5}`)
+}
+
+func numbered(n uint64) string {
+	var b [prefixSize]byte
+	prefix{number: n}.put(b[:])
+	return string(b[:]) + string(b[:1]) // the header repeats the number
+}
+
+// An orderly runner checks that calls come without a gap.
+type orderly struct {
+	t    *testing.T
+	next uint64
+}
+
+func (o *orderly) Join(m transports.Membership) { o.next = m.First }
+func (*orderly) Cancel()                        {}
+
+func (o *orderly) Run(request core.Received, send func(*core.Message)) {
+	if uint64(request.Header[0]) != o.next {
+		o.t.Errorf("call %d came in place of %d", request.Header[0], o.next)
+	}
+	o.next++
+	send(core.NewMessage())
+}
+
+func outcomeByLength(header []byte) Outcome { return Outcome(len(header) % 3) }
+
+// startMember returns a sender's end, whose member has these devices, and what closes both.
+func startMember(t *testing.T, device string, devices *rdma.Devices) (p *puppet, stop func()) {
+	var m *Receiver
+	var feeds sync.WaitGroup
+	client, server := newPipe(device, func(server *core.Conn, method string) *core.Stream {
+		if m == nil {
+			m = NewReceiver(Host{
+				Runner: &orderly{t: t}, Outcome: outcomeByLength, Feeds: &feeds, Devices: devices,
+				Conn: server, Quota: core.NewAccount(1 << 20).Quota, Limits: pipeLimits,
+			})
+		}
+		return m.Accept(method)
+	})
+	p = &puppet{conn: client}
+	l := connection{conn: client, sender: &Sender{cfg: Config{Opening: bareOpening}}}
+	l.open(&p.notes, NotesMethod)
+	l.open(&p.calls, CallsMethod)
+	return p, func() {
+		_, _ = client.Close(), server.Close() // a pipe's cannot fail
+		feeds.Wait()
+	}
+}
+
+func bareOpening(method string) []byte { return []byte(method) }
+
+// A script is a handler that runs a function, and finishes when its connection has ended.
+type script struct {
+	conn   *core.Conn
+	stream *core.Stream
+	play   func()
+}
+
+func (s script) Run() {
+	s.play()
+	<-s.conn.Ended()
+	s.stream.Finish(core.NewMessage())
+}
+
+func (script) Habit() *transports.Habit { return nil }
+func (script) Cancel(bool)              {}
+func (script) Free()                    {}
+
+// dialPuppet returns a [Config.Dial] that reaches p, which calls play once it has both streams.
+func dialPuppet(p *puppet, device string, play func()) func(context.Context, string) (*core.Conn, *observe.Link, error) {
+	return func(context.Context, string) (*core.Conn, *observe.Link, error) {
+		client, _ := newPipe(device, func(server *core.Conn, method string) *core.Stream {
+			if method == NotesMethod {
+				p.conn, p.notes.Handler = server, script{server, &p.notes, func() {}}
+				return &p.notes
+			}
+			p.calls.Handler = script{server, &p.calls, play}
+			return &p.calls
+		})
+		return client, observe.NewLink(client), nil
+	}
+}
+
+func startSender(t *testing.T) (*puppet, *Sender) {
+	p := new(puppet)
+	s, err := Dial(t.Context(), []string{"member"}, Config{
+		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true}, Logger: slog.New(slog.DiscardHandler), Outcome: outcomeByLength, Opening: bareOpening,
+		Dial: dialPuppet(p, "", func() { say(&p.notes, `{"kind":"position"}`) }),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p, s
+}
