@@ -72,7 +72,7 @@ func MaxLag(bytes int64, age time.Duration) GroupOption {
 
 // ManualRejoin keeps a member that is down out of the group until the application has
 // brought it up to date, and calls [Group.Admit]. In such a group, [Group.Add] of a member
-// that is down admits it at the latest call.
+// that is down admits it at the latest call, unless calls have been made since an admission failed.
 func ManualRejoin() GroupOption { return groupOption(func(p *group.Policy) { p.ManualRejoin = true }) }
 
 // Commutative lets a member that has missed calls go on with the next, count toward

@@ -15,10 +15,15 @@ import (
 
 func TestAMemberEndsAHostileLine(t *testing.T) {
 	for want, play := range map[string]func(*puppet){
-		"a call has no number":    func(p *puppet) { p.greet(""); say(&p.calls, "short") },
-		"call 6 came before":      func(p *puppet) { p.greet(""); say(&p.calls, numbered(6)) },
-		"a note is malformed":     func(p *puppet) { p.greet(""); say(&p.notes, "{") },
-		"the stream has ended":    func(p *puppet) { p.calls.Close() },
+		"a call has no number": func(p *puppet) { p.greet(""); say(&p.calls, "short") },
+		"call 6 came before":   func(p *puppet) { p.greet(""); say(&p.calls, numbered(6)) },
+		"a note is malformed":  func(p *puppet) { p.greet(""); say(&p.notes, "{") },
+		"the stream has ended": func(p *puppet) {
+			p.greet("")
+			say(&p.calls, numbered(5))
+			_ = p.calls.Recv(new(core.Received), nil) // after which the member surely knows the stream
+			p.calls.Close()
+		},
 		"a note before its hello": func(p *puppet) { say(&p.notes, "{}") },
 		"names no first call":     func(p *puppet) { say(&p.notes, `{"kind":"hello"}`); say(&p.notes, `{"kind":"hello"}`) },
 	} {

@@ -58,20 +58,21 @@ var pipeLimits = transports.Limits{MaxMessage: 1 << 20, MaxMetadata: 1 << 10}
 
 // newPipe returns the ends of a connection that claims a device. The header that opens a stream is
 // just its method.
-func newPipe(device string, accept func(server *core.Conn, method string) *core.Stream) (client, server *core.Conn) {
+func newPipe(device string, serverAccount *core.Account, accept func(server *core.Conn, method string) *core.Stream) (client, server *core.Conn) {
 	here := &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}
 	up, down, closed := make(chan []byte, 1<<10), make(chan []byte, 1<<10), make(chan struct{})
 	closeBoth := sync.OnceFunc(func() { close(closed) })
 	cfg := core.Config{Info: transports.Info{Local: here, Peer: here, Device: device, PeerLimits: pipeLimits}, Limits: pipeLimits}
 	end := func(in, out chan []byte) *core.Conn {
-		cfg.Account = core.NewAccount(1 << 30)
 		conn, err := core.New(&pipe{in, out, make(chan struct{}, 1), make(chan struct{}), closed, closeBoth}, cfg)
 		if err != nil {
 			panic(err)
 		}
 		return conn
 	}
+	cfg.Account = core.NewAccount(1 << 30)
 	client = end(down, up)
+	cfg.Account = serverAccount
 	cfg.Accept = func(header []byte, _ bool, _ int) (*core.Stream, *core.Message) {
 		return accept(server, string(header)), nil
 	}

@@ -143,7 +143,7 @@ func (s *Sender) Admit(ctx context.Context, target string, position uint64) erro
 	return await(ctx, attempt)
 }
 
-var errNotAdmitted = fmt.Errorf("%w: its admission has not succeeded", mcast.ErrBehind)
+var errNotAdmitted = errBehind(errors.New("its admission has not succeeded"))
 
 func (s *Sender) admit(at *member, position uint64, attempt chan<- error) {
 	s.join(at, attempt)

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
@@ -18,7 +19,11 @@ import (
 type puppet struct {
 	conn         *core.Conn
 	notes, calls core.Stream
+	// member is set at a sender's end, once a stream has been accepted.
+	member *Receiver
 }
+
+const linger = time.Second
 
 func say(s *core.Stream, header string) {
 	m := core.NewMessage()
@@ -45,7 +50,7 @@ func numbered(n uint64) string {
 	return string(b[:]) + string(b[:1]) // the header repeats the number
 }
 
-// An orderly runner checks that calls come without a gap.
+// An orderly runner checks that calls come without a gap, and echoes their headers.
 type orderly struct {
 	t    *testing.T
 	next uint64
@@ -55,29 +60,32 @@ func (o *orderly) Join(m transports.Membership) { o.next = m.First }
 func (*orderly) Cancel()                        {}
 
 func (o *orderly) Run(request core.Received, send func(*core.Message)) {
-	if uint64(request.Header[0]) != o.next {
+	if request.Header[0] != byte(o.next) {
 		o.t.Errorf("call %d came in place of %d", request.Header[0], o.next)
 	}
 	o.next++
-	send(core.NewMessage())
+	reply := core.NewMessage()
+	reply.Header = append(reply.Header, request.Header...)
+	send(reply)
 }
 
 func outcomeByLength(header []byte) Outcome { return Outcome(len(header) % 3) }
 
 // startMember returns a sender's end, whose member has these devices, and what closes both.
 func startMember(t *testing.T, device string, devices *rdma.Devices) (p *puppet, stop func()) {
-	var m *Receiver
+	p = new(puppet)
+	account := core.NewAccount(1 << 30)
 	var feeds sync.WaitGroup
-	client, server := newPipe(device, func(server *core.Conn, method string) *core.Stream {
-		if m == nil {
-			m = NewReceiver(Host{
+	client, server := newPipe(device, account, func(server *core.Conn, method string) *core.Stream {
+		if p.member == nil {
+			p.member = NewReceiver(Host{
 				Runner: &orderly{t: t}, Outcome: outcomeByLength, Feeds: &feeds, Devices: devices,
-				Conn: server, Quota: core.NewAccount(1 << 20).Quota, Limits: pipeLimits,
+				Conn: server, Quota: account.Quota, Limits: pipeLimits, Linger: linger,
 			})
 		}
-		return m.Accept(method)
+		return p.member.Accept(method)
 	})
-	p = &puppet{conn: client}
+	p.conn = client
 	l := connection{conn: client, sender: &Sender{cfg: Config{Opening: bareOpening}}}
 	l.open(&p.notes, NotesMethod)
 	l.open(&p.calls, CallsMethod)
@@ -109,7 +117,7 @@ func (script) Free()                    {}
 // dialPuppet returns a [Config.Dial] that reaches p, which calls play once it has both streams.
 func dialPuppet(p *puppet, device string, play func()) func(context.Context, string) (*core.Conn, *observe.Link, error) {
 	return func(context.Context, string) (*core.Conn, *observe.Link, error) {
-		client, _ := newPipe(device, func(server *core.Conn, method string) *core.Stream {
+		client, _ := newPipe(device, core.NewAccount(1<<30), func(server *core.Conn, method string) *core.Stream {
 			if method == NotesMethod {
 				p.conn, p.notes.Handler = server, script{server, &p.notes, func() {}}
 				return &p.notes
