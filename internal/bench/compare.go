@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 )
@@ -35,6 +34,17 @@ func Standard() []Workload {
 		}
 	}
 	return workloads
+}
+
+// standardRuns keeps the standard comparison short. Beyond three plain workloads, it
+// measures only what a goal needs.
+func standardRuns(transport string, w Workload) bool {
+	if w == latency || w == bulk || w == callRate && transport != ucxShm { // its messages one way would dwarf all calls in a plot
+		return true
+	}
+	return slices.ContainsFunc(goals, func(g goal) bool {
+		return g.workload == w && (g.peer == transport || g.targets[transport].met != nil)
+	})
 }
 
 // compared are the systems, in the order of the table.
@@ -89,9 +99,9 @@ func Compare(ctx context.Context, cfg Config, workloads []Workload, rounds int, 
 				continue
 			}
 			starting(round+1, one)
-			// No system inherits the heap of the last. A pool takes two collections to empty.
+			// No system inherits the garbage of the last. A pool takes two collections to empty.
 			runtime.GC()
-			debug.FreeOSMemory()
+			runtime.GC()
 			switch result, err := Run(ctx, one); {
 			case err == nil:
 				results[i] = append(results[i], result)
@@ -125,6 +135,7 @@ func planComparison(cfg Config, workloads []Workload) (plan []Config) {
 			}
 			switch {
 			case one.checkSystem() != nil:
+			case len(workloads) > 1 && !standardRuns(transport, w):
 			case transport == "shm" && runtime.GOOS != "linux":
 			case isFloor(transport) && w.Callers > 1 && w.Size < floorPacket: // a system call for each is no floor for systems that batch
 			case !slices.Contains(plan, one):
