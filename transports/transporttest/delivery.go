@@ -211,7 +211,9 @@ func recordsAhead(r *rig) {
 // pausedReader stops the receiving end within a call, as a debugger would. The sender must
 // not take more than it can hold, nor lose any of it.
 func pausedReader(r *rig) {
-	const pause, flood = 100 * time.Millisecond, 32 * mib
+	// Sockets may hold several MiB.
+	const pause, tooMuch = 50 * time.Millisecond, 32 * mib
+	flood := min(r.Largest, tooMuch)
 	p := r.connect()
 	_, most := p.client.Sizes()
 	p.server.SetHook(func([]byte) (bool, error) {
@@ -221,7 +223,7 @@ func pausedReader(r *rig) {
 			p.client.Send(conntest.Pattern(i, 1000))
 		}
 		time.Sleep(pause)
-		if sent := p.client.Counts().Sent; sent*most >= flood {
+		if sent := p.client.Counts().Sent; sent*most >= tooMuch {
 			r.Errorf("%d chunks were sent to a peer that took none", sent)
 		}
 		return true, nil
