@@ -48,7 +48,8 @@ const MinSize = 128
 // An Endpoint is the connection above a Link. No method waits for the peer. A link may
 // send on one goroutine while it receives on another.
 type Endpoint interface {
-	// Pending says what the link can take now. It is cheap.
+	// Pending says what the link can take now. It is cheap, and only the link's own calls
+	// clear a bit.
 	Pending() Pending
 
 	// NextRecord returns a record to send, or nil. The link releases it.
@@ -96,6 +97,8 @@ var (
 	ErrServerDevice = errors.New("the server cannot use its device")
 	// ErrTLSRequired is wrapped when a client without TLS dials a server with it.
 	ErrTLSRequired = errors.New("the server requires it and the client does not use it")
+	// ErrTLSUnexpected is wrapped when a client with TLS dials a server without it.
+	ErrTLSUnexpected = errors.New("the client uses it and the server does not")
 	// ErrTampered is wrapped when a sealed connection ends on bytes that its peer did not
 	// send, or not then.
 	ErrTampered = errors.New("a message failed authentication")

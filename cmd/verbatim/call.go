@@ -81,7 +81,7 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	if s, ok := status.FromError(err); ok && err != nil {
-		if hint, ok := tlsHint(s.Message()); ok && conn == nil {
+		if hint, ok := tlsHint(err); ok {
 			return fmt.Errorf("%v: %s; %s", s.Code(), s.Message(), hint)
 		}
 		return fmt.Errorf("%v: %s", s.Code(), s.Message())

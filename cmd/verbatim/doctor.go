@@ -48,7 +48,7 @@ func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
 		return errors.New("the TLS flags are for a server of yours; give its TARGET")
 	}
 	report := doctor.Examine(cmd.Context(), target, opts...)
-	if hint, ok := tlsHint(report.Connection.Error); ok {
+	if hint, ok := tlsHint(report.Connection.Cause); ok {
 		report.Problems = append(report.Problems, hint)
 	}
 	if f.json {

@@ -3,13 +3,14 @@ package main
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // clientTLSFlags say how to secure a connection to someone's server.
@@ -53,6 +54,7 @@ func (f *clientTLSFlags) options() ([]rpc.DialOption, error) {
 }
 
 // tlsHint translates an error's advice for programs into flags, if it has any.
-func tlsHint(failure string) (hint string, ok bool) {
-	return "in this command, rpc.TLS is --tls and the flags that start with it", strings.Contains(failure, "rpc.TLS")
+func tlsHint(failure error) (hint string, ok bool) {
+	return "in this command, rpc.TLS is --tls and the flags that start with it",
+		errors.Is(failure, transports.ErrTLSRequired) || errors.Is(failure, transports.ErrTLSUnexpected)
 }

@@ -22,6 +22,8 @@ type Connection struct {
 	Own bool `json:"own_server"`
 	// Error says why there was no connection. The fields below are then empty.
 	Error string `json:"error,omitempty"`
+	// Cause is the error of Dial, if that failed.
+	Cause error `json:"-"`
 
 	// Summary has the next six fields in one line.
 	Summary    string `json:"summary,omitempty"`
@@ -58,7 +60,7 @@ func connect(ctx context.Context, target string, opts []rpc.DialOption) Connecti
 	defer cancel()
 	conn, err := rpc.Dial(ctx, c.Target, opts...)
 	if err != nil {
-		c.Error = status.Convert(err).Message()
+		c.Error, c.Cause = status.Convert(err).Message(), err
 		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
 			c.Error += ": check the address, that the server runs, and that its TCP port is open"
 		}

@@ -72,7 +72,8 @@ func (s *Shared[K, E]) fill(at seat[K], open func() (E, error)) (*sharedEntry[E]
 func (s *Shared[K, E]) release(at seat[K], entry *sharedEntry[E]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if entry.users--; entry.users == 0 {
+	entry.users--
+	if entry.users == 0 {
 		if s.entries[at] == entry {
 			delete(s.entries, at)
 		}

@@ -67,7 +67,8 @@ func (c *rcConnection) Complete(_ cc.Time, done *verbs.Completion) {
 	case !done.Received:
 		c.postSend()
 	default:
-		if c.landed(done.Length); c.delivered < c.size {
+		c.landed(done.Length)
+		if c.delivered < c.size {
 			c.postReceive()
 		}
 	}

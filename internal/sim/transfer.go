@@ -91,7 +91,8 @@ func (t *transfer) nextChunk() []byte {
 func (t *transfer) landed(n int) {
 	w := t.world
 	w.delivered += int64(n)
-	if t.delivered += int64(n); t.delivered == t.size {
+	t.delivered += int64(n)
+	if t.delivered == t.size {
 		w.net.At(w.net.Now(), fabric.Func(t.finish)) // the engines are in use now
 	}
 }

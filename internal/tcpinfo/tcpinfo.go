@@ -40,12 +40,11 @@ func Of(conn net.Conn) Path {
 // kernel answers for a process that is merely busy or paused.
 func WatchPeer(conn net.Conn, timeout time.Duration) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
-		// Probes come often enough that an outage just short of the timeout is survived.
-		interval := max(timeout/20, time.Second)
-		idle := max(timeout/4, time.Second)
+		// An idle peer was last heard up to idle before it fell silent, which must not count.
+		idle, interval := max(timeout/10, time.Second), max(timeout/20, time.Second)
 		// Without these the connection works, and only notices a loss later.
-		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: idle, Interval: interval, Count: max(int((timeout-idle)/interval), 1)})
-		control(conn, func(fd int) { limitRetransmission(fd, timeout) })
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: idle, Interval: interval, Count: max(int(timeout/interval), 1)})
+		control(conn, func(fd int) { limitRetransmission(fd, timeout+idle) })
 	}
 }
 

@@ -119,7 +119,8 @@ func (h *handshake) write(e envelope) error {
 
 func (h *handshake) Receive(v any) error {
 	e := h.pending
-	if h.pending = nil; e == nil {
+	h.pending = nil
+	if e == nil {
 		var err error
 		if e, err = h.read(); err != nil {
 			return err

@@ -26,7 +26,7 @@ const (
 var errTLS = errors.New("TLS")
 
 var (
-	errServerHasNoTLS = fmt.Errorf("%w: the client uses it and the server does not; give rpc.TLS to both or to neither", errTLS)
+	errServerHasNoTLS = fmt.Errorf("%w: %w; give rpc.TLS to both or to neither", errTLS, transports.ErrTLSUnexpected)
 	errClientHasNoTLS = fmt.Errorf("%w: %w; give the client rpc.TLS", errTLS, transports.ErrTLSRequired)
 )
 

@@ -122,7 +122,8 @@ func (s *session) Connect(a rdma.Agreement) error {
 	if err != nil {
 		return err
 	}
-	if s.multipath = plan.Multipath(controller); s.multipath {
+	s.multipath = plan.Multipath(controller)
+	if s.multipath {
 		s.peerPort = 0
 	}
 	if plan.Telemetry() {
