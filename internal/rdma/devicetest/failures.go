@@ -220,7 +220,7 @@ func HeldBuffers(t *testing.T, transport Transport) {
 		return s.client.Device().Calls(verbstest.OpRegister) + s.server.Device().Calls(verbstest.OpRegister)
 	}
 	registered, idle := registrations(), server.Link.Stats()
-	const count, size = 200, 64 * kib
+	const count, size = 200, 60 * kib
 	var held []*mem.Buffer
 	server.SetLandings(func(size int) ([]byte, *mem.Buffer) {
 		b := server.Poller.Alloc(size)
