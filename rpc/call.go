@@ -98,6 +98,9 @@ func (call *clientCall) receive(h *header, encoded []byte) error {
 // broken closes a stream that has ended without a status, and returns the call's error.
 func (call *clientCall) broken(ctx context.Context, cause error) error {
 	call.stream.Close()
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		<-ctx.Done() // the server's timer may be the quicker
+	}
 	var err error
 	closed := false
 	switch ended := errors.Is(cause, core.ErrEnded); {

@@ -90,7 +90,7 @@ func TestCodesOfOtherErrors(t *testing.T) {
 		{fmt.Errorf("load: %w", status.Error(codes.NotFound, "gone")), codes.NotFound, "load: "},
 		{fmt.Errorf("load: %w", context.DeadlineExceeded), codes.DeadlineExceeded, "load: "},
 		{context.Canceled, codes.Canceled, ""},
-		{must(status.New(codes.Aborted, "").WithDetails(huge)).Err(), codes.ResourceExhausted, "status details"},
+		{must(status.New(codes.Aborted, "").WithDetails(huge)).Err(), codes.Aborted, ""},
 	} {
 		c := dial(serve(t, everyKind(func(context.Context) error { return tc.err })), "tcp")
 		for _, call := range kinds {

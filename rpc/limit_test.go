@@ -6,11 +6,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log/slog"
 	"net"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -323,4 +327,75 @@ func TestMaxMetadataSize(t *testing.T) {
 	// Empty pairs are small on the wire, and not in memory.
 	err := kinds["unary"](sending(metadata.MD{"k": make([]string, 10_000)}), dial(lax, "tcp"), nil)
 	wantNotExecuted(t, err, codes.ResourceExhausted, "MaxMetadataSize")
+}
+
+func TestLargeMetadataGoesBothWays(t *testing.T) {
+	limit, want := rpc.MaxMetadataSize(mib), strings.Repeat("v", 400*kib)
+	mirror := everyKind(func(ctx context.Context) error {
+		md := metadata.MD{"k": metadata.ValueFromIncomingContext(ctx, "k")}
+		return errors.Join(rpc.SetHeader(ctx, md), rpc.SetTrailer(ctx, md))
+	})
+	overAll(t, func(t *testing.T, transport string, call kind) {
+		var header, trailer metadata.MD
+		ctx := metadata.AppendToOutgoingContext(bounded(t), "k", want)
+		check(t, call(ctx, dial(serve(t, mirror, limit), transport, limit), nil, rpc.Header(&header), rpc.Trailer(&trailer)))
+		if !slices.Equal(header["k"], []string{want}) || !slices.Equal(trailer["k"], []string{want}) {
+			t.Error("the metadata did not come back whole")
+		}
+	})
+}
+
+// It changes the process's limit, and so must not be parallel.
+func TestMaxMemoryFollowsGOMEMLIMIT(t *testing.T) {
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(256 * mib))
+	if got := 16 * rpc.ServerQuota(rpc.NewServer()).Share(); got != 64*mib {
+		t.Errorf("the default is %d MiB", got/mib)
+	}
+	if got := 16 * rpc.ServerQuota(rpc.NewServer(rpc.MaxMemory(512*mib))).Share(); got != 512*mib {
+		t.Errorf("the option gave %d MiB", got/mib)
+	}
+}
+
+func TestRepliesOfEverySizeShareASmallQuota(t *testing.T) {
+	over(t, allTransports, func(t *testing.T, transport string) {
+		srv := serve(t, notes{}, rpc.MaxMemory(mib))
+		clients := []client{dial(srv, transport), dial(srv, transport)}
+		concurrently(8*len(sizes), func(i int) {
+			c, size := clients[i%2], sizes[i%len(sizes)]
+			roundTrip(t, c, uint64(i), size)
+			if err := kinds["chat"](bounded(t), c, &note{Data: make([]byte, size)}); err != nil {
+				t.Errorf("a stream of %d bytes: %v", size, err)
+			}
+		})
+		eventually(t, "all room for replies is back", func() bool {
+			replies, _ := rpc.ServerQuota(srv.Server).Held()
+			return replies == 0
+		})
+	})
+}
+
+// A starvedListener has no descriptors for so many connections, and then fails.
+type starvedListener struct {
+	net.Listener // nil
+	refusals     int
+}
+
+func (*starvedListener) Close() error { return nil }
+
+func (l *starvedListener) Accept() (net.Conn, error) {
+	if l.refusals == 0 {
+		return nil, io.EOF
+	}
+	l.refusals--
+	return nil, &net.OpError{Op: "accept", Err: syscall.EMFILE}
+}
+
+func TestAServerWithoutDescriptorsWarnsOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log := make(logLines, 200)
+		err := rpc.NewServer(rpc.Logger(slog.New(slog.NewTextHandler(log, nil)))).Serve(&starvedListener{refusals: 20})
+		if !errors.Is(err, io.EOF) || len(log) != 1 || !strings.Contains(<-log, "limit on open files") {
+			t.Errorf("Serve gave %v, with %d more lines in the log", err, len(log))
+		}
+	})
 }

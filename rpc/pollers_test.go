@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/internal/rdma/devicetest"
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
@@ -38,10 +39,10 @@ func (d detour) Landed(n int) error {
 	return d.Endpoint.Landed(n)
 }
 
-// serveEchoes serves until the test ends, and returns the address.
-func serveEchoes(t *testing.T, opts ...rpc.ServerOption) string {
+// serveNotes serves until the test ends, and returns the address.
+func serveNotes(t *testing.T, service notes, opts ...rpc.ServerOption) string {
 	l, server := must(net.Listen("tcp", "127.0.0.1:0")), rpc.NewServer(opts...)
-	testsvc.RegisterNotesServer(server, notes{})
+	testsvc.RegisterNotesServer(server, service)
 	served := start(func() error { return server.Serve(l) })
 	t.Cleanup(func() {
 		check(t, server.Shutdown(context.Background())) // unlike Close, it waits for set-ups
@@ -67,7 +68,7 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 		ctx := bounded(t)
 		var arrived atomic.Int32
 		all := make(chan struct{})
-		address := serveEchoes(t, rpc.Pollers(pollers), rpc.Transports(detouring(transport, func() {
+		address := serveNotes(t, notes{}, rpc.Pollers(pollers), rpc.Transports(detouring(transport, func() {
 			if arrived.Add(1) == pollers {
 				close(all)
 			}
@@ -86,7 +87,7 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 	for _, name := range rdmaTransports {
 		t.Run(name+" on soft", func(t *testing.T) { meet(t, rdma.Machine.Transport(name), "?device=soft") })
 		t.Run(name+" on a NIC", func(t *testing.T) {
-			near, far := newNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
+			near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
 			meet(t, far.Devices.Transport(name), "?device=verbs", rpc.Transports(near.Devices.Transports()...))
 		})
 	}
@@ -122,7 +123,7 @@ func TestNumberOfSoftPollers(t *testing.T) {
 				return w
 			}}
 			cores := runtime.GOMAXPROCS(c.cores)
-			address := serveEchoes(t, c.option, rpc.Transports(devices.Transports()...))
+			address := serveNotes(t, notes{}, c.option, rpc.Transports(devices.Transports()...))
 			runtime.GOMAXPROCS(cores)
 			for _, client := range dialMany(t, c.connections, "ud://"+address+"?device=soft") {
 				roundTrip(t, client, 1, 64)
@@ -136,13 +137,13 @@ func TestNumberOfSoftPollers(t *testing.T) {
 
 func TestMemlockBoundsPollers(t *testing.T) {
 	for memlock, want := range map[int64]int32{8 * mib: 1, 600 * mib: 2} {
-		near, far := newNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{Memlock: memlock})
+		near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{Memlock: memlock})
 		var opened atomic.Int32
 		far.Prepare = func(*verbstest.FakeDevice) error {
 			opened.Add(1)
 			return nil
 		}
-		address := serveEchoes(t, rpc.Pollers(8), rpc.Transports(far.Devices.Transports()...))
+		address := serveNotes(t, notes{}, rpc.Pollers(8), rpc.Transports(far.Devices.Transports()...))
 		dialMany(t, 3, "rc://"+address+"?device=verbs", rpc.Transports(near.Devices.Transports()...))
 		if got := opened.Load(); got != want {
 			t.Errorf("a limit of %d MiB gave %d pollers, want %d", memlock/mib, got, want)

@@ -129,3 +129,40 @@ func TestPausedPeerKeepsItsConnection(t *testing.T) {
 		})
 	})
 }
+
+func TestClientLeavesAFrozenServerAndReturns(t *testing.T) {
+	t.Parallel()
+	atOnce(t, allTransports, func(t *testing.T, transport string) {
+		child, address := spawn(t, "server")
+		other := newSite(t).start()
+		target := transport + "://" + address + "," + other.Addr().String()
+		if transport != "tcp" {
+			target += "?device=soft"
+		}
+		c := clientAt(t, target)
+		// Only the child echoes.
+		try := func() (childAnswered bool, err error) {
+			ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+			defer cancel()
+			reply, err := c.Unary(ctx, &note{Id: 7})
+			return err == nil && reply.Id() == 7, err
+		}
+		reachChild := func() {
+			eventually(t, "a call reaches the child", func() bool { answered, _ := try(); return answered })
+		}
+		reachChild()
+		reach(t, c, other)
+
+		stop(t, child)
+		succeeded := 0
+		eventually(t, "calls avoid the frozen server", func() bool {
+			succeeded++
+			if _, err := try(); err != nil {
+				succeeded = 0
+			}
+			return succeeded == 20
+		})
+		check(t, child.Signal(syscall.SIGCONT))
+		reachChild()
+	})
+}

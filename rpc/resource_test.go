@@ -2,6 +2,7 @@ package rpc_test
 
 import (
 	"os"
+	"runtime"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -26,7 +27,7 @@ func TestNothingLeaks(t *testing.T) {
 			t.Run(name, func(t *testing.T) {
 				srv := serve(t, notes{}, rpc.BorrowRequests(), rpc.MaxMessageSize(2*mib))
 				// The end of a connection must free it, with or without Close.
-				conn := must(rpc.Dial(bounded(t), srv.Target(transport), tamper(transport, nil)))
+				conn := must(rpc.Dial(bounded(t), srv.Target(transport)))
 				c := newClient(conn)
 				srv.SetFaults(rpctest.Faults{Loss: 0.01, Reorder: 0.01})
 				abandonCalls(t, c, srv.Seed())
@@ -47,4 +48,12 @@ func TestNothingLeaks(t *testing.T) {
 		eventually(t, "every descriptor is closed", func() bool { return openFiles() <= files })
 		eventually(t, "every buffer is released", func() bool { return mem.Held() <= held })
 	})
+}
+
+func liveHeap() int {
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/verbatim-rpc/verbatim/internal/lobby"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // A Server serves calls over every transport, from one TCP port.
@@ -66,6 +67,9 @@ func NewServer(opts ...ServerOption) *Server {
 	}
 	s.cfg.Pollers = cmp.Or(s.cfg.Pollers, defaultPollers())
 	s.cfg.settle()
+	s.cfg.account.OnEvict = func(info transports.Info, reason error) {
+		s.logger().Warn("rpc: a stalled connection was closed", "peer", info.Peer, "error", reason)
+	}
 	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())

@@ -62,7 +62,7 @@ func (call *serverCall) Free() {
 }
 
 func (call *serverCall) Run() {
-	if !call.route.Method.ServerStreams && !call.stream.Admit(call.route.large.Load()) {
+	if !call.stream.Admit(call.route.large.Load()) {
 		return
 	}
 	if call.stream.Unary {

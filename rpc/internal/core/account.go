@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 const (
@@ -25,6 +27,8 @@ const (
 // An Account is the quota of a server or a client, and the connections that share it.
 type Account struct {
 	*quota.Quota
+	// OnEvict, if set before the first connection, hears of each Conn that is closed for its memory.
+	OnEvict func(transports.Info, error)
 	// refused says that the quota has refused someone since the last sweep.
 	refused atomic.Bool
 
@@ -36,7 +40,7 @@ type Account struct {
 
 // A sharer is a Conn or a Holder.
 type sharer interface {
-	review(short bool) (held int64)
+	review(short bool, fairCredit int) (held int64)
 	evict(held int64)
 }
 
@@ -70,12 +74,15 @@ func (a *Account) onRefusal() {
 	}
 }
 
-// sweep takes back credit that is not in use, and closes stalled connections as a last resort.
+// sweep takes back credit that is unused or unfair, and closes stalled connections as a last resort.
 func (a *Account) sweep() {
 	a.mu.Lock()
 	conns := slices.Collect(maps.Keys(a.conns))
 	a.mu.Unlock()
-	short := a.Short()
+	short, fair := a.Short(), math.MaxInt
+	if a.HalfFull(quota.Credit) {
+		fair = int(a.Most(quota.Credit)) / max(len(conns), 1)
+	}
 
 	type holder struct {
 		conn sharer
@@ -84,7 +91,7 @@ func (a *Account) sweep() {
 	var stalled []holder
 	var sum int64
 	for _, c := range conns {
-		if held := c.review(short); held > 0 {
+		if held := c.review(short, fair); held > 0 {
 			stalled, sum = append(stalled, holder{c, held}), sum+held
 		}
 	}
@@ -117,16 +124,17 @@ type progress struct {
 
 // review is a connection's part in a sweep. It returns what it holds for a client that has
 // stalled for too long while the quota is short.
-func (c *Conn) review(short bool) int64 {
+func (c *Conn) review(short bool, fairCredit int) int64 {
 	moved := c.link.Stats().Progress
 	c.mu.Lock()
 	defer c.unlock()
 	moved += c.moved
 	idle, still := c.messages == c.sweptMessages, moved == c.sweptMoved
 	c.sweptMoved, c.sweptMessages = moved, c.messages
-	if idle || short {
-		c.lower(ofCalls)
-		c.lower(ofStreams)
+	for class := range c.allowances {
+		if idle || short || c.allowances[class].target > fairCredit {
+			c.lower(class)
+		}
 	}
 	if !short || !still || !c.serves() || c.closing {
 		c.stalls = 0
@@ -148,7 +156,7 @@ func (c *Conn) review(short bool) int64 {
 // heldForPeer returns the memory that only the peer can free, and whether any is for messages
 // that could be moving.
 func (c *Conn) heldForPeer() (held int, inTransit bool) {
-	moving := c.replies
+	moving := c.replies + c.charge.size
 	for _, id := range c.offers.Keys() {
 		moving += c.offers.Get(id).grant.size
 	}
@@ -165,16 +173,22 @@ func (c *Conn) heldForPeer() (held int, inTransit bool) {
 				moving += d.charge.size
 			}
 		}
-		if !s.Unary {
-			held += s.goroutine.size + s.opening.size + s.kept.size + s.Extra + s.unsent
+		if !s.Unary && (s.awaitsPeer() || s.unsent > 0) {
+			held += s.goroutine.size + s.kept.size + s.unsent
 		}
 	}
 	return held + moving, moving > 0
 }
 
+// awaitsPeer reports whether a stream's reader is waiting, and not for memory.
+func (s *Stream) awaitsPeer() bool { return s.waiting && s.claim == nil }
+
 // evict ends the calls of a stalled connection, tells the client why, and closes it.
 func (c *Conn) evict(held int64) {
 	reason := evictionError(held)
+	if report := c.cfg.Account.OnEvict; report != nil {
+		report(c.cfg.Info, reason)
+	}
 	c.mu.Lock()
 	defer c.unlock()
 	c.doInLink(func() {
@@ -182,7 +196,7 @@ func (c *Conn) evict(held int64) {
 			return
 		}
 		c.closing = true
-		c.refuse(reason)
+		draining := !c.refuse(reason)
 		c.endStreams(reason)
 		for i := range c.inLinkCount {
 			if m := c.chunks.At(i).message; m != nil {
@@ -194,7 +208,7 @@ func (c *Conn) evict(held int64) {
 		c.writeFrame(&frame{kind: frameClose, header: uint32(len(reason.Error()))})
 		c.writeBytes([]byte(reason.Error()))
 		linger := evictedLinger
-		if left, _ := c.heldForPeer(); left > 0 && (c.replies > maxBacklog || c.placed > 0) {
+		if left, _ := c.heldForPeer(); draining || left > 0 && (c.replies > maxBacklog || c.placed > 0) {
 			linger = sweepEvery
 		}
 		c.setTimer(linger, func() { _ = c.Close() }) // its calls have heard
@@ -211,26 +225,4 @@ func (c *Conn) setTimer(d time.Duration, f func()) {
 		c.timer.Stop()
 	}
 	c.timer = time.AfterFunc(d, f)
-}
-
-// watchDrain closes a draining connection that has had no handler and no progress for linger. A
-// request that is arriving has none yet, and one that is only announced may never.
-func (c *Conn) watchDrain(linger time.Duration) {
-	var before uint64
-	var look func()
-	look = func() {
-		now := c.link.Stats().Progress
-		c.mu.Lock()
-		now += c.moved + c.messages + 1
-		busy := now != before || slices.ContainsFunc(c.streams.Keys(), func(id streamID) bool { return c.streams.Get(id).started })
-		before = now
-		if busy && !c.closing {
-			c.setTimer(linger, look)
-		}
-		c.mu.Unlock()
-		if !busy {
-			_ = c.Close() // nothing is in progress on it
-		}
-	}
-	c.setTimer(0, look)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -52,7 +53,9 @@ type landing struct {
 	// arrival is nil if the chunk is not wanted.
 	arrival      *arrival
 	offset, size int
-	spare        *mem.Buffer
+	// A spare has a charge unless it is the connection's first, or its arrival has one.
+	spare  *mem.Buffer
+	charge charge
 	// filled is the size of what landed.
 	filled int
 }
@@ -123,7 +126,12 @@ func (c *Conn) NextLanding() (into []byte, owner *mem.Buffer) {
 		owner = l.arrival.buffer
 	case c.spareSize >= maxSpare:
 		return nil, nil
+	case c.spareSize > 0 && !l.wanted() && !c.quota.TryTake(quota.ReadAhead, size):
+		return nil, nil
 	default:
+		if c.spareSize > 0 && !l.wanted() {
+			l.charge = charge{use: quota.ReadAhead, size: size}
+		}
 		c.spareSize += size
 		l.spare = c.link.Alloc(size)
 		into, owner = l.spare.Bytes()[:size], l.spare
@@ -190,6 +198,7 @@ func (c *Conn) releaseLanding(l *landing) {
 	if l.spare != nil {
 		c.spareSize -= len(l.spare.Bytes())
 		l.spare.Release()
+		c.refund(&l.charge)
 	}
 	a := l.arrival
 	if a == nil {

@@ -155,7 +155,8 @@ func (c *Conn) Ping() <-chan struct{} {
 func (c *Conn) Drain(linger time.Duration) {
 	c.mu.Lock()
 	defer c.unlock()
-	if c.refuse(ErrDraining) && c.serves() {
+	c.refuse(ErrDraining)
+	if c.serves() && c.cause == nil {
 		c.control(frame{kind: frameDrain})
 		c.watchDrain(linger)
 	}

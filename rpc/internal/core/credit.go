@@ -49,17 +49,19 @@ func (c *Conn) greet() {
 	}
 }
 
-// raise adds to the credit that the peer should have, if the quota has room.
+// raise adds to the credit that the peer should have, as far as the quota has room.
 func (c *Conn) raise(class, more int) {
 	a := &c.allowances[class]
 	target := min(a.target+more, mostCredit)
-	if target > a.reserved {
-		if !c.quota.TryTake(quota.Credit, target-a.reserved) {
-			return
+	for need := target - a.reserved; need > 0; need /= 2 {
+		if c.quota.TryTake(quota.Credit, need) {
+			a.reserved += need
+			break
+		} else if need < initialCredit {
+			break
 		}
-		a.reserved = target
 	}
-	a.target = target
+	a.target = min(target, a.reserved)
 }
 
 // lower halves the credit that the peer should have, and asks for the rest back.

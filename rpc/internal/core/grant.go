@@ -30,6 +30,8 @@ type inbound struct {
 	offer int
 	claim *quota.Claim
 	grant charge
+	// widened says that the window has grown since the offer came.
+	widened bool
 }
 
 // admitMessage checks a message for stream s, which may be nil, and charges it.
@@ -90,15 +92,18 @@ func (c *Conn) receiveOffer(f *frame) error {
 
 // consider grants a stream's offer if its reader is waiting, or if there is room to read ahead.
 func (c *Conn) consider(s *Stream) {
-	if s.offer == 0 || s.claim != nil || s.grant.size > 0 {
+	if s.offer == 0 {
 		return
 	}
-	scarce := c.quota.HalfFull(quota.ReadAhead)
-	switch {
-	case s.waiting && s.inbox.Len() == 0 && s.KeepsRequest:
-		c.claimOffer(s, quota.Requests)
-	case s.waiting && s.inbox.Len() == 0:
+	dry, scarce := s.waiting && s.inbox.Len() == 0, c.quota.HalfFull(quota.ReadAhead)
+	if dry && !s.widened && !s.KeepsRequest {
 		c.widen(s, scarce)
+	}
+	switch {
+	case s.claim != nil || s.grant.size > 0:
+	case dry && s.KeepsRequest:
+		c.claimOffer(s, quota.Requests)
+	case dry:
 		c.claimOffer(s, quota.Awaited)
 	case s.taken < windowOf(s.window, scarce) && c.quota.TryTake(quota.ReadAhead, s.offer):
 		if s.window > 0 {
@@ -112,9 +117,9 @@ func (c *Conn) consider(s *Stream) {
 // widen doubles the window of a stream whose reader has run dry while its sender was held back.
 func (c *Conn) widen(s *Stream, scarce bool) {
 	window := min(2*max(windowOf(s.window, scarce), s.offer), mostWindow)
-	c.raise(ofStreams, 2*max(window-s.window, s.offer))
+	c.raise(ofStreams, max(2*(window-s.window), 2*s.offer, 2*window-c.allowances[ofStreams].target))
 	c.refill(ofStreams)
-	s.window = window
+	s.window, s.widened = window, true
 	c.sendWindow(s)
 }
 
@@ -147,7 +152,7 @@ func (c *Conn) withdrawOffer(s *Stream) {
 		c.quota.Cancel(s.claim)
 	}
 	c.refund(&s.grant)
-	s.offer, s.claim = 0, nil
+	s.offer, s.claim, s.widened = 0, nil, false
 }
 
 // read accounts for a message that its reader has taken.

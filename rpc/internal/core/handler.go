@@ -41,7 +41,7 @@ type serving struct {
 	// started says that the handler has been run, or waits in startClaim to be.
 	started, finished, admitted bool
 	startClaim                  *quota.Claim
-	// These are held until it has finished.
+	// These are held until it has finished. A stream's goroutine takes over from its opening.
 	opening, kept, goroutine charge
 }
 
@@ -75,17 +75,31 @@ func (c *Conn) startHandler(s *Stream) {
 		c.link.Run(s.Handler)
 		return
 	}
-	s.startClaim = c.quota.Claim(quota.Streams, streamCost, func(claim *quota.Claim) {
+	// A stream may last for ever, so it leaves the memory for requests to other calls.
+	size := streamCost + s.opening.size + s.Extra
+	granted := func() {
+		s.startClaim, s.goroutine = nil, charge{use: quota.Streams, size: size}
+		c.refundOpening(s)
+	}
+	s.startClaim = c.quota.Claim(quota.Streams, size, func(claim *quota.Claim) {
 		c.mu.Lock()
 		defer c.unlock()
 		if s.startClaim == claim {
-			s.startClaim, s.goroutine = nil, charge{use: quota.Streams, size: streamCost}
+			granted()
 			go s.Handler.Run()
 		}
 	})
 	if s.startClaim == nil {
-		s.goroutine = charge{use: quota.Streams, size: streamCost}
+		granted()
 		c.link.Run(s.Handler)
+	}
+}
+
+func (c *Conn) refundOpening(s *Stream) {
+	c.refund(&s.opening)
+	if s.Extra > 0 {
+		c.quota.Give(quota.Requests, s.Extra)
+		s.Extra = 0
 	}
 }
 
@@ -195,10 +209,7 @@ func (c *Conn) Hold(m *Message, request []byte, owner *mem.Buffer) error {
 // stopHandler gives back all that a stream holds for its handler.
 func (c *Conn) stopHandler(s *Stream) {
 	s.finished = true
-	c.refund(&s.opening)
-	if s.Extra > 0 {
-		c.quota.Give(quota.Requests, s.Extra)
-	}
+	c.refundOpening(s)
 	if s.Unary {
 		return
 	}
@@ -228,7 +239,9 @@ func (c *Conn) cancelHandler(s *Stream) {
 		c.stopHandler(s)
 	}
 	for _, m := range s.sending {
-		m.stream = nil // its last chunks are in the link
+		if m != s.current { // which its Send is still watching
+			m.stream = nil // its last chunks are in the link
+		}
 	}
 	s.sending = s.sending[:0]
 	c.retire(s)

@@ -170,7 +170,7 @@ func (h *Holder) HoldReply(size int) (release func(), err error) {
 }
 
 // review has the rule of a Conn's.
-func (h *Holder) review(short bool) (held int64) {
+func (h *Holder) review(short bool, _ int) (held int64) {
 	moved := h.progress()
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -45,6 +45,7 @@ func (c *Conn) Receive(record []byte) (err error) {
 		if c.missing > 0 {
 			n := copy(c.payload[len(c.payload)-c.missing:], record)
 			record, c.missing = record[n:], c.missing-n
+			c.moved++
 		} else if record, err = c.beginFrame(record); err != nil {
 			return err
 		}

@@ -28,7 +28,7 @@ type recordsOut struct {
 	last *mem.Buffer
 	// backlog is the size of the full records, and backlogCharged what the quota has of it.
 	backlog, backlogCharged int
-	// begun and taken count records, and controls the control frames since there were none.
+	// begun and taken count records, and controls about the control frames that are queued.
 	begun, taken uint64
 	controls     int
 }
@@ -117,6 +117,7 @@ func (c *Conn) NextRecord() (record *mem.Buffer) {
 		record = c.full.Pop()
 		c.backlog -= len(record.Bytes()) - c.overhead
 		c.moved++
+		c.controls = max(c.controls-len(record.Bytes())/frameSize, 0)
 		c.chargeBacklog()
 	case c.last != nil:
 		record, c.controls = c.endRecord(), 0

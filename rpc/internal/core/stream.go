@@ -194,7 +194,7 @@ func (s *Stream) Close() {
 }
 
 func (c *Conn) reset(s *Stream) {
-	if s.listed && (s.sent > 0 || s.offered) {
+	if s.listed && (s.sent > 0 || s.offered || c.serves()) {
 		c.control(frame{kind: frameReset, stream: s.id})
 	}
 	c.end(s, ErrEnded)
@@ -204,6 +204,9 @@ func (c *Conn) reset(s *Stream) {
 func (c *Conn) end(s *Stream, cause error) {
 	if !s.listed {
 		return
+	}
+	if !c.serves() {
+		s.err = cause // and not that of its requests, if the last reply has begun to arrive
 	}
 	c.stopSending(s, cause)
 	c.withdrawOffer(s)

@@ -98,6 +98,7 @@ func (c *Conn) settle(s *Stream, cancel <-chan struct{}) (err error) {
 		for s.current != nil && s.err == nil && err == nil {
 			if !c.waitToSend(s, cancel) {
 				err = ErrCancelled
+				c.reset(s) // the message can be neither kept nor left out
 			}
 		}
 	}

@@ -64,14 +64,17 @@ func New(limit int64, onRefusal func()) *Quota {
 // Share is the part of the quota that each use has to itself.
 func (q *Quota) Share() int64 { return q.share }
 
-// Used is the number of bytes held.
-func (q *Quota) Used() (sum int64) {
+// Most is how much a use may hold.
+func (q *Quota) Most(use Use) int64 { return most[use] * q.share }
+
+// Held returns the bytes that are held for Replies, and for all other uses.
+func (q *Quota) Held() (replies, others int64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, n := range q.held {
-		sum += n
+		others += n
 	}
-	return sum
+	return q.held[Replies], others - q.held[Replies]
 }
 
 // HalfFull reports whether a use holds more than half of what it may.
@@ -160,7 +163,7 @@ func (q *Quota) fits(use Use, n int64) bool {
 	for _, held := range after {
 		spoken += max(held, q.share)
 	}
-	return after[use] <= q.share || after[use] <= most[use]*q.share && spoken <= q.limit
+	return after[use] <= q.share || after[use] <= q.Most(use) && spoken <= q.limit
 }
 
 // admits is fits for a claim. A use that has not filled its share takes one message of any
@@ -169,7 +172,7 @@ func (q *Quota) admits(use Use, n int64) bool { return q.held[use] < q.share || 
 
 func (q *Quota) add(use Use, n int64) {
 	q.held[use] += n
-	set(&q.halfFull[use], q.held[use] > most[use]*q.share/2)
+	set(&q.halfFull[use], q.held[use] > q.Most(use)/2)
 	set(&q.manyReplies, q.held[Replies] >= q.share)
 }
 
