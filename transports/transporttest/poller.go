@@ -2,7 +2,6 @@ package transporttest
 
 import (
 	"bytes"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -22,15 +21,16 @@ func (r *rig) pollers() pair {
 	return p
 }
 
-// meddle calls f within Do, as often as it can, until f returns true.
+// meddle calls f within Do, again and again, until f returns true.
 func (r *rig) meddle(e *conntest.End, f func() bool) {
 	r.Helper()
-	for start, done := time.Now(), false; !done; runtime.Gosched() {
+	conntest.Eventually(r, "the chunks to pass", func() (done bool) {
 		e.Poller.Do(func() { done = f() })
-		if e.Cause() != nil || time.Since(start) > conntest.Patience {
-			r.Fatalf("the chunks did not pass: %v", e.Cause())
+		if cause := e.Cause(); cause != nil {
+			r.Fatal(cause)
 		}
-	}
+		return done
+	})
 }
 
 // detach overwrites each chunk as soon as it sees it in the link.
