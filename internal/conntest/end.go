@@ -168,11 +168,12 @@ func (e *End) Expect(body []byte) {
 	if len(body) <= small {
 		take = e.TakeRecord
 	}
-	for rest, found := body, true; len(rest) > 0; {
-		rest, found = bytes.CutPrefix(rest, take())
-		if !found {
+	for rest := body; len(rest) > 0; {
+		part := take()
+		if !bytes.HasPrefix(rest, part) {
 			e.t.Fatalf("a body of %d bytes changed after %d", len(body), len(body)-len(rest))
 		}
+		rest = rest[len(part):]
 	}
 }
 

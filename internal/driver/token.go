@@ -149,7 +149,7 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 		d.q.Lock()
 		// A waiter counts itself and then looks at the token, so one sees the other.
 		d.taken.Store(false)
-		arm := !(d.armed.Load() && d.prepared) && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
+		arm := (!d.armed.Load() || !d.prepared) && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
 		if d.queued.Load() || !arm || prepared {
 			break
 		}

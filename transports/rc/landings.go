@@ -57,7 +57,10 @@ func (l *link) postLandings() error {
 		return err
 	}
 	before := l.receives.Len()
-	for !l.unplaced && l.receives.Len() < chunkDepth && l.addAnnounced() {
+	for !l.unplaced && l.receives.Len() < chunkDepth {
+		if !l.addAnnounced() {
+			break
+		}
 	}
 	if l.receives.Len() == 0 && l.unstaged == nil {
 		l.unplaced = true

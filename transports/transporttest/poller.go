@@ -2,6 +2,7 @@ package transporttest
 
 import (
 	"bytes"
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -59,10 +60,9 @@ func detach(r *rig) {
 		})
 		for i := range count {
 			got, want := p.server.TakeChunk(), conntest.Pattern(i, size)
-			for j := range min(len(got), size) {
-				if unread && detached[i] && got[j] == 0 {
-					got[j] = want[j]
-				}
+			// What had not left by then may be zeros, and packets may leave in any order.
+			for j := 0; unread && detached[i] && j < min(len(got), size); j++ {
+				got[j] = cmp.Or(got[j], want[j])
 			}
 			r.same(got, want)
 		}

@@ -82,7 +82,7 @@ func ConnOnFake(t *testing.T, transport Transport) {
 func ConnOnDevice(t *testing.T, transport Transport) {
 	port := rdmatest.Port(t)
 	options := transports.Options{Device: port.Device}
-	cfg := transporttest.Config{Transport: transport(nil), Options: options, PeerOptions: options}
+	cfg := transporttest.Config{Transport: transport(nil), Options: options, PeerOptions: options, Largest: 16 * mib} // the processor may be emulated
 	// A RoCE port is chosen by the address that the connection uses.
 	if port.Address.IsGlobalUnicast() {
 		cfg.Host = port.Address.Unmap().String()
