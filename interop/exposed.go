@@ -26,6 +26,8 @@ type exposed struct {
 	// maxRequest is the limit on a request's size, and lastRequest the size of a stream's latest.
 	maxRequest  int
 	lastRequest atomic.Int64
+	// lastReply is the size of the latest reply, or 0 if that was small.
+	lastReply atomic.Int64
 }
 
 // route returns the method's route as it is now. stub is nil unless that has gRPC's stubs.
@@ -55,7 +57,7 @@ func (h *exposed) serveUnary(impl any, ctx context.Context, read func(any) error
 		if err := call.receive(read, req); err != nil {
 			return err
 		}
-		return call.AwaitReplyRoom(call.ctx)
+		return call.awaitReplyRoom()
 	}
 	switch r, stub, refused := h.route(); {
 	case refused != nil:
@@ -69,6 +71,7 @@ func (h *exposed) serveUnary(impl any, ctx context.Context, read func(any) error
 		return nil, err
 	}
 	if !h.codec.used.Load() {
+		h.lastReply.Store(0) // it is not counted
 		return prepare(ctx, reply)
 	}
 	data, isEncoded := reply.(encoded)

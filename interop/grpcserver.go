@@ -27,6 +27,8 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(uint32(min(settings.MaxConcurrentCalls, math.MaxInt32))),
 		grpc.MaxHeaderListSize(uint32(min(settings.MaxMetadataSize, math.MaxInt32)) + headerAllowance),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connWindow),
 		grpc.Creds(sockets.credentials()),
 		grpc.ConnectionTimeout(settings.HandshakeTimeout),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Timeout: settings.PeerTimeout}), // it bounds unacknowledged data too
@@ -37,6 +39,7 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 	for _, m := range srv.Methods() {
 		route, _ := srv.Route(m.Name)
 		h := &exposed{server: srv, settings: &sockets.settings, method: m, codec: codec, maxRequest: maxRequest}
+		h.lastReply.Store(firstReply)
 		service, name := splitMethod(m.Name)
 		stub, isStub := route.Dispatcher.(*stubHandler)
 		desc := services[service]
@@ -67,4 +70,11 @@ const (
 	// defaultMaxRequest is gRPC's own. A request is given that much room while it arrives, so
 	// package rpc's default would let few arrive at once.
 	defaultMaxRequest = 4 << 20
+	// firstReply is the size that is expected of a method's first reply.
+	firstReply = 1 << 20
+	// streamWindow bounds what gRPC holds for a call that waits for memory. Left to itself, it
+	// would let that grow to 16 MiB. It widens the window for a message that is being read.
+	streamWindow = 64 << 10
+	// connWindow bounds only what is in flight.
+	connWindow = 16 << 20
 )

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -38,22 +39,64 @@ func (h hosting) TagConn(ctx context.Context, tag *stats.ConnTagInfo) context.Co
 			info.TLS, info.Sealed = &auth.State, true
 		}
 	}
-	socket := h.find(addresses{tag.LocalAddr, tag.RemoteAddr})
-	if socket == nil {
-		// It can be neither watched nor closed, so it is never taken for stalled.
-		var looks atomic.Uint64
-		return context.WithValue(ctx, connKey{}, h.server.Host(info, func() uint64 { return looks.Add(1) }, func(error) {}))
-	}
-	return context.WithValue(ctx, connKey{}, h.server.Host(info, socket.moved.Load, func(reason error) {
-		h.settings.Logger.Debug("rpc: a connection failed", "peer", tag.RemoteAddr, "error", reason)
-		_ = socket.raw.Close() // TLS would wait to say goodbye
-	}))
+	c := &hostedConn{hosting: h, info: info, socket: h.find(addresses{tag.LocalAddr, tag.RemoteAddr})}
+	c.open()
+	return context.WithValue(ctx, connKey{}, c)
 }
 
 func (hosting) HandleConn(ctx context.Context, event stats.ConnStats) {
 	if _, ended := event.(*stats.ConnEnd); ended {
-		ctx.Value(connKey{}).(*rpc.HostedConn).Close()
+		ctx.Value(connKey{}).(*hostedConn).close()
 	}
+}
+
+// A hostedConn is a connection over HTTP/2.
+type hostedConn struct {
+	hosting
+	info transports.Info
+	// socket is nil if the user has replaced the server's credentials. Progress is then seen only
+	// in moved, which counts large messages.
+	socket *socket
+	moved  atomic.Uint64
+
+	mu     sync.Mutex
+	host   *rpc.HostedConn
+	closed bool
+}
+
+func (c *hostedConn) open() {
+	progress := c.moved.Load
+	if c.socket != nil {
+		progress = c.socket.moved.Load
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed {
+		c.host = c.server.Host(c.info, progress, c.evict)
+	}
+}
+
+func (c *hostedConn) current() *rpc.HostedConn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.host
+}
+
+func (c *hostedConn) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	c.host.Close()
+}
+
+func (c *hostedConn) evict(reason error) {
+	if c.socket != nil {
+		c.settings.Logger.Debug("rpc: a connection failed", "peer", c.info.Peer, "error", reason)
+		_ = c.socket.raw.Close() // TLS would wait to say goodbye
+		return
+	}
+	c.settings.Logger.Warn("rpc: grpc.Creds keeps a stalled connection from being closed; use rpc.TLS", "peer", c.info.Peer, "error", reason)
+	c.open()
 }
 
 func (hosting) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context {
@@ -75,6 +118,7 @@ type hostedCall struct {
 	*rpc.HostedCall
 	ctx   context.Context
 	route *exposed
+	conn  *hostedConn
 	// requestSize is that of the latest request, or 0.
 	requestSize int
 	// atEnd, if it is set, is called when gRPC has encoded a unary reply, or never will.
@@ -83,13 +127,13 @@ type hostedCall struct {
 
 // begin returns the context for the call's handler.
 func (h *exposed) begin(ctx context.Context) (_ context.Context, _ *hostedCall, err error) {
-	conn, hasConn := ctx.Value(connKey{}).(*rpc.HostedConn)
+	conn, hasConn := ctx.Value(connKey{}).(*hostedConn)
 	c, hasCall := ctx.Value(callKey{}).(*hostedCall)
 	if !hasConn || !hasCall {
 		return nil, nil, status.Error(codes.Internal, "an interceptor has replaced the call's context; derive the new one from it")
 	}
-	c.ctx, c.route = ctx, h
-	ctx, c.HostedCall, err = conn.Begin(ctx, h.method, c)
+	c.ctx, c.route, c.conn = ctx, h, conn
+	ctx, c.HostedCall, err = conn.current().Begin(ctx, h.method, c)
 	return ctx, c, err
 }
 
@@ -119,6 +163,9 @@ func (c *hostedCall) receive(read func(any) error, m any) error {
 		if err := read(m); err != nil {
 			return 0, err
 		}
+		if c.requestSize >= leastProgress {
+			c.conn.moved.Add(1)
+		}
 		if h.method.ClientStreams {
 			h.lastRequest.Store(int64(max(c.requestSize, 1)))
 		}
@@ -135,19 +182,32 @@ type hostedStream struct {
 func (s hostedStream) RecvMsg(m any) error { return s.call.receive(s.stream.RecvMsg, m) }
 
 func (s hostedStream) SendMsg(m any) error {
-	if err := s.call.AwaitReplyRoom(s.call.ctx); err != nil {
+	if err := s.call.awaitReplyRoom(); err != nil {
 		return err
+	}
+	if !s.call.route.codec.used.Load() {
+		s.call.route.lastReply.Store(0) // it may not be counted
 	}
 	defer s.call.route.codec.announce(m, s.call)()
 	return s.stream.SendMsg(m)
 }
 
+// awaitReplyRoom expects a reply as large as the method's last.
+func (c *hostedCall) awaitReplyRoom() error {
+	return c.AwaitReplyRoom(c.ctx, int(c.route.lastReply.Load()))
+}
+
 // hold counts an encoded reply until gRPC has finished with it.
 func (c *hostedCall) hold(data mem.BufferSlice) (mem.BufferSlice, error) {
 	size := data.Len()
-	if mem.IsBelowBufferPoolingThreshold(size) {
+	if mem.IsBelowBufferPoolingThreshold(size) { // gRPC does not say when it has sent these
+		c.route.lastReply.Store(0)
+		if sent, err := c.HoldReply(0); err == nil {
+			sent()
+		}
 		return data, nil
 	}
+	c.route.lastReply.Store(int64(size))
 	sent, err := c.HoldReply(size)
 	if err != nil {
 		data.Free()
@@ -157,5 +217,10 @@ func (c *hostedCall) hold(data mem.BufferSlice) (mem.BufferSlice, error) {
 	for i, buffer := range data {
 		segments[i] = slices.Clip(buffer.ReadOnlyData())
 	}
-	return lend(segments, func() { data.Free(); sent() }), nil
+	moved := &c.conn.moved
+	return lend(segments, func() {
+		data.Free()
+		sent()
+		moved.Add(1)
+	}), nil
 }

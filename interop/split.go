@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/lobby"
+	"github.com/verbatim-rpc/verbatim/internal/handshakes"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 //	go interop.NewGRPCServer(srv).Serve(other)
 //	err := srv.Serve(verbatim)
 func Split(l net.Listener) (verbatim, other net.Listener) {
-	s := &splitter{listener: l, silent: lobby.New(maxSilent, silencePatience)}
+	s := &splitter{listener: l, silent: handshakes.New(maxSilent, silencePatience)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.open.Store(2)
 	s.verbatim, s.other = newQueue(s.life, l.Addr(), s.leave), newQueue(s.life, l.Addr(), s.leave)
@@ -38,7 +38,7 @@ func Split(l net.Listener) (verbatim, other net.Listener) {
 
 type splitter struct {
 	listener        net.Listener
-	silent          *lobby.Lobby
+	silent          *handshakes.Limiter
 	verbatim, other *queue
 	// open counts the queues that have not been closed.
 	open atomic.Int32

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -40,6 +41,8 @@ type HostedCall struct {
 	metadata ReplyMetadata
 	// call has the state that this package's functions for handlers keep. It is never a context.
 	call callContext
+	// reserved, if it is set, gives back the room that is kept for a reply.
+	reserved atomic.Pointer[func()]
 }
 
 // Begin waits until the server has room for a call. It returns the context for its interceptors
@@ -93,17 +96,27 @@ func (h *HostedCall) Receive(ctx context.Context, expected int, read func() (siz
 	return err
 }
 
-// AwaitReplyRoom waits while unsent replies leave no room for another.
-func (h *HostedCall) AwaitReplyRoom(ctx context.Context) error {
-	if !h.conn.holder.AwaitReplyRoom(ctx.Done()) {
+// AwaitReplyRoom waits while unsent replies leave no room for another. It keeps room for the size
+// that is expected until HoldReply, but only for a moment.
+func (h *HostedCall) AwaitReplyRoom(ctx context.Context, expected int) error {
+	release, ok := h.conn.holder.AwaitReplyRoom(expected, ctx.Done())
+	if !ok {
 		return interrupted(ctx)
 	}
+	h.reserve(&release)
 	return nil
+}
+
+func (h *HostedCall) reserve(release *func()) {
+	if earlier := h.reserved.Swap(release); earlier != nil {
+		(*earlier)()
+	}
 }
 
 // HoldReply counts an encoded reply until sent is called.
 func (h *HostedCall) HoldReply(size int) (sent func(), err error) {
 	sent, err = h.conn.holder.HoldReply(size)
+	h.reserve(nil)
 	if err != nil {
 		return nil, &localError{codes.ResourceExhausted, err}
 	}
@@ -118,4 +131,7 @@ func (h *HostedCall) Lends(reply any) bool { return h.call.lendsReply(reply, fal
 func (h *HostedCall) Replied() { h.call.replied() }
 
 // End gives the call's final error, or nil, to the functions of [AtEnd].
-func (h *HostedCall) End(err error) { h.call.report(err) }
+func (h *HostedCall) End(err error) {
+	h.reserve(nil)
+	h.call.report(err)
+}

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/verbatim-rpc/verbatim/internal/lobby"
+	"github.com/verbatim-rpc/verbatim/internal/handshakes"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -28,7 +28,7 @@ type Server struct {
 	aroundUnary  UnaryInterceptor
 	aroundStream StreamServerInterceptor
 
-	handshakes *lobby.Lobby
+	handshakes *handshakes.Limiter
 
 	// accepting is cancelled when the server starts to shut down, and stopped is
 	// closed when it has.
@@ -70,7 +70,7 @@ func NewServer(opts ...ServerOption) *Server {
 	s.cfg.account.OnEvict = func(info transports.Info, reason error) {
 		s.logger().Warn("rpc: a stalled connection was closed", "peer", info.Peer, "error", reason)
 	}
-	s.handshakes = lobby.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
+	s.handshakes = handshakes.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.routes.Store(&map[string]*route{})

@@ -72,8 +72,9 @@ func TestSpansShowAReplyThatIsTooLargeForHTTP2(t *testing.T) {
 	for method, call := range methods {
 		t.Run(method, func(t *testing.T) {
 			_ = call(r.ctx, client)
+			_, port, _ := net.SplitHostPort(l.Addr().String())
 			for _, span := range r.chain(2) {
-				wantAttributes(t, span.Attributes, "rpc.status_code=RESOURCE_EXHAUSTED")
+				wantAttributes(t, span.Attributes, "rpc.status_code=RESOURCE_EXHAUSTED", "server.address=127.0.0.1", "server.port="+port)
 			}
 		})
 	}

@@ -12,6 +12,8 @@ const (
 	hostedStreamCost = 16 << 10
 	// idleAfter is how long memory is kept for the next request of a stream.
 	idleAfter = time.Second
+	// reserveFor is how long memory is kept for a reply. A slow handler must not keep out others.
+	reserveFor = 250 * time.Millisecond
 )
 
 // A Holder is the part of an account that a connection of another protocol holds.
@@ -139,8 +141,9 @@ func (h *Holder) count() {
 	h.marks.messages++
 }
 
-// AwaitReplyRoom returns false if it is cancelled before a handler may make a reply.
-func (h *Holder) AwaitReplyRoom(cancel <-chan struct{}) bool {
+// AwaitReplyRoom waits until a handler may make a reply. It keeps room for the size that is expected
+// until release, or for reserveFor, so that room for one reply does not let in all who wait.
+func (h *Holder) AwaitReplyRoom(expected int, cancel <-chan struct{}) (release func(), ok bool) {
 	for !h.account.FewReplies() {
 		h.mu.Lock()
 		unsent := h.replies
@@ -152,13 +155,19 @@ func (h *Holder) AwaitReplyRoom(cancel <-chan struct{}) bool {
 		select {
 		case <-freed:
 		case <-cancel:
-			return false
+			return nil, false
 		case <-h.closed:
-			return false
+			return nil, false
 		}
 	}
 	h.count()
-	return true
+	if expected == 0 {
+		return func() {}, true
+	}
+	h.account.Take(quota.Replies, expected)
+	giveBack := h.record(&hold{charge: charge{use: quota.Replies, size: expected}, byHandler: true})
+	lapse := time.AfterFunc(reserveFor, giveBack)
+	return func() { lapse.Stop(); giveBack() }, true
 }
 
 // HoldReply charges a reply that has been made.

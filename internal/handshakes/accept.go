@@ -1,4 +1,4 @@
-package lobby
+package handshakes
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 // acceptRetry is the wait after running out of descriptors.
 const acceptRetry = 50 * time.Millisecond
 
-// Accept seats a listener's next connection, as Enter does. It outwaits a shortage of
+// Accept admits a listener's next connection, as Enter does. It outwaits a shortage of
 // descriptors, and tells short of each failure.
-func (l *Lobby) Accept(ctx context.Context, from net.Listener, short func(error)) (socket net.Conn, stay context.Context, leave func(), err error) {
+func (l *Limiter) Accept(ctx context.Context, from net.Listener, short func(error)) (socket net.Conn, stay context.Context, leave func(), err error) {
 	socket, err = from.Accept()
 	for errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.ENOBUFS) {
 		short(err)

@@ -1,4 +1,4 @@
-package lobby
+package handshakes
 
 import (
 	"context"
@@ -34,19 +34,19 @@ func TestNewcomersWaitAndThenEvictTheOldest(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		if _, _, err := l.Enter(ctx); !errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("a full lobby gave %v", err)
+			t.Errorf("a full limiter gave %v", err)
 		}
 	})
 }
 
 func TestCrowdIsWorkedOffAndThenForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const seats = 4
-		l := New(seats, 8*time.Second)
-		admit := func(lobbyfuls int, want time.Duration) {
+		const slots = 4
+		l := New(slots, 8*time.Second)
+		admit := func(limiterfuls int, want time.Duration) {
 			t.Helper()
 			began := time.Now()
-			for range lobbyfuls * seats {
+			for range limiterfuls * slots {
 				stay, leave, err := l.Enter(t.Context())
 				if err != nil {
 					t.Fatal(err)
@@ -54,7 +54,7 @@ func TestCrowdIsWorkedOffAndThenForgotten(t *testing.T) {
 				context.AfterFunc(stay, leave)
 			}
 			if took := time.Since(began); took != want {
-				t.Errorf("%d lobbyfuls of silent guests entered in %v, want %v", lobbyfuls, took, want)
+				t.Errorf("%d limiterfuls of silent running entered in %v, want %v", limiterfuls, took, want)
 			}
 		}
 		admit(11, (8+4+2+7*1)*time.Second)
