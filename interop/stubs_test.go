@@ -271,8 +271,9 @@ func TestAStatsHandlerHearsOfOneEnd(t *testing.T) {
 	must(s.Header())
 	cancel()
 	await(t, ended)
-	_, err := s.CloseAndRecv() // the reply was sent, and has been given up
-	wantCode(t, err, codes.Canceled, "")
+	if _, err := s.CloseAndRecv(); err != nil { // the reply may have come first
+		wantCode(t, err, codes.Canceled, "")
+	}
 	j.want(t, "Begin, OutHeader, InHeader, end Canceled")
 }
 

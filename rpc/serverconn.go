@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/verbatim-rpc/verbatim/internal/grpcmeta"
-	"github.com/verbatim-rpc/verbatim/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/verbatim-rpc/verbatim/internal/observe"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
