@@ -91,7 +91,7 @@ func (c *hostedConn) close() {
 
 func (c *hostedConn) evict(reason error) {
 	if c.socket != nil {
-		c.settings.Logger.Debug("rpc: a connection failed", "peer", c.info.Peer, "error", reason)
+		c.settings.Logger.Warn("rpc: a stalled connection was closed", "peer", c.info.Peer, "error", reason)
 		_ = c.socket.raw.Close() // TLS would wait to say goodbye
 		return
 	}
