@@ -113,9 +113,9 @@ func (r *rig) wantRan(i int, want ...uint64) {
 }
 
 // wantNoQuorum checks that a call is not even sent, since a member is behind.
-func (r *rig) wantNoQuorum(opts ...rpc.GroupCallOption) {
+func (r *rig) wantNoQuorum() {
 	r.t.Helper()
-	_, err := r.try(r.ctx, 1, opts...)
+	_, err := r.try(r.ctx, 1)
 	r.last--
 	if wantCode(r.t, err, codes.Unavailable, "Group.Admit"); !rpc.NotExecuted(err) {
 		r.t.Error("the call was sent")
