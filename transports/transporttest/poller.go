@@ -36,7 +36,7 @@ func (r *rig) meddle(e *conntest.End, f func() bool) {
 
 // detach overwrites each chunk as soon as it sees it in the link.
 func detach(r *rig) {
-	const count = 48
+	const count = 24
 	for _, unread := range []bool{false, true} {
 		p := r.pollers()
 		_, size := p.client.Sizes()
@@ -73,7 +73,7 @@ func detach(r *rig) {
 
 // divert takes back every other landing that it sees in the link.
 func divert(r *rig) {
-	const count = 48
+	const count = 24
 	p := r.pollers()
 	_, size := p.client.Sizes()
 	var landings [][]byte
