@@ -21,14 +21,14 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 const (
-	budget = 8 * mib
-	crowd  = 8
+	budget     = 8 * mib
+	crowd      = 8
+	stallLimit = 10 * time.Second
 	// perConnection is what an idle rc connection takes, with the credit and the
 	// replies that any may hold. slack is for the devices and for running handlers.
 	perConnection = 1280 * kib
@@ -47,28 +47,46 @@ func newMisfit(name string, devices *rdma.Devices, edit func(*transports.Setup))
 	return rpc.Transports(misfit{all[slices.IndexFunc(all, func(t transports.Transport) bool { return t.Name() == name })], edit})
 }
 
-func (m misfit) Dial(ctx context.Context, s *transports.Setup) (transports.Conn, error) {
+func (m misfit) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	s.ProbeTimeout = patience // the machine may be busy
 	if m.edit != nil {
 		m.edit(s)
 	}
-	conn, err := m.Transport.Dial(ctx, s)
-	if err == nil && s.Options.Budget != nil {
-		conn = hoarder{conn}
-	}
-	return conn, err
+	return m.Transport.Dial(ctx, s)
 }
 
-type hoarder struct{ transports.Conn }
+func ordinary(transport string, _ *brake) rpc.Option { return newMisfit(transport, nil, nil) }
 
-func (hoarder) Release(transports.Receipt) {}
+// deaf makes a client that is alive and sends, but takes nothing large once a brake is on.
+func deaf(transport string, b *brake) rpc.Option {
+	if transport == "tcp" {
+		return newMisfit(transport, nil, func(s *transports.Setup) { s.Socket = deafSocket{s.Socket, b} })
+	}
+	return newMisfit(transport, &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return deafWire{w, b} }}, nil)
+}
 
-// deaf makes a client that is alive, but grants no large reply and returns no credit.
-func deaf(transport string, _ *brake) rpc.Option {
-	return newMisfit(transport, nil, func(s *transports.Setup) {
-		s.Options.Budget = mem.NewBudget(1)
-		s.Options.Budget.TryTake(1)
-	})
+type deafWire struct {
+	softroce.Wire
+	*brake
+}
+
+func (w deafWire) Receive(now cc.Time) (softroce.Datagrams, bool) {
+	for {
+		if d, ok := w.Wire.Receive(now); !ok || len(d.Data) <= kib || !w.on.Load() {
+			return d, ok
+		}
+	}
+}
+
+type deafSocket struct {
+	net.Conn
+	*brake
+}
+
+func (s deafSocket) Read(b []byte) (int, error) {
+	n, err := s.Conn.Read(b)
+	s.pass(n)
+	return n, err
 }
 
 // slow makes a client whose chunks pass a brake.
@@ -125,6 +143,8 @@ type attack struct {
 	request *note
 	streams bool
 	borrow  bool
+	// harmless says that it leaves room for others, and must not be evicted.
+	harmless bool
 }
 
 var everyPath = flag.Bool("every-path", false, "try each hostile client on every transport, with and without TLS, and not on one")
@@ -138,11 +158,11 @@ func TestHostileClients(t *testing.T) {
 		run  func(t *testing.T, transport string, sealed bool)
 	}{
 		{"never sends", attack{client: slow, gap: patience, calls: 2, request: large}.run},
-		{"takes no large replies", attack{client: deaf, calls: 100, request: &note{Id: mib}}.run},
-		{"drips", attack{client: slow, gap: 250 * time.Millisecond, calls: 2, request: large, borrow: true}.run},
-		{"reads no streams", attack{client: deaf, calls: 100, request: &note{Id: 256 * kib}, streams: true}.run},
-		{"takes no small replies", attack{client: deaf, calls: 600, request: &note{Id: 10 * kib}, borrow: true}.run},
-		{"takes no echoes", attack{client: deaf, calls: 4, request: &note{Data: filler()[:mib]}}.run},
+		{"takes no large replies", attack{client: deaf, gap: patience, calls: 100, request: &note{Id: mib}}.run},
+		{"drips", attack{client: slow, gap: 250 * time.Millisecond, calls: 2, request: large, borrow: true, harmless: true}.run},
+		{"reads no streams", attack{client: ordinary, calls: 100, request: &note{Id: 256 * kib}, streams: true, harmless: true}.run},
+		{"takes no small replies", attack{client: deaf, gap: patience, calls: 600, request: &note{Id: 10 * kib}, borrow: true}.run},
+		{"takes no echoes", attack{client: deaf, gap: patience, calls: 4, request: &note{Data: filler()[:mib]}}.run},
 		{"stalls in the handshake", stallHandshakes},
 		{"is only paused", pauseAlone},
 	} {
@@ -167,11 +187,7 @@ func (a attack) run(t *testing.T, transport string, sealed bool) {
 	var clients []*testsvc.NotesClient
 	good := srv.connect(ctx, t, transport)
 	// The server learns the size of a method's replies from its first.
-	if a.streams {
-		first, end := context.WithCancel(ctx)
-		must(must(testsvc.NewNotesClient(good).Download(first, a.request)).Recv())
-		end()
-	} else if a.request.Id > 0 {
+	if !a.streams && a.request.Id > 0 {
 		must(testsvc.NewNotesClient(good).Unary(ctx, a.request))
 	}
 	b := &brake{ctx: ctx, gap: a.gap}
@@ -194,13 +210,12 @@ func (a attack) run(t *testing.T, transport string, sealed bool) {
 			})
 		}
 	}
-	// Once the crowd holds the budget, only an eviction makes room for a large call.
 	peak := watchUntil(ctx, t, srv, func(r report) bool { return r.Memory-connected.Memory > budget/4 || r.Evictions > 0 })
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for over := false; !over; time.Sleep(250 * time.Millisecond) {
-			over = srv.evicted.Load()
+		for over, began := false, time.Now(); !over; time.Sleep(250 * time.Millisecond) {
+			over = srv.evicted.Load() || a.harmless && time.Since(began) > stallLimit+2*time.Second
 			paused := watchForPauses()
 			err := errors.Join(tryEcho(ctx, good, 64), tryEcho(ctx, good, 256*kib))
 			if paused() && status.Code(err) == codes.Unavailable {
@@ -214,6 +229,9 @@ func (a attack) run(t *testing.T, transport string, sealed bool) {
 	}()
 	peak = peak.max(watchUntil(ctx, t, srv, func(report) bool { return isClosed(done) }))
 	<-done
+	if a.harmless && peak.Evictions > 0 {
+		t.Error("a client was evicted")
+	}
 	checkMemory(t, idle, peak, 2*budget+(crowd+1)*perConnection+slack)
 }
 

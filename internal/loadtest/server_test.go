@@ -155,13 +155,16 @@ func (service) Unary(_ context.Context, req testsvc.NoteView) (*note, error) {
 	return &note{Data: make([]byte, req.Id())}, nil
 }
 
-func (s service) Download(ctx context.Context, req testsvc.NoteView, out *rpc.Sender[*note]) error {
+// Download sends from shared memory, since what a handler holds while Send waits is its own.
+func (service) Download(_ context.Context, req testsvc.NoteView, out *rpc.Sender[*note]) error {
 	for {
-		if err := out.Send(must(s.Unary(ctx, req))); err != nil {
+		if err := out.Send(&note{Data: blob[:req.Id()]}); err != nil {
 			return err
 		}
 	}
 }
+
+var blob [mib]byte
 
 // A server is a child process.
 type server struct {
@@ -175,7 +178,7 @@ type server struct {
 
 func startServer(t testing.TB, s settings) *server {
 	cmd := exec.Command(must(os.Executable()))
-	cmd.Env = append(os.Environ(), childVariable+"="+string(must(json.Marshal(s))), "GOMEMLIMIT="+memoryLimit(s))
+	cmd.Env = append(os.Environ(), childVariable+"="+string(must(json.Marshal(s))))
 	cmd.Stderr = os.Stderr
 	in, out := must(cmd.StdinPipe()), json.NewDecoder(must(cmd.StdoutPipe()))
 	must(0, cmd.Start())
@@ -194,14 +197,6 @@ func startServer(t testing.TB, s settings) *server {
 		return r
 	}
 	return srv
-}
-
-// memoryLimit keeps a server with a small budget from setting memory aside for the collector.
-func memoryLimit(s settings) string {
-	if s.MaxMemory > 0 {
-		return "500MiB"
-	}
-	return "off"
 }
 
 func (s *server) dial(ctx context.Context, transport string, opts ...rpc.DialOption) (*rpc.Conn, error) {
