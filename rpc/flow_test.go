@@ -189,7 +189,7 @@ func TestIdleCreditIsTakenBack(t *testing.T) {
 		takeAllCredit(t, c)
 		before := srv.used()
 		time.Sleep(3 * time.Second)
-		if after := srv.used(); before < 3*mib || after > before/2 {
+		if after := srv.used(); before < 2*mib || after > before/2 {
 			t.Errorf("the credit went from %d to %d KiB", before/kib, after/kib)
 		}
 		roundTrip(t, c.client, 1, mib)
@@ -198,8 +198,8 @@ func TestIdleCreditIsTakenBack(t *testing.T) {
 
 // takeAllCredit is for a server with 16 MiB.
 func takeAllCredit(t *testing.T, c virtualClient) {
-	for range 10 {
-		roundTrip(t, c.client, 1, 5*mib)
+	for size := 100 * kib; size < 2*mib; size += size / 4 {
+		roundTrip(t, c.client, 1, size)
 	}
 }
 

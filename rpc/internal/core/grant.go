@@ -83,7 +83,7 @@ func (c *Conn) receiveOffer(f *frame) error {
 	s.id, s.offer = f.stream, cost
 	c.offers.Put(s.id, s)
 	c.claimOffer(s, quota.Requests)
-	if s.claim == nil && 2*cost <= mostCredit {
+	if s.claim == nil && int64(2*cost) <= min(mostCredit, c.quota.Most(quota.Credit)) {
 		c.raise(ofCalls, 2*cost)
 		c.refill(ofCalls)
 	}

@@ -7,8 +7,8 @@ type Claim struct {
 	use     Use
 	size    int64
 	granted func(*Claim)
-	// turn orders the claims of a use, as in self-clocked fair queueing: small ones pass large
-	// ones, until they have been given as much.
+	// turn orders the claims of a use, as in fair queueing: small ones pass large ones, but
+	// not for ever.
 	turn int64
 	// index is its place in the heap, or -1.
 	index int
@@ -49,7 +49,7 @@ func (q *Quota) Cancel(c *Claim) {
 // claims is a heap by turn.
 type claims struct {
 	waiting []*Claim
-	// clock is the turn of the last that was granted.
+	// clock is how much each would have had by now, if all were served together.
 	clock int64
 }
 

@@ -208,8 +208,9 @@ func (q *Quota) serve() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for c := q.nextClaim(); c != nil; c = q.nextClaim() {
-		heap.Pop(&q.claims[c.use])
-		q.claims[c.use].clock = c.turn
+		queue := &q.claims[c.use]
+		queue.clock += 1 + c.size/int64(queue.Len())
+		heap.Pop(queue)
 		q.add(c.use, c.size)
 		q.mu.Unlock()
 		c.granted(c)

@@ -56,14 +56,31 @@ func TestSmallClaimsPassALargeOneForAWhile(t *testing.T) {
 		q.Take(Requests, 100)
 		var order []int
 		claim := func(n int) { q.Claim(Requests, n, func(*Claim) { order = append(order, n) }) }
-		claim(350)
+		claim(240)
 		for last := 100; len(order) < 5; last = order[len(order)-1] {
 			claim(100)
 			q.Give(Requests, last)
 			synctest.Wait()
 		}
-		if want := []int{100, 100, 100, 350, 100}; !slices.Equal(order, want) {
+		if want := []int{100, 100, 100, 240, 100}; !slices.Equal(order, want) {
 			t.Errorf("got %v, want %v", order, want)
+		}
+	})
+}
+
+func TestASmallClaimPassesACrowdOfLargeOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQuota(1600)
+		for range 10 {
+			q.Claim(Requests, 800, func(*Claim) {})
+		}
+		q.Give(Requests, 800)
+		synctest.Wait()
+		granted := false
+		q.Claim(Requests, 50, func(*Claim) { granted = true })
+		synctest.Wait()
+		if !granted {
+			t.Error("it waits, though it fits")
 		}
 	})
 }
