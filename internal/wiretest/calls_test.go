@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -91,7 +90,7 @@ var scenarios = map[string]scenario{
 		unary(t, c, conn)
 	}),
 	"large": calling(func(t *testing.T, c *testsvc.NotesClient, _ *rpc.Conn) {
-		// The first two requests are the largest that is not announced, and the next size.
+		// The first two requests are the largest that travels in records, and the next size.
 		const overhead = 28
 		for _, size := range []int{32<<10 - overhead, 32<<10 - overhead + 1, 300 << 10} {
 			data := stripes(size, 100<<10)
@@ -103,10 +102,8 @@ var scenarios = map[string]scenario{
 		reply := must(testsvc.NewBlocksClient(conn).Swap(t.Context(), &testsvc.Block{Before: "before", Data: data, After: "after"}))
 		want(t, reply.Unpack(), &testsvc.Block{Before: "after", Data: data, After: "before"})
 	}),
-	// This takes more than a stream's window, and more than the connection's credit.
-	"flow": calling(func(t *testing.T, c *testsvc.NotesClient, _ *rpc.Conn) {
-		chat(t, c, append(slices.Repeat([]int{1 << 20}, 3), slices.Repeat([]int{32000}, 17)...)...)
-	}),
+	// The last message is beyond any credit, and has to be offered.
+	"flow": calling(func(t *testing.T, c *testsvc.NotesClient, _ *rpc.Conn) { chat(t, c, 10000, 10000, 1<<20) }),
 	"group": func(t *testing.T, target string) {
 		g := must(rpc.DialGroup(t.Context(), []string{target}, rpc.GroupMode(mcast.FanOut), rpc.ManualRejoin(), rpc.Commutative()))
 		defer g.Close()

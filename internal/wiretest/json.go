@@ -24,7 +24,7 @@ func Object(t testing.TB, text []byte) (object map[string]any) {
 func Covers(t testing.TB, written, recorded []byte, vary ...string) {
 	t.Helper()
 	if !covers(Object(t, written), Object(t, recorded), vary, false) {
-		t.Errorf("this is written:\n\t%s\nwhere version 1 has\n\t%s", written, recorded)
+		t.Errorf("this is written:\n\t%s\nwhere version 2 has\n\t%s", written, recorded)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// These tests play a later version, which has added what it may without asking.
+// These tests play a later release of this version, which has added what it may without asking.
 
 func embellish(object map[string]any) {
 	for key, value := range object {
@@ -18,8 +18,8 @@ func embellish(object map[string]any) {
 	object["novelty"] = map[string]any{"any": []any{1, "shape", nil}}
 }
 
-// A later client offers its own version. Both ends add keys to every object, and offer
-// more than version 1 can use.
+// Both ends add keys to every object, and offer
+// more than version 2 can use.
 func TestLaterSetUp(t *testing.T) {
 	more := map[string]any{"credits": 1 << 40, "record_size": 1 << 40, "chunk_size": 1 << 40, "backlog": 1 << 50}
 	for _, s := range append(slices.Clip(setUps), setUp{name: "tcp", transport: "tcp"}) {
@@ -29,12 +29,9 @@ func TestLaterSetUp(t *testing.T) {
 					return unit
 				}
 				e := Object(t, unit[4:])
-				if embellish(e); e["version"] != nil {
-					if e["limits"].(map[string]any)["max_message"] = 1 << 40; from == client {
-						e["version"] = 7
-					} else {
-						want(t, e["version"], json.Number("1"))
-					}
+				embellish(e)
+				if limits, ok := e["limits"].(map[string]any); ok {
+					limits["max_message"] = 1 << 40
 				}
 				if body, _ := e["body"].(map[string]any); body["qps"] != nil {
 					if maps.Copy(body, more); from == client {
@@ -50,29 +47,35 @@ func TestLaterSetUp(t *testing.T) {
 // withFrame returns a recorded unary call in which change has had the one frame of an end.
 func withFrame(t *testing.T, end string, change func(*event)) []Entry {
 	entries := recordingOf(t, "unary", scenarios["unary"])
-	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Label == end+" "+tcpRecord })
-	e := new(lanes).take(entries[i].Bytes)[0]
-	change(&e)
-	frame := le.AppendUint64(le.AppendUint32(le.AppendUint16([]byte{e.kind, e.flags}, uint16(len(e.header))), uint32(e.value)), e.stream)
-	for _, part := range [][]byte{e.header, e.body} {
-		frame = slices.Concat(frame, part, make([]byte, pad(len(part))-len(part)))
+	for i, entry := range entries {
+		if entry.Label != end+" "+tcpRecord {
+			continue
+		}
+		for _, e := range new(lanes).take(entry.Bytes) {
+			change(&e)
+			frame := le.AppendUint64(nil, uint64(e.kind)|uint64(e.flags)<<8|e.stream<<16)
+			frame = le.AppendUint32(le.AppendUint32(frame, uint32(len(e.header))), uint32(e.value))
+			entries[i].Bytes = append(le.AppendUint32(nil, recordLane), enveloped(slices.Concat(frame, e.body, e.header))...)
+		}
 	}
-	entries[i].Bytes = append(le.AppendUint32(nil, eagerLane), enveloped(frame)...)
 	return entries
 }
 
 func TestLaterFlagsAndTagsAreIgnored(t *testing.T) {
 	add := func(e *event) {
-		e.flags, e.header = e.flags|0xfc, slices.Concat(e.header, []byte("\xac\x02\x07novelty"))
+		if len(e.header) == 0 {
+			e.header = []byte{1} // which an empty one stands for
+		}
+		e.flags, e.header = e.flags|0xf0, slices.Concat(e.header, []byte("\xac\x02\x07novelty"))
 	}
 	_, conn := dialServer(t)
 	play(t, conn, client, withFrame(t, client, add))
 	playServer(t, withFrame(t, server, add), scenarios["unary"])
 }
 
-// Its payload has an unknown size, so a new kind of frame has to be agreed on in set-up.
+// Its payload has an unknown size, so a new kind of frame needs a new version.
 func TestLaterFrameEndsTheConnection(t *testing.T) {
-	entries := withFrame(t, client, func(e *event) { e.kind = kindEcho + 1 })
+	entries := withFrame(t, client, func(e *event) { e.kind = kindClose + 1 })
 	_, conn := dialServer(t)
 	play(t, conn, client, entries[:len(entries)-1])
 	wantHangUp(t, conn)

@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// This file reads packets as docs/wire.md gives them for version 1. It shares no code
+// This file reads packets as docs/wire.md gives them for version 2. It shares no code
 // with the product, and must not follow its changes.
 
 const (

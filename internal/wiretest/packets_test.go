@@ -42,8 +42,7 @@ func (c connection) converse(t *testing.T) (entries []Entry) {
 		s.connect(c, ends[1-i].offer)
 		entries = append(entries, Entry{s.end + " offer", must(json.Marshal(s.offer))})
 	}
-	// The first three full packets are the probe's.
-	fates, full := map[int]string{5: marked, 10: c.fate}, 0
+	fates, full := map[int]string{2: marked, 7: c.fate}, 0
 	for range lastTick {
 		for i, packets := range [][][]byte{ends[0].turn(), ends[1].turn()} {
 			for _, packet := range packets {
@@ -82,7 +81,7 @@ func (c connection) replay(t *testing.T, end string, entries []Entry) {
 				live.read(packet)
 			}
 			if extra := missing(live.data, recorded.data); s.ticks > 2*lastTick {
-				t.Fatalf("version 1 sent, and this one does not: %s", extra)
+				t.Fatalf("version 2 sent, and this one does not: %s", extra)
 			}
 		}
 	}
@@ -100,10 +99,10 @@ func (c connection) replay(t *testing.T, end string, entries []Entry) {
 	s.check()
 	want(t, live.acknowledged, recorded.acknowledged)
 	if said := missing(recorded.data, live.data); said != "" {
-		t.Errorf("version 1 did not send %s", said)
+		t.Errorf("version 2 did not send %s", said)
 	}
 	if said := missing(live.signals, recorded.signals); said != "" {
-		t.Errorf("version 1 sent, and this one does not: %s", said)
+		t.Errorf("version 2 sent, and this one does not: %s", said)
 	}
 }
 

@@ -11,49 +11,47 @@ import (
 	"time"
 )
 
-// This file reads frames as docs/wire.md gives them for version 1. It shares no code
+// This file reads frames as docs/wire.md gives them for version 2. It shares no code
 // with the product, and must not follow its changes.
 
 const (
-	eagerLane, bulkLane = 1, 2
+	recordLane, chunkLane = 1, 2
 
-	kindMessage, kindAnnounce, kindGrant, kindWindow, kindCredit, kindProbe, kindEcho = 1, 2, 3, 4, 5, 8, 9
-
-	firstCredit, firstWindow, messageCost = 512 << 10, 2 << 20, 512
+	kindMessage, kindHeader, kindWindow, kindCredit, kindClose = 1, 2, 6, 7, 14
 )
 
 // An event is a frame, or a chunk if its kind is 0.
 type event struct {
 	kind, flags  byte
-	value        int
 	stream       uint64
+	count, value int
 	header, body []byte
 }
 
-func pad(n int) int { return (n + 7) &^ 7 }
-
 // A lanes joins one direction's records into events.
-type lanes struct{ eager []byte }
+type lanes struct{ frames []byte }
 
 func (l *lanes) take(record []byte) (events []event) {
-	if le.Uint32(record) == bulkLane {
+	if le.Uint32(record) == chunkLane {
 		return []event{{body: record[8:]}}
 	}
-	for l.eager = append(l.eager, record[8:]...); len(l.eager) >= 16; {
-		b := l.eager
-		e := event{kind: b[0], flags: b[1], value: int(le.Uint32(b[4:])), stream: le.Uint64(b[8:])}
-		header, body, count := int(le.Uint16(b[2:])), 0, 1
-		switch e.kind {
-		case kindMessage, kindProbe, kindEcho:
-			body = e.value
-		case kindGrant: // how many are granted at once is the receiver's choice
-			count, e.value = e.value, 1
+	for l.frames = append(l.frames, record[8:]...); len(l.frames) >= 16; {
+		b := l.frames
+		e := event{kind: b[0], flags: b[1], stream: le.Uint64(b) >> 16, count: int(le.Uint32(b[8:])), value: int(le.Uint32(b[12:]))}
+		header, body := 0, 0
+		if e.kind == kindMessage || e.kind == kindHeader || e.kind == kindClose {
+			header, e.count = e.count, 0
 		}
-		if len(b) < 16+pad(header)+pad(body) {
+		if e.kind == kindMessage && e.value <= 32<<10 {
+			body = e.value
+		}
+		if len(b) < 16+body+header {
 			break
 		}
-		e.header, e.body, l.eager = b[16:][:header], b[16+pad(header):][:body], b[16+pad(header)+pad(body):]
-		events = append(events, slices.Repeat([]event{e}, count)...)
+		e.body, e.header, l.frames = b[16:][:body], b[16+body:][:header], b[16+body+header:]
+		if e.kind != kindWindow && e.kind != kindCredit { // which are the receiver's choice
+			events = append(events, e)
+		}
 	}
 	return events
 }
@@ -62,7 +60,7 @@ var randomName = regexp.MustCompile(`"(sender|seat)":\d+`)
 
 // meaning leaves out what differs from run to run, or is only for people to read.
 func (e event) meaning() string {
-	const hasMethod, hasTimeout, refused = 4, 8, 128
+	const hasMethod, hasTimeout, refused = 2, 4, 64
 	h := e.header
 	switch {
 	case len(h) == 0:
@@ -75,28 +73,29 @@ func (e event) meaning() string {
 		timeout, n := binary.Uvarint(h[at:])
 		h = slices.Concat(h[:at], []byte(time.Duration(timeout).Round(time.Hour).String()), h[at+n:])
 	}
-	return fmt.Sprintf("kind %d, flags %d, value %d, stream %d, header [%s], body [%s]", e.kind, e.flags, e.value, e.stream, Spell(h), Spell(e.body))
+	return fmt.Sprintf("kind %d, flags %d, stream %d, count %d, value %d, header [%s], body [%s]",
+		e.kind, e.flags, e.stream, e.count, e.value, Spell(h), Spell(e.body))
 }
 
 // A player is one end of a recorded tcp connection, and faces a live one. It says what
-// that end said, as far as flow control lets it, and expects the events that it heard.
+// that end said, and expects the events that it heard.
 type player struct {
 	t    *testing.T
 	conn net.Conn
 
-	own, recorded, live lanes
-	heard               []event
-	creditUsed          int
-	windowUsed          map[uint64]int
+	recorded, live lanes
+	heard          []event
 }
 
 func play(t *testing.T, conn net.Conn, end string, entries []Entry) {
 	t.Helper()
-	p := &player{t: t, conn: conn, windowUsed: map[uint64]int{}}
+	p := &player{t: t, conn: conn}
 	for _, e := range entries {
 		switch from, kind, _ := strings.Cut(e.Label, " "); {
 		case from == end:
-			p.say(kind, e.Bytes)
+			if _, err := conn.Write(e.Bytes); err != nil {
+				t.Fatal(err)
+			}
 		case kind == envelope:
 			Covers(t, p.read(kind)[4:], e.Bytes[4:], "max_message")
 		case kind == magic:
@@ -117,56 +116,22 @@ func (p *player) read(kind string) []byte {
 	return unit
 }
 
-func (p *player) say(kind string, unit []byte) {
-	if kind == tcpRecord {
-		for _, e := range p.own.take(unit) {
-			if e.kind != kindMessage && e.kind != kindAnnounce {
-				continue
-			}
-			p.creditUsed += messageCost + pad(len(e.header)) + pad(len(e.body))
-			for p.creditUsed > firstCredit || p.windowUsed[e.stream] >= firstWindow {
-				p.hear()
-			}
-			p.windowUsed[e.stream] += messageCost + len(e.header) + e.value
-		}
-	}
-	if _, err := p.conn.Write(unit); err != nil {
-		p.t.Fatal(err)
-	}
-}
-
 func (p *player) hear() {
-	const largestEager, largestChunk = 40952, 256 << 10
 	record := p.read(tcpRecord)
 	lane, size := le.Uint32(record), len(record)-8
-	if (lane != eagerLane || size > largestEager || size%8 != 0) && (lane != bulkLane || size > largestChunk) {
-		p.t.Fatalf("version 1 takes no record of %d bytes on lane %d", size, lane)
+	if size > map[uint32]int{recordLane: 32 << 10, chunkLane: 256 << 10}[lane] {
+		p.t.Fatalf("version 2 takes no record of %d bytes on lane %d", size, lane)
 	}
-	for _, e := range p.live.take(record) {
-		switch e.kind {
-		case kindWindow:
-			p.windowUsed[e.stream] -= e.value
-		case kindCredit:
-			p.creditUsed -= e.value
-		default:
-			p.heard = append(p.heard, e)
-		}
-		if p.creditUsed < 0 || p.windowUsed[e.stream] < 0 {
-			p.t.Fatalf("more was returned than was taken: %s", e.meaning())
-		}
-	}
+	p.heard = append(p.heard, p.live.take(record)...)
 }
 
 func (p *player) expect(events []event) {
 	for _, want := range events {
-		if want.kind == kindWindow || want.kind == kindCredit {
-			continue // when to return them is the receiver's choice
-		}
 		for len(p.heard) == 0 {
 			p.hear()
 		}
 		if got := p.heard[0].meaning(); got != want.meaning() {
-			p.t.Fatalf("this came:\n\t%s\nwhere version 1 sent\n\t%s", got, want.meaning())
+			p.t.Fatalf("this came:\n\t%s\nwhere version 2 sent\n\t%s", got, want.meaning())
 		}
 		p.heard = p.heard[1:]
 	}

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/mux"
 	"github.com/verbatim-rpc/verbatim/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -26,7 +26,7 @@ const (
 var (
 	addresses = map[string]netip.AddrPort{client: netip.MustParseAddrPort("10.0.0.1:50001"), server: netip.MustParseAddrPort("10.0.0.2:50002")}
 	peerOf    = map[string]string{client: server, server: client}
-	request   = stripes(mux.EagerLimit+100, 3000)
+	request   = stripes(40000, 3000)
 )
 
 // A wire keeps what its device sends, and gives it what the test has put there.
@@ -48,7 +48,7 @@ func (*wire) Close() error           { return nil }
 func (w *wire) Send(_ cc.Time, b *softroce.Batch) error {
 	for place, packet := range slices.Collect(slices.Chunk(b.Join(nil), b.Segment)) {
 		if w.outbox = append(w.outbox, packet); !intact(packet, w.Addr(), b.To, place) || b.To != addresses[peerOf[w.end]] {
-			w.t.Errorf("version 1 would not get, or would find corrupt, %s", Spell(packet))
+			w.t.Errorf("version 2 would not get, or would find corrupt, %s", Spell(packet))
 		}
 	}
 	return nil
@@ -80,18 +80,18 @@ func (w *wire) put(packet []byte, fate string) {
 }
 
 // A station is one end of a connection, on a soft device in virtual time. The client
-// probes and sends a large request, and the server sends a small reply.
+// sends a record and a chunk, and the server answers the chunk with a record.
 type station struct {
 	*wire
 	hub   *rdma.Hub
 	link  rdma.Link
-	mux   *mux.Mux
 	offer rdma.Offer
 	ticks int
-	// next is to be sent in this turn, and heard is what has arrived.
-	next  *transports.Outgoing
-	heard []transports.Message
-	sent  bool
+	// record and chunk are yet to be sent, and heard is what has arrived.
+	record, chunk []byte
+	heard         [][]byte
+	landing       []byte
+	chunkUnsent   bool
 }
 
 func newStation(t *testing.T, end string, c connection) *station {
@@ -101,8 +101,9 @@ func newStation(t *testing.T, end string, c connection) *station {
 	s.hub.FirstSequence, s.hub.Epoch = func() uint32 { return seed << 16 }, func() uint32 { return seed * 0x01010101 }
 	protocol, soft := rdma.Protocols[c.transport], rdma.Kind{Soft: true}
 	s.link = must(protocol.NewLink(s.hub, func(f func()) { f() }))
-	s.mux = mux.New(mux.Config{Accepting: end == server}, s.link, s)
-	s.offer = must(s.link.Open(s.mux, must(protocol.Abilities(soft, soft).Plan(c.controller, c.params, c.scheme)), func(cc.Time, string) {}))
+	s.link.Attach(s)
+	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: s.Closed}
+	s.offer = must(s.link.Open(must(protocol.Abilities(soft, soft).Plan(c.controller, c.params, c.scheme)), events))
 	t.Cleanup(func() {
 		s.link.Fail(transports.ErrClosed)
 		s.turn()
@@ -119,7 +120,8 @@ func (s *station) connect(c connection, peer rdma.Offer) {
 		Path: cc.Path{MTU: mtu, RTT: 4 * tick, MaxWindow: 512 << 10},
 	}), nil)
 	if s.end == client {
-		s.mux.Probe()
+		s.record, s.chunk, s.chunkUnsent = []byte("request"), request, true
+		s.link.Wake()
 	}
 }
 
@@ -129,40 +131,61 @@ func (s *station) turn() (packets [][]byte) {
 	now := cc.Time(time.Second + time.Duration(s.ticks)*tick)
 	for s.hub.Receive(now) {
 	}
-	if s.next != nil {
-		s.mux.Send(s.next)
-		s.next = nil
-	}
 	s.hub.Flush(now)
 	packets, s.outbox = s.outbox, nil
 	return packets
 }
 
-func (s *station) Probed() {
-	s.next = &transports.Outgoing{Stream: 1, Flags: transports.Open, Header: []byte("request"), Body: [][]byte{request}, Notify: s}
-}
-
-func (s *station) Deliver(m *transports.Message) {
-	s.heard = append(s.heard, transports.Message{Stream: m.Stream, Flags: m.Flags, Header: m.Header, Body: m.Body})
-	if s.end == server {
-		s.next = &transports.Outgoing{Stream: 1, Flags: transports.Close, Header: []byte("reply"), Body: [][]byte{[]byte("its body")}, Notify: s}
+func (s *station) Pending() (p transports.Pending) {
+	if s.record != nil {
+		p |= transports.Records
 	}
+	if s.chunk != nil {
+		p |= transports.Chunks
+	}
+	return p
 }
 
-func (s *station) Sent(err error)              { s.sent = err == nil }
-func (*station) PeerReset(transports.StreamID) {}
-func (*station) PeerDraining()                 {}
-func (*station) Closed(error)                  {}
-func (*station) Poke()                         {}
+func (s *station) NextRecord() (record *mem.Buffer) {
+	if s.record != nil {
+		record = mem.Get(len(s.record))
+		copy(record.Bytes(), s.record)
+		s.record = nil
+	}
+	return record
+}
+
+func (s *station) NextChunk(pieces [][]byte) ([][]byte, bool) {
+	if s.chunk == nil {
+		return pieces, false
+	}
+	pieces, s.chunk = append(pieces, s.chunk), nil
+	return pieces, true
+}
+
+func (s *station) Receive(record []byte) error {
+	s.heard = append(s.heard, slices.Clone(record))
+	return nil
+}
+
+func (s *station) NextLanding() ([]byte, *mem.Buffer) {
+	s.landing = make([]byte, len(request))
+	return s.landing, nil
+}
+
+func (s *station) Landed(n int) error {
+	s.heard, s.record = append(s.heard, s.landing[:n]), []byte("reply")
+	s.link.Wake()
+	return nil
+}
+
+func (s *station) ChunkSent() { s.chunkUnsent = false }
+func (*station) Closed(error) {}
 
 // check says whether the station has sent and heard all, and dropped nothing.
 func (s *station) check() {
-	heard := transports.Message{Stream: 1, Flags: transports.Open, Header: []byte("request"), Body: request}
-	if s.end == client {
-		heard = transports.Message{Stream: 1, Flags: transports.Close, Header: []byte("reply"), Body: []byte("its body")}
-	}
-	want(s.t, s.heard, []transports.Message{heard})
-	if dropped := s.link.Stats().Dropped; !s.sent || dropped > 0 {
-		s.t.Errorf("the %s dropped %d packets, and its message was sent: %t", s.end, dropped, s.sent)
+	want(s.t, s.heard, map[string][][]byte{client: {[]byte("reply")}, server: {[]byte("request"), request}}[s.end])
+	if dropped := s.link.Stats().Dropped; s.chunkUnsent || dropped > 0 {
+		s.t.Errorf("the %s dropped %d packets, and its chunk is unsent: %t", s.end, dropped, s.chunkUnsent)
 	}
 }

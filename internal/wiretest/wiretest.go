@@ -1,12 +1,11 @@
-// Package wiretest pins the wire format. Its testdata holds the bytes that version 1
+// Package wiretest pins the wire format. Its testdata holds the bytes that version 2
 // wrote at each layer, and tests check both directions: today's code must read them
-// with the meaning that they had, and write what version 1 can read.
+// with the meaning that they had, and write what version 2 can read.
 //
-// The recordings of a released version are never rewritten. If a test of them fails,
-// the code has stopped talking to that release: mend the code, or negotiate a new
-// version and record that beside the old. Until its release, this records version 1:
+// If a test of a released version's recordings fails, the code has stopped talking to that
+// release: mend the code, or raise the version. Until its release, this records version 2:
 //
-//	go test ./internal/wiretest ./internal/{seal,group,feed} ./transports/{ud,mcast} -run Wire -record
+//	go test ./internal/wiretest ./internal/feed ./rpc/internal/group ./transports/{ud,mcast} -run Wire -record
 package wiretest
 
 import (
@@ -60,7 +59,7 @@ func pathOf(t *testing.T, name string) string {
 	dir, err := os.Getwd()
 	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return filepath.Join(dir, "internal", "wiretest", "testdata", "v1", name+".txt")
+			return filepath.Join(dir, "internal", "wiretest", "testdata", "v2", name+".txt")
 		}
 	}
 	t.Fatalf("the test runs outside its module: %v", err)
@@ -91,7 +90,7 @@ func Open(t *testing.T, name string) *Pins {
 	return p
 }
 
-// Recorded returns what version 1 wrote in place of written.
+// Recorded returns what version 2 wrote in place of written.
 func (p *Pins) Recorded(label string, written []byte) []byte {
 	p.t.Helper()
 	if *record {
@@ -112,7 +111,7 @@ func (p *Pins) Bytes(label string, written []byte) []byte {
 	p.t.Helper()
 	recorded := p.Recorded(label, written)
 	if !bytes.Equal(written, recorded) {
-		p.t.Errorf("%s is written as\n\t%s\nand version 1 has\n\t%s", label, Spell(written), Spell(recorded))
+		p.t.Errorf("%s is written as\n\t%s\nand version 2 has\n\t%s", label, Spell(written), Spell(recorded))
 	}
 	return recorded
 }
