@@ -120,7 +120,7 @@ func TestStreamsThatNobodyReadsHoldUpNothing(t *testing.T) {
 						}
 					}
 					time.Sleep(time.Minute)
-					if server, client := srv.used(), used(rpc.ClientQuota(c.conn)); max(server, client) > limit {
+					if server, client := srv.used(), rpc.ClientQuota(c.conn).Used(); max(server, client) > limit {
 						t.Errorf("the server holds %d bytes, and the client %d", server, client)
 					}
 					for size, trips := range map[int]time.Duration{100: 1, mib: 3} {

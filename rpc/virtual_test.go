@@ -11,7 +11,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/linktest"
-	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -72,7 +71,7 @@ func serveVirtually(t *testing.T, service notes, opts ...rpc.ServerOption) *virt
 		}
 		for _, conn := range s.conns {
 			err = errors.Join(err, conn.Close())
-			if n := used(rpc.ClientQuota(conn)); n != 0 {
+			if n := rpc.ClientQuota(conn).Used(); n != 0 {
 				t.Errorf("%d bytes of a client's quota never came back", n)
 			}
 		}
@@ -81,12 +80,7 @@ func serveVirtually(t *testing.T, service notes, opts ...rpc.ServerOption) *virt
 	return s
 }
 
-func (s *virtualServer) used() int64 { return used(rpc.ServerQuota(s.Server)) }
-
-func used(q *quota.Quota) int64 {
-	replies, others := q.Held()
-	return replies + others
-}
+func (s *virtualServer) used() int64 { return rpc.ServerQuota(s.Server).Used() }
 
 func (s *virtualServer) dial(path linktest.Path, opts ...rpc.DialOption) virtualClient {
 	end, other := linktest.New(path)

@@ -77,6 +77,12 @@ func (q *Quota) Held() (replies, others int64) {
 	return q.held[Replies], others - q.held[Replies]
 }
 
+// Used is the number of bytes held.
+func (q *Quota) Used() int64 {
+	replies, others := q.Held()
+	return replies + others
+}
+
 // HalfFull reports whether a use holds more than half of what it may.
 func (q *Quota) HalfFull(use Use) bool { return q.halfFull[use].Load() }
 
