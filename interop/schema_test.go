@@ -91,7 +91,7 @@ func TestSchemaServicesSeeTheSameOverHTTP2(t *testing.T) {
 	compare := func(name string, outgoing metadata.MD, want codes.Code) {
 		for _, k := range allKinds {
 			observe := func(via rpc.Caller) []string {
-				j.entries = nil
+				j.take()
 				var header, trailer metadata.MD
 				err := callNotes(metadata.NewOutgoingContext(bounded(t), outgoing), via, k, rpc.Header(&header), rpc.Trailer(&trailer))
 				wantCode(t, err, want, "")

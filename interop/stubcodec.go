@@ -84,7 +84,7 @@ func marshalProto(out rpc.Output, m proto.Message) error {
 }
 
 // copies reports whether decoding into v leaves nothing that refers to the message.
-func (c *stubCodec) copies(v any) bool { return c.stock && !(c.own && keepsBody(v)) }
+func (c *stubCodec) copies(v any) bool { return c.stock && (!c.own || !keepsBody(v)) }
 
 func (c *stubCodec) decode(in *rpc.Input, v any) error {
 	if m, ok := v.(proto.Message); ok && c.stock {

@@ -144,7 +144,8 @@ func (call *clientCall) only(ctx context.Context, first *core.Received, err erro
 	extra, err := call.next(ctx)
 	if err == io.EOF { //nolint:errorlint // it is never wrapped
 		return reply, nil
-	} else if err == nil {
+	}
+	if err == nil {
 		err = errorf(codes.Internal, "%s sent several replies; the two ends may disagree on its schema", call.method.Name)
 	}
 	extra.buffer.Release()
