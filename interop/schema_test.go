@@ -91,7 +91,9 @@ func TestSchemaServicesSeeTheSameOverHTTP2(t *testing.T) {
 	compare := func(name string, outgoing metadata.MD, want codes.Code) {
 		for _, k := range allKinds {
 			observe := func(via rpc.Caller) []string {
-				j.take()
+				j.mu.Lock()
+				j.entries = nil
+				j.mu.Unlock()
 				var header, trailer metadata.MD
 				err := callNotes(metadata.NewOutgoingContext(bounded(t), outgoing), via, k, rpc.Header(&header), rpc.Trailer(&trailer))
 				wantCode(t, err, want, "")
