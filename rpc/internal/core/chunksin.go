@@ -121,7 +121,7 @@ func (c *Conn) NextLanding() (into []byte, owner *mem.Buffer) {
 		size = l.size + c.overhead
 	}
 	switch {
-	case l.wanted() && c.seals == nil && !(c.copies && l.arrival.lodged):
+	case l.wanted() && c.seals == nil && (!c.copies || !l.arrival.lodged):
 		into = c.place(l)
 		owner = l.arrival.buffer
 	case c.spareSize >= maxSpare:

@@ -146,6 +146,8 @@ func TestKeysAreReplacedInStep(t *testing.T) {
 		}
 		s, body := new(Stream), bytes.Repeat([]byte("0123456"), 20*kib)
 		must(0, client.Open(s, message(nil)))
+		exchange(t, client, server)
+		must(0, s.Recv(new(Received), nil)) // the echo of that
 		for range 3 {
 			var before [][]byte
 			for _, l := range lanes {
@@ -156,8 +158,7 @@ func TestKeysAreReplacedInStep(t *testing.T) {
 				reply := make(chan []byte, 1)
 				go func() {
 					r := new(Received)
-					for len(r.Body) == 0 && s.Recv(r, nil) == nil {
-					}
+					_ = s.Recv(r, nil) // the body then differs
 					reply <- r.Body
 				}()
 				exchange(t, client, server)

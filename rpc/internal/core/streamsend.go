@@ -117,7 +117,10 @@ func (c *Conn) awaitDeparture(s *Stream, most time.Duration, cancel <-chan struc
 	began := time.Now()
 	s.timer.Reset(most)
 	defer s.timer.Stop()
-	for s.current != nil && s.err == nil && time.Since(began) < most && c.waitToSend(s, cancel) {
+	for s.current != nil && s.err == nil && time.Since(began) < most {
+		if !c.waitToSend(s, cancel) {
+			return
+		}
 	}
 }
 

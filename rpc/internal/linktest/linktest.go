@@ -171,7 +171,10 @@ func (e *End) receive() error {
 		}
 	}
 	for {
-		for e.path.Eager && e.endpoint.Pending()&transports.Landings != 0 && e.addLanding() {
+		for e.path.Eager && e.endpoint.Pending()&transports.Landings != 0 {
+			if !e.addLanding() {
+				break
+			}
 		}
 		if from.delivered == len(from.chunks) || !e.isDue(from.chunks[from.delivered].due) || len(e.landings) == 0 && !e.addLanding() {
 			return nil
