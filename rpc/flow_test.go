@@ -263,3 +263,15 @@ func TestHandlersThatWaitForEachOtherAllRun(t *testing.T) {
 		concurrently(calls, func(i int) { roundTrip(t, c.client, uint64(i+1), 1) })
 	})
 }
+
+// The first handlers wait for their requests, and the other calls for those handlers.
+func TestDownloadsThatWaitToStartLeaveRoomForThoseThatHave(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		c, ctx := serveVirtually(t, notes{}, rpc.MaxMemory(64*kib)).dial(near), bounded(t)
+		concurrently(100, func(int) {
+			if err := kinds["download"](ctx, c.client, &note{Id: 1, Data: noise()[:100*kib]}); err != nil {
+				t.Error(err)
+			}
+		})
+	})
+}

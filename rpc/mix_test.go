@@ -270,11 +270,11 @@ func runMix(t *testing.T, r *rand.Rand) {
 		}
 	}
 
-	// Beyond the quota there may be: one message that opens a call and one that a reader is
-	// waiting for; 4 KiB of credit for each connection; a streaming handler; and what handlers
-	// have returned, which is counted apart.
+	// Beyond the quota there may be: one message that opens a call, one that is a stream's only
+	// request, and one that a reader is waiting for; 4 KiB of credit for each connection; a streaming
+	// handler; and what handlers have returned, which is counted apart.
 	quota, done := rpc.ServerQuota(srv.Server), start(func() error { calls.Wait(); return nil })
-	most, mostReplies := limit+int64(2*(largestMixed+kib)+(conns+1)*4*kib), limit+int64(conns*(callers*(largestMixed+8*kib)+256*kib))
+	most, mostReplies := limit+int64(3*(largestMixed+kib)+(conns+1)*4*kib), limit+int64(conns*(callers*(largestMixed+8*kib)+256*kib))
 	for tick := 50 * time.Microsecond; len(done) == 0; tick += tick / 100 {
 		if replies, others := quota.Held(); others > most || replies > mostReplies {
 			t.Errorf("a quota of %d holds %d bytes of replies and %d others", limit, replies, others)

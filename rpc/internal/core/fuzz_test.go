@@ -75,10 +75,10 @@ func playScript(t *testing.T, script []byte, server bool) {
 			break
 		}
 		synctest.Wait()
-		// A message may be beyond the quota as a request, and another as one that is awaited.
+		// A message may be beyond the quota in each of Requests, Kept and Awaited.
 		_, others := cfg.Account.Held()
 		c.mu.Lock()
-		if others > limit+2*int64(testLimits.MaxMessage+MaxHeader(testLimits, server)) || c.spareSize > limit {
+		if others > limit+3*int64(testLimits.MaxMessage+MaxHeader(testLimits, server)) || c.spareSize > limit {
 			t.Errorf("the quota holds %d bytes, and spare chunks have %d", others, c.spareSize)
 		}
 		c.mu.Unlock()

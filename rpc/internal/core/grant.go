@@ -102,7 +102,7 @@ func (c *Conn) consider(s *Stream) {
 	switch {
 	case s.claim != nil || s.grant.size > 0:
 	case dry && s.KeepsRequest:
-		c.claimOffer(s, quota.Requests)
+		c.claimOffer(s, quota.Kept)
 	case dry:
 		c.claimOffer(s, quota.Awaited)
 	case s.taken < windowOf(s.window, scarce) && c.quota.TryTake(quota.ReadAhead, s.offer):

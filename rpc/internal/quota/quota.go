@@ -18,6 +18,9 @@ const (
 	Awaited Use = iota
 	// Requests is for the first message of a call, until its handler returns.
 	Requests
+	// Kept is for the only request of a stream, until its handler returns. That handler has a part
+	// of Streams already, for which the calls in Requests may be waiting.
+	Kept
 	// Streams is for the goroutines of streaming handlers.
 	Streams
 	// Replies is for what has been answered and has yet to leave.
@@ -32,7 +35,7 @@ const (
 const shares = 16
 
 // most is how many shares each use may hold.
-var most = [uses]int64{Awaited: shares, Requests: shares, Streams: 8, Replies: shares, Credit: 4, ReadAhead: 4}
+var most = [uses]int64{Awaited: shares, Requests: shares, Kept: shares, Streams: 8, Replies: shares, Credit: 4, ReadAhead: 4}
 
 // leastOverdraft lets a burst of replies through a small quota.
 const leastOverdraft = 128 << 20
