@@ -21,7 +21,7 @@ import (
 )
 
 // The tests' stock stubs are what flatc makes of the schema of package testsvc.
-//go:generate flatc --go --grpc -o testdata ../internal/testsvc/testsvc.fbs
+//go:generate flatc --go --grpc -o testdata ../test/testsvc/testsvc.fbs
 //go:generate gofmt -w testdata
 
 // patience bounds every wait. Only a failing test takes that long.

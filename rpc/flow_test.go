@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 // flood is a service whose downloads never end, whose uploads are read, and whose chats are not.

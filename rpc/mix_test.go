@@ -15,9 +15,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/linktest"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 var mixSeeds = flag.Int("mixes", 12, "how many seeds TestRandomMixes tries")

@@ -8,9 +8,9 @@ import (
 	flatbuffers "github.com/google/flatbuffers/go"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/verbatim-rpc/verbatim/internal/bench/builders/putpb"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
+	"github.com/verbatim-rpc/verbatim/test/putpb"
 )
 
 func benchmarkPut(size int) *fixture.Put {

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
+	"github.com/verbatim-rpc/verbatim/test/flatctest"
 )
 
 var cpp = flag.Bool("cpp", false, "compile upstream's verifier with c++, and compare ours with it")

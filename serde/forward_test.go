@@ -10,10 +10,10 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 	"github.com/verbatim-rpc/verbatim/serde/internal/release1"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 const newerSchema = "of a newer schema, which only its whole, unchanged message can carry"

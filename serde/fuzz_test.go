@@ -4,9 +4,9 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
+	"github.com/verbatim-rpc/verbatim/test/flatctest"
 )
 
 // exercise uses a buffer in every way, as each type that it verifies as. Unpack

@@ -11,8 +11,8 @@ import (
 	flatbuffers "github.com/google/flatbuffers/go"
 	"pgregory.net/rapid"
 
-	"github.com/verbatim-rpc/verbatim/internal/flatctest"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
+	"github.com/verbatim-rpc/verbatim/test/flatctest"
 )
 
 // Slots of fixture.All, counted from the schema.

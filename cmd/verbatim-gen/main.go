@@ -19,8 +19,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/verbatim-rpc/verbatim/internal/gen"
-	"github.com/verbatim-rpc/verbatim/serde/schema"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/gen"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 )
 
 const usage = `Usage: verbatim-gen [-I DIR]... [-o DIR] [-package NAME] SCHEMA.fbs...

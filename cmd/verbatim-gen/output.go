@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/verbatim-rpc/verbatim/internal/gen"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/gen"
 )
 
 // existingPackage returns the name of the Go package in dir, if there is one.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
-	"github.com/verbatim-rpc/verbatim/internal/bench"
-	"github.com/verbatim-rpc/verbatim/internal/chart"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/bench"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
 )
 
 type benchFlags struct {

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/verbatim-rpc/verbatim/internal/invoke"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/invoke"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
 type callFlags struct {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/verbatim-rpc/verbatim/internal/compat"
-	"github.com/verbatim-rpc/verbatim/serde/schema"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/compat"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 )
 
 type compatFlags struct {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/verbatim-rpc/verbatim/internal/dynamic"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/dynamic"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 	"github.com/verbatim-rpc/verbatim/serde"
-	"github.com/verbatim-rpc/verbatim/serde/schema"
 )
 
 // convertFlags are those of decode and encode.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/flatctest"
+	"github.com/verbatim-rpc/verbatim/test/flatctest"
 )
 
 const (

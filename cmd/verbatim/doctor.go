@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/verbatim-rpc/verbatim/internal/doctor"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/doctor"
 )
 
 type doctorFlags struct {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/doctor"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/doctor"
 )
 
 func TestDoctorFailsOnlyWithoutAConnection(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/reflectsvc"
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/reflectsvc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 // describer is a reflection service that gives its own text as the schema.

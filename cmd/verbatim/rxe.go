@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/verbatim-rpc/verbatim/internal/rxe"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/rxe"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 

@@ -19,13 +19,13 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/reflection"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
-const notesSchema = "../../internal/testsvc/testsvc.fbs"
+const notesSchema = "../../test/testsvc/testsvc.fbs"
 
 func runTool(t *testing.T, stdin io.Reader, out io.Writer, args ...string) error {
 	root := newRootCommand()

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/verbatim-rpc/verbatim/internal/chart"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/report"
 	"github.com/verbatim-rpc/verbatim/internal/sim"
-	"github.com/verbatim-rpc/verbatim/internal/sim/report"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 // A fleet is a server and many connections to it.

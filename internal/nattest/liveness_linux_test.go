@@ -16,8 +16,8 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 

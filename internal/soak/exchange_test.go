@@ -9,8 +9,8 @@ import (
 	"io"
 	"sync"
 
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 // An exchange sends and checks the messages of one call.

@@ -7,9 +7,9 @@ import (
 
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/verbatim-rpc/verbatim/internal/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/otelrpc"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
 // namedServers samples only the spans that name their server from the start.

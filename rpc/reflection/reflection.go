@@ -14,8 +14,8 @@ import (
 	"context"
 	"strings"
 
-	"github.com/verbatim-rpc/verbatim/internal/reflectsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/reflectsvc"
 )
 
 // A Server serves methods and can list them. [*rpc.Server] is one.

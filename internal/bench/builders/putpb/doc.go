@@ -1,5 +1,0 @@
-// Package putpb is protobuf's side of serde's benchmarks: the same message as their
-// table Put, in the code that protoc-gen-go writes for it.
-package putpb
-
-//go:generate go run ../../protoc.go put

@@ -1,0 +1,128 @@
+//go:build rxe
+
+package rxetest
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/cmd/internal/doctor"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
+)
+
+// suites are the tests of other packages that need a device.
+var suites = []struct{ binary, pkg, pattern, main string }{
+	{"ibverbs.test", "transports/verbs/ibverbs", "^TestDevice", "TestDeviceConforms"},
+	{"rc.test", "transports/rc", "^TestConnOnDevice$", "TestConnOnDevice"},
+	{"ud.test", "transports/ud", "^TestConnOnDevice$", "TestConnOnDevice"},
+}
+
+func TestAsRoot(t *testing.T) {
+	if side() == "" {
+		inGuest(t)
+		return
+	}
+	if _, unlimited := ibverbs.MemlockLimit(); !unlimited {
+		t.Fatal("locked memory is limited")
+	}
+	useDevice(t, false)
+	t.Run("Fallback", func(t *testing.T) { testFallback(t, brokenByRoot) })
+}
+
+func TestUnprivileged(t *testing.T) {
+	if side() == "" {
+		inGuest(t, "--user", "nobody", "--memlock", "8MiB")
+		return
+	}
+	if limit, unlimited := ibverbs.MemlockLimit(); os.Geteuid() == 0 || unlimited || limit != 8<<20 {
+		t.Fatalf("user %d may lock %d bytes (unlimited: %t)", os.Geteuid(), limit, unlimited)
+	}
+	useDevice(t, true)
+	t.Run("Fallback", func(t *testing.T) { testFallback(t, brokenByAnyone) })
+}
+
+// inGuest builds the programs that t needs, and runs it again in a guest.
+func inGuest(t *testing.T, flags ...string) {
+	build(t, "examples/kvstore")
+	for _, s := range suites {
+		buildTests(t, s.pkg)
+	}
+	mustPass(t, runGuest(t, again(t, "guest"), flags...), t.Name())
+}
+
+func useDevice(t *testing.T, scarce bool) {
+	for _, s := range suites {
+		t.Run(s.binary, func(t *testing.T) {
+			command := fmt.Sprintf("VERBATIM_REQUIRE_RDMA=1 VERBATIM_DEVICE=rxe0 %s -test.v -test.run %s", s.binary, quote(s.pattern))
+			out := succeed(t, command)
+			if mustPass(t, out, s.main); t.Failed() {
+				t.Log(out)
+			}
+			t.Logf("%d tests passed", strings.Count(out, "--- PASS"))
+		})
+	}
+	const size = 64 << 20
+	for name, flags := range map[string]string{"KVStoreNamed": "-device rxe0", "KVStoreAuto": ""} {
+		t.Run(name, func(t *testing.T) {
+			out := succeedPatiently(t, fmt.Sprintf("kvstore -size %d %s", size, flags))
+			mustContain(t, out, "transport: rc on rxe0 (", fmt.Sprintf("blob = %d bytes, intact", size))
+		})
+	}
+	t.Run("Doctor", func(t *testing.T) {
+		out := succeedPatiently(t, "verbatim doctor --json")
+		var r doctor.Report
+		if err := json.Unmarshal([]byte(out), &r); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		if len(r.Ports) != 1 || r.Ports[0].Device != "rxe0" || r.Ports[0].MTU != 4096 || r.Connection.Device != "rxe0" ||
+			strings.Contains(strings.Join(r.Problems, "\n"), "ulimit -l") != scarce {
+			t.Error(out)
+		}
+	})
+}
+
+// shell runs a command on this side, and returns all its output.
+func shell(t *testing.T, command string) (string, error) {
+	out, err := exec.CommandContext(t.Context(), "sh", "-ec", command).CombinedOutput()
+	return string(out), err
+}
+
+func succeed(t *testing.T, command string) string {
+	t.Helper()
+	out, err := shell(t, command)
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", command, err, out)
+	}
+	return out
+}
+
+// Auto passes over a path whose probe takes 250 ms, and an emulated guest can
+// stall for longer. So a try that ends with missedProbe, and no other, is repeated.
+const (
+	missedProbe = "got no answer in"
+	probeTries  = 4
+)
+
+func succeedPatiently(t *testing.T, command string) (out string) {
+	t.Helper()
+	for range probeTries {
+		if out = succeed(t, command); !strings.Contains(out, missedProbe) {
+			break
+		}
+		t.Logf("a probe was late:\n%s", out)
+	}
+	return out
+}
+
+func mustContain(t *testing.T, out string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(out, want) {
+			t.Errorf("%q is not in:\n%s", want, out)
+		}
+	}
+}
