@@ -13,7 +13,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/report"
-	"github.com/verbatim-rpc/verbatim/internal/sim"
+	"github.com/verbatim-rpc/verbatim/sim"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 

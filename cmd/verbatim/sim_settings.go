@@ -9,7 +9,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
-	"github.com/verbatim-rpc/verbatim/internal/sim"
+	"github.com/verbatim-rpc/verbatim/sim"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 

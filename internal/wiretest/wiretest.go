@@ -5,7 +5,7 @@
 // If a test of a released version's recordings fails, the code has stopped talking to that
 // release: mend the code, or raise the version. Until its release, this records version 2:
 //
-//	go test ./internal/wiretest ./internal/feed ./rpc/internal/group ./transports/{ud,mcast} -run Wire -record
+//	go test ./internal/wiretest ./transports/internal/feed ./rpc/internal/group ./transports/{ud,mcast} -run Wire -record
 package wiretest
 
 import (

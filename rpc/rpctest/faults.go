@@ -3,7 +3,7 @@ package rpctest
 import (
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/faults"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
 
 // Faults say what happens to the packets of rc and ud, in each direction. They

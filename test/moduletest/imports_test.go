@@ -23,7 +23,7 @@ func tooling(path string) bool {
 		"testing", "go.uber.org/goleak", "pgregory.net/rapid",
 		"github.com/spf13", "gonum.org", "github.com/gopacket", "github.com/google/gopacket",
 		"./cmd", "./examples", "./cmd/internal/schema", "./cmd/internal/gen", "./cmd/internal/bench", "./test/testsvc",
-		"./internal/faults", "./internal/vnet", "./internal/sim", "./internal/fabric", "./cmd/internal/rxe")
+		"./transports/netem", "./transports/internal/test/vnet", "./sim", "./sim/internal/fabric", "./cmd/internal/rxe")
 }
 
 func TestImportsPointOneWay(t *testing.T) {
@@ -38,7 +38,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"./transports/verbs/...", all, anyOf("./transports/rc", "./transports/ud", "./transports/tcp", "./transports/auto")},
 		{"./transports/rc ./transports/ud ./transports/tcp", all, anyOf("./transports/auto")},
 		{"./transports/...", all, anyOf("./rpc", "./serde")},
-		{"./rpc", direct, anyOf("./transports/verbs", "./transports/roce", "./transports/rc", "./transports/ud", "./internal/rdma")},
+		{"./rpc", direct, anyOf("./transports/verbs", "./transports/internal/roce", "./transports/rc", "./transports/ud", "./transports/internal/rdma")},
 		{"./rpc ./rpc/otelrpc ./interop", all, tooling},
 		{"./rpc ./interop", all, anyOf("go.opentelemetry.io")},
 		{"./rpc ./rpc/otelrpc", all, anyOf("./interop", "go.opentelemetry.io/otel/sdk", "golang.org/x/net/http2")},

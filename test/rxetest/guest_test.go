@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 )
 
 // The two ends of the private link that "verbatim rxe run --host" makes.

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
-	"github.com/verbatim-rpc/verbatim/internal/vnet"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/vnet"
 )
 
 // FuzzRoutes says any text to a switch, as its control connection.

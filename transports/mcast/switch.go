@@ -16,11 +16,11 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
-	"github.com/verbatim-rpc/verbatim/internal/switchctl"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/mcast/internal/switchctl"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/mcswitch"
-	"github.com/verbatim-rpc/verbatim/internal/switchctl"
 	"github.com/verbatim-rpc/verbatim/internal/wiretest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
+	"github.com/verbatim-rpc/verbatim/transports/mcast/internal/switchctl"
 )
 
 func TestWireRoutes(t *testing.T) {

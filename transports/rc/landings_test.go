@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/protocoltest"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 

@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
-	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
 
 const mib = 1 << 20

@@ -2,7 +2,7 @@ package rc
 
 import (
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
 )
 
 // pacing runs a delay-based controller above hardware, which shows no packets.

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/poll"
+	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
 )
 
 const (

@@ -2,8 +2,8 @@ package tcp
 
 import (
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/poll"
-	"github.com/verbatim-rpc/verbatim/internal/wheel"
+	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 )
 
 // An engine moves the traffic of a set of TCP connections.

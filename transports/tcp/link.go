@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/poll"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
-	"github.com/verbatim-rpc/verbatim/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 

@@ -6,9 +6,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/driver"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
 )
 
 // Transport is the transport "tcp". It has no use for the options that concern a

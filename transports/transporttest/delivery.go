@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 )
 
 func info(r *rig) {

@@ -3,8 +3,8 @@ package transporttest
 import (
 	"errors"
 
-	"github.com/verbatim-rpc/verbatim/internal/conntest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 )
 
 // closing ends a link that has records and chunks at every stage in both directions.

@@ -3,9 +3,9 @@ package ud_test
 import (
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/internal/rdma/devicetest"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/devicetest"
 	"github.com/verbatim-rpc/verbatim/transports/ud"
 )
 

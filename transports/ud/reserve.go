@@ -2,8 +2,8 @@ package ud
 
 import (
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/flow"
-	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 )
 
 // reserve readies a session whose flows need their receivers' leave.

@@ -5,10 +5,10 @@ import (
 	"sort"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/driver"
-	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
-	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
 
 // A peer goes on sending to a session whose number, queue pair and sequence

@@ -3,7 +3,7 @@ package ud
 import (
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdma/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/protocoltest"
 )
 
 func TestHeavyLoss(t *testing.T)    { protocoltest.HeavyLoss(t, protocol{}) }

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
-	"github.com/verbatim-rpc/verbatim/transports/verbs/verbstest"
 )
 
 // One message crosses an RC connection. The devices are fakes, which need no clock.

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 

@@ -10,7 +10,7 @@ import (
 	"gonum.org/v1/plot/plotter"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
-	"github.com/verbatim-rpc/verbatim/internal/sim"
+	"github.com/verbatim-rpc/verbatim/sim"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/sim"
+	"github.com/verbatim-rpc/verbatim/sim"
 )
 
 // A Setting is a flag and its value.

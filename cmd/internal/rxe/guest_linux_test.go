@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 )
 
 // TestMain lets the test binary stand in for `verbatim rxe` inside a guest.

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 )
 
 func write(t *testing.T, path, content string) {

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/verbatim-rpc/verbatim/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 

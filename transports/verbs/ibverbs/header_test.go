@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/rdmatest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )

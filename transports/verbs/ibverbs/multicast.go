@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbatim-rpc/verbatim/internal/ipgroup"
+	"github.com/verbatim-rpc/verbatim/transports/internal/ipgroup"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/faults"
-	"github.com/verbatim-rpc/verbatim/internal/pcaptest"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/pcaptest"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )

@@ -13,11 +13,11 @@ import (
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/flow"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
-	"github.com/verbatim-rpc/verbatim/internal/wheel"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 

@@ -3,8 +3,8 @@ package softroce_test
 import (
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/wheel"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 

@@ -4,7 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 )
 
 // A KnockHandler takes a knock or an answer to one, and reports whether it was expected.

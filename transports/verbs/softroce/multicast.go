@@ -6,7 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/ipgroup"
+	"github.com/verbatim-rpc/verbatim/transports/internal/ipgroup"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 

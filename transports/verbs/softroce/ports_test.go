@@ -3,7 +3,7 @@ package softroce_test
 import (
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/conntest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 

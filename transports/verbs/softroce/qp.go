@@ -7,10 +7,10 @@ import (
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/flow"
-	"github.com/verbatim-rpc/verbatim/internal/memcopy"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
-	"github.com/verbatim-rpc/verbatim/internal/wheel"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/internal/memcopy"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 

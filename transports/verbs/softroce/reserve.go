@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/flow"
-	"github.com/verbatim-rpc/verbatim/internal/wheel"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 )
 
 // A reservation is what a connection keeps when its flows need their receivers' leave.

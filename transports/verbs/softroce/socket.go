@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/ipgroup"
+	"github.com/verbatim-rpc/verbatim/transports/internal/ipgroup"
 )
 
 const (

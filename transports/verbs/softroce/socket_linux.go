@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/roce"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 )
 
 // platform holds the arguments of sendmsg and recvmsg, so that neither

@@ -1,0 +1,83 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
+	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	_ "github.com/verbatim-rpc/verbatim/transports/rc" // for rdma.Protocols
+	_ "github.com/verbatim-rpc/verbatim/transports/ud"
+)
+
+var soft = rdma.Kind{Soft: true}
+
+// plan resolves the controller and the scheme as a connection's set-up would. rtt is
+// that of the longest path.
+func (c *Config) plan(rtt time.Duration) (rdma.Plan, error) {
+	abilities := rdma.Protocols[c.Transport].Abilities(soft, soft)
+	switch {
+	case c.Scenario == "replicate" && c.Mode == "switch":
+		abilities = feed.SwitchAbilities(true)
+	case c.Scenario == "replicate" && c.Mode == "multicast":
+		abilities = feed.MulticastAbilities()
+	}
+	params := cc.Params{}
+	if c.Tuning == "fabric" {
+		for setting := range strings.FieldsSeq(c.tuning(rtt)) {
+			name, value, _ := strings.Cut(setting, "=")
+			params[name] = value
+		}
+	}
+	maps.Copy(params, c.Params)
+	plan, err := abilities.Plan(c.Controller, params, c.Recovery)
+	if err == nil {
+		_, err = plan.NewController(cc.Path{MTU: cc.Bytes(c.MTU), RTT: rtt, MaxWindow: c.Window})
+	}
+	return plan, err
+}
+
+// tuning returns the parameters that an operator who knows the fabric would give the
+// controller. Where its authors published constants they are those, with rates scaled
+// to the link and delays added to the round trip. The product's defaults are for
+// paths that it knows nothing of, between hosts that stall.
+func (c *Config) tuning(rtt time.Duration) string {
+	// Published rates are those on the link, and controllers count payload.
+	payload := c.Rate * cc.Rate(c.MTU) / cc.Rate(c.MTU+plainHeaders+fabric.Overhead)
+	line, bdp := formatRate(payload), min(max(payload.BytesIn(rtt), cc.Bytes(c.MTU)), c.Window)
+	switch c.Controller {
+	case "dcqcn":
+		return fmt.Sprintf("line_rate=%s initial_window=1GiB loss_cut=0 g=0.00390625 alpha_period=55us increase_period=55us "+
+			"cut_interval=0 byte_counter=10MB min_rate=%s rate_ai=%s rate_hai=%s",
+			line, formatRate(payload/400), formatRate(payload/1000), formatRate(payload/200))
+	case "timely":
+		return fmt.Sprintf("line_rate=%s initial_window=1GiB loss_cut=0 spike_filter=off t_low=%v t_high=%v min_rtt=%v delta=%s min_rate=%s",
+			line, rtt+50*time.Microsecond, rtt+500*time.Microsecond, max(rtt, 20*time.Microsecond),
+			formatRate(payload/1000), formatRate(payload/400))
+	case "swift":
+		return fmt.Sprintf("base_target=%v initial_window=%d ai=1pkt min_window=0.1pkt slow_start_until=0.1pkt spike_filter=off loss_tolerance=0",
+			rtt+20*time.Microsecond, bdp)
+	case "dctcp":
+		return fmt.Sprintf("initial_window=%d ai=1pkt loss_tolerance=0", bdp)
+	case "hpcc":
+		return fmt.Sprintf("line_rate=%s base_rtt=%v ai=80B loss_cut=0", line, rtt)
+	case "udmp":
+		return fmt.Sprintf("host_delay=%v initial_window=%d", 2*rtt, bdp)
+	case "pcrp":
+		return fmt.Sprintf("host_delay=%v initial_window=%d speculative=%d priority_tclass=%d", rtt*5/4, 2*bdp, bdp, priorityClass)
+	case "hncc":
+		return fmt.Sprintf("host_delay=%v initial_window=%d speculative=%d line_rate=%s", rtt*5/4, 2*bdp, bdp, line)
+	}
+	return ""
+}
+
+func formatRate(r cc.Rate) string {
+	if r < Gbps {
+		return fmt.Sprintf("%.6gMbps", 1000*r/Gbps)
+	}
+	return fmt.Sprintf("%.6gGbps", r/Gbps)
+}

@@ -1,0 +1,15 @@
+// Package soak has no code. Its tests run servers, clients and switches as separate
+// processes on Linux, keep them busy with every kind of call, and meanwhile kill them,
+// stop them and damage their packets.
+//
+//	go test ./test/soak -v -timeout 30m -duration 20m
+//	go test ./test/soak -v -run Confined -confined -duration 10s
+//
+// Every message is compared byte for byte, no call may run twice, each error needs a
+// fault that explains it, and nothing may wait for longer than -patience. Between
+// rounds the calls pause and the lasting connections stay open, which shows steady
+// growth. At the end all are closed, and each process must be back where it began.
+//
+// The same -seed draws the same calls and faults. Which call meets which fault also
+// depends on timing.
+package soak

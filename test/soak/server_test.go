@@ -1,0 +1,88 @@
+//go:build linux
+
+package soak
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// A door is one of the rpc.Servers in a server's process.
+type door int
+
+const (
+	plain door = iota
+	borrowing
+	sealed
+	doors
+)
+
+func (d door) event() event {
+	return [...]event{"calls with default requests", "calls with borrowed requests", "calls with TLS"}[d]
+}
+
+// serve starts a server's process. All loss is injected here, in both directions.
+func (w *world) serve(index int) (obey func(command)) {
+	injector := faults.New(faults.Config{Seed: w.Seed + w.Life})
+	devices := &rdma.Devices{Wire: injector.Wrap}
+	var all []*rpc.Server
+	for d, address := range w.Servers[index] {
+		opts := []rpc.ServerOption{rpc.Device(softroce.Name), rpc.Transports(devices.Transports()...)}
+		if door(d) == sealed {
+			opts = append(opts, rpc.TLS(w.tls))
+		}
+		if door(d) == borrowing || door(d) == sealed && index%2 == 1 {
+			opts = append(opts, rpc.BorrowRequests())
+		}
+		srv := rpc.NewServer(opts...)
+		testsvc.RegisterNotesServer(srv, handlers{world: w, server: index})
+		testsvc.RegisterBlocksServer(srv, handlers{world: w, server: index})
+		ready := make(chan struct{})
+		listener := watchedListener{must(net.Listen("tcp", address)), sync.OnceFunc(func() { close(ready) })}
+		go func() { check(srv.Serve(listener)) }()
+		<-ready // or its goroutines could be missing from the first measurement
+		all = append(all, srv)
+	}
+	var counted uint64
+	return func(c command) {
+		switch c.Verb {
+		case damage:
+			injector.Set(c.Faults)
+			lost := injector.Counts().Lost
+			w.board.counter("packets lost").Add(int64(lost - counted))
+			counted = lost
+		case shutDown:
+			defer w.demand("Shutdown")()
+			var draining sync.WaitGroup
+			for _, srv := range all {
+				draining.Go(func() { check(srv.Shutdown(context.Background())) })
+			}
+			draining.Wait()
+		}
+	}
+}
+
+// A watchedListener says when it is being served.
+type watchedListener struct {
+	net.Listener
+	accepting func()
+}
+
+func (l watchedListener) Accept() (net.Conn, error) {
+	l.accepting()
+	return l.Listener.Accept()
+}
+
+// relay starts a switch's process.
+func (w *world) relay(index int) (obey func(command)) {
+	must(mcast.ListenSwitch(w.Switches[index], mcast.SwitchConfig{}))
+	return func(command) {}
+}

@@ -1,0 +1,83 @@
+//go:build linux
+
+package soak
+
+import (
+	"context"
+	"math/rand/v2"
+	"syscall"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports/netem"
+)
+
+const (
+	// longestPause outlasts the 3 s after which a running peer's path counts as dead,
+	// and not the 5 s that Shutdown waits for a client or the 6 s that tcp allows.
+	longestPause = 3500 * time.Millisecond
+	// longestCalm is the most time between the faults of one process.
+	longestCalm = 12 * time.Second
+)
+
+// torment does one thing after another to the child until ctx ends, and leaves it well.
+func (p *process) torment(ctx context.Context, r *rand.Rand) {
+	// A short soak has its faults close together.
+	calm := min(p.duration/3, longestCalm)
+	lasting := func() time.Duration { return logUniform(r, calm/100, min(calm/2, longestPause)) }
+
+	upsets := []func(){func() {
+		p.board.count(event(p.role + " stopped"))
+		p.pause(ctx, lasting())
+	}}
+	if p.role == serverRole {
+		upsets = append(upsets, func() {
+			p.tell(command{Verb: damage, Faults: randomFaults(r)})
+			sleep(ctx, calm/4+lasting())
+			p.tell(command{Verb: damage})
+		})
+	}
+	if p.mortal {
+		upsets = append(upsets, func() {
+			p.replace(ctx, "killed", &p.board.kills, lasting()/4)
+		})
+	}
+	if p.mortal && p.role == serverRole {
+		upsets = append(upsets, func() { p.replace(ctx, "shut down", &p.board.shutdowns, lasting()/4) })
+	}
+	for {
+		for _, i := range r.Perm(len(upsets)) {
+			if !sleep(ctx, time.Duration(r.Int64N(int64(calm)))/time.Duration(len(upsets))) {
+				return
+			}
+			upsets[i]()
+		}
+	}
+}
+
+// replace ends the child, and starts another after a gap.
+func (p *process) replace(ctx context.Context, how string, o *outages, gap time.Duration) {
+	if p.role == serverRole {
+		o.begun.Add(1)
+		defer o.ended.Add(1)
+	}
+	if how == string(shutDown) {
+		p.tell(command{Verb: shutDown})
+	}
+	if p.ctx.Err() != nil {
+		return // its stacks are wanted
+	}
+	p.end(syscall.SIGKILL)
+	p.board.count(event(string(p.role) + " " + how))
+	sleep(ctx, gap)
+	if p.start(); p.role == clientRole {
+		p.tell(command{Verb: work})
+	}
+}
+
+func randomFaults(r *rand.Rand) faults.Config {
+	sometimes := func(chance float64) float64 { return pick(r, 0, 0, chance) }
+	return faults.Config{
+		Loss: pick(r, 0.001, 0.01, 0.05, 0.2), Duplicate: sometimes(0.02), Reorder: sometimes(0.05),
+		Corrupt: sometimes(0.01), Mark: sometimes(0.1), Trim: sometimes(0.02), Delay: pick(r, 0, 0, 0, time.Millisecond),
+	}
+}

@@ -1,0 +1,170 @@
+package rdma
+
+import (
+	"cmp"
+	crand "crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// Devices opens devices and shares them among connections. The zero value, and
+// a nil pointer, use the machine's own; tests set the fields.
+type Devices struct {
+	// Wire wraps the socket of each soft device.
+	Wire func(softroce.Wire) softroce.Wire
+	// Hardware stands in for libibverbs, and Memlock then for the process's limit.
+	Hardware func() (verbs.Device, error)
+	Memlock  int64
+	// FirstSequence replaces Hub.FirstSequence, to start just before a wrap.
+	FirstSequence func() uint32
+	// KeepMapping replaces the time between the knocks that keep a NAT's mapping.
+	KeepMapping time.Duration
+
+	hubs driver.Shared[place, *Hub]
+}
+
+var machine Devices
+
+// A place says which device to open, and which connections share it.
+type place struct {
+	soft     netip.AddrPort // valid for a soft device
+	hardware ibverbs.Port
+	// Dialled and accepted connections poll in different ways, and so have
+	// separate devices where they can.
+	accepting bool
+	// A soft device that hears a multicast group has one owner.
+	group netip.AddrPort
+	owner *byte
+}
+
+// findHardware picks a port without opening it.
+func (d *Devices) findHardware(o transports.Options, path tcpinfo.Path) (place, error) {
+	if d.Hardware != nil {
+		return place{}, nil
+	}
+	s := ibverbs.Selector{Device: o.Device, Port: o.Port, GID: ibverbs.AnyGID, Local: path.Local, Peer: path.Peer}
+	if o.Device == transports.AnyHardware {
+		s.Device = ""
+	}
+	if o.GID != nil {
+		s.GID = *o.GID
+	}
+	port, err := ibverbs.Choose(s)
+	return place{hardware: port}, err
+}
+
+// softPlace is where a soft device listens. Hardware sends only to port 4791.
+func softPlace(path tcpinfo.Path, peerIsSoft bool) place {
+	if peerIsSoft {
+		return place{soft: netip.AddrPortFrom(path.Local, 0)}
+	}
+	return place{soft: netip.AddrPortFrom(path.Local, verbs.RoCEPort)}
+}
+
+// softPlace is the same, with the user's choice of port.
+func (j *joining) softPlace(peerIsSoft bool) place {
+	if port := j.setup.Options.UDPPort; port != 0 && peerIsSoft {
+		return place{soft: netip.AddrPortFrom(j.path.Local, uint16(port))}
+	}
+	return softPlace(j.path, peerIsSoft)
+}
+
+// acquire opens the device once for each poller, up to so many, and then shares the
+// one that has the fewest users.
+func (d *Devices) acquire(p place, accepting bool, pollers int) (Lease, error) {
+	switch {
+	case p.soft.Port() != 0:
+		// The kernel would not know which of several sockets a packet is for.
+		accepting, pollers = false, 1
+	case !p.soft.IsValid():
+		pollers = int(min(int64(pollers), d.memlock()/pollerMemlock))
+	}
+	p.accepting = accepting
+	for {
+		drv, hub, release, err := d.hubs.Spread(p, pollers, func() (*Hub, error) { return d.open(p) })
+		if err != nil || !hub.failed.Load() {
+			return Lease{hub, drv, release}, err
+		}
+		d.hubs.Retire(p, drv)
+		release()
+	}
+}
+
+func (d *Devices) open(p place) (*Hub, error) {
+	var device verbs.Device
+	var err error
+	switch {
+	case p.soft.IsValid():
+		device, err = d.openSoft(p.soft, p.group)
+	case d.Hardware != nil:
+		device, err = d.Hardware()
+	default:
+		device, err = ibverbs.Open(p.hardware)
+	}
+	if err != nil {
+		return nil, err
+	}
+	hub := NewHub(device, d.memlock())
+	if d.FirstSequence != nil {
+		hub.FirstSequence = d.FirstSequence
+	}
+	return hub, nil
+}
+
+// memlock is how many bytes the process may register.
+func (d *Devices) memlock() int64 {
+	if d.Hardware != nil {
+		return cmp.Or(d.Memlock, math.MaxInt64)
+	}
+	if limit, unlimited := ibverbs.MemlockLimit(); !unlimited {
+		return max(limit, 1)
+	}
+	return math.MaxInt64
+}
+
+// Random returns a number that a stranger cannot guess.
+func Random() uint32 {
+	var b [4]byte
+	_, _ = crand.Read(b[:]) // it never fails
+	return binary.LittleEndian.Uint32(b[:])
+}
+
+func (d *Devices) openSoft(addr, group netip.AddrPort) (verbs.Device, error) {
+	listen := softroce.Listen
+	if group.IsValid() {
+		listen = func(addr netip.AddrPort) (softroce.Wire, error) { return softroce.ListenGroup(addr.Addr(), group) }
+	}
+	wire, err := listen(addr)
+	if err != nil {
+		if addr.Port() == verbs.RoCEPort {
+			err = fmt.Errorf("%w; the soft device needs that port to talk to an RDMA device, so use one kind at both ends", err)
+		}
+		return nil, err
+	}
+	if path := os.Getenv("VERBATIM_PCAP"); path != "" {
+		captured, err := softroce.Capture(wire, path)
+		if err != nil {
+			return nil, errors.Join(fmt.Errorf("VERBATIM_PCAP: %w", err), wire.Close())
+		}
+		wire = captured
+	}
+	if d.Wire != nil {
+		wire = d.Wire(wire)
+	}
+	var seed [32]byte
+	_, _ = crand.Read(seed[:]) // it never fails
+	return softroce.New(wire, rand.NewChaCha8(seed)), nil
+}

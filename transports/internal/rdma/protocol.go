@@ -1,0 +1,76 @@
+package rdma
+
+import (
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// MaxTimeout caps the backoff of a software sender's retransmission timer.
+const MaxTimeout = 250 * time.Millisecond
+
+// A Protocol is a transport over verbs.
+type Protocol interface {
+	Name() string
+	// Abilities says what the protocol can do between two kinds of device. The
+	// answer must not depend on their order.
+	Abilities(a, b Kind) Abilities
+	// NewLink prepares one end of a connection. It is not called under the
+	// driver's lock, and uses do for what needs that.
+	NewLink(hub *Hub, do func(func())) (Link, error)
+}
+
+// Protocols has those that are linked in, by name.
+var Protocols = map[string]Protocol{}
+
+// Events are how a link tells of trouble.
+type Events struct {
+	// Stalled is called at each timeout of a flow that has long made no progress.
+	Stalled func(now cc.Time, cause string)
+	// Closed is called once, after Fail, in place of the endpoint's.
+	Closed func(cause error)
+}
+
+// A Link is one end of a connection. It is used under the driver's lock.
+type Link interface {
+	driver.Port
+	// Open takes the link's queue pairs, and describes them. After an error here or in
+	// Connect, Fail is called. An endpoint must be attached before either.
+	Open(Plan, Events) (Offer, error)
+	// Connect checks the peer's offer, and readies the link for traffic.
+	Connect(Agreement) error
+}
+
+// Kind is what matters of a device when choosing a controller and a scheme.
+type Kind struct {
+	Soft       bool `json:"soft,omitempty"`
+	InfiniBand bool `json:"infiniband,omitempty"`
+}
+
+// An Offer describes one end of a connection to the other. Each protocol uses
+// the fields that it needs.
+type Offer struct {
+	QPs []verbs.QPN `json:"qps"` //nolint:revive // queue pairs, not queries per second
+	// PSN is that of the first packet which this end sends.
+	PSN uint32 `json:"psn,omitempty"`
+	// Session and Epoch name this end among those that share its queue pair.
+	Session uint32 `json:"session,omitempty"`
+	Epoch   uint32 `json:"epoch,omitempty"`
+	// Credits is how many records, of RecordSize bytes, this end has room for. On rc a soft
+	// device has none, since it finds room as they arrive.
+	Credits    int `json:"credits,omitempty"`
+	RecordSize int `json:"record_size,omitempty"`
+	// ChunkSize is the largest chunk that this end takes. The smaller one holds.
+	ChunkSize int `json:"chunk_size"`
+}
+
+// An Agreement is what a link needs to know of its peer.
+type Agreement struct {
+	Offer   Offer
+	Address verbs.Address
+	Kind    Kind
+	Class   verbs.Class
+	Path    cc.Path
+}

@@ -1,0 +1,110 @@
+package rdma
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+)
+
+// After set-up, the TCP connection carries only these bytes.
+const (
+	ping = 1
+	pong = 2
+)
+
+// A watch decides when a peer is gone. TCP says when its process or its machine
+// has died. Silence on the data path could be a pause, which must not end the
+// connection, so then the watch pings over TCP: a peer that answers is running,
+// and after the timeout it is the data path that is dead.
+type watch struct {
+	socket  net.Conn
+	timeout time.Duration
+	// fail ends the connection, under the driver's lock.
+	fail func(error)
+
+	mu               sync.Mutex
+	started, stopped bool
+	unanswered       atomic.Bool
+
+	// The driver's lock guards these.
+	stalledAt, awakeSince, pingedAt cc.Time
+}
+
+// start takes over the socket.
+func (w *watch) start(end func(error), poll func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.stopped {
+		_ = w.socket.Close()
+		return
+	}
+	w.started = true
+	go func() { end(w.read(poll)) }()
+}
+
+func (w *watch) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stopped = true
+	if w.started {
+		_ = w.socket.Close() // this is how the peer learns; nothing is left to flush
+	}
+}
+
+// read answers pings, each after a poll of the engine, which acknowledges what has arrived
+// however busy this end is.
+func (w *watch) read(poll func()) error {
+	var b [1]byte
+	for {
+		_, err := io.ReadFull(w.socket, b[:])
+		switch {
+		case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
+			return transports.ErrPeerClosed
+		case err != nil:
+			return fmt.Errorf("lost the peer: %w", err)
+		case b[0] == ping:
+			poll()
+			w.write(pong)
+		case b[0] == pong:
+			w.unanswered.Store(false)
+		default:
+			return fmt.Errorf("the peer broke the protocol: it sent byte %#x after set-up", b[0])
+		}
+	}
+}
+
+func (w *watch) write(b byte) {
+	_, _ = w.socket.Write([]byte{b}) // the next read reports a failure
+}
+
+// stalled is called at each timeout of a flow that has long made no progress.
+func (w *watch) stalled(now cc.Time, cause string) {
+	w.mu.Lock()
+	started := w.started
+	w.mu.Unlock()
+	if !started {
+		return // set-up has its own deadline
+	}
+	waiting := w.unanswered.Swap(true)
+	if now.Sub(w.stalledAt) >= flow.StallAfter || waiting && now.Sub(w.pingedAt) > flow.StallAfter/2 {
+		w.awakeSince = now // a new stall, or a peer that is not running
+	}
+	w.stalledAt = now
+	switch {
+	case waiting:
+	case now.Sub(w.awakeSince) >= w.timeout:
+		w.fail(fmt.Errorf("%w: the peer answers over TCP, but %s", transports.ErrDeadPath, cause))
+	default:
+		w.pingedAt = now
+		go w.write(ping)
+	}
+}

@@ -1,0 +1,224 @@
+package nattest
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+)
+
+const (
+	peerTimeout = 4 * time.Second
+	// lateness allows for a stall to be noticed, for probes a second apart, and for a busy machine.
+	lateness = 3500 * time.Millisecond
+)
+
+// Chat says that it has begun, and lasts as long as its connection.
+func (echo) Chat(ctx context.Context, _ *rpc.Receiver[testsvc.NoteView], out *rpc.Sender[*testsvc.Note]) error {
+	err := out.Send(&testsvc.Note{})
+	<-ctx.Done()
+	return err
+}
+
+// TestLiveness runs itself again in a network namespace. There each case has a server in a
+// process of its own, and all share the wait.
+func TestLiveness(t *testing.T) {
+	role := os.Getenv(roleVariable)
+	if port, err := strconv.Atoi(role); err == nil {
+		serve(t, home4+":"+role, rpc.UDPPort(port), rpc.PeerTimeout(peerTimeout))
+		fmt.Println("ready")
+		_, _ = io.Copy(io.Discard, os.Stdin) // it ends with its parent
+		return
+	}
+	if role == "clients" {
+		runLivenessCases(t)
+		return
+	}
+	ip := rdmatest.Program(t, "ip", "iproute2")
+	rdmatest.Program(t, "nft", "nftables")
+	name := fmt.Sprintf("verbatim-liveness-%d", os.Getpid())
+	if out, err := exec.Command(ip, "netns", "add", name).CombinedOutput(); err != nil {
+		rdmatest.Skipf(t, "making network namespaces needs root: %v: %s", err, out)
+	}
+	t.Cleanup(func() { _ = exec.Command(ip, "netns", "del", name).Run() })
+	// With small buffers, one call fills the socket of a paused peer.
+	const prepare = `ip link set lo mtu 9000 up; for f in rmem wmem; do echo 4096 32768 32768 > /proc/sys/net/ipv4/tcp_$f; done; exec "$0" -test.run=^TestLiveness$`
+	cmd := exec.CommandContext(t.Context(), ip, "netns", "exec", name, "sh", "-ec", prepare, must(os.Executable()))
+	cmd.Env = append(os.Environ(), roleVariable+"=clients", "GORACE=atexit_sleep_ms=0")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func runLivenessCases(t *testing.T) {
+	var cases, connected sync.WaitGroup
+	defer cases.Wait()
+	port := 7000
+	connected.Add(1)
+	defer connected.Done()
+	for _, transport := range []string{"rc", "ud", "tcp"} {
+		add := func(name string, busy bool, run func(*peer)) {
+			port++
+			p := &peer{port: port, busy: busy}
+			connected.Add(1)
+			cases.Go(func() {
+				t.Run(transport+"/"+name, func(t *testing.T) {
+					p.T = t
+					func() {
+						defer connected.Done()
+						p.start(transport)
+					}()
+					connected.Wait() // so that the times are not those of starting processes
+					run(p)
+				})
+			})
+		}
+		for state, busy := range map[string]bool{"idle": false, "busy": true} {
+			add("ShortOutage/"+state, busy, shortOutage)
+			add("LongOutage/"+state, busy, longOutage)
+			add("Pause/"+state, busy, pause)
+		}
+		if transport != "tcp" {
+			add("DeadDataPath", true, deadDataPath)
+		}
+	}
+}
+
+func shortOutage(p *peer) {
+	p.drop("{ tcp, udp }")
+	p.lasts(peerTimeout / 2)
+	p.nft("delete table ip t%d", p.port)
+	p.lasts(peerTimeout/2 + lateness)
+	p.works()
+}
+
+func longOutage(p *peer) {
+	p.drop("{ tcp, udp }")
+	p.endsInTime("lost the peer")
+}
+
+// deadDataPath may show first at the server, which then hangs up.
+func deadDataPath(p *peer) {
+	p.drop("udp")
+	p.endsInTime(transports.ErrDeadPath.Error(), transports.ErrPeerClosed.Error())
+}
+
+func pause(p *peer) {
+	p.signal(syscall.SIGSTOP)
+	p.load()
+	p.lasts(peerTimeout + lateness)
+	p.signal(syscall.SIGCONT)
+	p.works()
+}
+
+// A peer is a server and a connection to it.
+type peer struct {
+	*testing.T
+	port int
+	// busy has a call start just after the fault.
+	busy    bool
+	process *os.Process
+	conn    *rpc.Conn
+	// ended gets the cause of the connection's end, and called the outcome of that call.
+	ended, called chan error
+	faultAt       time.Time
+}
+
+func (p *peer) start(transport string) {
+	server := exec.CommandContext(p.Context(), must(os.Executable()), "-test.run=^TestLiveness$")
+	server.Env = append(os.Environ(), fmt.Sprint(roleVariable, "=", p.port))
+	must(server.StdinPipe())
+	out := bufio.NewReader(must(server.StdoutPipe()))
+	if err := server.Start(); err != nil {
+		p.Fatal(err)
+	}
+	p.Cleanup(func() { _ = server.Wait() }) // the context has killed it
+	if line, err := out.ReadString('\n'); line != "ready\n" {
+		p.Fatalf("the server said %q: %v", line, err)
+	}
+	p.process, p.conn = server.Process, connect(p.T, transport, fmt.Sprint(home4, ":", p.port), rpc.PeerTimeout(peerTimeout))
+	chat := must(testsvc.NewNotesClient(p.conn).Chat(p.Context()))
+	must(chat.Recv())
+	p.ended, p.called = make(chan error, 1), make(chan error, 1)
+	go func() {
+		_, err := chat.Recv()
+		p.ended <- err
+	}()
+}
+
+func (p *peer) nft(format string, args ...any) {
+	if out, err := exec.Command("nft", fmt.Sprintf(format, args...)).CombinedOutput(); err != nil {
+		p.Fatalf("%v: %s", err, out)
+	}
+}
+
+// drop loses the packets of these protocols as they arrive, so that no sender is told.
+func (p *peer) drop(protocols string) {
+	p.faultAt = time.Now()
+	p.nft(`table ip t%d { chain in { type filter hook input priority 0; meta l4proto %s th sport %[1]d drop; meta l4proto %[2]s th dport %[1]d drop; }; }`,
+		p.port, protocols)
+	p.load()
+}
+
+func (p *peer) signal(s os.Signal) {
+	if err := p.process.Signal(s); err != nil {
+		p.Fatal(err)
+	}
+}
+
+func (p *peer) load() {
+	if p.busy {
+		go func() {
+			_, err := testsvc.NewNotesClient(p.conn).Unary(p.Context(), &testsvc.Note{Data: conntest.Pattern(0, 600<<10)})
+			p.called <- err
+		}()
+	}
+}
+
+func (p *peer) lasts(d time.Duration) {
+	select {
+	case cause := <-p.ended:
+		p.Fatalf("the connection ended: %v", cause)
+	case <-time.After(d):
+	}
+}
+
+func (p *peer) works() {
+	call(p.T, p.conn)
+	if p.busy {
+		if err := <-p.called; err != nil {
+			p.Errorf("the call that was under way failed: %v", err)
+		}
+	}
+}
+
+func (p *peer) endsInTime(causes ...string) {
+	select {
+	case cause := <-p.ended:
+		if took := time.Since(p.faultAt); took < peerTimeout*9/10 {
+			p.Errorf("the connection ended after only %v: %v", took, cause)
+		}
+		for _, want := range causes {
+			if strings.Contains(cause.Error(), want) {
+				return
+			}
+		}
+		p.Errorf("the connection ended with %v", cause)
+	case <-time.After(peerTimeout + lateness):
+		p.Error("the connection did not end")
+	}
+}

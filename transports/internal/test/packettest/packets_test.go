@@ -1,0 +1,185 @@
+package wiretest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// A connection says what two stations agree on, and what befalls the request.
+type connection struct {
+	transport, controller, scheme string
+	params                        cc.Params
+	translated                    bool
+	fate                          string
+}
+
+var connections = map[string]connection{
+	"standard":    {controller: "dcqcn", scheme: "gbn", fate: lost},
+	"selective":   {controller: "dctcp", scheme: "irn", fate: lost},
+	"trimming":    {controller: "swift", scheme: "dcp", fate: trimmed},
+	"telemetry":   {controller: "hpcc", scheme: "gbn", fate: delivered},
+	"reservation": {controller: "swift", scheme: "gbn", params: cc.Params{"reserve": "on", "speculative": "0"}, translated: true, fate: delivered},
+}
+
+// lastTick leaves time for delayed acknowledgements, and for resends after a timeout.
+const lastTick = int(50 * time.Millisecond / tick)
+
+// converse returns the offers of two stations, and then their packets. Those have as
+// labels their sender, the tick of their sending and their fate.
+func (c connection) converse(t *testing.T) (entries []Entry) {
+	ends := []*station{newStation(t, client, c), newStation(t, server, c)}
+	for i, s := range ends {
+		s.connect(c, ends[1-i].offer)
+		entries = append(entries, Entry{s.end + " offer", must(json.Marshal(s.offer))})
+	}
+	fates, full := map[int]string{2: marked, 7: c.fate}, 0
+	for range lastTick {
+		for i, packets := range [][][]byte{ends[0].turn(), ends[1].turn()} {
+			for _, packet := range packets {
+				fate := delivered
+				if i == 0 && len(packet) > mtu {
+					full++
+					fate = cmp.Or(fates[full], fate)
+				}
+				ends[1-i].put(packet, fate)
+				entries = append(entries, Entry{fmt.Sprint(ends[i].end, " ", ends[i].ticks, " ", fate), packet})
+			}
+		}
+	}
+	for _, s := range ends {
+		s.check()
+	}
+	return entries
+}
+
+// replay gives a live end the packets that its recorded peer sent, each no sooner than
+// it came, and once the end has sent the data that it had by then.
+func (c connection) replay(t *testing.T, end string, entries []Entry) {
+	s, live, recorded := newStation(t, end, c), newGist(), newGist()
+	for _, e := range entries[:2] {
+		if e.Label == end+" offer" { // the recorded packets are addressed by it
+			Covers(t, must(json.Marshal(s.offer)), e.Bytes, choices...)
+			continue
+		}
+		var peer rdma.Offer
+		want(t, json.Unmarshal(e.Bytes, &peer), nil)
+		s.connect(c, peer)
+	}
+	runUntil := func(ticks int) {
+		for s.ticks < ticks || missing(live.data, recorded.data) != "" {
+			for _, packet := range s.turn() {
+				live.read(packet)
+			}
+			if extra := missing(live.data, recorded.data); s.ticks > 2*lastTick {
+				t.Fatalf("version 2 sent, and this one does not: %s", extra)
+			}
+		}
+	}
+	for _, e := range entries[2:] {
+		var from, fate string
+		var ticks int
+		if must(fmt.Sscan(e.Label, &from, &ticks, &fate)); from == end {
+			recorded.read(e.Bytes)
+		} else {
+			runUntil(ticks)
+			s.put(e.Bytes, fate)
+		}
+	}
+	runUntil(s.ticks + lastTick)
+	s.check()
+	want(t, live.acknowledged, recorded.acknowledged)
+	if said := missing(recorded.data, live.data); said != "" {
+		t.Errorf("version 2 did not send %s", said)
+	}
+	if said := missing(live.signals, recorded.signals); said != "" {
+		t.Errorf("version 2 sent, and this one does not: %s", said)
+	}
+}
+
+func TestWirePackets(t *testing.T) {
+	for _, transport := range []string{"rc", "ud"} {
+		for name, c := range connections {
+			name, c.transport = transport+"-"+name, transport
+			t.Run(name, func(t *testing.T) {
+				entries := Recording(t, name, func() []Entry { return c.converse(t) })
+				t.Run("recorded client", func(t *testing.T) { c.replay(t, server, entries) })
+				t.Run("recorded server", func(t *testing.T) { c.replay(t, client, entries) })
+			})
+		}
+	}
+}
+
+// Each field has a value of its own here, which a conversation cannot give it.
+func TestWireRoCE(t *testing.T) {
+	p := Open(t, "roce")
+	bth := roce.BTH{Opcode: roce.SendLast | roce.Extended, Pad: 3, AckReq: true, DestQP: 0x010203, PSN: 0x040506, Trimmable: true}
+	Value(p, "BTH", bth, bth.Append(nil), roce.ParseBTH)
+	for _, verdict := range []struct {
+		name string
+		roce.Syndrome
+	}{{"ACK", roce.ACK}, {"RNR", roce.RNR}, {"sequence NAK", roce.NAKSequence}, {"invalid request NAK", roce.NAKInvalidRequest}} {
+		aeth := roce.AETH{Syndrome: verdict.Syndrome, MSN: 0x010203}
+		Value(p, verdict.name, aeth, aeth.Append(nil), roce.ParseAETH)
+	}
+	deth := roce.DETH{QKey: 0x01020304, SourceQP: 0x050607}
+	Value(p, "DETH", deth, deth.Append(nil), roce.ParseDETH)
+	placement := roce.Placement{Message: 1, Offset: 2, Stamp: 3}
+	Value(p, "placement", placement, placement.Append(nil), roce.ParsePlacement)
+	echo := roce.Echo{Stamp: 1, Held: 2, Marks: 3}
+	Value(p, "echo", echo, echo.Append(nil), roce.ParseEcho)
+
+	hops := []roce.Hop{{Port: 1, Time: 0x020304, Sent: 0x050607 * 16, Queue: 100, Rate: 8000}, {Port: 2, Queue: 129 << 10, Rate: 1000 << 20}}
+	packet := make([]byte, roce.BTHSize+roce.TelemetrySize+roce.ICRCSize)
+	roce.MarkTelemetry(packet)
+	for _, hop := range hops {
+		roce.RecordHop(packet, hop)
+	}
+	Value(p, "telemetry", hops, roce.Telemetry(packet), func(b []byte) []roce.Hop { return roce.AppendHops(nil, b) })
+
+	whole := append(roce.BTH{Trimmable: true}.Append(nil), stripes(100, 100)...)
+	cut, _ := roce.Trim(whole)
+	want(t, roce.ParseBTH(p.Bytes("trimmed", cut)).Trimmed, true)
+
+	for _, knock := range []struct {
+		name string
+		op   roce.Opcode
+		roce.Knock
+	}{{"knock", roce.KnockRequest, roce.Knock{Token: 0x0102}}, {"answer", roce.KnockAnswer, roce.Knock{Token: 0x0102, Proof: 0x0304}}} {
+		near, far := &wire{t: t, end: client}, &wire{t: t, end: server}
+		softroce.New(near, rand.NewPCG(1, 1)).Knock(1, far.Addr(), knock.op, knock.Knock)
+		heard, device := knock, softroce.New(far, rand.NewPCG(1, 1))
+		heard.op = 0
+		device.HandleKnocks(func(_ cc.Time, _ netip.AddrPort, op roce.Opcode, k roce.Knock) bool {
+			heard.op, heard.Knock = op, k
+			return true
+		})
+		far.put(p.Bytes(knock.name, near.outbox[0]), delivered)
+		device.Receive(1)
+		want(t, heard, knock)
+	}
+}
+
+// Set-up names only a controller and a scheme. Each end derives from those names which
+// extensions are on, so what they imply is part of the wire format.
+func TestWireNames(t *testing.T) {
+	p, soft := Open(t, "names"), rdma.Kind{Soft: true}
+	abilities := rdma.Protocols["rc"].Abilities(soft, soft)
+	for _, controller := range []string{"none", "dcqcn", "dctcp", "timely", "swift", "hpcc", "hncc", "pcrp", "udmp"} {
+		for _, scheme := range []string{"gbn", "irn", "dcp"} {
+			flow := must(must(abilities.Plan(controller, nil, scheme)).Flow(cc.Path{MTU: mtu, RTT: tick, MaxWindow: 1 << 20}, true))
+			_, reserved := flow.Controller.(*cc.Reserved)
+			p.Bytes(controller+" "+scheme, fmt.Appendf(nil, "selective %t, trimming %t, echo %t, telemetry %t, multipath %t, reserved %t",
+				flow.Recovery.Selective, flow.Recovery.Trimming, flow.Echo, flow.Telemetry, flow.Multipath, reserved))
+		}
+	}
+}

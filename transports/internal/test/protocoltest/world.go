@@ -1,0 +1,205 @@
+package protocoltest
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash"
+	"hash/fnv"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/linktest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/vnet"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// beforeWrap is a few packets short of the end of any sequence space.
+const beforeWrap = math.MaxUint32 - 10
+
+// A World is two devices on a virtual network.
+type World struct {
+	t        testing.TB
+	protocol rdma.Protocol
+	network  *vnet.Network
+	faults   *faults.Injector
+	// trace digests when each batch left and each message arrived.
+	trace hash.Hash64
+	// spy, if set, sees each batch.
+	spy func(*softroce.Batch)
+
+	Hubs [2]*rdma.Hub
+	// Fakes are the hubs' devices in a world of fake NICs.
+	Fakes [2]*verbstest.FakeDevice
+	ends  []*End
+}
+
+// NewWorld joins two soft devices by a 10 Gb/s path that suffers from damage.
+func NewWorld(t testing.TB, p rdma.Protocol, damage faults.Config) *World {
+	w := newWorld(t, p, damage)
+	for i := range w.Hubs {
+		var wire softroce.Wire = w.network.AddHost(vnet.Link{Rate: cc.RateOf(1250, time.Microsecond), Delay: 5 * time.Microsecond})
+		if i == 0 {
+			wire = w.faults.Wrap(wire)
+		}
+		w.plug(i, softroce.New(tapped{wire, w, i}, rand.NewPCG(damage.Seed, uint64(i))), math.MaxInt64)
+	}
+	return w
+}
+
+// NewFakeWorld joins two fake NICs, each of which may register memlock bytes.
+func NewFakeWorld(t testing.TB, p rdma.Protocol, memlock int64) *World {
+	fabric := verbstest.NewFabric(Seed(t))
+	t.Cleanup(func() { fabric.Check(t) })
+	w := newWorld(t, p, faults.Config{})
+	for i := range w.Hubs {
+		w.Fakes[i] = fabric.NewDevice(verbstest.FakeConfig{Memlock: memlock})
+		w.plug(i, w.Fakes[i], memlock)
+	}
+	return w
+}
+
+func newWorld(t testing.TB, p rdma.Protocol, damage faults.Config) *World {
+	w := &World{t: t, protocol: p, network: vnet.New(damage.Seed), faults: faults.New(damage), trace: fnv.New64()}
+	held := mem.Held()
+	t.Cleanup(func() {
+		if t.Failed() {
+			return
+		}
+		w.Disconnect(w.ends...)
+		if err := errors.Join(w.Hubs[0].Close(), w.Hubs[1].Close()); err != nil {
+			t.Error(err)
+		}
+		if mem.Held() > held {
+			t.Errorf("%d bytes of pool buffers leaked", mem.Held()-held)
+		}
+	})
+	return w
+}
+
+func (w *World) plug(i int, device verbs.Device, memlock int64) {
+	w.Hubs[i] = rdma.NewHub(device, memlock)
+	w.Hubs[i].FirstSequence = func() uint32 { return beforeWrap }
+}
+
+type tapped struct {
+	softroce.Wire
+	world *World
+	index int
+}
+
+func (w tapped) Send(now cc.Time, b *softroce.Batch) error {
+	w.world.record(w.index, b.Size)
+	if w.world.spy != nil {
+		w.world.spy(b)
+	}
+	return w.Wire.Send(now, b)
+}
+
+func (w *World) record(who, size int) {
+	_ = binary.Write(w.trace, binary.LittleEndian, []int64{int64(w.Now()), int64(who), int64(size)}) // a hash never fails
+}
+
+// Now is the virtual time.
+func (w *World) Now() cc.Time { return w.network.Now() }
+
+// Connect makes a connection from the first hub to the second, as set-up over TCP
+// would. Empty names are the defaults.
+func (w *World) Connect(controller string, params cc.Params, scheme string) (client, server *End) {
+	w.t.Helper()
+	check := func(err error) {
+		w.t.Helper()
+		if err != nil {
+			w.t.Fatal(err)
+		}
+	}
+	kind := rdma.Kind{Soft: w.Hubs[0].Info.Soft}
+	plan, err := w.protocol.Abilities(kind, kind).Plan(controller, params, scheme)
+	check(err)
+	ends := [2]*End{}
+	for i, hub := range w.Hubs {
+		e := &End{world: w}
+		e.Link, err = w.protocol.NewLink(hub, func(f func()) { f() })
+		check(err)
+		e.Endpoint = linktest.New(w.t, e.Link, (*receiver)(e))
+		e.Link.Attach(e.Endpoint)
+		e.Offer, err = e.Link.Open(plan, rdma.Events{Stalled: func(cc.Time, string) {}, Closed: e.Endpoint.Closed})
+		check(err)
+		ends[i] = e
+	}
+	for i, e := range ends {
+		e.peer = ends[1-i]
+		check(e.Link.Connect(rdma.Agreement{
+			Offer: e.peer.Offer, Address: w.Hubs[1-i].Info.Address, Kind: kind,
+			Path: cc.Path{MTU: cc.Bytes(w.Hubs[i].Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: 1 << 20},
+		}))
+	}
+	w.ends = append(w.ends, ends[:]...)
+	return ends[0], ends[1]
+}
+
+// Disconnect closes ends without a word to their peers.
+func (w *World) Disconnect(ends ...*End) {
+	w.t.Helper()
+	for _, e := range ends {
+		e.closing = true
+		e.Link.Fail(transports.ErrClosed)
+		if !w.Run(2*time.Second, func() bool { return e.Cause != nil }) {
+			w.t.Fatal("a link did not close")
+		}
+	}
+}
+
+// Run turns the hubs until done returns true, or else for limit.
+func (w *World) Run(limit time.Duration, done func() bool) bool {
+	for end := w.Now().Add(limit); ; {
+		now, deadline := w.Now(), end
+		for _, hub := range w.Hubs {
+			active := hub.Receive(now)
+			hub.Flush(now)
+			if active {
+				deadline = now
+			}
+		}
+		if done() || now >= end {
+			return done()
+		}
+		for _, hub := range w.Hubs {
+			// What one fake NIC has just sent is a completion at the other.
+			if hub.Receive(now) {
+				deadline = now
+			}
+			deadline = min(deadline, hub.Deadline())
+		}
+		// A turn takes time, as it does on a processor.
+		w.network.Advance(max(deadline, now.Add(time.Microsecond)))
+	}
+}
+
+// Pass runs for d.
+func (w *World) Pass(d time.Duration) { w.Run(d, func() bool { return false }) }
+
+// Deliver runs until all that was sent has arrived and has been notified.
+func (w *World) Deliver(limit time.Duration) {
+	w.t.Helper()
+	if !w.Run(limit, func() bool { return w.outstanding() == 0 || w.t.Failed() }) || w.t.Failed() {
+		w.t.Fatalf("%d arrivals and notifications are missing at %v", w.outstanding(), w.Now().Sub(vnet.Start))
+	}
+}
+
+func (w *World) outstanding() (n int) {
+	for _, e := range w.ends {
+		if !e.closing {
+			n += e.outstanding()
+		}
+	}
+	return n
+}
