@@ -15,7 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -329,7 +329,7 @@ func (w opcodeTap) Send(now cc.Time, b *softroce.Batch) error {
 	return w.Wire.Send(now, b)
 }
 
-func using(devices *rdma.Devices) rpc.Option {
+func using(devices *auto.Devices) rpc.Option {
 	return rpc.Transports(devices.Transports()...)
 }
 
@@ -337,7 +337,7 @@ func using(devices *rdma.Devices) rpc.Option {
 func TestNoRemoteKeyLeaves(t *testing.T) {
 	const rcSendFirst, rcSendOnly, rcAck, udSendOnly, cnp = 0x00, 0x04, 0x11, 0x64, 0x81
 	var seen [256]atomic.Bool
-	tapped := using(&rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return opcodeTap{w, &seen} }})
+	tapped := using(&auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return opcodeTap{w, &seen} }})
 	srv := serve(t, notes{}, tapped)
 	for _, transport := range rdmaTransports {
 		converse(t, dial(srv, transport, tapped, rpc.Recovery("gbn")), sizes, len(sizes))

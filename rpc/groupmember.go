@@ -10,7 +10,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 )
 
 // A member runs the calls of one group's connection. It implements [group.Runner].
@@ -38,7 +37,7 @@ func (c *serverConn) acceptGroup(method []byte) *core.Stream {
 		m.receiver = group.NewReceiver(group.Host{
 			Runner: m, Outcome: outcomeOf, Server: weak.Make(s), Feeds: &s.setUps, Linger: s.linger,
 			Conn: c.core, Quota: s.cfg.account.Quota, Limits: s.cfg.limits, Borrow: s.cfg.borrow,
-			Options: s.cfg.Options, Devices: rdma.DevicesOf(s.cfg.Transports),
+			Options: s.cfg.Options, Transports: s.cfg.Transports,
 		})
 		c.member = m
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
 
@@ -64,11 +64,11 @@ func TestExactlyOnceAcrossAWrap(t *testing.T) {
 	for _, way := range [][2]string{{"rc", "gbn"}, {"rc", "irn"}, {"rc", "dcp"}, {"ud", "gbn"}, {"ud", "irn"}, {"ud", "dcp"}} {
 		t.Run(way[0]+"/"+way[1], func(t *testing.T) {
 			calls := newLedger()
-			srv := serve(t, notes{unary: calls.handle}, using(&rdma.Devices{FirstSequence: nearWrap}))
-			injector := faults.New(faults.Config{Seed: srv.Seed()})
-			c := dial(srv, way[0], using(&rdma.Devices{FirstSequence: nearWrap, Wire: injector.Wrap}), rpc.Recovery(way[1]))
+			srv := serve(t, notes{unary: calls.handle}, using(&auto.Devices{FirstSequence: nearWrap}))
+			injector := netem.New(netem.Faults{Seed: srv.Seed()})
+			c := dial(srv, way[0], using(&auto.Devices{FirstSequence: nearWrap, Wire: injector.Wrap}), rpc.Recovery(way[1]))
 
-			injector.Set(faults.Config{Loss: 0.05, Duplicate: 0.05, Reorder: 0.05})
+			injector.Set(netem.Faults{Loss: 0.05, Duplicate: 0.05, Reorder: 0.05})
 			concurrently(4, func(int) {
 				for range untilWrap / 2 { // rc numbers small and large messages apart
 					calls.call(t, c, 4*kib)

@@ -15,9 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/devicetest"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -85,11 +83,7 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 	goroutines, files, held := goleak.IgnoreCurrent(), openFiles(), mem.Held()
 	t.Run("tcp", func(t *testing.T) { meet(t, tcp.Transport{}, "") })
 	for _, name := range rdmaTransports {
-		t.Run(name+" on soft", func(t *testing.T) { meet(t, rdma.Machine.Transport(name), "?device=soft") })
-		t.Run(name+" on a NIC", func(t *testing.T) {
-			near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
-			meet(t, far.Devices.Transport(name), "?device=verbs", rpc.Transports(near.Devices.Transports()...))
-		})
+		t.Run(name+" on soft", func(t *testing.T) { meet(t, new(auto.Devices).Transport(name), "?device=soft") })
 	}
 	eventually(t, "every goroutine has ended", func() bool { return goleak.Find(goroutines) == nil })
 	eventually(t, "every descriptor is closed", func() bool { return openFiles() <= files })
@@ -118,7 +112,7 @@ func TestNumberOfSoftPollers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var sockets atomic.Int32
-			devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire {
+			devices := &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire {
 				sockets.Add(1)
 				return w
 			}}
@@ -132,22 +126,6 @@ func TestNumberOfSoftPollers(t *testing.T) {
 				t.Errorf("the server has %d pollers, want %d", got, c.want)
 			}
 		})
-	}
-}
-
-func TestMemlockBoundsPollers(t *testing.T) {
-	for memlock, want := range map[int64]int32{8 * mib: 1, 600 * mib: 2} {
-		near, far := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{Memlock: memlock})
-		var opened atomic.Int32
-		far.Prepare = func(*verbstest.FakeDevice) error {
-			opened.Add(1)
-			return nil
-		}
-		address := serveNotes(t, notes{}, rpc.Pollers(8), rpc.Transports(far.Devices.Transports()...))
-		dialMany(t, 3, "rc://"+address+"?device=verbs", rpc.Transports(near.Devices.Transports()...))
-		if got := opened.Load(); got != want {
-			t.Errorf("a limit of %d MiB gave %d pollers, want %d", memlock/mib, got, want)
-		}
 	}
 }
 

@@ -18,8 +18,8 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -54,14 +54,15 @@ type onPathWire struct {
 // Receive gives what it edits a valid ICRC, and keeps the headers of the transport,
 // which therefore takes the packet as new and in order.
 func (w onPathWire) Receive(now cc.Time) (softroce.Datagrams, bool) {
+	const bthSize, dethSize, icrcSize, udSendOnly = 12, 8, 4, 0x64
 	d, ok := w.Wire.Receive(now)
 	for packet := range slices.Chunk(d.Data, max(d.Segment, 1)) {
-		headers := roce.BTHSize + 16
-		if roce.Opcode(packet[0]) == roce.UDSendOnly {
-			headers = roce.BTHSize + roce.DETHSize + 40
+		headers := bthSize + 16
+		if packet[0] == udSendOnly {
+			headers = bthSize + dethSize + 40
 		}
-		if end := len(packet) - roce.ICRCSize; end > headers && w.touch(packet[headers:end]) {
-			new(roce.ICRC).Seal(&roce.Envelope{Source: d.From, Destination: w.Addr()}, packet)
+		if end := len(packet) - icrcSize; end > headers && w.touch(packet[headers:end]) {
+			netem.Reseal(packet, d.From, w.Addr())
 		}
 	}
 	return d, ok
@@ -100,7 +101,7 @@ func (s onPathSocket) Write(b []byte) (int, error) {
 
 // connect starts a server behind p, with TLS or without, and dials it.
 func (p *onPath) connect(t *testing.T, transport string, sealed bool, service notes) client {
-	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return onPathWire{w, p} }}
+	devices := &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return onPathWire{w, p} }}
 	serverOpts := []rpc.ServerOption{quiet, rpc.Transports(devices.Transports()...)}
 	var opts []rpc.DialOption
 	if sealed {
@@ -109,7 +110,7 @@ func (p *onPath) connect(t *testing.T, transport string, sealed bool, service no
 	}
 	if transport != "tcp" {
 		// A device of its own is opened now, and so heeds VERBATIM_PCAP.
-		devices := new(rdma.Devices)
+		devices := new(auto.Devices)
 		opts = append(opts, rpc.Device("soft"), rpc.Recovery("gbn"), rpc.Transports(devices.Transports()...))
 	}
 	srv, l := rpc.NewServer(serverOpts...), must(net.Listen("tcp", "127.0.0.1:0"))

@@ -17,7 +17,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
-	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
 // Config describes a run. Start from a scenario's Defaults. Errors name the fields
@@ -125,7 +125,7 @@ func (c *Config) Check() error {
 		within("ecn-chance", c.Marking.Chance, 0, 1),
 		within("distance", c.Distance, 0, 2000),
 		within("rate, in Gb/s,", c.Rate/Gbps, 0.01, 10000),
-		within("window", c.Window, cc.Bytes(c.MTU), flow.MaxSpan*4096),
+		within("window", c.Window, cc.Bytes(c.MTU), simhost.MaxSpan*4096),
 		within("delay", c.Delay, 0, 10*time.Millisecond),
 		within("duration", c.Duration, 0, maxDuration),
 		within("fail-at", c.FailAt, 0, maxDuration),

@@ -3,53 +3,30 @@ package sim
 import (
 	"math/rand/v2"
 	"net/netip"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
-	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
-
-// An engine is a hub or a replicating switch.
-type engine interface {
-	Receive(now cc.Time) bool
-	Flush(now cc.Time)
-	Deadline() cc.Time
-}
 
 // A machine runs an engine on a host of the fabric, as a driver does on a socket.
 // It has a turn only when a packet comes, its link frees or its deadline is due,
 // and a turn takes no time.
 type machine struct {
 	wire
-	engine engine
-	hub    *rdma.Hub
-	random *rand.Rand
-	// burst is what timing.Burst is while the link is free.
-	burst int
 	// alarms are the times for which a turn is scheduled, the soonest last.
 	alarms  []cc.Time
 	stopped bool
 }
 
-// timing is that of the hosts. A NIC acknowledges every packet, keeps time exactly, and
-// takes one packet from each flow in turn. Its loss timers are the product's own.
-func (c *Config) timing() flow.Timing {
-	t := flow.Software
-	if c.Host == "nic" {
-		t.AckDelay, t.AckAllowance, t.PromptBytes, t.Burst = 0, 0, 1, 1
-		t.PacerSlack = max(2*c.Rate.TimeFor(c.frame()), 2*time.Nanosecond)
-	}
-	return t
-}
-
-// newMachine leaves it to the caller to give it an engine.
-func (w *world) newMachine(address fabric.Address) *machine {
-	m := &machine{random: rand.New(rand.NewPCG(w.cfg.Seed, firstHostStream+uint64(address)))}
-	m.wire = wire{world: w, address: address, host: w.net.Hosts()[address], timing: w.cfg.timing()}
-	m.burst, w.machines[address] = m.timing.Burst, m
+func (w *world) newMachine(address fabric.Address, newEngine func(simhost.Config) *simhost.Host) *machine {
+	c := w.cfg
+	m := &machine{wire: wire{world: w, address: address, host: w.net.Hosts()[address]}}
+	m.engine = newEngine(simhost.Config{
+		Wire: &m.wire, Random: rand.New(rand.NewPCG(c.Seed, firstHostStream+uint64(address))),
+		NIC: c.Host == "nic", FrameTime: c.Rate.TimeFor(c.frame()),
+	})
+	w.machines[address] = m
 	m.host.Attach(m)
 	return m
 }
@@ -58,10 +35,7 @@ func (w *world) newMachine(address fabric.Address) *machine {
 func (w *world) machine(address fabric.Address) *machine {
 	m := w.machines[address]
 	if m == nil {
-		m = w.newMachine(address)
-		m.hub = rdma.NewHub(softroce.New(&m.wire, m.random), 0)
-		m.hub.FirstSequence, m.hub.Epoch, m.hub.Timing = m.random.Uint32, m.random.Uint32, &m.timing
-		m.engine = m.hub
+		m = w.newMachine(address, simhost.New)
 	}
 	return m
 }
@@ -82,27 +56,13 @@ func (m *machine) Fire() {
 	m.turn()
 }
 
-// turn lets data leave only while the link is free. So a flow's timestamps and its
-// controller see the time when a packet really leaves, and a pause reaches the engine.
 func (m *machine) turn() {
 	if m.stopped {
 		return
 	}
 	net := m.world.net
 	now := net.Now()
-	m.engine.Receive(now)
-
-	idle := m.host.Idle()
-	if !idle || m.datagrams {
-		m.timing.Burst = 0
-		m.engine.Flush(now)
-	}
-	if idle {
-		m.timing.Burst = m.burst
-		m.engine.Flush(now)
-	}
-
-	deadline := m.engine.Deadline()
+	deadline := m.engine.Turn(now)
 	if deadline <= now && !m.host.Idle() {
 		m.host.AwaitIdle()
 		return

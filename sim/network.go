@@ -8,17 +8,14 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
-	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
 const (
 	// perKilometre is the delay of light in fibre.
 	perKilometre = 5 * time.Microsecond
-	// plainHeaders are what standard RoCEv2 adds to a payload, and maxHeaders is room for
-	// what any transport and extension does.
-	plainHeaders = roce.BTHSize + roce.ICRCSize
-	maxHeaders   = 96
-	ackSize      = plainHeaders + roce.AETHSize
+	// maxHeaders is room for what any transport and extension adds to a payload.
+	maxHeaders = 96
 )
 
 // frame is the size of the largest packet on a link.
@@ -69,7 +66,7 @@ func newNetwork(c *Config, s *Scenario) *fabric.Network {
 
 	cfg := fabric.Config{
 		Seed: c.Seed, Mode: fabrics[c.Fabric], Routing: routings[c.Routing], Buffer: c.Buffer, PortBuffer: c.PortBuffer,
-		Frame: c.frame(), Marking: c.marking(), Loss: c.Loss, Trim: roce.Trim, Record: recordHop,
+		Frame: c.frame(), Marking: c.marking(), Loss: c.Loss, Trim: simhost.Trim, Record: recordHop,
 	}
 	if cfg.Buffer == 0 && cfg.PortBuffer == 0 {
 		cfg.PortBuffer = max(trunk.BDP(), access.BDP(), 4*cfg.Frame)
@@ -78,19 +75,19 @@ func newNetwork(c *Config, s *Scenario) *fabric.Network {
 }
 
 func recordHop(packet []byte, h fabric.Hop) {
-	roce.RecordHop(packet, roce.Hop{
+	simhost.RecordHop(packet, simhost.Hop{
 		Port: uint8(h.Port), Time: time.Duration(h.Now), Sent: int64(h.Sent), Queue: int64(h.Queue), Rate: int64(h.Rate),
 	})
 }
 
 // roundTrip is that of a full packet and its acknowledgement, in an idle network.
 func roundTrip(n *fabric.Network, from, to fabric.Address, mtu int) time.Duration {
-	return n.Transit(from, to, 1, mtu+plainHeaders, mtu+plainHeaders) + n.Transit(to, from, 1, ackSize, ackSize)
+	return n.Transit(from, to, 1, mtu+simhost.HeaderSize, mtu+simhost.HeaderSize) + n.Transit(to, from, 1, simhost.AckSize, simhost.AckSize)
 }
 
 // idealTime is how long standard RoCEv2 would take to deliver a message in an idle
 // network, at the full rate from the start.
 func idealTime(n *fabric.Network, from, to fabric.Address, size int64, mtu int) time.Duration {
 	whole := int((size - 1) / int64(mtu))
-	return n.Transit(from, to, whole+1, mtu+plainHeaders, int(size)-whole*mtu+plainHeaders)
+	return n.Transit(from, to, whole+1, mtu+simhost.HeaderSize, int(size)-whole*mtu+simhost.HeaderSize)
 }

@@ -8,23 +8,15 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
-	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	_ "github.com/verbatim-rpc/verbatim/transports/rc" // for rdma.Protocols
-	_ "github.com/verbatim-rpc/verbatim/transports/ud"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
-
-var soft = rdma.Kind{Soft: true}
 
 // plan resolves the controller and the scheme as a connection's set-up would. rtt is
 // that of the longest path.
-func (c *Config) plan(rtt time.Duration) (rdma.Plan, error) {
-	abilities := rdma.Protocols[c.Transport].Abilities(soft, soft)
-	switch {
-	case c.Scenario == "replicate" && c.Mode == "switch":
-		abilities = feed.SwitchAbilities(true)
-	case c.Scenario == "replicate" && c.Mode == "multicast":
-		abilities = feed.MulticastAbilities()
+func (c *Config) plan(rtt time.Duration) (*simhost.Plan, error) {
+	protocol := c.Transport
+	if c.Scenario == "replicate" && c.Mode != "fanout" {
+		protocol = c.Mode
 	}
 	params := cc.Params{}
 	if c.Tuning == "fabric" {
@@ -34,11 +26,7 @@ func (c *Config) plan(rtt time.Duration) (rdma.Plan, error) {
 		}
 	}
 	maps.Copy(params, c.Params)
-	plan, err := abilities.Plan(c.Controller, params, c.Recovery)
-	if err == nil {
-		_, err = plan.NewController(cc.Path{MTU: cc.Bytes(c.MTU), RTT: rtt, MaxWindow: c.Window})
-	}
-	return plan, err
+	return simhost.NewPlan(protocol, c.Controller, params, c.Recovery, cc.Path{MTU: cc.Bytes(c.MTU), RTT: rtt, MaxWindow: c.Window})
 }
 
 // tuning returns the parameters that an operator who knows the fabric would give the
@@ -47,7 +35,7 @@ func (c *Config) plan(rtt time.Duration) (rdma.Plan, error) {
 // paths that it knows nothing of, between hosts that stall.
 func (c *Config) tuning(rtt time.Duration) string {
 	// Published rates are those on the link, and controllers count payload.
-	payload := c.Rate * cc.Rate(c.MTU) / cc.Rate(c.MTU+plainHeaders+fabric.Overhead)
+	payload := c.Rate * cc.Rate(c.MTU) / cc.Rate(c.MTU+simhost.HeaderSize+fabric.Overhead)
 	line, bdp := formatRate(payload), min(max(payload.BytesIn(rtt), cc.Bytes(c.MTU)), c.Window)
 	switch c.Controller {
 	case "dcqcn":

@@ -132,7 +132,7 @@ func (m *meter) result() *Result {
 	c, counters, stats := m.cfg, m.net.Counters(), m.stats()
 	queue := secondHalf(m.trace.Queue)
 	r := &Result{
-		Scenario: c.Scenario, Controller: c.Controller, Params: m.plan.Params, Recovery: c.Recovery, Fabric: c.Fabric,
+		Scenario: c.Scenario, Controller: c.Controller, Params: m.plan.Params(), Recovery: c.Recovery, Fabric: c.Fabric,
 		Transport: c.Transport, Topology: c.Topology, Hosts: len(m.machines), Seed: c.Seed,
 		Duration: float64(c.Duration) / float64(time.Millisecond),
 		Goodput:  round(mean(secondHalf(m.trace.Goodput))), QueueMean: cc.Bytes(mean(queue)), QueueP99: cc.Bytes(p99(queue)),

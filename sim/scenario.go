@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 // A Scenario is a pattern of traffic, and the fabric that it is usually run on.
@@ -126,7 +127,7 @@ func LookupScenario(name string) (*Scenario, error) {
 func (s *Scenario) Defaults() Config {
 	c := Config{
 		Scenario: s.Name, Seed: 1, Duration: 20 * time.Millisecond,
-		Transport: "rc", Controller: "dcqcn", Recovery: "gbn", Tuning: "fabric", Host: "nic", MTU: 1024, Window: rdma.MaxWindow,
+		Transport: "rc", Controller: "dcqcn", Recovery: "gbn", Tuning: "fabric", Host: "nic", MTU: 1024, Window: verbs.MaxWindow,
 		Senders: 4, Load: 0.7, Replicas: 3, Mode: "switch",
 		Topology: "star", Leaves: 2, Spines: 4, Levels: 2, Rate: 40 * Gbps, Delay: time.Microsecond, Distance: 80,
 		Fabric: "pfc", Routing: "ecmp", Buffer: 12e6, Marking: fabric.Marking{Chance: 0.01}, Reroute: time.Millisecond,
@@ -174,7 +175,7 @@ const (
 func (w *world) offer(links int, pair func() (from, to int)) {
 	c := w.cfg
 	packets := c.Workload.meanPackets(c.MTU)
-	bytes := c.Workload.Mean() + packets*(plainHeaders+fabric.Overhead)
+	bytes := c.Workload.Mean() + packets*(simhost.HeaderSize+fabric.Overhead)
 	gap := bytes / (c.Load * float64(links) * float64(c.Rate)) * float64(time.Second)
 	if c.Duration == 0 {
 		c.Duration = time.Duration(min(gap*min(defaultMessages, defaultPackets/packets), float64(maxDuration)))

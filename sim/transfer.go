@@ -6,6 +6,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
 const (
@@ -17,24 +18,17 @@ const (
 	endlessChunk = 64 << 10
 )
 
-// A connection carries one transfer.
-type connection interface {
-	stats() cc.Stats
-	close()
-}
-
 // A transfer is a flow: one message, or a stream without end, on a connection of its
 // own. Connecting takes no time.
 type transfer struct {
 	world    *world
 	from, to *machine
-	conn     connection
+	conn     simhost.Flow
 	// index is its place in world.flows.
 	index int
 	began cc.Time
 
-	// Invariant: delivered <= posted <= size.
-	size, posted, delivered int64
+	size, delivered int64
 }
 
 // A Message is a transfer that has ended.
@@ -52,12 +46,13 @@ func (w *world) addFlow(from, to fabric.Address, size int64) *transfer {
 }
 
 func (w *world) startFlow(from, to fabric.Address, size int64) *transfer {
-	t, connect := w.addFlow(from, to, size), connectRC
-	if w.cfg.Transport == "ud" {
-		connect = connectUD
-	}
-	var err error
-	if t.conn, err = connect(t); w.check(err) {
+	t := w.addFlow(from, to, size)
+	conn, err := simhost.Connect(w.plan, simhost.Transfer{
+		From: t.from.engine, To: t.to.engine, Path: t.path(),
+		Size: size, Source: w.source[:t.chunkSize()], Sink: w.sink, Landed: t.landed, Failed: w.fail,
+	})
+	if w.check(err) {
+		t.conn = conn
 		t.from.turn()
 	}
 	return t
@@ -75,18 +70,6 @@ func (t *transfer) chunkSize() int64 {
 	return min(t.size, largestChunk)
 }
 
-// depth is how many chunks are kept posted: enough that only the window holds them back.
-func (t *transfer) depth() int {
-	return int(min((t.size-1)/t.chunkSize()+1, int64(t.world.cfg.Window)/t.chunkSize()+2))
-}
-
-// nextChunk returns what to post next, which is empty at the end.
-func (t *transfer) nextChunk() []byte {
-	n := min(t.chunkSize(), t.size-t.posted)
-	t.posted += n
-	return t.world.source[:n]
-}
-
 // landed is told of each chunk as the receiver's application would be.
 func (t *transfer) landed(n int) {
 	w := t.world
@@ -100,11 +83,11 @@ func (t *transfer) landed(n int) {
 func (t *transfer) finish() {
 	w := t.world
 	w.messages = append(w.messages, t.message())
-	addStats(&w.closed, t.conn.stats())
+	addStats(&w.closed, t.conn.Stats())
 	last := w.flows[len(w.flows)-1]
 	last.index, w.flows[t.index] = t.index, last
 	w.flows = w.flows[:len(w.flows)-1]
-	t.conn.close()
+	t.conn.Close()
 	t.from.turn()
 	t.to.turn()
 }

@@ -5,7 +5,7 @@ import (
 	"math"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
 // A run is too short with fewer chunks of each long flow, or fewer messages.
@@ -23,7 +23,7 @@ func (w *world) warnings(r *Result) (warnings []string) {
 	if c.Scenario == "replicate" {
 		flows = 1 // goodput is one replica's
 		if c.Mode != "fanout" {
-			chunk = writeSize
+			chunk = simhost.WriteSize
 		}
 	}
 	switch landed := (cc.Rate(r.Goodput) * Gbps).BytesIn(c.Duration / 2); {
@@ -43,11 +43,8 @@ func (w *world) warnings(r *Result) (warnings []string) {
 	if c.Fabric != "lossy" && c.Fabric != "trim" && r.Drops > 0 && c.Loss == 0 && c.FailAt == 0 {
 		warn("%s dropped packets, since the buffer is too small for its headroom", c.Fabric)
 	}
-	if c.Topology != "star" && c.Topology != "dumbbell" && !w.plan.Scheme.Selective {
-		controller, _ := w.plan.NewController(cc.Path{MTU: cc.Bytes(c.MTU), RTT: c.Duration, MaxWindow: c.Window}) // Check has made one
-		if n, _ := flow.Paths(controller); n > 1 {
-			warn("%s kept to one path, as it must with %s; choose --recovery irn or dcp", c.Controller, c.Recovery)
-		}
+	if c.Topology != "star" && c.Topology != "dumbbell" && w.plan.KeepsToOnePath {
+		warn("%s kept to one path, as it must with %s; choose --recovery irn or dcp", c.Controller, c.Recovery)
 	}
 	return warnings
 }

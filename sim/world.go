@@ -9,7 +9,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 	samples    = 2000
 	ratePoints = 50
 	// patience is how long messages are waited for while no sender gets further.
-	patience = 4 * rdma.MaxTimeout
+	patience = 4 * simhost.MaxTimeout
 	// Nor are they once each packet has been resent collapseRatio times, and collapseFloor more.
 	collapseRatio, collapseFloor = 2, 100_000
 )
@@ -33,7 +33,7 @@ const (
 type world struct {
 	cfg    *Config
 	net    *fabric.Network
-	plan   rdma.Plan
+	plan   *simhost.Plan
 	random *rand.Rand
 	began  cc.Time
 	// err is the first thing that went wrong, and ends the run.
@@ -106,6 +106,8 @@ func (w *world) check(err error) bool {
 	return w.err == nil
 }
 
+func (w *world) fail(cause error) { w.check(cause) }
+
 func (w *world) going(ctx context.Context) bool { return w.check(ctx.Err()) }
 
 // finishedShare is that of the messages so far, or 1 if flows never finish.
@@ -139,7 +141,7 @@ func (w *world) stats() cc.Stats {
 	sum := w.closed
 	for _, t := range w.flows {
 		if t.conn != nil {
-			addStats(&sum, t.conn.stats())
+			addStats(&sum, t.conn.Stats())
 		}
 	}
 	return sum

@@ -11,10 +11,13 @@ import (
 	"sync"
 	"testing"
 
+	"go.uber.org/goleak"
+
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/transporttest"
 )
 
@@ -76,7 +79,10 @@ func TestCalls(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
 	for _, sealed := range []bool{false, true} {
 		t.Run(fmt.Sprint("TLS=", sealed), func(t *testing.T) {
-			conntest.CheckLeaks(t)
+			goroutines, held := goleak.IgnoreCurrent(), mem.Held()
+			t.Cleanup(func() {
+				testutil.Eventually(t, "goroutines and buffers to be freed", func() bool { return mem.Held() <= held && goleak.Find(goroutines) == nil })
+			})
 			withUnix := rpc.Transports(unixTransport{})
 			serving, dialling := []rpc.ServerOption{withUnix}, []rpc.DialOption{withUnix}
 			if sealed {
@@ -103,7 +109,7 @@ func TestCalls(t *testing.T) {
 			for kind, call := range kinds(t.Context(), testsvc.NewNotesClient(conn)) {
 				callers.Go(func() {
 					for _, size := range []int{0, 1, maxRecord - 100, maxRecord, maxChunk - 100, maxChunk, 1 << 20, 9 << 20} {
-						data := conntest.Pattern(size, size)
+						data := testutil.Pattern(size, size)
 						if reply, err := call(&testsvc.Note{Data: data}); err != nil || !bytes.Equal(reply.Data(), data) {
 							t.Errorf("%s of %d bytes failed, or changed them: %v", kind, size, err)
 						}

@@ -31,7 +31,7 @@ func (s *Server) SetFaults(f Faults) {
 			return
 		}
 	}
-	s.injector.Set(faults.Config{
+	s.injector.Set(netem.Faults{
 		Loss: f.Loss, Duplicate: f.Duplicate, Reorder: f.Reorder, Corrupt: f.Corrupt,
 		Mark: f.Mark, Trim: f.Trim, Delay: f.Delay,
 	})

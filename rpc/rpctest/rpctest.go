@@ -22,7 +22,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -48,7 +48,7 @@ type Server struct {
 	t        TB
 	address  string
 	seed     uint64
-	injector *faults.Injector
+	injector *netem.Injector
 	gate     gate
 	stop     func()
 }
@@ -63,7 +63,7 @@ func NewServer(t TB, opts ...rpc.ServerOption) *Server {
 }
 
 func newServer(t TB, seed uint64) *Server {
-	s := &Server{t: t, seed: seed, injector: faults.New(faults.Config{Seed: seed}), stop: func() {}}
+	s := &Server{t: t, seed: seed, injector: netem.New(netem.Faults{Seed: seed}), stop: func() {}}
 	t.Cleanup(func() {
 		t.Helper()
 		if s.stop(); t.Failed() {
@@ -81,7 +81,7 @@ func (s *Server) start(address string, opts []rpc.ServerOption, setUp func(*rpc.
 	if err != nil {
 		t.Fatalf("rpctest: %v", err)
 	}
-	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return gatedWire{s.injector.Wrap(w), &s.gate} }}
+	devices := &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return gatedWire{s.injector.Wrap(w), &s.gate} }}
 	opts = append([]rpc.ServerOption{rpc.Device(softroce.Name)}, opts...)
 	server := rpc.NewServer(append(opts, rpc.Transports(devices.Transports()...))...)
 	setUp(server)

@@ -20,7 +20,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -42,7 +42,7 @@ type misfit struct {
 	edit func(*transports.Setup)
 }
 
-func newMisfit(name string, devices *rdma.Devices, edit func(*transports.Setup)) rpc.Option {
+func newMisfit(name string, devices *auto.Devices, edit func(*transports.Setup)) rpc.Option {
 	all := append(devices.Transports(), tcp.Transport{})
 	return rpc.Transports(misfit{all[slices.IndexFunc(all, func(t transports.Transport) bool { return t.Name() == name })], edit})
 }
@@ -62,7 +62,7 @@ func deaf(transport string, b *brake) rpc.Option {
 	if transport == "tcp" {
 		return newMisfit(transport, nil, func(s *transports.Setup) { s.Socket = deafSocket{s.Socket, b} })
 	}
-	return newMisfit(transport, &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return deafWire{w, b} }}, nil)
+	return newMisfit(transport, &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return deafWire{w, b} }}, nil)
 }
 
 type deafWire struct {
@@ -94,7 +94,7 @@ func slow(transport string, b *brake) rpc.Option {
 	if transport == "tcp" {
 		return newMisfit(transport, nil, func(s *transports.Setup) { s.Socket = brakedSocket{s.Socket, b} })
 	}
-	return newMisfit(transport, &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return brakedWire{w, b} }}, nil)
+	return newMisfit(transport, &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return brakedWire{w, b} }}, nil)
 }
 
 // A brake that is on lets announcements through, and takes gap for each 4 KiB of

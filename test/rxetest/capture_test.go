@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/pcaptest"
+	"github.com/verbatim-rpc/verbatim/internal/pcaptest"
 )
 
 // TestCapture has Wireshark and scapy judge whole runs of kvstore. It needs no guest.

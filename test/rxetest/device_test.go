@@ -10,7 +10,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/cmd/internal/doctor"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
@@ -74,7 +73,11 @@ func useDevice(t *testing.T, scarce bool) {
 	}
 	t.Run("Doctor", func(t *testing.T) {
 		out := succeedPatiently(t, "verbatim doctor --json")
-		var r doctor.Report
+		var r struct {
+			Ports      []ibverbs.PortInfo
+			Connection struct{ Device string }
+			Problems   []string
+		}
 		if err := json.Unmarshal([]byte(out), &r); err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}

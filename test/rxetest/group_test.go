@@ -9,8 +9,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/rxetest/internal/echo"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 

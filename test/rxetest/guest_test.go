@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 // The two ends of the private link that "verbatim rxe run --host" makes.
@@ -94,9 +94,9 @@ func compile(t *testing.T, name, pkg string, command ...string) string {
 // run", and returns the output of both sides. The test fails if the run does.
 func runGuest(t *testing.T, script string, flags ...string) string {
 	t.Helper()
-	rdmatest.Program(t, "qemu-system-x86_64", "qemu-system-x86")
+	testutil.Program(t, "qemu-system-x86_64", "qemu-system-x86")
 	if os.Geteuid() != 0 {
-		rdmatest.Skipf(t, "a link to a guest needs root")
+		testutil.Skipf(t, "a link to a guest needs root")
 	}
 	args := append([]string{"rxe", "run", "--timeout", guestTimeout.String()}, flags...)
 	cmd := exec.CommandContext(t.Context(), build(t, "cmd/verbatim"), append(args, "--", "sh", "-ec", script)...)

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -34,7 +34,7 @@ type match struct {
 	name       string
 	softServes bool
 	size, mtu  int
-	faults     faults.Config
+	faults     netem.Faults
 }
 
 var matches = []match{
@@ -42,7 +42,7 @@ var matches = []match{
 	{name: "SoftServer", softServes: true, size: 70001, mtu: 4096},
 	{name: "SmallMTU", size: 4096, mtu: 256},
 	{name: "Faults", softServes: true, size: 30002, mtu: 1024,
-		faults: faults.Config{Seed: 1, Loss: 0.02, Duplicate: 0.01, Reorder: 0.01, Mark: 0.01}},
+		faults: netem.Faults{Seed: 1, Loss: 0.02, Duplicate: 0.01, Reorder: 0.01, Mark: 0.01}},
 }
 
 func TestPingpong(t *testing.T) {
@@ -50,7 +50,7 @@ func TestPingpong(t *testing.T) {
 		playMatches(t)
 		return
 	}
-	program := rdmatest.Program(t, "ibv_rc_pingpong", "ibverbs-utils")
+	program := testutil.Program(t, "ibv_rc_pingpong", "ibverbs-utils")
 	var script strings.Builder
 	for i, m := range matches {
 		// GID 1 is the IPv4 address; -e sleeps between completions.
@@ -121,7 +121,7 @@ func must(t *testing.T, err error) {
 type player struct {
 	match
 	t        *testing.T
-	injector *faults.Injector
+	injector *netem.Injector
 	device   *softroce.Device
 	cq       verbs.CQ
 	qp       verbs.QP
@@ -134,7 +134,7 @@ type player struct {
 func newPlayer(t *testing.T, m match) *player {
 	wire, err := softroce.Listen(netip.AddrPortFrom(hostIP, verbs.RoCEPort))
 	must(t, err)
-	p := &player{match: m, t: t, injector: faults.New(m.faults), start: time.Now(), inbox: make([]byte, m.size)}
+	p := &player{match: m, t: t, injector: netem.New(m.faults), start: time.Now(), inbox: make([]byte, m.size)}
 	p.device = softroce.New(p.injector.Wrap(wire), rand.NewPCG(uint64(m.size), uint64(m.mtu)))
 	t.Cleanup(func() { must(t, p.device.Close()) })
 	p.cq, err = p.device.NewCQ(4)
@@ -195,7 +195,7 @@ func (p *player) play() {
 	p.postRecv()
 	for round := 1; round <= pingpongRounds; round++ {
 		if round == pingpongRounds-1 {
-			p.injector.Set(faults.Config{}) // neither end stays to repeat its last ACK
+			p.injector.Set(netem.Faults{}) // neither end stays to repeat its last ACK
 		}
 		if p.softServes {
 			expect(round)

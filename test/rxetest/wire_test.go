@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/rxetest/internal/echo"
 )
 
 const (

@@ -53,7 +53,7 @@ type setup struct {
 // is zero unless the verb is measure.
 type command struct {
 	Verb   verb
-	Faults faults.Config
+	Faults netem.Faults
 }
 
 type verb string

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 var (
@@ -29,7 +29,7 @@ func TestConfined(t *testing.T) {
 	for _, procs := range []int{1, 4} {
 		t.Run(fmt.Sprint("one core,GOMAXPROCS=", procs), func(t *testing.T) {
 			runLaunched(t, func(u usage) bool { return u.Cores == 1 && u.MaxProcs == procs },
-				"env", fmt.Sprint("GOMAXPROCS=", procs), rdmatest.Program(t, "taskset", "util-linux"), "-c", strconv.Itoa(ownCore()))
+				"env", fmt.Sprint("GOMAXPROCS=", procs), testutil.Program(t, "taskset", "util-linux"), "-c", strconv.Itoa(ownCore()))
 		})
 	}
 	t.Run("quota", func(t *testing.T) {
@@ -38,7 +38,7 @@ func TestConfined(t *testing.T) {
 		for _, p := range s.processes {
 			c, err := newContainer(t, p.String(), *quota)
 			if err != nil {
-				rdmatest.Skipf(t, "a CPU quota needs root, or a delegated cgroup with the cpu controller: %v", err)
+				testutil.Skipf(t, "a CPU quota needs root, or a delegated cgroup with the cpu controller: %v", err)
 			}
 			containers[p], p.launcher = c, c.launcher()
 		}

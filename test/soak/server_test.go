@@ -9,7 +9,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -31,8 +31,8 @@ func (d door) event() event {
 
 // serve starts a server's process. All loss is injected here, in both directions.
 func (w *world) serve(index int) (obey func(command)) {
-	injector := faults.New(faults.Config{Seed: w.Seed + w.Life})
-	devices := &rdma.Devices{Wire: injector.Wrap}
+	injector := netem.New(netem.Faults{Seed: w.Seed + w.Life})
+	devices := &auto.Devices{Wire: injector.Wrap}
 	var all []*rpc.Server
 	for d, address := range w.Servers[index] {
 		opts := []rpc.ServerOption{rpc.Device(softroce.Name), rpc.Transports(devices.Transports()...)}

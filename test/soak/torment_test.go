@@ -74,9 +74,9 @@ func (p *process) replace(ctx context.Context, how string, o *outages, gap time.
 	}
 }
 
-func randomFaults(r *rand.Rand) faults.Config {
+func randomFaults(r *rand.Rand) netem.Faults {
 	sometimes := func(chance float64) float64 { return pick(r, 0, 0, chance) }
-	return faults.Config{
+	return netem.Faults{
 		Loss: pick(r, 0.001, 0.01, 0.05, 0.2), Duplicate: sometimes(0.02), Reorder: sometimes(0.05),
 		Corrupt: sometimes(0.01), Mark: sometimes(0.1), Trim: sometimes(0.02), Delay: pick(r, 0, 0, 0, time.Millisecond),
 	}

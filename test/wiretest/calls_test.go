@@ -16,10 +16,11 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/recording"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -127,8 +128,8 @@ func chat(t *testing.T, c *testsvc.NotesClient, sizes ...int) {
 	want(t, err, io.EOF)
 }
 
-func recordingOf(t *testing.T, name string, run scenario) []Entry {
-	return Recording(t, "tcp-"+name, func() []Entry {
+func recordingOf(t *testing.T, name string, run scenario) []recording.Entry {
+	return recording.Entries(t, "tcp-"+name, func() []recording.Entry {
 		r, taped := tape(t, "tcp")
 		serve(t, r)
 		run(t, "tcp://"+r.Addr().String())
@@ -149,7 +150,7 @@ func TestWireCalls(t *testing.T) {
 			t.Run("recorded client", func(t *testing.T) {
 				s, conn := dialServer(t)
 				if play(t, conn, client, entries); name == "cancellation" {
-					conntest.Eventually(t, "the handler to be cancelled", func() bool { return len(s.cancelled) > 0 })
+					testutil.Eventually(t, "the handler to be cancelled", func() bool { return len(s.cancelled) > 0 })
 					want(t, status.Code(<-s.cancelled), codes.Canceled)
 				}
 			})
@@ -159,7 +160,7 @@ func TestWireCalls(t *testing.T) {
 }
 
 // playServer plays a recorded server to a live client, until that hangs up.
-func playServer(t *testing.T, entries []Entry, run scenario) {
+func playServer(t *testing.T, entries []recording.Entry, run scenario) {
 	l, done := listen(t), make(chan struct{})
 	go func() {
 		defer close(done)

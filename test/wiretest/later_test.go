@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 )
 
 // These tests play a later release of this version, which has added what it may without asking.
@@ -28,7 +30,7 @@ func TestLaterSetUp(t *testing.T) {
 				if kind != envelope {
 					return unit
 				}
-				e := Object(t, unit[4:])
+				e := recording.Object(t, unit[4:])
 				embellish(e)
 				if limits, ok := e["limits"].(map[string]any); ok {
 					limits["max_message"] = 1 << 40
@@ -45,7 +47,7 @@ func TestLaterSetUp(t *testing.T) {
 }
 
 // withFrame returns a recorded unary call in which change has had the one frame of an end.
-func withFrame(t *testing.T, end string, change func(*event)) []Entry {
+func withFrame(t *testing.T, end string, change func(*event)) []recording.Entry {
 	entries := recordingOf(t, "unary", scenarios["unary"])
 	for i, entry := range entries {
 		if entry.Label != end+" "+tcpRecord {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/interop"
 )
 
@@ -47,7 +48,7 @@ func wantBytes(t *testing.T, conn net.Conn, text string) {
 }
 
 func TestWireNetConn(t *testing.T) {
-	entries := Recording(t, "tcp-bytes", func() []Entry {
+	entries := recording.Entries(t, "tcp-bytes", func() []recording.Entry {
 		r, taped := tape(t, "tcp")
 		far := listenForBytes(t)
 		go func() {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 )
 
 // This file reads frames as docs/wire.md gives them for version 2. It shares no code
@@ -74,7 +76,7 @@ func (e event) meaning() string {
 		h = slices.Concat(h[:at], []byte(time.Duration(timeout).Round(time.Hour).String()), h[at+n:])
 	}
 	return fmt.Sprintf("kind %d, flags %d, stream %d, count %d, value %d, header [%s], body [%s]",
-		e.kind, e.flags, e.stream, e.count, e.value, Spell(h), Spell(e.body))
+		e.kind, e.flags, e.stream, e.count, e.value, recording.Spell(h), recording.Spell(e.body))
 }
 
 // A player is one end of a recorded tcp connection, and faces a live one. It says what
@@ -87,7 +89,7 @@ type player struct {
 	heard          []event
 }
 
-func play(t *testing.T, conn net.Conn, end string, entries []Entry) {
+func play(t *testing.T, conn net.Conn, end string, entries []recording.Entry) {
 	t.Helper()
 	p := &player{t: t, conn: conn}
 	for _, e := range entries {
@@ -97,7 +99,7 @@ func play(t *testing.T, conn net.Conn, end string, entries []Entry) {
 				t.Fatal(err)
 			}
 		case kind == envelope:
-			Covers(t, p.read(kind)[4:], e.Bytes[4:], "max_message")
+			recording.Covers(t, p.read(kind)[4:], e.Bytes[4:], "max_message")
 		case kind == magic:
 			if got := p.read(kind); string(got) != string(e.Bytes) {
 				t.Fatalf("the connection starts with %q", got)

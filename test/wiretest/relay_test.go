@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 // The two ends, as labels name them.
@@ -30,7 +31,7 @@ func listen(t *testing.T) net.Listener {
 }
 
 func bound(t *testing.T, conn net.Conn) net.Conn {
-	_ = conn.SetDeadline(time.Now().Add(conntest.Patience / 4))
+	_ = conn.SetDeadline(time.Now().Add(testutil.Patience / 4))
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -114,13 +115,13 @@ func (r *relay) carry(end string, envelopes int, from, to net.Conn) {
 
 // tape returns a relay that changes nothing, and a function that waits for its
 // connection to end and returns what passed.
-func tape(t *testing.T, transport string) (*relay, func() []Entry) {
-	var entries []Entry
+func tape(t *testing.T, transport string) (*relay, func() []recording.Entry) {
+	var entries []recording.Entry
 	r := newRelay(t, transport, func(from, kind string, unit []byte) []byte {
-		entries = append(entries, Entry{from + " " + kind, unit})
+		entries = append(entries, recording.Entry{Label: from + " " + kind, Bytes: unit})
 		return unit
 	})
-	return r, func() []Entry {
+	return r, func() []recording.Entry {
 		<-r.ended
 		r.mu.Lock()
 		defer r.mu.Unlock()

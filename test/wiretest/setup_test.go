@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
@@ -50,8 +51,8 @@ func (s setUp) call(t *testing.T, r *relay) {
 	<-r.ended
 }
 
-func (s setUp) recording(t *testing.T) []Entry {
-	return Recording(t, "setup-"+s.name, func() []Entry {
+func (s setUp) entries(t *testing.T) []recording.Entry {
+	return recording.Entries(t, "setup-"+s.name, func() []recording.Entry {
 		r, taped := tape(t, s.transport)
 		s.call(t, r)
 		return taped()
@@ -63,16 +64,16 @@ func (s setUp) recording(t *testing.T) []Entry {
 func TestWireSetUp(t *testing.T) {
 	for _, s := range setUps {
 		t.Run(s.name, func(t *testing.T) {
-			entries := s.recording(t)
+			entries := s.entries(t)
 			s.call(t, newRelay(t, s.transport, func(from, kind string, live []byte) []byte {
 				e := entries[0]
 				if entries = entries[1:]; e.Label != from+" "+kind || kind == magic {
-					want(t, Entry{from + " " + kind, live}, e)
+					want(t, recording.Entry{Label: from + " " + kind, Bytes: live}, e)
 					return live
 				}
-				Covers(t, live[4:], e.Bytes[4:], slices.Concat(names, choices)...)
-				recorded := Object(t, e.Bytes[4:])
-				rename(recorded, Object(t, live[4:]))
+				recording.Covers(t, live[4:], e.Bytes[4:], slices.Concat(names, choices)...)
+				recorded := recording.Object(t, e.Bytes[4:])
+				rename(recorded, recording.Object(t, live[4:]))
 				return enveloped(must(json.Marshal(recorded)))
 			}))
 			want(t, len(entries), 0)
@@ -93,7 +94,7 @@ func rename(recorded, live map[string]any) {
 
 // After set-up, a ping is answered, and any other byte ends the connection.
 func TestWirePing(t *testing.T) {
-	entries := setUps[0].recording(t)
+	entries := setUps[0].entries(t)
 	_, conn := dialServer(t)
 	device := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	defer device.Close()
@@ -108,7 +109,7 @@ func TestWirePing(t *testing.T) {
 		case kind == magic:
 			must(conn.Write(e.Bytes))
 		default:
-			recorded := Object(t, e.Bytes[4:])
+			recorded := recording.Object(t, e.Bytes[4:])
 			rename(recorded, own)
 			must(conn.Write(enveloped(must(json.Marshal(recorded)))))
 		}
@@ -149,7 +150,7 @@ func TestWireTLS(t *testing.T) {
 		must(conn.Write(entries[0].Bytes))
 		clientTLS.NextProtos = offered
 		session := tls.Client(&magicFirst{Conn: conn}, clientTLS.Clone())
-		play(t, session, client, []Entry{entries[1], entries[3]})
+		play(t, session, client, []recording.Entry{entries[1], entries[3]})
 		want(t, session.ConnectionState().NegotiatedProtocol, offered[0])
 	}
 }

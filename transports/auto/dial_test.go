@@ -18,12 +18,12 @@ import (
 )
 
 // machine has no hardware, and a soft device whose traffic the injector damages.
-func machine(injector *faults.Injector) auto.Config {
+func machine(injector *netem.Injector) auto.Config {
 	devices := &rdma.Devices{Wire: injector.Wrap, Hardware: func() (verbs.Device, error) { return nil, errors.New("no NIC here") }}
 	return auto.Config{Transports: devices.Transports(), Options: transports.Options{PeerTimeout: 2 * time.Second}}
 }
 
-func sound() auto.Config { return machine(faults.New(faults.Config{})) }
+func sound() auto.Config { return machine(netem.New(netem.Faults{})) }
 
 func parse(t *testing.T, target string, base auto.Config) auto.Target {
 	t.Helper()
@@ -37,7 +37,7 @@ func parse(t *testing.T, target string, base auto.Config) auto.Target {
 func TestFallsBackToTCP(t *testing.T) {
 	conntest.CheckLeaks(t)
 	s := conntest.Listen(t, sound())
-	target := parse(t, s.Address+"?tclass=8", machine(faults.New(faults.Config{Loss: 1})))
+	target := parse(t, s.Address+"?tclass=8", machine(netem.New(netem.Faults{Loss: 1})))
 	for _, reason := range []string{"check that UDP passes", "remembered"} {
 		client, server := s.Connect(target)
 		conntest.Call(client, server, 100)
@@ -106,7 +106,7 @@ func (p pausable) Write(b []byte) (int, error) {
 func TestDeadPathAndPausedPeer(t *testing.T) {
 	conntest.CheckLeaks(t)
 	var pause sync.RWMutex
-	injector := faults.New(faults.Config{})
+	injector := netem.New(netem.Faults{})
 	running := conntest.Listen(t, sound())
 	stopped := conntest.ListenOn(t, "127.0.0.1", sound(), func(socket net.Conn) net.Conn { return pausable{socket, &pause} })
 	var dying, paused, resumed []*conntest.End
@@ -119,7 +119,7 @@ func TestDeadPathAndPausedPeer(t *testing.T) {
 	pause.Lock()
 	resume := sync.OnceFunc(pause.Unlock)
 	defer resume()
-	injector.Set(faults.Config{Loss: 1})
+	injector.Set(netem.Faults{Loss: 1})
 	for _, clients := range [][]*conntest.End{paused, dying} {
 		for _, client := range clients {
 			client.Send([]byte("anyone there?"))
@@ -136,7 +136,7 @@ func TestDeadPathAndPausedPeer(t *testing.T) {
 	if took := time.Since(start); took > 30*time.Second {
 		t.Errorf("the dead path was noticed after %v", took)
 	}
-	injector.Set(faults.Config{})
+	injector.Set(netem.Faults{})
 	resume()
 	for i, server := range resumed {
 		server.Expect([]byte("anyone there?"))

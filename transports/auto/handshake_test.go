@@ -51,7 +51,7 @@ func envelopes(lines string) []byte {
 // isolated has only soft devices, which send nothing whatever address a peer names.
 func isolated() Config {
 	devices := &rdma.Devices{
-		Wire:     faults.New(faults.Config{Loss: 1}).Wrap,
+		Wire:     netem.New(netem.Faults{Loss: 1}).Wrap,
 		Hardware: func() (verbs.Device, error) { return nil, errors.New("no hardware") },
 	}
 	return Config{Transports: devices.Transports()}

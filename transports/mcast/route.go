@@ -1,4 +1,4 @@
-package group
+package mcast
 
 import (
 	"cmp"
@@ -16,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/mcast/internal/switchctl"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 // A route is the tree that a sender has installed. Members whose paths start alike
@@ -39,14 +40,13 @@ type hop struct {
 	below   []*hop
 }
 
-// openRoute has each switch make its ports. paths has, for each member, the switches
-// between the first and it.
-func openRoute(ctx context.Context, first string, paths [][]string, peerTimeout time.Duration) (*route, error) {
-	r := &route{root: &hop{address: first}, broken: make(chan error, 1)}
+// openRoute has each switch make its ports.
+func openRoute(ctx context.Context, members []Member, peerTimeout time.Duration, broken chan error) (*route, error) {
+	r := &route{root: &hop{address: members[0].Switches[0]}, broken: broken}
 	r.hops = []*hop{r.root}
-	for receiver, path := range paths {
+	for receiver, m := range members {
 		at := r.root
-		for _, address := range path {
+		for _, address := range m.Switches[1:] {
 			i := slices.IndexFunc(at.below, func(h *hop) bool { return h.address == address })
 			if i < 0 {
 				i, at.below = len(at.below), append(at.below, &hop{address: address})
@@ -102,36 +102,33 @@ func (r *route) mtu() int {
 
 // connect tells each switch its peers. It returns what the sender is to connect to,
 // and what each member is.
-func (r *route) connect(ctx context.Context, sender feed.Station, members []feed.Station, first uint32) (entry feed.Station, peers []feed.Station, err error) {
-	peers = make([]feed.Station, len(members))
+func (r *route) connect(ctx context.Context, sender feed.Station, members []feed.Station, first uint32) (entry feed.Station, peers []Endpoint, err error) {
+	peers = make([]Endpoint, len(members))
 	entry = feed.StationOf(r.root.opened.Sender)
-	entry.Window = rdma.MaxWindow
+	entry.Window = verbs.MaxWindow
 	above := map[*hop]mcswitch.Endpoint{r.root: sender.Endpoint()}
 	for _, h := range r.hops { // each comes after the one above it
 		request, ports := switchctl.Message{Sender: above[h], First: first}, h.opened.Receivers
 		for i, receiver := range h.members {
-			request.Receivers, peers[receiver] = append(request.Receivers, members[receiver].Endpoint()), feed.StationOf(ports[i])
+			request.Receivers, peers[receiver] = append(request.Receivers, members[receiver].Endpoint()), Endpoint(feed.StationOf(ports[i]))
 			entry.Window = min(entry.Window, members[receiver].Window)
 		}
 		for i, next := range h.below {
 			request.Receivers, above[next] = append(request.Receivers, next.opened.Sender), ports[len(h.members)+i]
 		}
-		entry.Window = min(entry.Window, rdma.Window(h.opened.Backlog))
+		entry.Window = min(entry.Window, verbs.Window(h.opened.Backlog))
 		if _, err := h.exchange(ctx, request); err != nil {
 			return entry, nil, fmt.Errorf("the switch %s: %w", h.address, err)
 		}
 		go r.watch(h)
 	}
-	entry.Window = max(entry.Window, rdma.Window(cc.Bytes(1)))
+	entry.Window = max(entry.Window, verbs.Window(cc.Bytes(1)))
 	return entry, peers, nil
 }
 
 func (r *route) watch(h *hop) {
 	_, err := io.Copy(io.Discard, h.conn)
-	select {
-	case r.broken <- fmt.Errorf("the switch %s is gone: %w", h.address, cmp.Or(err, io.EOF)):
-	default:
-	}
+	report(r.broken, fmt.Errorf("the switch %s is gone: %w", h.address, cmp.Or(err, io.EOF)))
 }
 
 // close removes the route, which may be nil.

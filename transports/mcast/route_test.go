@@ -1,8 +1,9 @@
-package group
+package mcast
 
 import (
 	"errors"
 	"io"
+	"math/rand/v2"
 	"net"
 	"strings"
 	"testing"
@@ -10,8 +11,12 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/mcast"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/vnet"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
+	_ "github.com/verbatim-rpc/verbatim/transports/rc" // for devices.Transports
+	_ "github.com/verbatim-rpc/verbatim/transports/ud"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 const switchReplies = `{"switch":1,"backlog":90000,"sender":{"address":"10.0.0.2:9","qp":1},` +
@@ -67,25 +72,27 @@ func hearSwitches(t *testing.T, text string) error {
 			return err
 		}
 	}
-	d := &draft{
-		Sender: &Sender{cfg: Config{Transports: virtualDevices().Transports()}},
-		feed:   &sharedFeed{mode: mcast.Switched}, terms: feed.Terms{MTU: r.mtu()},
+	devices := &rdma.Devices{Hardware: func() (verbs.Device, error) {
+		return softroce.New(vnet.New(1).AddHost(vnet.Link{}), rand.NewPCG(1, 2)), nil
+	}}
+	s := &Sender{
+		options: FeedOptions{Mode: Switched, Transports: devices.Transports()},
+		need:    rdma.Need{Options: transports.Options{Device: "virtual"}}, terms: feed.Terms{MTU: r.mtu()},
 	}
-	endpoint := &d.feed.endpoint
-	defer endpoint.close()
-	if err := d.open(rdma.Need{Options: transports.Options{Device: "virtual"}}, feed.NewSwitchSender); err != nil {
+	defer s.Close()
+	if err := s.start(feed.NewSwitchSender); err != nil {
 		t.Fatal(err)
 	}
-	receiver := feed.Station{Window: rdma.MaxWindow}
-	entry, _, err := r.connect(t.Context(), endpoint.station, []feed.Station{receiver, receiver, receiver}, d.terms.First)
+	receiver := feed.Station{Window: verbs.MaxWindow}
+	entry, _, err := r.connect(t.Context(), s.station, []feed.Station{receiver, receiver, receiver}, s.terms.First)
 	if err != nil {
 		return err
 	}
-	if entry.Address.GID != r.root.path.Peer || entry.Window < rdma.Window(1) || entry.Window > rdma.MaxWindow {
+	if entry.Address.GID != r.root.path.Peer || entry.Window < verbs.Window(1) || entry.Window > verbs.MaxWindow {
 		t.Errorf("the sender was aimed at %+v", entry)
 	}
 	if err := <-r.broken; !errors.Is(err, io.EOF) {
 		t.Errorf("a switch that hung up gave %v", err)
 	}
-	return d.aim([]feed.Station{entry}, feed.SwitchAbilities(true))
+	return s.aim([]feed.Station{entry}, feed.SwitchAbilities(true))
 }

@@ -5,13 +5,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/wiretest"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
 	"github.com/verbatim-rpc/verbatim/transports/mcast/internal/switchctl"
 )
 
 func TestWireRoutes(t *testing.T) {
-	p := wiretest.Open(t, "switch")
+	p := recording.Open(t, "switch")
 	at := func(address string) mcswitch.Endpoint {
 		return mcswitch.Endpoint{Address: netip.MustParseAddrPort(address), QP: 7}
 	}
@@ -27,7 +27,7 @@ func TestWireRoutes(t *testing.T) {
 		{"switch confirms", switchctl.Message{}},
 		{"switch refuses", switchctl.Message{Error: "why"}},
 	} {
-		texts = append(texts, string(wiretest.JSON(p, c.label, c.Message)))
+		texts = append(texts, string(recording.JSON(p, c.label, c.Message)))
 	}
 
 	recorded := texts[0] + "\n" + texts[2] + "\n"
@@ -37,6 +37,6 @@ func TestWireRoutes(t *testing.T) {
 		if len(answers) != 2 || strings.Contains(answers[1], "error") {
 			t.Fatalf("%s was answered with %q", sender, answers)
 		}
-		wiretest.Covers(t, []byte(answers[0]), []byte(texts[1]), "qp", "backlog")
+		recording.Covers(t, []byte(answers[0]), []byte(texts[1]), "qp", "backlog")
 	}
 }

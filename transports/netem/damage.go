@@ -1,4 +1,4 @@
-package faults
+package netem
 
 import (
 	"math/rand/v2"
@@ -32,7 +32,7 @@ type direction struct {
 }
 
 // draw decides the fault of the next packet.
-func (d *direction) draw(c *Config) fault {
+func (d *direction) draw(c *Faults) fault {
 	return d.chance(c.Loss, lose) | d.chance(c.Duplicate, duplicate) | d.chance(c.Reorder, reorder) |
 		d.chance(c.Corrupt, corrupt) | d.chance(c.Mark, mark) | d.chance(c.Trim, trim)
 }

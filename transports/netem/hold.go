@@ -1,4 +1,4 @@
-package faults
+package netem
 
 import (
 	"github.com/verbatim-rpc/verbatim/cc"

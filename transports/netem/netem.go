@@ -1,7 +1,6 @@
-// Package faults damages a soft device's traffic at the wire, where the engines
-// cannot tell it from a bad network. The same seed and traffic give the same
-// faults.
-package faults
+// Package netem emulates a bad network under a soft device, where the engines cannot tell
+// it from a real one. The same seed and traffic give the same faults.
+package netem
 
 import (
 	"math/rand/v2"
@@ -12,11 +11,11 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// Config says what happens to packets. The zero value harms none.
+// Faults say what happens to packets. The zero value harms none.
 //
 // It applies to what a wire sends and again to what it receives, so wrapping
 // one end of a connection damages both directions.
-type Config struct {
+type Faults struct {
 	// Seed is read by New only.
 	Seed uint64
 
@@ -44,7 +43,7 @@ type Counts struct {
 // concurrent use.
 type Injector struct {
 	seed   uint64
-	config atomic.Pointer[Config]
+	config atomic.Pointer[Faults]
 	wires  atomic.Uint64
 
 	// Every batch changes these two; the rest only a fault.
@@ -55,7 +54,7 @@ type Injector struct {
 }
 
 // New returns an injector.
-func New(config Config) *Injector {
+func New(config Faults) *Injector {
 	in := &Injector{seed: config.Seed}
 	in.Set(config)
 	return in
@@ -63,7 +62,7 @@ func New(config Config) *Injector {
 
 // Set changes the faults from the next batch on. Packets that are being held
 // back keep their times.
-func (in *Injector) Set(config Config) { in.config.Store(&config) }
+func (in *Injector) Set(config Faults) { in.config.Store(&config) }
 
 // Counts returns what has happened so far.
 func (in *Injector) Counts() Counts {

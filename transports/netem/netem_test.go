@@ -1,4 +1,4 @@
-package faults
+package netem
 
 import (
 	"bytes"
@@ -66,7 +66,7 @@ type outcome struct {
 }
 
 // pass puts packets through a wire, all at one time, and waits for the last.
-func pass(t *testing.T, sending bool, config Config, op roce.Opcode, packets int) (o outcome) {
+func pass(t *testing.T, sending bool, config Faults, op roce.Opcode, packets int) (o outcome) {
 	now := start
 	see := func(d softroce.Datagrams) {
 		if o.batches++; d.From != peer || d.Segment > len(d.Data) {
@@ -116,7 +116,7 @@ func inBothDirections(t *testing.T, test func(t *testing.T, sending bool)) {
 func TestEachFaultDoesWhatItCounts(t *testing.T) {
 	const packets, p, op = 4000, 0.1, roce.SendOnly | roce.Extended
 	inBothDirections(t, func(t *testing.T, sending bool) {
-		for _, config := range []Config{{Loss: p}, {Duplicate: p}, {Reorder: p}, {Corrupt: p}, {Mark: p}, {Trim: p}} {
+		for _, config := range []Faults{{Loss: p}, {Duplicate: p}, {Reorder: p}, {Corrupt: p}, {Mark: p}, {Trim: p}} {
 			o := pass(t, sending, config, op, packets)
 			seen := Counts{Received: packets}
 			if sending {
@@ -153,7 +153,7 @@ func TestTrimDropsOtherDataAndSparesControl(t *testing.T) {
 			roce.SendMiddle: perBatch, roce.UDSendOnly: perBatch,
 			roce.Acknowledge: 0, roce.Acknowledge | roce.Extended: 0, roce.CNP: 0, roce.TrimNotice: 0,
 		} {
-			trimmed, dropped := pass(t, sending, Config{Trim: 1}, op, perBatch), pass(t, sending, Config{Loss: 1}, op, perBatch)
+			trimmed, dropped := pass(t, sending, Faults{Trim: 1}, op, perBatch), pass(t, sending, Faults{Loss: 1}, op, perBatch)
 			if c := trimmed.counts; c.Lost != lost || c.Trimmed != 0 || len(trimmed.seen) != perBatch-int(lost) {
 				t.Errorf("opcode %#x under Trim: %+v", op, c)
 			}
@@ -166,7 +166,7 @@ func TestTrimDropsOtherDataAndSparesControl(t *testing.T) {
 
 func TestDelayKeepsOrderAndBatches(t *testing.T) {
 	inBothDirections(t, func(t *testing.T, sending bool) {
-		o := pass(t, sending, Config{Delay: time.Millisecond}, roce.SendOnly, 5*perBatch)
+		o := pass(t, sending, Faults{Delay: time.Millisecond}, roce.SendOnly, 5*perBatch)
 		if o.batches != 5 || len(o.seen) != 5*perBatch {
 			t.Fatalf("%d packets in %d batches", len(o.seen), o.batches)
 		}
@@ -181,7 +181,7 @@ func TestDelayKeepsOrderAndBatches(t *testing.T) {
 func TestSeedDecides(t *testing.T) {
 	inBothDirections(t, func(t *testing.T, sending bool) {
 		run := func(seed uint64) []sighting {
-			return pass(t, sending, Config{seed, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 5}, roce.SendOnly|roce.Extended, 200).seen
+			return pass(t, sending, Faults{seed, 0.1, 0.1, 0.1, 0.1, 0.1, 0.1, 5}, roce.SendOnly|roce.Extended, 200).seen
 		}
 		if !slices.Equal(run(1), run(1)) || slices.Equal(run(1), run(2)) {
 			t.Error("the faults do not follow from the seed")
@@ -192,7 +192,7 @@ func TestSeedDecides(t *testing.T) {
 func TestRunsAreNotCopied(t *testing.T) {
 	data := bytes.Repeat([]byte{1}, perBatch*segment)
 	batch, sent := batchOf(data), 0
-	injector := New(Config{Loss: 0.3})
+	injector := New(Faults{Loss: 0.3})
 	w := injector.Wrap(&stub{onSend: func(b *softroce.Batch) {
 		sent += b.Size
 		for _, piece := range b.Pieces {
@@ -209,7 +209,7 @@ func TestRunsAreNotCopied(t *testing.T) {
 }
 
 func TestHeldPacketsAreBounded(t *testing.T) {
-	before, injector := mem.Held(), New(Config{Delay: time.Hour})
+	before, injector := mem.Held(), New(Faults{Delay: time.Hour})
 	w, batch := injector.Wrap(&stub{}), batchOf(make([]byte, 1<<16))
 	for range maxHeld>>16 + 10 {
 		if err := w.Send(start, batch); err != nil {
@@ -227,7 +227,7 @@ func TestHeldPacketsAreBounded(t *testing.T) {
 
 func TestSetAndCountsWhileWiresRun(t *testing.T) {
 	const wires, batches = 3, 200
-	injector := New(Config{})
+	injector := New(Faults{})
 	var wg sync.WaitGroup
 	var through [wires]uint64
 	for i := range wires {
@@ -235,7 +235,7 @@ func TestSetAndCountsWhileWiresRun(t *testing.T) {
 			w := injector.Wrap(&stub{onSend: func(b *softroce.Batch) { through[i] += uint64(b.Size / segment) }})
 			for k := range batches {
 				_ = w.Send(start, batchOf(make([]byte, perBatch*segment))) // the stub never fails
-				injector.Set(Config{Loss: float64(k%2) / 2})
+				injector.Set(Faults{Loss: float64(k%2) / 2})
 				if c := injector.Counts(); c.Lost > c.Sent {
 					t.Errorf("%+v", c)
 				}

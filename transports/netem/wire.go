@@ -1,4 +1,4 @@
-package faults
+package netem
 
 import (
 	"cmp"

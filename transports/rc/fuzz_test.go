@@ -90,7 +90,7 @@ func FuzzSends(f *testing.F) {
 	f.Add(slices.Concat(data, chunk, chunk, chunk, announce), uint16(9), uint16(0))
 	f.Add(slices.Concat(announce, send(1, 0, []byte("short"))), uint16(1<<16-1), uint16(1<<16-1))
 	f.Fuzz(func(t *testing.T, script []byte, room, chunkSize uint16) {
-		w, s := protocoltest.NewWorld(t, protocol{}, faults.Config{}), &stranger{t: t}
+		w, s := protocoltest.NewWorld(t, protocol{}, netem.Faults{}), &stranger{t: t}
 		l := s.face(w, rdma.Offer{Credits: minCredits + int(room%64), RecordSize: minRecord + int(room), ChunkSize: minChunk + int(chunkSize)})
 		for steps := 0; len(script) >= 2 && steps < maxSteps && !s.closed; steps++ {
 			bulk, start := script[0]&1, script[2:min(2+int(script[1]), len(script))]

@@ -20,7 +20,7 @@ const mib = 1 << 20
 func TestCreditsAndSlotsAreSeparate(t *testing.T) {
 	defer func(credits int) { tiers[0].credits = credits }(tiers[0].credits)
 	for _, tiers[0].credits = range []int{minCredits, 4 * fewRecords} {
-		w := protocoltest.NewFakeWorld(t, protocol{}, rdma.AmpleMemlock)
+		w := protocoltest.NewFakeWorld(t, protocol{}, verbs.AmpleMemlock)
 		client, _ := w.Connect("", nil, "")
 		for range 8 * fewRecords {
 			client.Send()
@@ -118,7 +118,7 @@ func TestBadOffers(t *testing.T) {
 		"tiny records":   func(o *rdma.Offer) { o.RecordSize = transports.MinSize },
 		"negative chunk": func(o *rdma.Offer) { o.ChunkSize = -1 },
 	} {
-		client, server := protocoltest.NewWorld(t, protocol{}, faults.Config{}).Connect("", nil, "")
+		client, server := protocoltest.NewWorld(t, protocol{}, netem.Faults{}).Connect("", nil, "")
 		spoil(&server.Offer)
 		if err := client.Link.Connect(rdma.Agreement{Offer: server.Offer}); err == nil || !strings.Contains(err.Error(), "the peer") {
 			t.Errorf("an offer with %s gave %v", name, err)

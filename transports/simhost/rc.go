@@ -1,4 +1,4 @@
-package sim
+package simhost
 
 import (
 	"fmt"
@@ -15,9 +15,9 @@ type rcConnection struct {
 	sender, receiver verbs.QP
 }
 
-func connectRC(t *transfer) (connection, error) {
+func connectRC(t *transfer) (Flow, error) {
 	c := &rcConnection{transfer: t}
-	ends, depth, path := [2]*machine{t.from, t.to}, t.depth(), t.path()
+	ends, depth, path := [2]*Host{t.From, t.To}, t.depth(), t.Path
 	var qps [2]verbs.QP
 	var psns [2]uint32
 	for i, m := range ends {
@@ -28,7 +28,7 @@ func connectRC(t *transfer) (connection, error) {
 		psns[i] = m.hub.FirstSequence() % (1 << 24)
 	}
 	for i, qp := range qps {
-		flow, err := t.world.plan.Flow(path, true)
+		flow, err := t.plan.chosen.Flow(path, true)
 		if err != nil {
 			return nil, err
 		}
@@ -48,14 +48,14 @@ func connectRC(t *transfer) (connection, error) {
 }
 
 func (c *rcConnection) postReceive() {
-	_, err := c.receiver.PostRecv([]verbs.Recv{{Into: verbs.SGE{Data: c.world.sink}}})
-	c.world.check(err)
+	_, err := c.receiver.PostRecv([]verbs.Recv{{Into: verbs.SGE{Data: c.Sink}}})
+	c.check(err)
 }
 
 func (c *rcConnection) postSend() {
-	if chunk := c.nextChunk(); len(chunk) > 0 {
+	if chunk := c.nextChunk(len(c.Source)); len(chunk) > 0 {
 		_, err := c.sender.PostSend([]verbs.Send{{Gather: []verbs.SGE{{Data: chunk}}, Signaled: true}})
-		c.world.check(err)
+		c.check(err)
 	}
 }
 
@@ -68,7 +68,7 @@ func (c *rcConnection) Complete(_ cc.Time, done *verbs.Completion) {
 		c.postSend()
 	default:
 		c.landed(done.Length)
-		if c.delivered < c.size {
+		if c.delivered < c.Size {
 			c.postReceive()
 		}
 	}
@@ -78,11 +78,11 @@ func (c *rcConnection) Complete(_ cc.Time, done *verbs.Completion) {
 func (*rcConnection) Stalled(cc.Time, string) {}
 
 // Fail implements rdma.Owner.
-func (c *rcConnection) Fail(cause error) { c.world.check(cause) }
+func (c *rcConnection) Fail(cause error) { c.check(cause) }
 
-func (c *rcConnection) stats() cc.Stats { return c.sender.Stats() }
+func (c *rcConnection) Stats() cc.Stats { return c.sender.Stats() }
 
-func (c *rcConnection) close() {
-	c.from.hub.CloseQP(c.sender)
-	c.to.hub.CloseQP(c.receiver)
+func (c *rcConnection) Close() {
+	c.From.hub.CloseQP(c.sender)
+	c.To.hub.CloseQP(c.receiver)
 }

@@ -1,4 +1,4 @@
-package sim
+package simhost
 
 import (
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -15,9 +15,9 @@ type udConnection struct {
 	closed bool
 }
 
-func connectUD(t *transfer) (connection, error) {
+func connectUD(t *transfer) (Flow, error) {
 	c := &udConnection{transfer: t}
-	ends := [2]*machine{t.from, t.to}
+	ends := [2]*Host{t.From, t.To}
 	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: c.ended}
 	var offers [2]rdma.Offer
 	for i, m := range ends {
@@ -27,12 +27,12 @@ func connectUD(t *transfer) (connection, error) {
 		}
 		m.datagrams, c.links[i] = true, link
 		link.Attach(udEndpoint{c, i == 0})
-		if offers[i], err = link.Open(t.world.plan, events); err != nil {
+		if offers[i], err = link.Open(t.plan.chosen, events); err != nil {
 			return nil, err
 		}
 	}
 	for i, link := range c.links {
-		if err := link.Connect(rdma.Agreement{Offer: offers[1-i], Address: ends[1-i].hub.Info.Address, Kind: soft, Path: t.path()}); err != nil {
+		if err := link.Connect(rdma.Agreement{Offer: offers[1-i], Address: ends[1-i].hub.Info.Address, Kind: soft, Path: t.Path}); err != nil {
 			return nil, err
 		}
 	}
@@ -42,13 +42,13 @@ func connectUD(t *transfer) (connection, error) {
 
 func (c *udConnection) ended(cause error) {
 	if !c.closed {
-		c.world.check(cause)
+		c.check(cause)
 	}
 }
 
-func (c *udConnection) stats() cc.Stats { return c.links[0].Stats().Stats }
+func (c *udConnection) Stats() cc.Stats { return c.links[0].Stats().Stats }
 
-func (c *udConnection) close() {
+func (c *udConnection) Close() {
 	c.closed = true
 	for _, link := range c.links {
 		link.Fail(transports.ErrClosed)
@@ -62,7 +62,7 @@ type udEndpoint struct {
 }
 
 func (e udEndpoint) Pending() transports.Pending {
-	if e.sends && e.posted < e.size {
+	if e.sends && e.posted < e.Size {
 		return transports.Chunks
 	}
 	return 0
@@ -70,12 +70,11 @@ func (e udEndpoint) Pending() transports.Pending {
 
 func (e udEndpoint) NextChunk(pieces [][]byte) ([][]byte, bool) {
 	_, most := e.links[0].Sizes()
-	n := min(int64(most), e.chunkSize(), e.size-e.posted)
-	e.posted += n
-	return append(pieces, e.world.source[:n]), n > 0
+	chunk := e.nextChunk(most)
+	return append(pieces, chunk), len(chunk) > 0
 }
 
-func (e udEndpoint) NextLanding() ([]byte, *mem.Buffer) { return e.world.sink, nil }
+func (e udEndpoint) NextLanding() ([]byte, *mem.Buffer) { return e.Sink, nil }
 
 func (e udEndpoint) Landed(n int) error {
 	e.landed(n)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 )
@@ -59,12 +60,12 @@ func sizes(r *rig) {
 	p.bothWays(func(from, to *conntest.End) {
 		record, chunk := from.Sizes()
 		for i, size := range around(record) {
-			from.SendRecord(conntest.Pattern(i, size))
-			r.same(to.TakeRecord(), conntest.Pattern(i, size))
+			from.SendRecord(testutil.Pattern(i, size))
+			r.same(to.TakeRecord(), testutil.Pattern(i, size))
 		}
 		for i, size := range around(chunk) {
-			from.SendChunk(conntest.Pattern(i, size))
-			r.same(to.TakeChunk(), conntest.Pattern(i, size))
+			from.SendChunk(testutil.Pattern(i, size))
+			r.same(to.TakeChunk(), testutil.Pattern(i, size))
 		}
 	})
 	p.call(r.Largest)
@@ -76,7 +77,7 @@ func pieces(r *rig) {
 	random := rand.New(rand.NewPCG(1, 1))
 	_, most := p.client.Sizes()
 	for i, c := range []struct{ size, longest int }{{100, 1}, {5000, 3}, {30 * kib, 700}, {40 * kib, 8}, {most, 5000}, {most, most}} {
-		body := conntest.Pattern(i, min(c.size, most))
+		body := testutil.Pattern(i, min(c.size, most))
 		cut := [][]byte{nil}
 		for rest := body; len(rest) > 0; {
 			n := min(len(rest), random.IntN(c.longest+1))
@@ -102,11 +103,11 @@ func emptyChunks(r *rig) {
 			if size == 0 {
 				from.SendUnannounced()
 			} else {
-				from.SendUnannounced(conntest.Pattern(i, size))
+				from.SendUnannounced(testutil.Pattern(i, size))
 			}
 		}
 		for i, size := range sizes {
-			r.same(to.TakeChunk(), conntest.Pattern(i, size))
+			r.same(to.TakeChunk(), testutil.Pattern(i, size))
 		}
 	})
 	p.settle()
@@ -130,13 +131,13 @@ func order(r *rig) {
 		to.SetAhead(0)
 		senders.Go(func() {
 			for i := range count {
-				from.Send(conntest.Pattern(i, mixedSize(i)))
+				from.Send(testutil.Pattern(i, mixedSize(i)))
 			}
 		})
 	})
 	p.bothWays(func(_, to *conntest.End) {
 		for i := range count {
-			to.Expect(conntest.Pattern(i, mixedSize(i)))
+			to.Expect(testutil.Pattern(i, mixedSize(i)))
 		}
 	})
 	p.settle()
@@ -147,7 +148,7 @@ func beforeStart(r *rig) {
 	client.Start()
 	client.Send([]byte("first"))
 	client.Send([]byte("second"))
-	conntest.Eventually(r, "the records to be taken", func() bool { return client.Pending() == 0 })
+	testutil.Eventually(r, "the records to be taken", func() bool { return client.Pending() == 0 })
 	server.Start()
 	server.Expect([]byte("first"))
 	server.Expect([]byte("second"))
@@ -161,15 +162,15 @@ func chunksAhead(r *rig) {
 		for _, sizes := range [][]int{{most, 1}, {0, most}, {100}} {
 			sent := from.Counts().Sent
 			for i, size := range sizes {
-				from.SendUnannounced(conntest.Pattern(i, size))
+				from.SendUnannounced(testutil.Pattern(i, size))
 			}
-			conntest.Eventually(r, "a chunk to leave", func() bool { return from.Counts().Sent > sent })
+			testutil.Eventually(r, "a chunk to leave", func() bool { return from.Counts().Sent > sent })
 			p.call(8)
 			for _, size := range sizes {
 				from.Announce(max(size, 1))
 			}
 			for i, size := range sizes {
-				r.same(to.TakeChunk(), conntest.Pattern(i, size))
+				r.same(to.TakeChunk(), testutil.Pattern(i, size))
 			}
 			p.settle()
 		}
@@ -180,7 +181,7 @@ func chunksAhead(r *rig) {
 func recordsAhead(r *rig) {
 	p := r.connect()
 	_, most := p.client.Sizes()
-	count, chunk := r.Largest/most, conntest.Pattern(0, most)
+	count, chunk := r.Largest/most, testutil.Pattern(0, most)
 	arrived := make(chan int, 1)
 	p.server.SetHook(func([]byte) (bool, error) {
 		arrived <- p.server.Counts().Received
@@ -218,9 +219,9 @@ func pausedReader(r *rig) {
 	_, most := p.client.Sizes()
 	p.server.SetHook(func([]byte) (bool, error) {
 		p.server.SetHook(nil)
-		p.client.Send(conntest.Pattern(0, flood))
+		p.client.Send(testutil.Pattern(0, flood))
 		for i := range 200 {
-			p.client.Send(conntest.Pattern(i, 1000))
+			p.client.Send(testutil.Pattern(i, 1000))
 		}
 		time.Sleep(pause)
 		if sent := p.client.Counts().Sent; sent*most >= tooMuch {
@@ -230,9 +231,9 @@ func pausedReader(r *rig) {
 	})
 	p.client.SendRecord(nil)
 	p.server.TakeRecord()
-	p.server.Expect(conntest.Pattern(0, flood))
+	p.server.Expect(testutil.Pattern(0, flood))
 	for i := range 200 {
-		p.server.Expect(conntest.Pattern(i, 1000))
+		p.server.Expect(testutil.Pattern(i, 1000))
 	}
 	p.settle()
 }

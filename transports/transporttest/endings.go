@@ -3,6 +3,7 @@ package transporttest
 import (
 	"errors"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 )
@@ -18,7 +19,7 @@ func closing(r *rig) {
 		}
 		p.bothWays(func(from, _ *conntest.End) {
 			for _, size := range []int{10, 4 * mib, 30 * kib, mib} {
-				from.Send(conntest.Pattern(0, size))
+				from.Send(testutil.Pattern(0, size))
 			}
 		})
 		closer.TakeChunk()
@@ -75,10 +76,10 @@ func refusal(r *rig) {
 
 	p = r.connect()
 	p.client.Announce(10)
-	p.client.SendUnannounced(conntest.Pattern(0, 10))
-	r.same(p.server.TakeChunk(), conntest.Pattern(0, 10))
-	p.client.SendUnannounced(conntest.Pattern(0, 100))
-	conntest.Eventually(r, "the chunk to leave", func() bool { return p.client.Counts().Sent == 2 })
+	p.client.SendUnannounced(testutil.Pattern(0, 10))
+	r.same(p.server.TakeChunk(), testutil.Pattern(0, 10))
+	p.client.SendUnannounced(testutil.Pattern(0, 100))
+	testutil.Eventually(r, "the chunk to leave", func() bool { return p.client.Counts().Sent == 2 })
 	p.client.Announce(10)
 	if cause := p.server.Ended(); errors.Is(cause, transports.ErrClosed) || p.server.Waiting() > 0 {
 		r.Errorf("after a chunk that exceeds its announcement, the cause is %v", cause)

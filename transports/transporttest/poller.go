@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -25,7 +26,7 @@ func (r *rig) pollers() pair {
 // meddle calls f within Do, again and again, until f returns true.
 func (r *rig) meddle(e *conntest.End, f func() bool) {
 	r.Helper()
-	conntest.Eventually(r, "the chunks to pass", func() (done bool) {
+	testutil.Eventually(r, "the chunks to pass", func() (done bool) {
 		e.Poller.Do(func() { done = f() })
 		if cause := e.Cause(); cause != nil {
 			r.Fatal(cause)
@@ -42,7 +43,7 @@ func detach(r *rig) {
 		_, size := p.client.Sizes()
 		var chunks [][]byte
 		for i := range count {
-			chunks = append(chunks, bytes.Clone(conntest.Pattern(i, size)))
+			chunks = append(chunks, bytes.Clone(testutil.Pattern(i, size)))
 		}
 		for _, chunk := range chunks {
 			p.client.SendChunk(chunk[:size/3], chunk[size/3:])
@@ -59,7 +60,7 @@ func detach(r *rig) {
 			return next == count
 		})
 		for i := range count {
-			got, want := p.server.TakeChunk(), conntest.Pattern(i, size)
+			got, want := p.server.TakeChunk(), testutil.Pattern(i, size)
 			// What had not left by then may be zeros, and packets may leave in any order.
 			for j := 0; unread && detached[i] && j < min(len(got), size); j++ {
 				got[j] = cmp.Or(got[j], want[j])
@@ -83,7 +84,7 @@ func divert(r *rig) {
 		return landings[len(landings)-1], nil
 	})
 	for i := range count {
-		p.client.SendChunk(conntest.Pattern(i, size))
+		p.client.SendChunk(testutil.Pattern(i, size))
 	}
 	next, diverted := 0, map[int]bool{}
 	r.meddle(p.server, func() bool {
@@ -99,7 +100,7 @@ func divert(r *rig) {
 	for i := range count {
 		got := p.server.TakeChunk()
 		if !diverted[i] {
-			r.same(got, conntest.Pattern(i, size))
+			r.same(got, testutil.Pattern(i, size))
 		} else if len(got) != size || !allZero(landings[i]) {
 			r.Fatalf("chunk %d came with %d bytes, or landed where it was diverted from", i, len(got))
 		}
@@ -124,7 +125,7 @@ func alloc(r *rig) {
 		held <- b
 		return b.Bytes()[:size], b
 	})
-	chunk := func(i int) []byte { return conntest.Pattern(i, min(mixedSize(i), most)) }
+	chunk := func(i int) []byte { return testutil.Pattern(i, min(mixedSize(i), most)) }
 	for i := range count {
 		p.client.SendChunk(chunk(i))
 	}
@@ -154,9 +155,9 @@ func wait(r *rig) {
 		r.Error("a cancelled Wait returned true")
 	}
 	// A waiter that has left must not have taken the polling with it.
-	p.server.SendChunk(conntest.Pattern(0, 100))
+	p.server.SendChunk(testutil.Pattern(0, 100))
 	p.server.Poller.Flush()
-	conntest.Eventually(r, "a chunk that nobody waits for", func() bool { return p.client.Waiting() == 1 })
+	testutil.Eventually(r, "a chunk that nobody waits for", func() bool { return p.client.Waiting() == 1 })
 }
 
 // blockingJobs has jobs block that were expected to, and jobs that were not.
@@ -185,11 +186,11 @@ func blockingJobs(r *rig) {
 		p.client.SendRecord([]byte("quick"))
 		p.client.SendRecord([]byte("slow"))
 	}
-	conntest.Eventually(r, "every job to start", func() bool { return started.Load() == count })
+	testutil.Eventually(r, "every job to start", func() bool { return started.Load() == count })
 	p.server.SetHook(nil)
 	p.call(100 * kib)
 	close(release)
-	conntest.Eventually(r, "every job to finish", func() bool { return finished.Load() == count })
+	testutil.Eventually(r, "every job to finish", func() bool { return finished.Load() == count })
 	p.call(8)
 	if n := started.Load(); n != count {
 		r.Errorf("%d jobs ran %d times", count, n)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
@@ -161,7 +162,7 @@ func (p pair) settle() {
 	p.Helper()
 	p.call(8)
 	p.bothWays(func(from, to *conntest.End) {
-		conntest.Eventually(p, "ChunkSent", func() bool { return from.Counts().Sent == to.Counts().Received })
+		testutil.Eventually(p, "ChunkSent", func() bool { return from.Counts().Sent == to.Counts().Received })
 		if n := to.Waiting(); n > 0 {
 			p.Errorf("%d records or chunks too many came", n)
 		}

@@ -23,7 +23,7 @@ const (
 	sharedCredits = 32
 	// recordWindow bounds the bytes that the records among those could hold, and so what a
 	// receiver holds back while it waits for a lost one.
-	recordWindow = rdma.MaxWindow
+	recordWindow = verbs.MaxWindow
 
 	// A chunk is a whole number of packets, so that only its message's last is
 	// short and ends a batch.

@@ -16,7 +16,7 @@ import (
 // A peer goes on sending to a session whose number, queue pair and sequence
 // numbers have all been given to another (eRPC 41).
 func TestStalePacketsAreDropped(t *testing.T) {
-	w := protocoltest.NewWorld(t, protocol{}, faults.Config{})
+	w := protocoltest.NewWorld(t, protocol{}, netem.Faults{})
 	stale, gone := w.Connect("", nil, "")
 	stale.Doom()
 	w.Disconnect(gone)
@@ -99,7 +99,7 @@ func FuzzPacket(f *testing.F) {
 	}
 	body := make([]byte, 2*protocoltest.Small)
 	f.Fuzz(func(t *testing.T, data []byte, plan uint8) {
-		w := protocoltest.NewWorld(t, protocol{}, faults.Config{})
+		w := protocoltest.NewWorld(t, protocol{}, netem.Faults{})
 		client, server := w.Connect(controllers[int(plan/3)%len(controllers)], nil, []string{"gbn", "irn", "dcp"}[plan%3])
 		client.Doom()
 		s := server.Link.(*session)

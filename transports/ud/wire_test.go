@@ -3,12 +3,12 @@ package ud
 import (
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/wiretest"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 )
 
 // Package wiretest replays whole sessions. Here each field has a value of its own.
 func TestWireHeader(t *testing.T) {
-	p := wiretest.Open(t, "ud-header")
+	p := recording.Open(t, "ud-header")
 	for _, c := range []struct {
 		label string
 		kind  kind
@@ -26,7 +26,7 @@ func TestWireHeader(t *testing.T) {
 		h := header{kind: c.kind, flags: c.flags, marks: 1, session: 2, epoch: 3, seq: 4, stamp: 5, number: 6, piece: 7, expected: 8, echo: 9, held: 10}
 		written := make([]byte, headerSize)
 		h.put(written)
-		wiretest.Value(p, c.label, h, written, func(b []byte) (got header) {
+		recording.Value(p, c.label, h, written, func(b []byte) (got header) {
 			if !got.parse(b) {
 				t.Errorf("%s is refused", c.label)
 			}

@@ -11,7 +11,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
 	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -48,7 +48,7 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 	}
 	if cfg.Loss > 0 {
 		// Replicas lose different packets.
-		opts = append(opts, wrapWires(faults.New(faults.Config{Seed: uint64(os.Getpid()), Loss: cfg.Loss}).Wrap))
+		opts = append(opts, wrapWires(netem.New(netem.Faults{Seed: uint64(os.Getpid()), Loss: cfg.Loss}).Wrap))
 	}
 	server := rpc.NewServer(opts...)
 	service := echoServer{&replies{limit: cfg.maxMessage()}}
@@ -64,7 +64,7 @@ type verbatimClient struct {
 	workload Workload
 	protobuf *protobufClient
 	streams  streams
-	faults   *faults.Injector
+	faults   *netem.Injector
 }
 
 func (c Config) dialOptions() []rpc.DialOption {
@@ -84,14 +84,14 @@ func (c Config) withScheme(target string) string {
 
 // wrapWires puts something between each soft device and its socket.
 func wrapWires(wrap func(softroce.Wire) softroce.Wire) rpc.Option {
-	devices := &rdma.Devices{Wire: wrap}
+	devices := &auto.Devices{Wire: wrap}
 	return rpc.Transports(devices.Transports()...)
 }
 
 func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
 	c, opts := &verbatimClient{workload: cfg.Workload}, append(cfg.dialOptions(), rpc.MaxMessageSize(cfg.maxMessage()))
 	if cfg.Loss > 0 {
-		c.faults = faults.New(faults.Config{Seed: 1, Loss: cfg.Loss})
+		c.faults = netem.New(netem.Faults{Seed: 1, Loss: cfg.Loss})
 		opts = append(opts, wrapWires(c.faults.Wrap), rpc.Device(cmp.Or(cfg.Device, softroce.Name)))
 	}
 	var err error

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
@@ -39,10 +39,10 @@ func (r *Report) diagnose() []string {
 		problems = append(problems, diagnosePort(p)...)
 	}
 	// The soft device locks no memory.
-	if len(r.Ports) > 0 && r.Memlock != nil && *r.Memlock < rdma.AmpleMemlock {
+	if len(r.Ports) > 0 && r.Memlock != nil && *r.Memlock < verbs.AmpleMemlock {
 		problems = append(problems, fmt.Sprintf("the memlock limit is %s, and under %s connections on an RDMA device are fewer and slower: "+
 			"raise it with `ulimit -l unlimited` (memlock in /etc/security/limits.conf, LimitMEMLOCK=infinity for systemd, "+
-			"--ulimit memlock=-1 for Docker)", size(*r.Memlock), size(rdma.AmpleMemlock)))
+			"--ulimit memlock=-1 for Docker)", size(*r.Memlock), size(verbs.AmpleMemlock)))
 	}
 	problems = append(problems, r.UDP.diagnose()...)
 
@@ -94,9 +94,9 @@ func (u *UDP) diagnose() (problems []string) {
 		return []string{"the soft device has no socket (" + u.Error + "): bring loopback up, and let this process use UDP"}
 	}
 	switch {
-	case u.Window < rdma.MaxWindow:
+	case u.Window < verbs.MaxWindow:
 		problems = append(problems, fmt.Sprintf("the UDP receive buffer holds the soft device's window to %s of %s, which slows large messages: %s",
-			size(u.Window), size(rdma.MaxWindow), bufferFix))
+			size(u.Window), size(verbs.MaxWindow), bufferFix))
 	case u.SendBuffer < 2*u.Window: // half of a buffer is the kernel's overhead
 		problems = append(problems, fmt.Sprintf("the UDP send buffer of %s is too small for the soft device's window of %s, so bursts may be dropped: %s",
 			size(u.SendBuffer), size(u.Window), bufferFix))

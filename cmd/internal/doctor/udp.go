@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -37,7 +37,7 @@ func examineUDP() UDP {
 	return UDP{
 		ReceiveBuffer: cc.Bytes(option(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)),
 		SendBuffer:    cc.Bytes(option(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)),
-		Window:        rdma.Window(wire.Backlog()),
+		Window:        verbs.Window(wire.Backlog()),
 		GSO:           wire.MaxSegments() > 1,
 		GRO:           hasGRO(fd),
 		Errors:        udpErrors(),

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 // TestMain lets the test binary stand in for `verbatim rxe` inside a guest.
@@ -39,14 +39,14 @@ func TestMain(m *testing.M) {
 
 func needGuest(t *testing.T) {
 	t.Helper()
-	if !rdmatest.Required() {
+	if !testutil.Required() {
 		t.Skip("it boots a guest, and may download a kernel; set VERBATIM_REQUIRE_RDMA=1 to run it")
 	}
 	if err := checkHost(); err != nil {
-		rdmatest.Skipf(t, "%v", err)
+		testutil.Skipf(t, "%v", err)
 	}
 	if _, err := findImage(t.Context(), "", os.Stderr); err != nil {
-		rdmatest.Skipf(t, "%v", err)
+		testutil.Skipf(t, "%v", err)
 	}
 }
 
@@ -101,7 +101,7 @@ func TestGuestRunsLikeTheHost(t *testing.T) {
 func TestGuestLinkedToHost(t *testing.T) {
 	needGuest(t)
 	if os.Geteuid() != 0 {
-		rdmatest.Skipf(t, "the link needs root")
+		testutil.Skipf(t, "the link needs root")
 	}
 	t.Chdir(t.TempDir())
 	const pings = 200

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func write(t *testing.T, path, content string) {
@@ -143,7 +143,7 @@ func TestArchiveUnpacks(t *testing.T) {
 		archive.add(name, 0o100644, []byte(name))
 	}
 	archive.add("TRAILER!!!", 0, nil)
-	cmd := exec.Command(rdmatest.Program(t, "busybox", "busybox-static"), "sh", "-c", "busybox cpio -i 2>/dev/null && cat *")
+	cmd := exec.Command(testutil.Program(t, "busybox", "busybox-static"), "sh", "-c", "busybox cpio -i 2>/dev/null && cat *")
 	cmd.Dir, cmd.Stdin = t.TempDir(), strings.NewReader(string(archive))
 	if got, err := cmd.Output(); string(got) != "abcdefghij" {
 		t.Errorf("unpacked %q, %v", got, err)

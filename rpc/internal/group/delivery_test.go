@@ -9,14 +9,14 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // beforeWrap has a feed start 100 packets before its numbers wrap, in 24 bits or 32.
 func beforeWrap() rpc.Option {
-	return rpc.Transports((&rdma.Devices{FirstSequence: func() uint32 { return 1<<32 - 100 }}).Transport("rc"))
+	return rpc.Transports((&auto.Devices{FirstSequence: func() uint32 { return 1<<32 - 100 }}).Transport("rc"))
 }
 
 func TestEveryCallOnceAndInOrderUnderLoss(t *testing.T) {

@@ -16,7 +16,7 @@ func (s *Sender) Forge(header, body []byte) {
 	defer call.Release()
 	prefix{number: s.next, header: len(header), body: len(body)}.put(call.Bytes())
 	copy(call.Bytes()[prefixSize:], append(header, body...))
-	t.endpoint.lease.Driver.Do(func() { t.endpoint.end.Write(forger.protect(call)) })
+	t.end.Write(forger.protect(call))
 }
 
 // HasLeft reports whether every server has finished with a sender.

@@ -14,10 +14,10 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -39,7 +39,7 @@ type meddledWire struct {
 
 func (r *rig) meddle() (*meddler, rpc.Option) {
 	m := &meddler{relay: netip.MustParseAddrPort(r.Switch().Addr().String())}
-	return m, rpc.Transports((&rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return meddledWire{w, m} }}).Transport("rc"))
+	return m, rpc.Transports((&auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return meddledWire{w, m} }}).Transport("rc"))
 }
 
 func (w meddledWire) Send(now cc.Time, b *softroce.Batch) error {
@@ -50,7 +50,7 @@ func (w meddledWire) Send(now cc.Time, b *softroce.Batch) error {
 	case b.Segment > 1000 && w.spoil.CompareAndSwap(true, false):
 		joined := b.Join(nil)
 		joined[900]++
-		new(roce.ICRC).Seal(&roce.Envelope{Source: w.Addr(), Destination: b.To}, joined[:b.Segment])
+		netem.Reseal(joined[:b.Segment], w.Addr(), b.To)
 		return w.Wire.Send(now, &softroce.Batch{To: b.To, Class: b.Class, Pieces: [][]byte{joined}, Segment: b.Segment, Size: b.Size})
 	}
 	return w.Wire.Send(now, b)

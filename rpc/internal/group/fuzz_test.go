@@ -4,14 +4,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"strings"
 	"testing"
 	"testing/synctest"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/vnet"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -55,14 +55,21 @@ func recite(p *puppet, text string, header func(uint64) string, after func()) {
 	}
 }
 
-// A muteWire sends nothing.
-type muteWire struct{ softroce.Wire }
+// A muteWire sends nothing, and hears nothing.
+type muteWire struct{}
 
-func (muteWire) Send(cc.Time, *softroce.Batch) error { return nil }
+func (muteWire) Addr() netip.AddrPort                       { return netip.MustParseAddrPort("10.0.0.1:49152") }
+func (muteWire) MaxSegments() int                           { return 1 }
+func (muteWire) Backlog() cc.Bytes                          { return 1 << 20 }
+func (muteWire) Descriptors() []int                         { return nil }
+func (muteWire) Deadline() cc.Time                          { return cc.Never }
+func (muteWire) Close() error                               { return nil }
+func (muteWire) Receive(cc.Time) (softroce.Datagrams, bool) { return softroce.Datagrams{}, false }
+func (muteWire) Send(cc.Time, *softroce.Batch) error        { return nil }
 
-func virtualDevices() *rdma.Devices {
-	return &rdma.Devices{Hardware: func() (verbs.Device, error) {
-		return softroce.New(muteWire{vnet.New(1).AddHost(vnet.Link{})}, rand.NewPCG(1, 2)), nil
+func virtualDevices() *auto.Devices {
+	return &auto.Devices{Hardware: func() (verbs.Device, error) {
+		return softroce.New(muteWire{}, rand.NewPCG(1, 2)), nil
 	}}
 }
 

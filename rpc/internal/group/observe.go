@@ -46,11 +46,7 @@ func (s *Sender) setWay(w observe.Conn) {
 }
 
 func (t *sharedFeed) way() way {
-	lease, end := t.endpoint.lease, t.endpoint.end
-	return way{transports.Info{Transport: string(t.mode), Device: lease.Hub.Info.Name, Skipped: t.skipped}, func() (stats transports.Stats) {
-		lease.Driver.Inspect(func() { stats = lease.Hub.Stats(end.Stats()) })
-		return stats
-	}}
+	return way{transports.Info{Transport: string(t.mode), Device: t.end.Device(), Skipped: t.skipped}, t.end.Stats}
 }
 
 func causeOf(skipped []transports.Skip) error {

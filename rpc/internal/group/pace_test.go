@@ -15,7 +15,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -40,7 +40,7 @@ func (r *rig) addNarrow(narrow *atomic.Bool) {
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	devices := &rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return narrowWire{w, narrow} }}
+	devices := &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return narrowWire{w, narrow} }}
 	server, member := rpc.NewServer(rpc.Transports(devices.Transport("rc"))), &replica{t: r.t}
 	testsvc.RegisterNotesServer(server, member)
 	var serving sync.WaitGroup

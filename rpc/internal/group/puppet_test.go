@@ -11,7 +11,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -72,14 +72,18 @@ func (o *orderly) Run(request core.Received, send func(*core.Message)) {
 func outcomeByLength(header []byte) Outcome { return Outcome(len(header) % 3) }
 
 // startMember returns a sender's end, whose member has these devices, and what closes both.
-func startMember(t *testing.T, device string, devices *rdma.Devices) (p *puppet, stop func()) {
+func startMember(t *testing.T, device string, devices *auto.Devices) (p *puppet, stop func()) {
 	p = new(puppet)
+	var own []transports.Transport
+	if devices != nil {
+		own = devices.Transports()
+	}
 	account := core.NewAccount(1 << 30)
 	var feeds sync.WaitGroup
 	client, server := newPipe(device, account, func(server *core.Conn, method string) *core.Stream {
 		if p.member == nil {
 			p.member = NewReceiver(Host{
-				Runner: &orderly{t: t}, Outcome: outcomeByLength, Feeds: &feeds, Devices: devices,
+				Runner: &orderly{t: t}, Outcome: outcomeByLength, Feeds: &feeds, Transports: own,
 				Conn: server, Quota: account.Quota, Limits: pipeLimits, Linger: linger,
 			})
 		}

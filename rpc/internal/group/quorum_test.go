@@ -14,9 +14,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -215,7 +215,7 @@ func TestAFailureHasTheCodeOfAQuorumAndAMajority(t *testing.T) {
 			r := newRig(t, len(c.answers)).dial(mcast.FanOut)
 			for i, code := range c.answers {
 				r.replicas[i].setHook(func(context.Context, view) error {
-					conntest.Eventually(t, "the answer before", func() bool { return i == 0 || r.group.Status().Members[i-1].Position == 1 })
+					testutil.Eventually(t, "the answer before", func() bool { return i == 0 || r.group.Status().Members[i-1].Position == 1 })
 					return status.Error(code, "on purpose")
 				})
 			}

@@ -9,7 +9,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 )
 
 // A Runner runs a member's calls, one at a time.
@@ -39,9 +38,9 @@ type Host struct {
 	Quota  *quota.Quota
 	Limits transports.Limits
 	Borrow bool
-	// Options and Devices are for feeds.
-	Options transports.Options
-	Devices *rdma.Devices
+	// Options and Transports are for feeds.
+	Options    transports.Options
+	Transports []transports.Transport
 }
 
 // A Receiver is a member's end of a group's connection. The handler of one stream acts on

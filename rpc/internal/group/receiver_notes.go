@@ -91,16 +91,16 @@ func (m *Receiver) attend() {
 	for {
 		var err error
 		select {
-		case <-s.endpoint.heard:
+		case <-s.heard:
 			m.say(note{Kind: noteHeard, Feed: s.id})
-		case err = <-s.endpoint.failed:
+		case err = <-s.failed:
 		case n, ok := <-notes:
 			if !ok {
 				return
 			}
 			if n.Kind == notePrepare {
 				s.close()
-				s = &subscription{receiver: m, id: n.Feed, mode: n.Mode, group: n.Terms.Group}
+				s = &subscription{receiver: m, id: n.Feed}
 			}
 			err = m.act(s, &n)
 		}
@@ -115,17 +115,17 @@ func (m *Receiver) attend() {
 func (m *Receiver) act(s *subscription, n *note) error {
 	switch {
 	case n.Kind == notePrepare:
-		if err := s.prepare(); err != nil {
+		if err := s.prepare(n); err != nil {
 			return err
 		}
-		m.say(note{Kind: noteOffer, Feed: s.id, Station: s.endpoint.station})
+		m.say(note{Kind: noteOffer, Feed: s.id, Station: s.end.Endpoint()})
 	case n.Kind == noteSkip:
 		m.skip(n.Position)
 	case n.Kind == noteStale:
 		m.markStale()
 	case n.Kind == noteTrial:
 		m.say(note{Kind: noteTried, Feed: n.Feed})
-	case n.Feed != s.id || s.endpoint.end == nil:
+	case n.Feed != s.id || s.end == nil:
 	case n.Kind == noteConnect:
 		if err := s.connect(n); err != nil {
 			return err

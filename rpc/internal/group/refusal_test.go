@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -55,7 +55,7 @@ func TestAMemberThatRefusesACallRunsNoLaterOne(t *testing.T) {
 		r.wantRan(2)
 
 		s := r.serveSwap(2)
-		conntest.Eventually(t, "the replay", func() bool { return r.group.Status().Members[2].Position == 2 })
+		testutil.Eventually(t, "the replay", func() bool { return r.group.Status().Members[2].Position == 2 })
 		r.wantAll()
 		if r.wantShutdown(); s.calls.Load() != 1 {
 			t.Errorf("it ran the call %d times", s.calls.Load())

@@ -3,6 +3,8 @@ package group
 import (
 	"cmp"
 	"context"
+	crand "crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,7 +16,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -270,4 +271,8 @@ func (s *Sender) connections(yield func(*connection) bool) {
 	}
 }
 
-func random64() uint64 { return uint64(rdma.Random())<<32 | uint64(rdma.Random()) }
+func random64() uint64 {
+	var b [8]byte
+	_, _ = crand.Read(b[:]) // it never fails
+	return binary.LittleEndian.Uint64(b[:])
+}

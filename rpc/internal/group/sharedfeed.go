@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -16,11 +15,10 @@ type sharedFeed struct {
 	mode        mcast.Mode
 	connections []*connection
 	// skipped has the better modes, which did not work.
-	skipped  []transports.Skip
-	endpoint endpoint[feed.Sender]
-	guard    guard
-	// route is nil without a switch.
-	route *route
+	skipped []transports.Skip
+	// end is nil until the set-up has begun.
+	end   *mcast.Sender
+	guard guard
 	// answers brings the members' notes during set-up.
 	answers chan answer
 	// dropped is closed when it has been given up.
@@ -46,8 +44,7 @@ func (s *Sender) feedCalls() {
 			return
 		}
 		t.pressure.carry(c)
-		b := t.guard.protect(c.buffer)
-		t.endpoint.lease.Driver.Do(func() { t.endpoint.end.Write(b) })
+		t.end.Write(t.guard.protect(c.buffer))
 	}
 }
 
@@ -60,17 +57,12 @@ func (s *Sender) blocks(l *connection) bool {
 
 // stalled is called at each tick.
 func (t *sharedFeed) stalled() bool {
-	written, delivered := t.progress()
+	written, delivered := t.end.Progress()
 	if t.strikes++; delivered == written || delivered != t.delivered {
 		t.strikes = 0
 	}
 	t.written, t.delivered = written, delivered
 	return t.strikes >= strikesOut
-}
-
-func (t *sharedFeed) progress() (written, delivered int64) {
-	t.endpoint.lease.Driver.Inspect(func() { written, delivered = t.endpoint.end.Progress() })
-	return written, delivered
 }
 
 // dropFeed goes over to fan-out, under mu. The connections repeat what is unanswered.
@@ -113,6 +105,7 @@ func (t *sharedFeed) close() {
 	for _, l := range t.connections {
 		l.say(note{Kind: noteLeave, Feed: t.id})
 	}
-	t.endpoint.close()
-	t.route.close()
+	if t.end != nil {
+		t.end.Close()
+	}
 }

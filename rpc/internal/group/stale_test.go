@@ -7,9 +7,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -31,7 +31,7 @@ func (r *rig) restartSender() {
 	if err := r.group.Close(); err != nil {
 		r.t.Fatal(err)
 	}
-	conntest.Eventually(r.t, "the members to notice", func() bool { return group.HasLeft(r.sender()) })
+	testutil.Eventually(r.t, "the members to notice", func() bool { return group.HasLeft(r.sender()) })
 	r.dial(mcast.FanOut)
 }
 
@@ -41,7 +41,7 @@ func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
 		"lagging": func(r *rig) { _ = r.group.Remove(r.Targets("rc")[2]); r.call(1) },
 		"failed": func(r *rig) {
 			r.failOnce(2)
-			conntest.Eventually(r.t, "it to hear of that", func() bool { return group.SomeoneKnowsItIsStale(r.sender()) })
+			testutil.Eventually(r.t, "it to hear of that", func() bool { return group.SomeoneKnowsItIsStale(r.sender()) })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -72,7 +72,7 @@ func (r *rig) wantStale() {
 	r.t.Helper()
 	for i := range 2 {
 		r.replicas[i].setHook(func(context.Context, view) error {
-			conntest.Eventually(r.t, "the stale answer", func() bool { s := r.group.Status(); return s.Members[2].Position == s.Position })
+			testutil.Eventually(r.t, "the stale answer", func() bool { s := r.group.Status(); return s.Members[2].Position == s.Position })
 			return nil
 		})
 		defer r.replicas[i].setHook(nil)

@@ -16,13 +16,12 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -49,7 +48,7 @@ func TestTLSSealsEveryMode(t *testing.T) {
 				serverOpts, groupOpts = append(serverOpts, rpc.ClearData()), append(groupOpts, rpc.ClearData())
 			}
 			var saw atomic.Bool
-			spying := rpc.Transports((&rdma.Devices{Wire: func(w softroce.Wire) softroce.Wire { return spy{w, &saw} }}).Transport("rc"))
+			spying := rpc.Transports((&auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return spy{w, &saw} }}).Transport("rc"))
 			r := newRig(t, 3, serverOpts...).dial(mode, append(groupOpts, spying)...)
 			r.replicas[0].setHook(func(ctx context.Context, _ view) error {
 				p, _ := peer.FromContext(ctx)
@@ -125,7 +124,7 @@ func TestTLSKeepsAMemberFromPassingForTheSender(t *testing.T) {
 		r.Pause(0) // the forger, which would take its own call
 		s.Forge(nil, []byte("forged"))
 		var noticed mcast.Status
-		conntest.Eventually(t, "a member to act", func() bool {
+		testutil.Eventually(t, "a member to act", func() bool {
 			noticed, _ = s.Status()
 			return noticed.Members[1].Cause != nil
 		})

@@ -67,10 +67,6 @@ func (s *Sender) rest(d time.Duration) {
 // keep watches over the feed until it is dropped, and then frees it.
 func (s *Sender) keep(t *sharedFeed) {
 	defer t.close()
-	var broken <-chan error
-	if t.route != nil {
-		broken = t.route.broken
-	}
 	for {
 		var cause error
 		var again <-chan time.Time
@@ -86,8 +82,7 @@ func (s *Sender) keep(t *sharedFeed) {
 		select {
 		case <-t.dropped:
 			return
-		case cause = <-t.endpoint.failed:
-		case cause = <-broken:
+		case cause = <-t.end.Failed():
 		case <-again:
 		case <-s.stirred:
 		}

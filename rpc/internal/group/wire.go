@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
-	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -70,11 +69,11 @@ type note struct {
 	Earlier  []mark `json:"earlier,omitempty"`
 
 	// Feed numbers the feed, or the trial, that any other note is about.
-	Feed    uint64       `json:"feed,omitempty"`
-	Mode    mcast.Mode   `json:"mode,omitempty"`
-	Terms   feed.Terms   `json:"terms,omitzero"`
-	Station feed.Station `json:"station,omitzero"`
-	Key     []byte       `json:"key,omitempty"`
+	Feed    uint64         `json:"feed,omitempty"`
+	Mode    mcast.Mode     `json:"mode,omitempty"`
+	Terms   mcast.Terms    `json:"terms,omitzero"`
+	Station mcast.Endpoint `json:"station,omitzero"`
+	Key     []byte         `json:"key,omitempty"`
 	// OwnKey is for this member alone. Its tag is number Index of the Tags after each call.
 	OwnKey []byte `json:"own_key,omitempty"`
 	Index  int    `json:"index,omitempty"`

@@ -6,8 +6,7 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/wiretest"
-	"github.com/verbatim-rpc/verbatim/transports/internal/feed"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -15,14 +14,14 @@ import (
 
 // Package wiretest replays a connection with calls. These are the notes that set up a feed.
 func TestWireNotes(t *testing.T) {
-	p := wiretest.Open(t, "group-notes")
-	station := feed.Station{
+	p := recording.Open(t, "group-notes")
+	station := mcast.Endpoint{
 		Address: verbs.Address{GID: netip.MustParseAddr("10.0.0.2"), UDPPort: 50002}, QP: 1, Soft: true, MTU: 1024, Window: 65536, Token: 2,
 	}
-	terms := feed.Terms{
+	terms := mcast.Terms{
 		First: 3, MTU: 512, Group: verbs.Address{GID: netip.MustParseAddr("239.192.0.1"), UDPPort: 4792}, TrafficClass: 4, ServiceLevel: 5,
 	}
-	onInfiniBand := feed.Station{Address: verbs.Address{GID: netip.MustParseAddr("fe80::1"), LID: 6}, QP: 1, MTU: 4096}
+	onInfiniBand := mcast.Endpoint{Address: verbs.Address{GID: netip.MustParseAddr("fe80::1"), LID: 6}, QP: 1, MTU: 4096}
 	for _, c := range []struct {
 		label string
 		note
@@ -41,13 +40,13 @@ func TestWireNotes(t *testing.T) {
 		{"trial", note{Kind: noteTrial, Feed: 8}},
 		{"tried", note{Kind: noteTried, Feed: 8}},
 	} {
-		wiretest.JSON(p, c.label, c.note)
+		recording.JSON(p, c.label, c.note)
 	}
 }
 
 // Only a group that is not commutative says these, but for the keys of a feed's tags.
 func TestWirePositions(t *testing.T) {
-	p := wiretest.Open(t, "group-positions")
+	p := recording.Open(t, "group-positions")
 	earlier := []mark{{Sender: 8, Position: 9, Live: true}}
 	for _, c := range []struct {
 		label string
@@ -61,7 +60,7 @@ func TestWirePositions(t *testing.T) {
 		{"skip", note{Kind: noteSkip, Position: 6}},
 		{"connect", note{Kind: noteConnect, Feed: 7, OwnKey: bytes.Repeat([]byte{'o'}, keySize), Index: 1, Tags: 2}},
 	} {
-		wiretest.JSON(p, c.label, c.note)
+		recording.JSON(p, c.label, c.note)
 	}
 	key := func(b byte) []byte { return bytes.Repeat([]byte{b}, keySize) }
 	p.Bytes("call with two tags", protected(t, 5, "a body", key('k'), key('a'), key('b')))
@@ -69,7 +68,7 @@ func TestWirePositions(t *testing.T) {
 
 func TestWireFeedCalls(t *testing.T) {
 	const header, body = "a header", "and a body"
-	p := wiretest.Open(t, "group-feed")
+	p := recording.Open(t, "group-feed")
 	for _, key := range [][]byte{nil, bytes.Repeat([]byte{'k'}, keySize)} {
 		guard, err := newGuard(key)
 		if err != nil {
@@ -80,7 +79,7 @@ func TestWireFeedCalls(t *testing.T) {
 		copy(call.Bytes()[prefixSize:], header+body)
 		written := guard.protect(call)
 		label := fmt.Sprintf("call with a key of %d bytes", len(key))
-		wiretest.Value(p, label, "5, "+header+", "+body, written.Bytes(), func(b []byte) (got string) {
+		recording.Value(p, label, "5, "+header+", "+body, written.Bytes(), func(b []byte) (got string) {
 			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) error {
 				got = fmt.Sprintf("%d, %s, %s", a.number, a.Header, a.Body)
 				return nil
@@ -101,5 +100,5 @@ func TestAMemberIgnoresALaterVersionsNotes(t *testing.T) {
 	p.greet(`"novelty":[1],`)
 	say(&p.notes, `{"kind":"novelty","feed":7,"shape":{}}`)
 	say(&p.notes, `{"kind":"trial","feed":8,"novelty":true}`)
-	wiretest.Covers(t, []byte(p.hear()), []byte(`{"kind":"tried","feed":8}`))
+	recording.Covers(t, []byte(p.hear()), []byte(`{"kind":"tried","feed":8}`))
 }

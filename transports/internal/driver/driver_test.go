@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
@@ -43,7 +44,7 @@ func onPoller(t *testing.T, client, server *conntest.End, f func()) *transports.
 		return false, nil
 	})
 	client.SendRecord(nil)
-	conntest.Eventually(t, "the job to start", started.Load)
+	testutil.Eventually(t, "the job to start", started.Load)
 	return habit
 }
 
@@ -77,7 +78,7 @@ func TestJobMayWaitAndClose(t *testing.T) {
 			done.Store(server.Link.Close() == nil)
 		})
 		client.Send([]byte("more"))
-		conntest.Eventually(t, "the job to close its own connection", done.Load)
+		testutil.Eventually(t, "the job to close its own connection", done.Load)
 	})
 }
 
@@ -109,7 +110,7 @@ func TestNoLostWakeUp(t *testing.T) {
 			client.Poller.Signal(replies[record[0]])
 			return false, nil
 		})
-		ctx, cancel := context.WithTimeout(t.Context(), conntest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), testutil.Patience)
 		defer cancel()
 		for _, callers := range []int{1, 2, 16} {
 			var running sync.WaitGroup

@@ -96,7 +96,7 @@ func (e *end) open(fail func(error), deliver func(cc.Time, verbs.Datagram)) (Sta
 		return Station{}, err
 	}
 	info := e.hub.Info
-	return Station{Address: info.Address, QP: e.slots.QP.Num(), Soft: info.Soft, MTU: info.MTU, Window: rdma.Window(info.Backlog)}, nil
+	return Station{Address: info.Address, QP: e.slots.QP.Num(), Soft: info.Soft, MTU: info.MTU, Window: verbs.Window(info.Backlog)}, nil
 }
 
 func (e *end) wake(at cc.Time) { e.hub.Timers.Wake(&e.timer, at) }

@@ -53,7 +53,7 @@ func (r *multicastReceiver) Connect(terms Terms, peer Station, take func([]byte)
 		return err
 	}
 	r.terms, r.peer, r.take = terms, peer, take
-	r.span = flow.Seq(min(flow.MaxSpan, rdma.MaxWindow/(terms.MTU-dataSize)))
+	r.span = flow.Seq(min(flow.MaxSpan, verbs.MaxWindow/(terms.MTU-dataSize)))
 	r.bitmap = make([]byte, min(flow.MaxSpan/8, terms.MTU-reportSize))
 	r.route, err = r.hub.Device.NewRoute(peer.Address, terms.class())
 	return err

@@ -44,7 +44,7 @@ func NewMulticastSender(hub *rdma.Hub) (Sender, error) {
 func (s *multicastSender) Open(fail func(error)) (Station, error) { return s.open(fail, s.receive) }
 
 func (s *multicastSender) Connect(terms Terms, peers []Station, plan rdma.Plan) (err error) {
-	path := cc.Path{MTU: cc.Bytes(terms.MTU - dataSize), RTT: firstRTT, MaxWindow: rdma.MaxWindow}
+	path := cc.Path{MTU: cc.Bytes(terms.MTU - dataSize), RTT: firstRTT, MaxWindow: verbs.MaxWindow}
 	for _, peer := range peers {
 		path.MaxWindow = min(path.MaxWindow, max(peer.Window, path.MTU))
 	}

@@ -60,10 +60,10 @@ type world struct {
 	got       []bytes.Buffer
 }
 
-func newWorld(t testing.TB, seed uint64, receivers int, damage faults.Config) *world {
+func newWorld(t testing.TB, seed uint64, receivers int, damage netem.Faults) *world {
 	damage.Seed = seed
 	w := &world{network: vnet.New(seed), got: make([]bytes.Buffer, receivers)}
-	random, injector, fail := rand.New(rand.NewPCG(seed, 0)), faults.New(damage), func(err error) { t.Fatal(err) }
+	random, injector, fail := rand.New(rand.NewPCG(seed, 0)), netem.New(damage), func(err error) { t.Fatal(err) }
 	link := func() softroce.Wire {
 		return w.network.AddHost(vnet.Link{Delay: time.Duration(1+random.IntN(50)) * time.Microsecond})
 	}
@@ -112,9 +112,9 @@ func TestSeededMulticast(t *testing.T) {
 	held := mem.Held()
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			damage, receivers := faults.Config{Loss: 0.02}, 3+4*int(seed/2%2)
+			damage, receivers := netem.Faults{Loss: 0.02}, 3+4*int(seed/2%2)
 			if seed%2 == 1 {
-				damage = faults.Config{Loss: 0.05, Duplicate: 0.02, Reorder: 0.05, Corrupt: 0.002, Mark: 0.05}
+				damage = netem.Faults{Loss: 0.05, Duplicate: 0.02, Reorder: 0.05, Corrupt: 0.002, Mark: 0.05}
 			}
 			w, random, stream := newWorld(t, seed, receivers, damage), rand.New(rand.NewPCG(seed, 1)), make([]byte, 1<<20)
 			must(rand.NewChaCha8([32]byte{byte(seed)}).Read(stream))
@@ -186,7 +186,7 @@ func FuzzMulticast(f *testing.F) {
 				t.Errorf("%d bytes leaked", mem.Held()-held)
 			}
 		})
-		w := newWorld(t, 1, 2, faults.Config{})
+		w := newWorld(t, 1, 2, netem.Faults{})
 		w.write(make([]byte, 8<<10))
 		s, r := w.sender.(*multicastSender), w.receivers[0].(*multicastReceiver)
 		for i := range 32 {

@@ -8,7 +8,7 @@ import (
 )
 
 func TestMulticastKeepsToItsHubsBurst(t *testing.T) {
-	w, timing := newWorld(t, 1, 1, faults.Config{}), flow.Software
+	w, timing := newWorld(t, 1, 1, netem.Faults{}), flow.Software
 	hub := w.hubs[0]
 	hub.Timing = &timing
 	w.write(make([]byte, 64<<10))

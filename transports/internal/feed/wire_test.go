@@ -4,14 +4,14 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/internal/wiretest"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 func TestWireFeed(t *testing.T) {
 	const stream, bitmap = "the stream", "\x06"
-	p := wiretest.Open(t, "feed")
+	p := recording.Open(t, "feed")
 	follows := func(rest []byte, ok bool, want string) {
 		if !ok || string(rest) != want {
 			t.Errorf("%q follows a header in place of %q, or that is refused", rest, want)
@@ -20,7 +20,7 @@ func TestWireFeed(t *testing.T) {
 
 	d, written := data{1, flow.Transmission{Prompt: true, Stamp: 2}}, make([]byte, dataSize)
 	d.put(written)
-	wiretest.Value(p, "data", d, slices.Concat(written, []byte(stream)), func(b []byte) data {
+	recording.Value(p, "data", d, slices.Concat(written, []byte(stream)), func(b []byte) data {
 		got, rest, ok := parseData(b)
 		follows(rest, ok, stream)
 		return got
@@ -29,14 +29,14 @@ func TestWireFeed(t *testing.T) {
 	for i, label := range []string{"report of a gap", "report of congestion"} {
 		r, written := report{marks: 1, token: 2, expected: 3, echo: 4, held: 5, gap: i == 0, notify: i == 1}, make([]byte, reportSize)
 		r.put(written)
-		wiretest.Value(p, label, r, slices.Concat(written, []byte(bitmap)), func(b []byte) report {
+		recording.Value(p, label, r, slices.Concat(written, []byte(bitmap)), func(b []byte) report {
 			got, rest, ok := parseReport(b)
 			follows(rest, ok, bitmap)
 			return got
 		})
 	}
 
-	wiretest.Value(p, "SEND through a switch", stream, []byte(tag+stream), func(b []byte) (got string) {
+	recording.Value(p, "SEND through a switch", stream, []byte(tag+stream), func(b []byte) (got string) {
 		r := switchReceiver{take: func(b []byte) error {
 			got += string(b)
 			return nil

@@ -43,7 +43,7 @@ func TestSeededReplication(t *testing.T) {
 func replicate(t *testing.T, seed uint64) {
 	const messages, mtu, first = 40, 1024, 1<<24 - 50
 	random, network := rand.New(rand.NewPCG(seed, 0)), vnet.New(seed)
-	injector := faults.New(faults.Config{Seed: seed, Loss: 0.02, Duplicate: 0.02, Reorder: 0.02 * random.Float64(), Corrupt: 0.002, Mark: 0.01})
+	injector := netem.New(netem.Faults{Seed: seed, Loss: 0.02, Duplicate: 0.02, Reorder: 0.02 * random.Float64(), Corrupt: 0.002, Mark: 0.01})
 	link := func() softroce.Wire {
 		return network.AddHost(vnet.Link{Rate: 1e9, Delay: time.Duration(1+random.IntN(50)) * time.Microsecond})
 	}

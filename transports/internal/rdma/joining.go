@@ -109,7 +109,7 @@ func (j *joining) connect(peer side) (err error) {
 	if err := j.resolve(peer.Address, class); err != nil {
 		return err
 	}
-	window := min(Window(j.own.Backlog), Window(peer.Backlog))
+	window := min(verbs.Window(j.own.Backlog), verbs.Window(peer.Backlog))
 	mtu := min(j.own.MTU, peer.MTU)
 	j.conn.SetInfo(transports.Info{
 		Transport: j.protocol.Name(), Device: j.own.Device, PeerDevice: peer.Device,

@@ -14,11 +14,9 @@ const (
 	// for the whole process, and for the device's queues too.
 	minRegion = 16 << 10
 	maxRegion = 16 << 20
-	// AmpleMemlock is the limit from which connections take all they would like.
-	AmpleMemlock = 64 << 20
 	// pollerMemlock is the part of the limit that earns a NIC another poller. Each has
 	// its own pool, which it cannot lend to another, and registers mem.Alloc's anew.
-	pollerMemlock = 4 * AmpleMemlock
+	pollerMemlock = 4 * verbs.AmpleMemlock
 )
 
 // Memory hands out buffers that a device can use. It is safe for concurrent use.
@@ -38,7 +36,7 @@ func (m *Memory) init(device verbs.Device, memlock int64) {
 }
 
 // Scarce reports whether connections should make do with less.
-func (m *Memory) Scarce() bool { return m.arena != nil && m.limit < AmpleMemlock }
+func (m *Memory) Scarce() bool { return m.arena != nil && m.limit < verbs.AmpleMemlock }
 
 // Reserve returns the buffers that a connection cannot work without, one for each
 // size, or none. It may register memory, and so must not be called while polling.

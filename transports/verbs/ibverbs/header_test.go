@@ -8,13 +8,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
 func TestHeaderMatches(t *testing.T) {
-	gcc := rdmatest.Program(t, "gcc", "gcc")
+	gcc := testutil.Program(t, "gcc", "gcc")
 	compile := func(facts ...string) (string, error) {
 		var source strings.Builder
 		source.WriteString("#include <stddef.h>\n#include <infiniband/verbs.h>\n")
@@ -27,7 +27,7 @@ func TestHeaderMatches(t *testing.T) {
 		return string(output), err
 	}
 	if output, err := compile(); err != nil {
-		rdmatest.Skipf(t, "verbs.h is missing: install libibverbs-dev\n%s", output)
+		testutil.Skipf(t, "verbs.h is missing: install libibverbs-dev\n%s", output)
 	}
 	if _, err := compile("sizeof(struct ibv_sge) == 1"); err == nil {
 		t.Fatal("a false fact compiles")

@@ -10,8 +10,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/pcaptest"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/pcaptest"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -40,9 +40,9 @@ func (r *rig) sendEveryKind() {
 		for _, size := range []int{0, 1, 2, 3, 100, 5*testMTU + 1} {
 			x.transfer(y, size)
 		}
-		r.faults.Set(faults.Config{Loss: 0.1, Mark: 0.2, Trim: 0.1})
+		r.faults.Set(netem.Faults{Loss: 0.1, Mark: 0.2, Trim: 0.1})
 		y.transfer(x, 30*testMTU)
-		r.faults.Set(faults.Config{})
+		r.faults.Set(netem.Faults{})
 		naks := countRNRs(r.b)
 		x.send(1, r.bytes(10))
 		r.until("RNR NAK", func() bool { return *naks > 0 })
@@ -78,14 +78,14 @@ func TestJudgesAcceptACapture(t *testing.T) {
 			opcodes, syndromes := make(map[roce.Opcode]bool), make(map[roce.Syndrome]bool)
 			packets := pcaptest.Decode(t, path)
 			for _, p := range packets {
-				if opcodes[p.Opcode] = true; p.Opcode == roce.Acknowledge {
-					syndromes[p.Syndrome] = true
+				if opcodes[roce.Opcode(p.Opcode)] = true; roce.Opcode(p.Opcode) == roce.Acknowledge {
+					syndromes[roce.Syndrome(p.Syndrome)] = true
 				}
 				if p.IPv6 != ip.Is6() {
 					t.Fatalf("%+v is of the other IP version", p)
 				}
 				if slices.ContainsFunc(r.a.ends, func(e *end) bool { return uint32(e.Num()) == p.DestQP }) {
-					if len(sent) == 0 || sent[0].Opcode != p.Opcode || sent[0].PSN != p.PSN {
+					if len(sent) == 0 || sent[0].Opcode != roce.Opcode(p.Opcode) || sent[0].PSN != roce.PSN(p.PSN) {
 						t.Fatalf("tshark read %+v, want the first of %+v", p, sent)
 					}
 					sent = sent[1:]

@@ -3,7 +3,7 @@ package softroce_test
 import (
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -17,7 +17,7 @@ func TestEachPathKeepsAPortOfItsOwn(t *testing.T) {
 			t.Fatal(err)
 		}
 		var got softroce.Datagrams
-		conntest.Eventually(t, "a datagram", func() (ok bool) { got, ok = b.Receive(0); return ok })
+		testutil.Eventually(t, "a datagram", func() (ok bool) { got, ok = b.Receive(0); return ok })
 		if other, seen := paths[got.From.Port()]; seen && other != path || got.From.Addr() != a.Addr().Addr() {
 			t.Errorf("path %d came from %v, beside %v", path, got.From, paths)
 		}

@@ -44,7 +44,7 @@ func TestRNRRetriesRunOut(t *testing.T) {
 func TestRNRWaitsForAReceive(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
 		r := newRig(t, 1)
-		r.faults.Set(faults.Config{Loss: 0.05, Duplicate: 0.05, Reorder: 0.05})
+		r.faults.Set(netem.Faults{Loss: 0.05, Duplicate: 0.05, Reorder: 0.05})
 		x, y := r.pair(m, func(c *verbs.Connection) { c.RNRRetries = verbs.Forever })
 		naks := countRNRs(r.b)
 		var messages [][]byte
@@ -70,7 +70,7 @@ func TestRetriesRunOut(t *testing.T) {
 			r := newRig(t, 1)
 			x, y := r.pair(m, func(c *verbs.Connection) { c.Retries = retries })
 			x.transfer(y, 1)
-			r.faults.Set(faults.Config{Loss: 1})
+			r.faults.Set(netem.Faults{Loss: 1})
 			x.recv(3, 1)
 			x.send(1, r.bytes(3*testMTU))
 			x.send(2)
@@ -108,7 +108,7 @@ func TestStallIsReportedWhileItLasts(t *testing.T) {
 		}
 		return n
 	}
-	r.faults.Set(faults.Config{Loss: 1})
+	r.faults.Set(netem.Faults{Loss: 1})
 	y.recv(1, 1)
 	x.send(2, r.bytes(1))
 	if r.runFor(999 * time.Millisecond); events() != 0 {
@@ -118,7 +118,7 @@ func TestStallIsReportedWhileItLasts(t *testing.T) {
 	if n := events(); n != 4 {
 		t.Errorf("%d events in two seconds, want one for each timeout of 500 ms", n)
 	}
-	r.faults.Set(faults.Config{})
+	r.faults.Set(netem.Faults{})
 	x.expect(2, verbs.Success)
 	events()
 	if r.runFor(5 * time.Second); events() != 0 {
@@ -164,12 +164,12 @@ func TestDetachedSendIsResentFromItsCopy(t *testing.T) {
 	x, y := r.pair(irn)
 	want := r.bytes(5 * testMTU)
 	message, into := bytes.Clone(want), y.recv(1, len(want))
-	r.faults.Set(faults.Config{Loss: 1})
+	r.faults.Set(netem.Faults{Loss: 1})
 	x.send(2, message[:100], message[100:])
 	r.runFor(time.Millisecond)
 	x.Detach(2)
 	clear(message)
-	r.faults.Set(faults.Config{})
+	r.faults.Set(netem.Faults{})
 	if y.expect(1, verbs.Success); !bytes.Equal(into, want) {
 		t.Error("the message changed")
 	}

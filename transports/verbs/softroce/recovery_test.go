@@ -25,7 +25,7 @@ func runMixedFaults(t *testing.T, m mode, seed uint64) (trace uint32) {
 		}
 	}
 	upTo := func(p float64) float64 { return p * max(0, 1.25*r.random.Float64()-0.25) }
-	r.faults.Set(faults.Config{
+	r.faults.Set(netem.Faults{
 		Loss: 0.01 + upTo(0.07), Duplicate: upTo(0.05), Reorder: upTo(0.05), Corrupt: upTo(0.02), Mark: upTo(0.2), Trim: upTo(0.05),
 		Delay: time.Duration(upTo(200e3)),
 	})
@@ -37,9 +37,9 @@ func runMixedFaults(t *testing.T, m mode, seed uint64) (trace uint32) {
 	there, back := r.newStream(x, y, count, size), r.newStream(y, x, count, size)
 
 	r.until("progress under faults", func() bool { return min(there.acked, back.acked) >= count/2 })
-	r.faults.Set(faults.Config{Loss: 1})
+	r.faults.Set(netem.Faults{Loss: 1})
 	r.runFor(time.Duration(upTo(2e9)))
-	r.faults.Set(faults.Config{})
+	r.faults.Set(netem.Faults{})
 	healed := r.elapsed()
 	r.until("end after the faults stopped", func() bool { return there.finished() && back.finished() })
 	// The longest timeout is 500 ms.
@@ -101,7 +101,7 @@ func TestCleanPathResendsNothing(t *testing.T) {
 func TestIRNResendsOnlyWhatWasLost(t *testing.T) {
 	for seed, loss := range []float64{0.01, 0.05, 0.2} {
 		r := newRig(t, uint64(seed))
-		r.faults.Set(faults.Config{Loss: loss})
+		r.faults.Set(netem.Faults{Loss: loss})
 		x, y := r.pair(irn)
 		r.until("end", r.newStream(x, y, 64, always(64<<10)).finished)
 		resent, lost := x.Stats().Retransmissions, r.faults.Counts().LostData
@@ -114,7 +114,7 @@ func TestIRNResendsOnlyWhatWasLost(t *testing.T) {
 
 func TestDCPRepairsTrimsWithoutTimeout(t *testing.T) {
 	r := newRig(t, 1)
-	r.faults.Set(faults.Config{Trim: 0.2})
+	r.faults.Set(netem.Faults{Trim: 0.2})
 	controller := newRecorder(64<<10, cc.Unpaced)
 	x, y := r.pair(dcp, controller.install)
 	r.until("end", r.newStream(x, y, 64, always(32<<10)).finished)
@@ -151,7 +151,7 @@ func TestDCPIncastThroughTrimmingSwitch(t *testing.T) {
 func TestDCPToleratesReordering(t *testing.T) {
 	r := newRig(t, 1)
 	x, y := r.pair(dcp)
-	r.faults.Set(faults.Config{Reorder: 0.3})
+	r.faults.Set(netem.Faults{Reorder: 0.3})
 	r.until("end", r.newStream(x, y, 64, always(32<<10)).finished)
 	if stats := x.Stats(); stats.Retransmissions > stats.Packets/100 {
 		t.Errorf("%+v", stats)

@@ -61,7 +61,7 @@ type rig struct {
 	seed    uint64
 	random  *rand.Rand
 	network *vnet.Network
-	faults  *faults.Injector
+	faults  *netem.Injector
 	nodes   []*node
 	a, b    *node
 	// sockets says that the wires are real, and so that the network cannot know
@@ -72,7 +72,7 @@ type rig struct {
 func newRig(t testing.TB, seed uint64) *rig {
 	r := &rig{
 		TB: t, seed: seed, random: rand.New(rand.NewPCG(seed, 0)),
-		network: vnet.New(seed), faults: faults.New(faults.Config{Seed: seed}),
+		network: vnet.New(seed), faults: netem.New(netem.Faults{Seed: seed}),
 	}
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/pcaptest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/pcaptest"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -136,7 +136,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 			post(x.PostSend(sends))
 			r.until("completions", done)
 		}
-		r.faults.Set(faults.Config{Loss: 0.03, Mark: 0.03, Trim: 0.03})
+		r.faults.Set(netem.Faults{Loss: 0.03, Mark: 0.03, Trim: 0.03})
 		for range 20 {
 			round()
 		}
@@ -144,7 +144,7 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 			t.Errorf("%v allocations in a round on RC", allocs)
 		}
 
-		r.faults.Set(faults.Config{})
+		r.faults.Set(netem.Faults{})
 		allocs := testing.AllocsPerRun(50, func() {
 			completed, want = 0, 4
 			post(to.PostRecv(recvs))
@@ -164,11 +164,11 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 func openTunnel(t *testing.T, addr netip.Prefix) (fd int) {
 	runtime.LockOSThread() // never unlocked, so the thread ends with the test
 	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-		rdmatest.Skipf(t, "a network namespace needs root: %v", err)
+		testutil.Skipf(t, "a network namespace needs root: %v", err)
 	}
 	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
-		rdmatest.Skipf(t, "open /dev/net/tun: %v", err)
+		testutil.Skipf(t, "open /dev/net/tun: %v", err)
 	}
 	t.Cleanup(func() { _ = unix.Close(fd) })
 	must := func(err error) {
@@ -241,7 +241,7 @@ func TestJudgesAcceptTheRealBytes(t *testing.T) {
 		{"IPv6", v6, plain},
 		{"RefusedBatch", v4, func(t *testing.T, wire softroce.Wire) softroce.Wire { refuseGSO(t, wire); return wire }},
 		{"CutBatch", v4, func(_ *testing.T, wire softroce.Wire) softroce.Wire {
-			return faults.New(faults.Config{Mark: 0.2}).Wrap(wire)
+			return netem.New(netem.Faults{Mark: 0.2}).Wrap(wire)
 		}},
 	} {
 		t.Run(test.name, func(t *testing.T) { frames = append(frames, sendThroughTunnel(t, test.own, test.prepare)...) })
@@ -265,7 +265,7 @@ func TestJudgesAcceptTheRealBytes(t *testing.T) {
 	}
 	for i, p := range pcaptest.Decode(t, path) {
 		k := uint64(i % tunnelPackets)
-		if p.Opcode != roce.SendOpcode(k == 0, k == tunnelPackets-1) || p.DestQP != 0x123 || p.PSN != roce.PSN(startPSN).Add(k) {
+		if roce.Opcode(p.Opcode) != roce.SendOpcode(k == 0, k == tunnelPackets-1) || p.DestQP != 0x123 || roce.PSN(p.PSN) != roce.PSN(startPSN).Add(k) {
 			t.Errorf("packet %d is %+v", i, p)
 		}
 	}

@@ -47,7 +47,7 @@ func BenchmarkLoopback(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/loss=%v", m.name, loss), func(b *testing.B) {
 				ip := loopbacks["IPv4"]
 				r := newSocketRig(b, listen(b, ip), listen(b, ip))
-				r.faults.Set(faults.Config{Loss: loss})
+				r.faults.Set(netem.Faults{Loss: loss})
 				x, y := r.pair(m, func(c *verbs.Connection) { c.MTU, c.Flow.Path.MaxWindow = 4096, 512<<10 })
 				send := []verbs.Send{{Gather: []verbs.SGE{{Data: noise}}, Signaled: true}}
 				recv := []verbs.Recv{{Into: verbs.SGE{Data: make([]byte, len(noise))}}}

@@ -13,7 +13,7 @@ import (
 func TestReceivesOnDemand(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
 		r := newRig(t, 1)
-		r.faults.Set(faults.Config{Loss: 0.1, Duplicate: 0.05, Reorder: 0.1})
+		r.faults.Set(netem.Faults{Loss: 0.1, Duplicate: 0.05, Reorder: 0.1})
 		x, y := r.pair(m)
 		naks := countRNRs(r.b)
 		var messages, landings [][]byte
@@ -61,7 +61,7 @@ func TestFillAndProgress(t *testing.T) {
 		r := newRig(t, 1)
 		x, y := r.pair(m)
 		sender, receiver := x.QP.(verbs.SoftQP), y.QP.(verbs.SoftQP)
-		r.faults.Set(faults.Config{Loss: 1})
+		r.faults.Set(netem.Faults{Loss: 1})
 		filled, kept, filler, other := y.recv(1, size), y.recv(2, size), r.bytes(2*size), r.bytes(size)
 		x.send(1, r.bytes(100), r.bytes(size-100))
 		x.send(2, other)
@@ -70,7 +70,7 @@ func TestFillAndProgress(t *testing.T) {
 		if n := sender.Progress() + receiver.Progress(); n > 0 {
 			t.Errorf("%d packets made progress on a dead path", n)
 		}
-		r.faults.Set(faults.Config{})
+		r.faults.Set(netem.Faults{})
 		x.expect(1, verbs.Success)
 		x.expect(2, verbs.Success)
 		if !bytes.Equal(filled, filler[:size]) || !bytes.Equal(kept, other) {

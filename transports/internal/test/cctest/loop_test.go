@@ -1,4 +1,4 @@
-package cc_test
+package cctest
 
 import (
 	"math/rand/v2"

@@ -1,4 +1,4 @@
-package cc_test
+package cctest
 
 import (
 	"cmp"
@@ -111,7 +111,7 @@ func (s scenario) run(t *testing.T, controller string) outcome {
 		wire = &recording{Host: port, rate: s.bottleneck.Rate}
 	}
 	if s.loss > 0 {
-		wire = faults.New(faults.Config{Seed: seed, Loss: s.loss}).Wrap(wire)
+		wire = netem.New(netem.Faults{Seed: seed, Loss: s.loss}).Wrap(wire)
 	}
 	receiver := r.addNode(wire)
 	sinks := make([]verbs.QP, s.senders)

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
@@ -82,7 +83,7 @@ func (s *Server) Dial(target auto.Target) (dialled, accepted *End, err error) {
 	if target.Address == "" {
 		target.Address = s.Address
 	}
-	ctx, cancel := context.WithTimeout(s.t.Context(), Patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), testutil.Patience)
 	defer cancel()
 	link, info, err := auto.Dial(ctx, target)
 	if err != nil {

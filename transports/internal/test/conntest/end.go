@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/linktest"
 )
@@ -96,7 +97,7 @@ func (e *End) Cause() error {
 // Ended waits for the link to end, and returns why it did.
 func (e *End) Ended() error {
 	e.t.Helper()
-	Eventually(e.t, "the link to end", func() bool { return e.Cause() != nil })
+	testutil.Eventually(e.t, "the link to end", func() bool { return e.Cause() != nil })
 	return e.Cause()
 }
 
@@ -114,7 +115,7 @@ func (e *End) TakeChunk() []byte {
 
 func (e *End) take(what string, queue *[][]byte) []byte {
 	e.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testutil.Patience)
 	defer cancel()
 	for {
 		e.mu.Lock()
@@ -130,7 +131,7 @@ func (e *End) take(what string, queue *[][]byte) []byte {
 			e.t.Fatalf("the link ended while a %s was due: %v", what, cause)
 		}
 		if !e.wait(ctx.Done()) {
-			e.t.Fatalf("no %s came in %v", what, Patience)
+			e.t.Fatalf("no %s came in %v", what, testutil.Patience)
 		}
 	}
 }
@@ -180,7 +181,7 @@ func (e *End) Expect(body []byte) {
 // Call sends size bytes each way.
 func Call(client, server *End, size int) {
 	client.t.Helper()
-	request, reply := Pattern(size, size), Pattern(size+1, size)
+	request, reply := testutil.Pattern(size, size), testutil.Pattern(size+1, size)
 	client.Send(request)
 	server.Expect(request)
 	server.Send(reply)

@@ -36,7 +36,7 @@ func Choices(t *testing.T, transport Transport, refusals Refusals) {
 			// A fake is on no real network, so nothing may be sent to its address.
 			reachable := c.client.Device == c.server.Device
 			if !reachable {
-				s.client.Devices.Wire = faults.New(faults.Config{Loss: 1}).Wrap
+				s.client.Devices.Wire = netem.New(netem.Faults{Loss: 1}).Wrap
 			}
 			for _, extra := range []struct {
 				controller, scheme string

@@ -36,7 +36,7 @@ func ConnOnSoft(t *testing.T, transport Transport) {
 // ConnWithFaults runs it on a soft device whose packets are damaged, and whose
 // sequence numbers wrap.
 func ConnWithFaults(t *testing.T, transport Transport) {
-	injector := faults.New(faults.Config{Seed: 1, Loss: 0.005, Duplicate: 0.005, Reorder: 0.005, Corrupt: 0.001})
+	injector := netem.New(netem.Faults{Seed: 1, Loss: 0.005, Duplicate: 0.005, Reorder: 0.005, Corrupt: 0.001})
 	nearWrap := func() uint32 { return 1<<32 - 20 }
 	options := soft
 	options.Recovery = "irn"

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
@@ -29,7 +30,7 @@ type scene struct {
 
 func newScene(t *testing.T, transport Transport, client, server verbstest.FakeConfig, options transports.Options) *scene {
 	conntest.CheckLeaks(t)
-	s := &scene{probe: conntest.Patience}
+	s := &scene{probe: testutil.Patience}
 	s.client, s.server = NewNICs(t, client, server)
 	s.transport = transport(s.client.Devices)
 	s.Server = conntest.Listen(t, auto.Config{Options: options, Transports: []transports.Transport{transport(s.server.Devices)}})
@@ -59,7 +60,7 @@ type probing struct {
 func (p probing) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	s.ProbeTimeout = p.timeout
 	if s.Options.Device == softroce.Name {
-		s.ProbeTimeout = conntest.Patience
+		s.ProbeTimeout = testutil.Patience
 	}
 	return p.Transport.Dial(ctx, s)
 }
@@ -144,9 +145,9 @@ func LaterFailures(t *testing.T, transport Transport) {
 			client, server := s.Connect(s.target(hardware))
 			conntest.Call(client, server, 100*kib)
 			s.client.Device().Fail(op, 1)
-			conntest.Eventually(t, "the connection to end", func() bool {
-				client.Send(conntest.Pattern(0, 100*kib))
-				server.Send(conntest.Pattern(0, 100*kib))
+			testutil.Eventually(t, "the connection to end", func() bool {
+				client.Send(testutil.Pattern(0, 100*kib))
+				server.Send(testutil.Pattern(0, 100*kib))
 				time.Sleep(time.Millisecond) // an idle device gets armed
 				return client.Cause() != nil
 			})
@@ -231,12 +232,12 @@ func HeldBuffers(t *testing.T, transport Transport) {
 		return b.Bytes()[:size], b
 	})
 	for i := range count {
-		client.SendChunk(conntest.Pattern(i, size))
+		client.SendChunk(testutil.Pattern(i, size))
 		server.TakeChunk()
 	}
 	defer func() {
 		for i, b := range held {
-			if !slices.Equal(b.Bytes()[:size], conntest.Pattern(i, size)) {
+			if !slices.Equal(b.Bytes()[:size], testutil.Pattern(i, size)) {
 				t.Errorf("chunk %d changed while it was held", i)
 			}
 			b.Release()

@@ -8,9 +8,9 @@ import (
 	"net/netip"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 )
 
 var softTransports = []string{"rc", "ud"}
@@ -45,7 +45,7 @@ func serve(t *testing.T, address string, opts ...rpc.ServerOption) netip.AddrPor
 }
 
 func dial(t *testing.T, transport string, address any, opts ...rpc.DialOption) (*rpc.Conn, error) {
-	ctx, cancel := context.WithTimeout(t.Context(), conntest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testutil.Patience)
 	defer cancel()
 	if transport != "tcp" && transport != "auto" {
 		opts = append(opts, rpc.Device("soft"))
@@ -70,10 +70,10 @@ func connect(t *testing.T, transport string, address any, opts ...rpc.DialOption
 
 func call(t *testing.T, conn *rpc.Conn) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), conntest.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testutil.Patience)
 	defer cancel()
 	for _, size := range []int{10, 20 << 10, 600 << 10} {
-		data := conntest.Pattern(size, size)
+		data := testutil.Pattern(size, size)
 		reply, err := testsvc.NewNotesClient(conn).Unary(ctx, &testsvc.Note{Data: data})
 		if err != nil || !bytes.Equal(reply.Data(), data) {
 			t.Fatalf("%d bytes over %v came back as %d: %v", size, conn.Info(), len(reply.Data()), err)

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 )
 
 // roleVariable has TestKernelNAT play its server, or a client of the address that it holds.
@@ -62,18 +62,18 @@ func TestKernelNAT(t *testing.T) {
 		playRole(t, role)
 		return
 	}
-	ip := rdmatest.Program(t, "ip", "iproute2")
-	rdmatest.Program(t, "nft", "nftables")
+	ip := testutil.Program(t, "ip", "iproute2")
+	testutil.Program(t, "nft", "nftables")
 	name := fmt.Sprintf("verbatim-nat-%d", os.Getpid())
 	for _, host := range []string{"client", "home", "edge", "server"} {
 		if out, err := exec.Command(ip, "netns", "add", name+"-"+host).CombinedOutput(); err != nil {
-			rdmatest.Skipf(t, "making network namespaces needs root: %v: %s", err, out)
+			testutil.Skipf(t, "making network namespaces needs root: %v: %s", err, out)
 		}
 		t.Cleanup(func() { _ = exec.Command(ip, "netns", "del", name+"-"+host).Run() })
 	}
 	const tryNAT = "add table inet try; add chain inet try out { type nat hook postrouting priority 100; }; delete table inet try"
 	if out, err := exec.Command(ip, "netns", "exec", name+"-home", "nft", tryNAT).CombinedOutput(); err != nil {
-		rdmatest.Skipf(t, "this kernel has no NAT: %v: %s", err, out)
+		testutil.Skipf(t, "this kernel has no NAT: %v: %s", err, out)
 	}
 	if out, err := exec.Command("sh", "-ec", "N="+name+topology).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

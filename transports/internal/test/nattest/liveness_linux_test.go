@@ -14,11 +14,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 )
 
 const (
@@ -48,11 +47,11 @@ func TestLiveness(t *testing.T) {
 		runLivenessCases(t)
 		return
 	}
-	ip := rdmatest.Program(t, "ip", "iproute2")
-	rdmatest.Program(t, "nft", "nftables")
+	ip := testutil.Program(t, "ip", "iproute2")
+	testutil.Program(t, "nft", "nftables")
 	name := fmt.Sprintf("verbatim-liveness-%d", os.Getpid())
 	if out, err := exec.Command(ip, "netns", "add", name).CombinedOutput(); err != nil {
-		rdmatest.Skipf(t, "making network namespaces needs root: %v: %s", err, out)
+		testutil.Skipf(t, "making network namespaces needs root: %v: %s", err, out)
 	}
 	t.Cleanup(func() { _ = exec.Command(ip, "netns", "del", name).Run() })
 	// With small buffers, one call fills the socket of a paused peer.
@@ -183,7 +182,7 @@ func (p *peer) signal(s os.Signal) {
 func (p *peer) load() {
 	if p.busy {
 		go func() {
-			_, err := testsvc.NewNotesClient(p.conn).Unary(p.Context(), &testsvc.Note{Data: conntest.Pattern(0, 600<<10)})
+			_, err := testsvc.NewNotesClient(p.conn).Unary(p.Context(), &testsvc.Note{Data: testutil.Pattern(0, 600<<10)})
 			p.called <- err
 		}()
 	}

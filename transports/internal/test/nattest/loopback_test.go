@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
 
@@ -63,7 +63,7 @@ func TestThroughARelayWithTLSAndFaults(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
 	r := newRelay(t, home4, home4)
 	behind(t, r, home4, r.udp().String(), rpc.TLS(serverTLS))
-	injector := faults.New(faults.Config{Seed: 1, Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.02, Trim: 0.02})
+	injector := netem.New(netem.Faults{Seed: 1, Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.02, Trim: 0.02})
 	for _, transport := range softTransports {
 		connect(t, transport, r.tcp.Addr(), rpc.TLS(clientTLS), rpc.Recovery("dcp"), on(&rdma.Devices{Wire: injector.Wrap}))
 	}
@@ -107,7 +107,7 @@ func TestIdleMappingsAreKept(t *testing.T) {
 	behind(t, r, home4, onlyPort(r))
 	conn := connect(t, "rc", r.tcp.Addr(), on(&rdma.Devices{KeepMapping: time.Millisecond}))
 	before := r.keepalives.Load()
-	conntest.Eventually(t, "knocks on an idle connection", func() bool { return r.keepalives.Load() > before+3 })
+	testutil.Eventually(t, "knocks on an idle connection", func() bool { return r.keepalives.Load() > before+3 })
 	call(t, conn)
 }
 

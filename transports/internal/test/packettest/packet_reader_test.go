@@ -1,4 +1,4 @@
-package wiretest
+package packettest
 
 import (
 	"bytes"
@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"net/netip"
 	"slices"
+
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 )
 
 // This file reads packets as docs/wire.md gives them for version 2. It shares no code
@@ -62,14 +64,14 @@ func (g *gist) read(packet []byte) {
 		if op&opLast == 0 && op&1 == 0 { // the first of a message has the prefix
 			body = slices.Concat(body[:4], body[8:])
 		}
-		g.data[fmt.Sprintf("%s, PSN %x, placement %x: %s", head, psn, placement, Spell(body))] = true
+		g.data[fmt.Sprintf("%s, PSN %x, placement %x: %s", head, psn, placement, recording.Spell(body))] = true
 	case op&^opExtended == opAck:
 		said, rest := fmt.Sprintf("%s, PSN %x, AETH %x", head, psn, body[:4]), body[4:]
 		if extended {
 			said, rest = fmt.Sprintf("%s, marks %x", said, rest[8:12]), rest[12:]
 		}
 		if len(rest) >= telemetrySize {
-			said, rest = said+", hops "+Spell(rest[:telemetrySize]), rest[telemetrySize:]
+			said, rest = said+", hops "+recording.Spell(rest[:telemetrySize]), rest[telemetrySize:]
 		}
 		if g.acknowledged[qp] = said; body[0] != 0x1f || len(rest) > 0 {
 			g.signals[fmt.Sprintf("%s, PSN %x, syndrome %x, bitmap %x", head, psn, body[0], start(rest))] = true
@@ -106,10 +108,10 @@ func (g *gist) readDatagram(head string, qp uint32, b []byte) {
 	}
 	switch head = fmt.Sprintf("%s, kind %x", head, kind); kind {
 	case record, piece:
-		g.data[fmt.Sprintf("%s, flags %x, seq %x, number and piece %x: %s", head, flags&last, b[12:16], b[20:28], Spell(rest))] = true
+		g.data[fmt.Sprintf("%s, flags %x, seq %x, number and piece %x: %s", head, flags&last, b[12:16], b[20:28], recording.Spell(rest))] = true
 	case ack:
 		if flags&telemetry != 0 {
-			g.signals[head+", hops "+Spell(rest[:telemetrySize])], rest = true, rest[telemetrySize:]
+			g.signals[head+", hops "+recording.Spell(rest[:telemetrySize])], rest = true, rest[telemetrySize:]
 		}
 		if flags&gap != 0 || len(rest) > 0 {
 			g.signals[fmt.Sprintf("%s, gap at %x, bitmap %x", head, b[28:32], start(rest))] = true

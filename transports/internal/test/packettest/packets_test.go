@@ -1,4 +1,4 @@
-package wiretest
+package packettest
 
 import (
 	"cmp"
@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -36,11 +37,11 @@ const lastTick = int(50 * time.Millisecond / tick)
 
 // converse returns the offers of two stations, and then their packets. Those have as
 // labels their sender, the tick of their sending and their fate.
-func (c connection) converse(t *testing.T) (entries []Entry) {
+func (c connection) converse(t *testing.T) (entries []recording.Entry) {
 	ends := []*station{newStation(t, client, c), newStation(t, server, c)}
 	for i, s := range ends {
 		s.connect(c, ends[1-i].offer)
-		entries = append(entries, Entry{s.end + " offer", must(json.Marshal(s.offer))})
+		entries = append(entries, recording.Entry{Label: s.end + " offer", Bytes: must(json.Marshal(s.offer))})
 	}
 	fates, full := map[int]string{2: marked, 7: c.fate}, 0
 	for range lastTick {
@@ -52,7 +53,7 @@ func (c connection) converse(t *testing.T) (entries []Entry) {
 					fate = cmp.Or(fates[full], fate)
 				}
 				ends[1-i].put(packet, fate)
-				entries = append(entries, Entry{fmt.Sprint(ends[i].end, " ", ends[i].ticks, " ", fate), packet})
+				entries = append(entries, recording.Entry{Label: fmt.Sprint(ends[i].end, " ", ends[i].ticks, " ", fate), Bytes: packet})
 			}
 		}
 	}
@@ -64,11 +65,11 @@ func (c connection) converse(t *testing.T) (entries []Entry) {
 
 // replay gives a live end the packets that its recorded peer sent, each no sooner than
 // it came, and once the end has sent the data that it had by then.
-func (c connection) replay(t *testing.T, end string, entries []Entry) {
+func (c connection) replay(t *testing.T, end string, entries []recording.Entry) {
 	s, live, recorded := newStation(t, end, c), newGist(), newGist()
 	for _, e := range entries[:2] {
 		if e.Label == end+" offer" { // the recorded packets are addressed by it
-			Covers(t, must(json.Marshal(s.offer)), e.Bytes, choices...)
+			recording.Covers(t, must(json.Marshal(s.offer)), e.Bytes, choices...)
 			continue
 		}
 		var peer rdma.Offer
@@ -111,7 +112,7 @@ func TestWirePackets(t *testing.T) {
 		for name, c := range connections {
 			name, c.transport = transport+"-"+name, transport
 			t.Run(name, func(t *testing.T) {
-				entries := Recording(t, name, func() []Entry { return c.converse(t) })
+				entries := recording.Entries(t, name, func() []recording.Entry { return c.converse(t) })
 				t.Run("recorded client", func(t *testing.T) { c.replay(t, server, entries) })
 				t.Run("recorded server", func(t *testing.T) { c.replay(t, client, entries) })
 			})
@@ -121,22 +122,22 @@ func TestWirePackets(t *testing.T) {
 
 // Each field has a value of its own here, which a conversation cannot give it.
 func TestWireRoCE(t *testing.T) {
-	p := Open(t, "roce")
+	p := recording.Open(t, "roce")
 	bth := roce.BTH{Opcode: roce.SendLast | roce.Extended, Pad: 3, AckReq: true, DestQP: 0x010203, PSN: 0x040506, Trimmable: true}
-	Value(p, "BTH", bth, bth.Append(nil), roce.ParseBTH)
+	recording.Value(p, "BTH", bth, bth.Append(nil), roce.ParseBTH)
 	for _, verdict := range []struct {
 		name string
 		roce.Syndrome
 	}{{"ACK", roce.ACK}, {"RNR", roce.RNR}, {"sequence NAK", roce.NAKSequence}, {"invalid request NAK", roce.NAKInvalidRequest}} {
 		aeth := roce.AETH{Syndrome: verdict.Syndrome, MSN: 0x010203}
-		Value(p, verdict.name, aeth, aeth.Append(nil), roce.ParseAETH)
+		recording.Value(p, verdict.name, aeth, aeth.Append(nil), roce.ParseAETH)
 	}
 	deth := roce.DETH{QKey: 0x01020304, SourceQP: 0x050607}
-	Value(p, "DETH", deth, deth.Append(nil), roce.ParseDETH)
+	recording.Value(p, "DETH", deth, deth.Append(nil), roce.ParseDETH)
 	placement := roce.Placement{Message: 1, Offset: 2, Stamp: 3}
-	Value(p, "placement", placement, placement.Append(nil), roce.ParsePlacement)
+	recording.Value(p, "placement", placement, placement.Append(nil), roce.ParsePlacement)
 	echo := roce.Echo{Stamp: 1, Held: 2, Marks: 3}
-	Value(p, "echo", echo, echo.Append(nil), roce.ParseEcho)
+	recording.Value(p, "echo", echo, echo.Append(nil), roce.ParseEcho)
 
 	hops := []roce.Hop{{Port: 1, Time: 0x020304, Sent: 0x050607 * 16, Queue: 100, Rate: 8000}, {Port: 2, Queue: 129 << 10, Rate: 1000 << 20}}
 	packet := make([]byte, roce.BTHSize+roce.TelemetrySize+roce.ICRCSize)
@@ -144,7 +145,7 @@ func TestWireRoCE(t *testing.T) {
 	for _, hop := range hops {
 		roce.RecordHop(packet, hop)
 	}
-	Value(p, "telemetry", hops, roce.Telemetry(packet), func(b []byte) []roce.Hop { return roce.AppendHops(nil, b) })
+	recording.Value(p, "telemetry", hops, roce.Telemetry(packet), func(b []byte) []roce.Hop { return roce.AppendHops(nil, b) })
 
 	whole := append(roce.BTH{Trimmable: true}.Append(nil), stripes(100, 100)...)
 	cut, _ := roce.Trim(whole)
@@ -172,7 +173,7 @@ func TestWireRoCE(t *testing.T) {
 // Set-up names only a controller and a scheme. Each end derives from those names which
 // extensions are on, so what they imply is part of the wire format.
 func TestWireNames(t *testing.T) {
-	p, soft := Open(t, "names"), rdma.Kind{Soft: true}
+	p, soft := recording.Open(t, "names"), rdma.Kind{Soft: true}
 	abilities := rdma.Protocols["rc"].Abilities(soft, soft)
 	for _, controller := range []string{"none", "dcqcn", "dctcp", "timely", "swift", "hpcc", "hncc", "pcrp", "udmp"} {
 		for _, scheme := range []string{"gbn", "irn", "dcp"} {

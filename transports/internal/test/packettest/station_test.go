@@ -1,4 +1,4 @@
-package wiretest
+package packettest
 
 import (
 	"math"
@@ -9,10 +9,13 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/recording"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
+	_ "github.com/verbatim-rpc/verbatim/transports/rc" // for rdma.Protocols
+	_ "github.com/verbatim-rpc/verbatim/transports/ud"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -48,7 +51,7 @@ func (*wire) Close() error           { return nil }
 func (w *wire) Send(_ cc.Time, b *softroce.Batch) error {
 	for place, packet := range slices.Collect(slices.Chunk(b.Join(nil), b.Segment)) {
 		if w.outbox = append(w.outbox, packet); !intact(packet, w.Addr(), b.To, place) || b.To != addresses[peerOf[w.end]] {
-			w.t.Errorf("version 2 would not get, or would find corrupt, %s", Spell(packet))
+			w.t.Errorf("version 2 would not get, or would find corrupt, %s", recording.Spell(packet))
 		}
 	}
 	return nil

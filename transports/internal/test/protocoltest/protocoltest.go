@@ -68,7 +68,7 @@ func (s *Source) Body(size int) (pieces [][]byte) {
 func HeavyLoss(t *testing.T, p rdma.Protocol) {
 	run := func(t *testing.T, scheme string, sizes []int, echo bool) {
 		seed := Seed(t)
-		w, source := NewWorld(t, p, faults.Config{Seed: seed, Loss: 0.05, Duplicate: 0.02, Reorder: 0.02}), NewSource(seed)
+		w, source := NewWorld(t, p, netem.Faults{Seed: seed, Loss: 0.05, Duplicate: 0.02, Reorder: 0.02}), NewSource(seed)
 		client, server := w.Connect("", nil, scheme)
 		for _, size := range sizes {
 			client.Send(source.Body(size)...)
@@ -149,13 +149,13 @@ func DryPool(t *testing.T, p rdma.Protocol) {
 func storm(t *testing.T, p rdma.Protocol, seed uint64, controller string, params cc.Params, scheme string) uint64 {
 	source := NewSource(seed)
 	rate := func(most float64) float64 { return most * (0.2 + 0.8*source.random.Float64()) }
-	damage := faults.Config{
+	damage := netem.Faults{
 		Seed: seed, Loss: rate(0.08), Duplicate: rate(0.05), Reorder: rate(0.1), Corrupt: rate(0.02), Mark: rate(0.3), Trim: rate(0.08),
 	}
 	w := NewWorld(t, p, damage)
 	client, server := w.Connect(controller, params, scheme)
 	server.Endpoint.SetAhead(0) // so that chunks are refused, too
-	for _, phase := range []faults.Config{damage, {Loss: 1}, damage} {
+	for _, phase := range []netem.Faults{damage, {Loss: 1}, damage} {
 		w.faults.Set(phase)
 		for range 12 {
 			for _, e := range []*End{client, server} {
@@ -165,7 +165,7 @@ func storm(t *testing.T, p rdma.Protocol, seed uint64, controller string, params
 			w.Pass(time.Duration(source.random.IntN(8000)) * time.Microsecond)
 		}
 	}
-	w.faults.Set(faults.Config{})
+	w.faults.Set(netem.Faults{})
 	client.Send(source.Body(mib)...)
 	w.Deliver(5 * time.Second)
 	if n := w.faults.Counts(); n.Lost == 0 || n.Marked == 0 || n.Reordered == 0 {

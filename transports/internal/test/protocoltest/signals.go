@@ -31,7 +31,7 @@ func Signals(t *testing.T, p rdma.Protocol) {
 		{"pcrp", cc.Params{"priority_tclass": "184"}, "", seen{priority: true}},
 	} {
 		t.Run(test.controller, func(t *testing.T) {
-			w := NewWorld(t, p, faults.Config{})
+			w := NewWorld(t, p, netem.Faults{})
 			var got seen
 			w.spy = func(b *softroce.Batch) {
 				got.telemetry = got.telemetry || roce.Telemetry(b.Join(nil)[:b.Segment]) != nil

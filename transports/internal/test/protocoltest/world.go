@@ -30,7 +30,7 @@ type World struct {
 	t        testing.TB
 	protocol rdma.Protocol
 	network  *vnet.Network
-	faults   *faults.Injector
+	faults   *netem.Injector
 	// trace digests when each batch left and each message arrived.
 	trace hash.Hash64
 	// spy, if set, sees each batch.
@@ -43,7 +43,7 @@ type World struct {
 }
 
 // NewWorld joins two soft devices by a 10 Gb/s path that suffers from damage.
-func NewWorld(t testing.TB, p rdma.Protocol, damage faults.Config) *World {
+func NewWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
 	w := newWorld(t, p, damage)
 	for i := range w.Hubs {
 		var wire softroce.Wire = w.network.AddHost(vnet.Link{Rate: cc.RateOf(1250, time.Microsecond), Delay: 5 * time.Microsecond})
@@ -59,7 +59,7 @@ func NewWorld(t testing.TB, p rdma.Protocol, damage faults.Config) *World {
 func NewFakeWorld(t testing.TB, p rdma.Protocol, memlock int64) *World {
 	fabric := verbstest.NewFabric(Seed(t))
 	t.Cleanup(func() { fabric.Check(t) })
-	w := newWorld(t, p, faults.Config{})
+	w := newWorld(t, p, netem.Faults{})
 	for i := range w.Hubs {
 		w.Fakes[i] = fabric.NewDevice(verbstest.FakeConfig{Memlock: memlock})
 		w.plug(i, w.Fakes[i], memlock)
@@ -67,8 +67,8 @@ func NewFakeWorld(t testing.TB, p rdma.Protocol, memlock int64) *World {
 	return w
 }
 
-func newWorld(t testing.TB, p rdma.Protocol, damage faults.Config) *World {
-	w := &World{t: t, protocol: p, network: vnet.New(damage.Seed), faults: faults.New(damage), trace: fnv.New64()}
+func newWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
+	w := &World{t: t, protocol: p, network: vnet.New(damage.Seed), faults: netem.New(damage), trace: fnv.New64()}
 	held := mem.Held()
 	t.Cleanup(func() {
 		if t.Failed() {

@@ -1,28 +1,14 @@
-// Package rdmatest finds what tests of real RDMA need, and skips them when it
-// is missing. With VERBATIM_REQUIRE_RDMA=1 they fail instead, so that a machine
-// which is meant to run them cannot pass by skipping.
+// Package rdmatest finds the RDMA device that a test needs, or skips the test.
 package rdmatest
 
 import (
 	"os"
-	"os/exec"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
-
-// Required reports whether this machine is meant to run every test.
-func Required() bool { return os.Getenv("VERBATIM_REQUIRE_RDMA") == "1" }
-
-// Skipf ends a test for want of a device, a program or a file.
-func Skipf(t testing.TB, format string, args ...any) {
-	t.Helper()
-	if Required() {
-		t.Fatalf("VERBATIM_REQUIRE_RDMA=1, but "+format, args...)
-	}
-	t.Skipf(format, args...)
-}
 
 // Port returns the port to test: one of the device that VERBATIM_DEVICE names,
 // or else the first usable one. A named device that is unusable fails the test.
@@ -34,7 +20,7 @@ func Port(t testing.TB) ibverbs.Port {
 	case err != nil && name != "":
 		t.Fatalf("VERBATIM_DEVICE=%s, but %v", name, err)
 	case err != nil:
-		Skipf(t, "%v", err)
+		testutil.Skipf(t, "%v", err)
 	}
 	return port
 }
@@ -52,14 +38,4 @@ func Open(t testing.TB) verbs.Device {
 		}
 	})
 	return device
-}
-
-// Program returns the path of a program that the Debian package provides.
-func Program(t testing.TB, name, debianPackage string) string {
-	t.Helper()
-	path, err := exec.LookPath(name)
-	if err != nil {
-		Skipf(t, "%s is missing: install %s", name, debianPackage)
-	}
-	return path
 }

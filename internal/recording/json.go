@@ -1,4 +1,4 @@
-package wiretest
+package recording
 
 import (
 	"bytes"

@@ -1,12 +1,12 @@
-// Package wiretest pins the wire format. Its testdata holds the bytes that version 2
+// Package recording pins the wire format. Its testdata holds the bytes that version 2
 // wrote at each layer, and tests check both directions: today's code must read them
 // with the meaning that they had, and write what version 2 can read.
 //
 // If a test of a released version's recordings fails, the code has stopped talking to that
 // release: mend the code, or raise the version. Until its release, this records version 2:
 //
-//	go test ./internal/wiretest ./transports/internal/feed ./rpc/internal/group ./transports/{ud,mcast} -run Wire -record
-package wiretest
+//	go test ./test/wiretest ./rpc/internal/group ./transports/... -run Wire -record
+package recording
 
 import (
 	"bytes"
@@ -27,9 +27,9 @@ type Entry struct {
 	Bytes []byte
 }
 
-// Recording returns the entries of a recording. With -record, it first writes those
+// Entries returns the entries of a recording. With -record, it first writes those
 // that live returns.
-func Recording(t *testing.T, name string, live func() []Entry) []Entry {
+func Entries(t *testing.T, name string, live func() []Entry) []Entry {
 	t.Helper()
 	if *record {
 		save(t, name, live())
@@ -59,7 +59,7 @@ func pathOf(t *testing.T, name string) string {
 	dir, err := os.Getwd()
 	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
-			return filepath.Join(dir, "internal", "wiretest", "testdata", "v2", name+".txt")
+			return filepath.Join(dir, "internal", "recording", "testdata", "v2", name+".txt")
 		}
 	}
 	t.Fatalf("the test runs outside its module: %v", err)
@@ -78,7 +78,7 @@ func Open(t *testing.T, name string) *Pins {
 	t.Helper()
 	p := &Pins{t: t}
 	if !*record {
-		p.entries = Recording(t, name, nil)
+		p.entries = Entries(t, name, nil)
 	}
 	t.Cleanup(func() {
 		if *record {

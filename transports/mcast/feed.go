@@ -1,4 +1,4 @@
-package group
+package mcast
 
 import (
 	"fmt"
@@ -12,19 +12,45 @@ import (
 
 const minMTU = 256
 
-// An endpoint is one end of a feed, and the device that it runs on. The zero value is
-// closed, and its channels are silent.
-type endpoint[E feed.End] struct {
+// An Endpoint describes one end of a feed to its peers. It travels as JSON.
+type Endpoint feed.Station
+
+// Check refuses an endpoint that no honest peer offers.
+func (e Endpoint) Check() error {
+	if e.MTU < minMTU || e.MTU&(e.MTU-1) != 0 {
+		return fmt.Errorf("it offered an MTU of %d", e.MTU)
+	}
+	return nil
+}
+
+// Terms are what all ends of a feed agree on. They travel as JSON.
+type Terms feed.Terms
+
+// FeedOptions say how an end of a feed opens its device.
+type FeedOptions struct {
+	Mode    Mode
+	Options transports.Options
+	// Transports are those of the end's connections, whose devices it shares.
+	Transports []transports.Transport
+}
+
+func (o FeedOptions) check() error {
+	if o.Mode != Switched && o.Mode != Multicast {
+		return fmt.Errorf("the mode %.32q is unknown here", o.Mode)
+	}
+	return nil
+}
+
+// A leasedEnd is one end of a feed, and the device that it runs on.
+type leasedEnd[E feed.End] struct {
 	lease   rdma.Lease
 	end     E
 	station feed.Station
 	failed  chan error
-	// heard is signalled by a receiver's probe.
-	heard chan struct{}
 }
 
-func (t *endpoint[E]) open(devices *rdma.Devices, need rdma.Need, newEnd func(*rdma.Hub) (E, error)) error {
-	lease, err := devices.Lease(need)
+func (t *leasedEnd[E]) open(o FeedOptions, need rdma.Need, newEnd func(*rdma.Hub) (E, error)) error {
+	lease, err := rdma.DevicesOf(o.Transports).Lease(need)
 	if err != nil {
 		return err
 	}
@@ -33,18 +59,24 @@ func (t *endpoint[E]) open(devices *rdma.Devices, need rdma.Need, newEnd func(*r
 		lease.Release()
 		return err
 	}
-	failed := make(chan error, 1)
-	*t = endpoint[E]{lease: lease, end: end, failed: failed, heard: make(chan struct{}, 1)}
-	lease.Driver.Do(func() { t.station, err = end.Open(func(cause error) { failed <- cause }) })
+	t.lease, t.end = lease, end
+	lease.Driver.Do(func() { t.station, err = end.Open(func(cause error) { report(t.failed, cause) }) })
 	return err
 }
 
-func (t *endpoint[E]) close() {
+func (t *leasedEnd[E]) close() {
 	if t.lease.Driver != nil {
 		t.lease.Driver.Do(t.end.Close)
 		t.lease.Release()
 	}
-	*t = endpoint[E]{}
+}
+
+// report keeps the first cause of a failure.
+func report(failed chan<- error, cause error) {
+	select {
+	case failed <- cause:
+	default:
+	}
 }
 
 // needOf asks for the device that a connection uses, or the soft one if it uses none.
@@ -66,11 +98,4 @@ func reachable(peer feed.Station, connection transports.Info) verbs.Address {
 		peer.Address.UDPPort = verbs.RoCEPort
 	}
 	return peer.Address
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -1,5 +1,5 @@
 // Package pcaptest has Wireshark and scapy judge a capture of RoCEv2 traffic on
-// port 4791. A test that lacks them skips, as package rdmatest describes.
+// port 4791. A test that lacks them skips, as [testutil.Skipf] describes.
 package pcaptest
 
 import (
@@ -10,18 +10,17 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 // A Packet is what Wireshark read.
 type Packet struct {
 	IPv6   bool
-	Opcode roce.Opcode
+	Opcode uint8
 	DestQP uint32
-	PSN    roce.PSN
+	PSN    uint32
 	// Syndrome is that of a standard acknowledgement.
-	Syndrome roce.Syndrome
+	Syndrome uint8
 }
 
 // The fields that Decode asks for, in order.
@@ -61,7 +60,7 @@ func Decode(t testing.TB, path string) []Packet {
 		args = append(args, "-e", field)
 	}
 	var packets []Packet
-	for line := range strings.Lines(run(t, rdmatest.Program(t, "tshark", "tshark"), args...)) {
+	for line := range strings.Lines(run(t, testutil.Program(t, "tshark", "tshark"), args...)) {
 		values := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
 		if len(values) != len(fields) || values[fieldMalformed] != "" || values[fieldOpcode] == "" ||
 			largest(values[fieldSeverity]) >= warning {
@@ -69,8 +68,8 @@ func Decode(t testing.TB, path string) []Packet {
 		}
 		packets = append(packets, Packet{
 			IPv6:   strings.Contains(values[fieldProtocols], "ipv6:udp:infiniband"),
-			Opcode: roce.Opcode(largest(values[fieldOpcode])), DestQP: largest(values[fieldDestQP]),
-			PSN: roce.PSN(largest(values[fieldPSN])), Syndrome: roce.Syndrome(largest(values[fieldSyndrome])),
+			Opcode: uint8(largest(values[fieldOpcode])), DestQP: largest(values[fieldDestQP]),
+			PSN: largest(values[fieldPSN]), Syndrome: uint8(largest(values[fieldSyndrome])),
 		})
 	}
 	if len(packets) == 0 {
@@ -100,7 +99,7 @@ const python = "/usr/bin/python3"
 func CheckICRCs(t testing.TB, path string) int {
 	t.Helper()
 	if exec.Command(python, "-c", "import scapy").Run() != nil {
-		rdmatest.Skipf(t, "scapy is missing: install python3-scapy")
+		testutil.Skipf(t, "scapy is missing: install python3-scapy")
 	}
 	out := run(t, python, "-c", icrcScript, path)
 	n, err := strconv.Atoi(strings.TrimSpace(out))

@@ -1,4 +1,4 @@
-package wiretest
+package recording
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-const heading = `# Never rewritten once its version is released: see package wiretest.
+const heading = `# Never rewritten once its version is released: see package recording.
 # Bytes are hexadecimal, 'text', or a byte*count.
 `
 

@@ -1,4 +1,4 @@
-package pcaptest
+package packettest
 
 import (
 	"fmt"
@@ -7,8 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/pcaptest"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
-	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/vnet"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -46,8 +47,8 @@ func TestJudgesObject(t *testing.T) {
 	}
 
 	for want, check := range map[string]func(testing.TB){
-		"tshark objects to packet 2":      func(t testing.TB) { Decode(t, path) },
-		"packet 1 has the ICRC 00000000,": func(t testing.TB) { CheckICRCs(t, path) },
+		"tshark objects to packet 2":      func(t testing.TB) { pcaptest.Decode(t, path) },
+		"packet 1 has the ICRC 00000000,": func(t testing.TB) { pcaptest.CheckICRCs(t, path) },
 	} {
 		v, done := &verdict{TB: t}, make(chan struct{})
 		go func() {
@@ -55,7 +56,7 @@ func TestJudgesObject(t *testing.T) {
 			check(v)
 		}()
 		if <-done; v.skip != "" {
-			rdmatest.Skipf(t, "%s", v.skip)
+			testutil.Skipf(t, "%s", v.skip)
 		}
 		if !strings.Contains(v.failure, want) {
 			t.Errorf("the check failed with %q, want %q", v.failure, want)

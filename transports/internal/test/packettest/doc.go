@@ -1,0 +1,2 @@
+// Package packettest checks the packets of rc and ud against the recordings of the wire format.
+package packettest

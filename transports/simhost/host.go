@@ -1,0 +1,116 @@
+// Package simhost runs the product's own protocol engines on the hosts of a simulated
+// network. The simulator supplies the wires and the clock. Nothing here does I/O, starts
+// a goroutine or is safe for concurrent use.
+package simhost
+
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
+	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
+)
+
+// A Wire is a host's link to the network.
+type Wire interface {
+	softroce.Wire
+	// Idle reports whether a packet that is sent now would leave at once.
+	Idle() bool
+}
+
+// A Config describes a host.
+type Config struct {
+	Wire   Wire
+	Random *rand.Rand
+	// NIC makes it acknowledge every packet, keep time exactly, and take one packet from
+	// each flow in turn. Its loss timers stay the product's own.
+	NIC bool
+	// FrameTime is how long the largest packet takes to leave a NIC.
+	FrameTime time.Duration
+}
+
+// An engine is a device or a replicating switch.
+type engine interface {
+	Receive(now cc.Time) bool
+	Flush(now cc.Time)
+	Deadline() cc.Time
+}
+
+// A Host runs an engine on a wire, as a poller does on a socket.
+type Host struct {
+	wire   timedWire
+	engine engine
+	random *rand.Rand
+	// A host has either a hub or a replicator.
+	hub        *rdma.Hub
+	replicator *mcswitch.Switch
+	// burst is what wire.timing.Burst is while the link is free.
+	burst int
+	// datagrams says that the host sends on UD. An acknowledgement looks like data there,
+	// and is told from it by leaving while no data may.
+	datagrams bool
+}
+
+type timedWire struct {
+	Wire
+	timing flow.Timing
+}
+
+// Timing implements flow.Timed.
+func (w *timedWire) Timing() *flow.Timing { return &w.timing }
+
+func newHost(c Config) *Host {
+	t := flow.Software
+	if c.NIC {
+		t.AckDelay, t.AckAllowance, t.PromptBytes, t.Burst = 0, 0, 1, 1
+		t.PacerSlack = max(2*c.FrameTime, 2*time.Nanosecond)
+	}
+	return &Host{wire: timedWire{c.Wire, t}, random: c.Random, burst: t.Burst}
+}
+
+// New returns a host that has a soft device.
+func New(c Config) *Host {
+	h := newHost(c)
+	h.hub = rdma.NewHub(softroce.New(&h.wire, h.random), 0)
+	h.hub.FirstSequence, h.hub.Epoch, h.hub.Timing = h.random.Uint32, h.random.Uint32, &h.wire.timing
+	h.engine = h.hub
+	return h
+}
+
+// NewSwitch returns a host that runs the replicating switch.
+func NewSwitch(c Config) *Host {
+	h := newHost(c)
+	h.replicator = mcswitch.New(&h.wire, h.random)
+	h.engine = h.replicator
+	return h
+}
+
+// Turn takes what has arrived, sends what may leave, and returns when the next turn is due.
+// Data leaves only while the link is free. So a flow's timestamps and its controller see
+// the time when a packet really leaves, and a pause reaches the engine.
+func (h *Host) Turn(now cc.Time) (deadline cc.Time) {
+	h.engine.Receive(now)
+	idle := h.wire.Idle()
+	if !idle || h.datagrams {
+		h.wire.timing.Burst = 0
+		h.engine.Flush(now)
+	}
+	if idle {
+		h.wire.timing.Burst = h.burst
+		h.engine.Flush(now)
+	}
+	return h.engine.Deadline()
+}
+
+// IsControl reports whether the packet that h is sending carries no data.
+func (h *Host) IsControl(packet []byte) bool {
+	opcode := roce.Opcode(packet[0])
+	if opcode == roce.UDSendOnly {
+		return h.wire.timing.Burst == 0
+	}
+	return !opcode.IsSend() && !(opcode ^ roce.Extended).IsSend()
+}
