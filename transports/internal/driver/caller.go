@@ -1,11 +1,16 @@
 package driver
 
+import "github.com/verbatim-rpc/verbatim/cc"
+
 // flush has l flushed, at once if nobody is polling.
 func (d *Driver) flush(l *Link) {
 	if !d.wake(l) {
 		return
 	}
 	now, _ := d.turn(false)
+	if d.serving.Load() == 0 {
+		d.noteGap(now)
+	}
 	if !d.letGo(now, false, 0) {
 		d.handOff()
 	}
@@ -41,9 +46,14 @@ func (d *Driver) wait(l *Link, ready chan struct{}, cancel <-chan struct{}, flus
 // runs a job, since it could not be replaced.
 func (d *Driver) pollForSelf(ready chan struct{}, cancel <-chan struct{}) (signalled, free bool) {
 	d.spin.reset()
-	d.settle()
-	for {
+	for first := true; ; first = false {
 		now, active := d.turn(true)
+		if first {
+			d.noteGap(now)
+			if !d.sparse {
+				d.settle()
+			}
+		}
 		for ; d.next < len(d.events); d.next++ {
 			if d.events[d.next].ready != ready {
 				return signalled, false
@@ -60,7 +70,7 @@ func (d *Driver) pollForSelf(ready chan struct{}, cancel <-chan struct{}) (signa
 				now, _ = d.turn(false)
 			}
 			return signalled, d.letGo(now, false, 1)
-		case !active && !d.spin.wait(now, d.deadline) && d.letGo(now, true, 0):
+		case !active && (d.sparse || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0):
 			return false, true
 		}
 	}
@@ -74,3 +84,6 @@ func closed(c <-chan struct{}) bool {
 		return false
 	}
 }
+
+// noteGap is for one who has taken the token to start something new.
+func (d *Driver) noteGap(now cc.Time) { d.sparse = now.Sub(d.leftAt) > nearMiss }

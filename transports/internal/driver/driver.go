@@ -98,6 +98,10 @@ type Driver struct {
 	watching bool
 	// prepared says that the engine has had no traffic since its Arm.
 	prepared bool
+	// sparse says that work comes too rarely for spinning or the timer to pay. leftAt is when
+	// the token was last let go.
+	sparse bool
+	leftAt cc.Time
 }
 
 // New starts driving engine, and owns it unless there is an error.

@@ -4,6 +4,7 @@ import (
 	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
 // watchdog waits for traffic and for the timer. It runs no user code, so it is
@@ -22,10 +23,11 @@ func (d *Driver) watchdog() {
 		if descriptor {
 			d.armed.Store(false)
 		}
-		if (descriptor || !d.taken.Load()) && d.demand() {
+		took := (descriptor || !d.taken.Load()) && d.demand()
+		d.q.Unlock()
+		if took && !d.pollBriefly(descriptor) {
 			d.handOff()
 		}
-		d.q.Unlock()
 
 		switch runs := d.runs.Load(); {
 		case !expired || runs%2 == 0:
@@ -43,6 +45,41 @@ func (d *Driver) watchdog() {
 			}
 		}
 	}
+}
+
+// pollBriefly spares sparse traffic the switch to the poller. It runs no job itself, and so
+// needs no timer. It reports whether it let go of the token.
+func (d *Driver) pollBriefly(traffic bool) bool {
+	if traffic && (d.serving.Load() > 0 || d.waiters.Load() == 0) {
+		d.noteGap(Now())
+	}
+	const turns, events = 3, 4
+	for i := 0; i < turns && (d.sparse || !traffic); i++ {
+		now, _ := d.turn(true)
+		if len(d.events)-d.next > events {
+			break
+		}
+		for d.next < len(d.events) {
+			if job := d.dispatch(); job != nil {
+				d.launch(job)
+			}
+		}
+		if d.letGo(now, true, 0) {
+			return true
+		}
+	}
+	return false
+}
+
+// dispatch takes the next event, and returns its job if it has one.
+func (d *Driver) dispatch() transports.Job {
+	e := d.events[d.next]
+	d.events[d.next] = event{}
+	d.next++
+	if e.job == nil {
+		signal(e.ready)
+	}
+	return e.job
 }
 
 // poller polls whenever it is handed the token, until it is replaced.
@@ -75,6 +112,7 @@ func (d *Driver) pollForAll() bool {
 		}
 		turns++
 		if turns == settledAfter {
+			d.sparse = false
 			d.settle()
 		}
 		busy = busy || d.next < len(d.events) || d.deadline <= now
@@ -114,12 +152,9 @@ func (d *Driver) batchSize() int {
 // a goroutine runnable. It returns false if the poller was replaced meanwhile.
 func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
 	for end := min(len(d.events), d.next+d.batchSize()); d.next < end; {
-		job, ready := d.events[d.next].job, d.events[d.next].ready
-		d.events[d.next] = event{}
-		d.next++
+		job := d.dispatch()
 		if job == nil {
 			woken++
-			signal(ready)
 			continue
 		}
 		habit := job.Habit()

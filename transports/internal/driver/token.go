@@ -144,12 +144,13 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 	if d.next < len(d.events) || d.deadline <= now {
 		return false
 	}
+	d.leftAt = now
 	var interests []poll.Interest
 	for prepared := false; ; prepared = true {
 		d.q.Lock()
 		// A waiter counts itself and then looks at the token, so one sees the other.
 		d.taken.Store(false)
-		arm := (!d.armed.Load() || !d.prepared) && (idle || d.waiters.Load() > woken || d.serving.Load() > 0)
+		arm := (!d.armed.Load() || !d.prepared) && (idle || d.sparse || d.waiters.Load() > woken || d.serving.Load() > 0)
 		if d.queued.Load() || !arm || prepared {
 			break
 		}
