@@ -24,6 +24,7 @@ type clientCallState struct {
 	method  *Method
 	options CallOption
 	input   Input
+	value   any
 	// header is that of the last message. It is the call's, unless one was sent apart.
 	header, trailer metadata.MD
 	replied         bool
@@ -129,13 +130,18 @@ func (call *clientCall) next(ctx context.Context) (received, error) {
 	return received{}, call.end
 }
 
+// firstOf is next, after a Recv of the stream that gave r and err.
+func (call *clientCall) firstOf(ctx context.Context, r *core.Received, err error) (received, error) {
+	if reply, ok := call.absorb(ctx, r, err); ok {
+		return reply, nil
+	}
+	return call.next(ctx)
+}
+
 // only returns the reply of a call that has just one, after the call's end. The stream's first
 // Recv gave first and err.
 func (call *clientCall) only(ctx context.Context, first *core.Received, err error) (received, error) {
-	reply, ok := call.absorb(ctx, first, err)
-	if !ok {
-		reply, err = call.next(ctx)
-	}
+	reply, err := call.firstOf(ctx, first, err)
 	if errors.Is(err, io.EOF) && call.end == io.EOF { //nolint:errorlint // a status may wrap io.EOF, and the end never does
 		return reply, errorf(codes.Internal, "%s ended without a reply; the two ends may disagree on its schema", call.method.Name)
 	} else if err != nil {
@@ -159,20 +165,21 @@ type decoded struct {
 	value any
 }
 
-// decode makes a reply the caller's.
-func (call *clientCall) decode(codec Codec, reply received) (decoded, error) {
+// decode makes the reply in call.input the caller's. It leaves the result in call.value, or in
+// the input's table.
+func (call *clientCall) decode(codec Codec) (err error) {
 	in, lease := &call.input, call.options.lease
-	in.received, in.into, in.lent = reply, call.options.into, lease != nil
-	value, err := in.decode(codec)
-	result, buffer := decoded{in.table, value}, in.buffer
-	*in = Input{}
+	in.into, in.lent, in.borrowed = call.options.into, lease != nil, false
+	call.value, err = in.decode(codec)
 	if err != nil {
-		return decoded{}, malformedReply(call.method, err)
+		in.table, call.value = serde.Table{}, nil
+		return malformedReply(call.method, err)
 	}
 	if lease != nil {
-		lease.hold(buffer)
+		lease.hold(in.buffer)
 	}
-	return result, nil
+	in.received = received{}
+	return nil
 }
 
 // openReply verifies a FlatBuffer that belongs to the garbage collector.

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/serde"
 )
 
 // A ClientStream is a client's streaming call as interceptors see it. Its methods
@@ -111,25 +112,34 @@ func (s *clientStream) CloseSend() error {
 }
 
 func (s *clientStream) Recv() (any, error) {
-	reply, err := s.recv(s.options.codec)
-	return reply.value, err
+	err := s.recv(s.options.codec)
+	reply := s.value
+	s.value, s.input.table = nil, serde.Table{}
+	return reply, err
 }
 
-func (s *clientStream) recv(codec Codec) (t decoded, err error) {
-	var reply received
-	only := !s.method.ServerStreams && s.end == nil
-	if only {
+// recv leaves the next reply as decode does.
+func (s *clientStream) recv(codec Codec) (err error) {
+	in, only := &s.input, !s.method.ServerStreams && s.end == nil
+	if s.end != nil {
+		err = s.end
+	} else {
 		var r core.Received
 		err = s.stream.Recv(&r, s.ctx.Done())
-		reply, err = s.only(s.ctx, &r, err)
-	} else {
-		reply, err = s.next(s.ctx)
+		switch {
+		case only:
+			in.received, err = s.only(s.ctx, &r, err)
+		case err == nil && !r.End && len(r.Header) == 0: // as for most replies
+			in.body, in.buffer, s.replied = r.Body, r.Buffer, true
+		default:
+			in.received, err = s.firstOf(s.ctx, &r, err)
+		}
 	}
 	if err == nil {
-		t, err = s.decode(codec, reply)
+		err = s.decode(codec)
 	}
 	if err == nil && !only {
-		return t, nil
+		return nil
 	}
 	s.end = s.abort(s.outcome(cmp.Or(err, io.EOF)))
 	s.mu.Lock()
@@ -137,9 +147,9 @@ func (s *clientStream) recv(codec Codec) (t decoded, err error) {
 	s.mu.Unlock()
 	s.report()
 	if err == nil {
-		return t, nil
+		return nil
 	}
-	return t, s.end
+	return s.end
 }
 
 func (s *clientStream) Header() (metadata.MD, error) {

@@ -79,13 +79,11 @@ func (f *future) begin(ctx context.Context, c Caller, m *Method, req serde.Messa
 	if conn == nil || len(conn.cfg.unary) > 0 {
 		return false
 	}
-	var options CallOption
-	options.add(opts)
-	if f.err = options.check(m); f.err != nil {
-		return true
-	}
-	call, request, err := conn.newUnary(ctx, m, req, &options)
+	call := newUnary(conn, m)
+	call.options.add(opts)
+	request, err := call.request(ctx, req)
 	if err != nil {
+		call.recycle()
 		f.err = err
 		return true
 	}
@@ -134,8 +132,8 @@ func (f *future) resolve() {
 	}
 	var r core.Received
 	err := call.stream.Await(&r, f.ctx.Done())
-	reply, err := call.conclude(f.ctx, &r, err)
-	f.reply, f.err = reply.table, err
+	f.err = call.conclude(f.ctx, &r, err)
+	f.reply = call.input.table
 	f.mu.Lock()
 	f.call, f.ctx = nil, nil
 	f.mu.Unlock()

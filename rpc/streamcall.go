@@ -101,8 +101,10 @@ func (c *ClientStreamCall[Req, Reply]) Trailer() metadata.MD { return c.stream.T
 
 func recvReply[Reply serde.View](stream ClientStream) (Reply, error) {
 	if s, plain := stream.(*clientStream); plain {
-		reply, err := s.recv((*tableCodec)(s.method.Reply))
-		return Reply(reply.table), err
+		err := s.recv((*tableCodec)(s.method.Reply))
+		reply := Reply(s.input.table)
+		s.input.table = serde.Table{}
+		return reply, err
 	}
 	return unbox[Reply](stream.Recv())
 }

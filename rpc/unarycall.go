@@ -11,12 +11,19 @@ import (
 
 // Call makes a unary call. Generated clients use it.
 func Call[Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.Message, opts ...CallOption) (Reply, error) {
+	// Options and replies are too large for registers, and so stay in the call where they can.
+	if conn, ok := c.(*Conn); ok && len(conn.cfg.unary) == 0 {
+		call := newUnary(conn, m)
+		call.options.add(opts)
+		err := call.run(ctx, req)
+		reply := Reply(call.input.table)
+		call.recycle()
+		return reply, err
+	}
 	var options CallOption
-	if len(opts) > 0 {
-		options.add(opts)
-		if err := options.check(m); err != nil {
-			return Reply{}, err
-		}
+	options.add(opts)
+	if err := options.check(m); err != nil {
+		return Reply{}, err
 	}
 	if len(c.configuration().unary) == 0 {
 		reply, err := c.call(ctx, m, req, options)
@@ -49,44 +56,54 @@ func interceptedCall(ctx context.Context, c Caller, m *Method, req any, options 
 
 var unaryCalls = sync.Pool{New: func() any { return new(clientCall) }}
 
-func (c *Conn) call(ctx context.Context, m *Method, req any, options CallOption) (result decoded, err error) {
-	call, request, err := c.newUnary(ctx, m, req, &options)
-	if err != nil {
-		return result, err
-	}
-	var r core.Received
-	err = c.core.Call(&call.stream, request, &r, ctx.Done())
-	result, err = call.conclude(ctx, &r, err)
+func newUnary(c *Conn, m *Method) *clientCall {
+	call := unaryCalls.Get().(*clientCall)
+	call.conn, call.method = c, m
+	return call
+}
+
+func (c *Conn) call(ctx context.Context, m *Method, req any, options CallOption) (decoded, error) {
+	call := newUnary(c, m)
+	call.options = options
+	err := call.run(ctx, req)
+	result := decoded{call.input.table, call.value}
 	call.recycle()
 	return result, err
 }
 
-func (c *Conn) newUnary(ctx context.Context, m *Method, req any, options *CallOption) (*clientCall, *core.Message, error) {
-	request, err := c.opening(ctx, m, options, req, true)
+// run makes a unary call, and leaves its reply as decode does.
+func (call *clientCall) run(ctx context.Context, req any) error {
+	request, err := call.request(ctx, req)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	call := unaryCalls.Get().(*clientCall)
-	call.conn, call.method, call.options = c, m, *options
-	call.stream.Borrow, call.stream.Into = options.pooled(), options.into
-	return call, request, nil
+	var r core.Received
+	err = call.conn.core.Call(&call.stream, request, &r, ctx.Done())
+	return call.conclude(ctx, &r, err)
+}
+
+func (call *clientCall) request(ctx context.Context, req any) (*core.Message, error) {
+	if err := call.options.check(call.method); err != nil {
+		return nil, err
+	}
+	call.stream.Borrow, call.stream.Into = call.options.pooled(), call.options.into
+	return call.conn.opening(ctx, call.method, &call.options, req, true)
 }
 
 // conclude ends a unary call, whose stream's first Recv gave r and err.
-func (call *clientCall) conclude(ctx context.Context, r *core.Received, err error) (decoded, error) {
-	var reply received
-	if err == nil && r.End && len(r.Header) == 0 { // as for most replies
-		reply.body, reply.buffer, call.replied, call.end = r.Body, r.Buffer, true, io.EOF
+func (call *clientCall) conclude(ctx context.Context, r *core.Received, err error) error {
+	if in := &call.input; err == nil && r.End && len(r.Header) == 0 { // as for most replies
+		in.body, in.buffer, call.replied, call.end = r.Body, r.Buffer, true, io.EOF
 	} else {
-		reply, err = call.only(ctx, r, err)
+		in.received, err = call.only(ctx, r, err)
 	}
 	call.stream.Close()
 	call.report()
 	if err != nil {
-		return decoded{}, err
+		return err
 	}
 	// Only now may the lease let go of its last reply: the request could refer to it.
-	return call.decode(call.options.codecOf(call.method), reply)
+	return call.decode(call.options.codecOf(call.method))
 }
 
 func (call *clientCall) recycle() {

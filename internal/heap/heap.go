@@ -2,6 +2,8 @@
 // takes it uncleared or on a page, says where a slice lies, and poisons it.
 package heap
 
+import "sync/atomic"
+
 // PoisonByte fills released buffers under the race detector.
 const PoisonByte = 0xDB
 
@@ -13,5 +15,15 @@ func Poison(b []byte) {
 	b[0] = PoisonByte
 	for n := 1; n < len(b); n *= 2 {
 		copy(b[n:], b[:n])
+	}
+}
+
+var ioOrder atomic.Uint32
+
+// OrderIO shows the race detector that what is sent happens before what is received, as
+// package syscall does. Links use raw system calls, or none.
+func OrderIO() {
+	if Poisons {
+		ioOrder.Add(1)
 	}
 }

@@ -16,6 +16,7 @@ type engine struct {
 	ready  []int
 	// buffer is shared by all reads, so that an idle connection holds none.
 	buffer []byte
+	io     vectors
 }
 
 func newEngine() (*engine, error) {

@@ -4,6 +4,10 @@ package tcp
 
 import "golang.org/x/sys/unix"
 
-func readv(fd int, first, second []byte) (int, error) { return unix.Readv(fd, [][]byte{first, second}) }
+type vectors struct{}
 
-func writev(fd int, pieces [][]byte) (int, error) { return unix.Writev(fd, pieces) }
+func (vectors) read(fd int, first, second []byte) (int, error) {
+	return unix.Readv(fd, [][]byte{first, second})
+}
+
+func (vectors) write(fd int, pieces [][]byte) (int, error) { return unix.Writev(fd, pieces) }

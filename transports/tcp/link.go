@@ -39,8 +39,9 @@ type link struct {
 	silence *tcpinfo.Watch
 	timer   wheel.Timer
 	failed  bool
-	// progress counts the bytes that were written, and those of chunks that were read.
+	// progress counts the bytes of chunks, and of any write that had stalled on a full socket.
 	progress uint64
+	stalled  bool
 	reader
 
 	// unwritten is the rest of pieces, which are one write: records, and then maybe a chunk.
@@ -92,12 +93,13 @@ func (l *link) Flush(cc.Time) cc.Time {
 	if len(l.unwritten) == 0 && !l.gather() {
 		return cc.Never
 	}
-	n, err := writev(l.fd, l.unwritten[:min(len(l.unwritten), maxIovecs)])
+	n, err := l.engine.io.write(l.fd, l.unwritten[:min(len(l.unwritten), maxIovecs)])
 	full := errors.Is(err, unix.EAGAIN)
 	if err != nil && !full && !errors.Is(err, unix.EINTR) {
 		l.failIO(err)
 		return cc.Never
 	}
+	l.stalled = l.stalled || full
 	if full != l.blocked {
 		l.blocked = full
 		if err := l.engine.set.Change(poll.Interest{FD: l.fd, Write: full}); err != nil {
@@ -143,7 +145,9 @@ func (l *link) prefix(lane uint32, size int) []byte {
 
 // advance drops n bytes that were written.
 func (l *link) advance(n int) {
-	l.progress += uint64(n)
+	if l.hasChunk || l.stalled {
+		l.progress += uint64(n)
+	}
 	for len(l.unwritten) > 0 && n >= len(l.unwritten[0]) {
 		n -= len(l.unwritten[0])
 		l.unwritten = l.unwritten[1:]
@@ -153,6 +157,7 @@ func (l *link) advance(n int) {
 		return
 	}
 	l.releaseWrite()
+	l.stalled = false
 	if l.hasChunk {
 		l.hasChunk = false
 		l.end.ChunkSent()

@@ -35,7 +35,7 @@ func (l *link) read() bool {
 	if kept < prefixSize && (l.missing != nil || l.end.Pending()&transports.Landings != 0) {
 		buf = buf[:peekSize]
 	}
-	n, err := readv(l.fd, l.missing, buf[kept:])
+	n, err := l.engine.io.read(l.fd, l.missing, buf[kept:])
 	switch {
 	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR):
 		return false

@@ -42,7 +42,7 @@ func (c *Conn) Begin(s *Stream, m *Message) error {
 // Await is the second half of Call.
 func (s *Stream) Await(r *Received, cancel <-chan struct{}) error {
 	if s.done.Load() && s.inbox.Len() == 1 {
-		*r = s.inbox.Pop().Received
+		s.take(r)
 		return nil
 	}
 	return s.Recv(r, cancel)

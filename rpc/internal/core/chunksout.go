@@ -7,12 +7,12 @@ import (
 )
 
 const (
-	// Up to scheduleAhead full chunks, or maxScheduled small ones, are announced before the link
+	// Up to scheduleAhead bytes, in up to maxScheduled chunks, are announced before the link
 	// takes them, so that a NIC has time to post their receives.
-	scheduleAhead, maxScheduled = 4, 32
-	// A message with up to finishChunks left keeps its turn. Messages of one size then
+	scheduleAhead, maxScheduled = 1 << 20, 32
+	// A message with up to finishSize bytes left keeps its turn. Messages of one size then
 	// land one after another, and not all at the end.
-	finishChunks = 4
+	finishSize = 1 << 20
 )
 
 // chunksOut sends the bodies of large messages, which take turns by the chunk.
@@ -81,7 +81,7 @@ func (c *Conn) leaveTurn(m *Message) {
 
 func (c *Conn) schedule() {
 	full := c.chunkSize - c.overhead
-	for c.turn != nil && c.scheduledSize < scheduleAhead*full && c.chunks.Len()-c.inLinkCount < maxScheduled {
+	for c.turn != nil && c.scheduledSize < scheduleAhead && c.chunks.Len()-c.inLinkCount < maxScheduled {
 		m := c.turn
 		size := min(full, m.unscheduled)
 		c.writeFrame(&frame{kind: frameChunk, value: uint32(size), stream: streamID(m.serial)})
@@ -92,7 +92,7 @@ func (c *Conn) schedule() {
 		if m.unscheduled == 0 {
 			c.leaveTurn(m)
 			m.spent = true
-		} else if m.unscheduled > finishChunks*full {
+		} else if m.unscheduled > finishSize {
 			c.turn = m.next
 		}
 	}
@@ -130,7 +130,7 @@ func (c *Conn) NextChunk(pieces [][]byte) ([][]byte, bool) {
 			pieces = append(pieces, m.rest.next(left))
 		}
 	}
-	if c.scheduledSize <= scheduleAhead/2*c.chunkSize {
+	if c.scheduledSize <= scheduleAhead/2 {
 		c.schedule()
 	}
 	c.offerChunk()

@@ -71,7 +71,7 @@ func (c *Conn) startHandler(s *Stream) {
 	first := s.inbox.At(0)
 	s.started, s.opening, first.charge = true, first.charge, charge{}
 	if s.Unary {
-		s.Request = s.inbox.Pop().Received
+		s.take(&s.Request)
 		c.link.Run(s.Handler)
 		return
 	}

@@ -34,6 +34,7 @@ type delivery struct {
 
 // Receive implements [transports.Endpoint].
 func (c *Conn) Receive(record []byte) (err error) {
+	heap.OrderIO()
 	if c.seals != nil {
 		if record, err = c.seals.recordsIn.open(record[:0], record); err != nil {
 			return err
@@ -193,7 +194,9 @@ func (c *Conn) receiveMessage(f *frame) {
 	if large {
 		d.arrival = c.expect(s, size)
 	}
-	s.inbox.Push(d)
+	in := s.inbox.Extend() // field by field, since a copy would wait for the stores above
+	in.Header, in.Body, in.Buffer, in.End, in.arrival, in.cost = d.Header, d.Body, d.Buffer, d.End, d.arrival, d.cost
+	in.charge.use, in.charge.credit, in.charge.size = d.charge.use, d.charge.credit, d.charge.size
 	if s.answered != nil && !s.wasAnswered {
 		s.answer(firstHeader(&d))
 	}

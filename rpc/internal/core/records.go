@@ -1,6 +1,7 @@
 package core
 
 import (
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -133,6 +134,7 @@ func (c *Conn) NextRecord() (record *mem.Buffer) {
 	}
 	c.offerChunk()
 	c.unlock()
+	heap.OrderIO()
 	if c.seals != nil {
 		b := record.Bytes()
 		c.seals.recordsOut.seal(b[:0], b[:len(b)-tagSize])

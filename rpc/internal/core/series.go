@@ -34,9 +34,7 @@ func (s *Stream) Reply(m *Message) {
 		c.replies += m.charge.size
 	}
 	s.current = nil
-	if c.release() {
-		c.flushStream(s)
-	}
+	c.releaseAndSend(s, 0)
 }
 
 // AwaitReplyRoom waits until the next call may run: the peer has taken most of the stream's

@@ -30,8 +30,7 @@ type Stream struct {
 	inbox       ring.Queue[delivery]
 	// done says that the connection will not touch a client's stream again.
 	done atomic.Bool
-	// flushedAt is when a Send last woke the link.
-	flushedAt atomic.Int64
+	pace pace
 
 	streamState
 }
@@ -88,7 +87,7 @@ func (c *Conn) Call(s *Stream, m *Message, r *Received, cancel <-chan struct{}) 
 	}
 	s.waiting = true
 	if c.link.Wait(s.ready, cancel, c.release()) && s.done.Load() && s.inbox.Len() == 1 {
-		*r = s.inbox.Pop().Received
+		s.take(r)
 		return nil
 	}
 	return s.Recv(r, cancel)
@@ -119,9 +118,9 @@ func (s *Stream) Recv(r *Received, cancel <-chan struct{}) error {
 	for {
 		switch {
 		case s.inbox.Len() > 0 && s.inbox.At(0).arrival == nil:
-			d := s.inbox.Pop()
-			*r, s.waiting = d.Received, false
-			c.read(s, &d)
+			s.waiting = false
+			c.read(s, s.inbox.At(0))
+			s.take(r)
 			return nil
 		case s.peerEnded && s.inbox.Len() == 0:
 			return io.EOF
@@ -135,6 +134,14 @@ func (s *Stream) Recv(r *Received, cancel <-chan struct{}) error {
 			return ErrCancelled
 		}
 	}
+}
+
+// take moves the head of the inbox to r.
+func (s *Stream) take(r *Received) {
+	d := s.inbox.At(0)
+	r.Header, r.Body, r.Buffer, r.End = d.Header, d.Body, d.Buffer, d.End
+	d.Header, d.Body, d.Buffer = nil, nil, nil
+	s.inbox.Skip()
 }
 
 // Header waits until the server has said anything, and returns nil if the stream ends first. It

@@ -13,7 +13,7 @@ const (
 // Send queues m, which is a client's last message if end is set. It waits only while the peer is
 // too far behind. When it returns, no memory of the caller's is in use.
 func (s *Stream) Send(m *Message, end bool, cancel <-chan struct{}) error {
-	c := s.conn
+	c, size := s.conn, m.Size
 	c.mu.Lock()
 	if s.unsent >= sendAhead || s.err != nil {
 		if err := c.awaitRoom(s, cancel); err != nil {
@@ -24,9 +24,7 @@ func (s *Stream) Send(m *Message, end bool, cancel <-chan struct{}) error {
 	}
 	c.push(s, m, endFlag(end))
 	left := s.current == nil
-	if c.release() {
-		c.flushStream(s)
-	}
+	c.releaseAndSend(s, size)
 	if left {
 		return nil
 	}
@@ -38,31 +36,15 @@ func (s *Stream) Send(m *Message, end bool, cancel <-chan struct{}) error {
 // Post is Send without any wait, for a sender that bounds its own memory. m must not refer to
 // memory that can change.
 func (s *Stream) Post(m *Message, end bool) {
-	c := s.conn
+	c, size := s.conn, m.Size
 	c.mu.Lock()
 	if s.err != nil {
 		m.Free()
 	} else {
 		c.post(s, m, endFlag(end))
 	}
-	if c.release() {
-		c.flushStream(s)
-	}
+	c.releaseAndSend(s, size)
 }
-
-// flushStream sends at once, unless messages follow each other so closely that the poller
-// would do better to send them together.
-func (c *Conn) flushStream(s *Stream) {
-	const closely = 5 * time.Microsecond
-	if time.Since(startup)-time.Duration(s.flushedAt.Load()) < closely {
-		c.link.Wake()
-	} else {
-		c.link.Flush()
-	}
-	s.flushedAt.Store(int64(time.Since(startup)))
-}
-
-var startup = time.Now()
 
 func (c *Conn) awaitRoom(s *Stream, cancel <-chan struct{}) error {
 	for s.err == nil && s.unsent >= sendAhead {

@@ -40,16 +40,6 @@ var epoch = time.Now().Add(-time.Hour)
 // Now reads the clock that engines are driven by.
 func Now() cc.Time { return cc.Time(time.Since(epoch)) }
 
-var ioOrder atomic.Uint32
-
-// orderIO shows the race detector that what is sent happens before what is received,
-// as package syscall does. Engines use raw system calls, or none.
-func orderIO() {
-	if heap.Poisons {
-		ioOrder.Add(1)
-	}
-}
-
 // A Driver drives one engine.
 type Driver struct {
 	waiter *poll.Waiter
@@ -153,7 +143,7 @@ func (d *Driver) Poll() {
 	d.Do(func() {
 		d.wakePorts()
 		d.engine.Receive(Now())
-		orderIO()
+		heap.OrderIO()
 		d.engine.Flush(Now())
 	})
 }

@@ -141,7 +141,7 @@ const settledAfter = 16
 // batchSize is how many events are handed out between flushes. If all the calls of a
 // connection travelled together, each end would idle while the other worked.
 func (d *Driver) batchSize() int {
-	const least, most = 4, 24
+	const least, most = 4, 32
 	if d.serving.Load() > 0 {
 		return most
 	}

@@ -4,6 +4,7 @@ import (
 	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
 )
@@ -112,7 +113,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 	}
 	d.deadline = d.engine.Deadline()
 	if d.deadline <= now && (receive || len(d.produced) == 0) {
-		orderIO()
+		heap.OrderIO()
 		d.engine.Flush(now)
 		d.prepared = false
 		now, d.deadline = Now(), d.engine.Deadline()
@@ -124,7 +125,7 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 		}
 	}
 	if len(d.produced) > 0 {
-		orderIO()
+		heap.OrderIO()
 		if d.next == len(d.events) {
 			d.events, d.produced, d.next = d.produced, d.events[:0], 0
 		} else {
