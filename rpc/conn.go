@@ -41,11 +41,11 @@ type Conn struct {
 
 // Dial connects to target: "host:port", or
 //
-//	[auto|rc|ud|tcp]://host:port?device=NAME&cc=NAME&recovery=NAME
+//	[auto|shm|rc|ud|tcp]://host:port?device=NAME&cc=NAME&recovery=NAME
 //
 // with the further options cc.PARAMETER, port, gid, tclass and sl. The default,
-// auto, takes the first of these that proves to work: rc on RDMA devices, rc on
-// the soft device, TCP. An explicit choice never falls back. The context bounds
+// auto, takes the first of these that proves to work: shared memory, rc on
+// RDMA devices, TCP. An explicit choice never falls back. The context bounds
 // the set-up, and not the connection's life.
 func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error) {
 	cfg := configureDial(target, opts)

@@ -23,6 +23,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/rc"
+	"github.com/verbatim-rpc/verbatim/transports/shm"
 	"github.com/verbatim-rpc/verbatim/transports/tcp"
 	"github.com/verbatim-rpc/verbatim/transports/ud"
 )
@@ -43,7 +44,7 @@ type (
 )
 
 var (
-	allTransports  = []string{"rc", "ud", "tcp"}
+	allTransports  = []string{"shm", "rc", "ud", "tcp"}
 	rdmaTransports = []string{"rc", "ud"}
 	// sizes lie on both sides of those at which a message is copied, referred to,
 	// cut into packets, announced and cut into chunks.
@@ -323,7 +324,7 @@ type wrappedLink struct {
 func (l wrappedLink) Start(e transports.Endpoint) { l.Poller.Start(l.wrap(e)) }
 
 func wrapping(transport string, wrap func(transports.Endpoint) transports.Endpoint) rpc.Option {
-	inner := map[string]transports.Transport{"rc": rc.Transport{}, "ud": ud.Transport{}, "tcp": tcp.Transport{}}
+	inner := map[string]transports.Transport{"rc": rc.Transport{}, "ud": ud.Transport{}, "tcp": tcp.Transport{}, "shm": shm.Transport{}}
 	return rpc.Transports(wrapper{inner[transport], wrap})
 }
 

@@ -1,7 +1,7 @@
 // Kvstore is a key-value store and its client.
 //
-// With no arguments it runs both, and shows puts, gets and a watch. To run them
-// apart:
+// With no arguments it runs both, and shows puts, gets and a watch on each transport.
+// To run them apart:
 //
 //	kvstore -serve :7000
 //	kvstore -target host:7000
@@ -80,8 +80,7 @@ func run(ctx context.Context, out io.Writer, o options) error {
 	fmt.Fprintln(out, "serving on", listener.Addr())
 
 	if o.serve == "" {
-		o.target = listener.Addr().String()
-		err = demonstrate(ctx, out, o)
+		err = demonstrateEach(ctx, out, o, listener.Addr().String())
 	} else {
 		select {
 		case <-ctx.Done():
@@ -92,6 +91,22 @@ func run(ctx context.Context, out io.Writer, o options) error {
 	grace, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	return errors.Join(err, server.Shutdown(grace))
+}
+
+// demonstrateEach runs the client on each transport, or else on the device that was named.
+func demonstrateEach(ctx context.Context, out io.Writer, o options, address string) error {
+	targets := []string{address}
+	if o.device == "" {
+		// Without a scheme, two processes on one Linux machine use shared memory.
+		targets = append(targets, "rc://"+address+"?device=soft", "ud://"+address+"?device=soft", "tcp://"+address)
+	}
+	for _, o.target = range targets {
+		fmt.Fprintln(out)
+		if err := demonstrate(ctx, out, o); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func demonstrate(ctx context.Context, out io.Writer, o options) error {

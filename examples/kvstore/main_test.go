@@ -6,11 +6,10 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
 // transcript matches what the client prints, after a number of earlier writes.
@@ -36,12 +35,14 @@ func wantOutput(t *testing.T, o options, pattern string) {
 }
 
 func TestBothEnds(t *testing.T) {
-	// A probe that a loaded machine delays would rightly end in tcp, and say so.
-	transport := "(rc on soft|tcp; .*not rc on soft: .*got no answer)"
-	if ports, err := ibverbs.List(); err == nil && len(ports) > 0 {
-		transport = "(rc on|tcp)"
+	want, local := `serving on 127\.0\.0\.1:\d+\n`, "shm"
+	if runtime.GOOS != "linux" {
+		local = "tcp"
 	}
-	wantOutput(t, options{size: 4 << 20}, `serving on 127\.0\.0\.1:\d+\n`+transcript(transport, 0, 4<<20))
+	for i, transport := range []string{local, "rc on soft", "ud on soft", "tcp"} {
+		want += "\n" + transcript(transport, 4*i, 4<<20)
+	}
+	wantOutput(t, options{size: 4 << 20}, want)
 }
 
 func TestEndsApart(t *testing.T) {

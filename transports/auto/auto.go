@@ -2,8 +2,8 @@
 // chooses a transport and a device.
 //
 // Every connection starts on the server's one TCP port. Without a choice by the
-// user, it is carried by the first of these that proves to work: rc on a pair of
-// RDMA devices, rc on the soft device, TCP. An explicit choice never falls back.
+// user, it is carried by the first of these that proves to work: shared memory,
+// rc on a pair of RDMA devices, TCP. An explicit choice never falls back.
 package auto
 
 import (

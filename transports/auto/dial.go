@@ -38,13 +38,12 @@ func (t *Target) ways() []way {
 	case t.Port != 0 || t.GID != nil:
 		return []way{{name, transports.AnyHardware}}
 	}
-	ways := []way{{name, transports.AnyHardware}, {name, softroce.Name}}
-	// TCP could not honour a choice of controller or recovery. A traffic class
-	// or service level only says what to use if there is a fabric.
-	if t.Transport == Scheme && t.Controller == "" && t.Recovery == "" {
-		ways = append(ways, way{"tcp", ""})
+	// Neither shared memory nor TCP could honour these. A traffic class or service level only
+	// says what to use if there is a fabric.
+	if t.Transport != Scheme || t.Controller != "" || t.Recovery != "" || t.UDPPort != 0 {
+		return []way{{name, transports.AnyHardware}, {name, softroce.Name}}
 	}
-	return ways
+	return []way{{"shm", ""}, {name, transports.AnyHardware}, {"tcp", ""}}
 }
 
 // Dial connects in the best way that the target allows. The Info

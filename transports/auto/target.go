@@ -82,9 +82,9 @@ func (t *Target) parse(target string) error {
 func (t *Target) conflict() error {
 	picksPort := t.Port != 0 || t.GID != nil
 	switch {
-	case t.Transport == "tcp" && (picksPort || t.Device+t.Controller+t.Recovery != "" || t.TrafficClass|t.ServiceLevel != 0):
-		return errors.New("tcp uses no RDMA device and leaves congestion control and recovery to the kernel; " +
-			"drop those options, or choose rc or ud")
+	case (t.Transport == "tcp" || t.Transport == "shm") && (picksPort || t.Device+t.Controller+t.Recovery != "" || t.TrafficClass|t.ServiceLevel != 0):
+		return fmt.Errorf("%s uses no RDMA device, and has no choice of congestion control or recovery; "+
+			"drop those options, or choose rc or ud", t.Transport)
 	case t.Device == softroce.Name && picksPort:
 		return errors.New("the soft device has no ports or GIDs to choose from; drop the options port and gid")
 	}

@@ -98,7 +98,7 @@ func (s *Sender) keep(t *sharedFeed) {
 // the user left the choice open, that leaves out those on which UDP is not in use.
 func (s *Sender) candidates() (connections []*connection) {
 	for l := range s.connections {
-		if !l.draining() && (s.cfg.Mode != mcast.Auto || l.info.Device != "") {
+		if !l.draining() && (s.cfg.Mode != mcast.Auto || !onlyTCP(l.info)) {
 			connections = append(connections, l)
 		}
 	}
@@ -156,3 +156,6 @@ func (r refusals) Error() string {
 	slices.Sort(errs)
 	return strings.Join(errs, "; ")
 }
+
+// onlyTCP reports whether a member's target asks for TCP, and so for no UDP either.
+func onlyTCP(info transports.Info) bool { return info.Transport == "tcp" && len(info.Skipped) == 0 }
