@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -87,7 +88,7 @@ func clientOf(t *testing.T, transport string, sites []*site) client {
 		addresses = append(addresses, s.Addr().String())
 	}
 	target := transport + "://" + strings.Join(addresses, ",")
-	if transport != "tcp" {
+	if slices.Contains(rdmaTransports, transport) {
 		target += "?device=soft"
 	}
 	return clientAt(t, target)

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -80,7 +81,7 @@ func connect(t *testing.T, transport, address string) (*rpc.Conn, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	target := transport + "://" + address
-	if transport != "tcp" {
+	if slices.Contains(rdmaTransports, transport) {
 		target += "?device=soft"
 	}
 	conn, err := rpc.Dial(ctx, target)

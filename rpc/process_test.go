@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -136,7 +137,7 @@ func TestClientLeavesAFrozenServerAndReturns(t *testing.T) {
 		child, address := spawn(t, "server")
 		other := newSite(t).start()
 		target := transport + "://" + address + "," + other.Addr().String()
-		if transport != "tcp" {
+		if slices.Contains(rdmaTransports, transport) {
 			target += "?device=soft"
 		}
 		c := clientAt(t, target)

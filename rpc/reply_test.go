@@ -85,7 +85,7 @@ func TestAUnaryReplyIsFinishedWithAsItsHandlerReturns(t *testing.T) {
 			clientTLS, serverTLS := certs.New().Mutual()
 			opts, serverOpts = append(opts, rpc.TLS(clientTLS)), append(serverOpts, rpc.TLS(serverTLS))
 		}
-		if transport != "tcp" {
+		if slices.Contains(rdmaTransports, transport) {
 			opts = append(opts, rpc.Device("soft"))
 		}
 		c := dialMany(t, 1, transport+"://"+serveNotes(t, notes{unary: func(_ context.Context, req view) (*note, error) {

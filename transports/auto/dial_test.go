@@ -65,7 +65,7 @@ func TestExplicitChoicesDoNotFallBack(t *testing.T) {
 func TestDialFindsConflictsInATargetThatWasNotParsed(t *testing.T) {
 	target := parse(t, "rc://127.0.0.1:1?cc=timely", sound())
 	target.Transport = "tcp"
-	if _, _, err := auto.Dial(t.Context(), target); err == nil || !strings.Contains(err.Error(), "leaves congestion control") {
+	if _, _, err := auto.Dial(t.Context(), target); err == nil || !strings.Contains(err.Error(), "no choice of congestion control") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -69,14 +69,15 @@ func TestBadOptionsNameTheirCause(t *testing.T) {
 func TestWays(t *testing.T) {
 	hardware, soft, tcp := way{"rc", transports.AnyHardware}, way{"rc", "soft"}, way{"tcp", ""}
 	for target, want := range map[string][]way{
-		"h:1":              {hardware, soft, tcp},
-		"h:1?tclass=8":     {hardware, soft, tcp},
+		"h:1":              {{"shm", ""}, hardware, tcp},
+		"h:1?tclass=8":     {{"shm", ""}, hardware, tcp},
 		"h:1?cc=timely":    {hardware, soft},
 		"h:1?recovery=irn": {hardware, soft},
 		"rc://h:1":         {hardware, soft},
 		"h:1?gid=1":        {hardware},
 		"h:1?device=soft":  {soft},
 		"tcp://h:1":        {tcp},
+		"shm://h:1":        {{"shm", ""}},
 		"ud://h:1":         {{"ud", transports.AnyHardware}, {"ud", "soft"}},
 	} {
 		if parsed, err := ParseTarget(target, Config{}); err != nil || !slices.Equal(parsed.ways(), want) {

@@ -40,6 +40,9 @@ func onPoller(t *testing.T, client, server *conntest.End, f func()) *transports.
 	habit := new(transports.Habit)
 	server.SetHook(func([]byte) (bool, error) {
 		server.SetHook(nil)
+		for range 8 { // a lone job would get a goroutine too
+			server.Poller.Signal(nil)
+		}
 		server.Poller.Run(conntest.Job{Func: func() { started.Store(true); f() }, Kind: habit})
 		return false, nil
 	})
