@@ -31,14 +31,17 @@ func (d *Driver) wait(l *Link, ready chan struct{}, cancel <-chan struct{}, flus
 	}
 	if cancel == nil || len(ready) > 0 {
 		<-ready
-		return true
+	} else {
+		select {
+		case <-ready:
+		case <-cancel:
+			return false
+		}
 	}
-	select {
-	case <-ready:
-		return true
-	case <-cancel:
-		return false
+	if d.relay.running.Load() {
+		d.relay.pass(false)
 	}
+	return true
 }
 
 // pollForSelf polls while all that arrives is for ready. It reports whether something did,

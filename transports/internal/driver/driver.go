@@ -82,6 +82,7 @@ type Driver struct {
 	deadline cc.Time
 	polledAt cc.Time
 	spin     spinner
+	relay    relay
 	// relied says that a job has run or a caller has left, counting on the timer.
 	relied bool
 	// watching says that the waiter has the descriptors, armed or not.
@@ -101,6 +102,7 @@ func New(engine Engine) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{waiter: waiter, engine: engine, handoff: make(chan struct{}, 1), stopping: make(chan struct{})}
+	d.relay.done = make(chan struct{}, 1)
 	d.timerAt.Store(int64(cc.Never))
 	go d.watchdog()
 	go d.poller()

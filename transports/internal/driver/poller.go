@@ -25,6 +25,9 @@ func (d *Driver) watchdog() {
 		}
 		took := (descriptor || !d.taken.Load()) && d.demand()
 		d.q.Unlock()
+		if expired {
+			d.relay.pass(true)
+		}
 		if took && !d.pollBriefly(descriptor) {
 			d.handOff()
 		}
@@ -76,7 +79,7 @@ func (d *Driver) dispatch() transports.Job {
 	e := d.events[d.next]
 	d.events[d.next] = event{}
 	d.next++
-	if e.job == nil {
+	if e.ready != nil {
 		signal(e.ready)
 	}
 	return e.job
@@ -121,9 +124,11 @@ func (d *Driver) pollForAll() bool {
 			d.spin.toil(now)
 		}
 		woken, ok := d.dispatchBatch(now)
-		switch {
-		case !ok:
+		if !ok {
 			return false
+		}
+		switch callers := len(d.relay.batch); {
+		case callers > 0 && d.wakeCallers(now, callers == woken):
 		case woken == 1 && d.serving.Load() == 0 && d.letGo(now, false, 1):
 			return true // a lone caller does better polling for itself
 		case woken > 0:
@@ -152,6 +157,10 @@ func (d *Driver) batchSize() int {
 // a goroutine runnable. It returns false if the poller was replaced meanwhile.
 func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
 	for end := min(len(d.events), d.next+d.batchSize()); d.next < end; {
+		if e := &d.events[d.next]; e.job == nil && d.serving.Load() == 0 {
+			d.relay.batch = append(d.relay.batch, e.ready)
+			e.ready = nil
+		}
 		job := d.dispatch()
 		if job == nil {
 			woken++
@@ -166,14 +175,8 @@ func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
 		// The count goes odd before the timer is looked at, and the watchdog does
 		// the reverse, so one of them sees the other.
 		d.habit.Store(habit)
-		d.relied = true
 		runs := d.runs.Add(1)
-		if !d.tended(now) {
-			now = Now()
-			d.q.Lock()
-			d.tend(now)
-			d.q.Unlock()
-		}
+		now = d.relyOnTimer(now)
 		job.Run()
 		if !d.runs.CompareAndSwap(runs, runs+1) {
 			return 0, false

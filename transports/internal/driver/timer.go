@@ -70,3 +70,16 @@ func (d *Driver) setTimer(now, at cc.Time) {
 		d.waiter.SetTimer(at.Sub(now))
 	}
 }
+
+// relyOnTimer has the timer fire within tendBusy, unless it is put off. It returns the time.
+func (d *Driver) relyOnTimer(now cc.Time) cc.Time {
+	d.relied = true
+	if d.tended(now) {
+		return now
+	}
+	now = Now()
+	d.q.Lock()
+	defer d.q.Unlock()
+	d.tend(now)
+	return now
+}
