@@ -283,7 +283,7 @@ func TestBehindAGenericProxy(t *testing.T) {
 	srv := rpctest.NewServer(t)
 	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
 	backend := interop.ClientConn(srv.Dial("rc"))
-	pump := func(from, to interface {
+	forward := func(from, to interface {
 		SendMsg(any) error
 		RecvMsg(any) error
 	}) error {
@@ -292,10 +292,10 @@ func TestBehindAGenericProxy(t *testing.T) {
 	proxy := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, in grpc.ServerStream) error {
 		method, _ := grpc.MethodFromServerStream(in)
 		out := must(backend.NewStream(in.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method))
-		if err := errors.Join(pump(in, out), out.CloseSend()); err != nil {
+		if err := errors.Join(forward(in, out), out.CloseSend()); err != nil {
 			return err
 		}
-		return pump(out, in)
+		return forward(out, in)
 	}))
 	cc := overHTTP2(t, proxy)
 	cases.DoLargeUnaryCall(bounded(t), testpb.NewTestServiceClient(cc))

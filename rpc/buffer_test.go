@@ -316,13 +316,13 @@ func TestReleasedBuffersArePoisoned(t *testing.T) {
 	})
 }
 
-// An opcodeTap notes the opcode of each packet that a device sends.
-type opcodeTap struct {
+// An opcodeRecorder notes the opcode of each packet that a device sends.
+type opcodeRecorder struct {
 	softroce.Wire
 	seen *[256]atomic.Bool
 }
 
-func (w opcodeTap) Send(now cc.Time, b *softroce.Batch) error {
+func (w opcodeRecorder) Send(now cc.Time, b *softroce.Batch) error {
 	for packet := range slices.Chunk(b.Join(nil), b.Segment) {
 		w.seen[packet[0]].Store(true)
 	}
@@ -337,10 +337,10 @@ func using(devices *auto.Devices) rpc.Option {
 func TestNoRemoteKeyLeaves(t *testing.T) {
 	const rcSendFirst, rcSendOnly, rcAck, udSendOnly, cnp = 0x00, 0x04, 0x11, 0x64, 0x81
 	var seen [256]atomic.Bool
-	tapped := using(&auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return opcodeTap{w, &seen} }})
-	srv := serve(t, notes{}, tapped)
+	recorded := using(&auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return opcodeRecorder{w, &seen} }})
+	srv := serve(t, notes{}, recorded)
 	for _, transport := range rdmaTransports {
-		converse(t, dial(srv, transport, tapped, rpc.Recovery("gbn")), sizes, len(sizes))
+		converse(t, dial(srv, transport, recorded, rpc.Recovery("gbn")), sizes, len(sizes))
 	}
 	for op := range seen {
 		sends := op <= rcSendOnly+1 || op == udSendOnly || op == udSendOnly+1
@@ -349,6 +349,6 @@ func TestNoRemoteKeyLeaves(t *testing.T) {
 		}
 	}
 	if !seen[rcSendFirst].Load() || !seen[udSendOnly].Load() {
-		t.Error("the tap missed the traffic")
+		t.Error("the recorder missed the traffic")
 	}
 }

@@ -28,21 +28,21 @@ type site struct {
 	service notes
 	// ran counts the calls of all its servers, and visits the connections.
 	ran, visits atomic.Int64
-	tenant      atomic.Pointer[tenancy]
+	current     atomic.Pointer[siteListener]
 	server      *rpc.Server
 }
 
-// A tenancy is one server's listener at a site.
-type tenancy struct {
+// A siteListener is one server's listener at a site.
+type siteListener struct {
 	net.Listener
 	sockets chan net.Conn
 	ctx     context.Context
 	end     context.CancelFunc
 }
 
-func (l *tenancy) Close() error { l.end(); return nil }
+func (l *siteListener) Close() error { l.end(); return nil }
 
-func (l *tenancy) Accept() (net.Conn, error) {
+func (l *siteListener) Accept() (net.Conn, error) {
 	select {
 	case socket := <-l.sockets:
 		return socket, nil
@@ -58,7 +58,7 @@ func newSite(t *testing.T) *site {
 	go func() {
 		for socket, err := s.Accept(); err == nil; socket, err = s.Accept() {
 			s.visits.Add(1)
-			if l := s.tenant.Load(); l != nil {
+			if l := s.current.Load(); l != nil {
 				select {
 				case l.sockets <- socket:
 					continue
@@ -72,11 +72,11 @@ func newSite(t *testing.T) *site {
 }
 
 func (s *site) start(opts ...rpc.ServerOption) *site {
-	l, srv := &tenancy{Listener: s, sockets: make(chan net.Conn)}, rpc.NewServer(opts...)
+	l, srv := &siteListener{Listener: s, sockets: make(chan net.Conn)}, rpc.NewServer(opts...)
 	l.ctx, l.end = context.WithCancel(context.Background())
 	testsvc.RegisterNotesServer(srv, s.service)
 	s.server = srv
-	s.tenant.Store(l)
+	s.current.Store(l)
 	served := start(func() error { return srv.Serve(l) })
 	s.t.Cleanup(func() { _, _ = srv.Close(), <-served })
 	return s

@@ -34,7 +34,7 @@ func (w *TableWriter) Begin(b *Builder, t *Type, slots, size, align int) bool {
 	vsize := int(Slot(slots).entry())
 	w.b, w.size = b, offsetSize
 	w.data, w.pos = b.alloc(offsetSize+size+1+vsize, max(align, offsetSize))
-	w.vtable = b.vtables.draft(vsize)
+	w.vtable = b.vtables.zeroed(vsize)
 	return true
 }
 
@@ -74,23 +74,23 @@ func (w *TableWriter) Reserve(slot Slot) { w.Field(slot, offsetSize) }
 
 // Seal ends the list of fields.
 func (w *TableWriter) Seal() {
-	b, draft := w.b, w.vtable
-	for len(draft) > 4 && le.Uint16(draft[len(draft)-2:]) == 0 {
-		draft = draft[:len(draft)-2]
+	b, scratch := w.b, w.vtable
+	for len(scratch) > 4 && le.Uint16(scratch[len(scratch)-2:]) == 0 {
+		scratch = scratch[:len(scratch)-2]
 	}
-	le.PutUint16(draft, uint16(len(draft)))
-	le.PutUint16(draft[2:], uint16(w.size))
+	le.PutUint16(scratch, uint16(len(scratch)))
+	le.PutUint16(scratch[2:], uint16(w.size))
 
 	end := w.size
-	v, ok := b.vtables.find(draft)
+	v, ok := b.vtables.find(scratch)
 	if !ok {
 		end += end & 1
-		v = vtable{w.data[end : end+len(draft)], w.pos + Offset(end)}
-		end += copy(v.data, draft)
+		v = vtable{w.data[end : end+len(scratch)], w.pos + Offset(end)}
+		end += copy(v.data, scratch)
 		b.vtables.add(v)
 	}
 	le.PutUint32(w.data, uint32(w.pos-v.pos))
-	w.vtable = v.data // the next table takes over the draft
+	w.vtable = v.data // the next table takes over the scratch
 	b.used -= len(w.data) - end
 }
 
@@ -128,8 +128,8 @@ type vtableCache struct {
 	scratch []byte
 }
 
-// draft returns size zero bytes, which are valid until the next call.
-func (c *vtableCache) draft(size int) []byte {
+// zeroed returns size zero bytes, which are valid until the next call.
+func (c *vtableCache) zeroed(size int) []byte {
 	if size > len(c.scratch) {
 		c.scratch = make([]byte, size)
 	}

@@ -59,9 +59,8 @@ type Config struct {
 	// Buffer and PortBuffer are as in fabric.Config. If both are 0, each input has one
 	// BDP of the longest link.
 	Buffer, PortBuffer cc.Bytes
-	// Marking is as in fabric.Config. A threshold of 0 is DCQCN's, scaled to Rate.
-	Marking fabric.Marking
-	Loss    float64
+	Marking            Marking
+	Loss               float64
 	// FailAt, unless it is 0, is when the busiest trunk fails. Routes avoid it after Reroute.
 	FailAt, Reroute time.Duration
 }

@@ -21,9 +21,13 @@ const (
 // frame is the size of the largest packet on a link.
 func (c *Config) frame() cc.Bytes { return cc.Bytes(c.MTU) + maxHeaders + fabric.Overhead }
 
+// Marking says when switches set ECN marks: from a queue of Min bytes, with a Chance that is
+// reached at Max, and always beyond. A threshold of 0 is DCQCN's, scaled to the links' rate.
+type Marking fabric.Marking
+
 // marking fills in DCQCN's thresholds, which are for 40 Gb/s.
 func (c *Config) marking() fabric.Marking {
-	m, scale := c.Marking, float64(c.Rate/(40*Gbps))
+	m, scale := fabric.Marking(c.Marking), float64(c.Rate/(40*Gbps))
 	m.Max = cmp.Or(m.Max, max(cc.Bytes(200e3*scale), 8*c.frame()))
 	m.Min = cmp.Or(m.Min, m.Max/40)
 	return m

@@ -130,7 +130,7 @@ func (s *Scenario) Defaults() Config {
 		Transport: "rc", Controller: "dcqcn", Recovery: "gbn", Tuning: "fabric", Host: "nic", MTU: 1024, Window: verbs.MaxWindow,
 		Senders: 4, Load: 0.7, Replicas: 3, Mode: "switch",
 		Topology: "star", Leaves: 2, Spines: 4, Levels: 2, Rate: 40 * Gbps, Delay: time.Microsecond, Distance: 80,
-		Fabric: "pfc", Routing: "ecmp", Buffer: 12e6, Marking: fabric.Marking{Chance: 0.01}, Reroute: time.Millisecond,
+		Fabric: "pfc", Routing: "ecmp", Buffer: 12e6, Marking: Marking{Chance: 0.01}, Reroute: time.Millisecond,
 	}
 	s.adjust(&c)
 	return c

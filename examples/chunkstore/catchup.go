@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/verbatim-rpc/verbatim/examples/chunkstore/chunk"
 )
 
@@ -14,9 +16,9 @@ import (
 // a gap, and every period. The last covers a writer that left while the replica was
 // away, and writes that had not reached the peers when they were listed.
 func (r *replica) catchUp(ctx context.Context, period time.Duration) {
-	const leastPause = 100 * time.Millisecond
+	pauses := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: period, Multiplier: 2}
 	ticks := time.Tick(period)
-	todo, pause, routine := slices.Clone(r.peers.replicas), leastPause, false
+	todo, routine := slices.Clone(r.peers.replicas), false
 	for {
 		todo = slices.DeleteFunc(todo, func(p peer) bool {
 			copied, err := r.pull(ctx, p)
@@ -30,13 +32,12 @@ func (r *replica) catchUp(ctx context.Context, period time.Duration) {
 		})
 		var retry <-chan time.Time
 		if len(todo) > 0 {
-			retry = time.After(pause)
+			retry = time.After(pauses.NextBackOff())
 		} else if !routine {
 			log.Print("caught up with every peer")
 		}
 		select {
 		case <-retry:
-			pause = min(2*pause, period)
 			continue
 		case <-r.behind:
 			routine = false
@@ -45,7 +46,8 @@ func (r *replica) catchUp(ctx context.Context, period time.Duration) {
 		case <-ctx.Done():
 			return
 		}
-		todo, pause = slices.Clone(r.peers.replicas), leastPause
+		todo = slices.Clone(r.peers.replicas)
+		pauses.Reset()
 	}
 }
 

@@ -57,20 +57,20 @@ func (m misfit) Dial(ctx context.Context, s *transports.Setup) (transports.Link,
 
 func ordinary(transport string, _ *brake) rpc.Option { return newMisfit(transport, nil, nil) }
 
-// deaf makes a client that is alive and sends, but takes nothing large once a brake is on.
-func deaf(transport string, b *brake) rpc.Option {
+// unresponsive makes a client that is alive and sends, but takes nothing large once a brake is on.
+func unresponsive(transport string, b *brake) rpc.Option {
 	if transport == "tcp" {
-		return newMisfit(transport, nil, func(s *transports.Setup) { s.Socket = deafSocket{s.Socket, b} })
+		return newMisfit(transport, nil, func(s *transports.Setup) { s.Socket = unreadSocket{s.Socket, b} })
 	}
-	return newMisfit(transport, &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return deafWire{w, b} }}, nil)
+	return newMisfit(transport, &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return droppingWire{w, b} }}, nil)
 }
 
-type deafWire struct {
+type droppingWire struct {
 	softroce.Wire
 	*brake
 }
 
-func (w deafWire) Receive(now cc.Time) (softroce.Datagrams, bool) {
+func (w droppingWire) Receive(now cc.Time) (softroce.Datagrams, bool) {
 	for {
 		if d, ok := w.Wire.Receive(now); !ok || len(d.Data) <= kib || !w.on.Load() {
 			return d, ok
@@ -78,12 +78,12 @@ func (w deafWire) Receive(now cc.Time) (softroce.Datagrams, bool) {
 	}
 }
 
-type deafSocket struct {
+type unreadSocket struct {
 	net.Conn
 	*brake
 }
 
-func (s deafSocket) Read(b []byte) (int, error) {
+func (s unreadSocket) Read(b []byte) (int, error) {
 	n, err := s.Conn.Read(b)
 	s.pass(n)
 	return n, err
@@ -158,11 +158,11 @@ func TestHostileClients(t *testing.T) {
 		run  func(t *testing.T, transport string, sealed bool)
 	}{
 		{"never sends", attack{client: slow, gap: patience, calls: 2, request: large}.run},
-		{"takes no large replies", attack{client: deaf, gap: patience, calls: 100, request: &note{Id: mib}}.run},
+		{"takes no large replies", attack{client: unresponsive, gap: patience, calls: 100, request: &note{Id: mib}}.run},
 		{"drips", attack{client: slow, gap: 250 * time.Millisecond, calls: 2, request: large, borrow: true, harmless: true}.run},
 		{"reads no streams", attack{client: ordinary, calls: 100, request: &note{Id: 256 * kib}, streams: true, harmless: true}.run},
-		{"takes no small replies", attack{client: deaf, gap: patience, calls: 600, request: &note{Id: 10 * kib}, borrow: true}.run},
-		{"takes no echoes", attack{client: deaf, gap: patience, calls: 4, request: &note{Data: filler()[:mib]}}.run},
+		{"takes no small replies", attack{client: unresponsive, gap: patience, calls: 600, request: &note{Id: 10 * kib}, borrow: true}.run},
+		{"takes no echoes", attack{client: unresponsive, gap: patience, calls: 4, request: &note{Data: filler()[:mib]}}.run},
 		{"stalls in the handshake", stallHandshakes},
 		{"is only paused", pauseAlone},
 	} {
@@ -302,14 +302,14 @@ func (e *stalledExchange) Send(v any) error {
 }
 
 func stallHandshakes(t *testing.T, transport string, sealed bool) {
-	const seats = 4
-	srv := startServer(t, settings{MaxMemory: budget, MaxHandshakes: seats, TLS: sealed})
+	const handshakes = 4
+	srv := startServer(t, settings{MaxMemory: budget, MaxHandshakes: handshakes, TLS: sealed})
 	idle := srv.report()
 	ctx, cancel := context.WithCancel(bounded(t))
 	var dials, stalled sync.WaitGroup
 	defer dials.Wait()
 	defer cancel()
-	for range seats {
+	for range handshakes {
 		stalled.Add(1)
 		reached := sync.OnceFunc(stalled.Done)
 		late := newMisfit(transport, nil, func(s *transports.Setup) {
@@ -326,7 +326,7 @@ func stallHandshakes(t *testing.T, transport string, sealed bool) {
 	}
 	stalled.Wait()
 	// Others say nothing, or announce an envelope or a TLS record and leave it at that.
-	for i := range 3 * seats {
+	for i := range 3 * handshakes {
 		socket := must(net.Dial("tcp", srv.address))
 		defer socket.Close()
 		must(socket.Write([]byte([]string{"", "VERB", "VERBATIM\x00\x40\x00\x00", "VERBATIM\x16\x03\x01\x40\x00"}[i%4])))
@@ -335,7 +335,7 @@ func stallHandshakes(t *testing.T, transport string, sealed bool) {
 	good := srv.connect(ctx, t, transport)
 	echo(ctx, t, good, 64)
 	echo(ctx, t, good, mib)
-	checkMemory(t, idle, peak.max(srv.report()), (seats+1)*perConnection+slack)
+	checkMemory(t, idle, peak.max(srv.report()), (handshakes+1)*perConnection+slack)
 }
 
 // A client that holds the whole budget and waits for more keeps its connection, as

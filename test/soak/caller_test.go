@@ -72,7 +72,7 @@ func (c *caller) call(l *link) (usable bool) {
 	switch {
 	case p.answered(err, started.anywhere()):
 		l.answered.Store(true)
-		for _, e := range []event{p.kind, l.door.event(), event("calls on " + l.transport), l.event()} {
+		for _, e := range []event{p.kind, l.frontend.event(), event("calls on " + l.transport), l.event()} {
 			c.board.count(e)
 		}
 	case !p.cutShort(ctx, err):

@@ -44,7 +44,7 @@ type setup struct {
 
 	// Board is the file of the board, and Profile one for the heap at each measurement.
 	Board, Profile   string
-	Servers          [servers][doors]string
+	Servers          [servers][frontends]string
 	Switches         [switches]string
 	Certificate, Key []byte
 }

@@ -54,18 +54,18 @@ func (w *world) call(index int) (obey func(command)) {
 
 func (c *client) connect() {
 	for i, transport := range transportNames {
-		for d := range doors {
-			c.links = append(c.links, c.dial(route{transport: transport, door: d}, (i+int(d))%mortalServer))
+		for d := range frontends {
+			c.links = append(c.links, c.dial(route{transport: transport, frontend: d}, (i+int(d))%mortalServer))
 		}
 		c.links = append(c.links,
-			c.newClient(route{transport: transport, door: door(i)}, 0, 1, mortalServer),
-			c.newClient(route{transport: transport, door: door(i+1) % doors}, mortalServer))
+			c.newClient(route{transport: transport, frontend: frontend(i)}, 0, 1, mortalServer),
+			c.newClient(route{transport: transport, frontend: frontend(i+1) % frontends}, mortalServer))
 	}
 	c.groups = []*group{
-		c.dialGroup(route{transport: "rc", door: plain}, mcast.Switched, 0),
-		c.dialGroup(route{transport: "rc", door: sealed}, mcast.Switched, 1),
-		c.dialGroup(route{transport: "ud", door: borrowing}, mcast.Multicast, 0),
-		c.dialGroup(route{transport: "tcp", door: borrowing}, mcast.FanOut, 0),
+		c.dialGroup(route{transport: "rc", frontend: plain}, mcast.Switched, 0),
+		c.dialGroup(route{transport: "rc", frontend: sealed}, mcast.Switched, 1),
+		c.dialGroup(route{transport: "ud", frontend: borrowing}, mcast.Multicast, 0),
+		c.dialGroup(route{transport: "tcp", frontend: borrowing}, mcast.FanOut, 0),
 	}
 }
 

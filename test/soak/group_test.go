@@ -69,7 +69,7 @@ func (w *world) dialGroup(r route, mode mcast.Mode, relay int, opts ...rpc.Group
 func down(m mcast.MemberStatus) bool { return m.State == mcast.Down }
 
 func (g *group) String() string {
-	return fmt.Sprintf("a group of %s, door %d, mode %q: %+v", g.target, g.door, g.mode, g.Status())
+	return fmt.Sprintf("a group of %s, frontend %d, mode %q: %+v", g.target, g.frontend, g.mode, g.Status())
 }
 
 // admitMortal lets a restarted server back in. It has no state to bring up to date.

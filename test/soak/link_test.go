@@ -25,20 +25,20 @@ var transportNames = []string{"rc", "ud", "tcp"}
 // A route says how to connect.
 type route struct {
 	transport string
-	door      door
+	frontend  frontend
 	// tuning is more of a target's options.
 	tuning string
 }
 
 func randomRoute(r *rand.Rand) route {
-	return route{pick(r, transportNames...), door(r.IntN(int(doors))), pick(r,
+	return route{pick(r, transportNames...), frontend(r.IntN(int(frontends))), pick(r,
 		"", "", "", "&recovery=gbn", "&recovery=irn", "&recovery=dcp", "&cc=timely", "&cc=dctcp", "&cc=dcqcn", "&cc=pcrp")}
 }
 
 func (w *world) target(r route, servers ...int) string {
 	var addresses []string
 	for _, server := range servers {
-		addresses = append(addresses, w.Servers[server][r.door])
+		addresses = append(addresses, w.Servers[server][r.frontend])
 	}
 	target := r.transport + "://" + strings.Join(addresses, ",")
 	if r.transport != "tcp" {
@@ -48,7 +48,7 @@ func (w *world) target(r route, servers ...int) string {
 }
 
 func (w *world) dialOptions(r route) []rpc.DialOption {
-	if r.door == sealed {
+	if r.frontend == sealed {
 		return []rpc.DialOption{rpc.TLS(w.tls)}
 	}
 	return nil
@@ -126,4 +126,6 @@ func (l *link) event() event {
 	return "calls on a Conn"
 }
 
-func (l *link) String() string { return fmt.Sprintf("a %T of %s, door %d", l.caller, l.target, l.door) }
+func (l *link) String() string {
+	return fmt.Sprintf("a %T of %s, frontend %d", l.caller, l.target, l.frontend)
+}

@@ -15,17 +15,17 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// A door is one of the rpc.Servers in a server's process.
-type door int
+// A frontend is one of the rpc.Servers in a server's process.
+type frontend int
 
 const (
-	plain door = iota
+	plain frontend = iota
 	borrowing
 	sealed
-	doors
+	frontends
 )
 
-func (d door) event() event {
+func (d frontend) event() event {
 	return [...]event{"calls with default requests", "calls with borrowed requests", "calls with TLS"}[d]
 }
 
@@ -36,10 +36,10 @@ func (w *world) serve(index int) (obey func(command)) {
 	var all []*rpc.Server
 	for d, address := range w.Servers[index] {
 		opts := []rpc.ServerOption{rpc.Device(softroce.Name), rpc.Transports(devices.Transports()...)}
-		if door(d) == sealed {
+		if frontend(d) == sealed {
 			opts = append(opts, rpc.TLS(w.tls))
 		}
-		if door(d) == borrowing || door(d) == sealed && index%2 == 1 {
+		if frontend(d) == borrowing || frontend(d) == sealed && index%2 == 1 {
 			opts = append(opts, rpc.BorrowRequests())
 		}
 		srv := rpc.NewServer(opts...)

@@ -89,7 +89,7 @@ func newSoak(t *testing.T, largest int) *soak {
 	s.board = board
 	board.record(s.setup.Seed)
 
-	addresses := freeAddresses(servers*int(doors) + switches)
+	addresses := freeAddresses(servers*int(frontends) + switches)
 	for i := range servers {
 		addresses = addresses[copy(s.setup.Servers[i][:], addresses):]
 	}

@@ -58,7 +58,7 @@ func (l *lanes) take(record []byte) (events []event) {
 	return events
 }
 
-var randomName = regexp.MustCompile(`"(sender|seat)":\d+`)
+var randomName = regexp.MustCompile(`"(sender|member)":\d+`)
 
 // meaning leaves out what differs from run to run, or is only for people to read.
 func (e event) meaning() string {

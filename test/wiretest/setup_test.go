@@ -30,7 +30,7 @@ type setUp struct {
 var setUps = []setUp{
 	{"rc", "rc", "&cc=dcqcn&recovery=gbn", false},
 	{"rc-options", "rc", "&cc=timely&cc.beta=0.5&recovery=irn&tclass=32&sl=1", false},
-	{"rc-knock", "rc", "&cc=dcqcn&recovery=gbn", true},
+	{"rc-binding", "rc", "&cc=dcqcn&recovery=gbn", true},
 	{"ud", "ud", "&cc=swift&recovery=irn", false},
 }
 

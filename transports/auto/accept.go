@@ -15,9 +15,9 @@ import (
 func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Link, transports.Info, error) {
 	cfg = cfg.WithDefaults()
 	tcpinfo.WatchPeer(socket, cfg.PeerTimeout)
-	h := newHandshake(newLine(socket), cfg, true)
+	h := newHandshake(newSetupConn(socket), cfg, true)
 	link, err := h.run(ctx, func(ctx context.Context) (_ transports.Link, err error) {
-		if err := h.line.greet(ctx, &cfg); err != nil {
+		if err := h.setupConn.greet(ctx, &cfg); err != nil {
 			return nil, err
 		}
 		if h.pending, err = h.read(); err != nil {
@@ -35,7 +35,7 @@ func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Link, 
 	}
 	if errors.Is(err, errTLS) {
 		stop := context.AfterFunc(ctx, func() { _ = socket.Close() }) // its place may be needed
-		h.line.linger()
+		h.setupConn.linger()
 		stop()
 	}
 	_ = socket.Close()

@@ -54,7 +54,7 @@ func Dial(ctx context.Context, t Target) (link transports.Link, info transports.
 	}
 	t.Config = t.WithDefaults()
 	var skipped []transports.Skip
-	var l *line
+	var l *setupConn
 	ways := t.ways()
 	for i, w := range ways {
 		last := i == len(ways)-1
@@ -66,7 +66,7 @@ func Dial(ctx context.Context, t Target) (link transports.Link, info transports.
 					return nil, info, err
 				}
 				tcpinfo.WatchPeer(socket, t.PeerTimeout)
-				l = newLine(socket)
+				l = newSetupConn(socket)
 			}
 			h := t.newAttempt(l, w, last)
 			link, err := t.try(ctx, h)
@@ -99,7 +99,7 @@ func isHopeless(err error) bool {
 	return errors.Is(err, errNotVerbatim) || errors.Is(err, errVersion) || errors.Is(err, errSlowSetup) || errors.Is(err, errTLS)
 }
 
-func (t *Target) newAttempt(l *line, w way, last bool) *handshake {
+func (t *Target) newAttempt(l *setupConn, w way, last bool) *handshake {
 	cfg := t.Config
 	cfg.Device = w.device
 	h := newHandshake(l, cfg, false)
@@ -116,8 +116,8 @@ func (t *Target) try(ctx context.Context, h *handshake) (transports.Link, error)
 		return nil, err
 	}
 	return h.run(ctx, func(ctx context.Context) (transports.Link, error) {
-		if t.TLS != nil && h.line.session == nil {
-			if err := h.line.dialTLS(ctx, &t.Config, t.Address); err != nil {
+		if t.TLS != nil && h.setupConn.session == nil {
+			if err := h.setupConn.dialTLS(ctx, &t.Config, t.Address); err != nil {
 				return nil, err
 			}
 		}

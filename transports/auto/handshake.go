@@ -44,7 +44,7 @@ type envelope struct {
 // A handshake implements transports.Exchange for one attempt.
 type handshake struct {
 	setup              transports.Setup
-	line               *line
+	setupConn          *setupConn
 	timeout            time.Duration
 	limits, peerLimits transports.Limits
 	transport          string
@@ -57,8 +57,8 @@ type handshake struct {
 	peerGaveUp bool
 }
 
-func newHandshake(l *line, cfg Config, accepting bool) *handshake {
-	h := &handshake{line: l, timeout: cfg.HandshakeTimeout, limits: cfg.Limits, accepting: accepting}
+func newHandshake(l *setupConn, cfg Config, accepting bool) *handshake {
+	h := &handshake{setupConn: l, timeout: cfg.HandshakeTimeout, limits: cfg.Limits, accepting: accepting}
 	h.setup = transports.Setup{Options: cfg.Options, Socket: l.socket, Exchange: h}
 	return h
 }
@@ -67,7 +67,7 @@ func newHandshake(l *line, cfg Config, accepting bool) *handshake {
 func (h *handshake) describe(link transports.Link) transports.Info {
 	info, socket := link.Info(), h.setup.Socket
 	info.Transport, info.Local, info.Peer = h.transport, socket.LocalAddr(), socket.RemoteAddr()
-	info.PeerLimits, info.TLS, info.Sealed = h.peerLimits, h.line.session, h.line.sealed()
+	info.PeerLimits, info.TLS, info.Sealed = h.peerLimits, h.setupConn.session, h.setupConn.sealed()
 	return info
 }
 
@@ -89,7 +89,7 @@ func (h *handshake) run(ctx context.Context, f func(context.Context) (transports
 	if err == nil {
 		return link, nil
 	}
-	if (h.sent || h.accepting && h.line.heard) && !h.peerGaveUp {
+	if (h.sent || h.accepting && h.setupConn.heard) && !h.peerGaveUp {
 		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))
 		_ = h.write(envelope{Error: err.Error(), TLS: errors.Is(err, errClientHasNoTLS)}) // a courtesy
 	}
@@ -114,7 +114,7 @@ func (h *handshake) write(e envelope) error {
 	if err != nil {
 		return err
 	}
-	return h.line.write(h.line.to, append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
+	return h.setupConn.write(h.setupConn.to, append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
 }
 
 func (h *handshake) Receive(v any) error {
@@ -135,7 +135,7 @@ func (h *handshake) Receive(v any) error {
 func (h *handshake) read() (*envelope, error) {
 	first := !h.received
 	h.received = true
-	text, err := h.line.readEnvelope()
+	text, err := h.setupConn.readEnvelope()
 	if err != nil {
 		h.peerGaveUp = errors.Is(err, errNotVerbatim) || errors.Is(err, errHungUp) || isAlert(err)
 		return nil, err
@@ -151,7 +151,7 @@ func (h *handshake) read() (*envelope, error) {
 			client, server = server, client
 		}
 		return nil, fmt.Errorf("the client speaks version %d of Verbatim's protocol, and the server version %d; %w", client, server, errVersion)
-	case e.TLS && !h.accepting && h.line.session == nil:
+	case e.TLS && !h.accepting && h.setupConn.session == nil:
 		h.peerGaveUp = true
 		return nil, errClientHasNoTLS
 	case e.Error != "":

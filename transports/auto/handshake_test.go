@@ -101,7 +101,7 @@ func TestStalledHandshakes(t *testing.T) {
 			},
 			"Dial": func(ctx context.Context, socket net.Conn) error {
 				t := Target{Config: Config{}.WithDefaults()}
-				_, err := t.try(ctx, t.newAttempt(newLine(socket), way{"tcp", ""}, true))
+				_, err := t.try(ctx, t.newAttempt(newSetupConn(socket), way{"tcp", ""}, true))
 				return err
 			},
 		} {
@@ -141,7 +141,7 @@ func FuzzHandshake(f *testing.F) {
 	}
 	f.Add(greeting+softSide+"\n"+`{"error":"no","tls":true}`, []byte{})
 	f.Add(greeting+udSide+done, []byte{})
-	f.Add(greeting+strings.Replace(softSide, "{", `{"knock":{"at":"127.0.0.1:9","token":"7"},`, 1), []byte{})
+	f.Add(greeting+strings.Replace(softSide, "{", `{"binding":{"at":"127.0.0.1:9","token":"7"},`, 1), []byte{})
 	f.Add("", envelopes(greeting + `"transport":"tcp","body":{}}`)[len(magic):])
 	f.Add("", []byte("\x16\x03\x01\x00\x04\x01\x00\x00\x00"))
 	f.Add("", []byte("\x15\x03\x03\x00\x02\x02\x28"))
@@ -156,14 +156,14 @@ func FuzzHandshake(f *testing.F) {
 			_ = link.Close()
 		}
 		for _, transport := range cfg.Transports {
-			h := newHandshake(newLine(says(text)), Config{Options: transports.Options{Device: softroce.Name}}.WithDefaults(), false)
+			h := newHandshake(newSetupConn(says(text)), Config{Options: transports.Options{Device: softroce.Name}}.WithDefaults(), false)
 			if _, err := transport.Dial(t.Context(), &h.setup); err == nil {
 				t.Errorf("%s connected, though no probe can have been answered", transport.Name())
 			}
 		}
 		if lines == "" {
 			_, _, accepted := Accept(t.Context(), says(text), Config{TLS: serverTLS})
-			dialled := newLine(says(text)).dialTLS(t.Context(), &Config{TLS: clientTLS}, "localhost:1")
+			dialled := newSetupConn(says(text)).dialTLS(t.Context(), &Config{TLS: clientTLS}, "localhost:1")
 			if accepted == nil || dialled == nil {
 				t.Error("a peer without a certificate passed TLS")
 			}

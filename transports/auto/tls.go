@@ -42,15 +42,15 @@ func named(config *tls.Config, address string) *tls.Config {
 	return config
 }
 
-// dialTLS turns the dialling end's line to TLS.
-func (l *line) dialTLS(ctx context.Context, cfg *Config, address string) error {
+// dialTLS turns the dialling end's setupConn to TLS.
+func (l *setupConn) dialTLS(ctx context.Context, cfg *Config, address string) error {
 	config := cfg.adapt(named(cfg.TLS, address))
-	return l.secure(ctx, tls.Client(&records{Conn: l.socket, line: l}, config))
+	return l.secure(ctx, tls.Client(&records{Conn: l.socket, setupConn: l}, config))
 }
 
-// greet reads the start of the accepting end's line, and turns it to TLS if the
+// greet reads the start of the accepting end's setupConn, and turns it to TLS if the
 // two ends agree on that.
-func (l *line) greet(ctx context.Context, cfg *Config) error {
+func (l *setupConn) greet(ctx context.Context, cfg *Config) error {
 	start, isTLS, err := l.hear()
 	switch {
 	case err != nil:
@@ -73,7 +73,7 @@ func (l *line) greet(ctx context.Context, cfg *Config) error {
 			return chosen, err
 		}
 	}
-	return l.secure(ctx, tls.Server(&records{Conn: l.socket, line: l, start: start}, config))
+	return l.secure(ctx, tls.Server(&records{Conn: l.socket, setupConn: l, start: start}, config))
 }
 
 // adapt returns a copy of a user's configuration, which may also serve other protocols.
@@ -88,7 +88,7 @@ func (c *Config) adapt(user *tls.Config) *tls.Config {
 	return config
 }
 
-func (l *line) secure(ctx context.Context, conn *tls.Conn) error {
+func (l *setupConn) secure(ctx context.Context, conn *tls.Conn) error {
 	l.to = io.Discard // TLS has its own way to say what went wrong
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return tlsFailure(err)
@@ -121,11 +121,11 @@ func isAlert(err error) bool {
 	return errors.As(err, &op) && op.Op == "remote error"
 }
 
-// records is a line's socket as TLS sees it: without the magic, and with no read
+// records is a setupConn's socket as TLS sees it: without the magic, and with no read
 // that goes beyond a record.
 type records struct {
 	net.Conn
-	line *line
+	setupConn *setupConn
 	// start has been read of the next record's header.
 	start []byte
 	// header is what TLS has yet to read of the current record's header, and left
@@ -135,7 +135,7 @@ type records struct {
 }
 
 func (r *records) Write(b []byte) (int, error) {
-	if err := r.line.write(r.Conn, b); err != nil {
+	if err := r.setupConn.write(r.Conn, b); err != nil {
 		return 0, err
 	}
 	return len(b), nil
@@ -158,9 +158,9 @@ func (r *records) Read(b []byte) (n int, err error) {
 }
 
 func (r *records) readHeader() (err error) {
-	if !r.line.heard {
+	if !r.setupConn.heard {
 		var isTLS bool
-		if r.start, isTLS, err = r.line.hear(); err != nil {
+		if r.start, isTLS, err = r.setupConn.hear(); err != nil {
 			return err
 		} else if !isTLS {
 			return errServerHasNoTLS

@@ -13,7 +13,7 @@ import (
 const minMTU = 256
 
 // An Endpoint describes one end of a feed to its peers. It travels as JSON.
-type Endpoint feed.Station
+type Endpoint feed.Endpoint
 
 // Check refuses an endpoint that no honest peer offers.
 func (e Endpoint) Check() error {
@@ -43,24 +43,24 @@ func (o FeedOptions) check() error {
 
 // A leasedEnd is one end of a feed, and the device that it runs on.
 type leasedEnd[E feed.End] struct {
-	lease   rdma.Lease
-	end     E
-	station feed.Station
-	failed  chan error
+	lease    rdma.Lease
+	end      E
+	endpoint feed.Endpoint
+	failed   chan error
 }
 
-func (t *leasedEnd[E]) open(o FeedOptions, need rdma.Need, newEnd func(*rdma.Hub) (E, error)) error {
+func (t *leasedEnd[E]) open(o FeedOptions, need rdma.Need, newEnd func(*rdma.Adapter) (E, error)) error {
 	lease, err := rdma.DevicesOf(o.Transports).Lease(need)
 	if err != nil {
 		return err
 	}
-	end, err := newEnd(lease.Hub)
+	end, err := newEnd(lease.Adapter)
 	if err != nil {
 		lease.Release()
 		return err
 	}
 	t.lease, t.end = lease, end
-	lease.Driver.Do(func() { t.station, err = end.Open(func(cause error) { report(t.failed, cause) }) })
+	lease.Driver.Do(func() { t.endpoint, err = end.Open(func(cause error) { report(t.failed, cause) }) })
 	return err
 }
 
@@ -91,7 +91,7 @@ func needOf(connection transports.Info, options transports.Options) (rdma.Need, 
 
 // reachable returns where to send to the peer of a connection. As in a connection's
 // set-up, it must not aim our packets at a third party.
-func reachable(peer feed.Station, connection transports.Info) verbs.Address {
+func reachable(peer feed.Endpoint, connection transports.Info) verbs.Address {
 	if peer.Soft {
 		peer.Address.GID = tcpinfo.IP(connection.Peer).WithZone("")
 	} else if peer.Address.LID == 0 {

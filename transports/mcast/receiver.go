@@ -36,7 +36,9 @@ func NewReceiver(o FeedOptions, connection transports.Info, proposed Terms) (*Re
 		if !need.Group.IsValid() {
 			return nil, errors.New("the sender named no multicast group")
 		}
-		newEnd = func(hub *rdma.Hub) (feed.Receiver, error) { return feed.NewMulticastReceiver(hub, rdma.Random()) }
+		newEnd = func(adapter *rdma.Adapter) (feed.Receiver, error) {
+			return feed.NewMulticastReceiver(adapter, rdma.Random())
+		}
 	}
 	r := &Receiver{mode: o.Mode, group: proposed.Group, connection: connection}
 	r.failed = make(chan error, 1)
@@ -48,19 +50,19 @@ func NewReceiver(o FeedOptions, connection transports.Info, proposed Terms) (*Re
 }
 
 // Endpoint is what the receiver offers its sender.
-func (r *Receiver) Endpoint() Endpoint { return Endpoint(r.station) }
+func (r *Receiver) Endpoint() Endpoint { return Endpoint(r.endpoint) }
 
 // Connect takes the settled terms, and the peer that [Sender.Connect] chose. take gets the
 // stream in pieces, each valid until it returns; its error fails the receiver.
 func (r *Receiver) Connect(terms Terms, peer Endpoint, take func([]byte) error) (err error) {
-	if terms.MTU < minMTU || terms.MTU > r.station.MTU {
+	if terms.MTU < minMTU || terms.MTU > r.endpoint.MTU {
 		return fmt.Errorf("the sender chose an MTU of %d", terms.MTU)
 	}
 	if r.mode == Multicast {
-		peer.Address = reachable(feed.Station(peer), r.connection)
+		peer.Address = reachable(feed.Endpoint(peer), r.connection)
 	}
 	terms.Group = r.group
-	r.lease.Driver.Do(func() { err = r.end.Connect(feed.Terms(terms), feed.Station(peer), take) })
+	r.lease.Driver.Do(func() { err = r.end.Connect(feed.Terms(terms), feed.Endpoint(peer), take) })
 	return err
 }
 

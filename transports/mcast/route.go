@@ -102,15 +102,15 @@ func (r *route) mtu() int {
 
 // connect tells each switch its peers. It returns what the sender is to connect to,
 // and what each member is.
-func (r *route) connect(ctx context.Context, sender feed.Station, members []feed.Station, first uint32) (entry feed.Station, peers []Endpoint, err error) {
+func (r *route) connect(ctx context.Context, sender feed.Endpoint, members []feed.Endpoint, first uint32) (entry feed.Endpoint, peers []Endpoint, err error) {
 	peers = make([]Endpoint, len(members))
-	entry = feed.StationOf(r.root.opened.Sender)
+	entry = feed.EndpointOf(r.root.opened.Sender)
 	entry.Window = verbs.MaxWindow
-	above := map[*hop]mcswitch.Endpoint{r.root: sender.Endpoint()}
+	above := map[*hop]mcswitch.Endpoint{r.root: sender.SwitchEndpoint()}
 	for _, h := range r.hops { // each comes after the one above it
 		request, ports := switchctl.Message{Sender: above[h], First: first}, h.opened.Receivers
 		for i, receiver := range h.members {
-			request.Receivers, peers[receiver] = append(request.Receivers, members[receiver].Endpoint()), Endpoint(feed.StationOf(ports[i]))
+			request.Receivers, peers[receiver] = append(request.Receivers, members[receiver].SwitchEndpoint()), Endpoint(feed.EndpointOf(ports[i]))
 			entry.Window = min(entry.Window, members[receiver].Window)
 		}
 		for i, next := range h.below {

@@ -83,8 +83,8 @@ func hearSwitches(t *testing.T, text string) error {
 	if err := s.start(feed.NewSwitchSender); err != nil {
 		t.Fatal(err)
 	}
-	receiver := feed.Station{Window: verbs.MaxWindow}
-	entry, _, err := r.connect(t.Context(), s.station, []feed.Station{receiver, receiver, receiver}, s.terms.First)
+	receiver := feed.Endpoint{Window: verbs.MaxWindow}
+	entry, _, err := r.connect(t.Context(), s.endpoint, []feed.Endpoint{receiver, receiver, receiver}, s.terms.First)
 	if err != nil {
 		return err
 	}
@@ -94,5 +94,5 @@ func hearSwitches(t *testing.T, text string) error {
 	if err := <-r.broken; !errors.Is(err, io.EOF) {
 		t.Errorf("a switch that hung up gave %v", err)
 	}
-	return s.aim([]feed.Station{entry}, feed.SwitchAbilities(true))
+	return s.aim([]feed.Endpoint{entry}, feed.SwitchAbilities(true))
 }

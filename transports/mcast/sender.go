@@ -87,30 +87,30 @@ func (s *Sender) Connect(ctx context.Context, offers []Endpoint) ([]Endpoint, er
 	if len(offers) != len(s.members) {
 		return nil, fmt.Errorf("%d members made %d offers", len(s.members), len(offers))
 	}
-	stations := make([]feed.Station, len(offers))
+	endpoints := make([]feed.Endpoint, len(offers))
 	for i, m := range s.members {
 		if err := offers[i].Check(); err != nil {
 			return nil, err
 		}
-		stations[i] = feed.Station(offers[i])
-		stations[i].Address = reachable(stations[i], m.Connection)
-		s.terms.MTU = min(s.terms.MTU, stations[i].MTU, cmp.Or(m.Connection.MTU, ethernetMTU))
+		endpoints[i] = feed.Endpoint(offers[i])
+		endpoints[i].Address = reachable(endpoints[i], m.Connection)
+		s.terms.MTU = min(s.terms.MTU, endpoints[i].MTU, cmp.Or(m.Connection.MTU, ethernetMTU))
 	}
 	if s.options.Mode == Switched {
-		return s.joinSwitch(ctx, stations)
+		return s.joinSwitch(ctx, endpoints)
 	}
-	return s.joinGroup(stations)
+	return s.joinGroup(endpoints)
 }
 
-func (s *Sender) joinGroup(stations []feed.Station) ([]Endpoint, error) {
-	s.need.FromHardware = slices.ContainsFunc(stations, func(s feed.Station) bool { return !s.Soft })
+func (s *Sender) joinGroup(endpoints []feed.Endpoint) ([]Endpoint, error) {
+	s.need.FromHardware = slices.ContainsFunc(endpoints, func(s feed.Endpoint) bool { return !s.Soft })
 	if err := s.start(feed.NewMulticastSender); err != nil {
 		return nil, err
 	}
-	return slices.Repeat([]Endpoint{Endpoint(s.station)}, len(stations)), s.aim(stations, feed.MulticastAbilities())
+	return slices.Repeat([]Endpoint{Endpoint(s.endpoint)}, len(endpoints)), s.aim(endpoints, feed.MulticastAbilities())
 }
 
-func (s *Sender) joinSwitch(ctx context.Context, stations []feed.Station) (peers []Endpoint, err error) {
+func (s *Sender) joinSwitch(ctx context.Context, endpoints []feed.Endpoint) (peers []Endpoint, err error) {
 	if s.route, err = openRoute(ctx, s.members, s.options.Options.PeerTimeout, s.failed); err != nil {
 		return nil, err
 	}
@@ -118,24 +118,24 @@ func (s *Sender) joinSwitch(ctx context.Context, stations []feed.Station) (peers
 	if err := s.start(feed.NewSwitchSender); err != nil {
 		return nil, err
 	}
-	entry, peers, err := s.route.connect(ctx, s.station, stations, s.terms.First)
+	entry, peers, err := s.route.connect(ctx, s.endpoint, endpoints, s.terms.First)
 	if err != nil {
 		return nil, err
 	}
-	return peers, s.aim([]feed.Station{entry}, feed.SwitchAbilities(s.station.Soft))
+	return peers, s.aim([]feed.Endpoint{entry}, feed.SwitchAbilities(s.endpoint.Soft))
 }
 
-func (s *Sender) start(newEnd func(*rdma.Hub) (feed.Sender, error)) error {
+func (s *Sender) start(newEnd func(*rdma.Adapter) (feed.Sender, error)) error {
 	err := s.open(s.options, s.need, newEnd)
 	if err == nil {
-		s.terms.First, s.terms.MTU = s.lease.Hub.FirstSequence(), min(s.terms.MTU, s.station.MTU)
+		s.terms.First, s.terms.MTU = s.lease.Adapter.FirstSequence(), min(s.terms.MTU, s.endpoint.MTU)
 	}
 	return err
 }
 
-func (s *Sender) aim(peers []feed.Station, abilities rdma.Abilities) error {
+func (s *Sender) aim(peers []feed.Endpoint, abilities rdma.Abilities) error {
 	o := s.options.Options
-	if s.options.Mode == Switched && s.station.Soft && o.Controller == "" {
+	if s.options.Mode == Switched && s.endpoint.Soft && o.Controller == "" {
 		o.Params = cc.Params{"host_delay": switchHostDelay.String()}
 	}
 	plan, err := abilities.Plan(o.Controller, o.Params, abilities.Recovery)
@@ -155,14 +155,14 @@ func (s *Sender) Progress() (written, delivered int64) {
 }
 
 // Endpoint describes a connected sender.
-func (s *Sender) Endpoint() Endpoint { return Endpoint(s.station) }
+func (s *Sender) Endpoint() Endpoint { return Endpoint(s.endpoint) }
 
 // Device names the device of a connected sender.
-func (s *Sender) Device() string { return s.lease.Hub.Info.Name }
+func (s *Sender) Device() string { return s.lease.Adapter.Info.Name }
 
 // Stats describes the flow of a connected sender.
 func (s *Sender) Stats() (stats transports.Stats) {
-	s.lease.Driver.Inspect(func() { stats = s.lease.Hub.Stats(s.end.Stats()) })
+	s.lease.Driver.Inspect(func() { stats = s.lease.Adapter.Stats(s.end.Stats()) })
 	return stats
 }
 

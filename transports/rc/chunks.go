@@ -44,7 +44,7 @@ func (l *link) stage(own *mem.Buffer) *mem.Buffer {
 		own.Retain()
 		return own
 	}
-	return l.hub.Memory.Spare(l.sizes.chunk)
+	return l.adapter.Memory.Spare(l.sizes.chunk)
 }
 
 func (l *link) hasChunkRoom() bool {

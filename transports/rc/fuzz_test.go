@@ -43,10 +43,10 @@ func (s *stranger) check(err error) {
 	}
 }
 
-// face returns a link on the world's second hub, whose peer is s and has made this offer.
+// face returns a link on the world's second adapter, whose peer is s and has made this offer.
 func (s *stranger) face(w *protocoltest.World, offer rdma.Offer) *link {
 	const receives = 16
-	near, far, kind := w.Hubs[0], w.Hubs[1], rdma.Kind{Soft: true}
+	near, far, kind := w.Adapters[0], w.Adapters[1], rdma.Kind{Soft: true}
 	plan, err := protocol{}.Abilities(kind, kind).Plan("", nil, "gbn")
 	s.check(err)
 	l, err := protocol{}.NewLink(far, nil)
@@ -110,7 +110,7 @@ func FuzzSends(f *testing.F) {
 			}
 		}
 		for _, qp := range s.qps {
-			w.Hubs[0].CloseQP(qp)
+			w.Adapters[0].CloseQP(qp)
 		}
 		l.Fail(transports.ErrClosed)
 		if !w.Run(drainLimit/10, func() bool { return s.closed }) {

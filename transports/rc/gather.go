@@ -28,7 +28,7 @@ func (l *link) gather(c *chunk) {
 			staged = c.stage.Bytes()[:0]
 		}
 		if !inRun {
-			sge, _ := l.hub.Memory.SGE(staged[len(staged):], c.stage)
+			sge, _ := l.adapter.Memory.SGE(staged[len(staged):], c.stage)
 			l.sges, inRun = append(l.sges, sge), true
 		}
 		staged = append(staged, piece...)
@@ -38,10 +38,10 @@ func (l *link) gather(c *chunk) {
 }
 
 func (l *link) inPlace(c *chunk, piece []byte) (verbs.SGE, bool) {
-	if l.hub.Info.Soft {
+	if l.adapter.Info.Soft {
 		return verbs.SGE{Data: piece}, true
 	}
-	sge, owner := l.hub.Memory.Allocated(piece)
+	sge, owner := l.adapter.Memory.Allocated(piece)
 	if owner != nil {
 		l.lent.Push(owner)
 		c.lent++

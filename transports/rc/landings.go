@@ -40,7 +40,7 @@ type landing struct {
 
 // supplyLandings is a soft device's way to get receives.
 func (l *link) supplyLandings(now cc.Time, missing int) {
-	l.hub.Complete(now) // the record that announces the chunk may have just arrived
+	l.adapter.Complete(now) // the record that announces the chunk may have just arrived
 	for ; missing > 0 && l.cause == nil && l.receives.Len() < softChunkDepth; missing-- {
 		into, _ := l.end.NextLanding()
 		if into == nil {
@@ -97,7 +97,7 @@ func (l *link) addAnnounced() bool {
 		if into == nil {
 			return false
 		}
-		if sge, usable := l.hub.Memory.SGE(into, owner); usable {
+		if sge, usable := l.adapter.Memory.SGE(into, owner); usable {
 			owner.Retain()
 			l.addLanding(landing{buffer: owner}, sge)
 			return true
@@ -113,7 +113,7 @@ func (l *link) addAnnounced() bool {
 }
 
 func (l *link) addStaged(stage *mem.Buffer, into []byte, size int) {
-	sge, _ := l.hub.Memory.SGE(stage.Bytes()[:size], stage)
+	sge, _ := l.adapter.Memory.SGE(stage.Bytes()[:size], stage)
 	l.addLanding(landing{stage, true, into}, sge)
 }
 

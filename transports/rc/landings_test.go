@@ -17,7 +17,7 @@ func TestFirstChunkNeedsNoRoundTrip(t *testing.T) {
 	for range 3 {
 		client.SendChunk(make([]byte, 1000))
 		client.SendChunk(make([]byte, 1000))
-		w.Hubs[0].Flush(w.Now())
+		w.Adapters[0].Flush(w.Now())
 		if n := client.Endpoint.InLink(); n != 1 {
 			t.Errorf("%d chunks left before the peer was heard, want the one that it keeps a receive for", n)
 		}
@@ -45,7 +45,7 @@ func TestCloseWithAChunkAheadOfItsRecord(t *testing.T) {
 func TestDivertOnHardware(t *testing.T) {
 	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
 	client, server := w.Connect("", nil, "")
-	for b := w.Hubs[1].Memory.Spare(mem.PageSize); b != nil; b = w.Hubs[1].Memory.Spare(mem.PageSize) {
+	for b := w.Adapters[1].Memory.Spare(mem.PageSize); b != nil; b = w.Adapters[1].Memory.Spare(mem.PageSize) {
 		defer b.Release()
 	}
 	var landings [][]byte

@@ -36,13 +36,13 @@ func (q queueID) id(serial uint64) uint64 { return serial*uint64(queueCount) + u
 
 // A link is one end of a connection.
 type link struct {
-	hub    *rdma.Hub
-	end    transports.Endpoint
-	events rdma.Events
-	timer  wheel.Timer
-	sizes  sizes
-	plan   rdma.Plan
-	psn    uint32
+	adapter *rdma.Adapter
+	end     transports.Endpoint
+	events  rdma.Events
+	timer   wheel.Timer
+	sizes   sizes
+	plan    rdma.Plan
+	psn     uint32
 	// soft is the queue pair of chunks, if this end's device is the soft one.
 	soft       verbs.SoftQP
 	peerIsSoft bool
@@ -68,8 +68,8 @@ type link struct {
 	refused int
 }
 
-func (l *link) Wake()                             { l.hub.Timers.Wake(&l.timer, wheel.Now) }
-func (l *link) Alloc(n int) *mem.Buffer           { return l.hub.Memory.Any(n) }
+func (l *link) Wake()                             { l.adapter.Timers.Wake(&l.timer, wheel.Now) }
+func (l *link) Alloc(n int) *mem.Buffer           { return l.adapter.Memory.Any(n) }
 func (l *link) Stalled(now cc.Time, cause string) { l.events.Stalled(now, cause) }
 func (l *link) Attach(e transports.Endpoint)      { l.end = e }
 func (l *link) Sizes() (record, chunk int) {
@@ -127,7 +127,7 @@ func (l *link) Complete(now cc.Time, c *verbs.Completion) {
 }
 
 func (l *link) explain(c *verbs.Completion) error {
-	err := fmt.Errorf("%s: %v (vendor code %#x)", l.hub.Info.Name, c.Status, c.Vendor)
+	err := fmt.Errorf("%s: %v (vendor code %#x)", l.adapter.Info.Name, c.Status, c.Vendor)
 	if c.Status == verbs.RetryExceeded {
 		return fmt.Errorf("%w: %w", transports.ErrDeadPath, err)
 	}
@@ -164,7 +164,7 @@ func (l *link) drain(now cc.Time) cc.Time {
 	}
 	l.closed = true
 	for _, qp := range l.queuePairs() {
-		l.hub.CloseQP(qp)
+		l.adapter.CloseQP(qp)
 	}
 	l.closeRecords()
 	l.closeLandings()
@@ -194,7 +194,7 @@ func (l *link) Stats() transports.Stats {
 	case l.cause != nil:
 		return l.last
 	case l.pacing != nil:
-		return l.hub.Stats(l.pacing.stats)
+		return l.adapter.Stats(l.pacing.stats)
 	}
 	busy, other := l.recordQP.Stats(), l.chunkQP.Stats()
 	if other.Packets > busy.Packets {
@@ -205,7 +205,7 @@ func (l *link) Stats() transports.Stats {
 	busy.Timeouts += other.Timeouts
 	busy.Marks += other.Marks
 	busy.Trims += other.Trims
-	stats := l.hub.Stats(busy)
+	stats := l.adapter.Stats(busy)
 	if l.soft != nil {
 		stats.Progress = l.soft.Progress()
 	}
@@ -241,7 +241,7 @@ func (l *link) postRecvs(qp verbs.QP) error {
 
 func (l *link) refusal(err error) error {
 	if err != nil {
-		return fmt.Errorf("post to %s: %w", l.hub.Info.Name, err)
+		return fmt.Errorf("post to %s: %w", l.adapter.Info.Name, err)
 	}
 	return nil
 }

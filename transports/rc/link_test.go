@@ -24,7 +24,7 @@ func TestCreditsAndSlotsAreSeparate(t *testing.T) {
 		client, _ := w.Connect("", nil, "")
 		for range 8 * fewRecords {
 			client.Send()
-			w.Hubs[0].Timers.Run(w.Now()) // a SEND each, and nothing completes
+			w.Adapters[0].Timers.Run(w.Now()) // a SEND each, and nothing completes
 		}
 		if n, want := client.Link.(*link).inFlight.Len(), min(tiers[0].credits, fewRecords)-1; n != want {
 			t.Errorf("%d SENDs were posted, want %d and room for one that returns credits", n, want)
@@ -47,15 +47,15 @@ func TestDrainBeforeDestroy(t *testing.T) {
 	}
 	client.Doom()
 	l.Fail(transports.ErrClosed)
-	held := w.Hubs[0].Stats(cc.Stats{}).RegisteredHeld
-	w.Hubs[0].Flush(w.Now())
-	if w.Fakes[0].Objects().QPs != 2 || w.Hubs[0].Stats(cc.Stats{}).RegisteredHeld != held || client.Cause != nil {
+	held := w.Adapters[0].Stats(cc.Stats{}).RegisteredHeld
+	w.Adapters[0].Flush(w.Now())
+	if w.Fakes[0].Objects().QPs != 2 || w.Adapters[0].Stats(cc.Stats{}).RegisteredHeld != held || client.Cause != nil {
 		t.Error("queue pairs or memory were given up before their completions were polled")
 	}
 	if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
 		t.Fatal("the link did not close when its requests had been flushed")
 	}
-	if qps, held := w.Fakes[0].Objects().QPs, w.Hubs[0].Stats(cc.Stats{}).RegisteredHeld; qps+held > 0 {
+	if qps, held := w.Fakes[0].Objects().QPs, w.Adapters[0].Stats(cc.Stats{}).RegisteredHeld; qps+held > 0 {
 		t.Errorf("%d queue pairs and %d bytes are left", qps, held)
 	}
 }

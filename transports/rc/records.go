@@ -53,7 +53,7 @@ func (l *link) postReceives() error {
 }
 
 func (l *link) addReceive(b *mem.Buffer) {
-	sge, _ := l.hub.Memory.SGE(b.Bytes(), b)
+	sge, _ := l.adapter.Memory.SGE(b.Bytes(), b)
 	l.recvs = append(l.recvs, verbs.Recv{ID: recordRecv.id(0), Into: sge})
 	l.posted.Push(b)
 }
@@ -112,7 +112,7 @@ func (l *link) addRecord(record *mem.Buffer) {
 			data = append(data, record.Bytes()...)
 			record.Release()
 		}
-		sge, _ := l.hub.Memory.SGE(data, l.ring)
+		sge, _ := l.adapter.Memory.SGE(data, l.ring)
 		l.sges, l.head = append(l.sges, sge), l.head+len(data)
 	}
 	l.sends = append(l.sends, verbs.Send{

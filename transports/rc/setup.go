@@ -49,27 +49,27 @@ const (
 
 // NewLink reserves all that the link needs to make progress, so that neither
 // other connections nor borrowers can starve it.
-func (protocol) NewLink(hub *rdma.Hub, _ func(func())) (rdma.Link, error) {
-	if hub.Info.Soft {
-		l := &link{hub: hub, sizes: tiers[0]}
+func (protocol) NewLink(adapter *rdma.Adapter, _ func(func())) (rdma.Link, error) {
+	if adapter.Info.Soft {
+		l := &link{adapter: adapter, sizes: tiers[0]}
 		l.timer.Task, l.sink = l, verbs.SGE{Data: make([]byte, prefixSize)}
 		return l, nil
 	}
 	usable := tiers
-	if hub.Memory.Scarce() {
+	if adapter.Memory.Scarce() {
 		usable = tiers[1:]
 	}
 	var lastErr error
 	for _, s := range usable {
 		own := []int{s.sendRing, s.chunk, s.chunk}
-		buffers, err := hub.Memory.Reserve(append(own, slices.Repeat([]int{s.record}, s.credits)...))
+		buffers, err := adapter.Memory.Reserve(append(own, slices.Repeat([]int{s.record}, s.credits)...))
 		if err != nil {
 			lastErr = err
 			continue
 		}
-		l := &link{hub: hub, sizes: s, reserved: buffers[:len(own)]}
+		l := &link{adapter: adapter, sizes: s, reserved: buffers[:len(own)]}
 		l.timer.Task, l.ring, l.sendStage, l.recvStage, l.idle = l, buffers[0], buffers[1], buffers[2], buffers[len(own):]
-		l.sink, _ = hub.Memory.SGE(l.ring.Bytes()[s.sendRing-prefixSize:], l.ring)
+		l.sink, _ = adapter.Memory.SGE(l.ring.Bytes()[s.sendRing-prefixSize:], l.ring)
 		return l, nil
 	}
 	return nil, lastErr
@@ -79,22 +79,22 @@ func (l *link) Open(plan rdma.Plan, events rdma.Events) (offer rdma.Offer, err e
 	l.plan, l.events = plan, events
 	ofRecords := verbs.Limits{SendDepth: fewRecords, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: wantInline}
 	ofChunks := verbs.Limits{SendDepth: chunkDepth, RecvDepth: chunkDepth, SendSGEs: wantSGEs}
-	if l.hub.Info.Soft {
+	if l.adapter.Info.Soft {
 		ofRecords = verbs.Limits{SendDepth: softRecordDepth, RecvDepth: softRecordDepth, SendSGEs: 2}
 		ofChunks.SendDepth, ofChunks.RecvDepth = softChunkDepth, softChunkDepth
 	}
-	if l.recordQP, err = l.hub.NewQP(verbs.RC, ofRecords, l); err != nil {
+	if l.recordQP, err = l.adapter.NewQP(verbs.RC, ofRecords, l); err != nil {
 		return offer, err
 	}
-	if l.chunkQP, err = l.hub.NewQP(verbs.RC, ofChunks, l); err != nil {
+	if l.chunkQP, err = l.adapter.NewQP(verbs.RC, ofChunks, l); err != nil {
 		return offer, err
 	}
 	if l.paced() {
 		l.sizes.chunk = min(l.sizes.chunk, pacedChunk)
 	}
-	l.psn = l.hub.FirstSequence() % psnSpace
+	l.psn = l.adapter.FirstSequence() % psnSpace
 	offer = rdma.Offer{QPs: []verbs.QPN{l.recordQP.Num(), l.chunkQP.Num()}, PSN: l.psn, RecordSize: l.sizes.record, ChunkSize: l.sizes.chunk}
-	if l.hub.Info.Soft {
+	if l.adapter.Info.Soft {
 		l.soft = l.chunkQP.(verbs.SoftQP)
 		l.soft.OnDemand(l.supplyLandings)
 		l.recordQP.(verbs.SoftQP).OnDemand(l.supplyReceives)
@@ -108,7 +108,7 @@ func (l *link) Open(plan rdma.Plan, events rdma.Events) (offer rdma.Offer, err e
 
 // paced reports whether the link runs the controller itself, on chunks. Hardware
 // shows only delay; a controller that needs more is left to the NIC's own.
-func (l *link) paced() bool { return !l.hub.Info.Soft && l.plan.Algorithm.Needs == cc.SignalRTT }
+func (l *link) paced() bool { return !l.adapter.Info.Soft && l.plan.Algorithm.Needs == cc.SignalRTT }
 
 func (l *link) Connect(a rdma.Agreement) error {
 	peer := a.Offer
@@ -136,7 +136,7 @@ func (l *link) Connect(a rdma.Agreement) error {
 		if l.peerIsSoft {
 			c.RNRRetries = verbs.Forever
 		}
-		if l.hub.Info.Soft {
+		if l.adapter.Info.Soft {
 			flow, err := l.plan.To(a.Address).Flow(a.Path, a.Kind.Soft)
 			if err != nil {
 				return err

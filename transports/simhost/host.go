@@ -45,8 +45,8 @@ type Host struct {
 	wire   timedWire
 	engine engine
 	random *rand.Rand
-	// A host has either a hub or a replicator.
-	hub        *rdma.Hub
+	// A host has either an adapter or a replicator.
+	adapter    *rdma.Adapter
 	replicator *mcswitch.Switch
 	// burst is what wire.timing.Burst is while the link is free.
 	burst int
@@ -75,9 +75,9 @@ func newHost(c Config) *Host {
 // New returns a host that has a soft device.
 func New(c Config) *Host {
 	h := newHost(c)
-	h.hub = rdma.NewHub(softroce.New(&h.wire, h.random), 0)
-	h.hub.FirstSequence, h.hub.Epoch, h.hub.Timing = h.random.Uint32, h.random.Uint32, &h.wire.timing
-	h.engine = h.hub
+	h.adapter = rdma.NewAdapter(softroce.New(&h.wire, h.random), 0)
+	h.adapter.FirstSequence, h.adapter.Epoch, h.adapter.Timing = h.random.Uint32, h.random.Uint32, &h.wire.timing
+	h.engine = h.adapter
 	return h
 }
 

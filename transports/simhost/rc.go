@@ -22,10 +22,10 @@ func connectRC(t *transfer) (Flow, error) {
 	var psns [2]uint32
 	for i, m := range ends {
 		var err error
-		if qps[i], err = m.hub.NewQP(verbs.RC, verbs.Limits{SendDepth: depth, RecvDepth: depth}, c); err != nil {
+		if qps[i], err = m.adapter.NewQP(verbs.RC, verbs.Limits{SendDepth: depth, RecvDepth: depth}, c); err != nil {
 			return nil, err
 		}
-		psns[i] = m.hub.FirstSequence() % (1 << 24)
+		psns[i] = m.adapter.FirstSequence() % (1 << 24)
 	}
 	for i, qp := range qps {
 		flow, err := t.plan.chosen.Flow(path, true)
@@ -33,7 +33,7 @@ func connectRC(t *transfer) (Flow, error) {
 			return nil, err
 		}
 		if err := qp.Connect(verbs.Connection{
-			Remote: ends[1-i].hub.Info.Address, RemoteQP: qps[1-i].Num(), SendPSN: psns[i], RecvPSN: psns[1-i],
+			Remote: ends[1-i].adapter.Info.Address, RemoteQP: qps[1-i].Num(), SendPSN: psns[i], RecvPSN: psns[1-i],
 			MTU: int(path.MTU), Timeout: rdma.MaxTimeout, Retries: verbs.Forever, Flow: flow,
 		}); err != nil {
 			return nil, err
@@ -83,6 +83,6 @@ func (c *rcConnection) Fail(cause error) { c.check(cause) }
 func (c *rcConnection) Stats() cc.Stats { return c.sender.Stats() }
 
 func (c *rcConnection) Close() {
-	c.From.hub.CloseQP(c.sender)
-	c.To.hub.CloseQP(c.receiver)
+	c.From.adapter.CloseQP(c.sender)
+	c.To.adapter.CloseQP(c.receiver)
 }

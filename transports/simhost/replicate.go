@@ -52,19 +52,19 @@ type replication struct {
 	sender    feed.Sender
 	receivers []feed.Receiver
 	terms     feed.Terms
-	// source and stations describe the sender and the receivers.
-	source   feed.Station
-	stations []feed.Station
-	write    *mem.Buffer
+	// source and endpoints describe the sender and the receivers.
+	source    feed.Endpoint
+	endpoints []feed.Endpoint
+	write     *mem.Buffer
 }
 
 func (r *replication) open() (err error) {
-	r.terms = feed.Terms{First: r.From.hub.FirstSequence(), MTU: r.MTU}
+	r.terms = feed.Terms{First: r.From.adapter.FirstSequence(), MTU: r.MTU}
 	newSender := feed.NewSwitchSender
 	if r.multicast {
 		newSender = feed.NewMulticastSender
 	}
-	if r.sender, err = newSender(r.From.hub); err != nil {
+	if r.sender, err = newSender(r.From.adapter); err != nil {
 		return err
 	}
 	if r.source, err = r.sender.Open(r.Failed); err != nil {
@@ -74,18 +74,18 @@ func (r *replication) open() (err error) {
 		var receiver feed.Receiver
 		m.datagrams = r.multicast
 		if r.multicast {
-			receiver, err = feed.NewMulticastReceiver(m.hub, m.random.Uint32())
+			receiver, err = feed.NewMulticastReceiver(m.adapter, m.random.Uint32())
 		} else {
-			receiver, err = feed.NewSwitchReceiver(m.hub)
+			receiver, err = feed.NewSwitchReceiver(m.adapter)
 		}
 		if err != nil {
 			return err
 		}
-		station, err := receiver.Open(r.Failed)
+		endpoint, err := receiver.Open(r.Failed)
 		if err != nil {
 			return err
 		}
-		r.receivers, r.stations = append(r.receivers, receiver), append(r.stations, station)
+		r.receivers, r.endpoints = append(r.receivers, receiver), append(r.endpoints, endpoint)
 	}
 	return nil
 }
@@ -93,20 +93,20 @@ func (r *replication) open() (err error) {
 func (r *replication) connect() error {
 	// The sender's peers are the receivers, and theirs is the sender, unless a switch
 	// stands between.
-	downstream, upstream := r.stations, func(int) feed.Station { return r.source }
+	downstream, upstream := r.endpoints, func(int) feed.Endpoint { return r.source }
 	if r.multicast {
 		r.terms.Group = verbs.Address{GID: r.Group.Addr(), UDPPort: r.Group.Port()}
 	} else {
 		var peers []mcswitch.Endpoint
-		for _, station := range r.stations {
-			peers = append(peers, station.Endpoint())
+		for _, endpoint := range r.endpoints {
+			peers = append(peers, endpoint.SwitchEndpoint())
 		}
 		route := r.Switch.replicator.Open(len(r.To))
-		if err := route.Connect(r.source.Endpoint(), peers, roce.PSN(r.terms.First)); err != nil {
+		if err := route.Connect(r.source.SwitchEndpoint(), peers, roce.PSN(r.terms.First)); err != nil {
 			return err
 		}
 		root, leaves := route.Ports()
-		downstream, upstream = []feed.Station{r.stationOf(root)}, func(i int) feed.Station { return r.stationOf(leaves[i]) }
+		downstream, upstream = []feed.Endpoint{r.endpointOf(root)}, func(i int) feed.Endpoint { return r.endpointOf(leaves[i]) }
 	}
 	for i, receiver := range r.receivers {
 		if err := receiver.Connect(r.terms, upstream(i), func(b []byte) error { r.Landed(i, len(b)); return nil }); err != nil {
@@ -116,8 +116,8 @@ func (r *replication) connect() error {
 	return r.sender.Connect(r.terms, downstream, r.plan.chosen)
 }
 
-func (r *replication) stationOf(e mcswitch.Endpoint) feed.Station {
-	port := feed.StationOf(e)
+func (r *replication) endpointOf(e mcswitch.Endpoint) feed.Endpoint {
+	port := feed.EndpointOf(e)
 	port.Window = r.Window
 	return port
 }
@@ -125,7 +125,7 @@ func (r *replication) stationOf(e mcswitch.Endpoint) feed.Station {
 func (r *replication) Stats() cc.Stats { return r.sender.Stats() }
 
 func (r *replication) Close() {
-	r.From.engine = r.From.hub
+	r.From.engine = r.From.adapter
 	r.sender.Close()
 	for _, receiver := range r.receivers {
 		receiver.Close()

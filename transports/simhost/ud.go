@@ -21,7 +21,7 @@ func connectUD(t *transfer) (Flow, error) {
 	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: c.ended}
 	var offers [2]rdma.Offer
 	for i, m := range ends {
-		link, err := rdma.Protocols["ud"].NewLink(m.hub, func(f func()) { f() })
+		link, err := rdma.Protocols["ud"].NewLink(m.adapter, func(f func()) { f() })
 		if err != nil {
 			return nil, err
 		}
@@ -32,7 +32,7 @@ func connectUD(t *transfer) (Flow, error) {
 		}
 	}
 	for i, link := range c.links {
-		if err := link.Connect(rdma.Agreement{Offer: offers[1-i], Address: ends[1-i].hub.Info.Address, Kind: soft, Path: t.Path}); err != nil {
+		if err := link.Connect(rdma.Agreement{Offer: offers[1-i], Address: ends[1-i].adapter.Info.Address, Kind: soft, Path: t.Path}); err != nil {
 			return nil, err
 		}
 	}

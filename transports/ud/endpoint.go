@@ -25,10 +25,10 @@ const (
 
 // An endpoint is the queue pair that a device's sessions share.
 type endpoint struct {
-	hub    *rdma.Hub
-	slots  rdma.Slots
-	timer  wheel.Timer
-	failed error
+	adapter *rdma.Adapter
+	slots   rdma.Slots
+	timer   wheel.Timer
+	failed  error
 
 	sessions idmap.Map[uint32, session]
 	lastID   uint32
@@ -38,11 +38,11 @@ type endpoint struct {
 	schedule flow.Schedule
 }
 
-func newEndpoint(hub *rdma.Hub, do func(func())) (*endpoint, error) {
-	e := &endpoint{hub: hub}
+func newEndpoint(adapter *rdma.Adapter, do func(func())) (*endpoint, error) {
+	e := &endpoint{adapter: adapter}
 	e.timer.Task = e
-	err := e.slots.Reserve(hub, rdma.Shape{
-		Type: verbs.UD, Size: hub.Info.MTU, Header: headerSize, Sends: maxSendSlots, Recvs: maxRecvSlots, Layouts: layouts,
+	err := e.slots.Reserve(adapter, rdma.Shape{
+		Type: verbs.UD, Size: adapter.Info.MTU, Header: headerSize, Sends: maxSendSlots, Recvs: maxRecvSlots, Layouts: layouts,
 	})
 	if err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func newEndpoint(hub *rdma.Hub, do func(func())) (*endpoint, error) {
 	return e, err
 }
 
-// Close is called by the hub, whose tenant the endpoint is.
+// Close is called by the adapter, whose connections share the endpoint.
 func (e *endpoint) Close() error {
 	e.slots.Close()
 	return nil
@@ -65,7 +65,7 @@ func (e *endpoint) Close() error {
 // receives are shared out, down to a floor; beyond that, bursts overflow them and
 // the senders' controllers back off.
 func (e *endpoint) credits() int {
-	if e.hub.Info.Soft {
+	if e.adapter.Info.Soft {
 		return maxCredits
 	}
 	receives := e.slots.Receives()
@@ -76,7 +76,7 @@ func (e *endpoint) credits() int {
 func (e *endpoint) Complete(now cc.Time, c *verbs.Completion) {
 	freed, err := e.slots.Complete(now, c)
 	if e.check(err); freed == 0 {
-		e.hub.Timers.Wake(&e.timer, wheel.Now)
+		e.adapter.Timers.Wake(&e.timer, wheel.Now)
 	}
 	for ; freed > 0 && e.waiting.Len() > 0; freed-- {
 		s := e.waiting.Pop()
@@ -119,7 +119,7 @@ func (e *endpoint) Fail(cause error) {
 		return
 	}
 	e.failed = errors.Join(cause, e.slots.QP.Abort())
-	e.hub.Retire()
+	e.adapter.Retire()
 	for _, id := range e.sessions.Keys() {
 		e.sessions.Get(id).Fail(e.failed)
 	}

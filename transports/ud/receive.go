@@ -99,8 +99,8 @@ func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
 	if s.telemetry != nil {
 		copy(s.telemetry, d.Telemetry)
 	}
-	if s.booking != nil {
-		s.booking.Arrived(now, &s.receiver, len(payload))
+	if s.reservation != nil {
+		s.reservation.Arrived(now, &s.receiver, len(payload))
 	}
 	s.wakeAt(s.receiver.Deadline())
 	return true

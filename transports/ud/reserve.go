@@ -8,12 +8,12 @@ import (
 
 // reserve readies a session whose flows need their receivers' leave.
 func (s *session) reserve(terms *cc.Reserved, a rdma.Agreement) error {
-	s.booking = s.endpoint.schedule.Book(terms, cc.Bytes(s.payload), s.Wake)
+	s.reservation = s.endpoint.schedule.Reserve(terms, cc.Bytes(s.payload), s.Wake)
 	if terms.PriorityClass == 0 {
 		return nil
 	}
 	a.Class.Traffic = terms.PriorityClass
-	route, err := s.endpoint.hub.Device.NewRoute(a.Address, a.Class)
+	route, err := s.endpoint.adapter.Device.NewRoute(a.Address, a.Class)
 	if err == nil {
 		s.urgent = route
 	}
@@ -40,12 +40,12 @@ func (s *session) demand(now cc.Time, record bool) {
 
 // receiveReservation takes a request or a grant, and reports whether it made sense.
 func (s *session) receiveReservation(now cc.Time, h *header) bool {
-	if s.booking == nil {
+	if s.reservation == nil {
 		return false
 	}
 	if h.kind == kindRequest {
 		end, ok := flow.Extend(h.seq, s.firstReceived, s.receiver.Expected())
-		return ok && s.booking.Request(now, flow.Request{End: end, RTT: h.held})
+		return ok && s.reservation.Request(now, flow.Request{End: end, RTT: h.held})
 	}
 	end, ok := flow.Extend(h.seq, s.firstSent, s.sender.Oldest())
 	s.Wake()
@@ -54,12 +54,12 @@ func (s *session) receiveReservation(now cc.Time, h *header) bool {
 
 // flushReservation prepares the request and the grant that are due.
 func (s *session) flushReservation(now cc.Time) {
-	s.booking.Expire(now)
+	s.reservation.Expire(now)
 	h := header{session: s.peerID, epoch: s.peerEpoch}
 	if !s.endpoint.room(s) {
 		return
 	}
-	if end, ok := s.booking.TakeGrant(); ok {
+	if end, ok := s.reservation.TakeGrant(); ok {
 		h.kind, h.seq = kindGrant, s.firstReceived+uint32(end)
 		s.endpoint.prepare(s, &h, nil)
 	}

@@ -51,9 +51,9 @@ type chunk struct {
 func (s *session) transmit(now cc.Time) bool {
 	s.sender.Begin(now)
 	var h header
-	for sent, burst := 0, s.endpoint.hub.Timing.Burst; ; {
+	for sent, burst := 0, s.endpoint.adapter.Timing.Burst; ; {
 		recordReady, pieceReady := s.ready()
-		if s.booking != nil {
+		if s.reservation != nil {
 			s.demand(now, recordReady)
 		}
 		seq, ok := s.sender.Next(now, recordReady || pieceReady)

@@ -59,9 +59,9 @@ type session struct {
 	selective, trimming, multipath bool
 	// These are nil in a session that does not use them. telemetry is the field of the
 	// last packet, and urgent the route of requests and of speculative packets.
-	telemetry []byte
-	booking   *flow.Booking
-	urgent    verbs.Route
+	telemetry   []byte
+	reservation *flow.Reservation
+	urgent      verbs.Route
 
 	sending
 	receiving
@@ -89,7 +89,7 @@ func (s *session) Open(plan rdma.Plan, events rdma.Events) (rdma.Offer, error) {
 		e.lastID++
 		s.id = e.lastID
 	}
-	s.epoch, s.firstSent = e.hub.Epoch(), e.hub.FirstSequence()
+	s.epoch, s.firstSent = e.adapter.Epoch(), e.adapter.FirstSequence()
 	e.sessions.Put(s.id, s)
 	return rdma.Offer{
 		QPs: []verbs.QPN{e.slots.QP.Num()}, PSN: s.firstSent, Session: s.id, Epoch: s.epoch,
@@ -107,7 +107,7 @@ func (s *session) Connect(a rdma.Agreement) error {
 		return errors.New("the peer did not offer one queue pair, credits and chunks of at least a packet")
 	}
 	s.peerID, s.peerEpoch, s.peerQP, s.peerAddr = peer.Session, peer.Epoch, peer.QPs[0], a.Address.GID
-	if a.Kind.Soft && s.endpoint.hub.Info.Soft {
+	if a.Kind.Soft && s.endpoint.adapter.Info.Soft {
 		s.peerPort = a.Address.UDPPort
 	}
 	s.firstReceived, s.credits = peer.PSN, flow.Seq(min(peer.Credits, maxCredits))
@@ -129,7 +129,7 @@ func (s *session) Connect(a rdma.Agreement) error {
 	if plan.Telemetry() {
 		s.telemetry = make([]byte, roce.TelemetrySize)
 	}
-	s.receiver.Timing = s.endpoint.hub.Timing
+	s.receiver.Timing = s.endpoint.adapter.Timing
 	s.sender.Init(flow.Config{
 		Path: path, Controller: controller, Scheme: s.plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true,
 		Multipath: s.multipath, Timing: s.receiver.Timing,
@@ -139,7 +139,7 @@ func (s *session) Connect(a rdma.Agreement) error {
 			return err
 		}
 	}
-	route, err := s.endpoint.hub.Device.NewRoute(a.Address, a.Class)
+	route, err := s.endpoint.adapter.Device.NewRoute(a.Address, a.Class)
 	if err == nil {
 		s.route = route
 	}
@@ -147,13 +147,13 @@ func (s *session) Connect(a rdma.Agreement) error {
 }
 
 func (s *session) Wake()                        { s.wakeAt(wheel.Now) }
-func (s *session) wakeAt(at cc.Time)            { s.endpoint.hub.Timers.Wake(&s.timer, at) }
+func (s *session) wakeAt(at cc.Time)            { s.endpoint.adapter.Timers.Wake(&s.timer, at) }
 func (s *session) Alloc(n int) *mem.Buffer      { return mem.Get(n) }
 func (s *session) Attach(e transports.Endpoint) { s.end = e }
 func (s *session) Sizes() (record, chunk int)   { return s.payload, s.chunkSize }
 
 func (s *session) Stats() transports.Stats {
-	stats := s.endpoint.hub.Stats(s.sender.Stats())
+	stats := s.endpoint.adapter.Stats(s.sender.Stats())
 	stats.Dropped += s.endpoint.dropped
 	stats.Progress = s.progress
 	return stats
@@ -180,9 +180,9 @@ func (s *session) Flush(now cc.Time) cc.Time {
 	s.acknowledge(now)
 	s.returnTrims()
 	deadline := cc.Never
-	if s.booking != nil {
+	if s.reservation != nil {
 		s.flushReservation(now)
-		deadline = s.booking.Deadline()
+		deadline = s.reservation.Deadline()
 	}
 	s.endpoint.check(s.endpoint.slots.Post())
 	switch {
@@ -210,8 +210,8 @@ func (s *session) drain(now cc.Time) cc.Time {
 	}
 	if s.drainBy == 0 {
 		s.drainBy = now.Add(drainLimit)
-		if s.booking != nil {
-			s.booking.Close(now)
+		if s.reservation != nil {
+			s.reservation.Close(now)
 		}
 	}
 	if s.endpoint.slots.Pending(s.lastSend) && now < s.drainBy {

@@ -53,17 +53,17 @@ func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 }
 
 // NewLink makes a session, and the device's endpoint if this is its first.
-func (protocol) NewLink(hub *rdma.Hub, do func(func())) (rdma.Link, error) {
-	hub.Setup.Lock()
-	defer hub.Setup.Unlock()
-	if hub.Tenant == nil {
-		e, err := newEndpoint(hub, do)
+func (protocol) NewLink(adapter *rdma.Adapter, do func(func())) (rdma.Link, error) {
+	adapter.Setup.Lock()
+	defer adapter.Setup.Unlock()
+	if adapter.Shared == nil {
+		e, err := newEndpoint(adapter, do)
 		if err != nil {
 			return nil, err
 		}
-		hub.Tenant = e
+		adapter.Shared = e
 	}
-	s := &session{endpoint: hub.Tenant.(*endpoint)}
+	s := &session{endpoint: adapter.Shared.(*endpoint)}
 	s.timer.Task = s
 	return s, nil
 }

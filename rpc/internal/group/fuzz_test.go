@@ -22,13 +22,13 @@ import (
 // starts with a digit is a call or a reply with that number, and any other a note. All
 // devices are on virtual networks.
 func FuzzLine(f *testing.F) {
-	const station = `"station":{"address":{"gid":"10.0.0.2","udp_port":9},"qp":7,"soft":true,"mtu":1024,"window":9000,"token":3}`
+	const endpoint = `"endpoint":{"address":{"gid":"10.0.0.2","udp_port":9},"qp":7,"soft":true,"mtu":1024,"window":9000,"token":3}`
 	f.Add(`{"kind":"prepare","feed":7,"mode":"switch"}` + "\n" +
-		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":1024,"tclass":4,"sl":1},"key":"AAAAAAAAAAAAAAAAAAAAAA==",` + station + "}\n" +
+		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":1024,"tclass":4,"sl":1},"key":"AAAAAAAAAAAAAAAAAAAAAA==",` + endpoint + "}\n" +
 		`{"kind":"leave","feed":7}`)
 	f.Add(`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"239.192.0.1","udp_port":9}}}` + "\n" +
-		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":256},` + station + "}")
-	f.Add(`{"kind":"offer",` + station + "}")
+		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":256},` + endpoint + "}")
+	f.Add(`{"kind":"offer",` + endpoint + "}")
 	f.Add("5call\n6\n5again\n" + `{"kind":"trial","feed":1}` + "\n9")
 	f.Add("1reply\n" + `{"kind":"tried","feed":1}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no"}`)
 	f.Add("1no\n" + `{"kind":"skip","position":5}` + "\n" + `{"kind":"position","known":true,"position":9,"earlier":[{"sender":1,"position":2}]}`)
@@ -107,7 +107,7 @@ func tellSender(t *testing.T, text string) {
 	}
 }
 
-// offerSender gives a sender that is setting up a feed the station in text, if that is
+// offerSender gives a sender that is setting up a feed the endpoint in text, if that is
 // an offer. The member then fails, and so must the set-up.
 func offerSender(t *testing.T, text string) {
 	var offer note
@@ -120,7 +120,7 @@ func offerSender(t *testing.T, text string) {
 			n, _ := parseNote([]byte(asked)) // the first is the stream's opening
 			answer := note{Kind: noteFailed, Feed: n.Feed, Error: "on purpose"}
 			if n.Kind == notePrepare {
-				answer = note{Kind: noteOffer, Feed: n.Feed, Station: offer.Station}
+				answer = note{Kind: noteOffer, Feed: n.Feed, Endpoint: offer.Endpoint}
 			}
 			p.notes.Post(answer.message(), false)
 		}

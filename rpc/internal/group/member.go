@@ -242,8 +242,8 @@ func (s *Sender) down(l *connection, cause error) {
 	}
 	if l.shared {
 		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))
-	} else if s.draft != nil {
-		s.noted(l, &note{Kind: noteFailed, Feed: s.draft.id, Error: cause.Error()})
+	} else if s.feedSetup != nil {
+		s.noted(l, &note{Kind: noteFailed, Feed: s.feedSetup.id, Error: cause.Error()})
 	}
 	s.resolveRefusals()
 	s.trim()

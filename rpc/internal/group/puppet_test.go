@@ -40,7 +40,7 @@ func (p *puppet) hear() string {
 
 // greet is from a new sender each time, since an epoch lasts for a moment after Close.
 func (p *puppet) greet(extraKeys string) {
-	say(&p.notes, fmt.Sprintf(`{%s"kind":"hello","sender":%d,"seat":1,"epoch":1}`, extraKeys, random64()))
+	say(&p.notes, fmt.Sprintf(`{%s"kind":"hello","sender":%d,"member":1,"epoch":1}`, extraKeys, random64()))
 	say(&p.notes, `{`+extraKeys+`"kind":"hello","first":5}`)
 }
 

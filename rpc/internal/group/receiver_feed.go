@@ -40,7 +40,7 @@ func (s *subscription) connect(n *note) error {
 		return violation("it would let the other members pass for it")
 	}
 	s.calls = assembler{guard: guard, borrow: m.host.Borrow, admit: m.admit, abandon: m.drop, deliver: s.deliver}
-	return s.end.Connect(n.Terms, n.Station, s.calls.take)
+	return s.end.Connect(n.Terms, n.Endpoint, s.calls.take)
 }
 
 func (s *subscription) deliver(a arrival) error {

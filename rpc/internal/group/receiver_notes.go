@@ -118,7 +118,7 @@ func (m *Receiver) act(s *subscription, n *note) error {
 		if err := s.prepare(n); err != nil {
 			return err
 		}
-		m.say(note{Kind: noteOffer, Feed: s.id, Station: s.end.Endpoint()})
+		m.say(note{Kind: noteOffer, Feed: s.id, Endpoint: s.end.Endpoint()})
 	case n.Kind == noteSkip:
 		m.skip(n.Position)
 	case n.Kind == noteStale:

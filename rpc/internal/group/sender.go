@@ -73,8 +73,8 @@ type Sender struct {
 	feed  *sharedFeed
 	cause error
 	way   *observe.Link
-	// draft is the feed that is being set up.
-	draft *sharedFeed
+	// feedSetup is the feed that is being set up.
+	feedSetup *sharedFeed
 
 	ticker  *time.Timer
 	ticking bool

@@ -90,9 +90,9 @@ func (s *Sender) noted(l *connection, n *note) {
 		s.reported(l, n)
 	case n.Kind == noteTried:
 		l.trial.end(n.Feed)
-	case s.draft != nil && n.Feed == s.draft.id:
+	case s.feedSetup != nil && n.Feed == s.feedSetup.id:
 		select {
-		case s.draft.answers <- answer{l, *n}:
+		case s.feedSetup.answers <- answer{l, *n}:
 		default: // it says more than it was asked
 		}
 	case l.shared && n.Feed == s.feed.id && n.Kind == noteFailed:

@@ -122,7 +122,7 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*sharedFeed, er
 		left := refusals{}
 		err := errors.New("too few members are up, keep up and are reached over UDP or RDMA")
 		for connections := fit; len(connections) >= least; connections = slices.DeleteFunc(slices.Clone(fit), left.has) {
-			d := &draft{Sender: s, wait: wait, feed: &sharedFeed{
+			d := &feedSetup{Sender: s, wait: wait, feed: &sharedFeed{
 				id: random64(), mode: mode, connections: connections, skipped: skipped,
 				answers: make(chan answer, 4*len(connections)), dropped: make(chan struct{}),
 			}}

@@ -54,7 +54,7 @@ type note struct {
 	Kind noteKind `json:"kind"`
 	// Hello has these.
 	Sender uint64 `json:"sender,omitempty"`
-	Member uint64 `json:"seat,omitempty"`
+	Member uint64 `json:"member,omitempty"`
 	Epoch  uint64 `json:"epoch,omitempty"`
 	First  uint64 `json:"first,omitempty"`
 	// Name asks the member to keep its position. Since is the first of the calls that it has
@@ -69,11 +69,11 @@ type note struct {
 	Earlier  []mark `json:"earlier,omitempty"`
 
 	// Feed numbers the feed, or the trial, that any other note is about.
-	Feed    uint64         `json:"feed,omitempty"`
-	Mode    mcast.Mode     `json:"mode,omitempty"`
-	Terms   mcast.Terms    `json:"terms,omitzero"`
-	Station mcast.Endpoint `json:"station,omitzero"`
-	Key     []byte         `json:"key,omitempty"`
+	Feed     uint64         `json:"feed,omitempty"`
+	Mode     mcast.Mode     `json:"mode,omitempty"`
+	Terms    mcast.Terms    `json:"terms,omitzero"`
+	Endpoint mcast.Endpoint `json:"endpoint,omitzero"`
+	Key      []byte         `json:"key,omitempty"`
 	// OwnKey is for this member alone. Its tag is number Index of the Tags after each call.
 	OwnKey []byte `json:"own_key,omitempty"`
 	Index  int    `json:"index,omitempty"`

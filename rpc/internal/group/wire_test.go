@@ -15,7 +15,7 @@ import (
 // Package wiretest replays a connection with calls. These are the notes that set up a feed.
 func TestWireNotes(t *testing.T) {
 	p := recording.Open(t, "group-notes")
-	station := mcast.Endpoint{
+	endpoint := mcast.Endpoint{
 		Address: verbs.Address{GID: netip.MustParseAddr("10.0.0.2"), UDPPort: 50002}, QP: 1, Soft: true, MTU: 1024, Window: 65536, Token: 2,
 	}
 	terms := mcast.Terms{
@@ -30,9 +30,9 @@ func TestWireNotes(t *testing.T) {
 		{"refused", note{Kind: noteRefused, Error: "why"}},
 		{"prepare for a switch", note{Kind: notePrepare, Feed: 7, Mode: mcast.Switched}},
 		{"prepare for multicast", note{Kind: notePrepare, Feed: 7, Mode: mcast.Multicast, Terms: terms}},
-		{"offer", note{Kind: noteOffer, Feed: 7, Station: station}},
-		{"offer on InfiniBand", note{Kind: noteOffer, Feed: 7, Station: onInfiniBand}},
-		{"connect", note{Kind: noteConnect, Feed: 7, Terms: terms, Station: station, Key: bytes.Repeat([]byte{'k'}, keySize)}},
+		{"offer", note{Kind: noteOffer, Feed: 7, Endpoint: endpoint}},
+		{"offer on InfiniBand", note{Kind: noteOffer, Feed: 7, Endpoint: onInfiniBand}},
+		{"connect", note{Kind: noteConnect, Feed: 7, Terms: terms, Endpoint: endpoint, Key: bytes.Repeat([]byte{'k'}, keySize)}},
 		{"ready", note{Kind: noteReady, Feed: 7}},
 		{"heard", note{Kind: noteHeard, Feed: 7}},
 		{"leave", note{Kind: noteLeave, Feed: 7}},

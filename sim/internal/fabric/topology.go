@@ -7,9 +7,9 @@ type Topology func(builder)
 // Star is one switch, with a host on each link.
 func Star(links ...Link) Topology {
 	return func(b builder) {
-		hub := b.addSwitches(1)[0]
+		center := b.addSwitches(1)[0]
 		for _, link := range links {
-			b.addHosts(hub, 1, link)
+			b.addHosts(center, 1, link)
 		}
 	}
 }

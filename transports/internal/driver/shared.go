@@ -9,11 +9,11 @@ import (
 // empty at its zero value, and safe for concurrent use.
 type Shared[K comparable, E Engine] struct {
 	mu      sync.Mutex
-	entries map[seat[K]]*sharedEntry[E]
+	entries map[slot[K]]*sharedEntry[E]
 }
 
-// A seat is the place of one of a key's drivers, which are numbered from 0.
-type seat[K comparable] struct {
+// A slot is the place of one of a key's drivers, which are numbered from 0.
+type slot[K comparable] struct {
 	key    K
 	number int
 }
@@ -32,19 +32,19 @@ type sharedEntry[E Engine] struct {
 func (s *Shared[K, E]) Spread(key K, n int, open func() (E, error)) (d *Driver, engine E, release func(), err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var at seat[K]
+	var at slot[K]
 	var entry *sharedEntry[E]
 	vacant := -1
 	for number := max(n, 1) - 1; number >= 0; number-- {
-		if e := s.entries[seat[K]{key, number}]; e == nil || e.retired {
+		if e := s.entries[slot[K]{key, number}]; e == nil || e.retired {
 			vacant = number
 		} else if entry == nil || e.users <= entry.users {
-			at, entry = seat[K]{key, number}, e
+			at, entry = slot[K]{key, number}, e
 		}
 	}
 	if vacant >= 0 {
-		if fresh, err := s.fill(seat[K]{key, vacant}, open); err == nil {
-			at, entry = seat[K]{key, vacant}, fresh
+		if fresh, err := s.fill(slot[K]{key, vacant}, open); err == nil {
+			at, entry = slot[K]{key, vacant}, fresh
 		} else if entry == nil {
 			return nil, engine, nil, err
 		}
@@ -53,7 +53,7 @@ func (s *Shared[K, E]) Spread(key K, n int, open func() (E, error)) (d *Driver, 
 	return entry.driver, entry.engine, func() { s.release(at, entry) }, nil
 }
 
-func (s *Shared[K, E]) fill(at seat[K], open func() (E, error)) (*sharedEntry[E], error) {
+func (s *Shared[K, E]) fill(at slot[K], open func() (E, error)) (*sharedEntry[E], error) {
 	engine, err := open()
 	if err != nil {
 		return nil, err
@@ -63,13 +63,13 @@ func (s *Shared[K, E]) fill(at seat[K], open func() (E, error)) (*sharedEntry[E]
 		return nil, errors.Join(err, engine.Close())
 	}
 	if s.entries == nil {
-		s.entries = make(map[seat[K]]*sharedEntry[E])
+		s.entries = make(map[slot[K]]*sharedEntry[E])
 	}
 	s.entries[at] = &sharedEntry[E]{driver: d, engine: engine}
 	return s.entries[at], nil
 }
 
-func (s *Shared[K, E]) release(at seat[K], entry *sharedEntry[E]) {
+func (s *Shared[K, E]) release(at slot[K], entry *sharedEntry[E]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	entry.users--

@@ -4,7 +4,7 @@
 //
 // A feed's receivers are fixed, and it moves at the pace of the slowest. When that
 // will not do, its user closes it and makes another. Its ends are engines on an
-// [rdma.Hub], and do no I/O. They are made outside the driver's lock, and are used
+// [rdma.Adapter], and do no I/O. They are made outside the driver's lock, and are used
 // under it.
 package feed
 
@@ -19,7 +19,7 @@ import (
 // An End is either end of a feed.
 type End interface {
 	// Open makes the end's queue pair. fail is told once if the end stops working.
-	Open(fail func(cause error)) (Station, error)
+	Open(fail func(cause error)) (Endpoint, error)
 	// Close must follow, whether or not Open succeeded.
 	Close()
 }
@@ -29,7 +29,7 @@ type Sender interface {
 	End
 	// Connect readies the sender to reach the switch's port, or every receiver of a
 	// multicast group.
-	Connect(terms Terms, peers []Station, plan rdma.Plan) error
+	Connect(terms Terms, peers []Endpoint, plan rdma.Plan) error
 	// Write appends b to the stream, and takes over a reference to it.
 	Write(b *mem.Buffer)
 	// Progress says how many bytes have been written, and how many all receivers have.
@@ -43,11 +43,11 @@ type Receiver interface {
 	// Connect readies the receiver to hear the switch's port, or the sender of a
 	// multicast group. take gets the stream in pieces, each valid until it returns;
 	// its error fails the receiver.
-	Connect(terms Terms, peer Station, take func([]byte) error) error
+	Connect(terms Terms, peer Endpoint, take func([]byte) error) error
 }
 
-// A Station describes a queue pair to its peers.
-type Station struct {
+// An Endpoint describes a queue pair to its peers.
+type Endpoint struct {
 	Address verbs.Address `json:"address"`
 	QP      verbs.QPN     `json:"qp"`
 	Soft    bool          `json:"soft,omitempty"`
@@ -75,31 +75,31 @@ func (t *Terms) class() verbs.Class {
 
 // end is what every kind of End has. It is the owner of its queue pair.
 type end struct {
-	hub   *rdma.Hub
-	slots rdma.Slots
-	timer wheel.Timer
-	route verbs.Route
+	adapter *rdma.Adapter
+	slots   rdma.Slots
+	timer   wheel.Timer
+	route   verbs.Route
 	// sent is told how many sends have completed.
 	sent    func(n int)
 	fail    func(error)
 	stopped bool
 }
 
-func (e *end) init(hub *rdma.Hub, shape rdma.Shape, task wheel.Task) error {
-	e.hub, e.timer.Task, e.sent = hub, task, func(int) {}
-	return e.slots.Reserve(hub, shape)
+func (e *end) init(adapter *rdma.Adapter, shape rdma.Shape, task wheel.Task) error {
+	e.adapter, e.timer.Task, e.sent = adapter, task, func(int) {}
+	return e.slots.Reserve(adapter, shape)
 }
 
-func (e *end) open(fail func(error), deliver func(cc.Time, verbs.Datagram)) (Station, error) {
+func (e *end) open(fail func(error), deliver func(cc.Time, verbs.Datagram)) (Endpoint, error) {
 	e.fail = fail
 	if err := e.slots.Open(e, deliver); err != nil {
-		return Station{}, err
+		return Endpoint{}, err
 	}
-	info := e.hub.Info
-	return Station{Address: info.Address, QP: e.slots.QP.Num(), Soft: info.Soft, MTU: info.MTU, Window: verbs.Window(info.Backlog)}, nil
+	info := e.adapter.Info
+	return Endpoint{Address: info.Address, QP: e.slots.QP.Num(), Soft: info.Soft, MTU: info.MTU, Window: verbs.Window(info.Backlog)}, nil
 }
 
-func (e *end) wake(at cc.Time) { e.hub.Timers.Wake(&e.timer, at) }
+func (e *end) wake(at cc.Time) { e.adapter.Timers.Wake(&e.timer, at) }
 
 // Complete implements rdma.Owner.
 func (e *end) Complete(now cc.Time, c *verbs.Completion) {

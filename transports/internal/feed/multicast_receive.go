@@ -15,7 +15,7 @@ type multicastReceiver struct {
 	flow  flow.Receiver
 	token uint32
 	terms Terms
-	peer  Station
+	peer  Endpoint
 	take  func([]byte) error
 
 	// early holds copies of the packets that follow a gap. They lie within span.
@@ -26,36 +26,36 @@ type multicastReceiver struct {
 
 // NewMulticastReceiver makes an end of a feed that hears a multicast group. Its
 // token must be hard to guess.
-func NewMulticastReceiver(hub *rdma.Hub, token uint32) (Receiver, error) {
+func NewMulticastReceiver(adapter *rdma.Adapter, token uint32) (Receiver, error) {
 	r := &multicastReceiver{token: token, early: make(map[flow.Seq]*mem.Buffer)}
-	r.flow.Timing = hub.Timing
-	return r, r.init(hub, rdma.Shape{
-		Type: verbs.UD, Size: hub.Info.MTU, Header: reportSize, Sends: 16, Recvs: 1024,
+	r.flow.Timing = adapter.Timing
+	return r, r.init(adapter, rdma.Shape{
+		Type: verbs.UD, Size: adapter.Info.MTU, Header: reportSize, Sends: 16, Recvs: 1024,
 		Layouts: []rdma.Layout{{Slab: slab, SendSlabs: 1, RecvSlabs: 32}, {Slab: slab, SendSlabs: 1, RecvSlabs: 8}, {Slab: slab / 4, SendSlabs: 1, RecvSlabs: 2}},
 	}, r)
 }
 
-func (r *multicastReceiver) Open(fail func(error)) (Station, error) {
-	station, err := r.open(fail, r.receive)
+func (r *multicastReceiver) Open(fail func(error)) (Endpoint, error) {
+	endpoint, err := r.open(fail, r.receive)
 	if n := r.slots.Receives(); n > 0 {
-		station.Window = cc.Bytes(n / 2 * station.MTU)
+		endpoint.Window = cc.Bytes(n / 2 * endpoint.MTU)
 	}
-	station.Token = r.token
-	return station, err
+	endpoint.Token = r.token
+	return endpoint, err
 }
 
-func (r *multicastReceiver) Connect(terms Terms, peer Station, take func([]byte) error) (err error) {
-	listener, ok := r.slots.QP.(verbs.Listener)
+func (r *multicastReceiver) Connect(terms Terms, peer Endpoint, take func([]byte) error) (err error) {
+	receiverState, ok := r.slots.QP.(verbs.Listener)
 	if !ok {
-		return fmt.Errorf("%s cannot hear multicast", r.hub.Info.Name)
+		return fmt.Errorf("%s cannot hear multicast", r.adapter.Info.Name)
 	}
-	if err := listener.Attach(terms.Group); err != nil {
+	if err := receiverState.Attach(terms.Group); err != nil {
 		return err
 	}
 	r.terms, r.peer, r.take = terms, peer, take
 	r.span = flow.Seq(min(flow.MaxSpan, verbs.MaxWindow/(terms.MTU-dataSize)))
 	r.bitmap = make([]byte, min(flow.MaxSpan/8, terms.MTU-reportSize))
-	r.route, err = r.hub.Device.NewRoute(peer.Address, terms.class())
+	r.route, err = r.adapter.Device.NewRoute(peer.Address, terms.class())
 	return err
 }
 

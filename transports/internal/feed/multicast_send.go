@@ -20,30 +20,30 @@ func MulticastAbilities() rdma.Abilities {
 	}
 }
 
-// A multicastSender runs one flow to an audience that looks to it like a single
+// A multicastSender runs one flow to receivers that look to it like a single
 // receiver. Repairs go to the whole group, so one serves all who lost a packet.
 type multicastSender struct {
 	sender
-	flow     flow.Sender
-	audience audience
-	first    uint32
-	payload  int
+	flow      flow.Sender
+	receivers receiverSet
+	first     uint32
+	payload   int
 	// heard says that reports have come since the flow was last told of them.
 	heard bool
 }
 
 // NewMulticastSender makes the end of a feed that sends to a multicast group.
-func NewMulticastSender(hub *rdma.Hub) (Sender, error) {
+func NewMulticastSender(adapter *rdma.Adapter) (Sender, error) {
 	s := new(multicastSender)
-	return s, s.init(hub, rdma.Shape{
-		Type: verbs.UD, Size: hub.Info.MTU, Header: dataSize, Sends: 256, Recvs: 256,
+	return s, s.init(adapter, rdma.Shape{
+		Type: verbs.UD, Size: adapter.Info.MTU, Header: dataSize, Sends: 256, Recvs: 256,
 		Layouts: []rdma.Layout{{Slab: slab, SendSlabs: 16, RecvSlabs: 16}, {Slab: slab, SendSlabs: 2, RecvSlabs: 4}, {Slab: slab / 4, SendSlabs: 1, RecvSlabs: 1}},
 	}, s)
 }
 
-func (s *multicastSender) Open(fail func(error)) (Station, error) { return s.open(fail, s.receive) }
+func (s *multicastSender) Open(fail func(error)) (Endpoint, error) { return s.open(fail, s.receive) }
 
-func (s *multicastSender) Connect(terms Terms, peers []Station, plan rdma.Plan) (err error) {
+func (s *multicastSender) Connect(terms Terms, peers []Endpoint, plan rdma.Plan) (err error) {
 	path := cc.Path{MTU: cc.Bytes(terms.MTU - dataSize), RTT: firstRTT, MaxWindow: verbs.MaxWindow}
 	for _, peer := range peers {
 		path.MaxWindow = min(path.MaxWindow, max(peer.Window, path.MTU))
@@ -52,14 +52,14 @@ func (s *multicastSender) Connect(terms Terms, peers []Station, plan rdma.Plan) 
 	if err != nil {
 		return err
 	}
-	if !s.audience.seat(peers) {
+	if !s.receivers.register(peers) {
 		return errors.New("two members chose the same token")
 	}
 	s.first, s.payload = terms.First, int(path.MTU)
 	s.flow.Init(flow.Config{
-		Path: path, Controller: controller, Scheme: plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Timing: s.hub.Timing,
+		Path: path, Controller: controller, Scheme: plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Timing: s.adapter.Timing,
 	})
-	s.route, err = s.hub.Device.NewRoute(terms.Group, terms.class())
+	s.route, err = s.adapter.Device.NewRoute(terms.Group, terms.class())
 	return err
 }
 
@@ -68,12 +68,12 @@ func (s *multicastSender) receive(now cc.Time, d verbs.Datagram) {
 	if !ok || s.stopped || s.route == nil || d.Trimmed {
 		return
 	}
-	l := s.audience.byToken[r.token]
+	l := s.receivers.byToken[r.token]
 	expected, ok := flow.Extend(r.expected, s.first, s.flow.Oldest())
 	if l == nil || !l.sent(&d) || !ok || expected > s.flow.Unsent() {
 		return
 	}
-	if l.update(now, expected, &r, bitmap) && r.notify && s.audience.mostMarked() == l {
+	if l.update(now, expected, &r, bitmap) && r.notify && s.receivers.mostMarked() == l {
 		s.flow.Notified(now)
 	}
 	s.heard = true
@@ -86,7 +86,7 @@ func (s *multicastSender) Flush(now cc.Time) cc.Time {
 	}
 	if s.heard {
 		s.heard = false
-		oldest, ack := s.flow.Oldest(), s.audience.merge(now)
+		oldest, ack := s.flow.Oldest(), s.receivers.merge(now)
 		s.flow.Acknowledge(now, &ack)
 		s.retire(int(s.flow.Oldest() - oldest))
 	}
@@ -109,7 +109,7 @@ func (s *multicastSender) transmit(now cc.Time) bool {
 		if !ok || !s.slots.Room() {
 			return false
 		}
-		if sent >= s.hub.Timing.Burst {
+		if sent >= s.adapter.Timing.Burst {
 			return true
 		}
 		if seq == s.flow.Unsent() {

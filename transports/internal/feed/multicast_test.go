@@ -54,7 +54,7 @@ func must[T any](v T, err error) T {
 // A world is a multicast feed in virtual time, whose numbers wrap at once.
 type world struct {
 	network   *vnet.Network
-	hubs      []*rdma.Hub
+	adapters  []*rdma.Adapter
 	sender    Sender
 	receivers []Receiver
 	got       []bytes.Buffer
@@ -67,27 +67,27 @@ func newWorld(t testing.TB, seed uint64, receivers int, damage netem.Faults) *wo
 	link := func() softroce.Wire {
 		return w.network.AddHost(vnet.Link{Delay: time.Duration(1+random.IntN(50)) * time.Microsecond})
 	}
-	newHub := func(wire softroce.Wire) *rdma.Hub {
-		w.hubs = append(w.hubs, rdma.NewHub(softroce.New(wire, random), math.MaxInt64))
-		return w.hubs[len(w.hubs)-1]
+	newAdapter := func(wire softroce.Wire) *rdma.Adapter {
+		w.adapters = append(w.adapters, rdma.NewAdapter(softroce.New(wire, random), math.MaxInt64))
+		return w.adapters[len(w.adapters)-1]
 	}
 	terms := Terms{First: 1<<32 - 50, MTU: 1024, Group: verbs.Address{GID: group.Addr(), UDPPort: group.Port()}}
 	var addresses []netip.AddrPort
-	var stations []Station
-	w.sender = must(NewMulticastSender(newHub(speaker{link(), &addresses})))
+	var endpoints []Endpoint
+	w.sender = must(NewMulticastSender(newAdapter(speaker{link(), &addresses})))
 	t.Cleanup(w.sender.Close)
 	own := must(w.sender.Open(fail))
 	for i := range receivers {
 		wire := injector.Wrap(ear{link()})
-		r := must(NewMulticastReceiver(newHub(wire), uint32(i)))
+		r := must(NewMulticastReceiver(newAdapter(wire), uint32(i)))
 		t.Cleanup(r.Close)
-		w.receivers, addresses, stations = append(w.receivers, r), append(addresses, wire.Addr()), append(stations, must(r.Open(fail)))
+		w.receivers, addresses, endpoints = append(w.receivers, r), append(addresses, wire.Addr()), append(endpoints, must(r.Open(fail)))
 		must(0, r.Connect(terms, own, func(b []byte) error {
 			_, err := w.got[i].Write(b)
 			return err
 		}))
 	}
-	must(0, w.sender.Connect(terms, stations, must(MulticastAbilities().Plan("", nil, ""))))
+	must(0, w.sender.Connect(terms, endpoints, must(MulticastAbilities().Plan("", nil, ""))))
 	return w
 }
 
@@ -100,10 +100,10 @@ func (w *world) write(data []byte) {
 // step reports whether anything more can happen.
 func (w *world) step() bool {
 	deadline := cc.Never
-	for _, hub := range w.hubs {
-		hub.Receive(w.network.Now())
-		hub.Flush(w.network.Now())
-		deadline = min(deadline, hub.Deadline())
+	for _, adapter := range w.adapters {
+		adapter.Receive(w.network.Now())
+		adapter.Flush(w.network.Now())
+		deadline = min(deadline, adapter.Deadline())
 	}
 	return w.network.Advance(deadline)
 }
@@ -153,8 +153,8 @@ func TestSeededMulticast(t *testing.T) {
 }
 
 func TestMergedReport(t *testing.T) {
-	var a audience
-	a.seat([]Station{{Token: 1}, {Token: 2}, {Token: 3}})
+	var a receiverSet
+	a.register([]Endpoint{{Token: 1}, {Token: 2}, {Token: 3}})
 	a.byToken[1].update(100, 10, &report{gap: true, echo: 22, marks: 2}, []byte{0b1111_0110, 0b1111})  // lacks 10 and 13
 	a.byToken[2].update(110, 12, &report{gap: true, echo: 20, held: 5, marks: 7}, []byte{0b1111_1010}) // lacks 12 and 14
 	a.byToken[3].update(120, 19, &report{echo: 20, held: 30}, nil)
@@ -195,7 +195,7 @@ func FuzzMulticast(f *testing.F) {
 			}
 			datagram := script[1:min(1+int(script[0]), len(script))]
 			script = script[1+len(datagram):]
-			s.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: s.audience.listeners[0].QP})
+			s.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: s.receivers.listeners[0].QP})
 			r.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: r.peer.QP, Marked: steps&8 != 0})
 			if written, delivered := s.Progress(); delivered > written || len(r.early) > int(r.span) {
 				t.Fatalf("%d bytes of %d were delivered, and %d packets are held", delivered, written, len(r.early))

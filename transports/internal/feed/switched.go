@@ -38,22 +38,22 @@ func SwitchAbilities(soft bool) rdma.Abilities {
 	}
 }
 
-// Endpoint is s as a switch knows it.
-func (s Station) Endpoint() mcswitch.Endpoint {
+// SwitchEndpoint is s as a switch knows it.
+func (s Endpoint) SwitchEndpoint() mcswitch.Endpoint {
 	return mcswitch.Endpoint{Address: netip.AddrPortFrom(s.Address.GID, s.Address.UDPPort), QP: s.QP}
 }
 
-// StationOf is a switch's port as a feed knows it.
-func StationOf(port mcswitch.Endpoint) Station {
-	return Station{Address: verbs.Address{GID: port.Address.Addr(), UDPPort: port.Address.Port()}, QP: port.QP}
+// EndpointOf is a switch's port as a feed knows it.
+func EndpointOf(port mcswitch.Endpoint) Endpoint {
+	return Endpoint{Address: verbs.Address{GID: port.Address.Addr(), UDPPort: port.Address.Port()}, QP: port.QP}
 }
 
-func (e *end) connectRC(terms Terms, peer Station, flow verbs.Flow) error {
+func (e *end) connectRC(terms Terms, peer Endpoint, flow verbs.Flow) error {
 	c := verbs.Connection{
 		Remote: peer.Address, RemoteQP: peer.QP, SendPSN: terms.First % psnSpace, RecvPSN: terms.First % psnSpace,
 		MTU: terms.MTU, Class: terms.class(), Timeout: hardwareTimeout, Retries: verbs.Forever, RNRRetries: verbs.Forever, Flow: flow,
 	}
-	if e.hub.Info.Soft {
+	if e.adapter.Info.Soft {
 		c.Timeout = rdma.MaxTimeout
 	}
 	return e.slots.QP.Connect(c)
@@ -62,9 +62,9 @@ func (e *end) connectRC(terms Terms, peer Station, flow verbs.Flow) error {
 type switchSender struct{ sender }
 
 // NewSwitchSender makes the end of a feed that sends to a switch.
-func NewSwitchSender(hub *rdma.Hub) (Sender, error) {
+func NewSwitchSender(adapter *rdma.Adapter) (Sender, error) {
 	s := new(switchSender)
-	err := s.init(hub, rdma.Shape{
+	err := s.init(adapter, rdma.Shape{
 		Type: verbs.RC, Size: sendSize, Header: len(tag), Sends: depth,
 		Layouts: []rdma.Layout{{Slab: sendSize, SendSlabs: depth}, {Slab: sendSize, SendSlabs: depth / 4}, {Slab: sendSize, SendSlabs: 1}},
 	}, s)
@@ -72,9 +72,9 @@ func NewSwitchSender(hub *rdma.Hub) (Sender, error) {
 	return s, err
 }
 
-func (s *switchSender) Open(fail func(error)) (Station, error) { return s.open(fail, nil) }
+func (s *switchSender) Open(fail func(error)) (Endpoint, error) { return s.open(fail, nil) }
 
-func (s *switchSender) Connect(terms Terms, peers []Station, plan rdma.Plan) (err error) {
+func (s *switchSender) Connect(terms Terms, peers []Endpoint, plan rdma.Plan) (err error) {
 	flow := verbs.Flow{Path: cc.Path{MTU: cc.Bytes(terms.MTU), RTT: firstRTT, MaxWindow: peers[0].Window}}
 	if flow.Controller, err = plan.NewController(flow.Path); err != nil {
 		return err
@@ -104,17 +104,17 @@ type switchReceiver struct {
 }
 
 // NewSwitchReceiver makes an end of a feed that receives from a switch.
-func NewSwitchReceiver(hub *rdma.Hub) (Receiver, error) {
+func NewSwitchReceiver(adapter *rdma.Adapter) (Receiver, error) {
 	r := new(switchReceiver)
-	return r, r.init(hub, rdma.Shape{
+	return r, r.init(adapter, rdma.Shape{
 		Type: verbs.RC, Size: sendSize, Recvs: depth,
 		Layouts: []rdma.Layout{{Slab: sendSize, RecvSlabs: depth}, {Slab: sendSize, RecvSlabs: depth / 4}, {Slab: sendSize, RecvSlabs: 1}},
 	}, r)
 }
 
-func (r *switchReceiver) Open(fail func(error)) (Station, error) { return r.open(fail, r.receive) }
+func (r *switchReceiver) Open(fail func(error)) (Endpoint, error) { return r.open(fail, r.receive) }
 
-func (r *switchReceiver) Connect(terms Terms, peer Station, take func([]byte) error) error {
+func (r *switchReceiver) Connect(terms Terms, peer Endpoint, take func([]byte) error) error {
 	r.take = take
 	return r.connectRC(terms, peer, verbs.Flow{})
 }

@@ -74,26 +74,26 @@ func TestASilentReceiverIsAskedAgainAndThenTried(t *testing.T) {
 	}
 }
 
-// A booked flow is a booking and its receiver.
-type booked struct {
-	*Booking
+// A reserved flow is a reservation and its receiver.
+type reserved struct {
+	*Reservation
 	Receiver
 }
 
-func book(s *Schedule, packets Seq) *booked {
-	b := &booked{Booking: s.Book(&cc.Reserved{Window: 8 * packetSize, Chain: 2 * packetSize}, packetSize, func() {})}
+func reserve(s *Schedule, packets Seq) *reserved {
+	b := &reserved{Reservation: s.Reserve(&cc.Reserved{Window: 8 * packetSize, Chain: 2 * packetSize}, packetSize, func() {})}
 	b.Request(start, Request{packets, roundTrip})
 	return b
 }
 
-func (b *booked) arrive(now cc.Time, n int) {
+func (b *reserved) arrive(now cc.Time, n int) {
 	for range n {
 		b.Accept(now, b.Expected(), Transmission{})
 		b.Arrived(now, &b.Receiver, packetSize)
 	}
 }
 
-func wantGrants(t *testing.T, when string, a, b *booked, wantA, wantB Seq) {
+func wantGrants(t *testing.T, when string, a, b *reserved, wantA, wantB Seq) {
 	t.Helper()
 	if a.granted != wantA || b.granted != wantB {
 		t.Fatalf("%s: granted %d and %d, want %d and %d", when, a.granted, b.granted, wantA, wantB)
@@ -102,7 +102,7 @@ func wantGrants(t *testing.T, when string, a, b *booked, wantA, wantB Seq) {
 
 func TestArrivalsClockGrantsInTurn(t *testing.T) {
 	var s Schedule
-	a, b := book(&s, 100), book(&s, 3)
+	a, b := reserve(&s, 100), reserve(&s, 3)
 	wantGrants(t, "at first", a, b, 8, 0)
 	a.arrive(start, 4)
 	wantGrants(t, "after two chains", a, b, 10, 2)
@@ -119,22 +119,22 @@ func TestArrivalsClockGrantsInTurn(t *testing.T) {
 }
 
 func TestAShareThatIsNotUsedGoesToOthers(t *testing.T) {
-	for name, leave := range map[string]func(*Booking){
-		"silent": func(b *Booking) { b.Expire(b.Deadline()) },
-		"closed": func(b *Booking) { b.Close(start) },
+	for name, leave := range map[string]func(*Reservation){
+		"silent": func(b *Reservation) { b.Expire(b.Deadline()) },
+		"closed": func(b *Reservation) { b.Close(start) },
 	} {
 		var s Schedule
-		a, b := book(&s, 100), book(&s, 100)
+		a, b := reserve(&s, 100), reserve(&s, 100)
 		a.Expire(start)
 		wantGrants(t, "before it is "+name, a, b, 8, 0)
-		leave(a.Booking)
+		leave(a.Reservation)
 		wantGrants(t, "when it is "+name, a, b, 8, 8)
 	}
 }
 
 func TestASlowFlowDoesNotHoard(t *testing.T) {
 	var s Schedule
-	slow, fast := book(&s, MaxSpan), book(&s, MaxSpan)
+	slow, fast := reserve(&s, MaxSpan), reserve(&s, MaxSpan)
 	for i := range 50 {
 		now := start.Add(time.Duration(i) * roundTrip)
 		slow.arrive(now, min(1, int(slow.granted-slow.Expected())))
@@ -145,16 +145,16 @@ func TestASlowFlowDoesNotHoard(t *testing.T) {
 	}
 }
 
-// A server books each flow on the terms that its client chose.
+// A server reserves each flow on the terms that its client chose.
 func TestOnePeersTermsCannotSlowTheOthers(t *testing.T) {
 	for _, terms := range []cc.Reserved{
 		{Window: packetSize, Delay: time.Minute},
 		{Window: 8 * packetSize, Chain: 1 << 30},
 	} {
 		var s Schedule
-		slow := &booked{Booking: s.Book(&terms, packetSize, func() {})}
+		slow := &reserved{Reservation: s.Reserve(&terms, packetSize, func() {})}
 		slow.Request(start, Request{End: MaxSpan})
-		b := book(&s, MaxSpan)
+		b := reserve(&s, MaxSpan)
 		for i := range 50 {
 			now := start.Add(time.Duration(i) * roundTrip)
 			slow.arrive(now, min(1, int(slow.granted-slow.Expected())))
@@ -168,9 +168,9 @@ func TestOnePeersTermsCannotSlowTheOthers(t *testing.T) {
 
 func TestAPeerThatClaimsToBeFarCannotStopTheOthers(t *testing.T) {
 	var s Schedule
-	far, small := book(&s, 0), book(&s, 0)
+	far, small := reserve(&s, 0), reserve(&s, 0)
 	far.Request(start, Request{100, time.Second})
-	b := book(&s, 100)
+	b := reserve(&s, 100)
 	wantGrants(t, "at first", far, b, 8, 0)
 	later := start.Add(100 * roundTrip)
 	small.arrive(later, 1) // it needed no grant, and so says nothing of those that are out
@@ -182,13 +182,13 @@ func TestAPeerThatClaimsToBeFarCannotStopTheOthers(t *testing.T) {
 
 func TestTermsThatNobodyUsesAreForgotten(t *testing.T) {
 	var s Schedule
-	kept := book(&s, 1)
+	kept := reserve(&s, 1)
 	for i := range 100 {
-		b := s.Book(&cc.Reserved{Delay: time.Duration(i)}, packetSize, func() {})
+		b := s.Reserve(&cc.Reserved{Delay: time.Duration(i)}, packetSize, func() {})
 		b.Close(start)
 		b.Close(start)
 	}
-	if len(s.pools) != 2 || book(&s, 1).pool != kept.pool {
+	if len(s.pools) != 2 || reserve(&s, 1).pool != kept.pool {
 		t.Errorf("%d pools", len(s.pools))
 	}
 }

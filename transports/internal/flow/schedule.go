@@ -41,11 +41,11 @@ type terms struct {
 // A pool is the budget of the flows on the same terms.
 type pool struct {
 	terms
-	// bookings counts those that are not closed.
-	bookings int
+	// reservations counts those that are not closed.
+	reservations int
 
-	line ring.Queue[*Booking]
-	// load is the sum of the bookings' claims, and holders how many have one.
+	waiting ring.Queue[*Reservation]
+	// load is the sum of the reservations' claims, and holders how many have one.
 	load    float64
 	holders int
 	// A new era voids all claims. activeAt is the last grant, or use of one.
@@ -60,8 +60,8 @@ type pool struct {
 	limited bool
 }
 
-// A Booking is a receiver's half of a reservation.
-type Booking struct {
+// A Reservation is a receiver's half of a reservation.
+type Reservation struct {
 	pool *pool
 	mtu  cc.Bytes
 	wake func()
@@ -81,8 +81,8 @@ type Booking struct {
 	due, inLine, lapsed, closed bool
 }
 
-// Book adds a flow. When there is a grant to take, wake is called.
-func (s *Schedule) Book(r *cc.Reserved, mtu cc.Bytes, wake func()) *Booking {
+// Reserve adds a flow. When there is a grant to take, wake is called.
+func (s *Schedule) Reserve(r *cc.Reserved, mtu cc.Bytes, wake func()) *Reservation {
 	t := terms{window: r.Window, chain: r.Chain, delay: r.Delay}
 	p := s.pools[t]
 	if p == nil {
@@ -90,17 +90,17 @@ func (s *Schedule) Book(r *cc.Reserved, mtu cc.Bytes, wake func()) *Booking {
 			s.pools = map[terms]*pool{}
 		}
 		// An unused pool stays until now, to keep its rate for the next flow.
-		maps.DeleteFunc(s.pools, func(_ terms, p *pool) bool { return p.bookings == 0 })
+		maps.DeleteFunc(s.pools, func(_ terms, p *pool) bool { return p.reservations == 0 })
 		p = &pool{terms: t}
 		s.pools[t] = p
 	}
-	p.bookings++
-	return &Booking{pool: p, mtu: mtu, wake: wake, horizon: max(t.delay, time.Microsecond)}
+	p.reservations++
+	return &Reservation{pool: p, mtu: mtu, wake: wake, horizon: max(t.delay, time.Microsecond)}
 }
 
 // Request takes a request, and reports whether a well-behaved sender could have
 // made it. Each is answered, so that a grant that was lost is repeated.
-func (b *Booking) Request(now cc.Time, r Request) bool {
+func (b *Reservation) Request(now cc.Time, r Request) bool {
 	if r.End > b.frontier+2*MaxSpan+smallAhead {
 		return false
 	}
@@ -122,7 +122,7 @@ func (b *Booking) Request(now cc.Time, r Request) bool {
 }
 
 // Arrived is told of each packet of size bytes, after r was.
-func (b *Booking) Arrived(now cc.Time, r *Receiver, size int) {
+func (b *Reservation) Arrived(now cc.Time, r *Receiver, size int) {
 	b.pool.measure(now, cc.Bytes(size), b.horizon)
 	if b.granted > b.frontier {
 		b.pool.activeAt = now
@@ -136,14 +136,14 @@ func (b *Booking) Arrived(now cc.Time, r *Receiver, size int) {
 }
 
 // TakeGrant returns the end of the packets that may be sent, if that is to be said.
-func (b *Booking) TakeGrant() (Seq, bool) {
+func (b *Reservation) TakeGrant() (Seq, bool) {
 	due := b.due
 	b.due = false
 	return b.granted, due
 }
 
 // Deadline is when to call Expire.
-func (b *Booking) Deadline() cc.Time {
+func (b *Reservation) Deadline() cc.Time {
 	if b.claim == 0 {
 		return cc.Never
 	}
@@ -152,7 +152,7 @@ func (b *Booking) Deadline() cc.Time {
 
 // Expire gives others the share of a sender that does not use it. Its grants still
 // hold, and it gets no more until it sends.
-func (b *Booking) Expire(now cc.Time) {
+func (b *Reservation) Expire(now cc.Time) {
 	if now >= b.Deadline() {
 		b.lapsed = true
 		b.update(now)
@@ -160,22 +160,22 @@ func (b *Booking) Expire(now cc.Time) {
 }
 
 // Close gives up the flow's share.
-func (b *Booking) Close(now cc.Time) {
+func (b *Reservation) Close(now cc.Time) {
 	if !b.closed {
-		b.pool.bookings--
+		b.pool.reservations--
 	}
 	b.closed, b.due = true, false
 	b.update(now)
 }
 
-func (b *Booking) budget() cc.Bytes { return b.budgetFor(b.horizon) }
+func (b *Reservation) budget() cc.Bytes { return b.budgetFor(b.horizon) }
 
-func (b *Booking) budgetFor(d time.Duration) cc.Bytes {
+func (b *Reservation) budgetFor(d time.Duration) cc.Bytes {
 	return cmp.Or(b.pool.window, b.pool.peak.BytesIn(d)+spareBudget*b.mtu)
 }
 
 // turnaround is how long a grant takes to come back as data when the link is busy.
-func (b *Booking) turnaround() time.Duration {
+func (b *Reservation) turnaround() time.Duration {
 	if b.pool.peak == 0 {
 		return b.horizon
 	}
@@ -183,23 +183,23 @@ func (b *Booking) turnaround() time.Duration {
 }
 
 // chain does not depend on the flow's round trip, so that turns are equal.
-func (b *Booking) chain() Seq {
+func (b *Reservation) chain() Seq {
 	return Seq(max(cmp.Or(b.pool.chain, b.budgetFor(b.pool.delay)/chainsPerBudget)/b.mtu, 1))
 }
 
-func (b *Booking) held() float64 { return float64(b.granted-b.frontier) * float64(b.mtu) }
+func (b *Reservation) held() float64 { return float64(b.granted-b.frontier) * float64(b.mtu) }
 
 // eligible keeps a flow that something else slows from hoarding the budget.
-func (b *Booking) eligible() bool {
+func (b *Reservation) eligible() bool {
 	most := max(1.5*b.recent, float64(spareBudget*b.mtu)/float64(max(b.pool.holders, 1)))
 	return b.wanted > b.granted && !b.lapsed && !b.closed && b.held() <= most
 }
 
 // update brings the pool up to date with b, and grants what then fits.
-func (b *Booking) update(now cc.Time) {
+func (b *Reservation) update(now cc.Time) {
 	p := b.pool
-	for b.settle(); p.line.Len() > 0 && p.load < 1; {
-		next := p.line.Pop()
+	for b.settle(); p.waiting.Len() > 0 && p.load < 1; {
+		next := p.waiting.Pop()
 		next.inLine = false
 		if next.claim > 0 && next.era != p.era {
 			next.release()
@@ -208,10 +208,10 @@ func (b *Booking) update(now cc.Time) {
 			next.grant(now)
 		}
 	}
-	p.limited = p.limited || p.line.Len() > 0
+	p.limited = p.limited || p.waiting.Len() > 0
 }
 
-func (b *Booking) grant(now cc.Time) {
+func (b *Reservation) grant(now cc.Time) {
 	if b.granted == b.frontier {
 		b.activeAt = now
 	}
@@ -221,8 +221,8 @@ func (b *Booking) grant(now cc.Time) {
 	b.wake()
 }
 
-// settle renews the flow's claim, and its place in the line.
-func (b *Booking) settle() {
+// settle renews the flow's claim, and its place in the queue.
+func (b *Reservation) settle() {
 	p := b.pool
 	b.release()
 	if b.granted > b.frontier && !b.lapsed && !b.closed {
@@ -231,12 +231,12 @@ func (b *Booking) settle() {
 	}
 	if !b.inLine && b.eligible() {
 		b.inLine = true
-		p.line.Push(b)
+		p.waiting.Push(b)
 	}
 }
 
 // release takes back the flow's claim. If that is of an earlier era, it has lapsed.
-func (b *Booking) release() {
+func (b *Reservation) release() {
 	p := b.pool
 	if b.claim > 0 && b.era == p.era {
 		p.load, p.holders = p.load-b.claim, p.holders-1

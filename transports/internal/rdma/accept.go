@@ -12,47 +12,47 @@ import (
 // Accept makes the accepting end of a connection.
 func (d *Devices) Accept(p Protocol, s *transports.Setup) (transports.Link, error) {
 	d = cmp.Or(d, &machine)
-	j, err := newJoining(p, s)
+	h, err := newHandshake(p, s)
 	if err != nil {
 		return nil, errors.Join(s.Receive(&request{}), err)
 	}
-	return j.finish(d.accept(j))
+	return h.finish(d.accept(h))
 }
 
-func (d *Devices) accept(j *joining) error {
-	if err := j.setup.Receive(&j.request); err != nil {
+func (d *Devices) accept(h *handshake) error {
+	if err := h.setup.Receive(&h.request); err != nil {
 		return err
 	}
-	at, err := d.meet(j)
+	at, err := d.meet(h)
 	if err != nil {
 		return err
 	}
-	if j.Lease, err = d.acquire(at, true, j.setup.Options.Pollers); err != nil {
+	if h.Lease, err = d.acquire(at, true, h.setup.Options.Pollers); err != nil {
 		return unusable(err)
 	}
 	// Two ends that can reach each other agree on InfiniBand.
-	if err := j.open(Kind{Soft: j.request.Soft, InfiniBand: j.Hub.Info.InfiniBand}, true); err != nil {
+	if err := h.open(Kind{Soft: h.request.Soft, InfiniBand: h.Adapter.Info.InfiniBand}, true); err != nil {
 		return err
 	}
-	if err := j.invite(); err != nil {
+	if err := h.invite(); err != nil {
 		return err
 	}
 	var peer side
-	if err := exchange(j.setup, j.own, &peer); err != nil {
+	if err := exchange(h.setup, h.own, &peer); err != nil {
 		return err
 	}
-	if peer.Soft != j.request.Soft {
+	if peer.Soft != h.request.Soft {
 		return errors.New("the peer changed its kind of device during set-up")
 	}
-	if j.door != nil {
-		if err := j.admit(peer); err != nil {
+	if h.binding != nil {
+		if err := h.admit(peer); err != nil {
 			return err
 		}
 	}
-	if err := j.connect(peer); err != nil {
+	if err := h.connect(peer); err != nil {
 		return err
 	}
-	return exchange(j.setup, confirmation{}, &confirmation{})
+	return exchange(h.setup, confirmation{}, &confirmation{})
 }
 
 // unusable marks a failure that only the accepting end's user can mend.
@@ -60,24 +60,24 @@ func unusable(err error) error { return fmt.Errorf("%w: %w", transports.ErrServe
 
 // meet picks the accepting end's device: its user's choice, or else one of the
 // dialling end's kind.
-func (d *Devices) meet(j *joining) (place, error) {
-	o, r := j.setup.Options, j.request
+func (d *Devices) meet(h *handshake) (place, error) {
+	o, r := h.setup.Options, h.request
 	switch {
 	case o.Device != "" && o.Device != softroce.Name:
-		at, err := d.findHardware(o, j.path)
+		at, err := d.findHardware(o, h.path)
 		if err != nil {
 			return at, unusable(err)
 		}
 		return at, nil
 	case r.Soft:
-		return j.softPlace(true), nil
+		return h.softPlace(true), nil
 	}
 	at, err := place{}, errors.New("it is set to use the soft device")
 	if o.Device == "" {
-		at, err = d.findHardware(o, j.path)
+		at, err = d.findHardware(o, h.path)
 	}
 	if err != nil && r.Insist {
-		return j.softPlace(false), nil
+		return h.softPlace(false), nil
 	}
 	return at, err
 }

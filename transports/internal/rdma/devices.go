@@ -28,12 +28,12 @@ type Devices struct {
 	// Hardware stands in for libibverbs, and Memlock then for the process's limit.
 	Hardware func() (verbs.Device, error)
 	Memlock  int64
-	// FirstSequence replaces Hub.FirstSequence, to start just before a wrap.
+	// FirstSequence replaces Adapter.FirstSequence, to start just before a wrap.
 	FirstSequence func() uint32
-	// KeepMapping replaces the time between the knocks that keep a NAT's mapping.
+	// KeepMapping replaces the time between the binding requests that keep a NAT's mapping.
 	KeepMapping time.Duration
 
-	hubs driver.Shared[place, *Hub]
+	adapters driver.Shared[place, *Adapter]
 }
 
 var machine Devices
@@ -75,11 +75,11 @@ func softPlace(path tcpinfo.Path, peerIsSoft bool) place {
 }
 
 // softPlace is the same, with the user's choice of port.
-func (j *joining) softPlace(peerIsSoft bool) place {
-	if port := j.setup.Options.UDPPort; port != 0 && peerIsSoft {
-		return place{soft: netip.AddrPortFrom(j.path.Local, uint16(port))}
+func (h *handshake) softPlace(peerIsSoft bool) place {
+	if port := h.setup.Options.UDPPort; port != 0 && peerIsSoft {
+		return place{soft: netip.AddrPortFrom(h.path.Local, uint16(port))}
 	}
-	return softPlace(j.path, peerIsSoft)
+	return softPlace(h.path, peerIsSoft)
 }
 
 // acquire opens the device once for each poller, up to so many, and then shares the
@@ -94,16 +94,16 @@ func (d *Devices) acquire(p place, accepting bool, pollers int) (Lease, error) {
 	}
 	p.accepting = accepting
 	for {
-		drv, hub, release, err := d.hubs.Spread(p, pollers, func() (*Hub, error) { return d.open(p) })
-		if err != nil || !hub.failed.Load() {
-			return Lease{hub, drv, release}, err
+		drv, adapter, release, err := d.adapters.Spread(p, pollers, func() (*Adapter, error) { return d.open(p) })
+		if err != nil || !adapter.failed.Load() {
+			return Lease{adapter, drv, release}, err
 		}
-		d.hubs.Retire(p, drv)
+		d.adapters.Retire(p, drv)
 		release()
 	}
 }
 
-func (d *Devices) open(p place) (*Hub, error) {
+func (d *Devices) open(p place) (*Adapter, error) {
 	var device verbs.Device
 	var err error
 	switch {
@@ -117,11 +117,11 @@ func (d *Devices) open(p place) (*Hub, error) {
 	if err != nil {
 		return nil, err
 	}
-	hub := NewHub(device, d.memlock())
+	adapter := NewAdapter(device, d.memlock())
 	if d.FirstSequence != nil {
-		hub.FirstSequence = d.FirstSequence
+		adapter.FirstSequence = d.FirstSequence
 	}
-	return hub, nil
+	return adapter, nil
 }
 
 // memlock is how many bytes the process may register.

@@ -36,7 +36,7 @@ type side struct {
 	Controller string `json:"cc"`
 	Recovery   string `json:"recovery"`
 	// Across address translation, the accepting end invites and the other proves.
-	Invitation *invitation `json:"knock,omitempty"`
+	Invitation *invitation `json:"binding,omitempty"`
 	Proof      uint64      `json:"proof,omitempty,string"`
 }
 

@@ -12,8 +12,8 @@ import (
 
 // A Lease is a share of a device.
 type Lease struct {
-	Hub    *Hub
-	Driver *driver.Driver
+	Adapter *Adapter
+	Driver  *driver.Driver
 	// Release must be called once, when its queue pairs have been closed. It may block.
 	Release func()
 }

@@ -11,42 +11,44 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
-	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 // When the two ends see their TCP connection differently, addresses are translated
-// between them and neither can name its own. The accepting end then invites a knock.
+// between them and neither can name its own. The accepting end then invites a binding request.
 // It answers that with a random proof, and sends data only to an address whose
-// proof has come back over TCP. The dialling end knocks only at the host that it
-// dialled, or at one that its user allows.
+// proof has come back over TCP. The dialling end sends requests only to the host that it
+// dialled, or to one that its user allows.
 const (
-	firstKnockWait, lastKnockWait = 10 * time.Millisecond, 250 * time.Millisecond
+	firstRequestWait, lastRequestWait = 10 * time.Millisecond, 250 * time.Millisecond
 	// maxAnswers bounds what a set-up sends to addresses that have proved nothing.
 	maxAnswers = 64
 	// keepMapping is a third of the shortest common life of an idle UDP mapping.
 	keepMapping = 10 * time.Second
 )
 
-// An invitation says where to knock, and with what.
+// An invitation says where to send a binding request, and with what token.
 type invitation struct {
 	At    netip.AddrPort `json:"at"`
 	Token uint64         `json:"token,string"`
 }
 
-// A door is one end's part in the knocking. The driver's lock guards it.
-type door struct {
-	doorName
+// A binding is one end's part in the exchange of a request and a response. The driver's lock guards it.
+type binding struct {
+	bindingKey
 	// proofs is for the dialling end. The accepting one remembers where it sent each.
 	proofs   chan uint64
 	answered map[uint64]netip.AddrPort
 }
 
-type doorName struct {
+type bindingKey struct {
 	token uint64
-	// at is where the dialling end knocks, and zero at the accepting end.
+	// at is where the dialling end sends its requests, and zero at the accepting end.
 	at netip.AddrPort
 }
 
@@ -64,20 +66,20 @@ func ParseAdvertised(address string) (netip.AddrPort, error) {
 func unicast(ip netip.Addr) bool { return ip.IsValid() && !ip.IsUnspecified() && !ip.IsMulticast() }
 
 // ends returns the addresses of the TCP connection as this end sees them.
-func (j *joining) ends() (own, peer netip.AddrPort) {
-	p := j.path
+func (h *handshake) ends() (own, peer netip.AddrPort) {
+	p := h.path
 	return netip.AddrPortFrom(p.Local.WithZone(""), p.LocalPort), netip.AddrPortFrom(p.Peer.WithZone(""), p.PeerPort)
 }
 
 // invite adds an invitation to the accepting end's side, if the path needs one.
-func (j *joining) invite() error {
-	r := j.request
-	if j.Hub.soft == nil || !r.Soft || !r.To.IsValid() {
+func (h *handshake) invite() error {
+	r := h.request
+	if h.Adapter.soft == nil || !r.Soft || !r.To.IsValid() {
 		return nil
 	}
-	own, peer := j.ends()
-	at := netip.AddrPortFrom(r.To.Addr(), j.own.Address.UDPPort)
-	if text := j.setup.Options.Advertised; text != "" {
+	own, peer := h.ends()
+	at := netip.AddrPortFrom(r.To.Addr(), h.own.Address.UDPPort)
+	if text := h.setup.Options.Advertised; text != "" {
 		advertised, err := ParseAdvertised(text)
 		if err != nil {
 			return err
@@ -87,101 +89,103 @@ func (j *joining) invite() error {
 			at = netip.AddrPortFrom(cmp.Or(advertised.Addr(), at.Addr()), advertised.Port())
 		}
 	}
-	if r.To != own || r.From != peer || at.Port() != j.own.Address.UDPPort {
-		j.openDoor(&door{doorName: doorName{token: randomToken()}, answered: map[uint64]netip.AddrPort{}})
-		j.own.Invitation = &invitation{at, j.door.token}
+	if r.To != own || r.From != peer || at.Port() != h.own.Address.UDPPort {
+		h.openBinding(&binding{bindingKey: bindingKey{token: randomToken()}, answered: map[uint64]netip.AddrPort{}})
+		h.own.Invitation = &invitation{at, h.binding.token}
 	}
 	return nil
 }
 
 // admit finds where the dialling end is, by the proof in its side.
-func (j *joining) admit(peer side) error {
-	j.Driver.Inspect(func() { j.translated = j.door.answered[peer.Proof] })
-	if !j.translated.IsValid() {
+func (h *handshake) admit(peer side) error {
+	h.Driver.Inspect(func() { h.translated = h.binding.answered[peer.Proof] })
+	if !h.translated.IsValid() {
 		return errors.New("the peer is behind address translation, and did not prove that it gets our UDP packets")
 	}
 	return nil
 }
 
-// knock follows an invitation, and puts the proof in the dialling end's side.
-func (j *joining) knock(ctx context.Context, peer side) error {
+// bind follows an invitation, and puts the proof in the dialling end's side.
+func (h *handshake) bind(ctx context.Context, peer side) error {
 	at, token := peer.Invitation.At, peer.Invitation.Token
-	_, dialled := j.ends()
+	_, dialled := h.ends()
 	allows := func(p netip.Prefix) bool { return p.Contains(at.Addr()) }
 	switch {
-	case j.Hub.soft == nil || !peer.Soft || token == 0 || at.Port() == 0 || !unicast(at.Addr()):
-		return errors.New("the peer's invitation to knock is malformed")
-	case at.Addr() != dialled.Addr() && !slices.ContainsFunc(j.setup.Options.AllowAdvertised, allows):
+	case h.Adapter.soft == nil || !peer.Soft || token == 0 || at.Port() == 0 || !unicast(at.Addr()):
+		return errors.New("the peer's invitation to a binding request is malformed")
+	case at.Addr() != dialled.Addr() && !slices.ContainsFunc(h.setup.Options.AllowAdvertised, allows):
 		return fmt.Errorf("the server advertises %v for UDP, which is not the host %v that was dialled; "+
 			"dial that host, or allow it with rpc.AllowAdvertised", at, dialled.Addr())
 	case at.Addr().Is4() != dialled.Addr().Is4():
 		return fmt.Errorf("the server advertises %v for UDP, and was dialled over the other IP version", at)
 	}
-	j.openDoor(&door{doorName: doorName{token, at}, proofs: make(chan uint64, 1)})
-	deadline := time.NewTimer(j.patience())
+	h.openBinding(&binding{bindingKey: bindingKey{token, at}, proofs: make(chan uint64, 1)})
+	deadline := time.NewTimer(h.patience())
 	defer deadline.Stop()
-	for wait := firstKnockWait; ; wait = min(2*wait, lastKnockWait) {
-		j.sendKnock(at, roce.Knock{Token: token})
+	waits := backoff.ExponentialBackOff{InitialInterval: firstRequestWait, MaxInterval: lastRequestWait, Multiplier: 2}
+	for {
+		h.sendBinding(at, softroce.Binding{Token: token})
 		select {
-		case j.own.Proof = <-j.door.proofs:
-			j.translated = at
+		case h.own.Proof = <-h.binding.proofs:
+			h.translated = at
 			return nil
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-deadline.C:
 			return fmt.Errorf("%w: addresses are translated on the way, and UDP to %v got no answer in %v; "+
 				"give the server rpc.UDPPort, map that port too, and name the outer one with rpc.Advertise",
-				transports.ErrDeadPath, at, j.patience())
-		case <-time.After(wait):
+				transports.ErrDeadPath, at, h.patience())
+		case <-time.After(waits.NextBackOff()):
 		}
 	}
 }
 
-func (j *joining) sendKnock(to netip.AddrPort, k roce.Knock) {
-	j.Driver.Do(func() { j.Hub.soft.Knock(driver.Now(), to, roce.KnockRequest, k) })
+func (h *handshake) sendBinding(to netip.AddrPort, k softroce.Binding) {
+	h.Driver.Do(func() { h.Adapter.soft.SendBinding(driver.Now(), to, k) })
 }
 
 // keepOpen keeps an idle connection's mapping alive, until the connection ends.
-func (j *joining) keepOpen(every time.Duration) {
+func (h *handshake) keepOpen(every time.Duration) {
 	ticker := time.NewTicker(every)
 	defer ticker.Stop()
 	for {
 		select {
-		case <-j.conn.Ended():
+		case <-h.conn.Ended():
 			return
 		case <-ticker.C:
-			j.sendKnock(j.translated, roce.Knock{})
+			h.sendBinding(h.translated, softroce.Binding{})
 		}
 	}
 }
 
-func (j *joining) openDoor(d *door) {
-	j.door = d
-	j.Driver.Inspect(func() { j.Hub.doors[d.doorName] = d })
+func (h *handshake) openBinding(d *binding) {
+	h.binding = d
+	h.Driver.Inspect(func() { h.Adapter.bindings[d.bindingKey] = d })
 }
 
-func (j *joining) closeDoor() {
-	if j.door != nil {
-		j.Driver.Inspect(func() { delete(j.Hub.doors, j.door.doorName) })
+func (h *handshake) closeBinding() {
+	if h.binding != nil {
+		h.Driver.Inspect(func() { delete(h.Adapter.bindings, h.binding.bindingKey) })
 	}
 }
 
 func randomToken() uint64 { return uint64(Random())<<32 | uint64(Random()) | 1 }
 
-// knocked implements softroce.KnockHandler.
-func (h *Hub) knocked(now cc.Time, from netip.AddrPort, op roce.Opcode, k roce.Knock) bool {
-	if op == roce.KnockAnswer {
-		if d := h.doors[doorName{k.Token, from}]; d != nil && len(d.proofs) == 0 {
+// onBinding takes a request or a response, and reports whether it was expected.
+func (a *Adapter) onBinding(now cc.Time, from netip.AddrPort, k softroce.Binding) bool {
+	if k.Response {
+		if d := a.bindings[bindingKey{k.Token, from}]; d != nil && len(d.proofs) == 0 {
 			d.proofs <- k.Proof
 		}
-		return true // an answer to a repeated knock may come late
+		return true // an answer to a repeated request may come late
 	}
-	d := h.doors[doorName{token: k.Token}]
+	d := a.bindings[bindingKey{token: k.Token}]
 	if d == nil || len(d.answered) == maxAnswers {
-		return k == roce.Knock{}
+		return k == softroce.Binding{}
 	}
 	k.Proof = randomToken()
 	d.answered[k.Proof] = from
-	h.soft.Knock(now, from, roce.KnockAnswer, k)
+	k.Response = true
+	a.soft.SendBinding(now, from, k)
 	return true
 }

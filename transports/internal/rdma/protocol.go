@@ -19,7 +19,7 @@ type Protocol interface {
 	Abilities(a, b Kind) Abilities
 	// NewLink prepares one end of a connection. It is not called under the
 	// driver's lock, and uses do for what needs that.
-	NewLink(hub *Hub, do func(func())) (Link, error)
+	NewLink(adapter *Adapter, do func(func())) (Link, error)
 }
 
 // Protocols has those that are linked in, by name.

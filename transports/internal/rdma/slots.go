@@ -38,7 +38,7 @@ type Shape struct {
 // from where they lie, and lends its datagrams, so it needs few of them.
 type Slots struct {
 	QP      verbs.QP
-	hub     *Hub
+	adapter *Adapter
 	shape   Shape
 	limits  verbs.Limits
 	slabs   []*mem.Buffer
@@ -57,9 +57,9 @@ type Slots struct {
 
 // Reserve takes the memory. It must not be called under the driver's lock, as the
 // other methods must.
-func (s *Slots) Reserve(hub *Hub, shape Shape) (err error) {
-	s.hub, s.shape = hub, shape
-	if hub.Info.Soft {
+func (s *Slots) Reserve(adapter *Adapter, shape Shape) (err error) {
+	s.adapter, s.shape = adapter, shape
+	if adapter.Info.Soft {
 		s.sendSlots = make([]verbs.SGE, shape.Sends)
 		for i, headers := 0, make([]byte, shape.Sends*shape.Header); i < shape.Sends; i++ {
 			s.sendSlots[i].Data = headers[i*shape.Header:][:shape.Header]
@@ -72,14 +72,14 @@ func (s *Slots) Reserve(hub *Hub, shape Shape) (err error) {
 	if shape.Type == verbs.UD {
 		recvSize += verbs.PrefixSize
 	}
-	if hub.Memory.Scarce() {
+	if adapter.Memory.Scarce() {
 		layouts = layouts[1:]
 	}
 	for _, l := range layouts {
-		if hub.Info.Soft {
+		if adapter.Info.Soft {
 			l.SendSlabs = 0
 		}
-		if s.slabs, err = hub.Memory.Reserve(slices.Repeat([]int{l.Slab}, l.SendSlabs+l.RecvSlabs)); err == nil {
+		if s.slabs, err = adapter.Memory.Reserve(slices.Repeat([]int{l.Slab}, l.SendSlabs+l.RecvSlabs)); err == nil {
 			s.sendSlots = s.cut(s.sendSlots, s.slabs[:l.SendSlabs], shape.Size, shape.Sends)
 			s.recvSlots = s.cut(nil, s.slabs[l.SendSlabs:], recvSize, shape.Recvs)
 			break
@@ -91,7 +91,7 @@ func (s *Slots) Reserve(hub *Hub, shape Shape) (err error) {
 func (s *Slots) cut(slots []verbs.SGE, slabs []*mem.Buffer, size, most int) []verbs.SGE {
 	for _, slab := range slabs {
 		for rest := slab.Bytes(); len(rest) >= size && len(slots) < most; rest = rest[size:] {
-			slot, _ := s.hub.Memory.SGE(rest[:size:size], slab)
+			slot, _ := s.adapter.Memory.SGE(rest[:size:size], slab)
 			slots = append(slots, slot)
 		}
 	}
@@ -103,17 +103,17 @@ func (s *Slots) cut(slots []verbs.SGE, slabs []*mem.Buffer, size, most int) []ve
 func (s *Slots) Open(owner Owner, deliver func(cc.Time, verbs.Datagram)) (err error) {
 	s.deliver = deliver
 	limits := verbs.Limits{SendDepth: max(len(s.sendSlots), 1), RecvDepth: max(len(s.recvSlots), 1), SendSGEs: 1, Inline: wantInline}
-	if s.hub.Info.Soft {
+	if s.adapter.Info.Soft {
 		limits.SendSGEs = wantSGEs
 	}
-	if s.QP, err = s.hub.NewQP(s.shape.Type, limits, owner); err != nil {
+	if s.QP, err = s.adapter.NewQP(s.shape.Type, limits, owner); err != nil {
 		return err
 	}
 	s.limits = s.QP.Limits()
-	if s.hub.Info.Soft && s.shape.Type == verbs.UD {
+	if s.adapter.Info.Soft && s.shape.Type == verbs.UD {
 		lender, ok := s.QP.(verbs.Lender)
 		if !ok {
-			return fmt.Errorf("the soft device %s does not lend its datagrams", s.hub.Info.Name)
+			return fmt.Errorf("the soft device %s does not lend its datagrams", s.adapter.Info.Name)
 		}
 		lender.Lend(deliver)
 	}
@@ -127,7 +127,7 @@ func (s *Slots) Open(owner Owner, deliver func(cc.Time, verbs.Datagram)) (err er
 // completions are of no interest: nothing but the slots is on loan to hardware.
 func (s *Slots) Close() {
 	if s.QP != nil {
-		s.hub.CloseQP(s.QP)
+		s.adapter.CloseQP(s.QP)
 	}
 	for _, slab := range s.slabs {
 		slab.Release()
@@ -146,7 +146,7 @@ func (s *Slots) Complete(now cc.Time, c *verbs.Completion) (sent int, err error)
 		if c.ID&recvID == 0 {
 			s.completed = c.ID + 1
 		}
-		return 0, fmt.Errorf("%s: %v (vendor code %#x)", s.hub.Info.Name, c.Status, c.Vendor)
+		return 0, fmt.Errorf("%s: %v (vendor code %#x)", s.adapter.Info.Name, c.Status, c.Vendor)
 	case c.ID&recvID == 0:
 		sent, s.completed = int(c.ID+1-s.completed), c.ID+1
 		return sent, nil
@@ -166,8 +166,8 @@ func (s *Slots) unwrap(d *verbs.Datagram) {
 	const congested = 0b11
 	b := d.Payload
 	switch d.Payload = b[verbs.PrefixSize:]; {
-	case s.hub.Info.InfiniBand: // the header is there only between subnets
-	case s.hub.Info.Address.GID.Is4():
+	case s.adapter.Info.InfiniBand: // the header is there only between subnets
+	case s.adapter.Info.Address.GID.Is4():
 		d.Source, d.Marked = netip.AddrFrom4([4]byte(b[32:])), b[21]&congested == congested
 	default:
 		d.Source, d.Marked = netip.AddrFrom16([16]byte(b[8:])), b[1]>>4&congested == congested
@@ -198,7 +198,7 @@ func (s *Slots) nextSlot() verbs.SGE { return s.sendSlots[s.prepared%uint64(len(
 func (s *Slots) Prepare(send verbs.Send, payload [][]byte) (count uint64) {
 	slot, first := s.nextSlot(), len(s.sges)
 	switch {
-	case !s.hub.Info.Soft:
+	case !s.adapter.Info.Soft:
 		slot.Data = slot.Data[:s.shape.Header]
 		for _, piece := range payload {
 			slot.Data = append(slot.Data, piece...)
@@ -237,7 +237,7 @@ func (s *Slots) Post() error {
 
 func (s *Slots) blame(err error) error {
 	if err != nil {
-		return fmt.Errorf("post to %s: %w", s.hub.Info.Name, err)
+		return fmt.Errorf("post to %s: %w", s.adapter.Info.Name, err)
 	}
 	return nil
 }

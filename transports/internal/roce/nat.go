@@ -6,11 +6,11 @@ import (
 )
 
 // Between two soft devices, these packets find a way through address translation.
-// They belong to no queue pair, and their payload is a Knock.
+// They belong to no queue pair, and their payload is a Binding.
 const (
-	KnockRequest Opcode = 0xdd
-	KnockAnswer  Opcode = 0xde
-	KnockSize           = 16
+	BindingRequest  Opcode = 0xdd
+	BindingResponse Opcode = 0xde
+	BindingSize            = 16
 )
 
 // translated is a reserved bit of the BTH's ninth byte.
@@ -28,19 +28,19 @@ func MarkTranslated(packet []byte) { packet[8] |= translated }
 
 func isTranslated(packet []byte) bool { return packet[8]&translated != 0 }
 
-// A Knock opens a mapping in the translators on its way, and shows the receiver
-// which address they gave its sender. The zero Knock only keeps a mapping open.
-type Knock struct {
+// A Binding opens a mapping in the translators on its way, and shows the receiver
+// which address they gave its sender. The zero Binding only keeps a mapping open.
+type Binding struct {
 	// Token names a set-up. Proof, in an answer, shows that it reached the asker.
 	Token, Proof uint64
 }
 
 // Append appends the payload to b.
-func (k Knock) Append(b []byte) []byte {
+func (k Binding) Append(b []byte) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, k.Token), k.Proof)
 }
 
-// ParseKnock reads the first KnockSize bytes of b.
-func ParseKnock(b []byte) Knock {
-	return Knock{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])}
+// ParseBinding reads the first BindingSize bytes of b.
+func ParseBinding(b []byte) Binding {
+	return Binding{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])}
 }

@@ -106,7 +106,7 @@ func checkHeaders(t *testing.T, b []byte) {
 	roundTrip(t, b, DETHSize, ParseDETH)
 	roundTrip(t, b, PlacementSize, ParsePlacement)
 	roundTrip(t, b, EchoSize, ParseEcho)
-	roundTrip(t, b, KnockSize, ParseKnock)
+	roundTrip(t, b, BindingSize, ParseBinding)
 }
 
 func roundTrip[H interface {

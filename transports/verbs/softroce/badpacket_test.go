@@ -220,7 +220,7 @@ func FuzzPackets(f *testing.F) {
 		at := func(offset uint32) []byte { return m.sendBody(roce.Placement{Offset: offset, Stamp: 1}, nil) }
 		ack := m.opcode(roce.Acknowledge)
 		script := slices.Concat(
-			step(roce.KnockRequest, 32, 0, 0, roce.Knock{Token: 1}.Append(nil)),
+			step(roce.BindingRequest, 32, 0, 0, roce.Binding{Token: 1}.Append(nil)),
 			step(roce.ReserveRequest, 0, 9, 0, []byte{0, 0, 1, 0}), step(roce.ReserveGrant, 0, 4, 0, nil),
 			step(ack, 0, 0, 2, append(m.ackBody(roce.ACK), 2)), // with telemetry
 			step(m.opcode(roce.SendLast), 1, 1, 1, at(256)), step(m.opcode(roce.SendFirst), 8, 0, 8, at(0)),
@@ -244,8 +244,8 @@ func FuzzPackets(f *testing.F) {
 			tweaks = append(tweaks, withController(t, controllers[int(controller)%len(controllers)]))
 		}
 		r.must(victim.Connect(connection(t, m, r.a, 1, tweaks...)))
-		r.b.HandleKnocks(func(now cc.Time, from netip.AddrPort, _ roce.Opcode, k roce.Knock) bool {
-			r.b.Knock(now, from, roce.KnockAnswer, k)
+		r.b.HandleBindings(func(now cc.Time, from netip.AddrPort, k softroce.Binding) bool {
+			r.b.SendBinding(now, from, softroce.Binding{Response: true, Token: k.Token, Proof: k.Proof})
 			return true
 		})
 		datagrams.recv(0, 100)
@@ -272,7 +272,7 @@ func FuzzPackets(f *testing.F) {
 				h.DestQP = uint32(datagrams.Num())
 			}
 			if flags&32 != 0 {
-				h.DestQP = 0 // as in a knock
+				h.DestQP = 0 // as in a binding request
 			}
 			// No byte of a payload is zero, so that a hole in a message shows.
 			for i := len(m.sendBody(roce.Placement{}, nil)); m.opcode(h.Opcode&7) == h.Opcode && i < len(body); i++ {
@@ -285,7 +285,7 @@ func FuzzPackets(f *testing.F) {
 			if flags&4 != 0 {
 				packet, _ = roce.Trim(packet)
 			}
-			r.b.tap.injected = append(r.b.tap.injected, softroce.Datagrams{From: peer, Class: flags >> 3 & 1 * 3, Data: packet, Segment: len(packet)})
+			r.b.filter.injected = append(r.b.filter.injected, softroce.Datagrams{From: peer, Class: flags >> 3 & 1 * 3, Data: packet, Segment: len(packet)})
 			if s[stepWait] > 0 {
 				r.runFor(time.Duration(s[stepWait]) * 100 * time.Microsecond)
 			}

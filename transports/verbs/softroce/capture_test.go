@@ -23,8 +23,8 @@ func newSocketRig(t testing.TB, a, b softroce.Wire) *rig {
 	r := newRig(t, 1)
 	r.nodes, r.sockets = nil, true
 	node := func(wire softroce.Wire) *node {
-		n := &node{rig: r, tap: &tap{Wire: wire}}
-		n.Device = softroce.New(n.tap, rand.NewPCG(1, uint64(len(r.nodes))))
+		n := &node{rig: r, filter: &filter{Wire: wire}}
+		n.Device = softroce.New(n.filter, rand.NewPCG(1, uint64(len(r.nodes))))
 		r.nodes = append(r.nodes, n)
 		t.Cleanup(func() { r.must(n.Close()) })
 		return n
@@ -72,7 +72,7 @@ func TestJudgesAcceptACapture(t *testing.T) {
 			}
 			r := newSocketRig(t, open(), open())
 			var sent []roce.BTH
-			r.b.tap.pass = func(packet []byte) bool { sent = append(sent, roce.ParseBTH(packet)); return true }
+			r.b.filter.pass = func(packet []byte) bool { sent = append(sent, roce.ParseBTH(packet)); return true }
 			r.sendEveryKind()
 
 			opcodes, syndromes := make(map[roce.Opcode]bool), make(map[roce.Syndrome]bool)
@@ -115,7 +115,7 @@ func TestJudgesAcceptACapture(t *testing.T) {
 
 func TestCaptureRecordsWhatStrangersSend(t *testing.T) {
 	r, path := newRig(t, 1), filepath.Join(t.TempDir(), "soft.pcap")
-	inner := &tap{Wire: r.network.AddHost(usualLink)}
+	inner := &filter{Wire: r.network.AddHost(usualLink)}
 	wire, err := softroce.Capture(inner, path)
 	r.must(err)
 	stranger := netip.MustParseAddrPort("10.9.9.9:9")

@@ -52,8 +52,8 @@ type Device struct {
 	// since their owners take the memory back after the next Flush.
 	posted ring.Queue[*queuePair]
 	// attached, if set, is the UD queue pair that hears multicast groups.
-	attached *queuePair
-	knocked  KnockHandler
+	attached  *queuePair
+	onBinding func(cc.Time, netip.AddrPort, Binding) bool
 }
 
 var _ verbs.Device = (*Device)(nil)

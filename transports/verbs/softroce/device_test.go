@@ -22,7 +22,7 @@ func TestOneFlushSendsEveryDatagramAndSomeConnections(t *testing.T) {
 		r.must(err)
 	}
 	datagrams, others := 0, 0
-	r.a.tap.pass = func(packet []byte) bool {
+	r.a.filter.pass = func(packet []byte) bool {
 		if roce.Opcode(packet[0]) == roce.UDSendOnly {
 			datagrams++
 		} else {

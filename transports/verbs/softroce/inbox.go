@@ -72,7 +72,7 @@ func (d *Device) admit(now cc.Time, raw []byte, class uint8, multicast bool) {
 	}
 	qp := d.addressee(&header, multicast)
 	if qp == nil || !qp.hears(in.envelope.Source) {
-		if multicast || !d.admitKnock(now, header.Opcode, raw, body) {
+		if multicast || !d.admitBinding(now, header.Opcode, raw, body) {
 			in.counters.Stray++
 		}
 		return

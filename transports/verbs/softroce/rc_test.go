@@ -14,8 +14,8 @@ import (
 
 // countRNRs counts the receiver-not-ready NAKs that n sends.
 func countRNRs(n *node) *int {
-	count, next := new(int), n.tap.pass
-	n.tap.pass = func(packet []byte) bool {
+	count, next := new(int), n.filter.pass
+	n.filter.pass = func(packet []byte) bool {
 		if roce.Opcode(packet[0])&^roce.Extended == roce.Acknowledge && roce.ParseAETH(packet[roce.BTHSize:]).Syndrome.IsRNR() {
 			*count++
 		}
@@ -89,7 +89,7 @@ func TestRetriesRunOutDespiteFeedback(t *testing.T) {
 	inEachMode(t, func(t *testing.T, m mode) {
 		r := newRig(t, 1)
 		x, y := r.pair(m, func(c *verbs.Connection) { c.Retries = 1 })
-		r.a.tap.pass = func(packet []byte) bool { return len(packet) < testMTU }
+		r.a.filter.pass = func(packet []byte) bool { return len(packet) < testMTU }
 		y.recv(1, 2*testMTU)
 		x.send(1, r.bytes(testMTU+1))
 		x.expect(1, verbs.RetryExceeded)
@@ -131,7 +131,7 @@ func TestTooLongFailsBothEnds(t *testing.T) {
 		r := newRig(t, 1)
 		x, y := r.pair(m)
 		sent := 0
-		r.a.tap.pass = func([]byte) bool { sent++; return sent != 1 }
+		r.a.filter.pass = func([]byte) bool { sent++; return sent != 1 }
 		y.recv(1, testMTU)
 		y.recv(2, 2*testMTU)
 		x.send(1, r.bytes(testMTU))
@@ -227,7 +227,7 @@ func TestAcknowledgementsRideWithData(t *testing.T) {
 		r := newRig(t, 1)
 		x, y := r.pair(m)
 		sendTimes := make(map[time.Duration]bool)
-		r.b.tap.pass = func([]byte) bool { sendTimes[r.elapsed()] = true; return true }
+		r.b.filter.pass = func([]byte) bool { sendTimes[r.elapsed()] = true; return true }
 		const calls = 100
 		replies := 0
 		y.onDone = func(c verbs.Completion) {

@@ -19,7 +19,7 @@ import (
 func runMixedFaults(t *testing.T, m mode, seed uint64) (trace uint32) {
 	r := newRig(t, seed)
 	for _, n := range r.nodes {
-		n.tap.pass = func(packet []byte) bool {
+		n.filter.pass = func(packet []byte) bool {
 			trace = crc32.Update(trace, crc32.IEEETable, fmt.Append(nil, r.elapsed(), packet[len(packet)-roce.ICRCSize:]))
 			return true
 		}
@@ -165,8 +165,8 @@ func TestProbeRepairsTailLoss(t *testing.T) {
 			x, y := r.pair(m)
 			x.transfer(y, 4*testMTU)
 			var data, acks int
-			r.a.tap.pass = func([]byte) bool { data++; return data <= test.packets-test.lostData || data > test.packets }
-			r.b.tap.pass = func([]byte) bool { acks++; return acks > test.lostACKs }
+			r.a.filter.pass = func([]byte) bool { data++; return data <= test.packets-test.lostData || data > test.packets }
+			r.b.filter.pass = func([]byte) bool { acks++; return acks > test.lostACKs }
 			start := r.elapsed()
 			x.transfer(y, test.packets*testMTU)
 			stats, took := x.Stats(), r.elapsed()-start

@@ -13,14 +13,14 @@ import (
 
 // A reservation is what a connection keeps when its flows need their receivers' leave.
 type reservation struct {
-	*flow.Booking
+	*flow.Reservation
 	// urgent is the route of requests and of speculative packets.
 	urgent route
 }
 
 func (c *connection) reserve(terms *cc.Reserved) {
 	wake := func() { c.qp.wake(wheel.Now) }
-	c.reservation = &reservation{c.qp.device.schedule.Book(terms, cc.Bytes(c.mtu), wake), *c.route}
+	c.reservation = &reservation{c.qp.device.schedule.Reserve(terms, cc.Bytes(c.mtu), wake), *c.route}
 	if terms.PriorityClass != 0 {
 		c.reservation.urgent.class = terms.PriorityClass&^ecnMask | ect0
 	}

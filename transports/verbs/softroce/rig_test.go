@@ -140,36 +140,36 @@ func (r *rig) runFor(d time.Duration) {
 	r.turn()
 }
 
-// A node is a device, and a tap between it and its wire.
+// A node is a device, and a filter between it and its wire.
 type node struct {
 	*softroce.Device
-	rig  *rig
-	host *vnet.Host
-	tap  *tap
-	ends []*end
+	rig    *rig
+	host   *vnet.Host
+	filter *filter
+	ends   []*end
 }
 
 func (r *rig) addNode() *node {
 	n := &node{rig: r, host: r.network.AddHost(usualLink)}
-	n.tap = &tap{Wire: n.host}
+	n.filter = &filter{Wire: n.host}
 	if len(r.nodes) == 0 {
-		n.tap.Wire = r.faults.Wrap(n.host)
+		n.filter.Wire = r.faults.Wrap(n.host)
 	}
-	n.Device = softroce.New(n.tap, rand.NewPCG(r.seed, uint64(len(r.nodes))))
+	n.Device = softroce.New(n.filter, rand.NewPCG(r.seed, uint64(len(r.nodes))))
 	r.nodes = append(r.nodes, n)
 	r.Cleanup(func() { r.must(n.Close()) })
 	return n
 }
 
-// A tap shows a test each packet that a device sends, and lets it slip packets in.
-type tap struct {
+// A filter shows a test each packet that a device sends, and lets it slip packets in.
+type filter struct {
 	softroce.Wire
 	// pass, if set, says whether a packet goes on.
 	pass     func(packet []byte) bool
 	injected []softroce.Datagrams
 }
 
-func (w *tap) Send(now cc.Time, b *softroce.Batch) error {
+func (w *filter) Send(now cc.Time, b *softroce.Batch) error {
 	if w.pass == nil {
 		return w.Wire.Send(now, b)
 	}
@@ -184,7 +184,7 @@ func (w *tap) Send(now cc.Time, b *softroce.Batch) error {
 	return nil
 }
 
-func (w *tap) Receive(now cc.Time) (softroce.Datagrams, bool) {
+func (w *filter) Receive(now cc.Time) (softroce.Datagrams, bool) {
 	if len(w.injected) == 0 {
 		return w.Wire.Receive(now)
 	}
@@ -195,7 +195,7 @@ func (w *tap) Receive(now cc.Time) (softroce.Datagrams, bool) {
 
 // inject has the node receive one packet now.
 func (n *node) inject(from netip.AddrPort, packet []byte) {
-	n.tap.injected = append(n.tap.injected, softroce.Datagrams{From: from, Data: packet, Segment: len(packet)})
+	n.filter.injected = append(n.filter.injected, softroce.Datagrams{From: from, Data: packet, Segment: len(packet)})
 	n.Receive(n.rig.network.Now())
 }
 

@@ -89,7 +89,7 @@ func TestAnotherHostNeedsTheClientsLeave(t *testing.T) {
 	}
 }
 
-func TestAnUnansweredKnockFallsBack(t *testing.T) {
+func TestAnUnansweredBindingRequestFallsBack(t *testing.T) {
 	r := newRelay(t, home4, home4)
 	r.mute.Store(true)
 	behind(t, r, home4, onlyPort(r))
@@ -107,7 +107,7 @@ func TestIdleMappingsAreKept(t *testing.T) {
 	behind(t, r, home4, onlyPort(r))
 	conn := connect(t, "rc", r.tcp.Addr(), on(&rdma.Devices{KeepMapping: time.Millisecond}))
 	before := r.keepalives.Load()
-	testutil.Eventually(t, "knocks on an idle connection", func() bool { return r.keepalives.Load() > before+3 })
+	testutil.Eventually(t, "binding requests on an idle connection", func() bool { return r.keepalives.Load() > before+3 })
 	call(t, conn)
 }
 

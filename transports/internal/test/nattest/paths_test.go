@@ -8,7 +8,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
-// A translator has a mapping for the one port that knocked.
+// A translator has a mapping for the one port that sent a binding request.
 func TestMultipathKeepsToOnePortThroughARelay(t *testing.T) {
 	r := newRelay(t, home4, home4)
 	behind(t, r, home4, onlyPort(r))

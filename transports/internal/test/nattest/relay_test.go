@@ -17,7 +17,7 @@ import (
 type relay struct {
 	tcp   net.Listener
 	outer *net.UDPConn
-	// packets counts what came to the outer UDP port, and keepalives the zero knocks.
+	// packets counts what came to the outer UDP port, and keepalives the zero binding requests.
 	packets, keepalives atomic.Int64
 	// mute drops what comes from the server.
 	mute atomic.Bool
@@ -70,7 +70,7 @@ func (r *relay) forwardUDP(server netip.AddrPort) {
 			return
 		}
 		r.packets.Add(1)
-		if roce.Opcode(b[0]) == roce.KnockRequest && roce.ParseKnock(b[roce.BTHSize:]) == (roce.Knock{}) {
+		if roce.Opcode(b[0]) == roce.BindingRequest && roce.ParseBinding(b[roce.BTHSize:]) == (roce.Binding{}) {
 			r.keepalives.Add(1)
 		}
 		if mappings[client] == nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// A connection says what two stations agree on, and what befalls the request.
+// A connection says what two hosts agree on, and what befalls the request.
 type connection struct {
 	transport, controller, scheme string
 	params                        cc.Params
@@ -35,10 +35,10 @@ var connections = map[string]connection{
 // lastTick leaves time for delayed acknowledgements, and for resends after a timeout.
 const lastTick = int(50 * time.Millisecond / tick)
 
-// converse returns the offers of two stations, and then their packets. Those have as
+// converse returns the offers of two hosts, and then their packets. Those have as
 // labels their sender, the tick of their sending and their fate.
 func (c connection) converse(t *testing.T) (entries []recording.Entry) {
-	ends := []*station{newStation(t, client, c), newStation(t, server, c)}
+	ends := []*host{newHost(t, client, c), newHost(t, server, c)}
 	for i, s := range ends {
 		s.connect(c, ends[1-i].offer)
 		entries = append(entries, recording.Entry{Label: s.end + " offer", Bytes: must(json.Marshal(s.offer))})
@@ -66,7 +66,7 @@ func (c connection) converse(t *testing.T) (entries []recording.Entry) {
 // replay gives a live end the packets that its recorded peer sent, each no sooner than
 // it came, and once the end has sent the data that it had by then.
 func (c connection) replay(t *testing.T, end string, entries []recording.Entry) {
-	s, live, recorded := newStation(t, end, c), newGist(), newGist()
+	s, live, recorded := newHost(t, end, c), newGist(), newGist()
 	for _, e := range entries[:2] {
 		if e.Label == end+" offer" { // the recorded packets are addressed by it
 			recording.Covers(t, must(json.Marshal(s.offer)), e.Bytes, choices...)
@@ -151,22 +151,21 @@ func TestWireRoCE(t *testing.T) {
 	cut, _ := roce.Trim(whole)
 	want(t, roce.ParseBTH(p.Bytes("trimmed", cut)).Trimmed, true)
 
-	for _, knock := range []struct {
+	for _, sent := range []struct {
 		name string
-		op   roce.Opcode
-		roce.Knock
-	}{{"knock", roce.KnockRequest, roce.Knock{Token: 0x0102}}, {"answer", roce.KnockAnswer, roce.Knock{Token: 0x0102, Proof: 0x0304}}} {
+		softroce.Binding
+	}{{"binding request", softroce.Binding{Token: 0x0102}}, {"binding response", softroce.Binding{Response: true, Token: 0x0102, Proof: 0x0304}}} {
 		near, far := &wire{t: t, end: client}, &wire{t: t, end: server}
-		softroce.New(near, rand.NewPCG(1, 1)).Knock(1, far.Addr(), knock.op, knock.Knock)
-		heard, device := knock, softroce.New(far, rand.NewPCG(1, 1))
-		heard.op = 0
-		device.HandleKnocks(func(_ cc.Time, _ netip.AddrPort, op roce.Opcode, k roce.Knock) bool {
-			heard.op, heard.Knock = op, k
+		softroce.New(near, rand.NewPCG(1, 1)).SendBinding(1, far.Addr(), sent.Binding)
+		var heard softroce.Binding
+		device := softroce.New(far, rand.NewPCG(1, 1))
+		device.HandleBindings(func(_ cc.Time, _ netip.AddrPort, b softroce.Binding) bool {
+			heard = b
 			return true
 		})
-		far.put(p.Bytes(knock.name, near.outbox[0]), delivered)
+		far.put(p.Bytes(sent.name, near.outbox[0]), delivered)
 		device.Receive(1)
-		want(t, heard, knock)
+		want(t, heard, sent.Binding)
 	}
 }
 

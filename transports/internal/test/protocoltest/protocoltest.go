@@ -129,8 +129,8 @@ func Replay(t *testing.T, p rdma.Protocol) {
 func DryPool(t *testing.T, p rdma.Protocol) {
 	w, source := NewFakeWorld(t, p, 8*mib), NewSource(Seed(t))
 	client, server := w.Connect("", nil, "")
-	for _, hub := range w.Hubs {
-		for b := hub.Memory.Spare(mem.PageSize); b != nil; b = hub.Memory.Spare(mem.PageSize) {
+	for _, adapter := range w.Adapters {
+		for b := adapter.Memory.Spare(mem.PageSize); b != nil; b = adapter.Memory.Spare(mem.PageSize) {
 			defer b.Release()
 		}
 	}

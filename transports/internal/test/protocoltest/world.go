@@ -36,8 +36,8 @@ type World struct {
 	// spy, if set, sees each batch.
 	spy func(*softroce.Batch)
 
-	Hubs [2]*rdma.Hub
-	// Fakes are the hubs' devices in a world of fake NICs.
+	Adapters [2]*rdma.Adapter
+	// Fakes are the adapters' devices in a world of fake NICs.
 	Fakes [2]*verbstest.FakeDevice
 	ends  []*End
 }
@@ -45,12 +45,12 @@ type World struct {
 // NewWorld joins two soft devices by a 10 Gb/s path that suffers from damage.
 func NewWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
 	w := newWorld(t, p, damage)
-	for i := range w.Hubs {
+	for i := range w.Adapters {
 		var wire softroce.Wire = w.network.AddHost(vnet.Link{Rate: cc.RateOf(1250, time.Microsecond), Delay: 5 * time.Microsecond})
 		if i == 0 {
 			wire = w.faults.Wrap(wire)
 		}
-		w.plug(i, softroce.New(tapped{wire, w, i}, rand.NewPCG(damage.Seed, uint64(i))), math.MaxInt64)
+		w.plug(i, softroce.New(tracingWire{wire, w, i}, rand.NewPCG(damage.Seed, uint64(i))), math.MaxInt64)
 	}
 	return w
 }
@@ -60,7 +60,7 @@ func NewFakeWorld(t testing.TB, p rdma.Protocol, memlock int64) *World {
 	fabric := verbstest.NewFabric(Seed(t))
 	t.Cleanup(func() { fabric.Check(t) })
 	w := newWorld(t, p, netem.Faults{})
-	for i := range w.Hubs {
+	for i := range w.Adapters {
 		w.Fakes[i] = fabric.NewDevice(verbstest.FakeConfig{Memlock: memlock})
 		w.plug(i, w.Fakes[i], memlock)
 	}
@@ -75,7 +75,7 @@ func newWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
 			return
 		}
 		w.Disconnect(w.ends...)
-		if err := errors.Join(w.Hubs[0].Close(), w.Hubs[1].Close()); err != nil {
+		if err := errors.Join(w.Adapters[0].Close(), w.Adapters[1].Close()); err != nil {
 			t.Error(err)
 		}
 		if mem.Held() > held {
@@ -86,17 +86,17 @@ func newWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
 }
 
 func (w *World) plug(i int, device verbs.Device, memlock int64) {
-	w.Hubs[i] = rdma.NewHub(device, memlock)
-	w.Hubs[i].FirstSequence = func() uint32 { return beforeWrap }
+	w.Adapters[i] = rdma.NewAdapter(device, memlock)
+	w.Adapters[i].FirstSequence = func() uint32 { return beforeWrap }
 }
 
-type tapped struct {
+type tracingWire struct {
 	softroce.Wire
 	world *World
 	index int
 }
 
-func (w tapped) Send(now cc.Time, b *softroce.Batch) error {
+func (w tracingWire) Send(now cc.Time, b *softroce.Batch) error {
 	w.world.record(w.index, b.Size)
 	if w.world.spy != nil {
 		w.world.spy(b)
@@ -111,7 +111,7 @@ func (w *World) record(who, size int) {
 // Now is the virtual time.
 func (w *World) Now() cc.Time { return w.network.Now() }
 
-// Connect makes a connection from the first hub to the second, as set-up over TCP
+// Connect makes a connection from the first adapter to the second, as set-up over TCP
 // would. Empty names are the defaults.
 func (w *World) Connect(controller string, params cc.Params, scheme string) (client, server *End) {
 	w.t.Helper()
@@ -121,13 +121,13 @@ func (w *World) Connect(controller string, params cc.Params, scheme string) (cli
 			w.t.Fatal(err)
 		}
 	}
-	kind := rdma.Kind{Soft: w.Hubs[0].Info.Soft}
+	kind := rdma.Kind{Soft: w.Adapters[0].Info.Soft}
 	plan, err := w.protocol.Abilities(kind, kind).Plan(controller, params, scheme)
 	check(err)
 	ends := [2]*End{}
-	for i, hub := range w.Hubs {
+	for i, adapter := range w.Adapters {
 		e := &End{world: w}
-		e.Link, err = w.protocol.NewLink(hub, func(f func()) { f() })
+		e.Link, err = w.protocol.NewLink(adapter, func(f func()) { f() })
 		check(err)
 		e.Endpoint = linktest.New(w.t, e.Link, (*receiver)(e))
 		e.Link.Attach(e.Endpoint)
@@ -138,8 +138,8 @@ func (w *World) Connect(controller string, params cc.Params, scheme string) (cli
 	for i, e := range ends {
 		e.peer = ends[1-i]
 		check(e.Link.Connect(rdma.Agreement{
-			Offer: e.peer.Offer, Address: w.Hubs[1-i].Info.Address, Kind: kind,
-			Path: cc.Path{MTU: cc.Bytes(w.Hubs[i].Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: 1 << 20},
+			Offer: e.peer.Offer, Address: w.Adapters[1-i].Info.Address, Kind: kind,
+			Path: cc.Path{MTU: cc.Bytes(w.Adapters[i].Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: 1 << 20},
 		}))
 	}
 	w.ends = append(w.ends, ends[:]...)
@@ -158,13 +158,13 @@ func (w *World) Disconnect(ends ...*End) {
 	}
 }
 
-// Run turns the hubs until done returns true, or else for limit.
+// Run turns the adapters until done returns true, or else for limit.
 func (w *World) Run(limit time.Duration, done func() bool) bool {
 	for end := w.Now().Add(limit); ; {
 		now, deadline := w.Now(), end
-		for _, hub := range w.Hubs {
-			active := hub.Receive(now)
-			hub.Flush(now)
+		for _, adapter := range w.Adapters {
+			active := adapter.Receive(now)
+			adapter.Flush(now)
 			if active {
 				deadline = now
 			}
@@ -172,12 +172,12 @@ func (w *World) Run(limit time.Duration, done func() bool) bool {
 		if done() || now >= end {
 			return done()
 		}
-		for _, hub := range w.Hubs {
+		for _, adapter := range w.Adapters {
 			// What one fake NIC has just sent is a completion at the other.
-			if hub.Receive(now) {
+			if adapter.Receive(now) {
 				deadline = now
 			}
-			deadline = min(deadline, hub.Deadline())
+			deadline = min(deadline, adapter.Deadline())
 		}
 		// A turn takes time, as it does on a processor.
 		w.network.Advance(max(deadline, now.Add(time.Microsecond)))

@@ -91,22 +91,22 @@ func testDatagramGatherAndInline(r *rig) {
 
 // One batch reaches several queue pairs, and one queue pair hears from several.
 func testDatagramPeers(r *rig) {
-	hub := r.datagramEnd(r.a)
+	adapter := r.datagramEnd(r.a)
 	peers := []*end{r.datagramEnd(r.b), r.datagramEnd(r.b), r.datagramEnd(r.b)}
 	var batch []verbs.Send
 	var buffers []verbs.SGE
 	for i, peer := range peers {
 		buffers = append(buffers, peer.memory(verbs.PrefixSize+100))
 		peer.recv(1, buffers[i])
-		batch = append(batch, hub.address(signalled(uint64(i), hub.memory(100)), peer, verbs.Class{}))
+		batch = append(batch, adapter.address(signalled(uint64(i), adapter.memory(100)), peer, verbs.Class{}))
 	}
-	hub.send(batch...)
+	adapter.send(batch...)
 	for i, peer := range peers {
 		peer.expectMessage(1, buffers[i], verbs.PrefixSize, batch[i].Gather[0].Data)
-		hub.expectSent(uint64(i))
+		adapter.expectSent(uint64(i))
 	}
 	for _, peer := range peers {
-		peer.transferDatagram(hub, 50, verbs.Class{})
+		peer.transferDatagram(adapter, 50, verbs.Class{})
 	}
 }
 

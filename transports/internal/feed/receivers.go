@@ -6,19 +6,19 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// An audience merges the reports of a group's receivers into that of one receiver
+// A receiverSet merges the reports of a group's receivers into that of one receiver
 // who has what all of them have, and is as late as the latest.
-type audience struct {
-	listeners []listener
-	byToken   map[uint32]*listener
-	// marks grows as the count of the most marked listener does.
+type receiverSet struct {
+	listeners []receiverState
+	byToken   map[uint32]*receiverState
+	// marks grows as the count of the most marked receiverState does.
 	marks  uint16
 	bitmap []byte
 }
 
-// A listener is one receiver's latest report.
-type listener struct {
-	Station
+// A receiverState is one receiver's latest report.
+type receiverState struct {
+	Endpoint
 	expected flow.Seq
 	bitmap   []byte
 	gap      bool
@@ -30,22 +30,22 @@ type listener struct {
 	marks, merged uint16
 }
 
-// seat reports whether the stations can be told apart.
-func (a *audience) seat(stations []Station) bool {
-	a.listeners, a.byToken = make([]listener, len(stations)), make(map[uint32]*listener)
-	for i, s := range stations {
-		a.listeners[i].Station, a.byToken[s.Token] = s, &a.listeners[i]
+// register reports whether the endpoints can be told apart.
+func (a *receiverSet) register(endpoints []Endpoint) bool {
+	a.listeners, a.byToken = make([]receiverState, len(endpoints)), make(map[uint32]*receiverState)
+	for i, s := range endpoints {
+		a.listeners[i].Endpoint, a.byToken[s.Token] = s, &a.listeners[i]
 	}
-	return len(a.byToken) == len(stations)
+	return len(a.byToken) == len(endpoints)
 }
 
-// sent reports whether a datagram is from this station.
-func (s *Station) sent(d *verbs.Datagram) bool {
+// sent reports whether a datagram is from this endpoint.
+func (s *Endpoint) sent(d *verbs.Datagram) bool {
 	return d.SourceQP == s.QP && (!d.Source.IsValid() || d.Source == s.Address.GID)
 }
 
 // update takes a report, unless a later one has overtaken it.
-func (l *listener) update(now cc.Time, expected flow.Seq, r *report, bitmap []byte) bool {
+func (l *receiverState) update(now cc.Time, expected flow.Seq, r *report, bitmap []byte) bool {
 	if expected < l.expected || int32(r.echo-l.echo) < 0 {
 		return false
 	}
@@ -56,12 +56,12 @@ func (l *listener) update(now cc.Time, expected flow.Seq, r *report, bitmap []by
 	return true
 }
 
-func (l *listener) has(seq flow.Seq) bool {
+func (l *receiverState) has(seq flow.Seq) bool {
 	i := seq - l.expected
 	return seq < l.expected || i < flow.Seq(8*len(l.bitmap)) && l.bitmap[i/8]&(1<<(i%8)) != 0
 }
 
-func (a *audience) mostMarked() *listener {
+func (a *receiverSet) mostMarked() *receiverState {
 	most := &a.listeners[0]
 	for i := range a.listeners {
 		if l := &a.listeners[i]; int16(l.marks-l.merged) > int16(most.marks-most.merged) {
@@ -72,7 +72,7 @@ func (a *audience) mostMarked() *listener {
 }
 
 // merge returns the report of all, which is valid until the next call.
-func (a *audience) merge(now cc.Time) flow.Ack {
+func (a *receiverSet) merge(now cc.Time) flow.Ack {
 	marked := a.mostMarked()
 	a.marks += uint16(max(0, int16(marked.marks-marked.merged)))
 	slowest, latest, reach := marked, marked, ^flow.Seq(0)
@@ -86,7 +86,7 @@ func (a *audience) merge(now cc.Time) flow.Ack {
 			latest = l
 		}
 	}
-	// Some listener has nothing from reach on, which is within the bitmap of the slowest.
+	// Some receiverState has nothing from reach on, which is within the bitmap of the slowest.
 	a.bitmap = append(a.bitmap[:0], slowest.bitmap[:(reach-slowest.expected+7)/8]...)
 	for i := range flow.Seq(8 * len(a.bitmap)) {
 		for j := 0; j < len(a.listeners) && a.bitmap[i/8]&(1<<(i%8)) != 0; j++ {

@@ -31,9 +31,9 @@ type Owner interface {
 	Fail(cause error)
 }
 
-// A Hub is the engine of one device. Except for Memory and Setup, it is to be
+// An Adapter is the engine of one device. Except for Memory and Setup, it is to be
 // used under its driver's lock.
-type Hub struct {
+type Adapter struct {
 	Device verbs.Device
 	Info   verbs.Info
 	Memory Memory
@@ -46,20 +46,20 @@ type Hub struct {
 	// Timing is for the flows that run above the device.
 	Timing *flow.Timing
 
-	// Setup guards Tenant, which is what a transport keeps for all its connections
-	// on the device. It is closed with the hub.
+	// Setup guards Shared, which is what a transport keeps for all its connections
+	// on the device. It is closed with the adapter.
 	Setup  sync.Mutex
-	Tenant io.Closer
+	Shared io.Closer
 
 	queues      []*queue
-	owners      idmap.Map[verbs.QPN, tenancy]
+	owners      idmap.Map[verbs.QPN, ownedQP]
 	completions [64]verbs.Completion
 	interests   []poll.Interest
 	failed      atomic.Bool
 
-	// soft is Device, if it is the soft device. doors has the set-ups that are knocking.
-	soft  *softroce.Device
-	doors map[doorName]*door
+	// soft is Device, if it is the soft device. bindings has the set-ups that are crossing NAT.
+	soft     *softroce.Device
+	bindings map[bindingKey]*binding
 }
 
 // A queue is a completion queue, with the number of entries that no queue pair
@@ -69,111 +69,111 @@ type queue struct {
 	depth, free int
 }
 
-type tenancy struct {
+type ownedQP struct {
 	owner   Owner
 	queue   *queue
 	entries int
 }
 
-// NewHub returns a hub that owns device, and may register up to memlock bytes.
-func NewHub(device verbs.Device, memlock int64) *Hub {
-	h := &Hub{Device: device, Info: device.Info(), FirstSequence: Random, Epoch: Random, Timing: &flow.Software}
-	if !h.Info.Soft {
-		h.Memory.init(device, memlock)
+// NewAdapter returns an adapter that owns device, and may register up to memlock bytes.
+func NewAdapter(device verbs.Device, memlock int64) *Adapter {
+	a := &Adapter{Device: device, Info: device.Info(), FirstSequence: Random, Epoch: Random, Timing: &flow.Software}
+	if !a.Info.Soft {
+		a.Memory.init(device, memlock)
 	}
-	if h.soft, _ = device.(*softroce.Device); h.soft != nil {
-		h.doors = make(map[doorName]*door)
-		h.soft.HandleKnocks(h.knocked)
+	if a.soft, _ = device.(*softroce.Device); a.soft != nil {
+		a.bindings = make(map[bindingKey]*binding)
+		a.soft.HandleBindings(a.onBinding)
 	}
 	for _, fd := range device.Descriptors() {
-		h.interests = append(h.interests, poll.Interest{FD: fd})
+		a.interests = append(a.interests, poll.Interest{FD: fd})
 	}
-	return h
+	return a
 }
 
 // NewQP makes a queue pair whose completions go to owner.
-func (h *Hub) NewQP(kind verbs.QPType, limits verbs.Limits, owner Owner) (verbs.QP, error) {
+func (a *Adapter) NewQP(kind verbs.QPType, limits verbs.Limits, owner Owner) (verbs.QP, error) {
 	entries := limits.SendDepth + limits.RecvDepth
-	q, err := h.queueFor(entries)
+	q, err := a.queueFor(entries)
 	if err != nil {
 		return nil, err
 	}
-	qp, err := h.Device.NewQP(verbs.QPConfig{Type: kind, CQ: q.CQ, Limits: limits})
+	qp, err := a.Device.NewQP(verbs.QPConfig{Type: kind, CQ: q.CQ, Limits: limits})
 	if err != nil {
 		return nil, err
 	}
 	q.free -= entries
-	h.owners.Put(qp.Num(), &tenancy{owner, q, entries})
+	a.owners.Put(qp.Num(), &ownedQP{owner, q, entries})
 	return qp, nil
 }
 
-func (h *Hub) queueFor(entries int) (*queue, error) {
+func (a *Adapter) queueFor(entries int) (*queue, error) {
 	depth := firstCQDepth
-	for _, q := range h.queues {
+	for _, q := range a.queues {
 		if q.free >= entries {
 			return q, nil
 		}
 		depth = 4 * q.depth
 	}
-	if depth = min(max(depth, entries), h.Info.MaxCQDepth); depth < entries {
-		return nil, fmt.Errorf("%s has completion queues of %d entries, and a connection needs %d", h.Info.Name, depth, entries)
+	if depth = min(max(depth, entries), a.Info.MaxCQDepth); depth < entries {
+		return nil, fmt.Errorf("%s has completion queues of %d entries, and a connection needs %d", a.Info.Name, depth, entries)
 	}
-	if h.Info.Soft {
-		depth = h.Info.MaxCQDepth // it costs nothing until it is used
+	if a.Info.Soft {
+		depth = a.Info.MaxCQDepth // it costs nothing until it is used
 	}
-	cq, err := h.Device.NewCQ(depth)
+	cq, err := a.Device.NewCQ(depth)
 	if err != nil {
 		return nil, err
 	}
 	q := &queue{cq, depth, depth}
-	h.queues = append(h.queues, q)
+	a.queues = append(a.queues, q)
 	return q, nil
 }
 
 // CloseQP destroys a queue pair whose completions have been drained.
-func (h *Hub) CloseQP(qp verbs.QP) {
-	t := h.owners.Take(qp.Num())
+func (a *Adapter) CloseQP(qp verbs.QP) {
+	t := a.owners.Take(qp.Num())
 	t.queue.free += t.entries
 	_ = qp.Close() // closing the device frees what this could not
 }
 
 // Receive implements driver.Engine.
-func (h *Hub) Receive(now cc.Time) bool {
-	active := h.Device.Receive(now)
-	active = h.Complete(now) || active
-	h.heedEvents(now)
+func (a *Adapter) Receive(now cc.Time) bool {
+	active := a.Device.Receive(now)
+	active = a.Complete(now) || active
+	a.heedEvents(now)
 	return active
 }
 
 // Complete hands out the completions that there are, and reports whether there were any.
-func (h *Hub) Complete(now cc.Time) (active bool) {
-	for _, q := range h.queues {
+func (a *Adapter) Complete(now cc.Time) (active bool) {
+	for _, q := range a.queues {
 		// What a soft device has completed costs no call to poll; a NIC could keep
 		// this loop going for ever.
 		for more := true; more; {
-			n, err := q.Poll(h.completions[:])
+			n, err := q.Poll(a.completions[:])
 			if err != nil {
-				h.fail(err)
+				a.fail(err)
 				break
 			}
 			for i := range n {
-				if t := h.owners.Get(h.completions[i].QP); t != nil {
-					t.owner.Complete(now, &h.completions[i])
+				if t := a.owners.Get(a.completions[i].QP); t != nil {
+					t.owner.Complete(now, &a.completions[i])
 				}
 			}
-			active, more = active || n > 0, h.Info.Soft && n == len(h.completions)
+			active, more = active || n > 0, a.Info.Soft && n == len(a.completions)
 		}
 	}
 	return active
 }
 
-func (h *Hub) heedEvents(now cc.Time) {
-	for event, ok := h.Device.NextEvent(); ok; event, ok = h.Device.NextEvent() {
-		switch t := h.owners.Get(event.QP); {
+func (a *Adapter) heedEvents(now cc.Time) {
+	for event, ok := a.Device.NextEvent(); ok; event, ok = a.Device.NextEvent() {
+		switch t := a.owners.Get(event.QP); {
 		case event.Kind == verbs.DeviceFailed:
-			h.fail(errors.New(event.Cause))
+			a.fail(errors.New(event.Cause))
 		case event.Kind == verbs.QPFailed && t != nil:
-			t.owner.Fail(fmt.Errorf("%s: %s", h.Info.Name, event.Cause))
+			t.owner.Fail(fmt.Errorf("%s: %s", a.Info.Name, event.Cause))
 		case event.Kind == verbs.QPStalled && t != nil:
 			t.owner.Stalled(now, event.Cause)
 		}
@@ -181,59 +181,59 @@ func (h *Hub) heedEvents(now cc.Time) {
 }
 
 // Retire has new connections open the device anew.
-func (h *Hub) Retire() { h.failed.Store(true) }
+func (a *Adapter) Retire() { a.failed.Store(true) }
 
-func (h *Hub) fail(cause error) {
-	h.Retire()
-	cause = fmt.Errorf("the RDMA device %s failed: %w", h.Info.Name, cause)
-	for _, num := range h.owners.Keys() {
-		if t := h.owners.Get(num); t != nil {
+func (a *Adapter) fail(cause error) {
+	a.Retire()
+	cause = fmt.Errorf("the RDMA device %s failed: %w", a.Info.Name, cause)
+	for _, num := range a.owners.Keys() {
+		if t := a.owners.Get(num); t != nil {
 			t.owner.Fail(cause)
 		}
 	}
 }
 
 // Flush implements driver.Engine.
-func (h *Hub) Flush(now cc.Time) {
-	h.Timers.Run(now)
-	h.Device.Flush(now)
+func (a *Adapter) Flush(now cc.Time) {
+	a.Timers.Run(now)
+	a.Device.Flush(now)
 }
 
 // Deadline implements driver.Engine.
-func (h *Hub) Deadline() cc.Time { return min(h.Timers.Deadline(), h.Device.Deadline()) }
+func (a *Adapter) Deadline() cc.Time { return min(a.Timers.Deadline(), a.Device.Deadline()) }
 
 // Arm implements driver.Engine.
-func (h *Hub) Arm() []poll.Interest {
-	if err := h.Device.Arm(); err != nil {
-		h.fail(err)
+func (a *Adapter) Arm() []poll.Interest {
+	if err := a.Device.Arm(); err != nil {
+		a.fail(err)
 		return nil
 	}
-	return h.interests
+	return a.interests
 }
 
 // Stats completes a connection's statistics with the device's.
-func (h *Hub) Stats(flow cc.Stats) transports.Stats {
+func (a *Adapter) Stats(flow cc.Stats) transports.Stats {
 	stats := transports.Stats{Stats: flow}
-	if counter, ok := h.Device.(interface{ Dropped() uint64 }); ok {
+	if counter, ok := a.Device.(interface{ Dropped() uint64 }); ok {
 		stats.Dropped = counter.Dropped()
 	}
-	if h.Memory.arena != nil {
-		stats.Registered, stats.RegisteredHeld = h.Memory.arena.Usage()
+	if a.Memory.arena != nil {
+		stats.Registered, stats.RegisteredHeld = a.Memory.arena.Usage()
 	}
 	return stats
 }
 
 // Close implements driver.Engine.
-func (h *Hub) Close() error {
+func (a *Adapter) Close() error {
 	var errs []error
-	if h.Tenant != nil {
-		errs = append(errs, h.Tenant.Close())
+	if a.Shared != nil {
+		errs = append(errs, a.Shared.Close())
 	}
-	for _, q := range h.queues {
+	for _, q := range a.queues {
 		errs = append(errs, q.Close())
 	}
-	if h.Memory.arena != nil {
-		errs = append(errs, h.Memory.arena.Close(), h.Memory.adopted.close())
+	if a.Memory.arena != nil {
+		errs = append(errs, a.Memory.arena.Close(), a.Memory.adopted.close())
 	}
-	return errors.Join(append(errs, h.Device.Close())...)
+	return errors.Join(append(errs, a.Device.Close())...)
 }

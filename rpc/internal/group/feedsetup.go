@@ -12,8 +12,8 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A draft is one attempt at a feed.
-type draft struct {
+// A feedSetup is one attempt at a feed.
+type feedSetup struct {
 	*Sender
 	feed *sharedFeed
 	wait time.Duration
@@ -25,16 +25,16 @@ type answer struct {
 }
 
 // run sets the feed up and puts it in use, without the members that were left out.
-func (d *draft) run(ctx context.Context, left refusals) (err error) {
+func (d *feedSetup) run(ctx context.Context, left refusals) (err error) {
 	s, t := d.Sender, d.feed
 	s.mu.Lock()
-	s.draft = t
+	s.feedSetup = t
 	s.mu.Unlock()
 	if err = d.connect(ctx); err == nil {
 		err = d.probe(ctx)
 	}
 	s.mu.Lock()
-	if s.draft = nil; err == nil {
+	if s.feedSetup = nil; err == nil {
 		err = d.activate(left)
 	}
 	s.mu.Unlock()
@@ -44,7 +44,7 @@ func (d *draft) run(ctx context.Context, left refusals) (err error) {
 	return err
 }
 
-func (d *draft) activate(left refusals) error {
+func (d *feedSetup) activate(left refusals) error {
 	s, t := d.Sender, d.feed
 	for _, l := range t.connections {
 		if l.member.connection != l || l.draining() {
@@ -65,7 +65,7 @@ func (d *draft) activate(left refusals) error {
 }
 
 // connect has every end open a queue pair, and joins them.
-func (d *draft) connect(ctx context.Context) error {
+func (d *feedSetup) connect(ctx context.Context) error {
 	t := d.feed
 	members := make([]mcast.Member, len(t.connections))
 	for i, l := range t.connections {
@@ -81,14 +81,14 @@ func (d *draft) connect(ctx context.Context) error {
 	}
 	offers := make([]mcast.Endpoint, len(answers))
 	for i, l := range t.connections {
-		offers[i] = answers[i].Station
+		offers[i] = answers[i].Endpoint
 		if err := offers[i].Check(); err != nil {
 			return refusals{l: violation("%v", err)}
 		}
 	}
-	joining, cancel := context.WithTimeout(ctx, 2*d.wait)
+	bounded, cancel := context.WithTimeout(ctx, 2*d.wait)
 	defer cancel()
-	peers, err := t.end.Connect(joining, offers)
+	peers, err := t.end.Connect(bounded, offers)
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (d *draft) connect(ctx context.Context) error {
 		return err
 	}
 	_, err = d.ask(ctx, noteReady, 2*d.wait, func(i int) note {
-		n := note{Kind: noteConnect, Terms: t.end.Terms(), Station: peers[i], Key: key}
+		n := note{Kind: noteConnect, Terms: t.end.Terms(), Endpoint: peers[i], Key: key}
 		if key != nil {
 			n.OwnKey, n.Index, n.Tags = ownKeys[i], i, len(ownKeys)
 		}
@@ -114,7 +114,7 @@ func (d *draft) connect(ctx context.Context) error {
 }
 
 // probe proves that full packets reach every member, and that feedback comes back.
-func (d *draft) probe(ctx context.Context) error {
+func (d *feedSetup) probe(ctx context.Context) error {
 	t, call := d.feed, mem.Get(prefixSize+probeSize+crcSize)
 	defer call.Release()
 	clear(call.Bytes())
@@ -135,7 +135,7 @@ func (d *draft) probe(ctx context.Context) error {
 }
 
 // ask sends each member its question, if there is one, and waits for their answers.
-func (d *draft) ask(ctx context.Context, want noteKind, wait time.Duration, question func(member int) note) ([]note, error) {
+func (d *feedSetup) ask(ctx context.Context, want noteKind, wait time.Duration, question func(member int) note) ([]note, error) {
 	t, silent := d.feed, refusals{}
 	silence := fmt.Errorf("it did not answer in %v", wait)
 	if question == nil {
@@ -169,7 +169,7 @@ func (d *draft) ask(ctx context.Context, want noteKind, wait time.Duration, ques
 	return answers, nil
 }
 
-func (d *draft) hint() string {
+func (d *feedSetup) hint() string {
 	if group := d.feed.end.Terms().Group; group.GID.IsValid() {
 		return fmt.Sprintf("it is on the sender's subnet, and that multicast to %v, UDP port %d, passes", group.GID, group.UDPPort)
 	}

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// tick is the time between a station's turns, and that which a packet takes.
+	// tick is the time between a host's turns, and that which a packet takes.
 	tick = 10 * time.Microsecond
 	mtu  = 4096
 )
@@ -82,14 +82,14 @@ func (w *wire) put(packet []byte, fate string) {
 	w.inbox = append(w.inbox, d)
 }
 
-// A station is one end of a connection, on a soft device in virtual time. The client
+// A host is one end of a connection, on a soft device in virtual time. The client
 // sends a record and a chunk, and the server answers the chunk with a record.
-type station struct {
+type host struct {
 	*wire
-	hub   *rdma.Hub
-	link  rdma.Link
-	offer rdma.Offer
-	ticks int
+	adapter *rdma.Adapter
+	link    rdma.Link
+	offer   rdma.Offer
+	ticks   int
 	// record and chunk are yet to be sent, and heard is what has arrived.
 	record, chunk []byte
 	heard         [][]byte
@@ -97,13 +97,13 @@ type station struct {
 	chunkUnsent   bool
 }
 
-func newStation(t *testing.T, end string, c connection) *station {
-	s := &station{wire: &wire{t: t, end: end}}
+func newHost(t *testing.T, end string, c connection) *host {
+	s := &host{wire: &wire{t: t, end: end}}
 	seed := uint32(end[0])
-	s.hub = rdma.NewHub(softroce.New(s.wire, rand.NewPCG(uint64(seed), 0)), math.MaxInt64)
-	s.hub.FirstSequence, s.hub.Epoch = func() uint32 { return seed << 16 }, func() uint32 { return seed * 0x01010101 }
+	s.adapter = rdma.NewAdapter(softroce.New(s.wire, rand.NewPCG(uint64(seed), 0)), math.MaxInt64)
+	s.adapter.FirstSequence, s.adapter.Epoch = func() uint32 { return seed << 16 }, func() uint32 { return seed * 0x01010101 }
 	protocol, soft := rdma.Protocols[c.transport], rdma.Kind{Soft: true}
-	s.link = must(protocol.NewLink(s.hub, func(f func()) { f() }))
+	s.link = must(protocol.NewLink(s.adapter, func(f func()) { f() }))
 	s.link.Attach(s)
 	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: s.Closed}
 	s.offer = must(s.link.Open(must(protocol.Abilities(soft, soft).Plan(c.controller, c.params, c.scheme)), events))
@@ -111,12 +111,12 @@ func newStation(t *testing.T, end string, c connection) *station {
 		s.link.Fail(transports.ErrClosed)
 		s.turn()
 		s.turn()
-		want(t, s.hub.Close(), nil)
+		want(t, s.adapter.Close(), nil)
 	})
 	return s
 }
 
-func (s *station) connect(c connection, peer rdma.Offer) {
+func (s *host) connect(c connection, peer rdma.Offer) {
 	at := addresses[peerOf[s.end]]
 	want(s.t, s.link.Connect(rdma.Agreement{
 		Offer: peer, Address: verbs.Address{GID: at.Addr(), UDPPort: at.Port(), Translated: c.translated}, Kind: rdma.Kind{Soft: true},
@@ -128,18 +128,18 @@ func (s *station) connect(c connection, peer rdma.Offer) {
 	}
 }
 
-// turn returns the packets that the station sends in its next tick.
-func (s *station) turn() (packets [][]byte) {
+// turn returns the packets that the host sends in its next tick.
+func (s *host) turn() (packets [][]byte) {
 	s.ticks++
 	now := cc.Time(time.Second + time.Duration(s.ticks)*tick)
-	for s.hub.Receive(now) {
+	for s.adapter.Receive(now) {
 	}
-	s.hub.Flush(now)
+	s.adapter.Flush(now)
 	packets, s.outbox = s.outbox, nil
 	return packets
 }
 
-func (s *station) Pending() (p transports.Pending) {
+func (s *host) Pending() (p transports.Pending) {
 	if s.record != nil {
 		p |= transports.Records
 	}
@@ -149,7 +149,7 @@ func (s *station) Pending() (p transports.Pending) {
 	return p
 }
 
-func (s *station) NextRecord() (record *mem.Buffer) {
+func (s *host) NextRecord() (record *mem.Buffer) {
 	if s.record != nil {
 		record = mem.Get(len(s.record))
 		copy(record.Bytes(), s.record)
@@ -158,7 +158,7 @@ func (s *station) NextRecord() (record *mem.Buffer) {
 	return record
 }
 
-func (s *station) NextChunk(pieces [][]byte) ([][]byte, bool) {
+func (s *host) NextChunk(pieces [][]byte) ([][]byte, bool) {
 	if s.chunk == nil {
 		return pieces, false
 	}
@@ -166,27 +166,27 @@ func (s *station) NextChunk(pieces [][]byte) ([][]byte, bool) {
 	return pieces, true
 }
 
-func (s *station) Receive(record []byte) error {
+func (s *host) Receive(record []byte) error {
 	s.heard = append(s.heard, slices.Clone(record))
 	return nil
 }
 
-func (s *station) NextLanding() ([]byte, *mem.Buffer) {
+func (s *host) NextLanding() ([]byte, *mem.Buffer) {
 	s.landing = make([]byte, len(request))
 	return s.landing, nil
 }
 
-func (s *station) Landed(n int) error {
+func (s *host) Landed(n int) error {
 	s.heard, s.record = append(s.heard, s.landing[:n]), []byte("reply")
 	s.link.Wake()
 	return nil
 }
 
-func (s *station) ChunkSent() { s.chunkUnsent = false }
-func (*station) Closed(error) {}
+func (s *host) ChunkSent() { s.chunkUnsent = false }
+func (*host) Closed(error) {}
 
-// check says whether the station has sent and heard all, and dropped nothing.
-func (s *station) check() {
+// check says whether the host has sent and heard all, and dropped nothing.
+func (s *host) check() {
 	want(s.t, s.heard, map[string][][]byte{client: {[]byte("reply")}, server: {[]byte("request"), request}}[s.end])
 	if dropped := s.link.Stats().Dropped; s.chunkUnsent || dropped > 0 {
 		s.t.Errorf("the %s dropped %d packets, and its chunk is unsent: %t", s.end, dropped, s.chunkUnsent)

@@ -13,9 +13,9 @@ import (
 
 var errHungUp = errors.New("the peer closed the connection during set-up")
 
-// A line is a set-up connection. Envelopes pass through TLS if it has a session.
+// A setupConn is the TCP connection during set-up. Envelopes pass through TLS if it has a session.
 // A transport always gets the bare socket, so TLS must not read ahead on it.
-type line struct {
+type setupConn struct {
 	socket net.Conn
 	// from and to are the socket or the session.
 	from io.Reader
@@ -25,14 +25,16 @@ type line struct {
 	session        *tls.ConnectionState
 }
 
-func newLine(socket net.Conn) *line { return &line{socket: socket, from: socket, to: socket} }
+func newSetupConn(socket net.Conn) *setupConn {
+	return &setupConn{socket: socket, from: socket, to: socket}
+}
 
-func (l *line) sealed() bool {
+func (l *setupConn) sealed() bool {
 	return l.session != nil && l.session.NegotiatedProtocol != clearProtocol
 }
 
 // write puts the magic before the first bytes.
-func (l *line) write(to io.Writer, b []byte) error {
+func (l *setupConn) write(to io.Writer, b []byte) error {
 	if !l.greeted {
 		l.greeted, b = true, append([]byte(magic), b...)
 	}
@@ -42,7 +44,7 @@ func (l *line) write(to io.Writer, b []byte) error {
 
 // hear reads the peer's magic and the four bytes after it, which it returns. They
 // are an envelope's length or the start of a TLS record, and cannot be both.
-func (l *line) hear() (start []byte, isTLS bool, err error) {
+func (l *setupConn) hear() (start []byte, isTLS bool, err error) {
 	if start, err = readBytes(l.socket, len(magic)); err != nil {
 		return nil, false, fmt.Errorf("%w (%w)", errNotVerbatim, err)
 	} else if string(start) != magic {
@@ -57,7 +59,7 @@ func (l *line) hear() (start []byte, isTLS bool, err error) {
 }
 
 // readEnvelope returns the text of the next envelope.
-func (l *line) readEnvelope() ([]byte, error) {
+func (l *setupConn) readEnvelope() ([]byte, error) {
 	if !l.heard {
 		start, _, err := l.hear()
 		if err != nil {
@@ -79,11 +81,11 @@ func (l *line) readEnvelope() ([]byte, error) {
 	return readBytes(l.from, int(size))
 }
 
-func (l *line) unread(start []byte) { l.from = io.MultiReader(bytes.NewReader(start), l.socket) }
+func (l *setupConn) unread(start []byte) { l.from = io.MultiReader(bytes.NewReader(start), l.socket) }
 
 // linger waits briefly for the peer to hang up. Closing a socket with bytes unread
 // resets it, and the peer might then never read why it was refused.
-func (l *line) linger() {
+func (l *setupConn) linger() {
 	const most = 64 << 10
 	_ = l.socket.SetDeadline(time.Now().Add(time.Second))
 	_, _ = io.CopyN(io.Discard, l.socket, most)

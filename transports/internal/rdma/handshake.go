@@ -1,0 +1,160 @@
+package rdma
+
+import (
+	"fmt"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
+)
+
+// A handshake is one end of a connection that is being made.
+type handshake struct {
+	Lease
+	protocol Protocol
+	setup    *transports.Setup
+	path     tcpinfo.Path
+	request  request
+
+	own   side
+	link  Link
+	conn  *driver.Link
+	probe *probe
+	watch *watch
+
+	// resolving keeps the end of the connection from releasing a device that is in use
+	// outside the driver's lock.
+	resolving sync.Mutex
+	released  bool
+
+	binding *binding
+	// translated is where the peer's device is reached, if that is through translation.
+	translated netip.AddrPort
+}
+
+func newHandshake(p Protocol, s *transports.Setup) (*handshake, error) {
+	h := &handshake{protocol: p, setup: s, path: tcpinfo.Of(s.Socket)}
+	if !h.path.Local.IsValid() || !h.path.Peer.IsValid() {
+		return nil, fmt.Errorf("%s needs a connection over IP, not %s; choose tcp", p.Name(), s.Socket.LocalAddr().Network())
+	}
+	return h, nil
+}
+
+// open makes this end's link and describes it in h.own.
+func (h *handshake) open(peer Kind, accepting bool) error {
+	info, r := h.Adapter.Info, h.request
+	h.own = side{
+		Kind: Kind{info.Soft, info.InfiniBand}, Device: info.Name, Address: info.Address,
+		MTU: info.MTU, Backlog: info.Backlog,
+	}
+	plan, err := h.protocol.Abilities(h.own.Kind, peer).Plan(r.Controller, r.Params, r.Recovery)
+	if err != nil {
+		return err
+	}
+	// A port's MTU says nothing of the routers beyond it.
+	if path := h.path; info.Address.GID == path.Local.WithZone("") {
+		if plan.Telemetry() {
+			path.MTU -= roce.TelemetrySize
+		}
+		h.own.MTU = min(info.MTU, MTUOf(path))
+	}
+	h.own.Controller, h.own.Recovery = plan.Algorithm.Name, plan.Scheme.Name
+	if h.link, err = h.protocol.NewLink(h.Adapter, h.Driver.Do); err != nil {
+		return err
+	}
+	h.watch = &watch{socket: h.setup.Socket, timeout: h.setup.Options.PeerTimeout, fail: h.link.Fail}
+	h.Driver.Do(func() {
+		h.conn = h.Driver.NewLink(h.link, accepting, h.release)
+		h.probe = newProbe(h.link, accepting)
+		h.link.Attach(h.probe)
+		h.own.Offer, err = h.link.Open(plan, Events{Stalled: h.watch.stalled, Closed: h.conn.Closed})
+	})
+	return err
+}
+
+func (h *handshake) release() {
+	h.watch.stop()
+	h.resolving.Lock()
+	defer h.resolving.Unlock()
+	h.released = true
+	h.Release()
+}
+
+func (h *handshake) connect(peer side) (err error) {
+	switch {
+	case peer.InfiniBand != h.own.InfiniBand:
+		return fmt.Errorf("of the devices %s and %s, one is on InfiniBand and the other on Ethernet", h.own.Device, peer.Device)
+	case peer.MTU < minMTU || peer.MTU != floorPowerOfTwo(peer.MTU):
+		return fmt.Errorf("the peer offered an MTU of %d", peer.MTU)
+	case h.request.ServiceLevel > 15:
+		return fmt.Errorf("the service level must be 0 to 15, not %d", h.request.ServiceLevel)
+	}
+	// A peer must not aim our packets at a third party. Hardware may have another
+	// address than its TCP connection, but has only one port.
+	switch {
+	case h.translated.IsValid():
+		peer.Address = verbs.Address{GID: h.translated.Addr(), UDPPort: h.translated.Port(), Translated: true}
+	case peer.Soft:
+		peer.Address.GID = h.path.Peer.WithZone("")
+	case !peer.InfiniBand:
+		peer.Address.UDPPort = verbs.RoCEPort
+	}
+	class := verbs.Class{Traffic: h.request.TrafficClass, ServiceLevel: h.request.ServiceLevel}
+	if err := h.resolve(peer.Address, class); err != nil {
+		return err
+	}
+	window := min(verbs.Window(h.own.Backlog), verbs.Window(peer.Backlog))
+	mtu := min(h.own.MTU, peer.MTU)
+	h.conn.SetInfo(transports.Info{
+		Transport: h.protocol.Name(), Device: h.own.Device, PeerDevice: peer.Device,
+		Controller: h.own.Controller, Recovery: h.own.Recovery, MTU: mtu,
+	})
+	h.Driver.Do(func() {
+		err = h.link.Connect(Agreement{
+			Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind, Class: class,
+			Path: cc.Path{MTU: cc.Bytes(mtu), RTT: h.path.RTT, MaxWindow: window},
+		})
+	})
+	return err
+}
+
+// resolve has the kernel find a NIC's peer, which takes a round trip if it is a new
+// neighbour and seconds if it is not there. Connecting does the same, but under the
+// driver's lock, where it would hold up every other connection; now it finds the answer.
+func (h *handshake) resolve(peer verbs.Address, class verbs.Class) error {
+	h.resolving.Lock()
+	defer h.resolving.Unlock()
+	if h.Adapter.Info.Soft || h.released {
+		return nil
+	}
+	route, err := h.Adapter.Device.NewRoute(peer, class)
+	if err != nil {
+		return err
+	}
+	return route.Close()
+}
+
+// patience is how long to wait for an answer on the data path. A far peer's takes
+// a round trip or two however good the path is.
+func (h *handshake) patience() time.Duration { return max(h.setup.ProbeTimeout, 4*h.path.RTT) }
+
+// finish hands the socket to the new connection, or undoes what was made.
+func (h *handshake) finish(err error) (transports.Link, error) {
+	h.closeBinding()
+	switch {
+	case err == nil:
+		h.watch.start(h.conn.Fail, h.Driver.Poll)
+		return probed{h.conn, h.probe}, nil
+	case h.conn != nil:
+		_ = h.conn.Close() // it cannot fail
+	case h.Release != nil:
+		h.Release()
+	}
+	return nil, err
+}
