@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -161,11 +162,12 @@ func TestRollingRestartFailsNoCall(t *testing.T) {
 
 func TestClientIsLazyAndSpreadsCalls(t *testing.T) {
 	sites := []*site{newSite(t).start(), newSite(t).start(), newSite(t).start()}
+	// If this client dialled, a server would count a second connection below.
+	synctest.Test(t, func(t *testing.T) {
+		clientOf(t, "tcp", sites)
+		time.Sleep(time.Hour)
+	})
 	c := clientOf(t, "tcp", sites)
-	time.Sleep(20 * time.Millisecond)
-	if n := sites[0].visits.Load(); n != 0 {
-		t.Errorf("%d connections came before any call", n)
-	}
 	reach(t, c, sites...)
 	for _, s := range sites {
 		s.ran.Store(0)

@@ -1,6 +1,11 @@
 package group
 
-import "github.com/verbatim-rpc/verbatim/transports/mem"
+import (
+	"runtime/pprof"
+	"strings"
+
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
 
 // Forge writes the next call to the feed, with all that its first member knows: the feed's
 // key and that member's own. It returns when the call is on its way.
@@ -41,4 +46,18 @@ func SomeoneKnowsItIsStale(sender uint64) bool {
 		}
 	}
 	return false
+}
+
+// HoldsBack reports whether an epoch of a sender has begun at some server, and is parked
+// until the calls of the one before it return.
+func HoldsBack(sender, epoch uint64) bool {
+	history.Lock()
+	begun := false
+	for key, e := range history.latest {
+		begun = begun || key.sender == sender && e.number == epoch
+	}
+	history.Unlock()
+	var stacks strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // a Builder never fails
+	return begun && strings.Contains(stacks.String(), "(*Receiver).inherit")
 }

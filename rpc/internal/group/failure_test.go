@@ -13,7 +13,9 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -209,13 +211,18 @@ func TestALaggardIsEvictedAndAdmitted(t *testing.T) {
 }
 
 func TestEvictionByAge(t *testing.T) {
-	r := newRig(t, 2).dial(mcast.FanOut, rpc.MaxLag(0, 50*time.Millisecond), rpc.ManualRejoin())
-	r.Pause(1)
-	if m := r.wait(r.call(1, rpc.Quorum(1)))[1]; !errors.Is(m.Err, mcast.ErrEvicted) {
-		t.Errorf("the paused member gave %+v", m)
+	evict := func(opts ...rpc.GroupOption) *rig {
+		r := newRig(t, 2).dial(mcast.FanOut, append(opts, rpc.MaxLag(0, 50*time.Millisecond))...)
+		r.Pause(1)
+		if m := r.wait(r.call(1, rpc.Quorum(1)))[1]; !errors.Is(m.Err, mcast.ErrEvicted) {
+			t.Errorf("the paused member gave %+v", m)
+		}
+		r.Resume(1)
+		return r
 	}
-	r.Resume(1)
-	time.Sleep(200 * time.Millisecond) // in which it would have been dialled
+	r := evict(rpc.ManualRejoin())
+	// A group that dials by itself evicts its member later, and has it back.
+	evict(rpc.Commutative()).await(mcast.FanOut, mcast.Unicast, mcast.Unicast)
 	r.await(mcast.FanOut, mcast.Unicast, mcast.Down)
 	if err := r.group.Add(r.ctx, r.Targets("rc")[1]); err != nil {
 		t.Fatal(err)
@@ -273,7 +280,7 @@ func TestEpochsDoNotOverlap(t *testing.T) {
 		}
 	}
 	res := r.call(1, rpc.Quorum(1))
-	time.Sleep(50 * time.Millisecond) // in which it would have started
+	testutil.Eventually(t, "the next epoch to wait", func() bool { return group.HoldsBack(r.sender(), 2) })
 	close(finish)
 	if m := r.wait(res)[1]; m.Err != nil {
 		t.Errorf("got %+v", m)

@@ -7,11 +7,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -27,7 +28,7 @@ func TestAMemberThatIsRemovedAndAddedStartsItsNextEpoch(t *testing.T) {
 		t.Error(err)
 	}
 	res := r.call(1, rpc.Quorum(1))
-	time.Sleep(50 * time.Millisecond) // in which it would have started
+	testutil.Eventually(t, "the next epoch to wait", func() bool { return group.HoldsBack(r.sender(), 2) })
 	close(finish)
 	r.wait(res)
 	if _, epochs := r.replicas[1].seen(); len(epochs) != 2 || epochs[1].Epoch != 2 {
