@@ -1,62 +1,115 @@
 package moduletest
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
 
-func anyOf(trees ...string) func(string) bool {
-	return func(path string) bool { return within(path, trees...) }
+// A package may import its own folder and those of lower rows, and nothing else of this module.
+var folderRows = [][]string{
+	{"test"},
+	{"cmd", "examples"},
+	{"interop", "sim"},
+	{"rpc"},
+	{"transports"},
+	{"cc", "serde"},
+	{"internal"},
 }
 
-// allBut forbids everything but trees and the standard library.
-func allBut(trees ...string) func(string) bool {
-	return func(path string) bool {
-		first, _, _ := strings.Cut(path, "/")
-		return strings.Contains(first, ".") && !within(path, trees...)
+// The public packages of transports are in order too. "." is package transports itself.
+var transportRows = [][]string{
+	{"transporttest"},
+	{"auto", "mcast", "simhost"},
+	{"shm", "rc", "ud", "tcp", "netem"},
+	{"verbs", "."},
+	{"mem"},
+}
+
+func TestImportsPointDownward(t *testing.T) {
+	for pkg, imports := range list(t, "Imports", "./...") {
+		for _, imported := range imports {
+			checkOrder(t, module, folderRows, pkg, imported)
+			if !within(pkg, "./transports/internal") && !within(imported, "./transports/internal") {
+				checkOrder(t, module+"/transports", transportRows, pkg, imported)
+			}
+		}
 	}
 }
 
-// tooling is what no program should get by importing rpc.
-func tooling(path string) bool {
-	return within(path, "./") && strings.HasSuffix(path, "test") || within(path,
-		"testing", "go.uber.org/goleak", "pgregory.net/rapid",
-		"github.com/spf13", "gonum.org", "github.com/gopacket", "github.com/google/gopacket",
-		"./cmd", "./examples", "./cmd/internal/schema", "./cmd/internal/gen", "./cmd/internal/bench", "./test/testsvc",
-		"./transports/netem", "./transports/internal/test/vnet", "./sim", "./sim/internal/fabric", "./cmd/internal/rxe")
+// checkOrder judges an import, if both its ends are under parent.
+func checkOrder(t *testing.T, parent string, rows [][]string, pkg, imported string) {
+	if !within(pkg, parent) || !within(imported, parent) {
+		return
+	}
+	locate := func(path string) (folder string, row int) {
+		folder = "."
+		if rest, ok := strings.CutPrefix(path, parent+"/"); ok {
+			folder, _, _ = strings.Cut(rest, "/")
+		}
+		row = slices.IndexFunc(rows, func(row []string) bool { return slices.Contains(row, folder) })
+		if row < 0 {
+			t.Fatalf("give %s a row under %s", folder, parent)
+		}
+		return folder, row
+	}
+	from, fromRow := locate(pkg)
+	to, toRow := locate(imported)
+	if from != to && toRow <= fromRow {
+		t.Errorf("%s imports %s, but %s is not below %s", pkg, imported, to, from)
+	}
 }
 
-func TestImportsPointOneWay(t *testing.T) {
-	const direct, all = "Imports", "Deps"
-	for _, rule := range []struct {
-		packages, reach string
-		forbids         func(path string) bool
-	}{
-		{"./serde/...", all, allBut("./serde")},
-		{"./cc/...", all, allBut("./cc", "./internal/registry", "./internal/spelling", "github.com/dustin/go-humanize")},
-		{"./transports/mem", all, allBut("./internal/heap")},
-		{"./transports/verbs/...", all, anyOf("./transports/rc", "./transports/ud", "./transports/tcp", "./transports/auto")},
-		{"./transports/rc ./transports/ud ./transports/tcp", all, anyOf("./transports/auto")},
-		{"./transports/...", all, anyOf("./rpc", "./serde")},
-		{"./rpc", direct, anyOf("./transports/verbs", "./transports/internal/roce", "./transports/rc", "./transports/ud", "./transports/internal/rdma")},
-		{"./rpc ./rpc/otelrpc ./interop", all, tooling},
-		{"./rpc ./interop", all, anyOf("go.opentelemetry.io")},
-		{"./rpc ./rpc/otelrpc", all, anyOf("./interop", "go.opentelemetry.io/otel/sdk", "golang.org/x/net/http2")},
-		{"./cmd/verbatim-gen", all, allBut("./")},
-		{"./cmd/verbatim-gen", all, anyOf("./rpc", "./transports")},
+// What a program gets with a package is the standard library and what is listed here.
+func TestPackagesBringOnlyWhatTheyNeed(t *testing.T) {
+	ofRPC := []string{
+		"./internal", "./cc", "./serde", "./transports", "./rpc",
+		"github.com/KimMachineGun/automemlimit", "github.com/Mellanox/rdmamap", "github.com/cenkalti/backoff/v5",
+		"github.com/dustin/go-humanize", "github.com/ebitengine/purego", "github.com/pbnjay/memory",
+		"github.com/vishvananda/netlink", "github.com/vishvananda/netns", "golang.org/x/sys",
+		"golang.org/x/time", "google.golang.org/genproto/googleapis/rpc", "google.golang.org/grpc/attributes",
+		"google.golang.org/grpc/codes", "google.golang.org/grpc/connectivity", "google.golang.org/grpc/credentials",
+		"google.golang.org/grpc/grpclog", "google.golang.org/grpc/internal", "google.golang.org/grpc/metadata",
+		"google.golang.org/grpc/peer", "google.golang.org/grpc/serviceconfig", "google.golang.org/grpc/status",
+		"google.golang.org/protobuf",
+	}
+	for pattern, allowed := range map[string][]string{
+		"./serde/...":        {"./serde"},
+		"./cc/...":           {"./cc", "./internal", "github.com/dustin/go-humanize"},
+		"./cmd/verbatim-gen": {"./cmd/internal/gen", "./cmd/internal/schema", "./internal"},
+		"./rpc":              ofRPC,
+		"./rpc/otelrpc": slices.Concat(ofRPC, []string{
+			"github.com/cespare/xxhash/v2", "github.com/go-logr/logr", "github.com/go-logr/stdr", "go.opentelemetry.io",
+		}),
+		"./interop": slices.Concat(ofRPC, []string{
+			"./interop", "github.com/google/flatbuffers", "golang.org/x/net", "golang.org/x/text", "google.golang.org/grpc",
+		}),
 	} {
-		args := append([]string{"list", "-f", `{{.ImportPath}} {{join .` + rule.reach + ` " "}}`}, strings.Fields(rule.packages)...)
-		listed := goCommand(t, root, args...)
-		if listed == "" {
-			t.Errorf("%s names no package", rule.packages)
-		}
-		for line := range strings.Lines(listed) {
-			paths := strings.Fields(line)
-			for _, path := range paths[1:] {
-				if rule.forbids(path) {
-					t.Errorf("%s must not depend on %s; see docs/architecture.md", paths[0], path)
+		for pkg, deps := range list(t, "Deps", pattern) {
+			for _, dep := range deps {
+				if host, _, _ := strings.Cut(dep, "/"); strings.Contains(host, ".") && !within(dep, allowed...) || forTests(dep) {
+					t.Errorf("%s must not depend on %s", pkg, dep)
 				}
 			}
 		}
 	}
+}
+
+// forTests reports whether a package is only for tests and simulations.
+func forTests(path string) bool {
+	return within(path, "./") && strings.HasSuffix(path, "test") || within(path, "testing", "go.opentelemetry.io/otel/sdk",
+		"./internal/certs", "./transports/internal/test", "./transports/netem", "./transports/simhost")
+}
+
+// list returns a field of "go list" for each package that matches a pattern.
+func list(t *testing.T, field, pattern string) map[string][]string {
+	packages := make(map[string][]string)
+	for line := range strings.Lines(goCommand(t, root, "list", "-f", `{{.ImportPath}} {{join .`+field+` " "}}`, pattern)) {
+		paths := strings.Fields(line)
+		packages[paths[0]] = paths[1:]
+	}
+	if len(packages) == 0 {
+		t.Fatalf("%s names no package", pattern)
+	}
+	return packages
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/recording"
 )
 
-// Package wiretest replays whole sessions. Here each field has a value of its own.
+// Package packettest replays whole sessions. Here each field has a value of its own.
 func TestWireHeader(t *testing.T) {
 	p := recording.Open(t, "ud-header")
 	for _, c := range []struct {
