@@ -13,8 +13,8 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/report"
-	"github.com/verbatim-rpc/verbatim/sim"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
+	"github.com/verbatim-rpc/verbatim/sim"
 )
 
 const maxSimRuns = 1000

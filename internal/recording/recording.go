@@ -5,7 +5,7 @@
 // If a test of a released version's recordings fails, the code has stopped talking to that
 // release: mend the code, or raise the version. Until its release, this records version 2:
 //
-//	go test ./test/wiretest ./rpc/internal/group ./transports/... -run Wire -record
+//	go test ./test/wiretest ./rpc/internal/group ./transports/{ud,mcast,internal/feed,internal/test/packettest} -run Wire -record
 package recording
 
 import (
