@@ -129,7 +129,8 @@ func (d *dcqcn) increase(count *int64, n int64) {
 	for range min(n, maxReplay) {
 		*count++
 		d.target += d.targetStep()
-		if d.raise((d.rate + d.target) / 2); !d.throttled() {
+		d.raise((d.rate + d.target) / 2)
+		if !d.throttled() {
 			return
 		}
 	}

@@ -47,7 +47,8 @@ func (d *dctcp) OnAck(a Ack) {
 }
 
 func (d *dctcp) OnCongestion(s Signal) {
-	if d.onLoss(&s); d.cutAt == s.Now && s.Kind != CNP {
+	d.onLoss(&s)
+	if d.cutAt == s.Now && s.Kind != CNP {
 		d.step = d.lossStep
 	}
 }

@@ -54,7 +54,8 @@ func newHPCC(path Path, params Params) (Controller, error) {
 		h.initial = h.lineRate.packetsIn(h.period(), path.MTU)
 		h.resize(h.initial)
 	}
-	if h.filled = h.lineRate != Unpaced; h.filled {
+	h.filled = h.lineRate != Unpaced
+	if h.filled {
 		h.load = 1
 	}
 	h.reference = h.size
@@ -90,7 +91,8 @@ func (h *hpcc) OnAck(a Ack) {
 		h.reference, h.referencedAt = h.size, a.Now
 		return
 	}
-	if h.queue.judge(&a, h.target()); h.fresh {
+	h.queue.judge(&a, h.target())
+	if h.fresh {
 		h.follow(&a)
 	} else if roundEnded {
 		h.silence++
@@ -124,7 +126,8 @@ func (h *hpcc) follow(a *Ack) {
 
 func (h *hpcc) OnCongestion(s Signal) {
 	before := h.size
-	if h.onLoss(&s); h.size < before {
+	h.onLoss(&s)
+	if h.size < before {
 		h.reference = h.size
 	}
 }

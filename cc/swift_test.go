@@ -62,7 +62,8 @@ func TestSwiftDrainsWhereTheLeastRTTSetsItsTarget(t *testing.T) {
 		s := start(t, "swift", "initial_window=1000pkt")
 		s.rounds(1, least)
 		for range 1000 {
-			if s.rounds(1, rtt); s.window() <= testPath.MaxWindow/8 {
+			s.rounds(1, rtt)
+			if s.window() <= testPath.MaxWindow/8 {
 				n++
 			}
 		}

@@ -38,7 +38,8 @@ func (t *throttle) throttled() bool { return t.rate != t.lineRate }
 func (t *throttle) slow(fraction float64) Rate {
 	from := t.rate
 	if t.lineRate == Unpaced {
-		if from = t.path.sending(); t.throttled() {
+		from = t.path.sending()
+		if t.throttled() {
 			from = min(from, t.rate)
 		}
 		t.resize(min(t.size, 2*max(t.path.peakFlight(), minInitial)))
@@ -58,7 +59,8 @@ func (t *throttle) raise(rate Rate) {
 	if top == Unpaced {
 		top = 2 * t.rateOver(t.path.smoothed)
 	}
-	if t.rate = rate; rate >= top {
+	t.rate = rate
+	if rate >= top {
 		t.rate = t.lineRate
 	}
 }

@@ -79,7 +79,8 @@ func (t *timely) update(rtt, low, high time.Duration) {
 	if t.previous == 0 {
 		t.previous = rtt
 	}
-	if t.falling++; rtt >= t.previous {
+	t.falling++
+	if rtt >= t.previous {
 		t.falling = 0
 	}
 	t.diff = blend(t.diff, float64(rtt-t.previous), t.alpha)

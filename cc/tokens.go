@@ -66,7 +66,8 @@ func (p *tokenPool) take(window packets) uint8 {
 }
 
 func (p *tokenPool) try(window packets) uint8 {
-	if p.tried++; p.tried > p.runFor(window) {
+	p.tried++
+	if p.tried > p.runFor(window) {
 		n, _ := p.Paths()
 		p.untried, p.tried = uint8((int(p.untried)+1)%n), 1
 	}
@@ -80,7 +81,8 @@ func (p *tokenPool) give(path uint8, delay time.Duration, window packets) {
 	}
 	late := float64(delay) > p.usual*(1+p.slack)
 	p.usual = blend(p.usual, float64(delay), 1/float64(max(window, 8)))
-	if p.owed += packets(p.explore); p.owed >= p.runFor(window) {
+	p.owed += packets(p.explore)
+	if p.owed >= p.runFor(window) {
 		p.exploring, p.owed = p.owed, 0
 	}
 	switch {

@@ -79,7 +79,8 @@ func (u *udmp) endRound() {
 }
 
 func (u *udmp) OnCongestion(s Signal) {
-	switch u.onLoss(&s); s.Kind {
+	u.onLoss(&s)
+	switch s.Kind {
 	case Loss:
 		u.replace(packetsIn(s.Bytes, u.path.mtu))
 	case Timeout:

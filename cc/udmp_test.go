@@ -51,7 +51,8 @@ func TestTokensFollowTheQuickPaths(t *testing.T) {
 
 	s.signal(Timeout)
 	first := steerer.Steer()
-	if s.signal(Timeout); first != 0 || steerer.Steer() == 0 {
+	s.signal(Timeout)
+	if first != 0 || steerer.Steer() == 0 {
 		t.Error("timeouts do not try path 0 and then another")
 	}
 }

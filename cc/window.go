@@ -167,7 +167,8 @@ func (w *window) congestive(lost Bytes) bool {
 func (w *window) onTimeout(now Time) {
 	w.resize(w.size * packets(1-w.lossCut))
 	w.cutAt = now
-	if w.timeouts++; w.timeouts == 1 {
+	w.timeouts++
+	if w.timeouts == 1 {
 		w.threshold = w.size
 	}
 	if w.timeouts >= w.timeoutLimit {

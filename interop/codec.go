@@ -89,7 +89,8 @@ func decodeInPlace(body []byte, v any) (err error) {
 	case serde.Message:
 		err = decodeView(body, v)
 	case flatTable:
-		if _, err = anyTable.Verify(body); err == nil {
+		_, err = anyTable.Verify(body)
+		if err == nil {
 			v.Init(body, flatbuffers.GetUOffsetT(body))
 		}
 	}

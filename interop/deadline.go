@@ -28,7 +28,8 @@ func (d *deadline) expired() <-chan struct{} {
 func (d *deadline) set(t time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.sets++; d.timer != nil {
+	d.sets++
+	if d.timer != nil {
 		d.timer.Stop()
 	}
 	if d.passed == nil || isClosed(d.passed) {

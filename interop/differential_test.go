@@ -279,7 +279,8 @@ func (tr *trial) stream(ctx context.Context, as kind, requests ...any) {
 func (tr *trial) drain(s grpc.ClientStream) {
 	for err := error(nil); err == nil; {
 		reply := new(text)
-		if err = s.RecvMsg(reply); err == nil {
+		err = s.RecvMsg(reply)
+		if err == nil {
 			tr.client.note("reply", reply.GetValue())
 		} else {
 			tr.client.note("end", err)

@@ -129,7 +129,8 @@ func TestPayloadsLandInTheCallersBufferOverHTTP2(t *testing.T) {
 		},
 	} {
 		p := make([]byte, len(blob))
-		if wantBlobs(t, kind, must(call(rpc.Into(p))).Data(), 1); !bytes.Equal(p, blob) {
+		wantBlobs(t, kind, must(call(rpc.Into(p))).Data(), 1)
+		if !bytes.Equal(p, blob) {
 			t.Errorf("%s: the payload is not in the caller's buffer", kind)
 		}
 		_, err := call(rpc.Into(p[1:]))

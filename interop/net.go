@@ -60,7 +60,8 @@ func openBytes(ctx context.Context, conn *rpc.Conn) (grpc.ClientStream, error) {
 	if header, _ := stream.Header(); len(header[netAccepted]) > 0 {
 		return stream, nil
 	}
-	if err = stream.RecvMsg(new(undecoded)); err == nil || status.Code(err) == codes.Unimplemented {
+	err = stream.RecvMsg(new(undecoded))
+	if err == nil || status.Code(err) == codes.Unimplemented {
 		err = errors.New("the server there does not serve streams of bytes; start it with interop.Listen, of the same release")
 	}
 	return nil, err

@@ -34,7 +34,8 @@ func TestConn(t *testing.T) {
 		for _, writer := range []string{"dialled", "accepted"} {
 			t.Run(writer, func(t *testing.T) {
 				nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
-					if c1, c2 = pair(t, transport); writer == "accepted" {
+					c1, c2 = pair(t, transport)
+					if writer == "accepted" {
 						c1, c2 = c2, c1
 					}
 					return c1, c2, func() { _, _ = c1.Close(), c2.Close() }, nil

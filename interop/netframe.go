@@ -66,7 +66,8 @@ func (c *netConn) nextFrame() (f frame, count int64, ok bool) {
 		return 0, 0, false
 	}
 	c.due[i] = false
-	switch f = frame(i); {
+	f = frame(i)
+	switch {
 	case f == frameRead, f == frameClosed && isClosed(c.closed):
 		return f, c.read, true
 	case f == frameReceived, f == frameClosed:

@@ -30,7 +30,8 @@ func peek(conn net.Conn) (unread net.Conn, first byte, err error) {
 		}
 		return !errors.Is(readErr, unix.EAGAIN)
 	})
-	if err = cmp.Or(err, readErr); err == nil && n == 0 {
+	err = cmp.Or(err, readErr)
+	if err == nil && n == 0 {
 		err = io.EOF
 	}
 	return conn, b[0], err

@@ -66,7 +66,8 @@ func (s interceptedStream) SendMsg(m any) error { return s.Send(m) }
 func (s interceptedStream) RecvMsg(m any) error {
 	s.below.target = m
 	got, err := s.Recv()
-	if s.below.target = nil; err != nil {
+	s.below.target = nil
+	if err != nil {
 		return err
 	}
 	return sameMessage(got, m)

@@ -155,7 +155,8 @@ func TestInterceptorsOfBothKinds(t *testing.T) {
 	client := func(name string) []interop.ClientOption {
 		return []interop.ClientOption{
 			interop.UnaryClientInterceptors(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-				if j.add(name); cc.Target() != srv.Target("rc") {
+				j.add(name)
+				if cc.Target() != srv.Target("rc") {
 					t.Errorf("the target is %q", cc.Target())
 				}
 				return next(ctx, method, req, reply, cc, opts...)

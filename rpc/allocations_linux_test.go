@@ -47,7 +47,8 @@ func TestAllocations(t *testing.T) {
 				call := func() { must(tc.client.Unary(ctx, req, tc.option)) }
 				testing.AllocsPerRun(20, call) // pools and queues grow
 				got := testing.AllocsPerRun(100, call)
-				if t.Logf("%s, %d bytes: %v", tc.name, size, got); got > tc.most {
+				t.Logf("%s, %d bytes: %v", tc.name, size, got)
+				if got > tc.most {
 					t.Errorf("want at most %v allocations for both ends together", tc.most)
 				}
 			}

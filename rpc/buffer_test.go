@@ -65,7 +65,8 @@ func TestBorrowedRequestLastsUntilReturnOrRecv(t *testing.T) {
 		holding, proceed := make(chan struct{}, 2*len(sizes)), make(chan struct{})
 		hold := func(req view) error {
 			holding <- struct{}{}
-			if <-proceed; !intact(req) {
+			<-proceed
+			if !intact(req) {
 				return errors.New("a borrowed request changed while it was valid")
 			}
 			return nil

@@ -126,7 +126,8 @@ func TestPanicBecomesInternal(t *testing.T) {
 		c := dial(srv, transport)
 		for range 2 { // the connection outlives the first
 			err := call(bounded(t), c, nil)
-			if wantCode(t, err, codes.Internal, "panicked"); strings.Contains(fmt.Sprint(err), "secret") {
+			wantCode(t, err, codes.Internal, "panicked")
+			if strings.Contains(fmt.Sprint(err), "secret") {
 				t.Errorf("the client was told the panic's value: %v", err)
 			}
 			if line := await(t, log); !strings.Contains(line, "secret") || !strings.Contains(line, "call_test.go") {
@@ -196,7 +197,8 @@ func TestHandlersMakeCalls(t *testing.T) {
 			joined := make(chan struct{})
 			for i := range ring {
 				ring[i] = dial(serve(t, notes{unary: func(ctx context.Context, req view) (*note, error) {
-					if <-joined; req.Id() == 0 {
+					<-joined
+					if req.Id() == 0 {
 						return echo(req), nil
 					}
 					reply, err := ring[(i+1)%servers].Unary(ctx, &note{Id: req.Id() - 1, Data: req.Data()})

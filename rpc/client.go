@@ -120,7 +120,8 @@ func attempt[T any](ctx context.Context, c *Client, options CallOption, try func
 		if len(ready) > 1 {
 			c.watch(conn)
 		}
-		if result, err = try(conn); err == nil {
+		result, err = try(conn)
+		if err == nil {
 			return result, nil
 		}
 		switch refusal, ok := errors.AsType[*unexecuted](err); {

@@ -116,7 +116,8 @@ func reach(t *testing.T, c client, sites ...*site) {
 
 func wantNotExecuted(t *testing.T, err error, code codes.Code, text string) {
 	t.Helper()
-	if wantCode(t, err, code, text); !rpc.NotExecuted(err) {
+	wantCode(t, err, code, text)
+	if !rpc.NotExecuted(err) {
 		t.Errorf("NotExecuted is false of %v", err)
 	}
 }
@@ -208,7 +209,8 @@ func TestClientNeverRepeatsACallThatMayHaveRun(t *testing.T) {
 	var crashes atomic.Int64
 	for _, s := range sites {
 		s.service.unary = func(_ context.Context, req view) (*note, error) {
-			if s.ran.Add(1); req.Text() == "crash" {
+			s.ran.Add(1)
+			if req.Text() == "crash" {
 				crashes.Add(1)
 				return nil, s.server.Close()
 			}
@@ -297,7 +299,8 @@ func TestClientErrors(t *testing.T) {
 	errNoHost := errors.New("no such host")
 	c := must(rpc.NewClient("notes.test:1", rpc.Resolver(func(context.Context, string) ([]string, error) { return nil, errNoHost })))
 	_, err := newClient(c).Unary(bounded(t), nil)
-	if wantNotExecuted(t, err, codes.Unavailable, "no such host"); !errors.Is(err, errNoHost) {
+	wantNotExecuted(t, err, codes.Unavailable, "no such host")
+	if !errors.Is(err, errNoHost) {
 		t.Error("the cause is lost")
 	}
 	waiting := start(func() error { return kinds["unary"](bounded(t), newClient(c), nil, rpc.WaitForReady()) })

@@ -49,7 +49,8 @@ func TestCancellationReachesTheHandler(t *testing.T) {
 				return nil
 			})), transport)
 			err := call(ctx, c, nil)
-			if wantCode(t, err, codes.Canceled, ""); !errors.Is(err, context.Canceled) {
+			wantCode(t, err, codes.Canceled, "")
+			if !errors.Is(err, context.Canceled) {
 				t.Errorf("%v does not wrap the context's error", err)
 			}
 			if err := await(t, seen); !errors.Is(err, context.Canceled) {
@@ -157,7 +158,8 @@ func abandonCalls(t *testing.T, c client, seed uint64) {
 			for _, name := range []string{"unary", "download", "upload", "chat"} {
 				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(random.Int64N(int64(3*time.Millisecond))))
 				err := kinds[name](ctx, c, &note{Id: 2, Data: data[:sizes[random.IntN(len(sizes))]]})
-				if cancel(); err != nil && status.Code(err) != codes.DeadlineExceeded {
+				cancel()
+				if err != nil && status.Code(err) != codes.DeadlineExceeded {
 					t.Errorf("%s: %v", name, err)
 				}
 			}

@@ -83,7 +83,8 @@ func ExampleServerStreamCall() {
 	watch, err := client.Watch(ctx, &kv.Key{Key: "greeting"})
 	for err == nil {
 		var event kv.EventView
-		if event, err = watch.Recv(); err == nil {
+		event, err = watch.Recv()
+		if err == nil {
 			fmt.Println(string(event.Value()))
 		}
 	}

@@ -124,7 +124,8 @@ func playServer(t *testing.T, script []byte) {
 			stream, err := interop.ClientConn(conn).NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/testsvc.Notes/Chat")
 			for err == nil {
 				var reply view
-				if err = stream.RecvMsg(&reply); err == nil {
+				err = stream.RecvMsg(&reply)
+				if err == nil {
 					reply.Unpack()
 				}
 			}

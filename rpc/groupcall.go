@@ -151,7 +151,8 @@ func (c *groupCall) send(ctx context.Context, req serde.Message) (*group.Call, e
 func (c *groupCall) Begin(targets []string) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.quorum = len(targets); c.wanted != nil {
+	c.quorum = len(targets)
+	if c.wanted != nil {
 		c.quorum = *c.wanted
 	}
 	if c.quorum < 1 || c.quorum > len(targets) {

@@ -92,7 +92,8 @@ func TestRule6PayloadsLandOnAPage(t *testing.T) {
 				check(t, trade.Send(b))
 				for _, get := range []func() (blockView, error){trade.Recv, func() (blockView, error) { return stub.Swap(ctx, b, c.opts...) }} {
 					reply := must(get())
-					if wantBlock(t, reply, b); !onPage(reply.Data()) {
+					wantBlock(t, reply, b)
+					if !onPage(reply.Data()) {
 						t.Errorf("a reply's payload of %d bytes is not page-aligned", len(b.Data))
 					}
 				}
@@ -124,7 +125,8 @@ func TestRule6Into(t *testing.T) {
 			for _, get := range []func() (blockView, error){trade.Recv, func() (blockView, error) { return stub.Swap(ctx, b, rpc.Into(own)) }} {
 				clear(own)
 				reply := must(get())
-				if wantBlock(t, reply, b); len(b.Data) > 0 && &reply.Data()[0] != &own[0] {
+				wantBlock(t, reply, b)
+				if len(b.Data) > 0 && &reply.Data()[0] != &own[0] {
 					t.Errorf("a payload of %d bytes is not in the caller's buffer", len(b.Data))
 				}
 				// The view is a whole message still.

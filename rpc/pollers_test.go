@@ -135,7 +135,8 @@ func TestFaultsReachEveryPoller(t *testing.T) {
 	srv.SetFaults(rpctest.Faults{Duplicate: 1})
 	for i, c := range clients {
 		before := srv.Counts().Duplicated
-		if roundTrip(t, c, 1, 100*kib); srv.Counts().Duplicated-before < 100*kib/4096 {
+		roundTrip(t, c, 1, 100*kib)
+		if srv.Counts().Duplicated-before < 100*kib/4096 {
 			t.Errorf("connection %d was spared", i)
 		}
 	}

@@ -121,7 +121,8 @@ func TestPausedPeerKeepsItsConnection(t *testing.T) {
 			stop(t, child)
 			exchanged := start(exchange)
 			time.Sleep(pause)
-			if undisturbed(); len(exchanged) > 0 {
+			undisturbed()
+			if len(exchanged) > 0 {
 				t.Fatalf("the exchange ended during the pause: %v", <-exchanged)
 			}
 			check(t, child.Signal(syscall.SIGCONT))

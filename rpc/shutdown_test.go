@@ -134,7 +134,8 @@ func TestShutdownUnderLoad(t *testing.T) {
 				}
 			}
 		})
-		if check(t, await(t, stopped)); len(ran) != len(answered) {
+		check(t, await(t, stopped))
+		if len(ran) != len(answered) {
 			t.Errorf("%d handlers ran and %d calls succeeded", len(ran), len(answered))
 		}
 	})
@@ -202,7 +203,8 @@ func TestHandlerClosesItsServer(t *testing.T) {
 		srv, closed := rpctest.NewServer(t), make(chan error, 1)
 		testsvc.RegisterNotesServer(srv, everyKind(func(context.Context) error { closed <- srv.Close(); return nil }))
 		_, err := dial(srv, transport).Unary(bounded(t), nil)
-		if check(t, await(t, closed)); status.Code(err) != codes.Unavailable {
+		check(t, await(t, closed))
+		if status.Code(err) != codes.Unavailable {
 			t.Errorf("the call ended with %v", err)
 		}
 	})
@@ -280,7 +282,8 @@ func TestCloseWaitsForDevices(t *testing.T) {
 			served := servePuppet(srv)
 			<-h.reached
 			closed := start(srv.Close)
-			if synctest.Wait(); len(closed) > 0 {
+			synctest.Wait()
+			if len(closed) > 0 {
 				t.Errorf("Close returned before the device was released; the set-up had finished: %v", finishes)
 			}
 			close(h.release)

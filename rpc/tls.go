@@ -13,7 +13,8 @@ import (
 // TLS is to be mutual. A client's ServerName defaults to the target's host, and nil
 // trusts the system's roots. The configuration is copied; its NextProtos are not used.
 func TLS(c *tls.Config) Option {
-	if c = c.Clone(); c == nil {
+	c = c.Clone()
+	if c == nil {
 		c = new(tls.Config)
 	}
 	return option(func(cfg *config) { cfg.TLS = c })

@@ -102,7 +102,8 @@ func TestTLSMismatchesAreRefused(t *testing.T) {
 			srv := serve(t, notes{}, serverOpts...)
 			for _, transport := range []string{"auto", "rc", "ud", "tcp"} {
 				_, err := rpc.Dial(bounded(t), srv.Target(transport), opts...)
-				if wantCode(t, err, codes.Unavailable, c.want); err != nil && strings.Count(err.Error(), "TLS:") != 1 {
+				wantCode(t, err, codes.Unavailable, c.want)
+				if err != nil && strings.Count(err.Error(), "TLS:") != 1 {
 					t.Errorf("%s tried more than once, or did not blame TLS: %v", transport, err)
 				}
 				if c.want == "unknown authority" && !errors.As(err, new(x509.UnknownAuthorityError)) {

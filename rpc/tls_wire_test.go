@@ -209,7 +209,8 @@ func TestTLSReplayedPacketReachesNoHandler(t *testing.T) {
 				t.Errorf("the handler ran for call %d", id)
 			}
 		case err := <-second:
-			if wantCode(t, err, codes.Unavailable, ""); !sealed || len(ran) > 0 {
+			wantCode(t, err, codes.Unavailable, "")
+			if !sealed || len(ran) > 0 {
 				t.Errorf("the second call ended with %v, and the handler ran %d more times", err, len(ran))
 			}
 		}

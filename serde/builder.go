@@ -101,7 +101,8 @@ func (b *Builder) Reset() {
 	}
 	total := 0
 	for i, c := range b.chunks {
-		if total += cap(c); total > keepBytes {
+		total += cap(c)
+		if total > keepBytes {
 			b.dropChunks(i)
 			break
 		}

@@ -227,7 +227,8 @@ func upstreamReadAll(test *rapid.T, t flatbuffers.Table) *fixture.All {
 	m.F64 = t.GetFloat64Slot(entry(allF64), 0)
 	m.Level = fixture.Level(t.GetInt16Slot(entry(allLevel), 300))
 	m.Name = string(upstreamBytes(t, allName))
-	if m.Data = upstreamBytes(t, allData); m.Data != nil {
+	m.Data = upstreamBytes(t, allData)
+	if m.Data != nil {
 		aligned(t.Vector(field(allData)), 16)
 	}
 	m.Doubles = upstreamVector(t, allDoubles, 8, func(pos flatbuffers.UOffsetT) float64 { return t.GetFloat64(aligned(pos, 8)) })

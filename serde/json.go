@@ -255,7 +255,8 @@ func (p *printer) record(s *StructType, data []byte) {
 				p.scalar(f.Kind, f.Enum, data[f.Offset+i*size:])
 			}
 		}
-		if p.key(f.Name); f.Len > 0 {
+		p.key(f.Name)
+		if f.Len > 0 {
 			p.array(f.Len, element)
 		} else {
 			element(0)

@@ -58,7 +58,8 @@ type flexPrinter struct {
 
 // take returns n bytes at pos and counts them as reached, or nil after a failure.
 func (f *flexPrinter) take(pos, n int64) []byte {
-	if f.failed = f.failed || pos < 0 || n < 0 || n > int64(len(f.buf))-pos || n > f.flexBudget; f.failed {
+	f.failed = f.failed || pos < 0 || n < 0 || n > int64(len(f.buf))-pos || n > f.flexBudget
+	if f.failed {
 		return nil
 	}
 	f.flexBudget -= n
@@ -76,7 +77,8 @@ func (f *flexPrinter) unsigned(pos, width int64) uint64 {
 // count returns a length or an offset, neither of which exceeds the buffer.
 func (f *flexPrinter) count(pos, width int64) int64 {
 	n := f.unsigned(pos, width)
-	if f.failed = f.failed || n > uint64(len(f.buf)); f.failed {
+	f.failed = f.failed || n > uint64(len(f.buf))
+	if f.failed {
 		return 0
 	}
 	return int64(n)

@@ -43,7 +43,8 @@ func (p *printer) float(f float64, bits int, fixed bool) {
 		const placesPer32Bits = 6
 		text := strings.TrimRight(strconv.FormatFloat(f, 'f', placesPer32Bits*bits/32, bits), "0")
 		if back, _ := strconv.ParseFloat(text, bits); back == f {
-			if p.write(text); strings.HasSuffix(text, ".") {
+			p.write(text)
+			if strings.HasSuffix(text, ".") {
 				p.write("0")
 			}
 			return

@@ -107,7 +107,8 @@ func (v *verifier) astray(what string, ref, pos int64) *fault {
 
 // spend counts n more bytes as reached.
 func (v *verifier) spend(n int64) *fault {
-	if v.budget -= n; v.budget < 0 {
+	v.budget -= n
+	if v.budget < 0 {
 		return v.overspent()
 	}
 	return nil
@@ -128,10 +129,12 @@ func (v *verifier) child(t *Type, ref int64) *fault {
 
 // table checks the table at pos, where the message has four aligned bytes.
 func (v *verifier) table(t *Type, pos int64) (bad *fault) {
-	if v.depth++; v.depth > maxDepth {
+	v.depth++
+	if v.depth > maxDepth {
 		return faultf("tables nest more than %d deep", maxDepth)
 	}
-	if v.tables++; v.tables > maxTables {
+	v.tables++
+	if v.tables > maxTables {
 		return faultf("message has more than %d tables", maxTables)
 	}
 	vpos := pos - int64(int32(le.Uint32(v.buf[pos:])))
@@ -148,7 +151,8 @@ func (v *verifier) table(t *Type, pos int64) (bad *fault) {
 	vtable := v.buf[vpos : vpos+vsize]
 
 	reached := int64(offsetSize)
-	if v.unshared--; v.unshared < 0 {
+	v.unshared--
+	if v.unshared < 0 {
 		reached += unpackedField * int64(len(t.Fields))
 	}
 	for i := range t.Fields {
@@ -162,7 +166,8 @@ func (v *verifier) table(t *Type, pos int64) (bad *fault) {
 				return faultf("is required but missing").in(f.Name)
 			}
 			if f.Kind == KindUnion {
-				if bad = absentUnion(f, tableFrom(v.buf, uint32(pos))); bad != nil {
+				bad = absentUnion(f, tableFrom(v.buf, uint32(pos)))
+				if bad != nil {
 					return bad.in(f.Name)
 				}
 			}
@@ -225,7 +230,8 @@ func (v *verifier) vector(f *Field, ref int64) (bad *fault) {
 	if f.Kind == KindUint8 && f.Table != nil {
 		return v.nested(f.Table, v.buf[pos+offsetSize:pos+size])
 	}
-	if bad = v.spend(size); bad != nil || f.Kind != KindString && f.Kind != KindTable {
+	bad = v.spend(size)
+	if bad != nil || f.Kind != KindString && f.Kind != KindTable {
 		return bad
 	}
 	for i := range n {

@@ -67,7 +67,8 @@ func (m *machine) turn() {
 		m.host.AwaitIdle()
 		return
 	}
-	if deadline = max(deadline, now+1); deadline != cc.Never && (len(m.alarms) == 0 || deadline < m.alarms[len(m.alarms)-1]) {
+	deadline = max(deadline, now+1)
+	if deadline != cc.Never && (len(m.alarms) == 0 || deadline < m.alarms[len(m.alarms)-1]) {
 		m.alarms = append(m.alarms, deadline)
 		net.At(deadline, m)
 	}

@@ -107,7 +107,8 @@ func (m *meter) sample(i int) {
 		queue = max(queue, p.Queue())
 	}
 	m.trace.Queue = append(m.trace.Queue, float64(queue))
-	if m.sent = m.ports[0].Sent(); i == samples/2 {
+	m.sent = m.ports[0].Sent()
+	if i == samples/2 {
 		m.halfSent = m.sent
 	}
 	if i%(samples/ratePoints) != 0 {
@@ -163,7 +164,8 @@ func (m *meter) describeFlows(r *Result) {
 	var count, sum, squares float64
 	for i, series := range m.trace.Flows {
 		rate := mean(secondHalf(series))
-		if r.Flows = append(r.Flows, round(rate)); m.flows[i] == m.victim {
+		r.Flows = append(r.Flows, round(rate))
+		if m.flows[i] == m.victim {
 			r.Victim = new(round(rate))
 		} else {
 			count, sum, squares = count+1, sum+rate, squares+rate*rate
@@ -183,7 +185,8 @@ func (m *meter) describeMessages(r *Result) {
 	}
 	var slowdowns, small []float64
 	for _, message := range r.Trace.Messages {
-		if slowdowns = append(slowdowns, message.Slowdown); message.Size <= smallMessage {
+		slowdowns = append(slowdowns, message.Slowdown)
+		if message.Size <= smallMessage {
 			small = append(small, float64(message.Latency)/float64(time.Microsecond))
 		}
 	}

@@ -176,7 +176,8 @@ func TestASeedDecidesEverything(t *testing.T) {
 			with := func(seed uint64) *Result {
 				r := run(t, s.Name, func(c *Config) {
 					c.Seed, c.Transport, c.Loss, c.Distance, c.Rate, c.Duration = seed, transport, 0.02, 2, 10*Gbps, ms/2
-					if c.Hosts = min(c.Hosts, 8); c.Workload != nil {
+					c.Hosts = min(c.Hosts, 8)
+					if c.Workload != nil {
 						c.Workload = builtIn[1]
 					}
 				})

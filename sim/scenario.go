@@ -191,7 +191,8 @@ func (w *world) offer(links int, pair func() (from, to int)) {
 		schedule()
 	})
 	schedule = func() {
-		if elapsed += gap * w.random.ExpFloat64(); elapsed < float64(c.Duration) {
+		elapsed += gap * w.random.ExpFloat64()
+		if elapsed < float64(c.Duration) {
 			w.net.At(w.began.Add(time.Duration(elapsed)), arrive)
 		}
 	}

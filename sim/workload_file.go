@@ -121,7 +121,8 @@ func (t *table) guessForm() string {
 	var sum float64
 	var rises, falls int
 	for i, row := range rows {
-		if sum += row.share; i > 0 && row.share > rows[i-1].share {
+		sum += row.share
+		if i > 0 && row.share > rows[i-1].share {
 			rises++
 		} else if i > 0 && row.share < rows[i-1].share {
 			falls++

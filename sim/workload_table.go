@@ -124,7 +124,8 @@ func splitFields(line string) []string {
 	separates := func(r rune) bool { return unicode.IsSpace(r) || r == ';' || r == '"' || r == '|' }
 	var fields []string
 	for _, field := range strings.FieldsFunc(line, separates) {
-		if field = strings.Trim(field, ","); field != "" && field != "%" {
+		field = strings.Trim(field, ",")
+		if field != "" && field != "%" {
 			fields = append(fields, field)
 		}
 	}

@@ -73,7 +73,8 @@ func Run(ctx context.Context, cfg Config, progress func(float64)) (*Result, erro
 		random: rand.New(rand.NewPCG(cfg.Seed, trafficStream)), source: make([]byte, largestChunk), sink: make([]byte, largestChunk),
 	}
 	w.began, w.machines = w.net.Now(), make([]*machine, len(w.net.Hosts()))
-	if w.plan, w.err = cfg.plan(roundTrip(w.net, 0, w.last(), cfg.MTU)); w.err != nil {
+	w.plan, w.err = cfg.plan(roundTrip(w.net, 0, w.last(), cfg.MTU))
+	if w.err != nil {
 		return nil, w.err
 	}
 	scenario.start(w)

@@ -36,7 +36,8 @@ func TestScoreboardMatchesModel(t *testing.T) {
 			seq := max(b.Oldest()+Seq(random.IntN(int(b.Next()-b.Oldest())+3)), 1) - 1
 			switch op := random.IntN(40); {
 			case op < 20:
-				if seq = first(func(p Packet) bool { return p.State == Lost }); b.FirstLost() != seq {
+				seq = first(func(p Packet) bool { return p.State == Lost })
+				if b.FirstLost() != seq {
 					t.Fatalf("seed %d: the first lost packet is %d, want %d", seed, b.FirstLost(), seq)
 				}
 				transmissions++
@@ -53,7 +54,8 @@ func TestScoreboardMatchesModel(t *testing.T) {
 					t.Fatalf("seed %d: the delivery of %d is news: %v", seed, seq, news)
 				} else if news {
 					model[seq].State = Delivered
-					if b.Confirm(p); p.Order > newest.Order {
+					b.Confirm(p)
+					if p.Order > newest.Order {
 						newest = model[seq]
 					}
 				}

@@ -91,7 +91,8 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 	f.Size, f.ReplySize = int(f.size), int(f.replySize)
 	f.Respell()
 	if len(args) > 0 {
-		if f.Target = args[0]; f.serve != "" || f.compare {
+		f.Target = args[0]
+		if f.serve != "" || f.compare {
 			return errors.New("--serve and --compare take no TARGET")
 		}
 	}

@@ -72,7 +72,8 @@ type input struct {
 
 // readInput reads a file, or standard input for "-".
 func readInput(cmd *cobra.Command, path string) (in input, err error) {
-	if in.name = path; path == "-" {
+	in.name = path
+	if path == "-" {
 		in.name = "stdin"
 		in.data, err = io.ReadAll(cmd.InOrStdin())
 	} else {

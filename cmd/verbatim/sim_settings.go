@@ -9,8 +9,8 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
-	"github.com/verbatim-rpc/verbatim/sim"
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
+	"github.com/verbatim-rpc/verbatim/sim"
 )
 
 // A simSetting is a flag that sets a field of a run, and takes a list of values.
@@ -28,7 +28,8 @@ func (s *simSetting) String() string { return s.fallback }
 
 func (s *simSetting) Set(list string) error {
 	for value := range strings.SplitSeq(list, ",") {
-		if value = strings.TrimSpace(value); value == "" {
+		value = strings.TrimSpace(value)
+		if value == "" {
 			return errors.New("a value is missing")
 		}
 		s.values = append(s.values, value)

@@ -178,7 +178,8 @@ func TestSimShowsProgressOnlyWhenItIsLong(t *testing.T) {
 		var out strings.Builder
 		p := simProgress{out: &out, showAt: time.Now().Add(wait)}
 		p.set(0.5)
-		if p.finish(); strings.Contains(out.String(), "50%") != shows {
+		p.finish()
+		if strings.Contains(out.String(), "50%") != shows {
 			t.Errorf("with %v to go it wrote %q", wait, &out)
 		}
 	}

@@ -44,7 +44,8 @@ func startCluster(dir string, flags ...string) (*cluster, error) {
 	c.relay, err = newProcess(filepath.Join(dir, "switch"), "switch")
 	for i := 0; i < 3 && err == nil; i++ {
 		var p *process
-		if p, err = newProcess(filepath.Join(dir, fmt.Sprint("replica", i)), "replica"); err == nil {
+		p, err = newProcess(filepath.Join(dir, fmt.Sprint("replica", i)), "replica")
+		if err == nil {
 			// An RDMA device could reach the switch only on port 4791.
 			c.replicas, c.targets = append(c.replicas, p), append(c.targets, "rc://"+p.address+"?device=soft")
 		}
@@ -103,7 +104,8 @@ var (
 func freeAddress() (address string, err error) {
 	for range 100 {
 		address = fmt.Sprint("127.0.0.1:", lowestPort+(firstPort+int(portsTried.Add(1)))%(ephemeralPorts-lowestPort))
-		if err = tryPort(address); err == nil {
+		err = tryPort(address)
+		if err == nil {
 			break
 		}
 	}

@@ -66,7 +66,8 @@ func (d *demo) do(what string, step func() error) {
 	if d.err != nil {
 		return
 	}
-	if d.err = step(); d.err == nil {
+	d.err = step()
+	if d.err == nil {
 		fmt.Printf("%-52s chunks: %2d %2d %2d\n", what, d.replicas[0].chunkCount(), d.replicas[1].chunkCount(), d.replicas[2].chunkCount())
 	}
 }
@@ -77,7 +78,8 @@ func (d *demo) put(ctx context.Context, name string) (id chunk.Id) {
 		copy(seed[:], name)
 		content, path := make([]byte, demoFileSize), filepath.Join(d.dir, name)
 		_, _ = rand.NewChaCha8(seed).Read(content) // it never fails
-		if err = os.WriteFile(path, content, 0o600); err == nil {
+		err = os.WriteFile(path, content, 0o600)
+		if err == nil {
 			id, err = putFile(ctx, d.writer, path)
 		}
 		return err

@@ -34,8 +34,11 @@ func openStore(dir string) (*store, error) {
 	s := &store{dir, lock}
 	if err = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
 		err = fmt.Errorf("cannot lock %s; is another replica using it? %w", dir, err)
-	} else if err = s.checkFormat(); err == nil {
-		err = s.prepare()
+	} else {
+		err = s.checkFormat()
+		if err == nil {
+			err = s.prepare()
+		}
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
@@ -116,7 +119,8 @@ func (s *store) read(id chunk.Id) ([]byte, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	if b, err = cutHeader(b, chunkMagic); err == nil && idOf(b) != id {
+	b, err = cutHeader(b, chunkMagic)
+	if err == nil && idOf(b) != id {
 		err = fmt.Errorf("%w: its SHA-256 is not its name", errCorrupt)
 	}
 	if err != nil {
@@ -148,10 +152,12 @@ func publish(path, temp string, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = fill(f); err == nil {
+	err = fill(f)
+	if err == nil {
 		err = fsync(f)
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
+	err = errors.Join(err, f.Close())
+	if err == nil {
 		err = os.Rename(temp, path)
 	}
 	if err != nil {

@@ -61,7 +61,8 @@ func TestReplyWaitsForBothSyncs(t *testing.T) {
 			} else if what == s.bucketPath(id.Sha256[0]) && s.has(id) {
 				what = "bucket, published"
 			}
-			if synced <- what; len(synced) == failing+1 {
+			synced <- what
+			if len(synced) == failing+1 {
 				return syscall.EIO
 			}
 			return f.Sync()
@@ -120,7 +121,8 @@ func TestOpen(t *testing.T) {
 		"has no FORMAT file": nil,
 	} {
 		path := filepath.Join(dir, "FORMAT")
-		if must(t, os.RemoveAll(path)); format != nil {
+		must(t, os.RemoveAll(path))
+		if format != nil {
 			must(t, os.WriteFile(path, format, 0o600))
 		}
 		_, err := openStore(dir)

@@ -23,7 +23,8 @@ func newAIMD(path cc.Path, params cc.Params) (cc.Controller, error) {
 			return nil, fmt.Errorf("aimd has no parameter %q, only max_rtt", name)
 		}
 		var err error
-		if c.maxRTT, err = time.ParseDuration(value); err != nil || c.maxRTT <= 0 {
+		c.maxRTT, err = time.ParseDuration(value)
+		if err != nil || c.maxRTT <= 0 {
 			return nil, fmt.Errorf("aimd: max_rtt must be a positive duration, such as 2ms, not %q", value)
 		}
 	}

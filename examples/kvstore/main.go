@@ -40,7 +40,8 @@ func main() {
 	flag.StringVar(&o.target, "target", "", "run only the client, against this `target`")
 	flag.StringVar(&o.device, "device", "", "use this `device`, such as soft or rxe0, instead of the best one")
 	flag.IntVar(&o.size, "size", 4<<20, "size of the large value, in `bytes`")
-	if flag.Parse(); flag.NArg() > 0 {
+	flag.Parse()
+	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "kvstore: unexpected argument %q; give an address with -target or -serve\n", flag.Arg(0))
 		os.Exit(2)
 	}

@@ -70,7 +70,8 @@ type failingListener struct {
 }
 
 func (l *failingListener) Accept() (socket net.Conn, err error) {
-	if err, l.errs = l.errs[0], l.errs[1:]; err == nil {
+	err, l.errs = l.errs[0], l.errs[1:]
+	if err == nil {
 		socket, _ = net.Pipe()
 	}
 	return socket, err

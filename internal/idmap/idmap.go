@@ -70,10 +70,13 @@ func (m *Map[K, V]) Take(key K) *V {
 	var value *V
 	if s := m.slot(key); s.key == key && s.value != nil {
 		value, s.value = s.value, nil
-	} else if value = m.overflow[key]; value != nil {
-		delete(m.overflow, key)
 	} else {
-		return nil
+		value = m.overflow[key]
+		if value != nil {
+			delete(m.overflow, key)
+		} else {
+			return nil
+		}
 	}
 	m.size--
 	return value

@@ -44,7 +44,8 @@ func TestKeysInSequenceAllocateNothing(t *testing.T) {
 	m.Put(0, value) // it outlives the others
 	allocs := testing.AllocsPerRun(10, func() {
 		for range 2 * maxSlots {
-			if m.Put(next, value); next > live {
+			m.Put(next, value)
+			if next > live {
 				m.Take(next - live)
 			}
 			next++

@@ -40,7 +40,8 @@ func words(b []byte) (out []string) {
 			flush()
 			n, out = text, append(out, "'"+string(b[:text])+"'")
 		default:
-			if n, word = 1, append(word, b[0]); len(word) == wordSize {
+			n, word = 1, append(word, b[0])
+			if len(word) == wordSize {
 				flush()
 			}
 		}

@@ -95,7 +95,8 @@ func linksOf(meter metric.Meter) *links {
 		return byMeter.links[meter]
 	}
 	ls := &links{totals: make(map[attribute.Set]counts)}
-	if ls.register(meter); isKey {
+	ls.register(meter)
+	if isKey {
 		byMeter.links[meter] = ls
 	}
 	return ls

@@ -136,7 +136,8 @@ func TestDevicePortCounters(t *testing.T) {
 		for _, p := range m.Data.(metricdata.Sum[int64]).DataPoints {
 			value := func(key attribute.Key) string { v, _ := p.Attributes.Value(key); return v.String() }
 			pattern := filepath.Join("/sys/class/infiniband", value("verbatim.device"), "ports", value("verbatim.port"), "*counters", value("verbatim.counter"))
-			if found++; len(must(filepath.Glob(pattern))) == 0 {
+			found++
+			if len(must(filepath.Glob(pattern))) == 0 {
 				t.Errorf("there is no %s", pattern)
 			}
 		}

@@ -166,7 +166,8 @@ func TestFallback(t *testing.T) {
 	for range 2 {
 		must(client.Unary(r.ctx, nil))
 		span := r.chain(2)[0]
-		if wantAttributes(t, span.Attributes, "verbatim.transport=tcp"); len(span.Events) != 2 || span.Events[1].Name != "verbatim.fallback" {
+		wantAttributes(t, span.Attributes, "verbatim.transport=tcp")
+		if len(span.Events) != 2 || span.Events[1].Name != "verbatim.fallback" {
 			t.Fatalf("the events are %v", span.Events)
 		}
 		wantAttributes(t, span.Events[1].Attributes, "verbatim.transport=rc", "verbatim.device=soft", "verbatim.cause=no luck")

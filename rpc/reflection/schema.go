@@ -145,7 +145,8 @@ func (w *writer) enum(e *serde.EnumType) string {
 			body += fmt.Sprintf("  %s: %s = %s,\n", v.Name, w.typeName(v.Kind, v.Table, v.Struct, nil), scalar(e.Kind, uint64(v.Value)))
 		}
 	}
-	if body += "}"; e.Flags {
+	body += "}"
+	if e.Flags {
 		body = "(bit_flags) " + body
 	}
 	if !e.Union || e.Kind != serde.KindUint8 {

@@ -66,7 +66,8 @@ func newServer(t TB, seed uint64) *Server {
 	s := &Server{t: t, seed: seed, injector: netem.New(netem.Faults{Seed: seed}), stop: func() {}}
 	t.Cleanup(func() {
 		t.Helper()
-		if s.stop(); t.Failed() {
+		s.stop()
+		if t.Failed() {
 			t.Logf("rpctest: packets at %s: %+v", s.address, s.Counts())
 		}
 	})
@@ -109,7 +110,8 @@ func seedFor(t TB) uint64 {
 		t.Fatalf("rpctest: %v", err)
 	}
 	t.Cleanup(func() {
-		if t.Helper(); t.Failed() {
+		t.Helper()
+		if t.Failed() {
 			t.Logf("rpctest: repeat these faults with %s=%d", seedVariable, seed)
 		}
 	})

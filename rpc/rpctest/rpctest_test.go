@@ -89,7 +89,8 @@ func TestDelayAppliesBothWays(t *testing.T) {
 	conn := srv.Dial("rc")
 	srv.SetFaults(rpctest.Faults{Delay: delay})
 	began := time.Now()
-	if put(t, conn); time.Since(began) < 2*delay {
+	put(t, conn)
+	if time.Since(began) < 2*delay {
 		t.Errorf("a call took %v", time.Since(began))
 	}
 }
@@ -140,7 +141,8 @@ func TestMistakesFailTheTest(t *testing.T) {
 			defer func() { fake.Logf("%v", recover()) }()
 			tc.mistake(fake)
 		}()
-		if fake.end(); !strings.Contains(fake.log, tc.want) {
+		fake.end()
+		if !strings.Contains(fake.log, tc.want) {
 			t.Errorf("got %q, want %q", fake.log, tc.want)
 		}
 	}

@@ -168,7 +168,8 @@ func (s *Sample) tableBody(t *typ, later []*typ) string {
 		f.key = keyed && !f.vector && (f.typ.class < record || f.typ.class == text) && s.oneIn(2)
 		keyed = keyed && !f.key
 		written, attributes := s.fieldType(f, later)
-		if id++; f.typ.class == union {
+		id++
+		if f.typ.class == union {
 			id++
 		}
 		if explicit {
@@ -188,7 +189,8 @@ func (s *Sample) tableBody(t *typ, later []*typ) string {
 // fieldType gives f its default and its attributes, and returns them as written.
 func (s *Sample) fieldType(f *field, later []*typ) (written string, attributes []string) {
 	t := f.typ
-	switch written = t.name; {
+	written = t.name
+	switch {
 	case f.vector:
 		written = "[" + written + "]"
 	case t.class < record && !f.key && s.oneIn(4):

@@ -271,7 +271,8 @@ func (r report) max(other report) report {
 func watchUntil(ctx context.Context, t *testing.T, srv *server, done func(report) bool) (peak report) {
 	for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
 		r := srv.report()
-		if peak = peak.max(r); done(r) {
+		peak = peak.max(r)
+		if done(r) {
 			return peak
 		}
 	}
@@ -295,7 +296,8 @@ type stalledExchange struct {
 }
 
 func (e *stalledExchange) Send(v any) error {
-	if e.sends--; e.sends == 0 {
+	e.sends--
+	if e.sends == 0 {
 		return e.stall()
 	}
 	return e.Exchange.Send(v)

@@ -48,7 +48,8 @@ func newFleet(t testing.TB, transport string, size int) *fleet {
 	}
 	group.Wait()
 	t.Cleanup(f.kill) // clients that closed first would each tie up a port for a minute
-	if f.full = f.report(); t.Failed() {
+	f.full = f.report()
+	if t.Failed() {
 		t.FailNow()
 	}
 	return f
@@ -72,7 +73,8 @@ func (f *fleet) callAll(ctx context.Context, t testing.TB, calls int) {
 			}
 		})
 	}
-	if group.Wait(); ctx.Err() != nil {
+	group.Wait()
+	if ctx.Err() != nil {
 		t.Fatal(context.Cause(ctx))
 	}
 }

@@ -130,7 +130,8 @@ func liveMemory() int {
 	for range 10 {
 		allocated := samples[2].Value.Uint64()
 		runtime.GC()
-		if metrics.Read(samples); samples[2].Value.Uint64()-allocated < mib {
+		metrics.Read(samples)
+		if samples[2].Value.Uint64()-allocated < mib {
 			break
 		}
 	}
@@ -186,7 +187,8 @@ func startServer(t testing.TB, s settings) *server {
 	t.Cleanup(srv.kill)
 	var hello greeting
 	must(0, out.Decode(&hello))
-	if srv.address = hello.Address; s.TLS {
+	srv.address = hello.Address
+	if s.TLS {
 		srv.tls = &tls.Config{RootCAs: x509.NewCertPool()}
 		srv.tls.RootCAs.AddCert(must(x509.ParseCertificate(hello.Certificate)))
 	}

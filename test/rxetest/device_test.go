@@ -58,7 +58,8 @@ func useDevice(t *testing.T, scarce bool) {
 		t.Run(s.binary, func(t *testing.T) {
 			command := fmt.Sprintf("VERBATIM_REQUIRE_RDMA=1 VERBATIM_DEVICE=rxe0 %s -test.v -test.run %s", s.binary, quote(s.pattern))
 			out := succeed(t, command)
-			if mustPass(t, out, s.main); t.Failed() {
+			mustPass(t, out, s.main)
+			if t.Failed() {
 				t.Log(out)
 			}
 			t.Logf("%d tests passed", strings.Count(out, "--- PASS"))
@@ -113,7 +114,8 @@ const (
 func succeedPatiently(t *testing.T, command string) (out string) {
 	t.Helper()
 	for range probeTries {
-		if out = succeed(t, command); !strings.Contains(out, missedProbe) {
+		out = succeed(t, command)
+		if !strings.Contains(out, missedProbe) {
 			break
 		}
 		t.Logf("a probe was late:\n%s", out)

@@ -45,7 +45,8 @@ func mapBoard(path string) (b *board, unmap func() error, err error) {
 	}
 	const size = unsafe.Sizeof(board{})
 	var data []byte
-	if err = file.Truncate(int64(size)); err == nil {
+	err = file.Truncate(int64(size))
+	if err == nil {
 		data, err = unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	}
 	if err := errors.Join(err, file.Close()); err != nil {

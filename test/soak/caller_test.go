@@ -47,7 +47,8 @@ func (c *caller) call(l *link) (usable bool) {
 	if l.reach == mortalOnly && l.reconnects {
 		e.options = append(e.options, rpc.WaitForReady())
 	}
-	if e.borrows = c.random.IntN(3) == 0; e.borrows {
+	e.borrows = c.random.IntN(3) == 0
+	if e.borrows {
 		var lease rpc.Lease
 		defer lease.Release()
 		e.options = append(e.options, rpc.Borrow(&lease))

@@ -91,7 +91,8 @@ func TestMain(m *testing.M) {
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for c := (command{}); in.Decode(&c) == nil; {
 		var u usage
-		if obey(c); c.Verb == measure {
+		obey(c)
+		if c.Verb == measure {
 			u = gauge.read()
 			writeHeapProfile(w.Profile)
 		}

@@ -47,7 +47,8 @@ func TestConfined(t *testing.T) {
 		for _, p := range s.processes {
 			n := containers[p].throttled()
 			t.Logf("%v used up its quota %d times", p, n)
-			if throttled += n; p.first.Quota > *quota {
+			throttled += n
+			if p.first.Quota > *quota {
 				t.Errorf("%v found a quota of %d%%", p, p.first.Quota)
 			}
 		}

@@ -42,7 +42,8 @@ func (e *exchange) accept(i int, id callID, data []byte) {
 	if id != e.id {
 		failf("%v got a reply to call %d", e.plan, id)
 	}
-	if e.check("a reply", data, e.reply(i)); e.borrows {
+	e.check("a reply", data, e.reply(i))
+	if e.borrows {
 		e.board.count("borrowed replies")
 	} else {
 		e.caller.recheck = func() { e.check("a reply that was kept", data, e.reply(i)) }

@@ -117,7 +117,8 @@ func (c *caller) callGroup(g *group, quorum int) bool {
 	default:
 		failf("%v on %v: %d members succeeded and %d failed, the quorum is %d, and the error %v", p, g, ok, failed, quorum, err)
 	}
-	if g.unjudged = append(g.unjudged, groupCall{p, result}); len(g.unjudged) > c.random.IntN(2048) {
+	g.unjudged = append(g.unjudged, groupCall{p, result})
+	if len(g.unjudged) > c.random.IntN(2048) {
 		g.judge()
 	}
 	return err == nil

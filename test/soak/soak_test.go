@@ -138,7 +138,8 @@ func (s *soak) run() {
 	s.each((*process).start)
 	rounds := min(max(int(s.duration/shortestRound), 1), mostRounds)
 	for round := 1; round <= rounds && s.ctx.Err() == nil; round++ {
-		if s.round(round, s.duration/time.Duration(rounds)); rounds > 1 && sleep(s.ctx, restFor) {
+		s.round(round, s.duration/time.Duration(rounds))
+		if rounds > 1 && sleep(s.ctx, restFor) {
 			s.each(func(p *process) { p.rests = append(p.rests, p.tell(command{Verb: measure}).Held) })
 		}
 	}
@@ -167,7 +168,8 @@ func (s *soak) run() {
 
 // round is a time of calls and faults, and then of recovery.
 func (s *soak) round(round int, length time.Duration) {
-	if s.tellAll(work); s.ctx.Err() != nil {
+	s.tellAll(work)
+	if s.ctx.Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, length)

@@ -69,7 +69,8 @@ func (p *process) replace(ctx context.Context, how string, o *outages, gap time.
 	p.end(syscall.SIGKILL)
 	p.board.count(event(string(p.role) + " " + how))
 	sleep(ctx, gap)
-	if p.start(); p.role == clientRole {
+	p.start()
+	if p.role == clientRole {
 		p.tell(command{Verb: work})
 	}
 }

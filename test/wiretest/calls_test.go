@@ -34,7 +34,8 @@ func stripes(size, width int) []byte {
 }
 
 func want(t *testing.T, got, want any) {
-	if t.Helper(); !reflect.DeepEqual(got, want) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %.200v, want %.200v", got, want)
 	}
 }
@@ -111,7 +112,8 @@ var scenarios = map[string]scenario{
 		c := testsvc.NewNotesGroupClient(g)
 		_, err := c.Unary(t.Context(), &note{Id: 7, Text: "hello"})
 		want(t, err, nil)
-		if _, err = c.Unary(t.Context(), &note{Text: "fail"}); err == nil || !strings.Contains(err.Error(), "no such note") {
+		_, err = c.Unary(t.Context(), &note{Text: "fail"})
+		if err == nil || !strings.Contains(err.Error(), "no such note") {
 			t.Errorf("the second call gave %v", err)
 		}
 	},
@@ -149,7 +151,8 @@ func TestWireCalls(t *testing.T) {
 			entries := recordingOf(t, name, scenario)
 			t.Run("recorded client", func(t *testing.T) {
 				s, conn := dialServer(t)
-				if play(t, conn, client, entries); name == "cancellation" {
+				play(t, conn, client, entries)
+				if name == "cancellation" {
 					testutil.Eventually(t, "the handler to be cancelled", func() bool { return len(s.cancelled) > 0 })
 					want(t, status.Code(<-s.cancelled), codes.Canceled)
 				}

@@ -36,7 +36,8 @@ func TestLaterSetUp(t *testing.T) {
 					limits["max_message"] = 1 << 40
 				}
 				if body, _ := e["body"].(map[string]any); body["qps"] != nil {
-					if maps.Copy(body, more); from == client {
+					maps.Copy(body, more)
+					if from == client {
 						body["mtu"] = 1 << 20 // the server's is the smaller already
 					}
 				}

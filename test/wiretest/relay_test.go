@@ -106,7 +106,8 @@ func (r *relay) carry(end string, envelopes int, from, to net.Conn) {
 		if _, err := to.Write(unit); err != nil {
 			return
 		}
-		if kind = envelope; i >= envelopes {
+		kind = envelope
+		if i >= envelopes {
 			kind = tcpRecord
 		}
 	}

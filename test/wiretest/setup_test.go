@@ -67,7 +67,8 @@ func TestWireSetUp(t *testing.T) {
 			entries := s.entries(t)
 			s.call(t, newRelay(t, s.transport, func(from, kind string, live []byte) []byte {
 				e := entries[0]
-				if entries = entries[1:]; e.Label != from+" "+kind || kind == magic {
+				entries = entries[1:]
+				if e.Label != from+" "+kind || kind == magic {
 					want(t, recording.Entry{Label: from + " " + kind, Bytes: live}, e)
 					return live
 				}

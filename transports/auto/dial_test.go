@@ -77,7 +77,8 @@ func TestAnotherProtocolIsTriedOnce(t *testing.T) {
 	}
 	go func() {
 		socket, err := listener.Accept()
-		if _ = listener.Close(); err == nil { // a second try would be refused
+		_ = listener.Close()
+		if err == nil { // a second try would be refused
 			_, _ = io.WriteString(socket, "HTTP/1.1 400 Bad Request\r\n\r\n")
 			_, _ = io.Copy(io.Discard, socket)
 			_ = socket.Close()

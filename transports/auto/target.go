@@ -47,7 +47,8 @@ func ParseTarget(target string, base Config) (Target, error) {
 
 func (t *Target) parse(target string) error {
 	scheme, rest := cutScheme(strings.TrimSpace(target))
-	if t.Transport = scheme; scheme != Scheme {
+	t.Transport = scheme
+	if scheme != Scheme {
 		if _, err := t.transport(scheme); err != nil {
 			return fmt.Errorf("%w, or %s", err, Scheme)
 		}

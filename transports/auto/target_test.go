@@ -94,7 +94,8 @@ func TestDeadPathsAreForgotten(t *testing.T) {
 			t.Error("a dead path is not remembered by its address and way")
 		}
 		time.Sleep(rememberFor + time.Second)
-		if m.remember("b:1", w, transports.ErrDeadPath); m.recall("a:1", w) != nil || len(m.entries) != 1 {
+		m.remember("b:1", w, transports.ErrDeadPath)
+		if m.recall("a:1", w) != nil || len(m.entries) != 1 {
 			t.Errorf("after %v, the memory is %v", rememberFor, m.entries)
 		}
 	})

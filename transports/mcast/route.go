@@ -87,7 +87,8 @@ func (h *hop) open(ctx context.Context, conn net.Conn) (err error) {
 
 func (h *hop) exchange(ctx context.Context, request switchctl.Message) (reply switchctl.Message, err error) {
 	defer context.AfterFunc(ctx, func() { _ = h.conn.SetDeadline(time.Unix(1, 0)) })()
-	if err = h.control.Send(request); err == nil {
+	err = h.control.Send(request)
+	if err == nil {
 		reply, err = h.control.Receive()
 	}
 	if err == nil && reply.Error != "" {

@@ -104,7 +104,8 @@ func listenBoth(address string) (net.Listener, softroce.Wire, error) {
 		if err == nil {
 			return listener, wire, nil
 		}
-		if err = errors.Join(err, wire.Close()); resolved.Port != 0 || attempt == attempts {
+		err = errors.Join(err, wire.Close())
+		if resolved.Port != 0 || attempt == attempts {
 			return nil, nil, err
 		}
 	}

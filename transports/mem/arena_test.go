@@ -162,7 +162,8 @@ func TestArenaFromManyGoroutines(t *testing.T) {
 			}
 		})
 	}
-	if wg.Wait(); a.Get(size, 0) == nil {
+	wg.Wait()
+	if a.Get(size, 0) == nil {
 		t.Error("the blocks did not join again")
 	}
 }

@@ -32,13 +32,16 @@ func TestLastReleaseReturnsTheBuffer(t *testing.T) {
 		if len(b.Bytes()) != n || b.Shared() {
 			t.Fatalf("asked for %d bytes, got %d, shared %v", n, len(b.Bytes()), b.Shared())
 		}
-		if b.Retain(); !b.Shared() {
+		b.Retain()
+		if !b.Shared() {
 			t.Error("a retained buffer is not shared")
 		}
-		if b.Release(); Held()-before < int64(max(n, 1)) {
+		b.Release()
+		if Held()-before < int64(max(n, 1)) {
 			t.Errorf("%d bytes are held with a reference left to %d", Held()-before, n)
 		}
-		if b.Release(); Held() != before {
+		b.Release()
+		if Held() != before {
 			t.Errorf("%d bytes are still held", Held()-before)
 		}
 	}
@@ -66,7 +69,8 @@ func TestReleasePoisonsUnderRace(t *testing.T) {
 		view := b.Bytes()
 		copy(view, want)
 		b.Retain()
-		if b.Release(); !bytes.Equal(view, want) {
+		b.Release()
+		if !bytes.Equal(view, want) {
 			t.Error("a buffer changed while it was held")
 		}
 		b.Release()

@@ -52,8 +52,11 @@ func (d *direction) damage(in *Injector, f fault, p *softroce.Datagrams) (copies
 		var ok bool
 		if !data || roce.ParseBTH(p.Data).Trimmed {
 			f &^= trim
-		} else if p.Data, ok = roce.Trim(p.Data); !ok {
-			f = lose
+		} else {
+			p.Data, ok = roce.Trim(p.Data)
+			if !ok {
+				f = lose
+			}
 		}
 		p.Segment = len(p.Data)
 	}

@@ -69,7 +69,8 @@ type outcome struct {
 func pass(t *testing.T, sending bool, config Faults, op roce.Opcode, packets int) (o outcome) {
 	now := start
 	see := func(d softroce.Datagrams) {
-		if o.batches++; d.From != peer || d.Segment > len(d.Data) {
+		o.batches++
+		if d.From != peer || d.Segment > len(d.Data) {
 			t.Fatalf("%d bytes in segments of %d, with the peer %v", len(d.Data), d.Segment, d.From)
 		}
 		for packet := range slices.Chunk(d.Data, d.Segment) {
@@ -100,7 +101,8 @@ func pass(t *testing.T, sending bool, config Faults, op roce.Opcode, packets int
 		if d, ok := w.Receive(now); ok {
 			see(d)
 		} else if len(inner.incoming) == 0 {
-			if now = w.Deadline(); now == cc.Never {
+			now = w.Deadline()
+			if now == cc.Never {
 				o.counts = injector.Counts()
 				return o
 			}
@@ -200,7 +202,8 @@ func TestRunsAreNotCopied(t *testing.T) {
 		}
 	}})
 	send := func() { _ = w.Send(start, batch) } // the stub never fails
-	if send(); injector.Counts().Lost == 0 || bytes.Count(data, []byte{0}) != sent {
+	send()
+	if injector.Counts().Lost == 0 || bytes.Count(data, []byte{0}) != sent {
 		t.Errorf("%d bytes were sent, %d of them from the caller's memory: %+v", sent, bytes.Count(data, []byte{0}), injector.Counts())
 	}
 	if allocs := testing.AllocsPerRun(100, send); allocs != 0 {

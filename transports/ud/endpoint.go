@@ -75,7 +75,8 @@ func (e *endpoint) credits() int {
 // Complete implements rdma.Owner.
 func (e *endpoint) Complete(now cc.Time, c *verbs.Completion) {
 	freed, err := e.slots.Complete(now, c)
-	if e.check(err); freed == 0 {
+	e.check(err)
+	if freed == 0 {
 		e.adapter.Timers.Wake(&e.timer, wheel.Now)
 	}
 	for ; freed > 0 && e.waiting.Len() > 0; freed-- {

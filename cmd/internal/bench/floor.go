@@ -52,8 +52,10 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 		got, ok := wire.Receive(0)
 		if !ok || len(got.Data) < floorTrailer {
 			const spins = 1 << 18
-			if idle++; idle > spins {
-				if time.Sleep(time.Millisecond); ctx.Err() != nil {
+			idle++
+			if idle > spins {
+				time.Sleep(time.Millisecond)
+				if ctx.Err() != nil {
 					return nil
 				}
 			}
@@ -65,7 +67,8 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 			if n < 0 || crc32.ChecksumIEEE(packet[:n]) != binary.LittleEndian.Uint32(packet[n+4:]) {
 				continue
 			}
-			if at += copy(message[at:], packet[:n]); packet[n]&flagEnd != 0 || at > len(message)-floorPacket {
+			at += copy(message[at:], packet[:n])
+			if packet[n]&flagEnd != 0 || at > len(message)-floorPacket {
 				at = 0
 			}
 			if packet[n] != 0 {
@@ -113,7 +116,8 @@ func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
 			}
 			n := min(len(payload)-offset, min(floorBatch, c.MaxSegments())*floorPacket)
 			var flags byte
-			if unprompted += n; offset+n == len(payload) {
+			unprompted += n
+			if offset+n == len(payload) {
 				flags = flagEnd
 				expected.Push(expectation{unprompted, start})
 			} else if unprompted >= min(floorPrompt, window/2) {
@@ -124,7 +128,8 @@ func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
 				r.add(0, err)
 				return
 			}
-			if offset, inFlight = offset+n, inFlight+n; flags != 0 {
+			offset, inFlight = offset+n, inFlight+n
+			if flags != 0 {
 				unprompted = 0
 			}
 			if flags == flagEnd {
@@ -133,7 +138,8 @@ func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
 		}
 		if _, ok := c.Receive(0); ok && expected.Len() > 0 {
 			e := expected.Pop()
-			if heard, inFlight = clock(), inFlight-e.bytes; e.start != 0 {
+			heard, inFlight = clock(), inFlight-e.bytes
+			if e.start != 0 {
 				r.add(heard-e.start, nil)
 				messages--
 			}
@@ -150,7 +156,8 @@ func (c *floorClient) send(data []byte, flags byte) error {
 	b.Pieces, b.Segment, b.Size = b.Pieces[:0], min(len(data), floorPacket)+floorTrailer, 0
 	for i := 0; i == 0 || len(data) > 0; i++ {
 		packet, trailer := data[:min(len(data), floorPacket)], c.trailers[i][:]
-		if data, trailer[0] = data[len(packet):], 0; len(data) == 0 {
+		data, trailer[0] = data[len(packet):], 0
+		if len(data) == 0 {
 			trailer[0] = flags
 		}
 		binary.LittleEndian.PutUint32(trailer[4:], crc32.ChecksumIEEE(packet))

@@ -123,7 +123,8 @@ func (c *groupClient) run(ctx context.Context, payload []byte, r *recorder) {
 func (c *groupClient) describe(r *Result) {
 	status := c.Status()
 	r.Mode, r.Replicas, r.Resent = status.Mode, len(status.Members), status.Feed.Retransmissions
-	if r.Connection = fmt.Sprintf("%d replicas by %s", r.Replicas, status.Mode); status.Cause != nil {
+	r.Connection = fmt.Sprintf("%d replicas by %s", r.Replicas, status.Mode)
+	if status.Cause != nil {
 		r.Connection += "; not " + strings.ReplaceAll(status.Cause.Error(), "\n", "; not ")
 	}
 	for _, m := range status.Members {

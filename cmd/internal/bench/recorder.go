@@ -42,7 +42,8 @@ func (r *recorder) loop(call func() error) {
 		err := call()
 		end := clock()
 		r.add(end-start, err)
-		if start = end; r.done() {
+		start = end
+		if r.done() {
 			return
 		}
 	}
@@ -75,7 +76,8 @@ func (r *recorder) merge(other *recorder) {
 func (r *recorder) quantile(q float64) float64 {
 	rank := int64(q * float64(r.calls-1))
 	for i, n := range r.buckets {
-		if rank -= int64(n); rank < 0 {
+		rank -= int64(n)
+		if rank < 0 {
 			return micros(i)
 		}
 	}

@@ -59,7 +59,8 @@ func (r *reader) appendStruct(dst []byte, s *serde.StructType, n *node) []byte {
 		}
 		values := []node{*v}
 		if f.Len > 0 {
-			if values = r.elements(v); len(values) != f.Len {
+			values = r.elements(v)
+			if len(values) != f.Len {
 				r.failf(v.at, "%s must have %d elements, not %d", f.Name, f.Len, len(values))
 			}
 		}
@@ -128,7 +129,8 @@ func (r *reader) integer(kind serde.Kind, enum *serde.EnumType, n *node) uint64 
 
 // parseInteger reads decimal or hexadecimal. A leading zero does not mean octal.
 func parseInteger(text string) (magnitude uint64, negative bool, err error) {
-	if text, negative = strings.CutPrefix(strings.ToLower(text), "-"); !negative {
+	text, negative = strings.CutPrefix(strings.ToLower(text), "-")
+	if !negative {
 		text = strings.TrimPrefix(text, "+")
 	}
 	base := 10

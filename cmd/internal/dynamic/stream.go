@@ -77,7 +77,8 @@ func nextValue(r *bufio.Reader) (text []byte, _ error) {
 		case c == '{' || c == '[':
 			depth++
 		case c == '}' || c == ']':
-			if depth--; depth <= 0 {
+			depth--
+			if depth <= 0 {
 				return text, nil
 			}
 		}

@@ -96,7 +96,8 @@ func (s *source) document() *node {
 	}
 	s.text = strings.TrimPrefix(s.text, "\ufeff")
 	n := s.value(0)
-	if s.skipSpace(); s.rest() != "" {
+	s.skipSpace()
+	if s.rest() != "" {
 		s.unexpected("nothing after the message")
 	}
 	return &n
@@ -155,7 +156,8 @@ func (s *source) value(nesting int) node {
 	}
 	for !s.accept(closer) {
 		if n.kind == nodeObject {
-			if n.items = append(n.items, s.atom(`a field or "}"`)); !s.accept(":") {
+			n.items = append(n.items, s.atom(`a field or "}"`))
+			if !s.accept(":") {
 				s.unexpected(`":"`)
 			}
 		}
@@ -223,7 +225,8 @@ func (s *source) appendEscape(dst []byte) []byte {
 	}
 	if utf16.IsSurrogate(r) {
 		low, _ := s.hex(`\u`, 4)
-		if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
+		r = utf16.DecodeRune(r, low)
+		if r == utf8.RuneError {
 			s.failf(at, "the escape is half of a surrogate pair; add the other half")
 		}
 	}

@@ -134,7 +134,8 @@ func namesOf[T any](s []T, name func(*T) string) []string {
 }
 
 func (r *reader) table(t *serde.Type, n *node) *table {
-	if r.depth++; r.depth > maxDepth {
+	r.depth++
+	if r.depth > maxDepth {
 		r.failf(n.at, "tables nest more than %d deep", maxDepth)
 	}
 	values := r.arrange(n, t.Name, namesOf(t.Fields, func(f *serde.Field) string { return f.Name }))
@@ -160,7 +161,8 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 		case f.Kind == serde.KindTable:
 			out.link(f, r.table(f.Table, v).VerbatimWrite)
 		case f.Kind == serde.KindString:
-			if out.link(f, r.string(v)); f.Key {
+			out.link(f, r.string(v))
+			if f.Key {
 				out.key = []byte(v.text)
 			}
 		default:

@@ -76,7 +76,8 @@ func (m *module) compile(t *testing.T) {
 		src := "package main\nimport \"os\"\n" + imports + "func main() { switch os.Args[1] {\n" + cases + "} }"
 		m.write(t, ".", gen.File{Name: "main.go", Content: []byte(src)})
 		const quick = "-gcflags=user/...=-N -l -dwarf=false" // the code runs once
-		if _, m.err = m.command("go", "build", quick, "-buildvcs=false", "-ldflags=-s", "-o", "program", "."); m.err == nil {
+		_, m.err = m.command("go", "build", quick, "-buildvcs=false", "-ldflags=-s", "-o", "program", ".")
+		if m.err == nil {
 			_, m.err = m.command("go", "vet", quick, "./...")
 		}
 	})

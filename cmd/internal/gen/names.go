@@ -171,7 +171,8 @@ func (n *names) nameTable(t *schema.Table) {
 		var derived fieldNames
 		switch name := camel(f.Name); {
 		case f.Type.Base == schema.BaseUnion:
-			if derived.tag = fields.claim(name + "Type"); f.Type.Vector {
+			derived.tag = fields.claim(name + "Type")
+			if f.Type.Vector {
 				derived.has = fields.claim("Has" + name)
 			}
 		case f.Type.Base == schema.BaseString && !f.Type.Vector:

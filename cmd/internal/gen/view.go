@@ -93,7 +93,8 @@ func (g *generator) read(f *schema.Field) (result, expression string) {
 	if t.Vector {
 		return g.readVector(f)
 	}
-	switch result = g.goType(t); t.Base {
+	result = g.goType(t)
+	switch t.Base {
 	case schema.BaseString:
 		return result, "string(" + g.readString(f) + ")"
 	case schema.BaseTable:

@@ -72,7 +72,8 @@ func Reflect(ctx context.Context, conn rpc.Caller) (*Catalog, error) {
 	}
 	c, size := new(Catalog), 0
 	for _, described := range reply.Services().All() {
-		if size += len(described.SchemaBytes()); size > maxSchemas {
+		size += len(described.SchemaBytes())
+		if size > maxSchemas {
 			return nil, fmt.Errorf("the server's schemas exceed %d MiB, so give --schema FILE.fbs", maxSchemas>>20)
 		}
 		// A server must not get this machine's files read, whatever it includes.
@@ -109,7 +110,8 @@ func (c *Catalog) Describe(out io.Writer, name string) error {
 	name, _, _ = strings.Cut(strings.TrimPrefix(name, "/"), "/")
 	var names, schemas []string
 	for _, s := range c.services {
-		if names = append(names, s.name); name == "" || s.name == name {
+		names = append(names, s.name)
+		if name == "" || s.name == name {
 			schemas = append(schemas, "// "+s.name+"\n\n"+s.schema)
 		}
 	}

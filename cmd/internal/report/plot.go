@@ -50,7 +50,8 @@ func Plot(out io.Writer, runs []Run) error {
 			rate.Add(chart.Line(i+j, overTime(values, len(values), r.Duration, 1, 0)))
 		}
 		l := chart.Line(i, overTime(r.Trace.Queue, queuePoints, r.Duration, 1e-3, floor))
-		if queue.Add(l); len(runs) > 1 {
+		queue.Add(l)
+		if len(runs) > 1 {
 			figure.Legend.Add(r.label(), l)
 		}
 		if len(r.Trace.Messages) > 0 {

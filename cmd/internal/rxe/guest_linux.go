@@ -102,7 +102,8 @@ func (j *job) do(host *channel) (status int, err error) {
 
 // pipe belongs to the job's user, who can then open /dev/stdout.
 func (j *job) pipe() (r, w *os.File, err error) {
-	if r, w, err = os.Pipe(); err == nil && j.User != nil {
+	r, w, err = os.Pipe()
+	if err == nil && j.User != nil {
 		err = r.Chown(int(j.User.Uid), int(j.User.Gid))
 	}
 	return r, w, err

@@ -82,7 +82,8 @@ func testOutputFolders(command []string) (folders []string) {
 // resolveShares returns real paths, each before those that lie within it.
 func resolveShares(folders []string) (shares []string, err error) {
 	for _, folder := range folders {
-		if folder, err = filepath.Abs(folder); err == nil {
+		folder, err = filepath.Abs(folder)
+		if err == nil {
 			folder, err = filepath.EvalSymlinks(folder + "/.")
 		}
 		if err != nil {

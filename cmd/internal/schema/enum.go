@@ -37,7 +37,8 @@ func (r *resolver) enum(e *Enum) {
 	for _, v := range e.Values {
 		r.declare(names, &v.Decl)
 		if v.initial != nil {
-			if next = parseInteger(v.initial.text); next == nil {
+			next = parseInteger(v.initial.text)
+			if next == nil {
 				failf(v.initial.pos, "expected an integer, found %v", v.initial)
 			}
 		}

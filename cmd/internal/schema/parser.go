@@ -182,7 +182,8 @@ func (p *parser) defaultValue() *token {
 		p.expect("]")
 		t.text = "[]"
 	case t.kind == tokenName:
-		if t.text = p.dottedName("a value"); functions[t.text] != nil && p.opensCall(t) {
+		t.text = p.dottedName("a value")
+		if functions[t.text] != nil && p.opensCall(t) {
 			t.kind, t.text = tokenNumber, p.call(t)
 		}
 	default:

@@ -31,7 +31,8 @@ func (r *resolver) layOut(s *Struct) {
 		size, align := f.Type.Element().Layout()
 		end = roundUp(end, align)
 		f.Offset, widest = int(end), max(widest, align)
-		if end += int64(size) * int64(max(f.Type.Len, 1)); end > math.MaxInt32-maxAlign {
+		end += int64(size) * int64(max(f.Type.Len, 1))
+		if end > math.MaxInt32-maxAlign {
 			failf(f.Pos, "struct %s is too large for a message of 2 GiB", s.Name)
 		}
 	}

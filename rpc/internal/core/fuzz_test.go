@@ -107,11 +107,14 @@ func startCalls(c *Conn) (cancel func(stream byte)) {
 			if i%2 == 0 {
 				s.Into = make([]byte, 64*kib)
 				err = c.Call(s, referring(100*kib>>(4*i)), &r, done)
-			} else if err = c.Open(s, message(nil)); err == nil {
-				go func() {
-					for n := 0; n < 8 && s.Send(referring(300*kib>>(n%3*4)), false, nil) == nil; n++ {
-					}
-				}()
+			} else {
+				err = c.Open(s, message(nil))
+				if err == nil {
+					go func() {
+						for n := 0; n < 8 && s.Send(referring(300*kib>>(n%3*4)), false, nil) == nil; n++ {
+						}
+					}()
+				}
 			}
 			for ; err == nil; err = s.Recv(&r, done) {
 				r.Buffer.Release()

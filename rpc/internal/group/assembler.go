@@ -41,11 +41,13 @@ func (a *assembler) take(b []byte) error {
 			into = a.head[:]
 		}
 		n := copy(into[a.filled:], b)
-		if b, a.filled = b[n:], a.filled+n; a.filled < len(into) {
+		b, a.filled = b[n:], a.filled+n
+		if a.filled < len(into) {
 			break
 		}
 		step := a.finish
-		if a.filled = 0; a.rest == nil {
+		a.filled = 0
+		if a.rest == nil {
 			step = a.begin
 		}
 		if err := step(); err != nil {

@@ -31,7 +31,8 @@ func TestChaos(t *testing.T) {
 		caller.Go(func() {
 			for calling.Err() == nil {
 				res, err := r.try(r.ctx, sizes[r.last%uint64(len(sizes))], rpc.Quorum(2))
-				if results = append(results, res); err != nil {
+				results = append(results, res)
+				if err != nil {
 					t.Error(err)
 					return
 				}

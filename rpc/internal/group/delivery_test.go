@@ -83,7 +83,8 @@ func TestConcurrentCallersGetOneOrder(t *testing.T) {
 				t.Errorf("member %d ran the calls in another order than member 0", i)
 			}
 		}
-		if slices.Sort(first); !slices.Equal(first, span(0, callers*calls-1)) {
+		slices.Sort(first)
+		if !slices.Equal(first, span(0, callers*calls-1)) {
 			t.Errorf("the members ran %v", first)
 		}
 	})

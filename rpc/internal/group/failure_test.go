@@ -188,7 +188,8 @@ func TestALaggardIsEvictedAndAdmitted(t *testing.T) {
 		}
 		_, err := r.try(r.ctx, 1)
 		r.last--
-		if wantCode(t, err, codes.Unavailable, "quorum of 3 in 3"); !rpc.NotExecuted(err) {
+		wantCode(t, err, codes.Unavailable, "quorum of 3 in 3")
+		if !rpc.NotExecuted(err) {
 			t.Error("a call without a quorum was sent")
 		}
 
@@ -254,7 +255,8 @@ func TestAMemberIsKilledAndRestarted(t *testing.T) {
 		}()
 		res, err := r.try(r.ctx, 1)
 		close(finish)
-		if wantCode(t, err, codes.Unavailable, r.Targets("rc")[1]); rpc.NotExecuted(err) {
+		wantCode(t, err, codes.Unavailable, r.Targets("rc")[1])
+		if rpc.NotExecuted(err) {
 			t.Error("a call that ran is said not to have")
 		}
 		if m := r.wait(res); m[0].Err != nil || m[1].Err == nil || m[2].Err != nil {

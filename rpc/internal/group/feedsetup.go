@@ -30,11 +30,13 @@ func (d *feedSetup) run(ctx context.Context, left refusals) (err error) {
 	s.mu.Lock()
 	s.feedSetup = t
 	s.mu.Unlock()
-	if err = d.connect(ctx); err == nil {
+	err = d.connect(ctx)
+	if err == nil {
 		err = d.probe(ctx)
 	}
 	s.mu.Lock()
-	if s.feedSetup = nil; err == nil {
+	s.feedSetup = nil
+	if err == nil {
 		err = d.activate(left)
 	}
 	s.mu.Unlock()
@@ -142,7 +144,8 @@ func (d *feedSetup) ask(ctx context.Context, want noteKind, wait time.Duration, 
 		silence = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, wait, d.hint())
 	}
 	for i, l := range t.connections {
-		if silent[l] = silence; question != nil {
+		silent[l] = silence
+		if question != nil {
 			n := question(i)
 			n.Feed = t.id
 			l.say(n)

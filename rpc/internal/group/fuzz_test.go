@@ -102,7 +102,8 @@ func tellSender(t *testing.T, text string) {
 		}
 	}
 	recite(p, text, func(uint64) string { return "" }, synctest.Wait)
-	if s.Close(); answers != [...]tally{1, 1, 1} {
+	s.Close()
+	if answers != [...]tally{1, 1, 1} {
 		t.Errorf("three calls were answered %v times", answers)
 	}
 }

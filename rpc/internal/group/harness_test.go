@@ -86,7 +86,8 @@ func (r *replica) Unary(ctx context.Context, req view) (*note, error) {
 		r.t.Errorf("call %d arrived changed", req.Id())
 	}
 	r.mu.Lock()
-	if r.ids = append(r.ids, req.Id()); !slices.Contains(r.epochs, *info.Conn.Group) {
+	r.ids = append(r.ids, req.Id())
+	if !slices.Contains(r.epochs, *info.Conn.Group) {
 		r.epochs = append(r.epochs, *info.Conn.Group)
 	}
 	hook := r.hook

@@ -122,7 +122,8 @@ func FuzzAssembler(f *testing.F) {
 			}
 			rest = rest[n:]
 		}
-		if a.close(); budget.Used() != 0 {
+		a.close()
+		if budget.Used() != 0 {
 			t.Errorf("%d bytes of the budget are still taken", budget.Used())
 		}
 	})

@@ -93,11 +93,13 @@ func (s *Sender) tick() {
 // fills the feed's window.
 func (s *Sender) judge(l *connection) {
 	stuck, owed := l.seen == l.answered, s.oldestOwed(l)
-	if l.seen = l.answered; owed == nil && !s.delays(l) {
+	l.seen = l.answered
+	if owed == nil && !s.delays(l) {
 		l.strikes = 0
 		return
 	}
-	if l.strikes++; !stuck && (!l.shared || !s.blocks(l)) {
+	l.strikes++
+	if !stuck && (!l.shared || !s.blocks(l)) {
 		l.strikes = 0
 	}
 	switch {
@@ -142,7 +144,8 @@ func (s *Sender) expel(l *connection, cause error) {
 	if l.shared {
 		s.dropFeed(fmt.Errorf("%s left the feed: %w", l.member.target, cause))
 	}
-	if l.member.shun(time.Now()); l.member.connection == l && !l.draining() {
+	l.member.shun(time.Now())
+	if l.member.connection == l && !l.draining() {
 		l.member.cause = cause
 	}
 }

@@ -56,7 +56,8 @@ func TestAServerWithTwoNamesCountsOnce(t *testing.T) {
 	r.call(1)
 	wantCode(t, r.group.Add(r.ctx, r.Targets("tcp")[0]), codes.Unavailable, "under another name")
 	res, err := r.try(r.ctx, 1, rpc.Quorum(2))
-	if wantCode(t, err, codes.Unavailable, "under another name"); rpc.NotExecuted(err) {
+	wantCode(t, err, codes.Unavailable, "under another name")
+	if rpc.NotExecuted(err) {
 		r.last--
 	}
 	r.wait(res)

@@ -40,7 +40,8 @@ func (s *Sender) setWay(w observe.Conn) {
 	if s.way != nil {
 		s.way.End()
 	}
-	if s.way = nil; w != nil && s.life.Err() == nil {
+	s.way = nil
+	if w != nil && s.life.Err() == nil {
 		s.way = observe.NewLink(w)
 	}
 }

@@ -117,7 +117,8 @@ func (r *rig) wantNoQuorum() {
 	r.t.Helper()
 	_, err := r.try(r.ctx, 1)
 	r.last--
-	if wantCode(r.t, err, codes.Unavailable, "Group.Admit"); !rpc.NotExecuted(err) {
+	wantCode(r.t, err, codes.Unavailable, "Group.Admit")
+	if !rpc.NotExecuted(err) {
 		r.t.Error("the call was sent")
 	}
 }

@@ -73,7 +73,8 @@ func TestStragglersOutliveTheCallersContext(t *testing.T) {
 		}
 		_, err = first.Wait(ctx)
 		wantCode(t, err, codes.Canceled, "")
-		if _, err = r.try(ctx, 1); !rpc.NotExecuted(err) {
+		_, err = r.try(ctx, 1)
+		if !rpc.NotExecuted(err) {
 			t.Errorf("a call whose context had ended gave %v", err)
 		}
 		r.last--
@@ -157,7 +158,8 @@ func TestMistakesAreNamed(t *testing.T) {
 		wantCode(t, err, codes.InvalidArgument, "not possible in a group of 2")
 	}
 	res, err := r.try(r.ctx, 2*kib)
-	if wantCode(t, err, codes.ResourceExhausted, "raise rpc.MaxMessageSize"); len(r.wait(res)) > 0 || !rpc.NotExecuted(err) {
+	wantCode(t, err, codes.ResourceExhausted, "raise rpc.MaxMessageSize")
+	if len(r.wait(res)) > 0 || !rpc.NotExecuted(err) {
 		t.Errorf("got %+v", res.Members())
 	}
 	_, err = rpc.CallGroup[view](r.ctx, r.group, &rpc.Method{Name: "/no.Such/Method", Reply: unary.Reply}, nil)
@@ -231,7 +233,8 @@ func TestAFailureDoesNotWaitLongForItsCode(t *testing.T) {
 	r.replicas[0].setHook(refuse(codes.NotFound))
 	r.Pause(1)
 	_, err := r.try(r.ctx, 1)
-	if wantCode(t, err, codes.Unavailable, "no room"); r.ctx.Err() != nil {
+	wantCode(t, err, codes.Unavailable, "no room")
+	if r.ctx.Err() != nil {
 		t.Error("the call waited for the paused member")
 	}
 }

@@ -57,7 +57,8 @@ func TestAMemberThatRefusesACallRunsNoLaterOne(t *testing.T) {
 		s := r.serveSwap(2)
 		testutil.Eventually(t, "the replay", func() bool { return r.group.Status().Members[2].Position == 2 })
 		r.wantAll()
-		if r.wantShutdown(); s.calls.Load() != 1 {
+		r.wantShutdown()
+		if s.calls.Load() != 1 {
 			t.Errorf("it ran the call %d times", s.calls.Load())
 		}
 	})
@@ -68,7 +69,8 @@ func TestACallThatAllRefuseIsSkipped(t *testing.T) {
 		r := newRig(t, 3)
 		p := r.dialThroughProxy(mode)
 		_, err := r.swap(3)
-		if wantCode(t, err, codes.Unimplemented, "no method"); !rpc.NotExecuted(err) {
+		wantCode(t, err, codes.Unimplemented, "no method")
+		if !rpc.NotExecuted(err) {
 			t.Error("a call that all refused is said to have run")
 		}
 		r.call(1)
@@ -83,7 +85,8 @@ func TestACallThatAllRefuseIsSkipped(t *testing.T) {
 		r.awaitUp(2, true)
 		r.call(1)
 		r.wantAll()
-		if r.wantShutdown(); s.calls.Load() != 0 {
+		r.wantShutdown()
+		if s.calls.Load() != 0 {
 			t.Error("the member that was away ran it")
 		}
 	})

@@ -122,7 +122,8 @@ func gather(ctx context.Context, attempts <-chan error, n int) error {
 	for ; n > 0; n-- {
 		select {
 		case err := <-attempts:
-			if errs = append(errs, err); err == nil && grace == nil {
+			errs = append(errs, err)
+			if err == nil && grace == nil {
 				grace = time.After(dialGrace)
 			}
 		case <-grace:
@@ -219,7 +220,8 @@ func (s *Sender) Close() {
 		at.tell(mcast.ErrClosed)
 	}
 	s.trim()
-	if s.setWay(nil); s.ticker != nil {
+	s.setWay(nil)
+	if s.ticker != nil {
 		s.ticker.Stop()
 	}
 	s.mu.Unlock()

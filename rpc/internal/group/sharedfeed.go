@@ -58,7 +58,8 @@ func (s *Sender) blocks(l *connection) bool {
 // stalled is called at each tick.
 func (t *sharedFeed) stalled() bool {
 	written, delivered := t.end.Progress()
-	if t.strikes++; delivered == written || delivered != t.delivered {
+	t.strikes++
+	if delivered == written || delivered != t.delivered {
 		t.strikes = 0
 	}
 	t.written, t.delivered = written, delivered

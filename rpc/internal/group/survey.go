@@ -44,11 +44,13 @@ func (s *Sender) considerSurvey(t *sharedFeed) {
 		p.ticks, p.quorum = 0, 0
 		return
 	}
-	if p.ticks++; p.ticks == 1 {
+	p.ticks++
+	if p.ticks == 1 {
 		p.since, p.from = time.Now(), t.delivered
 	}
 	moved, quorum := t.delivered-p.from, p.quorum
-	if p.gap = max(p.gap, strikesOut); p.ticks <= p.gap || moved == 0 || quorum == 0 || quorum >= len(t.connections) {
+	p.gap = max(p.gap, strikesOut)
+	if p.ticks <= p.gap || moved == 0 || quorum == 0 || quorum >= len(t.connections) {
 		return
 	}
 	// Half a tick of the feed is long enough to time, and costs it little.
@@ -67,7 +69,8 @@ func (s *Sender) survey(t *sharedFeed, padding []byte, pace time.Duration, quoru
 	slow := s.slowConnections(t, padding, pace, quorum)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t.pressure.surveying = false; s.feed == t {
+	t.pressure.surveying = false
+	if s.feed == t {
 		for _, l := range slow {
 			s.expel(l, errSlowLink)
 		}
@@ -79,7 +82,8 @@ func (s *Sender) slowConnections(t *sharedFeed, padding []byte, pace time.Durati
 	for _, l := range t.connections {
 		took := s.try(t, l, padding, pace)
 		if took > pace/quickFactor {
-			if spare--; spare < 0 {
+			spare--
+			if spare < 0 {
 				return nil
 			}
 		}

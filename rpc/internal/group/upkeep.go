@@ -73,7 +73,8 @@ func (s *Sender) keep(t *sharedFeed) {
 		s.mu.Lock()
 		for _, l := range s.candidates() {
 			if !l.shared {
-				if again = time.After(max(s.cfg.Patience, time.Until(l.member.shunnedUntil)/8)); l.fit() {
+				again = time.After(max(s.cfg.Patience, time.Until(l.member.shunnedUntil)/8))
+				if l.fit() {
 					s.dropFeed(fmt.Errorf("the feed is being made anew, to take in %s", l.member.target))
 				}
 			}
@@ -110,7 +111,8 @@ func (s *Sender) candidates() (connections []*connection) {
 func (s *Sender) build(ctx context.Context, wait time.Duration) (*sharedFeed, error) {
 	modes, least := []mcast.Mode{s.cfg.Mode}, 1
 	if s.cfg.Mode == mcast.Auto {
-		if modes, least = []mcast.Mode{mcast.Switched, mcast.Multicast}, 2; s.cfg.Switch == "" {
+		modes, least = []mcast.Mode{mcast.Switched, mcast.Multicast}, 2
+		if s.cfg.Switch == "" {
 			modes = modes[1:]
 		}
 	}
@@ -126,7 +128,8 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*sharedFeed, er
 				id: random64(), mode: mode, connections: connections, skipped: skipped,
 				answers: make(chan answer, 4*len(connections)), dropped: make(chan struct{}),
 			}}
-			if err = d.run(ctx, left); err == nil {
+			err = d.run(ctx, left)
+			if err == nil {
 				return d.feed, nil
 			}
 			var some refusals

@@ -38,7 +38,8 @@ func meter(p *Port) {
 }
 
 func (b *bifrost) admit(p *Packet, _ *Port) bool {
-	if b.coming = max(0, b.coming-p.size()); b.held+p.size() > b.limit {
+	b.coming = max(0, b.coming-p.size())
+	if b.held+p.size() > b.limit {
 		return false
 	}
 	b.held += p.size()

@@ -44,7 +44,8 @@ func (c *Clock) Now() cc.Time { return c.now }
 
 // At has e fired at the given time, or now if that has passed.
 func (c *Clock) At(at cc.Time, e Event) {
-	if at = max(at, c.now); at-c.now >= horizon {
+	at = max(at, c.now)
+	if at-c.now >= horizon {
 		c.farCount++
 		heap.Push(&c.far, farEvent{at, c.farCount, e})
 		return

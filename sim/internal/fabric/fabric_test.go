@@ -68,7 +68,8 @@ func (p *probe) rate() float64 {
 }
 
 func build(cfg Config, topology Topology) (*Network, []*probe) {
-	if cfg.Frame = frame; cfg.Buffer == 0 {
+	cfg.Frame = frame
+	if cfg.Buffer == 0 {
 		cfg.Buffer = 1 << 30
 	}
 	cfg.Trim = func(data []byte) ([]byte, bool) { return data[:64], true }
@@ -100,7 +101,8 @@ func TestClockAgreesWithSorting(t *testing.T) {
 		f := firing{c.Now() + cc.Time(random.IntN(12)*horizon/4+random.IntN(2)), len(want)}
 		want = append(want, f)
 		c.At(f.at, Func(func() {
-			if got = append(got, firing{c.Now(), f.id}); len(want) < 20000 {
+			got = append(got, firing{c.Now(), f.id})
+			if len(want) < 20000 {
 				schedule()
 			}
 		}))
@@ -170,7 +172,8 @@ func TestPFCNeedsItsHeadroom(t *testing.T) {
 	for buffer, lossless := range map[cc.Bytes]bool{headroom(link, frame): true, link.BDP() * 3 / 4: false} {
 		n, probes := build(Config{Mode: PFC, PortBuffer: buffer}, Star(Link{Rate: link.Rate / 100}, link))
 		probes[1].send(200, 0)
-		if n.pass(5 * time.Millisecond); n.Counters().Drops == 0 != lossless {
+		n.pass(5 * time.Millisecond)
+		if n.Counters().Drops == 0 != lossless {
 			t.Errorf("%d drops with a buffer of %d", n.Counters().Drops, buffer)
 		}
 	}
@@ -193,7 +196,8 @@ func TestMarking(t *testing.T) {
 	n, probes := build(Config{Marking: Marking{Min: 100 * frame, Max: 900 * frame, Chance: 0.5}}, star(3))
 	probes[1].send(1000, 0)
 	probes[2].send(1000, 0)
-	if n.pass(time.Millisecond); probes[0].marked < 550 || probes[0].marked > 650 {
+	n.pass(time.Millisecond)
+	if probes[0].marked < 550 || probes[0].marked > 650 {
 		t.Errorf("%d packets were marked, want about 600", probes[0].marked)
 	}
 }
@@ -233,7 +237,8 @@ func TestRouting(t *testing.T) {
 		probes[0].send(1000, 1)
 		n.pass(time.Millisecond)
 		inOrder := slices.IsSortedFunc(probes[1].order, func(a, b int) int { return b - a })
-		if rates[routing] = probes[1].rate(); len(trunksUsed(n)) != trunks || inOrder != (routing == ECMP) {
+		rates[routing] = probes[1].rate()
+		if len(trunksUsed(n)) != trunks || inOrder != (routing == ECMP) {
 			t.Errorf("routing %d used %d trunks; in order: %v", routing, len(trunksUsed(n)), inOrder)
 		}
 	}

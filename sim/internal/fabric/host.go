@@ -65,7 +65,8 @@ func (n *Network) Transit(from, to Address, packets, first, last int) time.Durat
 	probe := &Packet{From: from, To: to}
 	for p := n.hosts[from].port; p != nil; {
 		full, short := p.perByte*float64(first+Overhead), p.perByte*float64(last+Overhead)
-		if head, slowest = head+full, max(slowest, full); packets > 1 {
+		head, slowest = head+full, max(slowest, full)
+		if packets > 1 {
 			tail = max(tail, head+float64(packets-2)*slowest)
 		}
 		tail += short

@@ -51,7 +51,8 @@ func (a *arrival) Fire() {
 type fifo struct{ head, tail *Packet }
 
 func (q *fifo) push(p *Packet) {
-	if p.next = nil; q.head == nil {
+	p.next = nil
+	if q.head == nil {
 		q.head = p
 	} else {
 		q.tail.next = p

@@ -131,7 +131,8 @@ func (p *Port) transmit() {
 	if p.host != nil && !packet.Control {
 		p.host.busyUntil = p.free()
 	}
-	if packet.in = p.peer; p.down {
+	packet.in = p.peer
+	if p.down {
 		n.drop(packet)
 	} else {
 		n.At(p.free().Add(p.link.Delay), (*arrival)(packet))

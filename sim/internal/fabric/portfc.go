@@ -88,7 +88,8 @@ func (q *lane) list() {
 func (l *lanes) pop() *Packet {
 	for l.ready.Len() > 0 {
 		q := l.ready.Pop()
-		if q.listed = false; !q.paused {
+		q.listed = false
+		if !q.paused {
 			p := q.pop()
 			q.list()
 			return p
@@ -109,7 +110,8 @@ func (l *lanes) admit(p *Packet, out *Port) bool {
 	}
 	q := l.laneOf(p, out)
 	p.hopsLeft = in.node.hopsTo(p.To)
-	if q.backlog.bytes += p.size(); q.backlog.bytes > 2*l.resumeAt(out) && !q.stopped {
+	q.backlog.bytes += p.size()
+	if q.backlog.bytes > 2*l.resumeAt(out) && !q.stopped {
 		q.backlog.paused = append(q.backlog.paused, q)
 		in.net.counters.Pauses++
 		q.tell(true)
@@ -120,7 +122,8 @@ func (l *lanes) admit(p *Packet, out *Port) bool {
 func (l *lanes) release(p *Packet, out *Port) {
 	l.port.peer.input.release(p, out)
 	b := l.backlogs[laneKey{out, p.hopsLeft}]
-	if b.bytes -= p.size(); b.bytes <= l.resumeAt(out) {
+	b.bytes -= p.size()
+	if b.bytes <= l.resumeAt(out) {
 		for _, q := range b.paused {
 			q.tell(false)
 		}

@@ -48,7 +48,8 @@ func (s *node) equip() {
 		// DCP's weight empties the control queue even if all other ports are trimmed
 		// into this one.
 		others, ratio := float64(len(s.ports)-1), float64(cfg.Frame)/trimmedFrame
-		if s.controlWeight = maxControlWeight; ratio > others {
+		s.controlWeight = maxControlWeight
+		if ratio > others {
 			s.controlWeight = min(others/(ratio-others), maxControlWeight)
 		}
 	}
@@ -60,7 +61,8 @@ func (s *node) receive(p *Packet) {
 		return
 	}
 	out := p.via
-	if p.via = nil; out == nil {
+	p.via = nil
+	if out == nil {
 		out = s.route(p, s.net.cfg.Routing)
 	}
 	if out == nil {

@@ -112,7 +112,8 @@ func TestSharedOpensOncePerKey(t *testing.T) {
 	again, releaseAgain := acquire()
 	shared.Retire(1, first)
 	fresh, releaseFresh := acquire()
-	if releaseFirst(); first != again || first == fresh || !running(first) {
+	releaseFirst()
+	if first != again || first == fresh || !running(first) {
 		t.Error("a driver was not shared until it was retired, or stopped while in use")
 	}
 	releaseAgain()
@@ -121,7 +122,8 @@ func TestSharedOpensOncePerKey(t *testing.T) {
 	} else {
 		release()
 	}
-	if releaseFresh(); running(fresh) {
+	releaseFresh()
+	if running(fresh) {
 		t.Error("a driver without users is running")
 	}
 }

@@ -89,7 +89,8 @@ func (s *spinner) wait(now, deadline cc.Time) bool {
 		if rationed() {
 			return false
 		}
-		if s.since = now; s.skips > 0 {
+		s.since = now
+		if s.skips > 0 {
 			s.skips--
 			return false
 		}
@@ -101,7 +102,8 @@ func (s *spinner) wait(now, deadline cc.Time) bool {
 		s.spinning, s.skips = false, s.backoff
 		return false
 	}
-	if s.restedAt = now; s.contended || spun > yieldAfter {
+	s.restedAt = now
+	if s.contended || spun > yieldAfter {
 		s.yield(now)
 	}
 	s.share(now)
@@ -109,7 +111,8 @@ func (s *spinner) wait(now, deadline cc.Time) bool {
 }
 
 func (s *spinner) yield(now cc.Time) {
-	if s.restedAt = now; now < s.noYieldUntil {
+	s.restedAt = now
+	if now < s.noYieldUntil {
 		return
 	}
 	poll.Yield()
@@ -126,7 +129,8 @@ func (s *spinner) share(now cc.Time) {
 		return
 	}
 	procs := runtime.GOMAXPROCS(0)
-	if s.shareAt = now.Add(goschedShared); procs == 1 {
+	s.shareAt = now.Add(goschedShared)
+	if procs == 1 {
 		s.shareAt = now.Add(goschedAlone)
 	} else if now.Sub(s.sharedAt) < goschedSpare && s.spare(procs) {
 		return

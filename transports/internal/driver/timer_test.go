@@ -30,7 +30,8 @@ func TestTimerIsPushedSeldomAndInTime(t *testing.T) {
 	var pushes int
 	for now := cc.Time(0); now.Sub(0) < span; now = now.Add(step) {
 		before := d.timerAt.Load()
-		if d.tend(now); d.timerAt.Load() != before {
+		d.tend(now)
+		if d.timerAt.Load() != before {
 			pushes++
 		}
 		if !d.tended(now) {
@@ -48,10 +49,12 @@ func TestPollerStopsATimerThatNobodyReliesOn(t *testing.T) {
 	d.relied = true
 	d.tend(0)
 	now := nearly()
-	if d.putOff(now); d.timerLeft(now) != tendBusy {
+	d.putOff(now)
+	if d.timerLeft(now) != tendBusy {
 		t.Errorf("a timer in use has %v left", d.timerLeft(now))
 	}
-	if d.putOff(nearly()); cc.Time(d.timerAt.Load()) != cc.Never {
+	d.putOff(nearly())
+	if cc.Time(d.timerAt.Load()) != cc.Never {
 		t.Error("the timer was not stopped")
 	}
 }

@@ -75,16 +75,19 @@ func (r *multicastReceiver) receive(now cc.Time, d verbs.Datagram) {
 	}
 	if r.flow.Has(seq) {
 		r.flow.Duplicate(now, h.Transmission)
-	} else if r.flow.Accept(now, seq, h.Transmission); seq > next {
-		r.early[seq] = mem.Get(len(payload))
-		copy(r.early[seq].Bytes(), payload)
 	} else {
-		for r.check(r.take(payload)); !r.stopped && next+1 < r.flow.Expected(); {
-			next++
-			b := r.early[next]
-			delete(r.early, next)
-			r.check(r.take(b.Bytes()))
-			b.Release()
+		r.flow.Accept(now, seq, h.Transmission)
+		if seq > next {
+			r.early[seq] = mem.Get(len(payload))
+			copy(r.early[seq].Bytes(), payload)
+		} else {
+			for r.check(r.take(payload)); !r.stopped && next+1 < r.flow.Expected(); {
+				next++
+				b := r.early[next]
+				delete(r.early, next)
+				r.check(r.take(b.Bytes()))
+				b.Release()
+			}
 		}
 	}
 	r.wake(r.flow.Deadline())

@@ -124,7 +124,8 @@ func TestSeededMulticast(t *testing.T) {
 					rest = rest[n:]
 				}
 				if !w.step() && len(rest) == 0 || w.network.Now().Sub(vnet.Start) > time.Minute {
-					if _, delivered = w.sender.Progress(); delivered < int64(len(stream)) {
+					_, delivered = w.sender.Progress()
+					if delivered < int64(len(stream)) {
 						t.Fatalf("stuck after %d bytes", delivered)
 					}
 				}
@@ -190,7 +191,8 @@ func FuzzMulticast(f *testing.F) {
 		w.write(make([]byte, 8<<10))
 		s, r := w.sender.(*multicastSender), w.receivers[0].(*multicastReceiver)
 		for i := range 32 {
-			if w.step(); i < int(steps%8) || len(script) == 0 {
+			w.step()
+			if i < int(steps%8) || len(script) == 0 {
 				continue
 			}
 			datagram := script[1:min(1+int(script[0]), len(script))]

@@ -171,7 +171,8 @@ func TestPacer(t *testing.T) {
 	p.Charge(start.Add(150*time.Microsecond), 1000)
 	ready("a late timer costs nothing", 200*time.Microsecond)
 	p.SetRate(start, cc.Rate(math.NaN()))
-	if p.Charge(start, 1000); p.ReadyAt() > start {
+	p.Charge(start, 1000)
+	if p.ReadyAt() > start {
 		t.Error("a rate that is not a number holds packets back")
 	}
 }

@@ -70,7 +70,8 @@ func (s *Sender) awaitGrant(now cc.Time) {
 	if now >= retryAt() {
 		p.due, p.activeAt = true, now
 		p.retries++
-		if p.unanswered++; p.unanswered >= maxUnanswered && s.board.Oldest() == s.board.Next() {
+		p.unanswered++
+		if p.unanswered >= maxUnanswered && s.board.Oldest() == s.board.Next() {
 			p.granted = s.board.Next() + 1
 			s.permitted = p.granted
 		}
@@ -100,7 +101,8 @@ func (s *Sender) Granted(now cc.Time, end Seq) bool {
 	if p == nil || end > max(p.asked, s.board.Next()) {
 		return false
 	}
-	if p.unanswered = 0; end > p.granted {
+	p.unanswered = 0
+	if end > p.granted {
 		p.granted, p.activeAt, p.retries = end, now, 0
 	}
 	return true

@@ -92,7 +92,8 @@ func (r *Receiver) Silence() { r.inGap, r.refused, r.reportGap = true, r.expecte
 // Marked records an ECN mark.
 func (r *Receiver) Marked(now cc.Time) {
 	r.marks++
-	if r.deferred = now < r.notifyAt; !r.deferred {
+	r.deferred = now < r.notifyAt
+	if !r.deferred {
 		r.notify, r.notifyAt = true, now.Add(notifyEvery)
 	}
 }

@@ -30,7 +30,8 @@ func sendUpTo(s *Sender, now cc.Time, end Seq) (sent, urgent int) {
 		if !ok {
 			return sent, urgent
 		}
-		if s.Sent(now, seq, packetSize, false); s.Urgent(seq) {
+		s.Sent(now, seq, packetSize, false)
+		if s.Urgent(seq) {
 			urgent++
 		}
 	}

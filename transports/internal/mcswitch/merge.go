@@ -55,7 +55,8 @@ func (r *Route) report(now cc.Time) {
 	var refusal roce.Syndrome
 	for i := range r.leaves {
 		if l := &r.leaves[i]; l.next == slowest.next {
-			if refusal = graver(refusal, l.refusal); !fatal(l.refusal) {
+			refusal = graver(refusal, l.refusal)
+			if !fatal(l.refusal) {
 				l.refusal = 0
 			}
 		}
@@ -118,11 +119,13 @@ func (r *Route) notified(now cc.Time, l *leaf, raw []byte) {
 	var most uint32
 	for i := range r.leaves {
 		other := &r.leaves[i]
-		if other.notifications >>= min(halvings, 32); other != l {
+		other.notifications >>= min(halvings, 32)
+		if other != l {
 			most = max(most, other.notifications)
 		}
 	}
-	if l.notifications++; l.notifications > most {
+	l.notifications++
+	if l.notifications > most {
 		r.feedBack(now, raw)
 	}
 }

@@ -120,7 +120,8 @@ func (r *Route) replicate(now cc.Time, psn roce.PSN, raw []byte, class uint8) bo
 	if psn.Sub(r.last) <= 0 || psn == r.reported {
 		r.refused = 0 // the sender has gone back, so a further NAK is news
 	}
-	if r.last, r.class = psn, class; psn.Sub(r.unseen) >= 0 {
+	r.last, r.class = psn, class
+	if psn.Sub(r.unseen) >= 0 {
 		r.unseen = psn.Add(1)
 	}
 	wanted := false
@@ -130,7 +131,8 @@ func (r *Route) replicate(now cc.Time, psn roce.PSN, raw []byte, class uint8) bo
 			s.counters.Spared++
 			continue
 		}
-		if wanted = true; l.allowance == 0 {
+		wanted = true
+		if l.allowance == 0 {
 			s.counters.Dropped++
 			continue
 		}

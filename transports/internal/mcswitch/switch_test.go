@@ -98,7 +98,8 @@ func replicate(t *testing.T, seed uint64) {
 				n.done, n.postAt = n.done+1, now.Add(time.Duration(random.IntN(600))*time.Microsecond)
 			}
 			n.Flush(now)
-			if deadline = min(deadline, n.Deadline()); n != sender {
+			deadline = min(deadline, n.Deadline())
+			if n != sender {
 				deadline = min(deadline, n.postAt)
 			}
 		}

@@ -53,14 +53,17 @@ func TestWaiterWakesOncePerArming(t *testing.T) {
 	if woken(w, brief) {
 		t.Error("it woke for an empty socket")
 	}
-	if fill(); !woken(w, long) || woken(w, brief) {
+	fill()
+	if !woken(w, long) || woken(w, brief) {
 		t.Error("it did not wake exactly once")
 	}
-	if must(t, w.Arm([]Interest{{FD: fd}})); !woken(w, long) {
+	must(t, w.Arm([]Interest{{FD: fd}}))
+	if !woken(w, long) {
 		t.Error("it did not wake for what was there before Arm")
 	}
 	must(t, w.Arm([]Interest{{FD: fd}}))
-	if w.Disarm(); woken(w, brief) {
+	w.Disarm()
+	if woken(w, brief) {
 		t.Error("it woke after Disarm")
 	}
 }
@@ -91,7 +94,8 @@ func TestArmedSetSeesChanges(t *testing.T) {
 
 	must(t, w.Arm(set.Interests()))
 	must(t, set.Add(reader))
-	if fill(); !woken(w, long) || len(set.Ready(nil)) != 1 {
+	fill()
+	if !woken(w, long) || len(set.Ready(nil)) != 1 {
 		t.Error("it did not wake for a descriptor that was added")
 	}
 	must(t, set.Remove(reader))
@@ -100,7 +104,8 @@ func TestArmedSetSeesChanges(t *testing.T) {
 	if woken(w, brief) || len(set.Ready(nil)) != 0 {
 		t.Error("it woke with nothing ready")
 	}
-	if must(t, set.Change(Interest{FD: writer, Write: true})); !woken(w, long) || len(set.Ready(nil)) != 1 {
+	must(t, set.Change(Interest{FD: writer, Write: true}))
+	if !woken(w, long) || len(set.Ready(nil)) != 1 {
 		t.Error("it did not wake for room to write")
 	}
 }

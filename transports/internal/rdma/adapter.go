@@ -81,7 +81,8 @@ func NewAdapter(device verbs.Device, memlock int64) *Adapter {
 	if !a.Info.Soft {
 		a.Memory.init(device, memlock)
 	}
-	if a.soft, _ = device.(*softroce.Device); a.soft != nil {
+	a.soft, _ = device.(*softroce.Device)
+	if a.soft != nil {
 		a.bindings = make(map[bindingKey]*binding)
 		a.soft.HandleBindings(a.onBinding)
 	}
@@ -115,7 +116,8 @@ func (a *Adapter) queueFor(entries int) (*queue, error) {
 		}
 		depth = 4 * q.depth
 	}
-	if depth = min(max(depth, entries), a.Info.MaxCQDepth); depth < entries {
+	depth = min(max(depth, entries), a.Info.MaxCQDepth)
+	if depth < entries {
 		return nil, fmt.Errorf("%s has completion queues of %d entries, and a connection needs %d", a.Info.Name, depth, entries)
 	}
 	if a.Info.Soft {

@@ -76,7 +76,8 @@ func (m *Memory) reserve(size int) (*mem.Buffer, error) {
 			return b, nil
 		}
 		if err := m.arena.Grow(region); err != nil {
-			if region /= 2; region < size {
+			region /= 2
+			if region < size {
 				return nil, err
 			}
 		}

@@ -57,7 +57,8 @@ func ParseAdvertised(address string) (netip.AddrPort, error) {
 	host, service, err := net.SplitHostPort(address)
 	port, portErr := strconv.ParseUint(service, 10, 16)
 	ip, _ := netip.ParseAddr(host)
-	if ip = ip.Unmap(); err != nil || portErr != nil || port == 0 || host != "" && !unicast(ip) {
+	ip = ip.Unmap()
+	if err != nil || portErr != nil || port == 0 || host != "" && !unicast(ip) {
 		return netip.AddrPort{}, fmt.Errorf("the advertised address must be IP:port or :port, such as 203.0.113.7:30700, not %q", address)
 	}
 	return netip.AddrPortFrom(ip.WithZone(""), uint16(port)), nil

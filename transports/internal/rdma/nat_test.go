@@ -53,7 +53,8 @@ func TestOnlyAProofAdmitsAnAddress(t *testing.T) {
 		d.Inspect(func() { adapter.onBinding(0, from, softroce.Binding{Token: token}) })
 	}
 	request(1, 0)
-	if request(1, token+1); len(wire.answers) > 0 {
+	request(1, token+1)
+	if len(wire.answers) > 0 {
 		t.Errorf("a stranger was answered: %v", wire.answers)
 	}
 	for port := range 3 * maxAnswers {
@@ -72,7 +73,8 @@ func TestOnlyAProofAdmitsAnAddress(t *testing.T) {
 			t.Errorf("the guess %d admitted %v", guess, h.translated)
 		}
 	}
-	if h.closeBinding(); len(adapter.bindings) > 0 {
+	h.closeBinding()
+	if len(adapter.bindings) > 0 {
 		t.Error("the binding outlived its set-up")
 	}
 }

@@ -47,7 +47,8 @@ func TestResolvingAPeerHoldsUpNobodyElse(t *testing.T) {
 				served.Store(true)
 			}
 			meanwhile.Store(&call)
-			if s.Connect(target); !served.Load() {
+			s.Connect(target)
+			if !served.Load() {
 				t.Error("the address was not resolved ahead of connecting")
 			}
 		})

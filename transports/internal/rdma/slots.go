@@ -79,7 +79,8 @@ func (s *Slots) Reserve(adapter *Adapter, shape Shape) (err error) {
 		if adapter.Info.Soft {
 			l.SendSlabs = 0
 		}
-		if s.slabs, err = adapter.Memory.Reserve(slices.Repeat([]int{l.Slab}, l.SendSlabs+l.RecvSlabs)); err == nil {
+		s.slabs, err = adapter.Memory.Reserve(slices.Repeat([]int{l.Slab}, l.SendSlabs+l.RecvSlabs))
+		if err == nil {
 			s.sendSlots = s.cut(s.sendSlots, s.slabs[:l.SendSlabs], shape.Size, shape.Sends)
 			s.recvSlots = s.cut(nil, s.slabs[l.SendSlabs:], recvSize, shape.Recvs)
 			break
@@ -165,7 +166,8 @@ func (s *Slots) Complete(now cc.Time, c *verbs.Completion) (sent int, err error)
 func (s *Slots) unwrap(d *verbs.Datagram) {
 	const congested = 0b11
 	b := d.Payload
-	switch d.Payload = b[verbs.PrefixSize:]; {
+	d.Payload = b[verbs.PrefixSize:]
+	switch {
 	case s.adapter.Info.InfiniBand: // the header is there only between subnets
 	case s.adapter.Info.Address.GID.Is4():
 		d.Source, d.Marked = netip.AddrFrom4([4]byte(b[32:])), b[21]&congested == congested

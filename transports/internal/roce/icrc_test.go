@@ -72,7 +72,8 @@ func TestICRCMatchesNaive(t *testing.T) {
 		if got := icrc.Append(nil); !bytes.Equal(got, want) {
 			t.Fatalf("seed %d: in pieces the ICRC is %x, want %x", seed, got, want)
 		}
-		if icrc.Seal(&e, packet); !bytes.HasSuffix(packet, want) {
+		icrc.Seal(&e, packet)
+		if !bytes.HasSuffix(packet, want) {
 			t.Fatalf("seed %d: Seal wrote %x, want %x", seed, packet[len(packet)-ICRCSize:], want)
 		}
 	}

@@ -142,7 +142,8 @@ func (w *Wheel) first() (int64, bool) {
 			tick += 64 - tick%64
 			continue
 		}
-		if tick += int64(bits.TrailingZeros64(rest)); w.slot[tick%slots] != nil {
+		tick += int64(bits.TrailingZeros64(rest))
+		if w.slot[tick%slots] != nil {
 			return tick, true
 		}
 		*word &^= 1 << (tick % 64)
@@ -157,7 +158,8 @@ func (w *Wheel) unlink(t *Timer) {
 	if t.link == nil {
 		return
 	}
-	if *t.link = t.next; t.next != nil {
+	*t.link = t.next
+	if t.next != nil {
 		t.next.link = t.link
 	}
 	t.link, t.next = nil, nil

@@ -32,7 +32,8 @@ func TestWheelMatchesModel(t *testing.T) {
 		for i := range timers {
 			due[i] = cc.Never
 			timers[i].Task = taskFunc(func(cc.Time) cc.Time {
-				if runs[i]++; due[i] > now {
+				runs[i]++
+				if due[i] > now {
 					t.Fatalf("seed %d: a task for %d ran at %d", seed, due[i], now)
 				}
 				due[i] = cc.Never
@@ -91,7 +92,8 @@ func TestACrowdRunsInTurns(t *testing.T) {
 		w.Wake(&Timer{Task: taskFunc(func(cc.Time) cc.Time { order = append(order, i); return Now })}, Now)
 	}
 	for run := 1; run <= crowd; run++ {
-		if w.Run(1); len(order) != run*MaxRun || w.Deadline() != Now {
+		w.Run(1)
+		if len(order) != run*MaxRun || w.Deadline() != Now {
 			t.Fatalf("after %d runs, %d tasks have run and the deadline is %d", run, len(order), w.Deadline())
 		}
 	}

@@ -64,7 +64,8 @@ func (cq *cq) Poll(out []verbs.Completion) (int, error) {
 		for i := range batch[:count] {
 			wc := &batch[i]
 			if serial := uint32(wc.id >> idSerialShift); qp == nil || qp.serial != serial {
-				if qp = d.qps[serial]; qp == nil {
+				qp = d.qps[serial]
+				if qp == nil {
 					continue // it has been closed
 				}
 			}

@@ -64,7 +64,8 @@ func (l *library) open(port Port) (verbs.Device, error) {
 		lib: l, port: port, context: context, scratch: new(scratch),
 		qps: map[uint32]*qp{}, cqs: map[handle]*cq{}, routes: map[*route]struct{}{},
 	}
-	if err = d.query(); err == nil {
+	err = d.query()
+	if err == nil {
 		err = d.allocate()
 	}
 	if err != nil {

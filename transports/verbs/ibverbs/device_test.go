@@ -84,7 +84,8 @@ func TestDeviceBatchesWithoutAllocating(t *testing.T) {
 		for got := 0; got < len(done); {
 			d.Receive(cc.Time(time.Since(start)))
 			n, err := l.cq.Poll(done[got:])
-			if got += n; err != nil || time.Since(start) > time.Minute {
+			got += n
+			if err != nil || time.Since(start) > time.Minute {
 				t.Fatalf("after %d completions: %v", got, err)
 			}
 		}

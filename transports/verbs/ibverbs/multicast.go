@@ -37,7 +37,8 @@ func (qp *qp) Attach(group verbs.Address) error {
 	socket, err := unix.Socket(family, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err == nil {
 		a := attachment{group.GID.As16(), socket}
-		if err = ipgroup.Join(socket, d.info.Address.GID, group.GID); err == nil {
+		err = ipgroup.Join(socket, d.info.Address.GID, group.GID)
+		if err == nil {
 			err = check(d.lib.attachMcast(qp.c, &a.gid, 0))
 		}
 		if err == nil {

@@ -84,11 +84,13 @@ func (qp *qp) PostSend(sends []verbs.Send) (taken int, err error) {
 	d := qp.device
 	for taken < len(sends) && err == nil {
 		var n int
-		if n, err = qp.stageSends(sends[taken:]); n == 0 {
+		n, err = qp.stageSends(sends[taken:])
+		if n == 0 {
 			break
 		}
 		n, postErr := post(qp, &qp.sends, d.context.postSend, d.scratch.sends[:n])
-		if taken += n; postErr != nil {
+		taken += n
+		if postErr != nil {
 			err = postErr
 		}
 	}
@@ -178,11 +180,13 @@ func (qp *qp) PostRecv(recvs []verbs.Recv) (taken int, err error) {
 	d := qp.device
 	for taken < len(recvs) && err == nil {
 		var n int
-		if n, err = qp.stageRecvs(recvs[taken:]); n == 0 {
+		n, err = qp.stageRecvs(recvs[taken:])
+		if n == 0 {
 			break
 		}
 		n, postErr := post(qp, &qp.recvs, d.context.postRecv, d.scratch.recvs[:n])
-		if taken += n; postErr != nil {
+		taken += n
+		if postErr != nil {
 			err = postErr
 		}
 	}

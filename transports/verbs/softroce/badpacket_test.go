@@ -121,7 +121,8 @@ func TestBadPacketsAreCountedAndDropped(t *testing.T) {
 			}
 		}
 		x.send(2, message)
-		if y.expect(1, verbs.Success); !bytes.Equal(into, message) {
+		y.expect(1, verbs.Success)
+		if !bytes.Equal(into, message) {
 			t.Error("the next message changed")
 		}
 		x.expect(2, verbs.Success)
@@ -148,7 +149,8 @@ func TestNoFlippedBitGetsThrough(t *testing.T) {
 		packet[bit/8] ^= 1 << (bit % 8)
 		r.b.inject(peer, packet)
 		packet[bit/8] ^= 1 << (bit % 8)
-		if e.poll(); len(e.done) > 0 {
+		e.poll()
+		if len(e.done) > 0 {
 			t.Fatalf("a datagram arrived with bit %d flipped", bit)
 		}
 	}

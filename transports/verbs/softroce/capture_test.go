@@ -78,7 +78,8 @@ func TestJudgesAcceptACapture(t *testing.T) {
 			opcodes, syndromes := make(map[roce.Opcode]bool), make(map[roce.Syndrome]bool)
 			packets := pcaptest.Decode(t, path)
 			for _, p := range packets {
-				if opcodes[roce.Opcode(p.Opcode)] = true; roce.Opcode(p.Opcode) == roce.Acknowledge {
+				opcodes[roce.Opcode(p.Opcode)] = true
+				if roce.Opcode(p.Opcode) == roce.Acknowledge {
 					syndromes[roce.Syndrome(p.Syndrome)] = true
 				}
 				if p.IPv6 != ip.Is6() {

@@ -35,7 +35,8 @@ func TestOneFlushSendsEveryDatagramAndSomeConnections(t *testing.T) {
 		if r.a.Deadline() > now {
 			t.Fatalf("flush %d is not due", flush)
 		}
-		if r.a.Flush(now); datagrams != crowd || others != flush*wheel.MaxRun {
+		r.a.Flush(now)
+		if datagrams != crowd || others != flush*wheel.MaxRun {
 			t.Fatalf("%d flushes sent %d datagrams and %d other packets", flush, datagrams, others)
 		}
 	}

@@ -51,7 +51,8 @@ func (d *Device) Receive(now cc.Time) bool {
 			n := min(len(data), max(got.Segment, 1))
 			d.admit(now, data[:n], got.Class, got.To.IsValid())
 			packets++
-			if data = data[n:]; len(data) == 0 {
+			data = data[n:]
+			if len(data) == 0 {
 				break
 			}
 		}

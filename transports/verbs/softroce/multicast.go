@@ -39,7 +39,8 @@ func ListenGroup(local netip.Addr, group netip.AddrPort) (Wire, error) {
 	}
 	joined, err := listen(group)
 	if err == nil {
-		if err = ipgroup.Join(joined.fd, local, group.Addr()); err == nil {
+		err = ipgroup.Join(joined.fd, local, group.Addr())
+		if err == nil {
 			return &groupWire{own, joined}, nil
 		}
 		err = errors.Join(err, joined.Close())

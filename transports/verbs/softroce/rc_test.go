@@ -111,7 +111,8 @@ func TestStallIsReportedWhileItLasts(t *testing.T) {
 	r.faults.Set(netem.Faults{Loss: 1})
 	y.recv(1, 1)
 	x.send(2, r.bytes(1))
-	if r.runFor(999 * time.Millisecond); events() != 0 {
+	r.runFor(999 * time.Millisecond)
+	if events() != 0 {
 		t.Error("a stall was reported within a second")
 	}
 	r.runFor(2 * time.Second)
@@ -121,7 +122,8 @@ func TestStallIsReportedWhileItLasts(t *testing.T) {
 	r.faults.Set(netem.Faults{})
 	x.expect(2, verbs.Success)
 	events()
-	if r.runFor(5 * time.Second); events() != 0 {
+	r.runFor(5 * time.Second)
+	if events() != 0 {
 		t.Error("a stall was reported after it ended")
 	}
 }
@@ -170,7 +172,8 @@ func TestDetachedSendIsResentFromItsCopy(t *testing.T) {
 	x.Detach(2)
 	clear(message)
 	r.faults.Set(netem.Faults{})
-	if y.expect(1, verbs.Success); !bytes.Equal(into, want) {
+	y.expect(1, verbs.Success)
+	if !bytes.Equal(into, want) {
 		t.Error("the message changed")
 	}
 }

@@ -190,7 +190,8 @@ func TestTimersFollowAPathThatSlows(t *testing.T) {
 				var learnt cc.Stats
 				if traffic == "lone" {
 					for i := range 60 {
-						if x.transfer(y, 64); i == 15 {
+						x.transfer(y, 64)
+						if i == 15 {
 							learnt = x.Stats()
 						}
 					}

@@ -145,7 +145,8 @@ func (c *connection) heed(now cc.Time, syndrome roce.Syndrome) {
 	switch {
 	case syndrome.IsACK(), syndrome == roce.NAKSequence, syndrome.IsRNR() && c.rnrWaiting:
 	case syndrome.IsRNR():
-		if c.rnrCount++; c.rnrRetries != verbs.Forever && c.rnrCount > c.rnrRetries {
+		c.rnrCount++
+		if c.rnrRetries != verbs.Forever && c.rnrCount > c.rnrRetries {
 			c.failSend(verbs.RNRRetryExceeded)
 			return
 		}

@@ -122,7 +122,8 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 		var completed int
 		for _, e := range []*end{x, y, from, to} {
 			e.onDone = func(c verbs.Completion) {
-				if completed++; c.Status != verbs.Success {
+				completed++
+				if c.Status != verbs.Success {
 					t.Fatal(c.Status)
 				}
 			}

@@ -31,7 +31,8 @@ var (
 var sizes = []int{1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20, 8 << 20}
 
 func TestMain(m *testing.M) {
-	if flag.Parse(); !*serve {
+	flag.Parse()
+	if !*serve {
 		os.Exit(m.Run())
 	}
 	cfg := bench.Config{Transport: "rc", Workload: bench.Workload{Size: sizes[len(sizes)-1], Callers: 1, Borrow: true}, Duration: 1, Device: *device}

@@ -60,7 +60,8 @@ func shareLink(controller string, rate cc.Rate, period time.Duration) (first, se
 				link = append(link, chunk{f, now, busyUntil.Add(baseRTT)})
 			}
 		}
-		if now = next; len(link) > 0 {
+		now = next
+		if len(link) > 0 {
 			now = min(now, link[0].doneAt)
 		}
 	}

@@ -110,7 +110,8 @@ func TestRule5ANICSendsAllocatedMemoryFromWhereItLies(t *testing.T) {
 			}
 		}
 		nic.direct.Store(0)
-		if call(note); nic.direct.Load() < least {
+		call(note)
+		if nic.direct.Load() < least {
 			t.Errorf("with %d SGEs, %d bytes went without a copy; want %d", sges, nic.direct.Load(), least)
 		}
 		for start := time.Now(); b.Shared(); time.Sleep(time.Millisecond) {

@@ -55,7 +55,8 @@ func TestJudgesObject(t *testing.T) {
 			defer close(done)
 			check(v)
 		}()
-		if <-done; v.skip != "" {
+		<-done
+		if v.skip != "" {
 			testutil.Skipf(t, "%s", v.skip)
 		}
 		if !strings.Contains(v.failure, want) {

@@ -18,7 +18,8 @@ func must[T any](v T, err error) T {
 }
 
 func want(t *testing.T, got, want any) {
-	if t.Helper(); !reflect.DeepEqual(got, want) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %.200v, want %.200v", got, want)
 	}
 }

@@ -50,7 +50,8 @@ func (*wire) Close() error           { return nil }
 
 func (w *wire) Send(_ cc.Time, b *softroce.Batch) error {
 	for place, packet := range slices.Collect(slices.Chunk(b.Join(nil), b.Segment)) {
-		if w.outbox = append(w.outbox, packet); !intact(packet, w.Addr(), b.To, place) || b.To != addresses[peerOf[w.end]] {
+		w.outbox = append(w.outbox, packet)
+		if !intact(packet, w.Addr(), b.To, place) || b.To != addresses[peerOf[w.end]] {
 			w.t.Errorf("version 2 would not get, or would find corrupt, %s", recording.Spell(packet))
 		}
 	}
@@ -58,7 +59,8 @@ func (w *wire) Send(_ cc.Time, b *softroce.Batch) error {
 }
 
 func (w *wire) Receive(cc.Time) (d softroce.Datagrams, ok bool) {
-	if ok = len(w.inbox) > 0; ok {
+	ok = len(w.inbox) > 0
+	if ok {
 		d, w.inbox = w.inbox[0], w.inbox[1:]
 	}
 	return d, ok

@@ -25,7 +25,8 @@ func intact(packet []byte, from, to netip.AddrPort, place int) bool {
 	ones := func(n int) []byte { return bytes.Repeat([]byte{0xff}, n) }
 	size := func(more int) []byte { return be.AppendUint16(nil, uint16(len(packet)+more)) }
 	covered := slices.Clone(packet[:len(packet)-4])
-	if covered[4] = 0xff; packet[8]&bitTelemetry != 0 {
+	covered[4] = 0xff
+	if packet[8]&bitTelemetry != 0 {
 		copy(covered[len(covered)-telemetrySize:], ones(telemetrySize))
 	}
 	ip := slices.Concat([]byte{0x45, 0xff}, size(28), []byte{0, byte(place), 0x40, 0, 0xff, 17, 0xff, 0xff},
@@ -73,7 +74,8 @@ func (g *gist) read(packet []byte) {
 		if len(rest) >= telemetrySize {
 			said, rest = said+", hops "+recording.Spell(rest[:telemetrySize]), rest[telemetrySize:]
 		}
-		if g.acknowledged[qp] = said; body[0] != 0x1f || len(rest) > 0 {
+		g.acknowledged[qp] = said
+		if body[0] != 0x1f || len(rest) > 0 {
 			g.signals[fmt.Sprintf("%s, PSN %x, syndrome %x, bitmap %x", head, psn, body[0], start(rest))] = true
 		}
 	case op == opTrim:
@@ -106,7 +108,8 @@ func (g *gist) readDatagram(head string, qp uint32, b []byte) {
 			g.signals[head+", notification"] = true
 		}
 	}
-	switch head = fmt.Sprintf("%s, kind %x", head, kind); kind {
+	head = fmt.Sprintf("%s, kind %x", head, kind)
+	switch kind {
 	case record, piece:
 		g.data[fmt.Sprintf("%s, flags %x, seq %x, number and piece %x: %s", head, flags&last, b[12:16], b[20:28], recording.Spell(rest))] = true
 	case ack:

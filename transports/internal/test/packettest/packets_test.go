@@ -89,7 +89,8 @@ func (c connection) replay(t *testing.T, end string, entries []recording.Entry) 
 	for _, e := range entries[2:] {
 		var from, fate string
 		var ticks int
-		if must(fmt.Sscan(e.Label, &from, &ticks, &fate)); from == end {
+		must(fmt.Sscan(e.Label, &from, &ticks, &fate))
+		if from == end {
 			recorded.read(e.Bytes)
 		} else {
 			runUntil(ticks)

@@ -103,7 +103,8 @@ func (qp *fakeQP) transmitMessage(s *pendingSend) (left bool, status verbs.Statu
 	}
 	if peer.recvs.Len() == 0 {
 		peer.device.counters.NotReady++
-		if qp.naks++; conn.RNRRetries != verbs.Forever && qp.naks > conn.RNRRetries {
+		qp.naks++
+		if conn.RNRRetries != verbs.Forever && qp.naks > conn.RNRRetries {
 			return false, verbs.RNRRetryExceeded
 		}
 		qp.retryAt, qp.waiting = d.now.Add(rnrDelay), true
