@@ -210,9 +210,8 @@ func TestAServerWarnsOnceOfAMissingDevice(t *testing.T) {
 	log := make(logLines, 8)
 	srv := serve(t, notes{}, rpc.Device("missing0"), rpc.Logger(slog.New(slog.NewTextHandler(log, nil))))
 	for range 3 {
-		if info := srv.Dial("auto").Info(); info.Transport != "tcp" {
-			t.Fatalf("the connection is %v", info)
-		}
+		_, err := rpc.Dial(bounded(t), srv.Target("rc"))
+		wantCode(t, err, codes.Unavailable, "cannot use its device")
 	}
 	if err := srv.Close(); err != nil { // it waits for the set-ups
 		t.Fatal(err)

@@ -166,10 +166,12 @@ func TestHandlersWaitWhileRepliesFillTheQuota(t *testing.T) {
 			t.Errorf("another client's call took %v", took)
 		}
 		cancel()
+		for _, result := range dropped {
+			wantCode(t, <-result, codes.Canceled, "")
+		}
 		stalled.end.Pause(false)
-		for i := range kept {
-			check(t, <-kept[i])
-			wantCode(t, <-dropped[i], codes.Canceled, "")
+		for _, result := range kept {
+			check(t, <-result)
 		}
 	})
 }

@@ -123,7 +123,7 @@ func (p *onPath) connect(t *testing.T, transport string, sealed bool, service no
 
 // Each of these tests runs without TLS first, to show that it can tell.
 func withAndWithoutTLS(t *testing.T, f func(t *testing.T, transport string, sealed bool)) {
-	over(t, allTransports, func(t *testing.T, transport string) {
+	over(t, []string{"rc", "ud", "tcp"}, func(t *testing.T, transport string) { // shm has no path to be on
 		t.Run("plain", func(t *testing.T) { f(t, transport, false) })
 		t.Run("sealed", func(t *testing.T) { f(t, transport, true) })
 	})

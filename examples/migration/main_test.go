@@ -11,10 +11,10 @@ func TestTheServiceMovesAndProbesStillWork(t *testing.T) {
 	if err := run(t.Context(), &out); err != nil {
 		t.Fatal(err)
 	}
-	// A machine too busy to answer the probe of rc in time falls back.
+	// Only Linux has shm.
 	const want = `^before: 1048576 bytes via \[grpc\]
   a stock probe sees SERVING
-after: 1048576 bytes via \[(rc|tcp)\]
+after: 1048576 bytes via \[(shm|tcp)\]
   a stock probe sees SERVING
 $`
 	if !regexp.MustCompile(want).MatchString(out.String()) {

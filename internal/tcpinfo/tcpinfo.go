@@ -27,6 +27,11 @@ type Path struct {
 	RTT time.Duration
 }
 
+// OnOneMachine reports whether both ends have addresses of this machine.
+func (p Path) OnOneMachine() bool {
+	return p.Local.IsValid() && (p.Local == p.Peer || p.Local.IsLoopback() && p.Peer.IsLoopback())
+}
+
 // Of returns the path of conn.
 func Of(conn net.Conn) Path {
 	path := Path{MTU: defaultMTU, RTT: defaultRTT}

@@ -151,10 +151,13 @@ func TestEventsUnderLossAndCongestion(t *testing.T) {
 	}
 }
 
-// unusable is rc on a machine where it never works.
-type unusable struct{ transports.Transport }
+// unusable is a transport on a machine where it never works.
+type unusable struct {
+	transports.Transport
+	name string
+}
 
-func (unusable) Name() string { return "rc" }
+func (u unusable) Name() string { return u.name }
 
 func (unusable) Dial(context.Context, *transports.Setup) (transports.Link, error) {
 	return nil, errors.New("no luck")
@@ -162,7 +165,7 @@ func (unusable) Dial(context.Context, *transports.Setup) (transports.Link, error
 
 func TestFallback(t *testing.T) {
 	r := newRig(t)
-	client := r.dial(r.serve(succeed), "auto", rpc.Transports(unusable{}))
+	client := r.dial(r.serve(succeed), "auto", rpc.Transports(unusable{name: "shm"}, unusable{name: "rc"}))
 	for range 2 {
 		must(client.Unary(r.ctx, nil))
 		span := r.chain(2)[0]
@@ -170,9 +173,9 @@ func TestFallback(t *testing.T) {
 		if len(span.Events) != 2 || span.Events[1].Name != "verbatim.fallback" {
 			t.Fatalf("the events are %v", span.Events)
 		}
-		wantAttributes(t, span.Events[1].Attributes, "verbatim.transport=rc", "verbatim.device=soft", "verbatim.cause=no luck")
+		wantAttributes(t, span.Events[1].Attributes, "verbatim.transport=rc", "verbatim.device=verbs", "verbatim.cause=no luck")
 	}
-	if n := r.metric("verbatim.fallbacks", "verbatim.device=soft"); n != 1 {
+	if n := r.metric("verbatim.fallbacks", "verbatim.device=verbs"); n != 1 {
 		t.Errorf("%v fallbacks were counted for one connection", n)
 	}
 }

@@ -3,11 +3,11 @@
 package loadtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,6 +35,8 @@ const (
 	slack         = 8 * mib
 )
 
+var sharedDevices auto.Devices
+
 // A misfit is a transport whose dialling end may misbehave.
 type misfit struct {
 	transports.Transport
@@ -43,8 +45,10 @@ type misfit struct {
 }
 
 func newMisfit(name string, devices *auto.Devices, edit func(*transports.Setup)) rpc.Option {
-	all := append(devices.Transports(), tcp.Transport{})
-	return rpc.Transports(misfit{all[slices.IndexFunc(all, func(t transports.Transport) bool { return t.Name() == name })], edit})
+	if name == "tcp" {
+		return rpc.Transports(misfit{tcp.Transport{}, edit})
+	}
+	return rpc.Transports(misfit{cmp.Or(devices, &sharedDevices).Transport(name), edit})
 }
 
 func (m misfit) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {

@@ -98,7 +98,7 @@ const file_verbatim_bench_put_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\t\x12\r\n" +
 	"\x05value\x18\x02 \x01(\f\x12\x0f\n" +
 	"\aversion\x18\x03 \x01(\x04\x12\f\n" +
-	"\x04sync\x18\x04 \x01(\bB@Z>github.com/verbatim-rpc/verbatim/cmd/internal/bench/builders/putpbb\x06proto3"
+	"\x04sync\x18\x04 \x01(\bB-Z+github.com/verbatim-rpc/verbatim/test/putpbb\x06proto3"
 
 var (
 	file_verbatim_bench_put_proto_rawDescOnce sync.Once

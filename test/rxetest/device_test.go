@@ -66,9 +66,12 @@ func useDevice(t *testing.T, scarce bool) {
 		})
 	}
 	const size = 64 << 20
-	for name, flags := range map[string]string{"KVStoreNamed": "-device rxe0", "KVStoreAuto": ""} {
+	for name, command := range map[string]string{
+		"KVStoreNamed":  fmt.Sprintf("kvstore -size %d -device rxe0", size),
+		"KVStoreChosen": kvstoreOnRC(size),
+	} {
 		t.Run(name, func(t *testing.T) {
-			out := succeedPatiently(t, fmt.Sprintf("kvstore -size %d %s", size, flags))
+			out := succeedPatiently(t, command)
 			mustContain(t, out, "transport: rc on rxe0 (", fmt.Sprintf("blob = %d bytes, intact", size))
 		})
 	}
@@ -87,6 +90,12 @@ func useDevice(t *testing.T, scarce bool) {
 			t.Error(out)
 		}
 	})
+}
+
+// kvstoreOnRC is a command that runs both ends of kvstore, and leaves the choice of device to them.
+func kvstoreOnRC(size int) string {
+	return fmt.Sprintf(`sh -c 'echo $$; exec kvstore -serve 127.0.0.1:0' |
+		{ read pid; trap "kill $pid" EXIT; read _ _ address; kvstore -size %d -target rc://$address; }`, size)
 }
 
 // shell runs a command on this side, and returns all its output.

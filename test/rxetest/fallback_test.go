@@ -36,7 +36,7 @@ func testFallback(t *testing.T, breakages []breakage) {
 		t.Run(b.name, func(t *testing.T) {
 			broken := func(command string) string { return fmt.Sprintf(b.wrapper, quote(command)) }
 
-			out := succeedPatiently(t, broken("kvstore -size 100000"))
+			out := succeedPatiently(t, broken(kvstoreOnRC(100_000)))
 			mustContain(t, out, "transport: rc on soft (", "; not rc on an RDMA device: ", b.cause, "intact")
 
 			out, err := shell(t, broken("kvstore -device rxe0"))

@@ -68,6 +68,9 @@ func Dial(ctx context.Context, t Target) (link transports.Link, info transports.
 				tcpinfo.WatchPeer(socket, t.PeerTimeout)
 				l = newSetupConn(socket)
 			}
+			if w.transport == "shm" && !last && !tcpinfo.Of(l.socket).OnOneMachine() {
+				continue // that is no fault, and so nothing to report
+			}
 			h := t.newAttempt(l, w, last)
 			link, err := t.try(ctx, h)
 			if err == nil {

@@ -1,6 +1,7 @@
 package auto_test
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -13,6 +14,8 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/devicetest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -34,16 +37,47 @@ func parse(t *testing.T, target string, base auto.Config) auto.Target {
 	return parsed
 }
 
-func TestFallsBackToTCP(t *testing.T) {
+// elsewhere is shm to a server that it cannot reach.
+type elsewhere struct{ transports.Transport }
+
+func (elsewhere) Name() string { return "shm" }
+
+func (elsewhere) Dial(context.Context, *transports.Setup) (transports.Link, error) {
+	return nil, errors.New("another namespace")
+}
+
+// onNICs returns a server, and a target for it that shm does not serve.
+func onNICs(t *testing.T, dark bool) (*conntest.Server, auto.Target) {
 	conntest.CheckLeaks(t)
-	s := conntest.Listen(t, sound())
-	target := parse(t, s.Address+"?tclass=8", machine(netem.New(netem.Faults{Loss: 1})))
-	for _, reason := range []string{"check that UDP passes", "remembered"} {
+	client, server := devicetest.NewNICs(t, verbstest.FakeConfig{}, verbstest.FakeConfig{})
+	server.Prepare = func(d *verbstest.FakeDevice) error {
+		d.SetDark(dark)
+		return nil
+	}
+	s := conntest.Listen(t, auto.Config{Transports: server.Devices.Transports()})
+	return s, parse(t, s.Address+"?tclass=8", auto.Config{Transports: append(client.Devices.Transports(), elsewhere{})})
+}
+
+func TestNICsComeAfterSharedMemory(t *testing.T) {
+	s, target := onNICs(t, false)
+	client, server := s.Connect(target)
+	conntest.Call(client, server, 100)
+	// A machine too busy to answer the probe in time falls back.
+	info := client.Info()
+	if missed := errors.Is(info.Skipped[len(info.Skipped)-1].Cause, transports.ErrDeadPath); info.Transport != "rc" && !missed ||
+		info.Device == "soft" || info.Skipped[0].Transport != "shm" {
+		t.Errorf("the connection is %v", info)
+	}
+}
+
+func TestFallsBackToTCP(t *testing.T) {
+	s, target := onNICs(t, true)
+	for _, reason := range []string{"got no answer", "remembered"} {
 		client, server := s.Connect(target)
 		conntest.Call(client, server, 100)
 		info := client.Info()
 		if info.Transport != "tcp" || len(info.Skipped) != 2 || !errors.Is(info.Skipped[1].Cause, transports.ErrDeadPath) ||
-			!strings.Contains(info.String(), "no NIC here") || !strings.Contains(info.String(), reason) {
+			!strings.Contains(info.String(), "another namespace") || !strings.Contains(info.String(), reason) {
 			t.Errorf("the connection is %v, want tcp and %q", info, reason)
 		}
 	}

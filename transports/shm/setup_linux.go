@@ -38,7 +38,7 @@ type invitation struct {
 
 func endsOf(s *transports.Setup) (local, peer netip.AddrPort, err error) {
 	p := tcpinfo.Of(s.Socket)
-	if !p.Local.IsValid() || p.Local != p.Peer && (!p.Local.IsLoopback() || !p.Peer.IsLoopback()) {
+	if !p.OnOneMachine() {
 		return local, peer, errors.New("the peer is not at an address of this machine")
 	}
 	return netip.AddrPortFrom(p.Local, p.LocalPort), netip.AddrPortFrom(p.Peer, p.PeerPort), nil

@@ -32,7 +32,7 @@ func (c Config) checkGroup() error {
 	case c.Replicas == 0:
 		return nil
 	case !ours(c.Transport):
-		return fmt.Errorf("--replicas applies to rc, ud and tcp, not to %s", c.Transport)
+		return fmt.Errorf("--replicas applies to Verbatim's transports, not to %s", c.Transport)
 	case c.Beside != "":
 		return errors.New("--beside shares one connection with the calls, and so takes no --replicas")
 	case c.Target != "" && targets != c.Replicas:

@@ -51,7 +51,7 @@ func connect(ctx context.Context, target string, opts []rpc.DialOption) Connecti
 			c.Error = fmt.Sprintf("cannot listen on loopback (%v): bring it up with `ip link set lo up`", err)
 			return c
 		}
-		c.Target = listener.Addr().String()
+		c.Target = "rc://" + listener.Addr().String() // shared memory would say nothing of the devices
 		server := rpc.NewServer()
 		defer server.Close()
 		go func() { _ = server.Serve(listener) }() // Dial shows a failure

@@ -81,7 +81,7 @@ const file_verbatim_bench_echo_proto_rawDesc = "" +
 	"\aPayload\x12\f\n" +
 	"\x04data\x18\x01 \x01(\f\x12\x12\n" +
 	"\n" +
-	"reply_size\x18\x02 \x01(\rB8Z6github.com/verbatim-rpc/verbatim/cmd/internal/bench/echopbb\x06proto3"
+	"reply_size\x18\x02 \x01(\rB<Z:github.com/verbatim-rpc/verbatim/cmd/internal/bench/echopbb\x06proto3"
 
 var (
 	file_verbatim_bench_echo_proto_rawDescOnce sync.Once

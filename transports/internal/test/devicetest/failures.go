@@ -43,13 +43,9 @@ func plainScene(t *testing.T, transport Transport) *scene {
 
 // target leaves open whatever options does.
 func (s *scene) target(options transports.Options) auto.Target {
-	t := auto.Target{Transport: s.transport.Name(), Config: auto.Config{
+	return auto.Target{Transport: s.transport.Name(), Config: auto.Config{
 		Options: options, Transports: []transports.Transport{probing{s.transport, s.probe}},
 	}}
-	if t.Transport == "rc" {
-		t.Transport = auto.Scheme
-	}
-	return t
 }
 
 type probing struct {

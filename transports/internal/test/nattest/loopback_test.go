@@ -89,16 +89,16 @@ func TestAnotherHostNeedsTheClientsLeave(t *testing.T) {
 	}
 }
 
-func TestAnUnansweredBindingRequestFallsBack(t *testing.T) {
+func TestAnUnansweredBindingRequestNamesTheFix(t *testing.T) {
 	r := newRelay(t, home4, home4)
 	r.mute.Store(true)
 	behind(t, r, home4, onlyPort(r))
-	info := connect(t, "auto", r.tcp.Addr()).Info()
-	if info.Transport != "tcp" {
-		t.Fatalf("got %v", info)
+	if info := connect(t, "auto", r.tcp.Addr()).Info(); info.Transport == "shm" || info.Device == "soft" {
+		t.Errorf("auto got %v", info)
 	}
-	if cause := info.Skipped[len(info.Skipped)-1].Cause; !errors.Is(cause, transports.ErrDeadPath) || !strings.Contains(cause.Error(), "rpc.Advertise") {
-		t.Errorf("the soft device was passed over for %v", cause)
+	_, err := dial(t, "rc", r.tcp.Addr())
+	if !errors.Is(err, transports.ErrDeadPath) || !strings.Contains(err.Error(), "rpc.Advertise") {
+		t.Errorf("the soft device failed with %v", err)
 	}
 }
 
