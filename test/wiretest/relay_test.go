@@ -15,7 +15,7 @@ import (
 // The two ends, as labels name them.
 const client, server = "client", "server"
 
-var le, be = binary.LittleEndian, binary.BigEndian
+var le = binary.LittleEndian
 
 func must[T any](v T, err error) T {
 	if err != nil {

@@ -102,7 +102,8 @@ func (l *link) Fail(cause error) {
 func (l *link) write() (more bool) {
 	before := l.out.position
 	l.starving = false
-	for l.out.position-before < batchSize && l.writeEntry() {
+	for wrote := true; wrote && l.out.position-before < batchSize; {
+		wrote = l.writeEntry()
 	}
 	if l.out.position == before {
 		return false
@@ -207,7 +208,8 @@ func (l *link) answer() {
 		l.engine.poll(l)
 	case err == nil || errors.Is(err, unix.ECONNRESET):
 		// What it wrote before it closed still counts, but it may go on writing for ever.
-		for end := l.in.position + ringSize; l.in.position < end && l.read() && !l.failed; {
+		for more, end := true, l.in.position+ringSize; more && l.in.position < end && !l.failed; {
+			more = l.read()
 		}
 		l.Fail(transports.ErrPeerClosed)
 	default:

@@ -103,7 +103,7 @@ func (r *ring) next() (kind uint32, entry []byte, err error) {
 	case kind == kindWrap:
 		r.position += uint64(rest)
 		return kind, nil, nil
-	case span(size) > rest, !(kind == kindRecord && size <= maxRecord || kind == kindChunk && size <= maxChunk):
+	case span(size) > rest, kind != kindRecord && kind != kindChunk, size > maxChunk, kind == kindRecord && size > maxRecord:
 		return 0, nil, errRing
 	}
 	entry = r.data[r.offset()+entryHeader:][:size]

@@ -111,7 +111,10 @@ func startCalls(c *Conn) (cancel func(stream byte)) {
 				err = c.Open(s, message(nil))
 				if err == nil {
 					go func() {
-						for n := 0; n < 8 && s.Send(referring(300*kib>>(n%3*4)), false, nil) == nil; n++ {
+						for n := range 8 {
+							if err := s.Send(referring(300*kib>>(n%3*4)), false, nil); err != nil {
+								break
+							}
 						}
 					}()
 				}
