@@ -275,3 +275,21 @@ func TestDownloadsThatWaitToStartLeaveRoomForThoseThatHave(t *testing.T) {
 		})
 	})
 }
+
+// A proxy that knows no schema sends a unary call's request and its end apart.
+func TestTheEndOfARequestDoesNotWaitForThatRequest(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		srv := serveVirtually(t, flood(new(atomic.Int64)), rpc.MaxMemory(256*kib))
+		c := srv.dial(near)
+		for range 4 {
+			s := must(c.Chat(t.Context()))
+			srv.work.Go(func() { _ = sendForEver(s.Send, 8*kib) }) // these fill the part for reading ahead
+		}
+		time.Sleep(time.Second)
+		unary := &rpc.Method{Name: "/testsvc.Notes/Unary", ClientStreams: true, Request: testsvc.TypeOfNote, Reply: testsvc.TypeOfNote}
+		s := must(rpc.CallClientStream[*note, view](bounded(t), c.conn, unary))
+		check(t, s.Send(&note{Data: noise()[:512*kib]}))
+		_, err := s.CloseAndRecv()
+		check(t, err)
+	})
+}

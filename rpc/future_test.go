@@ -29,8 +29,13 @@ func TestFuturesLeaveTheCallersMemory(t *testing.T) {
 				var futures []*rpc.Future[view]
 				for i := range 8 * len(sizes) {
 					data := pattern(uint64(i), sizes[i%len(sizes)])
+					pooled := rpc.Alloc(len(data))
+					if i/len(sizes)%2 == 1 {
+						data = append(pooled.Bytes()[:0], data...)
+					}
 					futures = append(futures, newAsync(caller).Unary(ctx, &note{Id: uint64(i), Data: data}))
 					clear(data)
+					pooled.Release()
 				}
 				for i, f := range futures {
 					if i%2 == 0 {

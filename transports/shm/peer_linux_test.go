@@ -105,6 +105,21 @@ func FuzzRubbish(f *testing.F) {
 	})
 }
 
+func TestAnEntryIsNotReadTwice(t *testing.T) {
+	end, socket, memory := meet(t, 0)
+	defer unix.Close(socket)
+	word(memory, controlSize).Store(kindWrap)
+	_ = unix.Sendto(socket, bell, unix.MSG_NOSIGNAL, nil) // the link may have ended
+	select {
+	case cause := <-end.closed:
+		if !errors.Is(cause, errRing) {
+			t.Errorf("the link ended with %v", cause)
+		}
+	case <-time.After(time.Minute):
+		t.Fatal("the link goes round its ring for ever")
+	}
+}
+
 func TestMemoryThatCouldFaultIsRefused(t *testing.T) {
 	for name, c := range map[string]struct{ size, seals int }{"unsealed": {memorySize, 0}, "short": {memorySize / 2, seals}} {
 		file := must(unix.MemfdCreate(name, unix.MFD_ALLOW_SEALING))

@@ -17,9 +17,9 @@ const (
 	maxChunk  = 128 << 10
 )
 
-// An entry starts on a line with a word: its kind, and its size in the high half. A word of 0
-// says that nothing has been written there yet. An entry that starts near the ring's end would
-// not be contiguous, so kindWrap sends the reader to the start.
+// An entry starts on a line with a word: its kind in the low byte, then the ring's lap, and its size
+// in the high half. A word of 0 says that nothing has been written there yet. An entry that starts
+// near the ring's end would not be contiguous, so kindWrap sends the reader to the start.
 const (
 	entryHeader = 8
 
@@ -56,6 +56,9 @@ func span(size int) int { return (entryHeader + size + lineSize - 1) &^ (lineSiz
 
 func (r *ring) offset() int { return int(r.position % ringSize) }
 
+// lap goes in each entry, or a peer could have the same ones read for ever.
+func (r *ring) lap() uint32 { return uint32(r.position/ringSize) << 8 }
+
 // hasRoom reports whether an entry of this size can be written, with the next one's word.
 func (r *ring) hasRoom(size int) bool {
 	need := uint64(span(size) + lineSize)
@@ -85,10 +88,10 @@ func (r *ring) write(kind uint64, pieces ...[]byte) {
 }
 
 func (r *ring) publish(header uint64, span int) {
-	at := word(r.data, r.offset())
+	at, lap := word(r.data, r.offset()), r.lap()
 	r.position += uint64(span)
 	clear(r.data[r.offset():][:entryHeader]) // it may hold anything from the last lap
-	at.Store(header)
+	at.Store(header | uint64(lap))
 }
 
 func (r *ring) hasEntry() bool { return word(r.data, r.offset()).Load() != 0 }
@@ -96,7 +99,8 @@ func (r *ring) hasEntry() bool { return word(r.data, r.offset()).Load() != 0 }
 // next returns the next entry, or a kind of 0. Its bytes last until finish.
 func (r *ring) next() (kind uint32, entry []byte, err error) {
 	header := word(r.data, r.offset()).Load()
-	kind, size, rest := uint32(header), int(header>>32), ringSize-r.offset()
+	// The kind of another lap's entry is unknown.
+	kind, size, rest := uint32(header)^r.lap(), int(min(header>>32, ringSize)), ringSize-r.offset()
 	switch {
 	case header == 0:
 		return 0, nil, nil

@@ -77,8 +77,10 @@ func (l *link) Fail(cause error) {
 	l.driver.Closed(cause)
 }
 
+func isReset(err error) bool { return errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) }
+
 func (l *link) failIO(err error) {
-	if errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE) {
+	if isReset(err) {
 		l.Fail(transports.ErrPeerClosed)
 	} else {
 		l.Fail(fmt.Errorf("lost the peer: %w", err))
@@ -96,6 +98,9 @@ func (l *link) Flush(cc.Time) cc.Time {
 	n, err := l.engine.io.write(l.fd, l.unwritten[:min(len(l.unwritten), maxIovecs)])
 	full := errors.Is(err, unix.EAGAIN)
 	if err != nil && !full && !errors.Is(err, unix.EINTR) {
+		for more := isReset(err); more && !l.failed; { // the peer's last replies may be here
+			more = l.read()
+		}
 		l.failIO(err)
 		return cc.Never
 	}

@@ -93,6 +93,17 @@ func record(lane uint32, body []byte) []byte {
 func data(text string) []byte      { return record(laneRecord, linktest.Data([]byte(text))) }
 func announcement(size int) []byte { return record(laneRecord, linktest.Announcement(size)) }
 
+func TestWhatHasArrivedOutlivesAFailedWrite(t *testing.T) {
+	v := newVictim(t)
+	must(unix.Write(v.far, data("last words")))
+	must(0, unix.Shutdown(v.far, unix.SHUT_RDWR))
+	v.end.(*linktest.Endpoint).SendRecord([]byte("unheard"))
+	v.driver.Do(func() { v.Flush(0) })
+	if !slices.Equal(v.bodies, []string{"last words"}) || !errors.Is(v.cause, transports.ErrPeerClosed) {
+		t.Errorf("got %q and %v", v.bodies, v.cause)
+	}
+}
+
 func TestRecordsMayBeCutAnywhere(t *testing.T) {
 	large := strings.Repeat("0123456789", maxRecord/10+1) // its end is not aligned
 	longest := large[:maxRecord-1]

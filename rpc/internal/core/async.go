@@ -17,7 +17,7 @@ type futures struct {
 // in progress, m waits a moment for company: until someone waits, or for up to a millisecond.
 func (c *Conn) Begin(s *Stream, m *Message) error {
 	if m.Refers && m.large() {
-		m.Own(nil)
+		m.copyAll()
 	}
 	s.Unary = true
 	c.mu.Lock()
@@ -26,7 +26,7 @@ func (c *Conn) Begin(s *Stream, m *Message) error {
 		return err
 	}
 	if s.current != nil && m.Refers {
-		m.Own(nil)
+		m.copyAll()
 	}
 	c.unflushed++
 	now := c.streams.Len() == 1 || c.unflushed == startsTogether || s.current != nil

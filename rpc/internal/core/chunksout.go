@@ -239,6 +239,7 @@ func (c *Conn) detach(s *Stream) {
 	}
 	if m != nil && m.spent {
 		c.finish(m)
+		c.retire(s) // its handler may have returned meanwhile
 	}
 }
 

@@ -101,7 +101,7 @@ func (c *Conn) consider(s *Stream) {
 	}
 	switch {
 	case s.claim != nil || s.grant.size > 0:
-	case dry && s.KeepsRequest:
+	case dry && s.KeepsRequest && s.kept.size == 0: // what follows must not wait for what it holds
 		c.claimOffer(s, quota.Kept)
 	case dry:
 		c.claimOffer(s, quota.Awaited)

@@ -63,7 +63,7 @@ func (m *Message) Free() {
 // Own copies the pieces of the body that could change: all but those in kept, and those in
 // memory from [mem.Alloc], which it holds. It reports whether any lies in kept.
 func (m *Message) Own(kept []byte) (usesKept bool) {
-	lasts := func(piece []byte) bool {
+	m.copyUnless(func(piece []byte) bool {
 		_, inside := heap.OffsetIn(kept, piece)
 		if inside {
 			usesKept = true
@@ -74,7 +74,14 @@ func (m *Message) Own(kept []byte) (usesKept bool) {
 			m.Hold(b)
 		}
 		return b != nil
-	}
+	})
+	return usesKept
+}
+
+// copyAll is Own for a sender that may write to any of its memory at once.
+func (m *Message) copyAll() { m.copyUnless(func([]byte) bool { return false }) }
+
+func (m *Message) copyUnless(lasts func(piece []byte) bool) {
 	for i := 0; i < len(m.Body); i++ {
 		first, size := i, 0
 		for ; i < len(m.Body) && !lasts(m.Body[i]); i++ {
@@ -91,7 +98,6 @@ func (m *Message) Own(kept []byte) (usesKept bool) {
 		}
 	}
 	m.Refers = false
-	return usesKept
 }
 
 func (m *Message) large() bool { return m.Size > InlineLimit }

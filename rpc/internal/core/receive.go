@@ -200,6 +200,7 @@ func (c *Conn) receiveMessage(f *frame) {
 	if s.answered != nil && !s.wasAnswered {
 		s.answer(firstHeader(&d))
 	}
+	s.wasAnswered = true // its reader may now look at the header
 	if d.End && !c.serves() {
 		c.abandonRequests(s)
 	}

@@ -174,9 +174,10 @@ func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
 		}
 		// The count goes odd before the timer is looked at, and the watchdog does
 		// the reverse, so one of them sees the other.
+		d.relied = true
 		d.habit.Store(habit)
 		runs := d.runs.Add(1)
-		now = d.relyOnTimer(now)
+		now = d.ensureTimer(now)
 		job.Run()
 		if !d.runs.CompareAndSwap(runs, runs+1) {
 			return 0, false

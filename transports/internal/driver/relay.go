@@ -38,9 +38,9 @@ func (d *Driver) wakeCallers(now cc.Time, alone bool) (ran bool) {
 	r := &d.relay
 	ran = alone && len(r.batch) > 1 && r.skips == 0
 	if ran {
-		d.relyOnTimer(now) // a stale signal may be taken by a waiter of another driver
-		r.next = 0
+		r.next, d.relied = 0, true
 		r.running.Store(true)
+		d.ensureTimer(now) // a stale signal may be taken by a waiter of another driver
 		r.pass(false)
 		<-r.done
 		if Now().Sub(now) > time.Duration(len(r.batch))*quickCaller {

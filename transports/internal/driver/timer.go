@@ -71,9 +71,8 @@ func (d *Driver) setTimer(now, at cc.Time) {
 	}
 }
 
-// relyOnTimer has the timer fire within tendBusy, unless it is put off. It returns the time.
-func (d *Driver) relyOnTimer(now cc.Time) cc.Time {
-	d.relied = true
+// ensureTimer has the timer fire within tendBusy, unless it is put off. It returns the time.
+func (d *Driver) ensureTimer(now cc.Time) cc.Time {
 	if d.tended(now) {
 		return now
 	}
