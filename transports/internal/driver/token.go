@@ -156,6 +156,7 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 			break
 		}
 		d.taken.Store(true)
+		d.armed.Store(false) // the interests may have changed
 		d.q.Unlock()
 		interests = d.arm()
 		// What completed before the engine was armed gives no notification.
