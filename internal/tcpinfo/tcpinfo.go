@@ -53,6 +53,14 @@ func WatchPeer(conn net.Conn, timeout time.Duration) {
 	}
 }
 
+// TuneLocal turns off pacing if conn stays on this machine. There is no queue to protect there,
+// and the timers of a controller such as BBR take a tenth of a core.
+func TuneLocal(conn net.Conn) {
+	if Of(conn).OnOneMachine() {
+		control(conn, stopPacing)
+	}
+}
+
 // IP returns the IP address in addr, which is not valid unless that is TCP's.
 func IP(addr net.Addr) netip.Addr {
 	ip, _ := addrOf(addr)

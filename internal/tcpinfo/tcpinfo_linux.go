@@ -38,3 +38,6 @@ func stateOf(fd int) (s state) {
 	// A peer whose window is full answers each probe, however rare those have become.
 	return state{heard: info.Segs_in, queued: info.Unacked > 0 || info.Notsent_bytes > 0, unanswered: info.Retransmits > 0 || info.Probes > 1}
 }
+
+// Reno is the one controller that every kernel has, and allows to anyone.
+func stopPacing(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }

@@ -18,3 +18,5 @@ func (p *Path) measure(fd int) {
 func limitRetransmission(int, time.Duration) {}
 
 func stateOf(int) state { return state{} }
+
+func stopPacing(int) {}

@@ -51,6 +51,7 @@ func (t Transport) start(s *transports.Setup, accepting bool) (transports.Link, 
 	}
 	l, socket := &link{engine: e}, s.Socket
 	l.timer.Task = l
+	tcpinfo.TuneLocal(socket)
 	if l.fd, err = takeSocket(socket); err != nil {
 		release()
 		return nil, err
