@@ -53,11 +53,12 @@ func WatchPeer(conn net.Conn, timeout time.Duration) {
 	}
 }
 
-// TuneLocal turns off pacing if conn stays on this machine. There is no queue to protect there,
-// and the timers of a controller such as BBR take a tenth of a core.
+// TuneLocal gives conn short queues and no pacing, if it stays on this machine. The timers of a
+// controller such as BBR would take a tenth of a core, and long queues only delay small calls.
 func TuneLocal(conn net.Conn) {
-	if Of(conn).OnOneMachine() {
-		control(conn, stopPacing)
+	const undelayed = 500 * time.Microsecond // a test may have made loopback a long path
+	if p := Of(conn); p.OnOneMachine() && p.RTT < undelayed {
+		control(conn, tuneLocal)
 	}
 }
 

@@ -39,5 +39,9 @@ func stateOf(fd int) (s state) {
 	return state{heard: info.Segs_in, queued: info.Unacked > 0 || info.Notsent_bytes > 0, unanswered: info.Retransmits > 0 || info.Probes > 1}
 }
 
-// Reno is the one controller that every kernel has, and allows to anyone.
-func stopPacing(fd int) { _ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno") }
+func tuneLocal(fd int) {
+	// Reno is the one controller that every kernel has, and allows to anyone.
+	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 512<<10)
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 128<<10)
+}

@@ -19,4 +19,4 @@ func limitRetransmission(int, time.Duration) {}
 
 func stateOf(int) state { return state{} }
 
-func stopPacing(int) {}
+func tuneLocal(int) {}
