@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"net"
+
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 )
 
 // serveTCP listens, and runs serve until ctx ends and stop has made it return.
@@ -16,7 +18,7 @@ func serveTCP(ctx context.Context, address string, listening func(string), serve
 		stop()
 		_ = l.Close() // stop may have done so
 	})()
-	if err := serve(l); ctx.Err() == nil {
+	if err := serve(tunedListener{l}); ctx.Err() == nil {
 		return err
 	}
 	return nil
@@ -33,4 +35,20 @@ func serveConns(ctx context.Context, address string, listening func(string), ser
 			go serve(conn)
 		}
 	}, func() {})
+}
+
+// A tunedListener gives the peers the socket options that Verbatim sets for itself.
+type tunedListener struct{ net.Listener }
+
+func (l tunedListener) Accept() (net.Conn, error) { return tuned(l.Listener.Accept()) }
+
+func dialTuned(ctx context.Context, address string) (net.Conn, error) {
+	return tuned(new(net.Dialer).DialContext(ctx, "tcp", address))
+}
+
+func tuned(conn net.Conn, err error) (net.Conn, error) {
+	if err == nil {
+		tcpinfo.TuneLocal(conn)
+	}
+	return conn, err
 }

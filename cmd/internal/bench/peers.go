@@ -38,7 +38,7 @@ func dialGRPC(_ context.Context, cfg Config) (client, error) {
 	conn, err := grpc.NewClient(target.String(), grpc.WithTransportCredentials(grpcCredentials(cfg, clientTLS)), grpc.WithNoProxy(),
 		grpc.WithStaticStreamWindowSize(grpcWindow), grpc.WithStaticConnWindowSize(grpcWindow),
 		grpc.WithReadBufferSize(grpcBuffer), grpc.WithWriteBufferSize(grpcBuffer),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(cfg.maxMessage())), grpc.WithDisableRetry(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(cfg.maxMessage())), grpc.WithDisableRetry(), grpc.WithContextDialer(dialTuned),
 	)
 	return grpcClient{conn, &protobufClient{conn: conn, workload: cfg.Workload}}, err
 }
@@ -63,7 +63,7 @@ func serveNetRPC(ctx context.Context, _ Config, address string, listening func(s
 type netRPCClient struct{ *netrpc.Client }
 
 func dialNetRPC(ctx context.Context, cfg Config) (client, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", cfg.Target)
+	conn, err := dialTuned(ctx, cfg.Target)
 	if err != nil {
 		return nil, err
 	}

@@ -75,7 +75,7 @@ func unlessBusy(n int, err error) (int, error) {
 type socketClient struct{ *net.TCPConn }
 
 func dialSocket(ctx context.Context, cfg Config) (client, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", cfg.Target)
+	conn, err := dialTuned(ctx, cfg.Target)
 	if err != nil {
 		return nil, err
 	}

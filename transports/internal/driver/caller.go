@@ -1,6 +1,10 @@
 package driver
 
-import "github.com/verbatim-rpc/verbatim/cc"
+import (
+	"math"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+)
 
 // flush has l flushed, at once if nobody is polling.
 func (d *Driver) flush(l *Link) {
@@ -72,11 +76,22 @@ func (d *Driver) pollForSelf(ready chan struct{}, cancel <-chan struct{}) (signa
 			if d.deadline <= now || d.queued.Load() {
 				now, _ = d.turn(false)
 			}
-			return signalled, d.letGo(now, false, 1)
+			return signalled, d.letGo(now, false, d.unhurried())
 		case !active && (d.sparse || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0):
 			return false, true
 		}
 	}
+}
+
+// unhurried is how many waiters need no arming, when a caller that has polled for itself leaves.
+// After a streak of calls it is likely to be back at once, and otherwise the timer comes.
+func (d *Driver) unhurried() int32 {
+	const long = 16
+	if d.streak < long {
+		d.streak++
+		return 1
+	}
+	return math.MaxInt32
 }
 
 func closed(c <-chan struct{}) bool {

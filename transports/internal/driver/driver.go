@@ -93,6 +93,8 @@ type Driver struct {
 	// the token was last let go.
 	sparse bool
 	leftAt cc.Time
+	// streak counts the callers in a row that have polled for themselves alone.
+	streak int
 }
 
 // New starts driving engine, and owns it unless there is an error.

@@ -77,7 +77,7 @@ func (d *Driver) pollBriefly(traffic bool) bool {
 // dispatch takes the next event, and returns its job if it has one.
 func (d *Driver) dispatch() transports.Job {
 	e := d.events[d.next]
-	d.events[d.next] = event{}
+	d.events[d.next], d.streak = event{}, 0
 	d.next++
 	if e.ready != nil {
 		signal(e.ready)

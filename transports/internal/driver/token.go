@@ -139,9 +139,9 @@ func (d *Driver) turn(receive bool) (now cc.Time, active bool) {
 }
 
 // letGo frees the token, unless there is more to do. The descriptors are armed
-// if the holder is idle, or if anything might arrive for someone else; woken is
-// how many of the waiters are no longer waiting.
-func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
+// if the holder is idle, or if anything might arrive for someone else; so many
+// of the waiters are unhurried, or no longer waiting.
+func (d *Driver) letGo(now cc.Time, idle bool, unhurried int32) bool {
 	if d.next < len(d.events) || d.deadline <= now {
 		return false
 	}
@@ -151,7 +151,7 @@ func (d *Driver) letGo(now cc.Time, idle bool, woken int32) bool {
 		d.q.Lock()
 		// A waiter counts itself and then looks at the token, so one sees the other.
 		d.taken.Store(false)
-		arm := (!d.armed.Load() || !d.prepared) && (idle || d.sparse || d.waiters.Load() > woken || d.serving.Load() > 0)
+		arm := (!d.armed.Load() || !d.prepared) && (idle || d.sparse || d.waiters.Load() > unhurried || d.serving.Load() > 0)
 		if d.queued.Load() || !arm || prepared {
 			break
 		}
