@@ -127,9 +127,11 @@ func (d *Driver) pollForAll() bool {
 		if !ok {
 			return false
 		}
-		switch callers := len(d.relay.batch); {
-		case callers > 0 && d.wakeCallers(now, callers == woken):
-		case woken == 1 && d.serving.Load() == 0 && d.letGo(now, false, 1):
+		callers := len(d.relay.batch)
+		lone := woken == 1 && d.serving.Load() == 0 && (callers == 0 || d.isLone())
+		switch {
+		case callers > 0 && d.wakeCallers(now, callers == woken && !lone):
+		case lone && d.letGo(now, false, 1):
 			return true // a lone caller does better polling for itself
 		case woken > 0:
 			// Letting them run before the next flush is what builds batches.

@@ -13,6 +13,8 @@ const (
 	// then woken together for slowBatches.
 	quickCaller = 3 * time.Microsecond
 	slowBatches = 16
+	// wakeThread is what the runtime may spend on waking an idle thread meanwhile.
+	wakeThread = 10 * time.Microsecond
 )
 
 // A relay wakes a batch of callers one by one: each wakes the next, and the last the poller.
@@ -28,24 +30,40 @@ type relay struct {
 	batch []chan struct{}
 	next  int
 
-	// skips belongs to the token's holder.
-	skips int
+	// These belong to the token's holder. last has been woken by itself, repeats times in a row.
+	skips, repeats int
+	last           chan struct{}
+	// slow says that the last relay was. One alone may be due to an interrupt.
+	slow bool
+}
+
+// isLone reports whether a batch's one caller is the only one that has been making calls.
+func (d *Driver) isLone() bool {
+	const enough = 4
+	r := &d.relay
+	r.repeats++
+	if r.last != r.batch[0] {
+		r.last, r.repeats = r.batch[0], 0
+	}
+	return d.sparse || d.waiters.Load() <= 1 || r.repeats >= enough
 }
 
 // wakeCallers wakes the relay's batch, and reports whether those have had their turn to run.
 // They take turns only if they are alone in having been woken.
 func (d *Driver) wakeCallers(now cc.Time, alone bool) (ran bool) {
 	r := &d.relay
-	ran = alone && len(r.batch) > 1 && r.skips == 0
+	ran = alone && r.skips == 0
 	if ran {
 		r.next, d.relied = 0, true
 		r.running.Store(true)
 		d.ensureTimer(now) // a stale signal may be taken by a waiter of another driver
 		r.pass(false)
 		<-r.done
-		if Now().Sub(now) > time.Duration(len(r.batch))*quickCaller {
+		slow := Now().Sub(now) > wakeThread+time.Duration(len(r.batch))*quickCaller
+		if slow && r.slow {
 			r.skips = slowBatches
 		}
+		r.slow = slow
 	} else {
 		for _, ready := range r.batch {
 			signal(ready)
