@@ -200,7 +200,7 @@ func TestDeadDataPathFailsCalls(t *testing.T) {
 	atOnce(t, rdmaTransports, func(t *testing.T, transport string) {
 		defer bystand(t, dial(serve(t, notes{}), transport))()
 		srv := serve(t, notes{})
-		c := dial(srv, transport)
+		c := dial(srv, transport, rpc.PeerTimeout(3*time.Second))
 		srv.SetFaults(rpctest.Faults{Loss: 1})
 		wantCode(t, kinds["unary"](bounded(t), c, nil), codes.Unavailable, "")
 	})
