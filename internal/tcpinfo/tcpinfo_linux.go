@@ -42,6 +42,7 @@ func stateOf(fd int) (s state) {
 func tuneLocal(fd int) {
 	// Reno is the one controller that every kernel has, and allows to anyone.
 	_ = unix.SetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 512<<10)
+	// With a fixed SO_RCVBUF the kernel drops packets at times, and each costs 200 ms.
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, 512<<10)
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 128<<10)
 }
