@@ -58,7 +58,7 @@ func (c *client) connect() {
 			c.links = append(c.links, c.dial(route{transport: transport, frontend: d}, (i+int(d))%mortalServer))
 		}
 		c.links = append(c.links,
-			c.newClient(route{transport: transport, frontend: frontend(i)}, 0, 1, mortalServer),
+			c.newClient(route{transport: transport, frontend: frontend(i) % frontends}, 0, 1, mortalServer),
 			c.newClient(route{transport: transport, frontend: frontend(i+1) % frontends}, mortalServer))
 	}
 	c.groups = []*group{
@@ -157,7 +157,7 @@ func (c *client) visit(caller *caller) {
 func (c *client) visitGroup(caller *caller, route route) {
 	route.tuning = "" // a feed cannot have every controller
 	mode := pick(caller.random, mcast.Auto, mcast.Auto, mcast.Switched, mcast.Multicast, mcast.FanOut)
-	if route.transport == "tcp" {
+	if route.transport == "tcp" || route.transport == "shm" {
 		mode = mcast.Auto
 	}
 	g := c.dialGroup(route, mode, caller.random.IntN(switches), rpc.Commutative())

@@ -13,7 +13,7 @@ type event string
 // A soak has more rounds until each of these has happened.
 var required = [...]event{
 	"unary calls", "payload calls", "downloads", "uploads", "chats",
-	"calls on rc", "calls on ud", "calls on tcp", "calls on a Conn", "calls on a Client",
+	"calls on rc", "calls on ud", "calls on tcp", "calls on shm", "calls on a Conn", "calls on a Client",
 	"calls with default requests", "calls with borrowed requests", "calls with TLS",
 	"group calls by switch", "group calls by multicast", "group calls by fanout",
 	"borrowed replies", "replies into the caller's buffer", "requests from rpc.Alloc",

@@ -20,7 +20,7 @@ import (
 // retryAfter is the pause between attempts that a fault may foil.
 const retryAfter = 20 * time.Millisecond
 
-var transportNames = []string{"rc", "ud", "tcp"}
+var transportNames = []string{"rc", "ud", "tcp", "shm"}
 
 // A route says how to connect.
 type route struct {
@@ -41,7 +41,7 @@ func (w *world) target(r route, servers ...int) string {
 		addresses = append(addresses, w.Servers[server][r.frontend])
 	}
 	target := r.transport + "://" + strings.Join(addresses, ",")
-	if r.transport != "tcp" {
+	if r.transport == "rc" || r.transport == "ud" {
 		target += "?device=soft" + r.tuning
 	}
 	return target
