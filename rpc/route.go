@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -63,8 +64,8 @@ type route struct {
 	// intercepted is Unary inside the server's interceptors.
 	intercepted UnaryNext
 	habit       transports.Habit
-	// large says that it has made a reply which could not leave at once.
-	large atomic.Bool
+	// replySize is about that of its recent replies, or 0 if none has ever been large.
+	replySize atomic.Int64
 }
 
 // Register adds a service, at any time. It panics if a method is served already.
@@ -134,4 +135,13 @@ func (s *Server) Route(method string) (_ Route, ok bool) {
 		return r.Route, true
 	}
 	return Route{}, false
+}
+
+func (r *route) noteReply(size int) {
+	switch last := r.replySize.Load(); {
+	case size > core.InlineLimit:
+		r.replySize.Store(int64(size))
+	case last > core.InlineLimit:
+		r.replySize.Store(last / 2)
+	}
 }

@@ -62,7 +62,7 @@ func (call *serverCall) Free() {
 }
 
 func (call *serverCall) Run() {
-	if !call.stream.Admit(call.route.large.Load()) {
+	if !call.stream.Admit(int(call.route.replySize.Load())) {
 		return
 	}
 	if call.stream.Unary {
@@ -196,8 +196,8 @@ func (call *invocation) lastMessage(reply any, err error, lends bool) (m *core.M
 	if refusal == nil {
 		refusal = encodeHeader(m, &h, "", c.peer)
 	}
+	call.route.noteReply(m.Size)
 	if refusal == nil && m.Size > core.InlineLimit {
-		call.route.large.Store(true)
 		m.Refers = m.Refers && !lends
 		if err := c.core.Hold(m, call.request.body, call.request.buffer); err != nil {
 			refusal = &localError{codes.ResourceExhausted, err}

@@ -272,3 +272,28 @@ func TestACallThatNeverLeftIsNotExecuted(t *testing.T) {
 		}
 	})
 }
+
+// Handlers that wait for the garbage collector are like these.
+func TestHandlersThatHaveYetToReplyCount(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		var running, most atomic.Int32
+		srv := serveVirtually(t, notes{unary: func(ctx context.Context, req view) (*note, error) {
+			for n, old := running.Add(1), most.Load(); n > old; old = most.Load() {
+				most.CompareAndSwap(old, n)
+			}
+			defer running.Add(-1)
+			time.Sleep(10 * time.Millisecond)
+			return sized.unary(ctx, req)
+		}}, rpc.MaxMemory(16*mib))
+		c := srv.dial(near)
+		check(t, <-callWith(t.Context(), c, &note{Id: mib}))
+		concurrently(100, func(int) {
+			if err := <-callWith(t.Context(), c, &note{Id: mib}); err != nil {
+				t.Error(err)
+			}
+		})
+		if n := most.Load(); n < 4 || n > 24 {
+			t.Errorf("%d handlers ran at once, each for a sixteenth of the quota", n)
+		}
+	})
+}

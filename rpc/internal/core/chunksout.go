@@ -2,6 +2,7 @@ package core
 
 import (
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -141,6 +142,8 @@ func (c *Conn) NextChunk(pieces [][]byte) ([][]byte, bool) {
 func (c *Conn) copyChunk(ch *chunk) []byte {
 	ch.copy = mem.Get(ch.size + c.overhead)
 	b := ch.copy.Bytes()
+	c.quota.Take(quota.Replies, len(b)) // it outlasts the message's own charge
+	c.replies += len(b)
 	plain := b[:ch.size]
 	if m := ch.message; m != nil {
 		first := m.rest.next(ch.size)
@@ -157,6 +160,15 @@ func (c *Conn) copyChunk(ch *chunk) []byte {
 	return b
 }
 
+func (c *Conn) freeCopy(ch *chunk) {
+	if ch.copy != nil {
+		size := len(ch.copy.Bytes())
+		c.replies -= size
+		c.quota.Give(quota.Replies, size)
+		ch.copy.Release()
+	}
+}
+
 // ChunkSent implements [transports.Endpoint].
 func (c *Conn) ChunkSent() {
 	c.lockInLink()
@@ -167,7 +179,7 @@ func (c *Conn) ChunkSent() {
 	ch := c.chunks.Pop()
 	c.firstChunk++
 	c.inLinkCount--
-	ch.copy.Release()
+	c.freeCopy(&ch)
 	c.releaseChunk(&ch)
 }
 
@@ -263,7 +275,7 @@ func (c *Conn) closeChunksOut() {
 	c.inLinkCount, c.scheduledSize = 0, 0
 	for c.chunks.Len() > 0 {
 		ch := c.chunks.Pop()
-		ch.copy.Release()
+		c.freeCopy(&ch)
 		if m := ch.message; m != nil {
 			m.chunks--
 			if m.spent {

@@ -114,7 +114,7 @@ func (*echo) Free()                    {}
 func (e *echo) Cancel(bool)            { e.once.Do(func() { close(e.cancelled) }) }
 
 func (e *echo) Run() {
-	if !e.Admit(true) {
+	if !e.Admit(1) {
 		return
 	}
 	last := message(bytes.Clone(e.Request.Body))

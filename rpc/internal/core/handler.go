@@ -103,9 +103,20 @@ func (c *Conn) refundOpening(s *Stream) {
 	}
 }
 
-// Admit reports whether a handler that has been run may go on to make its reply, which is
-// known to be small unless large is set. If not, it is run again when there is room.
-func (s *Stream) Admit(large bool) bool {
+// Admit reports whether a handler that has been run may go on to make its reply. If not, it is
+// run again when there is room. The reply's likely size is 0 if it is known to be small.
+func (s *Stream) Admit(likely int) bool {
+	if !s.mayReply(likely > 0) {
+		return false
+	}
+	if likely > InlineLimit {
+		s.reserves = true
+		s.reservation.take(s.conn.quota, likely)
+	}
+	return true
+}
+
+func (s *Stream) mayReply(large bool) bool {
 	c := s.conn
 	if c.quota.FewReplies() {
 		return true
@@ -163,6 +174,10 @@ func (s *Stream) SendHeader(m *Message) {
 // Finish sends a server's last message, which has been through Hold if it is large. After it, the handler must
 // not touch a Unary stream.
 func (s *Stream) Finish(m *Message) {
+	if s.reserves {
+		s.reserves = false
+		s.reservation.release()
+	}
 	c := s.conn
 	c.mu.Lock()
 	c.replies += m.charge.size

@@ -31,6 +31,9 @@ type Stream struct {
 	// done says that the connection will not touch a client's stream again.
 	done atomic.Bool
 	pace pace
+	// reserves belongs to the handler, and says that it has a reservation to release.
+	reserves    bool
+	reservation reservation
 
 	streamState
 }
