@@ -122,35 +122,47 @@ type progress struct {
 	stalls                    int
 }
 
+// sweep reports whether no message has passed since the last sweep, and whether nothing has moved.
+// The link's own count of progress is byLink.
+func (p *progress) sweep(byLink uint64) (idle, still bool) {
+	moved := p.moved + byLink
+	idle, still = p.messages == p.sweptMessages, moved == p.sweptMoved
+	p.sweptMoved, p.sweptMessages = moved, p.messages
+	return idle, still
+}
+
+// overdue takes what is held for a peer that has moved nothing while the quota is short, or else 0.
+// It returns that once it has lasted for stallLimit.
+func (p *progress) overdue(held int, idle, inTransit bool) int64 {
+	// Small calls are no excuse for a large message that stands still.
+	if held == 0 || !idle && !inTransit {
+		p.stalls = 0
+		return 0
+	}
+	p.stalls++
+	if time.Duration(p.stalls)*sweepEvery < stallLimit {
+		return 0
+	}
+	return int64(held)
+}
+
 // review is a connection's part in a sweep. It returns what it holds for a client that has
 // stalled for too long while the quota is short.
 func (c *Conn) review(short bool, fairCredit int) int64 {
 	moved := c.link.Stats().Progress
 	c.mu.Lock()
 	defer c.unlock()
-	moved += c.moved
-	idle, still := c.messages == c.sweptMessages, moved == c.sweptMoved
-	c.sweptMoved, c.sweptMessages = moved, c.messages
+	idle, still := c.sweep(moved)
 	for class := range c.allowances {
 		if idle || short || c.allowances[class].target > fairCredit {
 			c.lower(class)
 		}
 	}
-	if !short || !still || !c.serves() || c.closing {
-		c.stalls = 0
-		return 0
+	held, inTransit := 0, false
+	if short && still && c.serves() && !c.closing {
+		held, inTransit = c.heldForPeer()
 	}
-	held, inTransit := c.heldForPeer()
-	// Small calls are no excuse for a large message that stands still.
-	if held == 0 || !idle && !inTransit {
-		c.stalls = 0
-		return 0
-	}
-	c.stalls++
-	if time.Duration(c.stalls)*sweepEvery < stallLimit {
-		return 0
-	}
-	return int64(held)
+	return c.overdue(held, idle, inTransit)
 }
 
 // heldForPeer returns the memory that only the peer can free, and whether any is for messages

@@ -178,28 +178,20 @@ func (h *Holder) HoldReply(size int) (release func(), err error) {
 	return h.record(&hold{charge: charge{use: quota.Replies, size: size}, moving: true}), nil
 }
 
-// review has the rule of a Conn's.
-func (h *Holder) review(short bool, _ int) (held int64) {
+func (h *Holder) review(short bool, _ int) int64 {
 	moved := h.progress()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	idle, still := h.marks.messages == h.marks.sweptMessages, moved == h.marks.sweptMoved
-	h.marks.sweptMoved, h.marks.sweptMessages = moved, h.marks.messages
-	inTransit := false
-	for hold := range h.holds {
-		if !hold.byHandler {
-			held, inTransit = held+int64(hold.size), inTransit || hold.moving
+	idle, still := h.marks.sweep(moved)
+	held, inTransit := 0, false
+	if short && still {
+		for hold := range h.holds {
+			if !hold.byHandler {
+				held, inTransit = held+hold.size, inTransit || hold.moving
+			}
 		}
 	}
-	if !short || !still || held == 0 || !idle && !inTransit {
-		h.marks.stalls = 0
-		return 0
-	}
-	h.marks.stalls++
-	if time.Duration(h.marks.stalls)*sweepEvery < stallLimit {
-		return 0
-	}
-	return held
+	return h.marks.overdue(held, idle, inTransit)
 }
 
 func (h *Holder) evict(held int64) {
