@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
@@ -114,6 +115,8 @@ func TestMemoryIsLinearInConnections(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/%d", transport, size), func(t *testing.T) {
 				f := newFleet(t, transport, size)
 				f.callAll(bounded(t), t, 2)
+				// A reply holds a whole record until it is acknowledged.
+				testutil.Eventually(t, "the last acknowledgements", func() bool { return f.report().Pool <= f.empty.Pool })
 				each = append(each, f.memoryEach(f.report()))
 				t.Logf("%.0f bytes each", each[len(each)-1])
 			})
