@@ -71,9 +71,11 @@ type verifier struct {
 	align uint32 // the largest force_align of the vectors met
 }
 
-func newVerifier(buf []byte) verifier {
-	n := int64(len(buf))
-	return verifier{buf: buf, unshared: len(buf) / minTableSize, budget: n + min(n*sharingFactor, sharingBytes)}
+// newVerifier is inlined, and fills the verifier in place: a copy would wait for its stores.
+func newVerifier(buf []byte) *verifier {
+	v, n := new(verifier), int64(len(buf))
+	v.buf, v.unshared, v.budget = buf, len(buf)/minTableSize, n+min(n*sharingFactor, sharingBytes)
+	return v
 }
 
 // holds reports whether the message has size aligned bytes at pos.
