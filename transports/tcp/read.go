@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	readSize = 64 << 10
+	readSize = 256 << 10
 	// peekSize is all that is read ahead while chunks are expected, since any of
 	// a chunk that lands in the read buffer has to be copied.
 	peekSize = 4 << 10
