@@ -3,12 +3,21 @@ package rpc
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+const (
+	// hostedStreamCost is about what another protocol's stream and its goroutine take.
+	hostedStreamCost = 16 << 10
+	// idleAfter is how long memory is kept for the next request of a stream.
+	idleAfter = time.Second
 )
 
 // A HostedConn is a connection of another protocol, such as HTTP/2, whose calls run a server's
@@ -41,8 +50,8 @@ type HostedCall struct {
 	metadata ReplyMetadata
 	// call has the state that this package's functions for handlers keep. It is never a context.
 	call callContext
-	// reserved, if it is set, gives back the room that is kept for a reply.
-	reserved atomic.Pointer[func()]
+	// reserved is the room that is kept for a reply, if any.
+	reserved atomic.Pointer[core.Hold]
 }
 
 // Begin waits until the server has room for a call. It returns the context for its interceptors
@@ -52,18 +61,18 @@ func (c *HostedConn) Begin(ctx context.Context, m *Method, md ReplyMetadata) (co
 	h.call.method = m
 	h.call.more.Store(&callState{hosted: h})
 	if m.streams() {
-		release, ok := c.holder.OpenStream(ctx.Done())
-		if !ok {
+		hold := &core.Hold{Use: quota.Streams, Size: hostedStreamCost}
+		if !c.holder.Claim(hold, ctx.Done()) {
 			return nil, nil, interrupted(ctx)
 		}
-		h.holdUntilEnd(release)
+		h.holdUntilEnd(hold)
 	}
 	return context.WithValue(ctx, callKey{}, &h.call), h, nil
 }
 
-func (h *HostedCall) holdUntilEnd(release func()) {
-	if !h.call.atEnd(func(error) { release() }) {
-		release()
+func (h *HostedCall) holdUntilEnd(hold *core.Hold) {
+	if !h.call.atEnd(func(error) { h.conn.holder.Release(hold) }) {
+		h.conn.holder.Release(hold)
 	}
 }
 
@@ -79,48 +88,48 @@ func interrupted(ctx context.Context) error {
 // read, which returns the true size. A method's only request counts until End. One of a stream
 // counts while it arrives, but for a second at most, since the stream may merely be idle.
 func (h *HostedCall) Receive(ctx context.Context, expected int, read func() (size int, err error)) error {
-	only := !h.call.method.ClientStreams
-	settle, ok := h.conn.holder.Expect(expected, only, ctx.Done())
-	if !ok {
+	holder, room := h.conn.holder, &core.Hold{Use: quota.Requests, Size: expected, Moving: true}
+	if h.call.method.ClientStreams {
+		room = &core.Hold{Use: quota.Awaited, Size: expected, Lapse: idleAfter}
+	}
+	if !holder.Claim(room, ctx.Done()) {
 		return interrupted(ctx)
 	}
-	size := 0
-	defer func() {
-		if !only {
-			settle(0)
-			return
-		}
-		h.holdUntilEnd(settle(size))
-	}()
+	defer holder.Release(room)
 	size, err := read()
+	kept := &core.Hold{Use: room.Use, Size: size, ByHandler: true}
+	holder.Take(kept)
+	if h.call.method.ClientStreams {
+		holder.Release(kept)
+	} else {
+		h.holdUntilEnd(kept)
+	}
 	return err
 }
 
 // AwaitReplyRoom waits while unsent replies leave no room for another. It keeps room for the size
 // that is expected until HoldReply, but only for a moment.
 func (h *HostedCall) AwaitReplyRoom(ctx context.Context, expected int) error {
-	release, ok := h.conn.holder.AwaitReplyRoom(expected, ctx.Done())
-	if !ok {
+	if !h.conn.holder.AwaitReplyRoom(ctx.Done()) {
 		return interrupted(ctx)
 	}
-	h.reserve(&release)
+	// Otherwise room for one reply would let in all who wait.
+	room := &core.Hold{Use: quota.Replies, Size: expected, ByHandler: true, Lapse: core.ReserveFor}
+	h.conn.holder.Take(room)
+	h.reserve(room)
 	return nil
 }
 
-func (h *HostedCall) reserve(release *func()) {
-	if earlier := h.reserved.Swap(release); earlier != nil {
-		(*earlier)()
-	}
-}
+func (h *HostedCall) reserve(room *core.Hold) { h.conn.holder.Release(h.reserved.Swap(room)) }
 
 // HoldReply counts an encoded reply until sent is called.
 func (h *HostedCall) HoldReply(size int) (sent func(), err error) {
-	sent, err = h.conn.holder.HoldReply(size)
+	hold, err := h.conn.holder.TakeReply(size)
 	h.reserve(nil)
 	if err != nil {
 		return nil, &localError{codes.ResourceExhausted, err}
 	}
-	return sent, nil
+	return func() { h.conn.holder.Release(hold) }, nil
 }
 
 // Lends reports whether the handler returned reply and called [AfterReply], so that reply may be

@@ -7,15 +7,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 )
 
-const (
-	// hostedStreamCost is about what another protocol's stream and its goroutine take.
-	hostedStreamCost = 16 << 10
-	// idleAfter is how long memory is kept for the next request of a stream.
-	idleAfter = time.Second
-	// reserveFor is how long memory is kept for a reply. A slow handler must not keep out others.
-	reserveFor = 250 * time.Millisecond
-)
-
 // A Holder is the part of an account that a connection of another protocol holds.
 type Holder struct {
 	account  *Account
@@ -24,22 +15,31 @@ type Holder struct {
 	closed   chan struct{}
 
 	mu sync.Mutex
-	// holds is nil after Close. replies is the size of those that are for replies.
-	holds   map[*hold]struct{}
-	replies int
-	marks   progress
+	// holds is nil after Close. held has their sizes by use.
+	holds map[*Hold]struct{}
+	held  map[quota.Use]int
+	marks progress
 }
 
-type hold struct {
-	charge
-	// moving says that it is for a message that could be moving, and byHandler that a
+// A Hold is memory that a Holder has for one purpose.
+type Hold struct {
+	Use  quota.Use
+	Size int
+	// Moving says that it is for a message that could be moving, and ByHandler that a
 	// handler keeps it, and not the peer.
-	moving, byHandler bool
+	Moving, ByHandler bool
+	// Lapse, if it is set, is how long it lasts at most.
+	Lapse time.Duration
+
+	timer *time.Timer
 }
 
 // NewHolder adds a connection to the account. Its arguments are as for rpc's Server.Host.
 func (a *Account) NewHolder(progress func() uint64, evict func(error)) *Holder {
-	h := &Holder{account: a, progress: progress, onEvict: evict, closed: make(chan struct{}), holds: make(map[*hold]struct{})}
+	h := &Holder{
+		account: a, progress: progress, onEvict: evict, closed: make(chan struct{}),
+		holds: make(map[*Hold]struct{}), held: make(map[quota.Use]int),
+	}
 	a.add(h)
 	return h
 }
@@ -52,130 +52,98 @@ func (h *Holder) Close() {
 	if h.holds == nil {
 		return
 	}
-	for held := range h.holds {
-		h.account.Give(held.use, held.size)
+	for use, size := range h.held {
+		h.account.Give(use, size)
 	}
 	h.holds = nil
 	close(h.closed)
 }
 
-// record notes bytes that have been taken, and returns what gives them back, once.
-func (h *Holder) record(held *hold) (release func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.holds == nil {
-		h.account.Give(held.use, held.size)
-		return func() {}
-	}
-	h.holds[held] = struct{}{}
-	if held.use == quota.Replies {
-		h.replies += held.size
-	}
-	return func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if _, ok := h.holds[held]; !ok {
-			return
-		}
-		delete(h.holds, held)
-		if held.use == quota.Replies {
-			h.replies -= held.size
-		}
-		h.account.Give(held.use, held.size)
-	}
-}
-
-func (h *Holder) claim(held *hold, cancel <-chan struct{}) (release func(), ok bool) {
+// Claim waits until there is room for hold, and takes it.
+func (h *Holder) Claim(hold *Hold, cancel <-chan struct{}) bool {
 	granted := make(chan struct{})
-	claim := h.account.Claim(held.use, held.size, func(*quota.Claim) { close(granted) })
-	if claim == nil {
-		return h.record(held), true
+	claim := h.account.Claim(hold.Use, hold.Size, func(*quota.Claim) { close(granted) })
+	if claim != nil && !h.await(granted, cancel) {
+		h.account.Cancel(claim)
+		return false
 	}
-	select {
-	case <-granted:
-		return h.record(held), true
-	case <-cancel:
-	case <-h.closed:
-	}
-	h.account.Cancel(claim)
-	return nil, false
+	h.record(hold)
+	return true
 }
 
-// OpenStream waits for room for a streaming call.
-func (h *Holder) OpenStream(cancel <-chan struct{}) (release func(), ok bool) {
-	return h.claim(&hold{charge: charge{use: quota.Streams, size: hostedStreamCost}}, cancel)
-}
-
-// Expect waits for room for a request, which is its call's only one or else one of a stream.
-// When that has come, settle changes the room to what is kept of it.
-func (h *Holder) Expect(size int, only bool, cancel <-chan struct{}) (settle func(kept int) (release func()), ok bool) {
-	use := quota.Awaited
-	if only {
-		use = quota.Requests
-	}
-	arrived, ok := h.claim(&hold{charge: charge{use: use, size: size}, moving: only}, cancel)
-	if !ok {
-		return nil, false
-	}
-	var idle *time.Timer
-	if !only {
-		idle = time.AfterFunc(idleAfter, arrived)
-	}
-	return func(kept int) func() {
-		defer arrived()
-		if idle != nil {
-			idle.Stop()
-		}
-		h.count()
-		if kept == 0 {
-			return func() {}
-		}
-		h.account.Take(use, kept)
-		return h.record(&hold{charge: charge{use: use, size: kept}, byHandler: true})
-	}, true
-}
-
-func (h *Holder) count() {
+// Take takes hold at once, and counts as a message that has passed.
+func (h *Holder) Take(hold *Hold) {
+	h.account.Take(hold.Use, hold.Size)
+	h.record(hold)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.marks.messages++
 }
 
-// AwaitReplyRoom waits until a handler may make a reply. It keeps room for the size that is expected
-// until release, or for reserveFor, so that room for one reply does not let in all who wait.
-func (h *Holder) AwaitReplyRoom(expected int, cancel <-chan struct{}) (release func(), ok bool) {
+// TakeReply charges a reply that has been made.
+func (h *Holder) TakeReply(size int) (*Hold, error) {
+	if !h.account.TakeForReply(size) {
+		return nil, ErrNoRoom
+	}
+	hold := &Hold{Use: quota.Replies, Size: size, Moving: true}
+	h.record(hold)
+	return hold, nil
+}
+
+func (h *Holder) record(hold *Hold) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.holds == nil {
+		h.account.Give(hold.Use, hold.Size)
+		return
+	}
+	h.holds[hold] = struct{}{}
+	h.held[hold.Use] += hold.Size
+	if hold.Lapse > 0 && hold.Size > 0 {
+		hold.timer = time.AfterFunc(hold.Lapse, func() { h.Release(hold) })
+	}
+}
+
+// Release gives back hold, if h has it.
+func (h *Holder) Release(hold *Hold) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if _, ok := h.holds[hold]; !ok {
+		return
+	}
+	if hold.timer != nil {
+		hold.timer.Stop()
+	}
+	delete(h.holds, hold)
+	h.held[hold.Use] -= hold.Size
+	h.account.Give(hold.Use, hold.Size)
+}
+
+// AwaitReplyRoom waits until a handler may make a reply.
+func (h *Holder) AwaitReplyRoom(cancel <-chan struct{}) bool {
 	for !h.account.FewReplies() {
 		h.mu.Lock()
-		unsent := h.replies
+		unsent := h.held[quota.Replies]
 		h.mu.Unlock()
 		freed := h.account.AwaitReplyRoom(unsent)
 		if freed == nil {
 			break
 		}
-		select {
-		case <-freed:
-		case <-cancel:
-			return nil, false
-		case <-h.closed:
-			return nil, false
+		if !h.await(freed, cancel) {
+			return false
 		}
 	}
-	h.count()
-	if expected == 0 {
-		return func() {}, true
-	}
-	h.account.Take(quota.Replies, expected)
-	giveBack := h.record(&hold{charge: charge{use: quota.Replies, size: expected}, byHandler: true})
-	lapse := time.AfterFunc(reserveFor, giveBack)
-	return func() { lapse.Stop(); giveBack() }, true
+	return true
 }
 
-// HoldReply charges a reply that has been made.
-func (h *Holder) HoldReply(size int) (release func(), err error) {
-	if !h.account.TakeForReply(size) {
-		return nil, ErrNoRoom
+func (h *Holder) await(event, cancel <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	case <-cancel:
+	case <-h.closed:
 	}
-	return h.record(&hold{charge: charge{use: quota.Replies, size: size}, moving: true}), nil
+	return false
 }
 
 func (h *Holder) review(short bool, _ int) int64 {
@@ -186,8 +154,8 @@ func (h *Holder) review(short bool, _ int) int64 {
 	held, inTransit := 0, false
 	if short && still {
 		for hold := range h.holds {
-			if !hold.byHandler {
-				held, inTransit = held+hold.size, inTransit || hold.moving
+			if !hold.ByHandler {
+				held, inTransit = held+hold.Size, inTransit || hold.Moving
 			}
 		}
 	}

@@ -7,6 +7,9 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 )
 
+// ReserveFor is how long memory is kept for a reply. A slow handler must not keep out others.
+const ReserveFor = 250 * time.Millisecond
+
 // A reservation is room for a reply that a handler has yet to make. Without it, any number of
 // handlers could start while the first wait for the garbage collector.
 type reservation struct {
@@ -22,9 +25,9 @@ func (r *reservation) take(q *quota.Quota, size int) {
 	q.Take(quota.Replies, size)
 	r.quota, r.size = q, size
 	if r.timer == nil {
-		r.timer = time.AfterFunc(reserveFor, r.release)
+		r.timer = time.AfterFunc(ReserveFor, r.release)
 	} else {
-		r.timer.Reset(reserveFor)
+		r.timer.Reset(ReserveFor)
 	}
 }
 
