@@ -16,7 +16,7 @@ type Future[Reply serde.View] struct{ future }
 // Wait returns the call's outcome, once there is one. Options such as [Header] and [Borrow]
 // have their effect by then.
 func (f *Future[Reply]) Wait() (Reply, error) {
-	f.once.Do(f.resolve)
+	f.resolve()
 	return Reply(f.reply), f.err
 }
 
@@ -39,12 +39,14 @@ func CallAsync[Req, Reply serde.View](ctx context.Context, c Caller, m *Method, 
 }
 
 type future struct {
-	once  sync.Once
-	reply serde.Table
-	err   error
-	ctx   context.Context
+	// resolving is held by the one goroutine that waits for the call.
+	resolving sync.Mutex
+	reply     serde.Table
+	err       error
+	ctx       context.Context
 
-	// mu guards these. call is nil once it has been resolved, or if it has a goroutine.
+	// mu guards these. call is nil once it has been resolved, or if it has a goroutine. It changes
+	// only under both locks.
 	mu   sync.Mutex
 	call *clientCall
 	// bell is made only for Done, or a context that can end.
@@ -96,7 +98,7 @@ func (f *future) begin(ctx context.Context, c Caller, m *Method, req serde.Messa
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.bell = newBell()
-		f.bell.unwatch = context.AfterFunc(ctx, func() { f.once.Do(f.resolve) })
+		f.bell.unwatch = context.AfterFunc(ctx, f.resolve)
 		call.stream.OnEnd(f.bell.ring, false)
 	}
 	return true
@@ -121,13 +123,11 @@ func (f *future) beginApart(m *Method, req serde.Message, call func(serde.Table)
 }
 
 func (f *future) resolve() {
-	f.mu.Lock()
-	call, bell := f.call, f.bell
-	f.mu.Unlock()
+	f.resolving.Lock()
+	defer f.resolving.Unlock()
+	call := f.call
 	if call == nil {
-		if bell != nil {
-			<-bell.done
-		}
+		<-f.channel()
 		return
 	}
 	var r core.Received
