@@ -33,17 +33,16 @@ type clientCallState struct {
 }
 
 // opening encodes a call's first message.
-func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req any, hasBody bool) (*core.Message, error) {
-	if ctx.Err() != nil {
-		return nil, &unexecuted{error: contextError(ctx)}
-	}
+func (call *clientCall) opening(ctx context.Context, req any, hasBody bool) (request *core.Message, err error) {
+	c, options := call.conn, &call.options
 	h := header{hasBody: hasBody}
-	if options.beforeSend != nil {
-		var err error
+	if ctx.Err() != nil {
+		err = contextError(ctx)
+	} else if options.beforeSend != nil {
 		h.prefix, err = options.beforeSend(ctx, c.Info())
-		if err != nil {
-			return nil, &unexecuted{error: err}
-		}
+	}
+	if err != nil {
+		return nil, &unexecuted{error: err}
 	}
 	// Only an interceptor can observe a call.
 	if len(c.cfg.unary)+len(c.cfg.streams) > 0 {
@@ -55,9 +54,9 @@ func (c *Conn) opening(ctx context.Context, m *Method, options *CallOption, req 
 			return nil, &unexecuted{error: &localError{codes.DeadlineExceeded, context.DeadlineExceeded}}
 		}
 	}
+	call.stream.Borrow, call.stream.Timeout = options.pooled(), h.timeout
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
-	request, err := encode(&h, m.Name, options.codecOf(m), req, c.peer)
-	if err != nil {
+	if request, err = encode(&h, call.method.Name, options.codecOf(call.method), req, c.peer); err != nil {
 		return nil, &unexecuted{error: err}
 	}
 	return request, nil

@@ -49,12 +49,12 @@ func OpenStream(ctx context.Context, c Caller, m *Method, codec Codec, opts ...C
 }
 
 func (c *Conn) openStream(ctx context.Context, m *Method, options CallOption) (ClientStream, error) {
-	opening, err := c.opening(ctx, m, &options, nil, false)
+	s := &clientStream{ctx: ctx}
+	s.conn, s.method, s.options = c, m, options
+	opening, err := s.opening(ctx, nil, false)
 	if err != nil {
 		return nil, err
 	}
-	s := &clientStream{ctx: ctx}
-	s.conn, s.method, s.options, s.stream.Borrow = c, m, options, options.pooled()
 	if err := c.core.Open(&s.stream, opening); err != nil {
 		return nil, s.broken(ctx, err)
 	}
@@ -87,7 +87,7 @@ func (s *clientStream) Send(req any) error {
 		return io.EOF
 	}
 	s.sendClosed = !s.method.ClientStreams
-	m, err := encode(&header{hasBody: true}, "", s.options.codec, req, s.conn.peer)
+	m, err := encodePlain(s.options.codec, req, s.conn.peer)
 	if err != nil {
 		return s.abort(err)
 	}

@@ -177,3 +177,29 @@ func TestAbandonedCallsDisturbNothing(t *testing.T) {
 		roundTrip(t, c, 1, 4*mib)
 	})
 }
+
+// A busy connection begins to watch a call's context only once the call has proved slow.
+func TestCallsOnABusyConnectionEndWithTheirContexts(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		s := serveVirtually(t, everyKind(func(context.Context) error {
+			time.Sleep(time.Minute)
+			return nil
+		}))
+		c := s.dial(near)
+		concurrently(200, func(i int) {
+			time.Sleep(time.Duration(i%50) * 130 * time.Microsecond)
+			timeout, after := 100*time.Millisecond, time.Duration(i)*70*time.Microsecond
+			if i%4 == 0 {
+				timeout, after = after+time.Microsecond, time.Hour
+			}
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			defer time.AfterFunc(after, cancel).Stop()
+			var err error
+			took := timed(func() { _, err = c.Unary(ctx, &note{}) })
+			if !errors.Is(err, ctx.Err()) || err == nil || took > max(min(timeout, after), 2*time.Millisecond) || took > timeout {
+				t.Errorf("a call with %v left, cancelled after %v, returned %v after %v", timeout, after, err, took)
+			}
+		})
+	})
+}

@@ -25,6 +25,20 @@ func encode(h *header, method string, codec Codec, body any, peer transports.Lim
 	return m, nil
 }
 
+// encodePlain is encode for a stream's message, which has a header only if it is large.
+func encodePlain(codec Codec, body any, peer transports.Limits) (*core.Message, error) {
+	m := core.NewMessage()
+	err := encodeBody(m, codec, body, peer)
+	if err == nil && m.Size > core.InlineLimit {
+		err = encodeHeader(m, &header{hasBody: true}, "", peer)
+	}
+	if err != nil {
+		m.Free()
+		return nil, err
+	}
+	return m, nil
+}
+
 func encodeBody(m *core.Message, codec Codec, body any, peer transports.Limits) error {
 	err := codec.Encode(Output{m}, body)
 	switch {

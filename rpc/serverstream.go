@@ -26,6 +26,8 @@ type serverStream struct {
 	bare bool
 	// tookOnly says that the request of a method that has just one has been taken.
 	tookOnly bool
+	// pastHeader spares Send the lock of the header's state.
+	pastHeader bool
 
 	// mu guards the rest against a handler that returns while a goroutine of its own goes on.
 	mu sync.Mutex
@@ -152,13 +154,16 @@ func (s *serverStream) Send(reply any) error {
 	case s.ctx.Err() != nil:
 		return s.interruption()
 	}
-	m, err := encode(&header{hasBody: true}, "", s.codec, reply, s.ctx.conn.peer)
+	m, err := encodePlain(s.codec, reply, s.ctx.conn.peer)
 	if err != nil {
 		return s.fail(err)
 	}
-	if err := s.sendHeader(); err != nil {
-		m.Free()
-		return err
+	if !s.pastHeader {
+		s.pastHeader = true
+		if err := s.sendHeader(); err != nil {
+			m.Free()
+			return err
+		}
 	}
 	if s.stream.Send(m, false, s.ctx.Done()) != nil {
 		return s.interruption()

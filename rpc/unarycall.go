@@ -78,7 +78,7 @@ func (call *clientCall) run(ctx context.Context, req any) error {
 		return err
 	}
 	var r core.Received
-	err = call.conn.core.Call(&call.stream, request, &r, ctx.Done())
+	err = call.conn.core.Call(ctx, &call.stream, request, &r)
 	return call.conclude(ctx, &r, err)
 }
 
@@ -86,8 +86,8 @@ func (call *clientCall) request(ctx context.Context, req any) (*core.Message, er
 	if err := call.options.check(call.method); err != nil {
 		return nil, err
 	}
-	call.stream.Borrow, call.stream.Into = call.options.pooled(), call.options.into
-	return call.conn.opening(ctx, call.method, &call.options, req, true)
+	call.stream.Into = call.options.into
+	return call.opening(ctx, req, true)
 }
 
 // conclude ends a unary call, whose stream's first Recv gave r and err.

@@ -65,6 +65,7 @@ type Conn struct {
 	closing bool
 	timer   *time.Timer
 	pong    chan struct{}
+	nudger  nudger
 
 	recordsOut
 	recordsIn

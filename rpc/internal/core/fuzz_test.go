@@ -2,6 +2,7 @@ package core
 
 import (
 	"bytes"
+	"context"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -92,10 +93,11 @@ func playScript(t *testing.T, script []byte, server bool) {
 
 // startCalls opens streams 1 to 4, and returns a function that cancels one.
 func startCalls(c *Conn) (cancel func(stream byte)) {
-	var cancels [4]chan struct{}
+	var cancels [4]context.CancelFunc
 	for i := range cancels {
-		s, done := &Stream{Borrow: i >= 2}, make(chan struct{}, 1)
-		cancels[i] = done
+		s := &Stream{Borrow: i >= 2}
+		ctx, cancel := context.WithCancel(context.Background())
+		cancels[i] = cancel
 		referring := func(size int) *Message {
 			m := message(zeros[:size])
 			m.Refers = true
@@ -106,7 +108,7 @@ func startCalls(c *Conn) (cancel func(stream byte)) {
 			var err error
 			if i%2 == 0 {
 				s.Into = make([]byte, 64*kib)
-				err = c.Call(s, referring(100*kib>>(4*i)), &r, done)
+				err = c.Call(ctx, s, referring(100*kib>>(4*i)), &r)
 			} else {
 				err = c.Open(s, message(nil))
 				if err == nil {
@@ -119,14 +121,14 @@ func startCalls(c *Conn) (cancel func(stream byte)) {
 					}()
 				}
 			}
-			for ; err == nil; err = s.Recv(&r, done) {
+			for ; err == nil; err = s.Recv(&r, ctx.Done()) {
 				r.Buffer.Release()
 			}
 			s.Close()
 		}()
 		synctest.Wait()
 	}
-	return func(stream byte) { signal(cancels[(stream-1)%4]) }
+	return func(stream byte) { cancels[(stream-1)%4]() }
 }
 
 // A player is a link that keeps its promises, to a peer that has none.

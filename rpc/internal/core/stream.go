@@ -2,8 +2,10 @@ package core
 
 import (
 	"cmp"
+	"context"
 	"io"
 	"sync/atomic"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 )
@@ -15,6 +17,8 @@ type Stream struct {
 	// large reply, which may be written to until Close returns.
 	Borrow bool
 	Into   []byte
+	// Timeout is what a client's call has left as it starts, or 0 if it has no deadline.
+	Timeout time.Duration
 
 	// Handler serves a server's stream. If it is Unary, it finds its only message in Request.
 	Handler Handler
@@ -81,7 +85,7 @@ func (c *Conn) Open(s *Stream, m *Message) error {
 
 // Call starts a client's stream whose only message is m, and receives the first answer. The
 // memory of m is in use until Close, which must follow.
-func (c *Conn) Call(s *Stream, m *Message, r *Received, cancel <-chan struct{}) error {
+func (c *Conn) Call(ctx context.Context, s *Stream, m *Message, r *Received) error {
 	s.Unary = true
 	c.mu.Lock()
 	if err := c.open(s, m, flagOpen|flagEnd); err != nil {
@@ -89,11 +93,12 @@ func (c *Conn) Call(s *Stream, m *Message, r *Received, cancel <-chan struct{}) 
 		return err
 	}
 	s.waiting = true
+	cancel := c.firstCancel(ctx, s)
 	if c.link.Wait(s.ready, cancel, c.release()) && s.done.Load() && s.inbox.Len() == 1 {
 		s.take(r)
 		return nil
 	}
-	return s.Recv(r, cancel)
+	return s.Recv(r, ctx.Done())
 }
 
 func (c *Conn) open(s *Stream, m *Message, flags frameFlags) error {
