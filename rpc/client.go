@@ -57,14 +57,14 @@ type Client struct {
 // address has been tried in vain, unless it has [WaitForReady].
 func NewClient(target string, opts ...DialOption) (*Client, error) {
 	c := &Client{cfg: configureDial(target, opts), changed: make(chan struct{}), conns: make(map[*Conn]bool)}
+	c.life, c.end = context.WithCancel(context.Background())
 	for _, single := range splitTarget(target) {
 		parsed, err := c.cfg.parse(single)
 		if err != nil {
 			return nil, err
 		}
-		c.hosts = append(c.hosts, newHost(c, parsed))
+		c.hosts = append(c.hosts, &host{c, parsed, newRetrier(c.life), make(map[string]*retrier)})
 	}
-	c.life, c.end = context.WithCancel(context.Background())
 	c.ready.Store(new([]*Conn))
 	return c, nil
 }
@@ -116,10 +116,7 @@ func attempt[T any](ctx context.Context, c *Client, options CallOption, try func
 				return result, err
 			}
 		}
-		conn := ready[turn%uint32(len(ready))]
-		if len(ready) > 1 {
-			c.watch(conn)
-		}
+		conn := pick(ready, turn)
 		result, err = try(conn)
 		if err == nil {
 			return result, nil
@@ -135,15 +132,14 @@ func attempt[T any](ctx context.Context, c *Client, options CallOption, try func
 	}
 }
 
-// pick returns the connection whose turn it is, or nil if there is none yet.
-func (c *Client) pick() *Conn {
-	ready := *c.ready.Load()
+// pick returns the connection whose turn it is, or nil if there is none.
+func pick(ready []*Conn, turn uint32) *Conn {
 	if len(ready) == 0 {
 		return nil
 	}
-	conn := ready[c.turn.Add(1)%uint32(len(ready))]
+	conn := ready[turn%uint32(len(ready))]
 	if len(ready) > 1 {
-		c.watch(conn)
+		signal(conn.used)
 	}
 	return conn
 }
@@ -151,64 +147,48 @@ func (c *Client) pick() *Conn {
 // awaitConns returns at least one connection.
 func (c *Client) awaitConns(ctx context.Context, waitForReady bool) ([]*Conn, error) {
 	for {
-		ready, changed, failure := c.survey()
+		ready, changed, hopeless, failure := c.survey()
 		switch {
 		case c.life.Err() != nil:
 			return nil, errClientClosed
 		case len(ready) > 0:
 			return ready, nil
-		case failure != nil && !waitForReady:
+		case hopeless && !waitForReady:
 			return nil, &unexecuted{error: errorf(codes.Unavailable, "no server can be reached: %w", failure)}
+		case ctx.Err() != nil && failure != nil:
+			return nil, &unexecuted{error: errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection: %w", ctx.Err(), failure)}
+		case ctx.Err() != nil:
+			return nil, &unexecuted{error: errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection", ctx.Err())}
 		}
 		select {
 		case <-changed:
 		case <-c.life.Done():
 		case <-ctx.Done():
-			return nil, &unexecuted{error: c.waitedInVain(ctx)}
 		}
 	}
 }
 
-// survey starts the client if need be. It has a failure if no hope is left.
-func (c *Client) survey() (ready []*Conn, changed <-chan struct{}, failure error) {
+// survey starts the client if need be. It joins the latest failure of each address, and reports
+// whether every address has one that counts.
+func (c *Client) survey() (ready []*Conn, changed <-chan struct{}, hopeless bool, failure error) {
+	const mostNamed = 4
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.started && c.life.Err() == nil {
-		c.started = true
-		for _, h := range c.hosts {
-			h.start()
-		}
-	}
-	if all, failures := c.failures(); all {
-		failure = failures
-	}
-	return *c.ready.Load(), c.changed, failure
-}
-
-// failures joins the latest failure of each address, under mu, and reports
-// whether every address has one that counts.
-func (c *Client) failures() (all bool, joined error) {
-	const mostNamed = 4
 	var errs []error
-	all = true
+	hopeless = true
 	for _, h := range c.hosts {
+		if !c.started && c.life.Err() == nil {
+			c.work.Go(h.follow)
+		}
 		for r := range h.retriers {
-			all = all && r.failure != nil && !r.failedAttempt.Before(c.graceEnd)
+			hopeless = hopeless && r.failure != nil && !r.failedAttempt.Before(c.graceEnd)
 			if r.failure != nil && len(errs) < mostNamed {
 				errs = append(errs, r.failure)
 			}
 		}
 	}
-	return all, errors.Join(errs...)
-}
-
-func (c *Client) waitedInVain(ctx context.Context) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, failures := c.failures(); failures != nil {
-		return errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection: %w", ctx.Err(), failures)
-	}
-	return errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection", ctx.Err())
+	c.started = true
+	return *c.ready.Load(), c.changed, hopeless, errors.Join(errs...)
 }
 
 // offer has conn take its turn at calls.
@@ -220,6 +200,15 @@ func (c *Client) offer(conn *Conn, r *retrier) {
 		c.conns[conn] = true
 		c.publish()
 		c.announce()
+	}
+}
+
+func (c *Client) setAnswering(conn *Conn, answers bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if answered, offered := c.conns[conn]; offered && answered != answers {
+		c.conns[conn] = answers
+		c.publish()
 	}
 }
 

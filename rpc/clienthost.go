@@ -21,90 +21,76 @@ const (
 
 // A host is one host:port of a Client's target, and the addresses that it has.
 type host struct {
-	client     *Client
-	target     auto.Target
-	name, port string
-	lookUp     retrier
+	client *Client
+	target auto.Target
+	lookUp *retrier
 	// backends is keyed by address. The client's mu guards it.
-	backends map[string]*backend
-}
-
-func newHost(c *Client, target auto.Target) *host {
-	name, port, _ := net.SplitHostPort(target.Address) // it has been parsed
-	return &host{client: c, target: target, name: name, port: port, lookUp: newRetrier(), backends: make(map[string]*backend)}
+	backends map[string]*retrier
 }
 
 // retriers yields, under the client's mu, what may yet bring a connection.
 func (h *host) retriers(yield func(*retrier) bool) {
 	if len(h.backends) == 0 {
-		yield(&h.lookUp)
+		yield(h.lookUp)
 	}
-	for _, b := range h.backends {
-		if !yield(&b.retrier) {
+	for _, r := range h.backends {
+		if !yield(r) {
 			return
 		}
 	}
-}
-
-// start is called under the client's mu.
-func (h *host) start() {
-	if needsLookUp(h.name) {
-		h.client.work.Go(h.follow)
-	} else {
-		h.setAddresses([]string{h.name})
-	}
-}
-
-func needsLookUp(name string) bool {
-	_, err := netip.ParseAddr(name)
-	return err != nil && name != ""
 }
 
 // follow keeps the addresses up to date. While a look-up fails, the last ones stay.
 func (h *host) follow() {
-	c := h.client
+	name, port, _ := net.SplitHostPort(h.target.Address) // it has been parsed
+	if _, err := netip.ParseAddr(name); err == nil || name == "" {
+		h.setAddresses([]string{name}, port)
+		return
+	}
 	for {
 		began, wait := time.Now(), lookUpEvery
-		if addresses, err := h.resolve(); err != nil {
-			c.fail(&h.lookUp, began, err)
+		if addresses, err := h.resolve(name); err != nil {
+			h.client.fail(h.lookUp, began, err)
 			wait = h.lookUp.backoff.NextBackOff()
 		} else {
-			c.mu.Lock()
-			h.setAddresses(addresses)
-			c.mu.Unlock()
+			h.setAddresses(addresses, port)
 		}
-		if !h.lookUp.pause(c.life, lookUpGap, wait) {
+		if !h.lookUp.pause(lookUpGap, wait) {
 			return
 		}
 	}
 }
 
-func (h *host) resolve() ([]string, error) {
+func (h *host) resolve(name string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(h.client.life, lookUpTimeout)
 	defer cancel()
 	lookUpHost := h.client.cfg.lookUpHost
 	if lookUpHost == nil {
 		lookUpHost = net.DefaultResolver.LookupHost
 	}
-	addresses, err := lookUpHost(ctx, h.name)
+	addresses, err := lookUpHost(ctx, name)
 	if err == nil && len(addresses) == 0 {
-		err = fmt.Errorf("the name %s has no address", h.name)
+		err = fmt.Errorf("the name %s has no address", name)
 	}
 	return addresses, err
 }
 
-// setAddresses is called under the client's mu.
-func (h *host) setAddresses(addresses []string) {
-	for address, b := range h.backends {
+func (h *host) setAddresses(addresses []string, port string) {
+	c := h.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for address, r := range h.backends {
 		if !slices.Contains(addresses, address) {
-			b.retire()
+			r.retire()
 			delete(h.backends, address)
 		}
 	}
 	for _, address := range addresses {
 		if h.backends[address] == nil {
-			h.backends[address] = startBackend(h, address)
+			r, target := newRetrier(c.life), h.target
+			h.backends[address], target.Address = r, net.JoinHostPort(address, port)
+			c.work.Go(func() { h.keepConnected(r, target) })
 		}
 	}
-	h.client.announce()
+	c.announce()
 }

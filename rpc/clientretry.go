@@ -19,6 +19,8 @@ const (
 // A retrier paces a Client's attempts at one thing: to look a name up, or to
 // connect to an address.
 type retrier struct {
+	life   context.Context
+	retire context.CancelFunc
 	// hurry cuts a wait short, and starts the backoff afresh.
 	hurry   chan struct{}
 	backoff backoff.ExponentialBackOff
@@ -29,22 +31,23 @@ type retrier struct {
 	failedAttempt time.Time
 }
 
-func newRetrier() retrier {
-	return retrier{hurry: make(chan struct{}, 1), backoff: backoff.ExponentialBackOff{
+func newRetrier(ctx context.Context) *retrier {
+	r := &retrier{hurry: make(chan struct{}, 1), backoff: backoff.ExponentialBackOff{
 		InitialInterval: leastBackoff, MaxInterval: mostBackoff, Multiplier: backoffFactor, RandomizationFactor: backoffJitter,
 	}}
+	r.life, r.retire = context.WithCancel(ctx)
+	return r
 }
 
-// pause waits for usual, or for least if it is hurried. It returns false if ctx
-// ends first.
-func (r *retrier) pause(ctx context.Context, least, usual time.Duration) bool {
+// pause waits for usual, or for least if it is hurried. It returns false if r is retired first.
+func (r *retrier) pause(least, usual time.Duration) bool {
 	began, timer := time.Now(), time.NewTimer(usual)
 	defer timer.Stop()
 	for {
 		select {
 		case <-timer.C:
 			return true
-		case <-ctx.Done():
+		case <-r.life.Done():
 			return false
 		case <-r.hurry:
 			r.backoff.Reset()

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -35,8 +34,8 @@ type Conn struct {
 	peer transports.Limits
 	cfg  *dialConfig
 	link *observe.Link
-	// used and watched are for a Client, which pings a connection that it uses.
-	used, watched atomic.Bool
+	// used tells a Client that the connection is worth a ping.
+	used chan struct{}
 }
 
 // Dial connects to target: "host:port", or

@@ -76,7 +76,7 @@ func (b *bell) ring() {
 func (f *future) begin(ctx context.Context, c Caller, m *Method, req serde.Message, opts []CallOption) bool {
 	conn, _ := c.(*Conn)
 	if client, ok := c.(*Client); ok {
-		conn = client.pick()
+		conn = pick(*client.ready.Load(), client.turn.Add(1))
 	}
 	if conn == nil || len(conn.cfg.unary) > 0 {
 		return false
