@@ -57,11 +57,7 @@ func (n *NIC) Counters() (sum verbstest.Counters) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, device := range n.opened {
-		c := device.Counters()
-		sum.Sends += c.Sends
-		sum.Receives += c.Receives
-		sum.QueueFull += c.QueueFull
-		sum.NotReady += c.NotReady
+		sum.Add(device.Counters(), 1)
 	}
 	return sum
 }

@@ -109,20 +109,3 @@ func (d *FakeDevice) objects() Objects {
 	return Objects{QPs: len(d.qps), CQs: len(d.cqs), MRs: len(d.mrs), Routes: d.routes, Locked: d.locked}
 }
 
-// Counters tell what has happened on a device.
-type Counters struct {
-	// Sends and Receives count messages that left and that landed.
-	Sends, Receives int
-	// QueueFull counts posts that were refused with verbs.ErrQueueFull.
-	QueueFull int
-	// NotReady counts messages that came when no receive was posted: each an
-	// RNR NAK on RC, and a lost datagram on UD.
-	NotReady int
-}
-
-// Counters returns the totals since the device was made.
-func (d *FakeDevice) Counters() Counters {
-	d.fabric.mu.Lock()
-	defer d.fabric.mu.Unlock()
-	return d.counters
-}

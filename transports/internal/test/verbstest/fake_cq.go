@@ -60,6 +60,7 @@ func (cq *fakeCQ) push(q *workQueue, c verbs.Completion) {
 	q.done.Push(completion{c, q.silent + 1})
 	q.silent = 0
 	cq.held++
+	d.counters.Completions++
 	if d.armed {
 		d.armed = false
 		d.notify()

@@ -55,6 +55,7 @@ type FakeDevice struct {
 	calls              map[Op]int
 	doomed             map[call]bool
 	counters           Counters
+	accesses           ring.Queue[access]
 	dark, dead, closed bool
 }
 

@@ -108,6 +108,7 @@ func (qp *fakeQP) PostSend(sends []verbs.Send) (int, error) {
 	if err := d.admit(OpPostSend, qp.closed); err != nil {
 		return 0, err
 	}
+	d.counters.Posts++
 	for i := range sends {
 		if err := qp.postSend(&sends[i]); err != nil {
 			return i, err
@@ -174,6 +175,7 @@ func (qp *fakeQP) PostRecv(recvs []verbs.Recv) (int, error) {
 	if err := d.admit(OpPostRecv, qp.closed); err != nil {
 		return 0, err
 	}
+	d.counters.Posts++
 	for i, r := range recvs {
 		if len(r.Into.Data) == 0 {
 			return i, d.misuse("receive %d has an empty SGE", r.ID)

@@ -105,7 +105,7 @@ func TestUnsignalledSendsKeepTheirSlots(t *testing.T) {
 	if _, err := x.PostSend([]verbs.Send{{Signaled: true}}); !errors.Is(err, verbs.ErrQueueFull) {
 		t.Errorf("PostSend = %v", err)
 	}
-	if got, want := a.Counters(), (Counters{Sends: x.Limits().SendDepth, QueueFull: 1}); got != want {
+	if got, want := a.Counters(), (Counters{Sends: x.Limits().SendDepth, Posts: x.Limits().SendDepth + 1, QueueFull: 1}); got != want {
 		t.Errorf("Counters = %+v, want %+v", got, want)
 	}
 }
@@ -356,7 +356,7 @@ func TestTwoGoroutines(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	if got, want := a.Counters(), (Counters{Sends: rounds, Receives: rounds}); got != want || a.fabric.Misuses() != nil {
+	if got, want := a.Counters(), (Counters{Sends: rounds, Receives: rounds, Posts: 2 * rounds, Completions: rounds}); got != want || a.fabric.Misuses() != nil {
 		t.Errorf("Counters = %+v, misuses %v", got, a.fabric.Misuses())
 	}
 }

@@ -36,6 +36,10 @@ func (qp *fakeQP) advance() {
 			break
 		}
 		d.counters.Sends++
+		d.noteAccess(qp.sends.At(qp.sent).inline)
+		for _, sge := range qp.sends.At(qp.sent).gather {
+			d.noteAccess(sge.Data)
+		}
 		qp.sent++
 		qp.timeouts, qp.naks, qp.waiting = 0, 0, false
 	}
@@ -203,6 +207,8 @@ func (qp *fakeQP) land(prefix []byte, s *pendingSend, source verbs.QPN) verbs.St
 		write(sge.Data)
 	}
 	qp.device.counters.Receives++
+	qp.device.noteAccess(r.Head.Data[:len(r.Head.Data)-len(head)])
+	qp.device.noteAccess(r.Into.Data[:len(r.Into.Data)-len(into)])
 	qp.cq.push(&qp.recvQueue, verbs.Completion{ID: r.ID, QP: qp.num, Received: true, Length: n, SourceQP: source})
 	return verbs.Success
 }
