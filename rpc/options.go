@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"runtime"
@@ -9,6 +10,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 type (
@@ -126,9 +128,9 @@ func InterceptServerStreams(interceptors ...StreamServerInterceptor) ServerOptio
 }
 
 // TrafficClass sets the IP TOS byte of both directions, by which a fabric picks
-// a queue. In a target it is tclass=N.
+// a queue. Without it, an RDMA device uses its port's. In a target it is tclass=N.
 func TrafficClass(class uint8) DialOption {
-	return dialOption(func(c *dialConfig) { c.TrafficClass = class })
+	return dialOption(func(c *dialConfig) { c.TrafficClass = cmp.Or(class, verbs.BestEffort) })
 }
 
 // ServiceLevel sets the service level, 0 to 15, of both directions. In a target

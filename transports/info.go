@@ -16,8 +16,11 @@ type Info struct {
 	Device, PeerDevice   string
 	Controller, Recovery string
 	MTU                  int
-	Local, Peer          net.Addr
-	PeerLimits           Limits
+	// TrafficClass is the IP TOS byte of this end's packets on a device, and ClassOrigin says why.
+	TrafficClass uint8
+	ClassOrigin  string
+	Local, Peer  net.Addr
+	PeerLimits   Limits
 	// TLS describes the session that authenticated the two ends, if one did.
 	TLS *tls.ConnectionState
 	// Sealed says that messages are encrypted and authenticated under that session's keys.

@@ -41,7 +41,8 @@ type Options struct {
 	Port int
 	GID  *int
 	// TrafficClass and ServiceLevel pick the fabric's queue. The dialling side's
-	// apply in both directions, as do its Controller, Params and Recovery.
+	// apply in both directions, as do its Controller, Params and Recovery. A class of 0
+	// leaves the choice to the device, and verbs.BestEffort stands for a byte of 0.
 	TrafficClass, ServiceLevel uint8
 
 	// UDPPort, if set, is the soft device's port. Advertised is where a port mapping

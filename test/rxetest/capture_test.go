@@ -17,7 +17,7 @@ import (
 // TestCapture has Wireshark and scapy judge whole runs of kvstore. It needs no guest.
 func TestCapture(t *testing.T) {
 	address := serveKVStore(t)
-	for _, p := range []pairing{{"rc", "swift", "gbn"}, {"rc", "swift", "irn"}, {"ud", "swift", "irn"}} {
+	for _, p := range []pairing{{"rc", "swift", "gbn", false}, {"rc", "swift", "irn", false}, {"ud", "swift", "irn", false}} {
 		t.Run(p.transport+","+p.recovery, func(t *testing.T) {
 			const size, mtu = 300_001, 4096
 			file := filepath.Join(t.TempDir(), "kvstore.pcap")

@@ -5,6 +5,7 @@ package rxetest
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"strings"
@@ -28,7 +29,8 @@ func TestAsRoot(t *testing.T) {
 	if _, unlimited := ibverbs.MemlockLimit(); !unlimited {
 		t.Fatal("locked memory is limited")
 	}
-	useDevice(t, false)
+	useDevice(t, guestIP, false)
+	t.Run("IdleMemory", testIdleMemory)
 	t.Run("Fallback", func(t *testing.T) { testFallback(t, brokenByRoot) })
 }
 
@@ -40,7 +42,7 @@ func TestUnprivileged(t *testing.T) {
 	if limit, unlimited := ibverbs.MemlockLimit(); os.Geteuid() == 0 || unlimited || limit != 8<<20 {
 		t.Fatalf("user %d may lock %d bytes (unlimited: %t)", os.Geteuid(), limit, unlimited)
 	}
-	useDevice(t, true)
+	useDevice(t, guestIPv6, true)
 	t.Run("Fallback", func(t *testing.T) { testFallback(t, brokenByAnyone) })
 }
 
@@ -53,10 +55,12 @@ func inGuest(t *testing.T, flags ...string) {
 	mustPass(t, runGuest(t, again(t, "guest"), flags...), t.Name())
 }
 
-func useDevice(t *testing.T, scarce bool) {
+// useDevice runs the suites from this address.
+func useDevice(t *testing.T, address netip.Addr, scarce bool) {
 	for _, s := range suites {
 		t.Run(s.binary, func(t *testing.T) {
-			command := fmt.Sprintf("VERBATIM_REQUIRE_RDMA=1 VERBATIM_DEVICE=rxe0 %s -test.v -test.run %s", s.binary, quote(s.pattern))
+			command := fmt.Sprintf("VERBATIM_REQUIRE_RDMA=1 VERBATIM_DEVICE=rxe0 VERBATIM_ADDRESS=%v %s -test.v -test.run %s",
+				address, s.binary, quote(s.pattern))
 			out := succeed(t, command)
 			mustPass(t, out, s.main)
 			if t.Failed() {
@@ -79,13 +83,17 @@ func useDevice(t *testing.T, scarce bool) {
 		out := succeedPatiently(t, "verbatim doctor --json")
 		var r struct {
 			Ports      []ibverbs.PortInfo
-			Connection struct{ Device string }
-			Problems   []string
+			Connection struct {
+				Device       string
+				TrafficClass uint8 `json:"tclass"`
+			}
+			Problems []string
 		}
 		if err := json.Unmarshal([]byte(out), &r); err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
 		if len(r.Ports) != 1 || r.Ports[0].Device != "rxe0" || r.Ports[0].MTU != 4096 || r.Connection.Device != "rxe0" ||
+			r.Connection.TrafficClass != 106 || r.Ports[0].TrafficClass != 106 ||
 			strings.Contains(strings.Join(r.Problems, "\n"), "ulimit -l") != scarce {
 			t.Error(out)
 		}

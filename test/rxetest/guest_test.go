@@ -20,7 +20,10 @@ import (
 )
 
 // The two ends of the private link that "verbatim rxe run --host" makes.
-var hostIP, guestIP = netip.MustParseAddr("10.77.0.1"), netip.MustParseAddr("10.77.0.2")
+var (
+	hostIP, guestIP     = netip.MustParseAddr("10.77.0.1"), netip.MustParseAddr("10.77.0.2")
+	hostIPv6, guestIPv6 = netip.MustParseAddr("fd77::1"), netip.MustParseAddr("fd77::2")
+)
 
 const (
 	module = "github.com/verbatim-rpc/verbatim"

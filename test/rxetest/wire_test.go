@@ -29,22 +29,25 @@ const (
 var echoSizes = []int{0, 1, 4000, 12345, 100_003, 1 << 20, 4<<20 + 1}
 
 // A pairing is one connection between the soft device and rxe.
-type pairing struct{ transport, controller, recovery string }
+type pairing struct {
+	transport, controller, recovery string
+	ipv6                            bool
+}
 
 var pairings = []pairing{
-	{"rc", "swift", "gbn"},
-	{"rc", "timely", "gbn"},
-	{"ud", "swift", "irn"},
-	{"ud", "timely", "gbn"},
+	{"rc", "swift", "gbn", false},
+	{"rc", "timely", "gbn", true},
+	{"ud", "swift", "irn", false},
+	{"ud", "timely", "gbn", true},
 }
 
 // An end is one side of the link.
 type end struct {
-	address netip.Addr
-	device  string
+	address, ipv6 netip.Addr
+	device        string
 }
 
-var hostEnd, guestEnd = end{hostIP, "soft"}, end{guestIP, "rxe0"}
+var hostEnd, guestEnd = end{hostIP, hostIPv6, "soft"}, end{guestIP, guestIPv6, "rxe0"}
 
 func TestWire(t *testing.T)         { testWire(t, 0) }
 func TestWireWithLoss(t *testing.T) { testWire(t, 0.01) }
@@ -54,6 +57,9 @@ func testWire(t *testing.T, loss float64) {
 	if side() == "" {
 		out := runGuest(t, again(t, "guest"), "--host", again(t, "host"), "--loss", fmt.Sprint(loss))
 		mustPass(t, out, t.Name()+"/FromRXE", t.Name()+"/FromSoft")
+		if loss == 0 {
+			mustPass(t, out, t.Name()+"/Outage")
+		}
 		return
 	}
 	// A TCP connection passes the turn to call: each side shuts its half when done.
@@ -63,6 +69,9 @@ func testWire(t *testing.T, loss float64) {
 		turn = acceptTurn(t)
 		awaitTurn(t, turn)
 		t.Run("FromSoft", func(t *testing.T) { callPairings(t, hostEnd, guestEnd, loss > 0) })
+		if loss == 0 {
+			t.Run("Outage", testOutage)
+		}
 		passTurn(t, turn)
 		return
 	}
@@ -78,14 +87,18 @@ func callPairings(t *testing.T, from, to end, lossy bool) {
 		t.Run(strings.Join([]string{p.transport, p.controller, p.recovery}, ","), func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
-			conn, err := rpc.Dial(ctx, fmt.Sprintf("%s://%s:%d?device=%s&cc=%s&recovery=%s",
-				p.transport, to.address, echoPort, from.device, p.controller, p.recovery))
+			address := to.address
+			if p.ipv6 {
+				address = to.ipv6
+			}
+			conn, err := rpc.Dial(ctx, fmt.Sprintf("%s://%v?device=%s&cc=%s&recovery=%s",
+				p.transport, netip.AddrPortFrom(address, echoPort), from.device, p.controller, p.recovery))
 			if err != nil {
 				t.Fatal(err)
 			}
 			defer conn.Close()
 			info := conn.Info()
-			if got := (pairing{info.Transport, info.Controller, info.Recovery}); got != p ||
+			if got := (pairing{info.Transport, info.Controller, info.Recovery, p.ipv6}); got != p || info.TrafficClass != 106 ||
 				info.Device != from.device || info.PeerDevice != to.device || info.MTU != 4096 {
 				t.Fatalf("the connection is %v", info)
 			}
@@ -133,7 +146,7 @@ func (mirror) Call(_ context.Context, req echo.PayloadView) (*echo.Payload, erro
 }
 
 func serveEcho(t *testing.T, on end) {
-	listener, err := net.Listen("tcp", netip.AddrPortFrom(on.address, echoPort).String())
+	listener, err := net.Listen("tcp", fmt.Sprint(":", echoPort)) // the link is the only network
 	if err != nil {
 		t.Fatal(err)
 	}

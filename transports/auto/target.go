@@ -17,6 +17,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/spelling"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/verbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -83,7 +84,7 @@ func (t *Target) parse(target string) error {
 func (t *Target) conflict() error {
 	picksPort := t.Port != 0 || t.GID != nil
 	switch {
-	case (t.Transport == "tcp" || t.Transport == "shm") && (picksPort || t.Device+t.Controller+t.Recovery != "" || t.TrafficClass|t.ServiceLevel != 0):
+	case (t.Transport == "tcp" || t.Transport == "shm") && (picksPort || t.Device+t.Controller+t.Recovery != "" || t.TrafficClass&^verbs.BestEffort|t.ServiceLevel != 0):
 		return fmt.Errorf("%s uses no RDMA device, and has no choice of congestion control or recovery; "+
 			"drop those options, or choose rc or ud", t.Transport)
 	case t.Device == softroce.Name && picksPort:
@@ -126,7 +127,7 @@ func (t *Target) set(name, value string) error {
 		t.GID = &n
 	case name == "tclass":
 		n, err = number(0, 255)
-		t.TrafficClass = uint8(n)
+		t.TrafficClass = cmp.Or(uint8(n), verbs.BestEffort)
 	case name == "sl":
 		n, err = number(0, 15)
 		t.ServiceLevel = uint8(n)

@@ -5,31 +5,35 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 // chunks is the sending half of the queue pair that carries them.
 //
-// Memory that the device cannot use is staged: it passes through a registered
-// chunk. One in each direction is the link's own; more come from the pool while
-// it has them to spare.
+// Memory that the device cannot use is staged: it passes through a registered buffer. Hardware
+// takes a chunk before it has the credit to post it. So the copy hides the credit's round trip,
+// and the endpoint announces chunks a whole window ahead.
 type chunks struct {
-	chunkQP verbs.QP
-	pacing  *pacing
+	chunkQP                 *rdma.QP
+	chunkDepth, chunkWindow int
+	// chunkPrefix is empty unless both devices are soft.
+	chunkPrefix []byte
+	pacing      *pacing
 
-	// sending have been posted and not completed, and have sendingSize bytes. The oldest is
-	// number chunksDone.
-	sending     ring.Queue[chunk]
-	sendingSize int
-	chunksDone  uint64
-	pieces      [][]byte
+	// sending have been taken and not completed, and have sendingSize bytes. The oldest is
+	// number chunksDone, and the first postedChunks have been posted.
+	sending                   ring.Queue[chunk]
+	sendingSize, postedChunks int
+	chunksDone                uint64
 	// lent holds the users' pool buffers that those chunks are sent from.
-	lent      ring.Queue[*mem.Buffer]
-	sendStage *mem.Buffer
+	lent ring.Queue[*mem.Buffer]
 }
 
 type chunk struct {
+	gather []verbs.SGE
 	// stage holds the parts of the chunk that had to be copied.
 	stage *mem.Buffer
 	// lent counts the chunk's entries in chunks.lent.
@@ -38,69 +42,61 @@ type chunk struct {
 	sentAt cc.Time
 }
 
-// stage returns a registered buffer for a chunk, or nil until one completes.
-func (l *link) stage(own *mem.Buffer) *mem.Buffer {
-	if !own.Shared() {
-		own.Retain()
-		return own
-	}
-	return l.adapter.Memory.Spare(l.sizes.chunk)
-}
-
-func (l *link) hasChunkRoom() bool {
-	depth := chunkDepth
-	if l.soft != nil {
-		depth = softChunkDepth
-	}
-	return l.sending.Len() < depth && l.sendingSize < chunkDepth*l.sizes.chunk && (l.peerIsSoft || l.credits.chunks > 0)
-}
-
-// postChunks returns when the controller will let more go.
+// postChunks returns when there will be more to do.
 func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 	next := cc.Never
-	for l.end.Pending()&transports.Chunks != 0 && l.hasChunkRoom() {
+	for next == cc.Never && l.takeChunk() {
+		if l.soft == nil && l.sending.At(l.sending.Len()-1).stage != nil {
+			next = wheel.Now // after a copy, others have their turn
+		}
+	}
+	for l.postedChunks < l.sending.Len() && (l.peerIsSoft || l.credits.chunks > 0) {
+		c := l.sending.At(l.postedChunks)
 		if l.pacing != nil {
-			var allowed bool
-			allowed, next = l.pacing.allows(now)
+			allowed, at := l.pacing.allows(now)
 			if !allowed {
+				next = min(next, at)
 				break
 			}
+			l.pacing.sent(now, c.size)
 		}
-		if !l.addChunk(now) {
-			break
-		}
+		// Each is signalled: its completion frees a stage, or ends a caller's wait.
+		id := chunkSend.id(l.chunksDone + uint64(l.postedChunks))
+		l.shared.sends = append(l.shared.sends, verbs.Send{ID: id, Gather: c.gather, Signaled: true, Awaited: true})
+		c.sentAt = now
+		l.postedChunks++
+		l.credits.chunks--
 	}
 	return next, l.postSends(l.chunkQP)
 }
 
-func (l *link) addChunk(now cc.Time) bool {
-	c := chunk{sentAt: now}
-	if l.soft == nil {
-		c.stage = l.stage(l.sendStage)
-		if c.stage == nil {
-			return false
-		}
-	}
-	var ok bool
-	l.pieces, ok = l.end.NextChunk(append(l.pieces[:0], plainPrefix))
-	if !ok {
-		c.stage.Release()
+// takeChunk reports whether it took one from the endpoint.
+func (l *link) takeChunk() bool {
+	if l.end.Pending()&transports.Chunks == 0 || l.sending.Len() == l.chunkDepth || l.sendingSize >= l.chunkWindow {
 		return false
 	}
-	for _, piece := range l.pieces {
-		c.size += len(piece)
+	var stage *mem.Buffer
+	credited := l.peerIsSoft || l.credits.chunks > l.sending.Len()-l.postedChunks
+	if l.soft == nil {
+		stage = l.take(forChunks, l.sizes.chunk, credited)
+		if stage == nil {
+			return false
+		}
+	} else if !credited {
+		return false // only what is posted can be detached
 	}
-	if l.pacing != nil {
-		l.pacing.sent(now, c.size)
+	s := l.shared
+	var ok bool
+	s.pieces, ok = l.end.NextChunk(append(s.pieces[:0], l.chunkPrefix))
+	if !ok {
+		l.give(forChunks, stage)
+		return false
 	}
-	first := len(l.sges)
-	l.gather(&c)
-	// Each is signalled: its completion frees a stage, or ends a caller's wait.
-	id := chunkSend.id(l.chunksDone + uint64(l.sending.Len()))
-	l.sends = append(l.sends, verbs.Send{ID: id, Gather: l.sges[first:], Signaled: true, Awaited: true})
-	l.sending.Push(c)
+	c := l.sending.Extend()
+	*c = chunk{gather: c.gather[:0], stage: stage}
+	l.gather(c, s.pieces)
+	clear(s.pieces)
 	l.sendingSize += c.size
-	l.credits.chunks--
 	return true
 }
 
@@ -116,27 +112,36 @@ func (l *link) Detach(chunk uint64, unread bool) {
 }
 
 func (l *link) chunksSent(now cc.Time, serial uint64) {
-	for ; l.chunksDone <= serial; l.chunksDone++ {
-		c := l.popChunk()
-		if l.cause != nil {
-			continue
-		}
-		if l.pacing != nil {
+	for ; l.cause == nil && l.chunksDone <= serial; l.chunksDone++ {
+		if c := l.sending.At(0); l.pacing != nil {
 			l.pacing.delivered(now, c.sentAt, c.size)
 		}
+		l.popChunk()
+		l.postedChunks--
 		l.end.ChunkSent()
 	}
-	if l.end.Pending()&transports.Chunks != 0 {
+	l.quietSince[forChunks] = 0
+	if l.sending.Len() > l.postedChunks || l.end.Pending()&transports.Chunks != 0 {
 		l.Wake()
 	}
 }
 
-func (l *link) popChunk() chunk {
-	c := l.sending.Pop()
+func (l *link) popChunk() {
+	c := l.sending.At(0)
 	l.sendingSize -= c.size
-	c.stage.Release()
+	l.unstage(c)
 	for range c.lent {
 		l.lent.Pop().Release()
 	}
-	return c
+	clear(c.gather)
+	l.sending.Skip()
+}
+
+func (l *link) unstage(c *chunk) {
+	if l.soft != nil {
+		c.stage.Release()
+	} else {
+		l.give(forChunks, c.stage)
+	}
+	c.stage = nil
 }

@@ -49,7 +49,7 @@ func (s *stranger) face(w *protocoltest.World, offer rdma.Offer) *link {
 	near, far, kind := w.Adapters[0], w.Adapters[1], rdma.Kind{Soft: true}
 	plan, err := protocol{}.Abilities(kind, kind).Plan("", nil, "gbn")
 	s.check(err)
-	l, err := protocol{}.NewLink(far, nil)
+	l, err := protocol{}.NewLink(far, 0, func(f func()) { f() })
 	s.check(err)
 	end := linktest.New(s.t, l, s)
 	l.Attach(end)
@@ -113,7 +113,7 @@ func FuzzSends(f *testing.F) {
 			w.Adapters[0].CloseQP(qp)
 		}
 		l.Fail(transports.ErrClosed)
-		if !w.Run(drainLimit/10, func() bool { return s.closed }) {
+		if !w.Run(soon, func() bool { return s.closed }) {
 			t.Fatal("the link did not close")
 		}
 	})

@@ -1,23 +1,27 @@
 package rc
 
 import (
+	"slices"
+
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// gather appends the gather list of l.pieces to l.sges. Pieces that
-// the device can use go from where they lie, as long as SGEs last; each run of the
-// others is copied to the chunk's stage, and takes one SGE.
-func (l *link) gather(c *chunk) {
-	defer clear(l.pieces)
-	limit := len(l.sges) + l.chunkQP.Limits().SendSGEs
+// gather makes a chunk's gather list. Pieces that the device can use go from where they lie, as
+// long as SGEs last; each run of the others is copied to the chunk's stage, and takes one SGE.
+func (l *link) gather(c *chunk, pieces [][]byte) {
+	pieces = slices.DeleteFunc(pieces, func(piece []byte) bool { return len(piece) == 0 })
+	for _, piece := range pieces {
+		c.size += len(piece)
+	}
+	limit := l.chunkQP.Limits().SendSGEs
 	var staged []byte
 	inRun := false
-	for i, piece := range l.pieces {
+	for i, piece := range pieces {
 		// Unless this piece is the last, one SGE is kept for whatever follows it.
-		if len(l.sges)+min(2, len(l.pieces)-i) <= limit {
+		if len(c.gather)+min(2, len(pieces)-i) <= limit {
 			if sge, ok := l.inPlace(c, piece); ok {
-				l.sges, inRun = append(l.sges, sge), false
+				c.gather, inRun = append(c.gather, sge), false
 				continue
 			}
 		}
@@ -29,11 +33,14 @@ func (l *link) gather(c *chunk) {
 		}
 		if !inRun {
 			sge, _ := l.adapter.Memory.SGE(staged[len(staged):], c.stage)
-			l.sges, inRun = append(l.sges, sge), true
+			c.gather, inRun = append(c.gather, sge), true
 		}
 		staged = append(staged, piece...)
-		run := &l.sges[len(l.sges)-1]
+		run := &c.gather[len(c.gather)-1]
 		run.Data = run.Data[:len(run.Data)+len(piece)]
+	}
+	if staged == nil {
+		l.unstage(c)
 	}
 }
 

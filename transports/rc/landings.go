@@ -12,36 +12,28 @@ import (
 
 // landings is the receiving half of the queue pair that carries chunks.
 //
-// Hardware posts a receive for each chunk that records have announced. While they have
-// announced none it keeps one posted on its stage, so that a large message need not wait a
-// round trip for its first credit.
+// Hardware posts a receive for each chunk that records have announced, and sends a credit for it.
 type landings struct {
-	// receives are posted. The oldest is number landingsDone.
-	receives     ring.Queue[landing]
+	// landing are posted. The oldest is number landingsDone.
+	landing      ring.Queue[landing]
 	landingsDone uint64
-	// unplaced says that the only receive, or the one that has just completed with early
-	// bytes, has no landing yet. unstaged has a landing that waits for a stage.
-	unplaced bool
-	early    *int
+	// unstaged is a landing that waits for a stage.
 	unstaged []byte
-
-	recvStage *mem.Buffer
 	// sink is where the prefixes of chunks land, unread.
-	sink verbs.SGE
+	sink []byte
 }
 
 type landing struct {
-	// buffer keeps alive what the device writes to. If that is a stage, the chunk
-	// is then copied to into.
+	// buffer keeps alive what the device writes to. If into is set that is a stage, from
+	// which the chunk is then copied.
 	buffer *mem.Buffer
-	staged bool
 	into   []byte
 }
 
 // supplyLandings is a soft device's way to get receives.
 func (l *link) supplyLandings(now cc.Time, missing int) {
 	l.adapter.Complete(now) // the record that announces the chunk may have just arrived
-	for ; missing > 0 && l.cause == nil && l.receives.Len() < softChunkDepth; missing-- {
+	for ; missing > 0 && l.cause == nil && l.landing.Len() < l.chunkDepth; missing-- {
 		into, _ := l.end.NextLanding()
 		if into == nil {
 			break
@@ -53,44 +45,16 @@ func (l *link) supplyLandings(now cc.Time, missing int) {
 
 // postLandings is for hardware.
 func (l *link) postLandings() error {
-	if err := l.place(); err != nil {
-		return err
+	for l.landing.Len() < l.chunkDepth && l.addAnnounced() {
+		l.owed.chunks++
 	}
-	before := l.receives.Len()
-	for !l.unplaced && l.receives.Len() < chunkDepth {
-		if !l.addAnnounced() {
-			break
-		}
-	}
-	if l.receives.Len() == 0 && l.unstaged == nil {
-		l.unplaced = true
-		l.addStaged(l.stage(l.recvStage), nil, l.sizes.chunk-prefixSize)
-	}
-	l.owed.chunks += l.receives.Len() - before
 	return l.postRecvs(l.chunkQP)
 }
-
-// place gives the receive that was posted ahead of its announcement a landing.
-func (l *link) place() error {
-	if !l.unplaced || !l.announced() {
-		return nil
-	}
-	l.receives.At(0).into, _ = l.end.NextLanding()
-	l.unplaced = false
-	if l.early == nil {
-		return nil
-	}
-	n := *l.early
-	l.early = nil
-	return l.chunkArrived(n)
-}
-
-func (l *link) announced() bool { return l.end.Pending()&transports.Landings != 0 }
 
 // addAnnounced prepares the receive of the next announced chunk, if it can.
 func (l *link) addAnnounced() bool {
 	if l.unstaged == nil {
-		if !l.announced() {
+		if l.end.Pending()&transports.Landings == 0 {
 			return false
 		}
 		into, owner := l.end.NextLanding()
@@ -104,22 +68,20 @@ func (l *link) addAnnounced() bool {
 		}
 		l.unstaged = into
 	}
-	stage := l.stage(l.recvStage)
-	if stage != nil {
-		l.addStaged(stage, l.unstaged, len(l.unstaged))
-		l.unstaged = nil
+	stage := l.take(forLandings, len(l.unstaged), true)
+	if stage == nil {
+		return false
 	}
-	return stage != nil
-}
-
-func (l *link) addStaged(stage *mem.Buffer, into []byte, size int) {
-	sge, _ := l.adapter.Memory.SGE(stage.Bytes()[:size], stage)
-	l.addLanding(landing{stage, true, into}, sge)
+	sge, _ := l.adapter.Memory.SGE(stage.Bytes()[:len(l.unstaged)], stage)
+	l.addLanding(landing{stage, l.unstaged}, sge)
+	l.unstaged = nil
+	return true
 }
 
 func (l *link) addLanding(at landing, sge verbs.SGE) {
-	l.recvs = append(l.recvs, verbs.Recv{ID: chunkRecv.id(l.landingsDone + uint64(l.receives.Len())), Head: l.sink, Into: sge})
-	l.receives.Push(at)
+	id := chunkRecv.id(l.landingsDone + uint64(l.landing.Len()))
+	l.shared.recvs = append(l.shared.recvs, verbs.Recv{ID: id, Head: verbs.SGE{Data: l.sink}, Into: sge})
+	l.landing.Push(at)
 }
 
 // Divert has only to stop a copy on hardware, which never writes to a caller's memory.
@@ -128,47 +90,38 @@ func (l *link) Divert(chunk uint64) {
 	case l.cause != nil:
 	case l.soft != nil:
 		l.chunkQP.Detach(chunkRecv.id(chunk))
-	case index < l.receives.Len():
-		l.receives.At(index).into = make([]byte, len(l.receives.At(index).into))
+	case index < l.landing.Len():
+		l.landing.At(index).into = make([]byte, len(l.landing.At(index).into))
 	default:
 		l.unstaged = make([]byte, len(l.unstaged))
 	}
 }
 
 func (l *link) chunkArrived(n int) error {
+	if l.cause != nil {
+		return nil
+	}
+	at := l.landing.Pop()
+	l.landingsDone++
+	l.quietSince[forLandings] = 0
+	n -= len(l.chunkPrefix)
+	if at.into != nil {
+		copy(at.into, at.buffer.Bytes()[:n])
+	}
+	l.releaseLanding(at)
 	if l.soft == nil {
 		l.Wake() // there is room to post another
 	}
-	if l.unplaced && l.cause == nil {
-		l.early = new(n)
-		return nil
-	}
-	at := l.receives.Pop()
-	l.landingsDone++
-	defer at.buffer.Release()
-	n -= prefixSize
-	switch {
-	case l.cause != nil:
-		return nil
-	case n < 0 || at.staged && n > len(at.into):
-		return errors.New("the peer broke the protocol: a chunk has no prefix, or is larger than announced")
-	case at.staged:
-		copy(at.into, at.buffer.Bytes()[:n])
+	if n < 0 {
+		return errors.New("the peer broke the protocol: a chunk has no prefix")
 	}
 	return l.end.Landed(n)
 }
 
-// receiving counts the receives that the device has yet to complete.
-func (l *link) receiving() int {
-	if l.early != nil {
-		return 0
+func (l *link) releaseLanding(at landing) {
+	if at.into != nil {
+		l.give(forLandings, at.buffer)
+	} else {
+		at.buffer.Release()
 	}
-	return l.receives.Len()
-}
-
-func (l *link) closeLandings() {
-	for l.receives.Len() > 0 {
-		l.receives.Pop().buffer.Release()
-	}
-	l.unstaged = nil
 }

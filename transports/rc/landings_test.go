@@ -3,51 +3,36 @@ package rc
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/protocoltest"
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-func TestFirstChunkNeedsNoRoundTrip(t *testing.T) {
+// The copy of a chunk overlaps the round trip of its credit.
+func TestChunksAreStagedAheadOfTheirCredits(t *testing.T) {
 	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
 	client, _ := w.Connect("", nil, "")
 	for range 3 {
 		client.SendChunk(make([]byte, 1000))
-		client.SendChunk(make([]byte, 1000))
+	}
+	for range 3 {
 		w.Adapters[0].Flush(w.Now())
-		if n := client.Endpoint.InLink(); n != 1 {
-			t.Errorf("%d chunks left before the peer was heard, want the one that it keeps a receive for", n)
-		}
-		w.Deliver(time.Second)
-		w.Pass(time.Millisecond)
 	}
+	if taken, posted := client.Endpoint.InLink(), client.Link.(*link).postedChunks; taken != 3 || posted != 0 {
+		t.Errorf("before the peer was heard, %d chunks were taken and %d posted", taken, posted)
+	}
+	w.Deliver(time.Second)
 }
 
-// The receive that is posted ahead has completed, and so the device will not flush it.
-func TestCloseWithAChunkAheadOfItsRecord(t *testing.T) {
-	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
-	client, server := w.Connect("", nil, "")
-	client.Doom()
-	client.Endpoint.SendUnannounced([]byte("early"))
-	if !w.Run(time.Second, func() bool { return server.Link.(*link).early != nil }) {
-		t.Fatal("the chunk did not land")
-	}
-	server.Link.Fail(transports.ErrClosed)
-	if !w.Run(drainLimit/10, func() bool { return server.Cause != nil }) {
-		t.Error("the link waits for a completion that it has had")
-	}
-}
-
-// With no memory to spare, one landing has the link's stage and the next waits for it.
+// With no memory to spare, one landing has the last resort and the next waits for it.
 func TestDivertOnHardware(t *testing.T) {
 	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
 	client, server := w.Connect("", nil, "")
-	for b := w.Adapters[1].Memory.Spare(mem.PageSize); b != nil; b = w.Adapters[1].Memory.Spare(mem.PageSize) {
-		defer b.Release()
-	}
+	w.Dry(1)
 	var landings [][]byte
 	server.Endpoint.SetLandings(func(size int) ([]byte, *mem.Buffer) {
 		landings = append(landings, make([]byte, size))
@@ -77,9 +62,10 @@ func TestDivertOnHardware(t *testing.T) {
 func TestCreditsNeverRunOut(t *testing.T) {
 	defer func(first sizes) { tiers[0] = first }(tiers[0])
 	seed := protocoltest.Seed(t)
-	for _, tiers[0] = range []sizes{tiers[0], tiers[1], tiers[2]} {
+	for i, z := range slices.Repeat(tiers, 2) {
+		tiers[0] = z
 		random, source := rand.New(rand.NewPCG(seed, 2)), protocoltest.NewSource(seed)
-		w := protocoltest.NewFakeWorld(t, protocol{}, 256*mib)
+		w := protocoltest.NewWorldOf(t, protocol{}, verbstest.FakeConfig{Memlock: 256 * mib, NoSRQ: i%2 == 1})
 		client, server := w.Connect("", nil, "")
 		server.Endpoint.SetLandings(func(size int) ([]byte, *mem.Buffer) {
 			b := server.Link.Alloc(size)

@@ -1,9 +1,7 @@
 package rc
 
 import (
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -11,13 +9,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
-)
-
-// A failed link looks for its last completions every drainPoll. A device that
-// has not given them after drainLimit never will.
-const (
-	drainPoll  = time.Millisecond
-	drainLimit = time.Second
 )
 
 // A work request's ID is its queue and its number there, since a failed
@@ -37,6 +28,8 @@ func (q queueID) id(serial uint64) uint64 { return serial*uint64(queueCount) + u
 // A link is one end of a connection.
 type link struct {
 	adapter *rdma.Adapter
+	shared  *shared
+	do      func(func()) // takes the driver's lock
 	end     transports.Endpoint
 	events  rdma.Events
 	timer   wheel.Timer
@@ -50,22 +43,17 @@ type link struct {
 	records
 	chunks
 	landings
-	// reserved is the memory that the link holds for its whole life.
-	reserved []*mem.Buffer
-	// Scratch space for posting.
-	sends []verbs.Send
-	recvs []verbs.Recv
-	sges  []verbs.SGE
 
-	connected, closed bool
-	// cause is set when the link has failed, and is waiting for the device to give
-	// back its work requests until drainBy.
-	cause   error
-	drainBy cc.Time
-	// last is what the link had counted when it failed.
-	last transports.Stats
-	// refused counts the requests that the device did not take, and never completes.
-	refused int
+	// On hardware, holds counts the buffers that it has taken, and waiting says that it is in
+	// the queue for one. quietSince is when each use was first seen to have made no progress.
+	holds      [useCount]int
+	waiting    bool
+	quietSince [useCount]cc.Time
+
+	connected, ending bool
+	// cause is set when the link has failed, and last is what it had counted then.
+	cause error
+	last  transports.Stats
 }
 
 func (l *link) Wake()                             { l.adapter.Timers.Wake(&l.timer, wheel.Now) }
@@ -73,27 +61,29 @@ func (l *link) Alloc(n int) *mem.Buffer           { return l.adapter.Memory.Any(
 func (l *link) Stalled(now cc.Time, cause string) { l.events.Stalled(now, cause) }
 func (l *link) Attach(e transports.Endpoint)      { l.end = e }
 func (l *link) Sizes() (record, chunk int) {
-	return l.recordSize - prefixSize, l.sizes.chunk - prefixSize
+	return l.recordSize - prefixSize, l.sizes.chunk - len(l.chunkPrefix)
 }
 
 // Flush posts what there is to post. Receives go first, since what is sent next
 // promises them to the peer.
 func (l *link) Flush(now cc.Time) cc.Time {
-	if l.cause != nil {
-		return l.drain(now)
+	if l.cause != nil && !l.ending {
+		l.ending = true
+		l.adapter.Destroy([]*rdma.QP{l.recordQP, l.chunkQP}, l.do, l.destroyed)
 	}
-	if !l.connected {
+	if l.cause != nil || !l.connected {
 		return cc.Never
 	}
 	if l.soft == nil {
-		if len(l.idle) >= l.sizes.credits/4 { // several at once, so that most calls do not wait for it
-			l.check(l.postReceives())
-		}
+		l.check(l.earnCredits())
 		l.check(l.postLandings())
 	}
-	l.check(l.postRecords())
+	l.check(l.postRecords(now))
 	next, err := l.postChunks(now)
 	l.check(err)
+	if l.soft == nil {
+		next = min(next, l.watch(now))
+	}
 	return next
 }
 
@@ -113,17 +103,13 @@ func (l *link) Complete(now cc.Time, c *verbs.Completion) {
 	case recordSend:
 		l.recordsSent(serial)
 	case recordRecv:
-		err = l.recordArrived(c.Length)
+		err = l.recordArrived(serial, c.Length)
 	case chunkSend:
 		l.chunksSent(now, serial)
 	case chunkRecv:
 		err = l.chunkArrived(c.Length)
 	}
-	if err != nil {
-		l.Fail(err)
-	} else if l.cause != nil {
-		l.Wake()
-	}
+	l.check(err)
 }
 
 func (l *link) explain(c *verbs.Completion) error {
@@ -134,58 +120,31 @@ func (l *link) explain(c *verbs.Completion) error {
 	return err
 }
 
-// Fail moves the queue pairs to the error state. They are destroyed, and their
-// memory reused, only when the device has flushed every request.
+// Fail leaves the work to the next Flush. Only a soft device uses the endpoint's own memory,
+// and so must stop at once.
 func (l *link) Fail(cause error) {
 	if l.cause != nil {
 		return
 	}
-	if l.recordQP != nil && l.chunkQP != nil { // set-up may fail before that
-		l.last = l.Stats()
-	}
+	l.last = l.Stats()
 	l.cause = cause
-	for _, qp := range l.queuePairs() {
-		if err := qp.Abort(); err != nil {
-			l.cause = errors.Join(l.cause, err)
-		}
+	if l.soft != nil {
+		_, _ = l.recordQP.Abort(), l.chunkQP.Abort() // it cannot fail
 	}
 	l.Wake()
 }
 
-func (l *link) drain(now cc.Time) cc.Time {
-	if l.closed {
-		return cc.Never
-	}
-	if l.drainBy == 0 {
-		l.drainBy = now.Add(drainLimit)
-	}
-	if now < l.drainBy && l.inFlight.Len()+l.posted.Len()+l.sending.Len()+l.receiving() > l.refused {
-		return now.Add(drainPoll)
-	}
-	l.closed = true
-	for _, qp := range l.queuePairs() {
-		l.adapter.CloseQP(qp)
-	}
+// destroyed gives up the memory that the device was using.
+func (l *link) destroyed() {
 	l.closeRecords()
-	l.closeLandings()
+	for l.landing.Len() > 0 {
+		l.releaseLanding(l.landing.Pop())
+	}
 	for l.sending.Len() > 0 {
 		l.popChunk()
 	}
-	for _, b := range l.reserved {
-		b.Release()
-	}
+	l.unstaged = nil
 	l.events.Closed(l.cause)
-	return cc.Never
-}
-
-func (l *link) queuePairs() []verbs.QP {
-	switch {
-	case l.recordQP == nil:
-		return nil
-	case l.chunkQP == nil:
-		return []verbs.QP{l.recordQP}
-	}
-	return []verbs.QP{l.recordQP, l.chunkQP}
 }
 
 // Stats sums the counts of the two flows. The rest is that of the busier one.
@@ -212,30 +171,26 @@ func (l *link) Stats() transports.Stats {
 	return stats
 }
 
-// postSends posts l.sends, signalling the last: a NIC frees the slots of the
-// others only when a later completion is polled.
 func (l *link) postSends(qp verbs.QP) error {
-	if len(l.sends) == 0 {
+	s := l.shared
+	if len(s.sends) == 0 {
 		return nil
 	}
-	l.sends[len(l.sends)-1].Signaled = true
-	n, err := qp.PostSend(l.sends)
-	l.refused += len(l.sends) - n
-	clear(l.sends) // their gather lists may lie in arrays that l.sges has outgrown
-	clear(l.sges)
-	l.sends, l.sges = l.sends[:0], l.sges[:0]
+	_, err := qp.PostSend(s.sends)
+	clear(s.sends) // their gather lists may lie in arrays that s.sges has outgrown
+	clear(s.sges)
+	s.sends, s.sges, s.inlined = s.sends[:0], s.sges[:0], s.inlined[:0]
 	return l.refusal(err)
 }
 
-// postRecvs posts l.recvs.
 func (l *link) postRecvs(qp verbs.QP) error {
-	if len(l.recvs) == 0 {
+	s := l.shared
+	if len(s.recvs) == 0 {
 		return nil
 	}
-	n, err := qp.PostRecv(l.recvs)
-	l.refused += len(l.recvs) - n
-	clear(l.recvs)
-	l.recvs = l.recvs[:0]
+	_, err := qp.PostRecv(s.recvs)
+	clear(s.recvs)
+	s.recvs = s.recvs[:0]
 	return l.refusal(err)
 }
 

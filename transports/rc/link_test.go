@@ -14,7 +14,11 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-const mib = 1 << 20
+const (
+	mib = 1 << 20
+	// soon is ample for a link to close.
+	soon = 100 * time.Millisecond
+)
 
 // Whichever of credits and send slots is scarcer must stop the sender (brpc 3132).
 func TestCreditsAndSlotsAreSeparate(t *testing.T) {
@@ -26,7 +30,7 @@ func TestCreditsAndSlotsAreSeparate(t *testing.T) {
 			client.Send()
 			w.Adapters[0].Timers.Run(w.Now()) // a SEND each, and nothing completes
 		}
-		if n, want := client.Link.(*link).inFlight.Len(), min(tiers[0].credits, fewRecords)-1; n != want {
+		if n, want := client.Link.(*link).inFlight.Len(), min(tiers[0].credits, fewRecords-1)-1; n != want {
 			t.Errorf("%d SENDs were posted, want %d and room for one that returns credits", n, want)
 		}
 		w.Deliver(time.Second)
@@ -36,28 +40,34 @@ func TestCreditsAndSlotsAreSeparate(t *testing.T) {
 	}
 }
 
-// Mooncake 2427.
-func TestDrainBeforeDestroy(t *testing.T) {
+// Mooncake 2427. The fake objects if a queue pair goes with completions of shared receives.
+func TestClosingUnderTrafficLosesNoMemory(t *testing.T) {
 	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
-	client, _ := w.Connect("", nil, "")
-	l := client.Link.(*link)
-	client.Send(make([]byte, 4*mib))
-	if !w.Run(time.Second, func() bool { return l.sending.Len() > 0 }) {
-		t.Fatal("no chunk was ever in flight")
+	client, server := w.Connect("", nil, "")
+	held := w.Adapters[1].Stats(cc.Stats{}).RegisteredHeld
+	for range 10 {
+		doomed, accepted := w.Connect("", nil, "")
+		l := accepted.Link.(*link)
+		accepted.Send(make([]byte, mib))
+		doomed.Send(make([]byte, mib))
+		if !w.Run(time.Second, func() bool { return l.postedChunks > 0 && l.landing.Len() > 0 }) {
+			t.Fatal("no chunk was ever in flight")
+		}
+		doomed.Doom()
+		for range 8 {
+			doomed.Send()
+			w.Adapters[0].Flush(w.Now())
+		}
+		l.Fail(transports.ErrClosed)
+		w.Adapters[1].Flush(w.Now())
+		w.Disconnect(doomed, accepted)
 	}
-	client.Doom()
-	l.Fail(transports.ErrClosed)
-	held := w.Adapters[0].Stats(cc.Stats{}).RegisteredHeld
-	w.Adapters[0].Flush(w.Now())
-	if w.Fakes[0].Objects().QPs != 2 || w.Adapters[0].Stats(cc.Stats{}).RegisteredHeld != held || client.Cause != nil {
-		t.Error("queue pairs or memory were given up before their completions were polled")
+	if qps, now := w.Fakes[1].Objects().QPs, w.Adapters[1].Stats(cc.Stats{}).RegisteredHeld; qps != 2 || now != held {
+		t.Errorf("%d queue pairs are left, and %d bytes are held where %d were", qps, now, held)
 	}
-	if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
-		t.Fatal("the link did not close when its requests had been flushed")
-	}
-	if qps, held := w.Fakes[0].Objects().QPs, w.Adapters[0].Stats(cc.Stats{}).RegisteredHeld; qps+held > 0 {
-		t.Errorf("%d queue pairs and %d bytes are left", qps, held)
-	}
+	client.Send(make([]byte, mib))
+	server.Send(make([]byte, mib))
+	w.Deliver(time.Second)
 }
 
 func TestRefusedPostsAreNotAwaited(t *testing.T) {
@@ -68,7 +78,7 @@ func TestRefusedPostsAreNotAwaited(t *testing.T) {
 		w.Fakes[0].Fail(op, 1)
 		client.Send(make([]byte, mib))
 		server.Send(make([]byte, mib)) // which uses up receives
-		if !w.Run(drainLimit/10, func() bool { return client.Cause != nil }) {
+		if !w.Run(soon, func() bool { return client.Cause != nil }) {
 			t.Errorf("after a failed %s, the link waits for completions", op)
 		}
 	}
@@ -79,7 +89,7 @@ func TestDeadDeviceIsNotAwaitedForEver(t *testing.T) {
 	client, _ := w.Connect("", nil, "")
 	client.Doom()
 	w.Fakes[0].Raise(verbs.Event{Kind: verbs.DeviceFailed, Cause: "it was unplugged"})
-	if !w.Run(2*drainLimit, func() bool { return client.Cause != nil }) || !strings.Contains(client.Cause.Error(), "unplugged") {
+	if !w.Run(soon, func() bool { return client.Cause != nil }) || !strings.Contains(client.Cause.Error(), "unplugged") {
 		t.Errorf("the cause is %v", client.Cause)
 	}
 }
@@ -92,8 +102,8 @@ func TestControllerPacesChunksOnHardware(t *testing.T) {
 		start, l := w.Now(), client.Link.(*link)
 		client.Send(make([]byte, size))
 		w.Run(time.Minute, func() bool {
-			mostChunks = max(mostChunks, l.sending.Len())
-			return l.chunksDone == size/(pacedChunk-prefixSize)+1
+			mostChunks = max(mostChunks, l.postedChunks)
+			return l.chunksDone == size/pacedChunk
 		})
 		w.Deliver(time.Second)
 		return w.Now().Sub(start), mostChunks

@@ -5,10 +5,10 @@ import (
 	"math"
 )
 
-// Every SEND starts with prefixMagic, the credits that it returns, and 8 bytes of ones.
+// A record starts with prefixMagic, the credits that it returns, and 8 bytes of ones.
 // Wireshark takes a SEND for broken RPC over RDMA (RFC 8166) if it has 12 bytes or less,
-// or one of that protocol's types, such as 0, in the next 4. So a chunk, which could start
-// with anything, has a prefix too.
+// or one of that protocol's types, such as 0, in the next 4. So between soft devices, whose
+// packets are captured, a chunk has a prefix too, since it could start with anything.
 const (
 	prefixSize  = 16
 	prefixMagic = 0x32_43_52_56 // "VRC2"

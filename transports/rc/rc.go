@@ -1,8 +1,8 @@
 // Package rc carries connections over reliable-connection queue pairs, on an RDMA
 // NIC, on kernel rxe or on the soft device.
 //
-// Each end has two. On one, records go into receives that hardware posts in advance,
-// under credits. On the other, the chunks of large messages go from the sender's memory
+// Each end has two. On one, records go into receives that hardware posts in advance
+// for all its links, under credits. On the other, the chunks of large messages go from the sender's memory
 // into receives that are posted onto their final place.
 package rc
 

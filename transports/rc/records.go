@@ -2,13 +2,18 @@ package rc
 
 import (
 	"errors"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
+
+// minProbe is how long records on hardware may go without a request for their completion.
+const minProbe = 10 * time.Millisecond
 
 // records is the state of the queue pair that carries them.
 //
@@ -16,62 +21,59 @@ import (
 // queue. The last of each is kept for a SEND that only returns credits, so two ends can
 // never wait for each other. A soft device posts receives as messages arrive.
 type records struct {
-	recordQP   verbs.QP
-	inline     int
-	recordSize int
-	credits    credits
+	recordQP                                      *rdma.QP
+	inline, recordSize, recordDepth, recordWindow int
+	credits                                       credits
 
+	// unsent is a record that waits for registered memory.
+	unsent *mem.Buffer
 	// inFlight has the SENDs that have not completed, of unacked bytes. The oldest is
 	// number recordsDone.
 	inFlight    ring.Queue[sentRecord]
 	unacked     int
 	recordsDone uint64
-	// On hardware, records are copied into ring from head on.
-	ring *mem.Buffer
-	head int
+	// unsignalled counts the SENDs since the last that asked for a completion, at signalledAt.
+	unsignalled int
+	signalledAt cc.Time
 
-	// On hardware, receive buffers are posted or idle, and owed counts the receives of each
-	// queue pair that were posted since the peer was last told.
-	posted ring.Queue[*mem.Buffer]
-	idle   []*mem.Buffer
-	owed   credits
+	// A soft device receives into posted, and hardware into receives. used counts those that
+	// have yet to become credits, and owed the credits of which the peer has not been told.
+	posted   ring.Queue[*mem.Buffer]
+	receives *receives
+	used     int
+	owed     credits
 }
 
-// A sentRecord lies in buffer on a soft device, and in the ring from start on hardware.
+// A sentRecord lies in buffer, unless it is inline or empty.
 type sentRecord struct {
-	buffer      *mem.Buffer
-	start, size int
-}
-
-func (l *link) postReceives() error {
-	for _, b := range l.idle {
-		l.addReceive(b)
-	}
-	l.owed.records += len(l.idle)
-	l.idle = l.idle[:0]
-	return l.postRecvs(l.recordQP)
-}
-
-func (l *link) addReceive(b *mem.Buffer) {
-	sge, _ := l.adapter.Memory.SGE(b.Bytes(), b)
-	l.recvs = append(l.recvs, verbs.Recv{ID: recordRecv.id(0), Into: sge})
-	l.posted.Push(b)
+	buffer *mem.Buffer
+	size   int
 }
 
 // supplyReceives is a soft device's way to get receives.
 func (l *link) supplyReceives(_ cc.Time, missing int) {
 	for range missing {
-		l.addReceive(mem.Get(l.sizes.record))
+		b := mem.Get(l.sizes.record)
+		l.shared.recvs = append(l.shared.recvs, verbs.Recv{ID: recordRecv.id(0), Into: verbs.SGE{Data: b.Bytes()}})
+		l.posted.Push(b)
 	}
 	l.check(l.postRecvs(l.recordQP))
 }
 
-// room is how many more SENDs may be posted. Beyond a few, they must be mostly full: a
-// small record holds a whole buffer.
+func (l *link) earnCredits() error {
+	if l.used < l.sizes.credits/4 {
+		return nil
+	}
+	l.owed.records, l.used = l.owed.records+l.used, 0
+	return l.refusal(l.receives.post())
+}
+
+// room is how many more SENDs may be posted. On a soft device, beyond a few, they must be
+// mostly full: a small record holds a whole buffer.
 func (l *link) room() int {
-	depth := fewRecords
+	depth := l.recordDepth
 	if l.soft != nil {
-		depth = min(max(depth, 2*l.unacked/l.recordSize), softRecordDepth)
+		depth = min(max(fewRecords, 2*l.unacked/l.recordSize), depth)
 	}
 	if l.peerIsSoft {
 		return depth - l.inFlight.Len()
@@ -79,98 +81,144 @@ func (l *link) room() int {
 	return min(l.credits.records, depth-l.inFlight.Len())
 }
 
-func (l *link) postRecords() error {
-	for {
-		room := l.room()
-		switch {
-		case room > 1 && l.end.Pending()&transports.Records != 0 && l.findSpace(l.recordSize):
-			l.addRecord(l.end.NextRecord())
-		case (room > 0 && l.owesRecords() || room > 1 && l.owed.chunks > 0) && l.findSpace(prefixSize):
-			l.addRecord(nil)
-		default:
-			return l.postSends(l.recordQP)
-		}
-	}
-}
+func (l *link) hasRecord() bool { return l.unsent != nil || l.end.Pending()&transports.Records != 0 }
 
 func (l *link) owesRecords() bool { return l.soft == nil && l.owed.records >= l.sizes.credits/2 }
 
-// addRecord prepares a SEND of a record, or of none.
-func (l *link) addRecord(record *mem.Buffer) {
-	first, sent := len(l.sges), sentRecord{start: l.head}
-	if record != nil {
-		sent.size = len(record.Bytes())
-	}
-	if l.soft != nil {
-		sent.buffer, l.sges = record, append(l.sges, verbs.SGE{Data: plainPrefix})
-		if record != nil {
-			l.sges = append(l.sges, verbs.SGE{Data: record.Bytes()})
+// postRecords asks for a completion only now and then between NICs, since each costs both
+// the bus and the poller. One stands for all the SENDs before it.
+func (l *link) postRecords(now cc.Time) error {
+	starved := false
+	for !starved {
+		if room := l.room(); room > 1 && l.hasRecord() && l.unacked < l.recordWindow {
+			if l.unsent == nil {
+				l.unsent = l.end.NextRecord()
+			}
+			starved = !l.addRecord(l.unsent)
+		} else if room > 0 && l.owesRecords() || room > 1 && l.owed.chunks > 0 {
+			starved = !l.addRecord(nil)
+		} else {
+			break
 		}
-	} else {
-		data := appendPrefix(l.ring.Bytes()[l.head:l.head], l.owed)
-		if record != nil {
-			data = append(data, record.Bytes()...)
-			record.Release()
-		}
-		sge, _ := l.adapter.Memory.SGE(data, l.ring)
-		l.sges, l.head = append(l.sges, sge), l.head+len(data)
 	}
-	l.sends = append(l.sends, verbs.Send{
-		ID: recordSend.id(l.recordsDone + uint64(l.inFlight.Len())), Gather: l.sges[first:], Inline: prefixSize+sent.size <= l.inline,
-	})
-	l.inFlight.Push(sent)
-	l.unacked += sent.size
-	l.credits.records--
-	l.owed = credits{}
+	probe := l.soft == nil && l.unacked > 0 && now >= l.probeAt()
+	if probe || l.unsignalled > 0 && (l.soft != nil || l.peerIsSoft || starved || l.room() <= 1 || l.unsignalled > l.recordDepth/2) {
+		l.signal(now)
+	}
+	return l.postSends(l.recordQP)
 }
 
-// findSpace reports whether the ring has n free bytes, and makes them start at head.
-func (l *link) findSpace(n int) bool {
-	if l.soft != nil || l.inFlight.Len() == 0 {
-		l.head = 0
-		return true
+// probeAt is when to ask for a completion, if need be with an empty SEND. That frees what the
+// last records hold. If one of them was lost it also draws a NAK, long before the NIC's timer would.
+func (l *link) probeAt() cc.Time {
+	wait := minProbe
+	if since := l.quietSince[forRecords]; since != 0 {
+		wait = max(wait, l.signalledAt.Sub(since))
 	}
-	switch tail := l.inFlight.At(0).start; {
-	case l.head <= tail:
-		return tail-l.head >= n
-	case l.sizes.sendRing-prefixSize-l.head >= n:
-		return true
-	case tail >= n:
-		l.head = 0
-		return true
+	return l.signalledAt.Add(wait)
+}
+
+func (l *link) signal(now cc.Time) {
+	s := l.shared
+	if len(s.sends) == 0 {
+		if l.room() <= 1 {
+			return // the SEND that took the room was signalled
+		}
+		l.addSend(verbs.Send{}, sentRecord{})
 	}
-	return false
+	s.sends[len(s.sends)-1].Signaled = true
+	l.unsignalled, l.signalledAt = 0, now
+}
+
+// addRecord prepares a SEND of a record, or of none, unless there is no memory for it.
+func (l *link) addRecord(record *mem.Buffer) bool {
+	var data []byte
+	if record != nil {
+		data = record.Bytes()
+	}
+	s := l.shared
+	first, sent := len(s.sges), sentRecord{size: prefixSize + len(data)}
+	inline := sent.size <= l.inline
+	switch {
+	case l.soft != nil: // which owes no credits
+		s.sges, sent.buffer = append(s.sges, verbs.SGE{Data: plainPrefix}, verbs.SGE{Data: data}), record
+	case inline:
+		s.inlined = append(appendPrefix(s.inlined, l.owed), data...)
+		s.sges = append(s.sges, verbs.SGE{Data: s.inlined[len(s.inlined)-sent.size:]})
+	default:
+		sent.buffer = l.take(forRecords, sent.size, true)
+		if sent.buffer == nil {
+			return false
+		}
+		sge, _ := l.adapter.Memory.SGE(append(appendPrefix(sent.buffer.Bytes()[:0], l.owed), data...), sent.buffer)
+		s.sges = append(s.sges, sge)
+		if sent.buffer == s.lastResort[forRecords] {
+			l.unsignalled = l.recordDepth // others may be waiting for it
+		}
+	}
+	if record != nil {
+		l.unsent = nil
+	}
+	if l.soft == nil {
+		record.Release()
+	}
+	l.addSend(verbs.Send{Gather: s.sges[first:], Inline: inline}, sent)
+	l.owed = credits{}
+	return true
+}
+
+func (l *link) addSend(send verbs.Send, sent sentRecord) {
+	send.ID = recordSend.id(l.recordsDone + uint64(l.inFlight.Len()))
+	l.shared.sends = append(l.shared.sends, send)
+	l.inFlight.Push(sent)
+	l.unacked += sent.size
+	l.unsignalled++
+	l.credits.records--
 }
 
 // recordsSent takes the completion of a record, which stands for those before it.
 func (l *link) recordsSent(serial uint64) {
 	for ; l.recordsDone <= serial; l.recordsDone++ {
-		sent := l.inFlight.Pop()
-		l.unacked -= sent.size
-		sent.buffer.Release()
+		l.popRecord()
 	}
-	if l.owesRecords() || l.owed.chunks > 0 || l.end.Pending()&transports.Records != 0 {
+	l.quietSince[forRecords] = 0
+	if l.owesRecords() || l.owed.chunks > 0 || l.hasRecord() {
 		l.Wake()
 	}
 }
 
-func (l *link) recordArrived(n int) (err error) {
-	b := l.posted.Pop()
-	if l.cause == nil {
-		err = l.takeRecord(b.Bytes()[:n])
-	}
+func (l *link) popRecord() {
+	sent := l.inFlight.Pop()
+	l.unacked -= sent.size
 	if l.soft != nil {
-		b.Release()
-		return err
+		sent.buffer.Release()
+	} else {
+		l.give(forRecords, sent.buffer)
 	}
-	l.idle = append(l.idle, b)
-	if l.owed.records+len(l.idle) >= l.sizes.credits/2 {
-		l.Wake()
-	}
-	return err
 }
 
-func (l *link) takeRecord(data []byte) error {
+func (l *link) recordArrived(slot uint64, n int) error {
+	if l.soft != nil {
+		b := l.posted.Pop()
+		defer b.Release()
+		return l.takeRecord(b, n)
+	}
+	err := l.takeRecord(l.receives.buffers[slot], n)
+	if l.cause != nil && l.ownsReceives() {
+		return nil
+	}
+	l.used++
+	if l.owed.records+l.used >= l.sizes.credits/2 {
+		l.Wake()
+	}
+	return errors.Join(err, l.refusal(l.receives.reuse(slot)))
+}
+
+func (l *link) takeRecord(b *mem.Buffer, n int) error {
+	if l.cause != nil || n == 0 {
+		return nil
+	}
+	data := b.Bytes()[:n]
 	returned, ok := parsePrefix(data)
 	if !ok {
 		return errors.New("the peer broke the protocol: a record has no prefix")
@@ -188,13 +236,11 @@ func (l *link) takeRecord(data []byte) error {
 
 func (l *link) closeRecords() {
 	for l.inFlight.Len() > 0 {
-		l.inFlight.Pop().buffer.Release()
+		l.popRecord()
 	}
 	for l.posted.Len() > 0 {
 		l.posted.Pop().Release()
 	}
-	for _, b := range l.idle {
-		b.Release()
-	}
-	l.idle = nil
+	l.unsent.Release()
+	l.releaseReceives()
 }

@@ -3,29 +3,16 @@ package rc
 import (
 	"errors"
 	"fmt"
+	"math"
+	"math/bits"
 	"slices"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
-
-// sizes are how much memory a link uses.
-type sizes struct {
-	// credits receives of record bytes each are posted, and records are sent from
-	// a ring of sendRing bytes.
-	credits, record, sendRing int
-	chunk                     int
-}
-
-// tiers are tried in turn until one fits in the memory that may be registered.
-var tiers = []sizes{
-	{credits: 32, record: 16 << 10, sendRing: 128 << 10, chunk: driver.MaxChunk},
-	{credits: 16, record: 8 << 10, sendRing: 64 << 10, chunk: 64 << 10},
-	{credits: minCredits, record: minRecord, sendRing: 8 << 10, chunk: minChunk},
-}
 
 const (
 	psnSpace   = 1 << 24
@@ -35,82 +22,135 @@ const (
 	// pacedChunk is the unit in which a controller paces a NIC, as in TIMELY.
 	pacedChunk = 64 << 10
 
-	// Hardware has this many SENDs in flight. A soft device, whose path may be long, has more
-	// while they hold no more than its window.
+	// A link has at least this many SENDs in flight. A soft device, whose path may be long, has
+	// more while they hold no more than its window.
 	fewRecords, softRecordDepth = 32, 256
-	chunkDepth, softChunkDepth  = 8, 64
+	fewChunks, softChunkDepth   = 8, 64
+	// A NIC has up to this many.
+	manyRecords, manyChunks = 128, 256
+	// minRTT is how long two pollers may take to answer each other, however near they are.
+	minRTT = 50 * time.Microsecond
 	// Wishes, of which a device grants what it can.
-	wantSGEs   = 32
-	wantInline = 256
+	wantSGEs, softSGEs = 16, 32
+	wantInline         = 256
 
-	// hardwareTimeout lets a NIC's seven retries outlast a stall of a second.
+	// hardwareTimeout is for a device that can retry for ever. A NIC takes a longer one.
 	hardwareTimeout = 130 * time.Millisecond
 )
 
-// NewLink reserves all that the link needs to make progress, so that neither
-// other connections nor borrowers can starve it.
-func (protocol) NewLink(adapter *rdma.Adapter, _ func(func())) (rdma.Link, error) {
+func (protocol) NewLink(adapter *rdma.Adapter, rtt time.Duration, do func(func())) (rdma.Link, error) {
+	s, err := rdma.Share(adapter, func() (*shared, error) { return newShared(adapter) })
+	if err != nil {
+		return nil, err
+	}
+	l := &link{adapter: adapter, shared: s, do: do, sizes: s.tiers[0]}
+	l.timer.Task, l.receives = l, s.receives
 	if adapter.Info.Soft {
-		l := &link{adapter: adapter, sizes: tiers[0]}
-		l.timer.Task, l.sink = l, verbs.SGE{Data: make([]byte, prefixSize)}
-		return l, nil
+		l.recordDepth, l.chunkDepth = softRecordDepth, softChunkDepth
+		do(func() {
+			err = l.makeQPs(
+				verbs.Limits{SendDepth: l.recordDepth, RecvDepth: l.recordDepth, SendSGEs: 2},
+				verbs.Limits{SendDepth: l.chunkDepth, RecvDepth: l.chunkDepth, SendSGEs: softSGEs})
+		})
+		return l, err
 	}
-	usable := tiers
-	if adapter.Memory.Scarce() {
-		usable = tiers[1:]
-	}
-	var lastErr error
-	for _, s := range usable {
-		own := []int{s.sendRing, s.chunk, s.chunk}
-		buffers, err := adapter.Memory.Reserve(append(own, slices.Repeat([]int{s.record}, s.credits)...))
-		if err != nil {
-			lastErr = err
-			continue
+	if s.srq == nil {
+		if err := l.reserveReceives(); err != nil {
+			return nil, err
 		}
-		l := &link{adapter: adapter, sizes: s, reserved: buffers[:len(own)]}
-		l.timer.Task, l.ring, l.sendStage, l.recvStage, l.idle = l, buffers[0], buffers[1], buffers[2], buffers[len(own):]
-		l.sink, _ = adapter.Memory.SGE(l.ring.Bytes()[s.sendRing-prefixSize:], l.ring)
-		return l, nil
 	}
-	return nil, lastErr
+	l.recordDepth, l.chunkDepth = l.depths(rtt)
+	err = l.makeQPs(
+		verbs.Limits{SendDepth: l.recordDepth, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: wantInline},
+		verbs.Limits{SendDepth: l.chunkDepth, RecvDepth: l.chunkDepth, SendSGEs: wantSGEs})
+	if err != nil {
+		l.releaseReceives()
+	}
+	return l, err
 }
 
-func (l *link) Open(plan rdma.Plan, events rdma.Events) (offer rdma.Offer, err error) {
+// depths lets a NIC have in flight what its link carries in two round trips: one for a
+// chunk's credit, and one for the chunk. Drivers add a slot and round up to a power of two.
+func (l *link) depths(rtt time.Duration) (records, chunks int) {
+	chunks = fewChunks
+	if !l.adapter.Memory.Scarce() {
+		count := int(l.adapter.Info.Rate.BytesIn(2*max(rtt, minRTT))) / l.sizes.chunk
+		chunks = min(max(1<<bits.Len(uint(count)), fewChunks), manyChunks)
+	}
+	return min(chunks*fewRecords/fewChunks, manyRecords) - 1, chunks - 1
+}
+
+// reserveReceives is for a device without shared queues.
+func (l *link) reserveReceives() (err error) {
+	for _, z := range l.shared.tiers {
+		var buffers []*mem.Buffer
+		if buffers, err = l.adapter.Memory.Reserve(slices.Repeat([]int{z.record}, z.own)); err == nil {
+			l.sizes.record, l.sizes.credits, l.receives = z.record, z.own, newReceives(&l.adapter.Memory, buffers)
+			break
+		}
+	}
+	return err
+}
+
+func (l *link) ownsReceives() bool { return l.receives != l.shared.receives }
+
+func (l *link) releaseReceives() {
+	if l.ownsReceives() {
+		release(l.receives.buffers)
+	}
+}
+
+func (l *link) makeQPs(ofRecords, ofChunks verbs.Limits) (err error) {
+	if l.recordQP, err = l.adapter.MakeQP(verbs.RC, ofRecords, l.shared.srq); err != nil {
+		return err
+	}
+	if l.chunkQP, err = l.adapter.MakeQP(verbs.RC, ofChunks, nil); err != nil {
+		l.recordQP.Discard()
+	}
+	return err
+}
+
+func (l *link) Open(plan rdma.Plan, events rdma.Events) (rdma.Offer, error) {
 	l.plan, l.events = plan, events
-	ofRecords := verbs.Limits{SendDepth: fewRecords, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: wantInline}
-	ofChunks := verbs.Limits{SendDepth: chunkDepth, RecvDepth: chunkDepth, SendSGEs: wantSGEs}
-	if l.adapter.Info.Soft {
-		ofRecords = verbs.Limits{SendDepth: softRecordDepth, RecvDepth: softRecordDepth, SendSGEs: 2}
-		ofChunks.SendDepth, ofChunks.RecvDepth = softChunkDepth, softChunkDepth
-	}
-	if l.recordQP, err = l.adapter.NewQP(verbs.RC, ofRecords, l); err != nil {
-		return offer, err
-	}
-	if l.chunkQP, err = l.adapter.NewQP(verbs.RC, ofChunks, l); err != nil {
-		return offer, err
-	}
+	l.adapter.Adopt(l.recordQP, l)
+	l.adapter.Adopt(l.chunkQP, l)
 	if l.paced() {
 		l.sizes.chunk = min(l.sizes.chunk, pacedChunk)
 	}
 	l.psn = l.adapter.FirstSequence() % psnSpace
-	offer = rdma.Offer{QPs: []verbs.QPN{l.recordQP.Num(), l.chunkQP.Num()}, PSN: l.psn, RecordSize: l.sizes.record, ChunkSize: l.sizes.chunk}
+	offer := rdma.Offer{QPs: []verbs.QPN{l.recordQP.Num(), l.chunkQP.Num()}, PSN: l.psn, RecordSize: l.sizes.record, ChunkSize: l.sizes.chunk}
 	if l.adapter.Info.Soft {
-		l.soft = l.chunkQP.(verbs.SoftQP)
+		l.soft = l.chunkQP.QP.(verbs.SoftQP)
 		l.soft.OnDemand(l.supplyLandings)
-		l.recordQP.(verbs.SoftQP).OnDemand(l.supplyReceives)
+		l.recordQP.QP.(verbs.SoftQP).OnDemand(l.supplyReceives)
 		return offer, nil
 	}
+	if l.ownsReceives() {
+		l.receives.queue = l.recordQP
+	}
 	l.inline, offer.Credits = l.recordQP.Limits().Inline, l.sizes.credits
-	err = errors.Join(l.postReceives(), l.postLandings())
-	l.owed = credits{} // the offer stands for these
-	return offer, err
+	return offer, l.refusal(l.receives.post())
 }
 
 // paced reports whether the link runs the controller itself, on chunks. Hardware
 // shows only delay; a controller that needs more is left to the NIC's own.
 func (l *link) paced() bool { return !l.adapter.Info.Soft && l.plan.Algorithm.Needs == cc.SignalRTT }
 
-func (l *link) Connect(a rdma.Agreement) error {
+func (l *link) Connect(a rdma.Agreement) (err error) {
+	l.do(func() { err = l.agree(a) })
+	for i, qp := range []*rdma.QP{l.recordQP, l.chunkQP} {
+		if err == nil {
+			l.adapter.Command(l.do, func() { err = l.connect(qp, a.Offer.QPs[i], a) })
+		}
+	}
+	l.do(func() {
+		l.connected = err == nil
+		l.Wake()
+	})
+	return err
+}
+
+func (l *link) agree(a rdma.Agreement) error {
 	peer := a.Offer
 	switch {
 	case l.cause != nil:
@@ -121,40 +161,54 @@ func (l *link) Connect(a rdma.Agreement) error {
 		return fmt.Errorf("the peer offered too little: %d credits of %d bytes, and chunks of %d",
 			peer.Credits, peer.RecordSize, peer.ChunkSize)
 	}
-	l.peerIsSoft, l.credits = a.Kind.Soft, credits{records: min(peer.Credits, maxCredits), chunks: 1}
+	l.peerIsSoft, l.credits = a.Kind.Soft, credits{records: min(peer.Credits, maxCredits)}
 	l.recordSize = min(peer.RecordSize, l.sizes.record)
 	l.sizes.chunk = min(l.sizes.chunk, peer.ChunkSize)
-
-	for i, qp := range l.queuePairs() {
-		// Credits promise a receive for every send, so from hardware "receiver not
-		// ready" is a bug and is not retried. When to give up on a silent peer is
-		// for the watch on the TCP connection to say.
-		c := verbs.Connection{
-			Remote: a.Address, RemoteQP: peer.QPs[i], SendPSN: l.psn, RecvPSN: peer.PSN,
-			MTU: int(a.Path.MTU), Class: a.Class, Timeout: hardwareTimeout, Retries: verbs.Forever, RNRRetries: 0,
-		}
-		if l.peerIsSoft {
-			c.RNRRetries = verbs.Forever
-		}
-		if l.adapter.Info.Soft {
-			flow, err := l.plan.To(a.Address).Flow(a.Path, a.Kind.Soft)
-			if err != nil {
-				return err
-			}
-			c.Timeout, c.Flow = rdma.MaxTimeout, flow
-		}
-		if err := qp.Connect(c); err != nil {
-			return err
-		}
+	l.recordWindow, l.chunkWindow = math.MaxInt, l.chunkDepth*l.sizes.chunk
+	switch {
+	case l.soft != nil && l.peerIsSoft:
+		l.chunkPrefix, l.sink = plainPrefix, make([]byte, prefixSize)
+		l.chunkWindow = max(fewChunks*l.sizes.chunk, int(a.Path.MaxWindow))
+	case l.soft != nil:
+		l.chunkWindow = fewChunks * l.sizes.chunk
+		l.sizes.chunk = l.chunkWithin(l.adapter.Info.Backlog)
+	case l.peerIsSoft && a.Backlog > 0:
+		// A NIC sends at once all that is posted, and the peer's socket must hold it. Either
+		// window may be exceeded by one SEND.
+		l.sizes.chunk = l.chunkWithin(a.Backlog)
+		l.recordWindow, l.chunkWindow = max(int(a.Backlog)/16, 1), max(int(a.Backlog)/4, 1)
 	}
-	if l.paced() {
-		chunk := cc.Bytes(l.sizes.chunk)
-		controller, err := l.plan.NewController(cc.Path{MTU: chunk, RTT: a.Path.RTT, MaxWindow: chunkDepth * chunk})
-		if err != nil {
-			return err
-		}
+	if !l.paced() {
+		return nil
+	}
+	chunk := cc.Bytes(l.sizes.chunk)
+	controller, err := l.plan.NewController(cc.Path{MTU: chunk, RTT: a.Path.RTT, MaxWindow: cc.Bytes(l.chunkDepth) * chunk})
+	if err == nil {
 		l.pacing = &pacing{controller: controller}
 	}
-	l.connected = true
-	return nil
+	return err
+}
+
+// chunkWithin is the size of a chunk between a NIC and a soft device with this backlog.
+func (l *link) chunkWithin(backlog cc.Bytes) int {
+	if backlog <= 0 {
+		return l.sizes.chunk
+	}
+	return min(l.sizes.chunk, max(int(backlog)/8&^(minChunk-1), minChunk))
+}
+
+func (l *link) connect(qp *rdma.QP, remote verbs.QPN, a rdma.Agreement) (err error) {
+	// Peers share receives, so one may have to wait for them. When to give up on a
+	// silent peer is for the watch on the TCP connection to say.
+	c := verbs.Connection{
+		Remote: a.Address, RemoteQP: remote, SendPSN: l.psn, RecvPSN: a.Offer.PSN, MTU: int(a.Path.MTU), Class: a.Class,
+		Timeout: hardwareTimeout, Outage: a.PeerTimeout, Retries: verbs.Forever, RNRRetries: verbs.Forever,
+	}
+	if l.adapter.Info.Soft {
+		c.Timeout = rdma.MaxTimeout
+		if c.Flow, err = l.plan.To(a.Address).Flow(a.Path, a.Kind.Soft); err != nil {
+			return err
+		}
+	}
+	return qp.Connect(c)
 }

@@ -21,7 +21,7 @@ func connectUD(t *transfer) (Flow, error) {
 	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: c.ended}
 	var offers [2]rdma.Offer
 	for i, m := range ends {
-		link, err := rdma.Protocols["ud"].NewLink(m.adapter, func(f func()) { f() })
+		link, err := rdma.Protocols["ud"].NewLink(m.adapter, 0, func(f func()) { f() })
 		if err != nil {
 			return nil, err
 		}

@@ -164,7 +164,7 @@ func chunksAhead(r *rig) {
 			for i, size := range sizes {
 				from.SendUnannounced(testutil.Pattern(i, size))
 			}
-			testutil.Eventually(r, "a chunk to leave", func() bool { return from.Counts().Sent > sent })
+			testutil.Eventually(r, "a chunk to leave", func() bool { return r.AwaitsLandings || from.Counts().Sent > sent })
 			p.call(8)
 			for _, size := range sizes {
 				from.Announce(max(size, 1))

@@ -79,7 +79,7 @@ func refusal(r *rig) {
 	p.client.SendUnannounced(testutil.Pattern(0, 10))
 	r.same(p.server.TakeChunk(), testutil.Pattern(0, 10))
 	p.client.SendUnannounced(testutil.Pattern(0, 100))
-	testutil.Eventually(r, "the chunk to leave", func() bool { return p.client.Counts().Sent == 2 })
+	testutil.Eventually(r, "the chunk to leave", func() bool { return r.AwaitsLandings || p.client.Counts().Sent == 2 })
 	p.client.Announce(10)
 	if cause := p.server.Ended(); errors.Is(cause, transports.ErrClosed) || p.server.Waiting() > 0 {
 		r.Errorf("after a chunk that exceeds its announcement, the cause is %v", cause)

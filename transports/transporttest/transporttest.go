@@ -40,6 +40,8 @@ type Config struct {
 	Largest int
 	// Solitary says that there is room for only one connection at a time.
 	Solitary bool
+	// AwaitsLandings says that a chunk crosses only once the peer has its landing, as on a NIC.
+	AwaitsLandings bool
 }
 
 const (

@@ -26,6 +26,7 @@ const (
 // An endpoint is the queue pair that a device's sessions share.
 type endpoint struct {
 	adapter *rdma.Adapter
+	do      func(func()) // takes the driver's lock
 	slots   rdma.Slots
 	timer   wheel.Timer
 	failed  error
@@ -39,10 +40,10 @@ type endpoint struct {
 }
 
 func newEndpoint(adapter *rdma.Adapter, do func(func())) (*endpoint, error) {
-	e := &endpoint{adapter: adapter}
+	e := &endpoint{adapter: adapter, do: do}
 	e.timer.Task = e
 	err := e.slots.Reserve(adapter, rdma.Shape{
-		Type: verbs.UD, Size: adapter.Info.MTU, Header: headerSize, Sends: maxSendSlots, Recvs: maxRecvSlots, Layouts: layouts,
+		Type: verbs.UD, Size: adapter.Info.MTU, Header: headerSize, Sends: maxSendSlots, Recvs: maxRecvSlots, Layouts: layouts, Frugal: true,
 	})
 	if err != nil {
 		return nil, err

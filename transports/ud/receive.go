@@ -43,7 +43,7 @@ type trim struct{ seq, stamp uint32 }
 
 // hears reports whether a datagram is from this session's peer.
 func (s *session) hears(h *header, d *verbs.Datagram) bool {
-	return s.route != nil && h.epoch == s.epoch && d.SourceQP == s.peerQP &&
+	return s.route != nil && h.epoch == s.epoch && d.From(s.peerQP) &&
 		(!d.Source.IsValid() || d.Source == s.peerAddr && (s.peerPort == 0 || d.SourcePort == s.peerPort))
 }
 

@@ -71,7 +71,7 @@ type session struct {
 	// waiting says that it is in its endpoint's queue for send slots.
 	waiting bool
 	// After a failure the session waits, until drainBy, for the endpoint to complete
-	// the sends before number lastSend: they use its route.
+	// the sends before number lastSend: they may read its chunks.
 	cause    error
 	lastSend uint64
 	drainBy  cc.Time
@@ -97,7 +97,24 @@ func (s *session) Open(plan rdma.Plan, events rdma.Events) (rdma.Offer, error) {
 	}, nil
 }
 
-func (s *session) Connect(a rdma.Agreement) error {
+func (s *session) Connect(a rdma.Agreement) (err error) {
+	e := s.endpoint
+	var route verbs.Route
+	e.adapter.Command(e.do, func() { route, err = e.adapter.Device.NewRoute(a.Address, a.Class) })
+	if err != nil {
+		return err
+	}
+	e.do(func() {
+		if err = s.agree(a); err != nil {
+			e.slots.CloseRoute(route)
+			return
+		}
+		s.route = route
+	})
+	return err
+}
+
+func (s *session) agree(a rdma.Agreement) error {
 	peer := a.Offer
 	s.payload = int(a.Path.MTU) - headerSize
 	switch {
@@ -135,15 +152,9 @@ func (s *session) Connect(a rdma.Agreement) error {
 		Multipath: s.multipath, Timing: s.receiver.Timing,
 	})
 	if terms := s.sender.Reserved(); terms != nil {
-		if err := s.reserve(terms, a); err != nil {
-			return err
-		}
+		return s.reserve(terms, a)
 	}
-	route, err := s.endpoint.adapter.Device.NewRoute(a.Address, a.Class)
-	if err == nil {
-		s.route = route
-	}
-	return err
+	return nil
 }
 
 func (s *session) Wake()                        { s.wakeAt(wheel.Now) }
@@ -218,11 +229,8 @@ func (s *session) drain(now cc.Time) cc.Time {
 		return now.Add(recheck)
 	}
 	s.closed = true
-	for _, route := range []verbs.Route{s.route, s.urgent} {
-		if route != nil {
-			_ = route.Close() // closing the device frees what this could not
-		}
-	}
+	s.endpoint.slots.CloseRoute(s.route)
+	s.endpoint.slots.CloseRoute(s.urgent)
 	s.closeSending()
 	s.closeReceiving()
 	s.events.Closed(s.cause)

@@ -9,6 +9,7 @@ package ud
 
 import (
 	"context"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -53,17 +54,12 @@ func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 }
 
 // NewLink makes a session, and the device's endpoint if this is its first.
-func (protocol) NewLink(adapter *rdma.Adapter, do func(func())) (rdma.Link, error) {
-	adapter.Setup.Lock()
-	defer adapter.Setup.Unlock()
-	if adapter.Shared == nil {
-		e, err := newEndpoint(adapter, do)
-		if err != nil {
-			return nil, err
-		}
-		adapter.Shared = e
+func (protocol) NewLink(adapter *rdma.Adapter, _ time.Duration, do func(func())) (rdma.Link, error) {
+	e, err := rdma.Share(adapter, func() (*endpoint, error) { return newEndpoint(adapter, do) })
+	if err != nil {
+		return nil, err
 	}
-	s := &session{endpoint: adapter.Shared.(*endpoint)}
+	s := &session{endpoint: e}
 	s.timer.Task = s
 	return s, nil
 }

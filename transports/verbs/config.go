@@ -19,6 +19,11 @@ type Info struct {
 	// Soft devices run in this process. They use any memory, registered or not,
 	// and honour Connection.Flow.
 	Soft bool
+	// Rate is the speed of the link, or 0 if that is unknown.
+	Rate cc.Rate
+	// TrafficClass is the one for a Class that names none, and ClassOrigin says why.
+	TrafficClass uint8
+	ClassOrigin  string
 	// MaxCQDepth bounds the argument of NewCQ.
 	MaxCQDepth int
 	// Backlog is how much traffic can wait for Receive before packets are lost,
@@ -53,11 +58,15 @@ const (
 
 // Class picks the fabric's queue for a flow, and so whether it is lossless.
 type Class struct {
-	// Traffic is the IP TOS byte. RoCEv2 devices set its ECN bits to ECT(0).
+	// Traffic is the IP TOS byte. RoCEv2 devices set its ECN bits to ECT(0). At 0 it is
+	// the device's own, so BestEffort stands for a byte of 0.
 	Traffic uint8
 	// ServiceLevel is 0 to 15.
 	ServiceLevel uint8
 }
+
+// BestEffort is the traffic class of DSCP 0, as it is on the wire.
+const BestEffort = 0b10
 
 // QPN is a 24-bit queue pair number.
 type QPN uint32
@@ -76,6 +85,8 @@ type QPConfig struct {
 	Type QPType
 	// CQ takes the completions of both queues.
 	CQ CQ
+	// SRQ, if set, takes the place of an RC queue pair's receive queue.
+	SRQ SRQ
 	// Limits holds depths that must be granted, and wishes for the rest.
 	Limits Limits
 }
@@ -106,6 +117,9 @@ type Connection struct {
 	// Hardware rounds it up to 4.096 µs times a power of two. Soft devices adapt
 	// to the path, and take it as the longest wait.
 	Timeout time.Duration
+	// Outage is how long a device that cannot retry Forever must go on trying. It
+	// lengthens Timeout to that end.
+	Outage time.Duration
 	// Retries and RNRRetries count resends, 0 to 6 or Forever, after a timeout
 	// and after the peer had no receive posted.
 	Retries, RNRRetries int

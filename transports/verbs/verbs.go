@@ -5,6 +5,11 @@
 // A Device and everything made from it belong to one goroutine at a time,
 // except where a method says otherwise. No method waits for a peer, except to
 // resolve its address.
+//
+// On hardware, making, connecting, aborting and closing things are commands to the
+// firmware, and take milliseconds. So unless the device is soft, another goroutine may
+// call the methods that start with New, and Connect, Abort and Close of a queue pair or
+// a route on which nothing is being posted.
 package verbs
 
 import "github.com/verbatim-rpc/verbatim/cc"
@@ -23,12 +28,14 @@ type Device interface {
 	// NewCQ makes a completion queue for at least depth completions. The user
 	// must not let it overflow.
 	NewCQ(depth int) (CQ, error)
+	// NewSRQ makes a receive queue for RC queue pairs to share, whose receives complete
+	// on cq. The error of a device that has none is errors.ErrUnsupported.
+	NewSRQ(cq CQ, depth int) (SRQ, error)
 	// NewQP makes a queue pair that accepts receives at once. A UD queue pair
 	// can also send; an RC queue pair must be connected first.
 	NewQP(QPConfig) (QP, error)
 	// NewRoute resolves an address for UD sends. Hardware may take seconds to find a
-	// new neighbour, here or in QP.Connect, and so lets any goroutine call this and
-	// close a route that no send has used.
+	// new neighbour, here or in QP.Connect.
 	NewRoute(to Address, class Class) (Route, error)
 
 	// Receive takes in a bounded amount of traffic and reports whether there
@@ -76,12 +83,21 @@ type QP interface {
 
 	// Abort moves the queue pair to the error state. Every pending request,
 	// signalled or not, and every later one completes, with Flushed unless it
-	// had finished. Unsignalled sends that had finished stay silent.
+	// had finished. Unsignalled sends that had finished stay silent. The receives
+	// that it had taken from an SRQ have completed when Abort returns.
 	Abort() error
 	// Stats is zero on devices that do not show their flows.
 	Stats() cc.Stats
 	// Close destroys the queue pair. Abort it and drain its completions first:
 	// those not yet polled may or may not appear.
+	Close() error
+}
+
+// An SRQ is a shared receive queue. A message on any of its queue pairs takes the
+// oldest receive, whose completion names that queue pair.
+type SRQ interface {
+	PostRecv([]Recv) (int, error)
+	// Close must follow that of its queue pairs. Pending receives do not complete.
 	Close() error
 }
 

@@ -41,8 +41,8 @@ type Send struct {
 // A Recv offers memory for one message.
 type Recv struct {
 	ID uint64
-	// Head may be empty. Otherwise, on RC, it takes the message's first bytes, and
-	// Into the rest.
+	// Head may be empty, and on hardware must be. Otherwise, on RC, it takes the message's
+	// first bytes, and Into the rest.
 	Head, Into SGE
 }
 
@@ -75,6 +75,12 @@ type Datagram struct {
 	SourceQP   QPN
 	// Marked says that it met congestion (ECN). Trimmed is as in Completion.
 	Marked, Trimmed bool
+}
+
+// From reports whether the datagram can be from this queue pair. Of the number that
+// hardware shows only 16 bits count, since Broadcom's provider garbles the others.
+func (d *Datagram) From(qp QPN) bool {
+	return d.SourceQP == qp || d.SourcePort == 0 && uint16(d.SourceQP) == uint16(qp)
 }
 
 // ErrQueueFull is the error of posting to a queue that has no free slot.
@@ -139,6 +145,7 @@ const (
 	QPStalled
 	// DeviceFailed says that the device or a completion queue is beyond use.
 	DeviceFailed
-	// PortChanged says that the port went up or down, or changed its addresses.
+	// PortChanged says that the port no longer has the address, the partition or the MTU
+	// with which it was opened.
 	PortChanged
 )

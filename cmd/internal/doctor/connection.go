@@ -33,6 +33,9 @@ type Connection struct {
 	Controller string `json:"cc,omitempty"`
 	Recovery   string `json:"recovery,omitempty"`
 	MTU        int    `json:"mtu,omitempty"`
+	// TrafficClass is that of this end's packets on a device, and ClassOrigin says why.
+	TrafficClass uint8  `json:"tclass,omitempty"`
+	ClassOrigin  string `json:"tclass_origin,omitempty"`
 	// Skipped lists the better ways that did not work.
 	Skipped []Skip `json:"skipped,omitempty"`
 }
@@ -75,5 +78,6 @@ func connect(ctx context.Context, target string, opts []rpc.DialOption) Connecti
 	info.Skipped = nil
 	c.Summary, c.Transport, c.Device, c.PeerDevice = info.String(), info.Transport, info.Device, info.PeerDevice
 	c.Controller, c.Recovery, c.MTU = info.Controller, info.Recovery, info.MTU
+	c.TrafficClass, c.ClassOrigin = info.TrafficClass, info.ClassOrigin
 	return c
 }

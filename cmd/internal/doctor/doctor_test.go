@@ -16,10 +16,10 @@ func healthy() *Report {
 		Ports: []ibverbs.PortInfo{{
 			Device: "mlx5_0", Number: 1, State: "ACTIVE", LinkLayer: "Ethernet", MTU: 4096, Rate: "100 Gb/sec (4X EDR)",
 			GIDs:   []ibverbs.GID{{Index: 3, Address: netip.MustParseAddr("192.0.2.1"), RoCEv2: true, Netdev: "ens1"}},
-			Errors: map[string]uint64{"np_cnp_sent": 7},
+			Errors: map[string]uint64{"np_cnp_sent": 7}, TrafficClass: 106, ClassOrigin: "the port sets none",
 		}},
 		UDP:        UDP{ReceiveBuffer: 8 << 20, SendBuffer: 4 << 20, Window: 2 << 20, GSO: true, GRO: true},
-		Connection: Connection{Target: "host:7000", Summary: "rc on mlx5_0"},
+		Connection: Connection{Target: "host:7000", Summary: "rc on mlx5_0", TrafficClass: 160, ClassOrigin: "the client names it"},
 	}
 }
 
@@ -70,6 +70,7 @@ func TestString(t *testing.T) {
 	const want = `RDMA devices
   mlx5_0 port 1: ACTIVE, Ethernet, MTU 4096, 100 Gb/sec (4X EDR)
     GID 3: 192.0.2.1, RoCEv2, on ens1
+    traffic class 106 (DSCP 26), since the port sets none
     error counters: np_cnp_sent 7
   locked memory: unlimited
 
@@ -79,6 +80,7 @@ Soft device
 
 Connection to host:7000
   rc on mlx5_0
+  traffic class 160 (DSCP 40), since the client names it
 
 Problems
   none
@@ -109,8 +111,8 @@ func TestExamineTarget(t *testing.T) {
 	address := listener.Addr().String()
 
 	// Whatever this machine has, that server leaves it the soft device.
-	r := Examine(t.Context(), "ud://"+address+"?recovery=gbn")
-	if c := r.Connection; c.Own || c.Transport != "ud" || c.Device != "soft" || c.Recovery != "gbn" ||
+	r := Examine(t.Context(), "ud://"+address+"?recovery=gbn&tclass=96")
+	if c := r.Connection; c.Own || c.Transport != "ud" || c.Device != "soft" || c.Recovery != "gbn" || c.TrafficClass != 96 ||
 		len(c.Skipped) != 1 || c.Skipped[0].Way != "ud on an RDMA device" {
 		t.Error(r)
 	}

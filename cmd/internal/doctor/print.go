@@ -35,6 +35,7 @@ func (r *Report) String() string {
 	}
 	if r.Works() {
 		p.line("%s", r.Connection.Summary)
+		p.class("", r.Connection.TrafficClass, r.Connection.ClassOrigin)
 	} else {
 		p.line("failed")
 	}
@@ -85,7 +86,14 @@ func (p *page) port(port ibverbs.PortInfo) {
 		}
 		p.line("  GID %d: %s", gid.Index, text)
 	}
+	p.class("  ", port.TrafficClass, port.ClassOrigin)
 	p.line("  error counters: %s", counters(port.Errors))
+}
+
+func (p *page) class(indent string, class uint8, origin string) {
+	if origin != "" {
+		p.line("%straffic class %d (DSCP %d), since %s", indent, class, class>>2, origin)
+	}
 }
 
 func (p *page) udp(u UDP) {

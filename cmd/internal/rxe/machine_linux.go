@@ -69,7 +69,7 @@ func qemuArgs(c Config, j *job, image, agent string) []string {
 	}
 	if j.Linked {
 		args = append(args, "-netdev", "tap,id=link,fd=4",
-			"-device", "virtio-net-pci,netdev=link,romfile=,mac="+guestMAC.String())
+			"-device", "virtio-net-pci,netdev=link,romfile=,mac="+guestEnd.mac.String())
 	}
 	return args
 }

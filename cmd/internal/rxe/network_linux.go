@@ -20,9 +20,15 @@ const (
 	queueLength = 16384
 )
 
+// A linkEnd is the addresses of one end of the link: IPv4 and then IPv6.
+type linkEnd struct {
+	mac net.HardwareAddr
+	ips [2]netip.Prefix
+}
+
 var (
-	hostMAC  = net.HardwareAddr{2, 0, 10, 77, 0, 1}
-	guestMAC = net.HardwareAddr{2, 0, 10, 77, 0, 2}
+	hostEnd  = linkEnd{net.HardwareAddr{2, 0, 10, 77, 0, 1}, [2]netip.Prefix{hostAddress, netip.MustParsePrefix("fd77::1/64")}}
+	guestEnd = linkEnd{net.HardwareAddr{2, 0, 10, 77, 0, 2}, [2]netip.Prefix{guestAddress, netip.MustParsePrefix("fd77::2/64")}}
 )
 
 // enterPrivateNetwork moves the calling thread into a new network namespace,
@@ -38,7 +44,7 @@ func enterPrivateNetwork() (*os.File, error) {
 	if err := netlink.LinkAdd(tap); err != nil {
 		return nil, fmt.Errorf("make a tap interface: %w: --host needs /dev/net/tun (modprobe tun)", err)
 	}
-	if _, err := configure(hostNetdev, hostAddress, hostMAC, guestAddress.Addr(), guestMAC); err != nil {
+	if _, err := configure(hostNetdev, hostEnd, guestEnd); err != nil {
 		return nil, errors.Join(err, tap.Fds[0].Close())
 	}
 	return tap.Fds[0], nil
@@ -46,23 +52,29 @@ func enterPrivateNetwork() (*os.File, error) {
 
 // configure brings up one end of the link, and loopback. The peer's MAC address
 // is given, since Soft-RoCE fails to connect if one ARP request is lost.
-func configure(name string, own netip.Prefix, ownMAC net.HardwareAddr, peer netip.Addr, peerMAC net.HardwareAddr) (netlink.Link, error) {
+func configure(name string, own, peer linkEnd) (netlink.Link, error) {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return nil, fmt.Errorf("find %s: %w", name, err)
 	}
-	address := &net.IPNet{IP: own.Addr().AsSlice(), Mask: net.CIDRMask(own.Bits(), 32)}
 	err = errors.Join(
 		netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}),
-		netlink.LinkSetHardwareAddr(link, ownMAC),
+		netlink.LinkSetHardwareAddr(link, own.mac),
 		netlink.LinkSetMTU(link, linkMTU),
 		netlink.LinkSetTxQLen(link, queueLength),
-		netlink.AddrAdd(link, &netlink.Addr{IPNet: address}),
 		netlink.LinkSetUp(link),
-		netlink.NeighAdd(&netlink.Neigh{
-			LinkIndex: link.Attrs().Index, IP: peer.AsSlice(), HardwareAddr: peerMAC, State: netlink.NUD_PERMANENT,
-		}),
 	)
+	for i, ip := range own.ips {
+		if disabled, _ := os.ReadFile("/proc/sys/net/ipv6/conf/" + name + "/disable_ipv6"); ip.Addr().Is6() && string(disabled) != "0\n" {
+			continue
+		}
+		address := &net.IPNet{IP: ip.Addr().AsSlice(), Mask: net.CIDRMask(ip.Bits(), ip.Addr().BitLen())}
+		err = errors.Join(err,
+			netlink.AddrAdd(link, &netlink.Addr{IPNet: address, Flags: unix.IFA_F_NODAD}),
+			netlink.NeighAdd(&netlink.Neigh{
+				LinkIndex: link.Attrs().Index, IP: peer.ips[i].Addr().AsSlice(), HardwareAddr: peer.mac, State: netlink.NUD_PERMANENT,
+			}))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("configure %s: %w", name, err)
 	}
@@ -76,7 +88,7 @@ func setUpGuestNetwork(j *job) error {
 			return fmt.Errorf("make %s: %w", guestNetdev, err)
 		}
 	}
-	link, err := configure(guestNetdev, guestAddress, guestMAC, hostAddress.Addr(), hostMAC)
+	link, err := configure(guestNetdev, guestEnd, hostEnd)
 	if err != nil {
 		return err
 	}

@@ -134,8 +134,6 @@ func (e *end) check(err error) bool {
 
 func (e *end) Close() {
 	e.stopped = true
+	e.slots.CloseRoute(e.route)
 	e.slots.Close()
-	if e.route != nil {
-		_ = e.route.Close() // closing the device frees what this could not
-	}
 }

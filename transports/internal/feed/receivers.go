@@ -41,7 +41,7 @@ func (a *receiverSet) register(endpoints []Endpoint) bool {
 
 // sent reports whether a datagram is from this endpoint.
 func (s *Endpoint) sent(d *verbs.Datagram) bool {
-	return d.SourceQP == s.QP && (!d.Source.IsValid() || d.Source == s.Address.GID)
+	return d.From(s.QP) && (!d.Source.IsValid() || d.Source == s.Address.GID)
 }
 
 // update takes a report, unless a later one has overtaken it.

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -27,6 +29,10 @@ func (d *Devices) accept(h *handshake) error {
 	if err != nil {
 		return err
 	}
+	var partition ibverbs.PKey
+	if at.hardware.Partition, partition, err = commonPartition(at.hardware.Partitions(), h.request.Partitions); err != nil {
+		return err
+	}
 	if h.Lease, err = d.acquire(at, true, h.setup.Options.Pollers); err != nil {
 		return unusable(err)
 	}
@@ -34,6 +40,7 @@ func (d *Devices) accept(h *handshake) error {
 	if err := h.open(Kind{Soft: h.request.Soft, InfiniBand: h.Adapter.Info.InfiniBand}, true); err != nil {
 		return err
 	}
+	h.own.PeerPartition = partition
 	if err := h.invite(); err != nil {
 		return err
 	}
@@ -55,6 +62,21 @@ func (d *Devices) accept(h *handshake) error {
 	return exchange(h.setup, confirmation{}, &confirmation{})
 }
 
+// commonPartition returns the first keys by which two InfiniBand ports reach each other.
+// Other ports have none.
+func commonPartition(own, peer []ibverbs.PKey) (ownKey, peerKey ibverbs.PKey, err error) {
+	if len(own) == 0 || len(peer) == 0 {
+		return 0, 0, nil
+	}
+	for _, key := range own {
+		if i := slices.IndexFunc(peer, key.Reaches); i >= 0 {
+			return key, peer[i], nil
+		}
+	}
+	return 0, 0, errors.New("the two ports share no InfiniBand partition of which one is a full member; " +
+		"add them to one in the subnet manager's partitions.conf")
+}
+
 // unusable marks a failure that only the accepting end's user can mend.
 func unusable(err error) error { return fmt.Errorf("%w: %w", transports.ErrServerDevice, err) }
 
@@ -64,7 +86,7 @@ func (d *Devices) meet(h *handshake) (place, error) {
 	o, r := h.setup.Options, h.request
 	switch {
 	case o.Device != "" && o.Device != softroce.Name:
-		at, err := d.findHardware(o, h.path)
+		at, err := d.findHardware(o, h.path, r.GID)
 		if err != nil {
 			return at, unusable(err)
 		}
@@ -74,7 +96,7 @@ func (d *Devices) meet(h *handshake) (place, error) {
 	}
 	at, err := place{}, errors.New("it is set to use the soft device")
 	if o.Device == "" {
-		at, err = d.findHardware(o, h.path)
+		at, err = d.findHardware(o, h.path, r.GID)
 	}
 	if err != nil && r.Insist {
 		return h.softPlace(false), nil

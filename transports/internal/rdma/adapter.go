@@ -20,9 +20,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// firstCQDepth is small, since a NIC's queues count against the memlock limit.
-const firstCQDepth = 256
-
 // An Owner is told what happens to its queue pairs.
 type Owner interface {
 	Complete(now cc.Time, c *verbs.Completion)
@@ -31,8 +28,8 @@ type Owner interface {
 	Fail(cause error)
 }
 
-// An Adapter is the engine of one device. Except for Memory and Setup, it is to be
-// used under its driver's lock.
+// An Adapter is the engine of one device. It is to be used under its driver's lock, except
+// for Memory and where a method says otherwise.
 type Adapter struct {
 	Device verbs.Device
 	Info   verbs.Info
@@ -46,13 +43,20 @@ type Adapter struct {
 	// Timing is for the flows that run above the device.
 	Timing *flow.Timing
 
-	// Setup guards Shared, which is what a transport keeps for all its connections
-	// on the device. It is closed with the adapter.
-	Setup  sync.Mutex
-	Shared io.Closer
+	// shared is what each transport keeps for all its connections on the device.
+	sharing sync.Mutex
+	shared  []io.Closer
 
-	queues      []*queue
-	owners      idmap.Map[verbs.QPN, ownedQP]
+	// background runs what would hold up the poller. In virtual time it does so at once.
+	background func(func())
+	pending    sync.WaitGroup
+	// now is the time of the latest turn.
+	now cc.Time
+
+	// making guards the growth of queues, and the taking of their entries.
+	making      sync.Mutex
+	queues      atomic.Pointer[[]*queue]
+	owners      idmap.Map[verbs.QPN, QP]
 	completions [64]verbs.Completion
 	interests   []poll.Interest
 	failed      atomic.Bool
@@ -62,24 +66,13 @@ type Adapter struct {
 	bindings map[bindingKey]*binding
 }
 
-// A queue is a completion queue, with the number of entries that no queue pair
-// has reserved. It therefore cannot overflow.
-type queue struct {
-	verbs.CQ
-	depth, free int
-}
-
-type ownedQP struct {
-	owner   Owner
-	queue   *queue
-	entries int
-}
-
 // NewAdapter returns an adapter that owns device, and may register up to memlock bytes.
 func NewAdapter(device verbs.Device, memlock int64) *Adapter {
 	a := &Adapter{Device: device, Info: device.Info(), FirstSequence: Random, Epoch: Random, Timing: &flow.Software}
+	a.background = func(f func()) { f() }
+	a.queues.Store(new([]*queue))
 	if !a.Info.Soft {
-		a.Memory.init(device, memlock)
+		a.Memory.init(device, memlock, func(f func()) { a.background(f) })
 	}
 	a.soft, _ = device.(*softroce.Device)
 	if a.soft != nil {
@@ -92,55 +85,26 @@ func NewAdapter(device verbs.Device, memlock int64) *Adapter {
 	return a
 }
 
-// NewQP makes a queue pair whose completions go to owner.
-func (a *Adapter) NewQP(kind verbs.QPType, limits verbs.Limits, owner Owner) (verbs.QP, error) {
-	entries := limits.SendDepth + limits.RecvDepth
-	q, err := a.queueFor(entries)
-	if err != nil {
-		return nil, err
-	}
-	qp, err := a.Device.NewQP(verbs.QPConfig{Type: kind, CQ: q.CQ, Limits: limits})
-	if err != nil {
-		return nil, err
-	}
-	q.free -= entries
-	a.owners.Put(qp.Num(), &ownedQP{owner, q, entries})
-	return qp, nil
-}
-
-func (a *Adapter) queueFor(entries int) (*queue, error) {
-	depth := firstCQDepth
-	for _, q := range a.queues {
-		if q.free >= entries {
-			return q, nil
+// Share returns the adapter's T, which open makes for the first connection that asks. It is
+// closed with the adapter. Share must not be called under the driver's lock.
+func Share[T io.Closer](a *Adapter, open func() (T, error)) (T, error) {
+	a.sharing.Lock()
+	defer a.sharing.Unlock()
+	for _, s := range a.shared {
+		if shared, ok := s.(T); ok {
+			return shared, nil
 		}
-		depth = 4 * q.depth
 	}
-	depth = min(max(depth, entries), a.Info.MaxCQDepth)
-	if depth < entries {
-		return nil, fmt.Errorf("%s has completion queues of %d entries, and a connection needs %d", a.Info.Name, depth, entries)
+	shared, err := open()
+	if err == nil {
+		a.shared = append(a.shared, shared)
 	}
-	if a.Info.Soft {
-		depth = a.Info.MaxCQDepth // it costs nothing until it is used
-	}
-	cq, err := a.Device.NewCQ(depth)
-	if err != nil {
-		return nil, err
-	}
-	q := &queue{cq, depth, depth}
-	a.queues = append(a.queues, q)
-	return q, nil
-}
-
-// CloseQP destroys a queue pair whose completions have been drained.
-func (a *Adapter) CloseQP(qp verbs.QP) {
-	t := a.owners.Take(qp.Num())
-	t.queue.free += t.entries
-	_ = qp.Close() // closing the device frees what this could not
+	return shared, err
 }
 
 // Receive implements driver.Engine.
 func (a *Adapter) Receive(now cc.Time) bool {
+	a.now = now
 	active := a.Device.Receive(now)
 	active = a.Complete(now) || active
 	a.heedEvents(now)
@@ -149,7 +113,7 @@ func (a *Adapter) Receive(now cc.Time) bool {
 
 // Complete hands out the completions that there are, and reports whether there were any.
 func (a *Adapter) Complete(now cc.Time) (active bool) {
-	for _, q := range a.queues {
+	for _, q := range *a.queues.Load() {
 		// What a soft device has completed costs no call to poll; a NIC could keep
 		// this loop going for ever.
 		for more := true; more; {
@@ -174,6 +138,8 @@ func (a *Adapter) heedEvents(now cc.Time) {
 		switch t := a.owners.Get(event.QP); {
 		case event.Kind == verbs.DeviceFailed:
 			a.fail(errors.New(event.Cause))
+		case event.Kind == verbs.PortChanged:
+			a.Retire() // its connections go on for as long as their packets arrive
 		case event.Kind == verbs.QPFailed && t != nil:
 			t.owner.Fail(fmt.Errorf("%s: %s", a.Info.Name, event.Cause))
 		case event.Kind == verbs.QPStalled && t != nil:
@@ -197,6 +163,7 @@ func (a *Adapter) fail(cause error) {
 
 // Flush implements driver.Engine.
 func (a *Adapter) Flush(now cc.Time) {
+	a.now = now
 	a.Timers.Run(now)
 	a.Device.Flush(now)
 }
@@ -228,14 +195,15 @@ func (a *Adapter) Stats(flow cc.Stats) transports.Stats {
 // Close implements driver.Engine.
 func (a *Adapter) Close() error {
 	var errs []error
-	if a.Shared != nil {
-		errs = append(errs, a.Shared.Close())
+	for _, shared := range a.shared {
+		errs = append(errs, shared.Close())
 	}
-	for _, q := range a.queues {
+	a.pending.Wait()
+	for _, q := range *a.queues.Load() {
 		errs = append(errs, q.Close())
 	}
 	if a.Memory.arena != nil {
-		errs = append(errs, a.Memory.arena.Close(), a.Memory.adopted.close())
+		errs = append(errs, a.Memory.close())
 	}
 	return errors.Join(append(errs, a.Device.Close())...)
 }

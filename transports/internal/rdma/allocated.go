@@ -14,7 +14,6 @@ type adoptions struct {
 	// regions has, by a region's first byte, its registration: nil while that is
 	// under way, and for good if it failed.
 	regions map[*byte]verbs.MR
-	pending sync.WaitGroup
 }
 
 // Allocated describes data if it comes from mem.Alloc and the device can send it
@@ -30,37 +29,35 @@ func (m *Memory) Allocated(data []byte) (verbs.SGE, *mem.Buffer) {
 	if b == nil {
 		return verbs.SGE{}, nil
 	}
-	if mr := m.adopted.lookup(region, m.device); mr != nil {
+	if mr := m.registration(region); mr != nil {
 		return verbs.SGE{Data: data, Key: mr.Key()}, b
 	}
 	b.Release()
 	return verbs.SGE{}, nil
 }
 
-func (a *adoptions) lookup(region []byte, device verbs.Device) verbs.MR {
+func (m *Memory) registration(region []byte) verbs.MR {
+	a := &m.adopted
 	a.mu.Lock()
-	defer a.mu.Unlock()
 	mr, met := a.regions[&region[0]]
-	if met {
-		return mr
+	if !met {
+		a.regions[&region[0]] = nil
 	}
-	if a.regions == nil {
-		a.regions = make(map[*byte]verbs.MR)
+	a.mu.Unlock()
+	if !met {
+		m.background(func() {
+			if mr, err := m.device.Register(region); err == nil {
+				a.mu.Lock()
+				defer a.mu.Unlock()
+				a.regions[&region[0]] = mr
+			}
+		})
 	}
-	a.regions[&region[0]] = nil
-	a.pending.Go(func() {
-		if mr, err := device.Register(region); err == nil {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			a.regions[&region[0]] = mr
-		}
-	})
-	return nil
+	return mr
 }
 
-// close must not run beside lookup.
+// close must follow all that runs in the background.
 func (a *adoptions) close() (err error) {
-	a.pending.Wait()
 	for _, mr := range a.regions {
 		if mr != nil {
 			err = errors.Join(err, mr.Close())

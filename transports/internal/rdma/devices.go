@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
@@ -34,6 +35,8 @@ type Devices struct {
 	KeepMapping time.Duration
 
 	adapters driver.Shared[place, *Adapter]
+	// registered is the size of their pools.
+	registered atomic.Int64
 }
 
 var machine Devices
@@ -50,12 +53,12 @@ type place struct {
 	owner *byte
 }
 
-// findHardware picks a port without opening it.
-func (d *Devices) findHardware(o transports.Options, path tcpinfo.Path) (place, error) {
+// findHardware picks a port without opening it. The peer's GID may be unknown.
+func (d *Devices) findHardware(o transports.Options, path tcpinfo.Path, peerGID netip.Addr) (place, error) {
 	if d.Hardware != nil {
 		return place{}, nil
 	}
-	s := ibverbs.Selector{Device: o.Device, Port: o.Port, GID: ibverbs.AnyGID, Local: path.Local, Peer: path.Peer}
+	s := ibverbs.Selector{Device: o.Device, Port: o.Port, GID: ibverbs.AnyGID, Local: path.Local, Peer: path.Peer, PeerGID: peerGID}
 	if o.Device == transports.AnyHardware {
 		s.Device = ""
 	}
@@ -118,6 +121,7 @@ func (d *Devices) open(p place) (*Adapter, error) {
 		return nil, err
 	}
 	adapter := NewAdapter(device, d.memlock())
+	adapter.background, adapter.Memory.registered = adapter.pending.Go, &d.registered
 	if d.FirstSequence != nil {
 		adapter.FirstSequence = d.FirstSequence
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -30,14 +31,16 @@ func (d *Devices) dial(ctx context.Context, h *handshake) (err error) {
 	h.request.From, h.request.To = h.ends()
 	var at place
 	if !h.request.Soft {
-		if at, err = d.findHardware(o, h.path); err != nil {
+		if at, err = d.findHardware(o, h.path, netip.Addr{}); err != nil {
 			return err
 		}
+		h.request.GID, h.request.Partitions = at.hardware.Address, at.hardware.Partitions()
 	}
 	var peer side
 	if err := exchange(s, h.request, &peer); err != nil {
 		return err
 	}
+	at.hardware.Partition = peer.PeerPartition
 	if h.request.Soft {
 		at = h.softPlace(peer.Soft)
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
 // A request opens the exchange. The accepting end answers with its side, the
@@ -19,6 +20,9 @@ type request struct {
 	Recovery     string    `json:"recovery,omitempty"`
 	TrafficClass uint8     `json:"tclass,omitempty"`
 	ServiceLevel uint8     `json:"sl,omitempty"`
+	// GID and Partitions describe the dialling end's RDMA device.
+	GID        netip.Addr     `json:"gid,omitzero"`
+	Partitions []ibverbs.PKey `json:"pkeys,omitempty"`
 	// From and To are the ends of the TCP connection, as the dialling one sees them.
 	From netip.AddrPort `json:"from,omitzero"`
 	To   netip.AddrPort `json:"to,omitzero"`
@@ -32,6 +36,10 @@ type side struct {
 	Address verbs.Address `json:"address"`
 	MTU     int           `json:"mtu"`
 	Backlog cc.Bytes      `json:"backlog,omitempty"`
+	// TrafficClass is the device's own.
+	TrafficClass uint8 `json:"tclass,omitempty"`
+	// PeerPartition is the one of the request's that the dialling end is to use.
+	PeerPartition ibverbs.PKey `json:"pkey,omitempty"`
 	// The accepting end settles the defaults, which another release may change.
 	Controller string `json:"cc"`
 	Recovery   string `json:"recovery"`

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"sync"
@@ -28,10 +29,10 @@ type handshake struct {
 	probe *probe
 	watch *watch
 
-	// resolving keeps the end of the connection from releasing a device that is in use
+	// connecting keeps the end of the connection from releasing a device that is in use
 	// outside the driver's lock.
-	resolving sync.Mutex
-	released  bool
+	connecting sync.Mutex
+	released   bool
 
 	binding *binding
 	// translated is where the peer's device is reached, if that is through translation.
@@ -51,7 +52,7 @@ func (h *handshake) open(peer Kind, accepting bool) error {
 	info, r := h.Adapter.Info, h.request
 	h.own = side{
 		Kind: Kind{info.Soft, info.InfiniBand}, Device: info.Name, Address: info.Address,
-		MTU: info.MTU, Backlog: info.Backlog,
+		MTU: info.MTU, Backlog: info.Backlog, TrafficClass: info.TrafficClass,
 	}
 	plan, err := h.protocol.Abilities(h.own.Kind, peer).Plan(r.Controller, r.Params, r.Recovery)
 	if err != nil {
@@ -65,7 +66,7 @@ func (h *handshake) open(peer Kind, accepting bool) error {
 		h.own.MTU = min(info.MTU, MTUOf(path))
 	}
 	h.own.Controller, h.own.Recovery = plan.Algorithm.Name, plan.Scheme.Name
-	if h.link, err = h.protocol.NewLink(h.Adapter, h.Driver.Do); err != nil {
+	if h.link, err = h.protocol.NewLink(h.Adapter, h.path.RTT, h.Driver.Do); err != nil {
 		return err
 	}
 	h.watch = &watch{socket: h.setup.Socket, timeout: h.setup.Options.PeerTimeout, fail: h.link.Fail}
@@ -80,13 +81,13 @@ func (h *handshake) open(peer Kind, accepting bool) error {
 
 func (h *handshake) release() {
 	h.watch.stop()
-	h.resolving.Lock()
-	defer h.resolving.Unlock()
+	h.connecting.Lock()
+	defer h.connecting.Unlock()
 	h.released = true
 	h.Release()
 }
 
-func (h *handshake) connect(peer side) (err error) {
+func (h *handshake) connect(peer side) error {
 	switch {
 	case peer.InfiniBand != h.own.InfiniBand:
 		return fmt.Errorf("of the devices %s and %s, one is on InfiniBand and the other on Ethernet", h.own.Device, peer.Device)
@@ -105,39 +106,37 @@ func (h *handshake) connect(peer side) (err error) {
 	case !peer.InfiniBand:
 		peer.Address.UDPPort = verbs.RoCEPort
 	}
-	class := verbs.Class{Traffic: h.request.TrafficClass, ServiceLevel: h.request.ServiceLevel}
-	if err := h.resolve(peer.Address, class); err != nil {
-		return err
-	}
+	class := verbs.Class{ServiceLevel: h.request.ServiceLevel}
+	var origin string
+	class.Traffic, origin = h.trafficClass(peer)
 	window := min(verbs.Window(h.own.Backlog), verbs.Window(peer.Backlog))
 	mtu := min(h.own.MTU, peer.MTU)
 	h.conn.SetInfo(transports.Info{
 		Transport: h.protocol.Name(), Device: h.own.Device, PeerDevice: peer.Device,
-		Controller: h.own.Controller, Recovery: h.own.Recovery, MTU: mtu,
+		Controller: h.own.Controller, Recovery: h.own.Recovery, MTU: mtu, TrafficClass: class.Traffic, ClassOrigin: origin,
 	})
-	h.Driver.Do(func() {
-		err = h.link.Connect(Agreement{
-			Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind, Class: class,
-			Path: cc.Path{MTU: cc.Bytes(mtu), RTT: h.path.RTT, MaxWindow: window},
-		})
+	h.connecting.Lock()
+	defer h.connecting.Unlock()
+	if h.released {
+		return h.conn.Cause()
+	}
+	return h.link.Connect(Agreement{
+		Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind, Class: class,
+		Backlog: peer.Backlog, PeerTimeout: h.setup.Options.PeerTimeout,
+		Path: cc.Path{MTU: cc.Bytes(mtu), RTT: h.path.RTT, MaxWindow: window},
 	})
-	return err
 }
 
-// resolve has the kernel find a NIC's peer, which takes a round trip if it is a new
-// neighbour and seconds if it is not there. Connecting does the same, but under the
-// driver's lock, where it would hold up every other connection; now it finds the answer.
-func (h *handshake) resolve(peer verbs.Address, class verbs.Class) error {
-	h.resolving.Lock()
-	defer h.resolving.Unlock()
-	if h.Adapter.Info.Soft || h.released {
-		return nil
+// trafficClass returns the class of this end's packets, and why.
+func (h *handshake) trafficClass(peer side) (uint8, string) {
+	switch info := h.Adapter.Info; {
+	case h.request.TrafficClass != 0:
+		return h.request.TrafficClass, "the client names it"
+	case info.Soft && peer.TrafficClass != 0:
+		return peer.TrafficClass, "it is that of the peer's RDMA device"
+	default:
+		return info.TrafficClass, cmp.Or(info.ClassOrigin, "the client names none")
 	}
-	route, err := h.Adapter.Device.NewRoute(peer, class)
-	if err != nil {
-		return err
-	}
-	return route.Close()
 }
 
 // patience is how long to wait for an answer on the data path. A far peer's takes

@@ -39,7 +39,7 @@ func (d *Devices) Lease(n Need) (Lease, error) {
 	switch name := n.Options.Device; {
 	case name != "" && name != softroce.Name:
 		var err error
-		if at, err = d.findHardware(n.Options, n.Path); err != nil {
+		if at, err = d.findHardware(n.Options, n.Path, netip.Addr{}); err != nil {
 			return Lease{}, err
 		}
 	case n.Group.IsValid():

@@ -1,9 +1,12 @@
 package rdma
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 	"sync"
+	"sync/atomic"
 
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -14,6 +17,8 @@ const (
 	// for the whole process, and for the device's queues too.
 	minRegion = 16 << 10
 	maxRegion = 16 << 20
+	// maxPool bounds what traffic may have a process register, since it is never given back.
+	maxPool = 1 << 30
 	// pollerMemlock is the part of the limit that earns a NIC another poller. Each has
 	// its own pool, which it cannot lend to another, and registers mem.Alloc's anew.
 	pollerMemlock = 4 * verbs.AmpleMemlock
@@ -26,13 +31,34 @@ type Memory struct {
 	adopted adoptions
 	region  int
 	limit   int64
+	// registered is the size of the pools of all the devices that share the limit.
+	registered *atomic.Int64
+	background func(func())
+
 	grow    sync.Mutex
+	growing atomic.Bool
+	// refused is the smallest region that traffic has asked for in vain.
+	refused atomic.Int64
 }
 
-func (m *Memory) init(device verbs.Device, memlock int64) {
-	m.arena = mem.NewArena(func(b []byte) (mem.Region, error) { return device.Register(b) })
+func (m *Memory) init(device verbs.Device, memlock int64, background func(func())) {
+	m.arena = mem.NewArena(func(b []byte) (mem.Region, error) {
+		region, err := device.Register(b)
+		if err == nil {
+			m.registered.Add(int64(len(b)))
+		}
+		return region, err
+	})
 	m.region = 1 << (bits.Len64(uint64(min(max(memlock/8, minRegion), maxRegion))) - 1)
-	m.device, m.limit = device, memlock
+	m.device, m.limit, m.registered, m.background = device, memlock, new(atomic.Int64), background
+	m.adopted.regions = make(map[*byte]verbs.MR)
+	m.refused.Store(math.MaxInt64)
+}
+
+func (m *Memory) close() error {
+	size, _ := m.arena.Usage()
+	m.registered.Add(-int64(size))
+	return errors.Join(m.arena.Close(), m.adopted.close())
 }
 
 // Scarce reports whether connections should make do with less.
@@ -85,12 +111,35 @@ func (m *Memory) reserve(size int) (*mem.Buffer, error) {
 }
 
 // Spare returns a buffer that a connection can do without, or nil if the pool is
-// low. Part of it stays free for new connections.
+// low. The pool then grows in the background, if it may.
 func (m *Memory) Spare(size int) *mem.Buffer {
 	if m.arena == nil {
 		return mem.Get(size)
 	}
-	return m.arena.Get(size, m.region/8)
+	b := m.arena.Get(size, m.region/8)
+	if b == nil {
+		m.growFor(size)
+	}
+	return b
+}
+
+// Needed returns a buffer from the part of the pool that Spare leaves, or nil.
+func (m *Memory) Needed(size int) *mem.Buffer { return m.arena.Get(size, 0) }
+
+// growFor leaves half of the limit to the device's queues and to new connections.
+func (m *Memory) growFor(size int) {
+	region := int64(max(m.region, 1<<bits.Len(uint(max(size, 1)-1))))
+	if region >= m.refused.Load() || m.registered.Load()+region > min(m.limit/2, maxPool) || m.growing.Swap(true) {
+		return
+	}
+	m.background(func() {
+		defer m.growing.Store(false)
+		m.grow.Lock()
+		defer m.grow.Unlock()
+		if m.arena.Grow(int(region)) != nil {
+			m.refused.Store(region)
+		}
+	})
 }
 
 // Any returns a buffer that the device can use if there is one to spare, and

@@ -17,9 +17,9 @@ type Protocol interface {
 	// Abilities says what the protocol can do between two kinds of device. The
 	// answer must not depend on their order.
 	Abilities(a, b Kind) Abilities
-	// NewLink prepares one end of a connection. It is not called under the
-	// driver's lock, and uses do for what needs that.
-	NewLink(adapter *Adapter, do func(func())) (Link, error)
+	// NewLink prepares one end of a connection whose round trip is about rtt. It is not
+	// called under the driver's lock, and the link uses do for what needs that.
+	NewLink(adapter *Adapter, rtt time.Duration, do func(func())) (Link, error)
 }
 
 // Protocols has those that are linked in, by name.
@@ -33,7 +33,7 @@ type Events struct {
 	Closed func(cause error)
 }
 
-// A Link is one end of a connection. It is used under the driver's lock.
+// A Link is one end of a connection. Except for Connect, it is used under the driver's lock.
 type Link interface {
 	driver.Port
 	// Open takes the link's queue pairs, and describes them. After an error here or in
@@ -73,4 +73,7 @@ type Agreement struct {
 	Kind    Kind
 	Class   verbs.Class
 	Path    cc.Path
+	// Backlog is that of the peer's device, and PeerTimeout is as in transports.Options.
+	Backlog     cc.Bytes
+	PeerTimeout time.Duration
 }

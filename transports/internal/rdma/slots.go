@@ -2,10 +2,13 @@ package rdma
 
 import (
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -13,6 +16,10 @@ import (
 const (
 	// Wishes, of which a device grants what it can.
 	wantSGEs, wantInline = 32, 256
+	// A frugal queue pair signals one send in signalEvery, and posts repostEvery receives at once.
+	signalEvery, repostEvery = 64, 16
+	// minLent is the smallest payload that is worth sending from where it lies.
+	minLent = 1 << 10
 	// recvID marks the ID of a receive, whose other bits are its slot. That of a
 	// send is its number.
 	recvID = 1 << 63
@@ -31,13 +38,16 @@ type Shape struct {
 	// Layouts are tried in turn until one fits in the memory that may be registered.
 	// The first is left out if that is scarce.
 	Layouts []Layout
+	// Frugal says that the user does not wait for each send to complete, so hardware need not tell.
+	Frugal bool
 }
 
 // Slots is a queue pair whose messages pass through fixed slots of memory that it
-// owns, so that it can be destroyed at any time. A soft device gathers payloads
+// owns, or lie in memory of mem.Alloc, so that it can be destroyed at any time. A soft device gathers payloads
 // from where they lie, and lends its datagrams, so it needs few of them.
 type Slots struct {
 	QP      verbs.QP
+	made    *QP
 	adapter *Adapter
 	shape   Shape
 	limits  verbs.Limits
@@ -48,14 +58,25 @@ type Slots struct {
 	// prepared <= completed + that count.
 	sendSlots           []verbs.SGE
 	prepared, completed uint64
-	sends               []verbs.Send
-	sges                []verbs.SGE
+	// signalled counts the sends up to the last that will give a completion.
+	signalled uint64
+	loans     ring.Queue[loan]
+	sends     []verbs.Send
+	sges      []verbs.SGE
 
 	recvSlots []verbs.SGE
 	reposts   []verbs.Recv
 }
 
-// Reserve takes the memory. It must not be called under the driver's lock, as the
+// A loan is a buffer or a route that the first until sends may use.
+type loan struct {
+	until  uint64
+	buffer *mem.Buffer
+	key    uint32
+	route  verbs.Route
+}
+
+// Reserve takes the memory, and a NIC's queue pair. It must not be called under the driver's lock, as the
 // other methods must.
 func (s *Slots) Reserve(adapter *Adapter, shape Shape) (err error) {
 	s.adapter, s.shape = adapter, shape
@@ -86,7 +107,24 @@ func (s *Slots) Reserve(adapter *Adapter, shape Shape) (err error) {
 			break
 		}
 	}
+	if err == nil && !adapter.Info.Soft {
+		if err = s.makeQP(); err != nil {
+			s.releaseSlabs()
+		}
+	}
 	return err
+}
+
+func (s *Slots) makeQP() (err error) {
+	limits := verbs.Limits{SendDepth: max(len(s.sendSlots), 1), RecvDepth: max(len(s.recvSlots), 1), SendSGEs: 2, Inline: wantInline}
+	if s.adapter.Info.Soft {
+		limits.SendSGEs = wantSGEs
+	}
+	if s.made, err = s.adapter.MakeQP(s.shape.Type, limits, nil); err != nil {
+		return err
+	}
+	s.QP, s.limits = s.made.QP, s.made.Limits()
+	return nil
 }
 
 func (s *Slots) cut(slots []verbs.SGE, slabs []*mem.Buffer, size, most int) []verbs.SGE {
@@ -99,18 +137,16 @@ func (s *Slots) cut(slots []verbs.SGE, slabs []*mem.Buffer, size, most int) []ve
 	return slots
 }
 
-// Open makes the queue pair. Its owner passes completions to Complete, and deliver
+// Open starts the queue pair. Its owner passes completions to Complete, and deliver
 // gets each message that arrives, for as long as it runs.
-func (s *Slots) Open(owner Owner, deliver func(cc.Time, verbs.Datagram)) (err error) {
+func (s *Slots) Open(owner Owner, deliver func(cc.Time, verbs.Datagram)) error {
 	s.deliver = deliver
-	limits := verbs.Limits{SendDepth: max(len(s.sendSlots), 1), RecvDepth: max(len(s.recvSlots), 1), SendSGEs: 1, Inline: wantInline}
 	if s.adapter.Info.Soft {
-		limits.SendSGEs = wantSGEs
+		if err := s.makeQP(); err != nil {
+			return err
+		}
 	}
-	if s.QP, err = s.adapter.NewQP(s.shape.Type, limits, owner); err != nil {
-		return err
-	}
-	s.limits = s.QP.Limits()
+	s.adapter.Adopt(s.made, owner)
 	if s.adapter.Info.Soft && s.shape.Type == verbs.UD {
 		lender, ok := s.QP.(verbs.Lender)
 		if !ok {
@@ -125,19 +161,67 @@ func (s *Slots) Open(owner Owner, deliver func(cc.Time, verbs.Datagram)) (err er
 }
 
 // Close destroys the queue pair before its memory is released. Its last
-// completions are of no interest: nothing but the slots is on loan to hardware.
+// completions are of no interest.
 func (s *Slots) Close() {
-	if s.QP != nil {
-		s.adapter.CloseQP(s.QP)
+	if s.made == nil {
+		s.releaseSlabs()
+		return
 	}
+	s.adapter.disown(s.made)
+	closing := *s
+	s.made, s.slabs, s.loans = nil, nil, ring.Queue[loan]{}
+	s.later(func() {
+		closing.made.Discard()
+		closing.releaseSlabs()
+		closing.repay(math.MaxUint64)
+	})
+}
+
+// later gives the device a command whose result nobody waits for.
+func (s *Slots) later(command func()) {
+	if s.adapter.Info.Soft {
+		command()
+	} else {
+		s.adapter.background(command)
+	}
+}
+
+func (s *Slots) releaseSlabs() {
 	for _, slab := range s.slabs {
 		slab.Release()
+	}
+	s.slabs = nil
+}
+
+// CloseRoute closes a route, which may be nil, once no send uses it. It must precede Close.
+func (s *Slots) CloseRoute(route verbs.Route) {
+	if route != nil {
+		s.loans.Push(loan{until: s.prepared, route: route})
+		s.repay(s.completed)
+	}
+}
+
+func (s *Slots) repay(completed uint64) {
+	for s.loans.Len() > 0 && s.loans.At(0).until <= completed {
+		l := s.loans.Pop()
+		l.buffer.Release()
+		if l.route != nil {
+			s.later(func() { _ = l.route.Close() }) // closing the device frees what this could not
+		}
 	}
 }
 
 // Receives is how many messages can arrive between two calls of Repost, or 0 if
 // the device lends them.
-func (s *Slots) Receives() int { return len(s.recvSlots) }
+func (s *Slots) Receives() int { return len(s.recvSlots) - s.withheld() }
+
+// withheld is how many used receives may wait for company before they are posted.
+func (s *Slots) withheld() int {
+	if !s.shape.Frugal {
+		return 0
+	}
+	return min(repostEvery-1, len(s.recvSlots)/repostEvery)
+}
 
 // Complete takes a completion, and returns how many sends it ends. If there are
 // none, Repost is due.
@@ -150,6 +234,7 @@ func (s *Slots) Complete(now cc.Time, c *verbs.Completion) (sent int, err error)
 		return 0, fmt.Errorf("%s: %v (vendor code %#x)", s.adapter.Info.Name, c.Status, c.Vendor)
 	case c.ID&recvID == 0:
 		sent, s.completed = int(c.ID+1-s.completed), c.ID+1
+		s.repay(s.completed)
 		return sent, nil
 	}
 	slot := s.recvSlots[c.ID&^recvID]
@@ -178,7 +263,7 @@ func (s *Slots) unwrap(d *verbs.Datagram) {
 
 // Repost posts the receives that have been used.
 func (s *Slots) Repost() error {
-	if len(s.reposts) == 0 {
+	if len(s.reposts) <= s.withheld() {
 		return nil
 	}
 	_, err := s.QP.PostRecv(s.reposts)
@@ -199,19 +284,22 @@ func (s *Slots) nextSlot() verbs.SGE { return s.sendSlots[s.prepared%uint64(len(
 // returns how many sends there have been.
 func (s *Slots) Prepare(send verbs.Send, payload [][]byte) (count uint64) {
 	slot, first := s.nextSlot(), len(s.sges)
-	switch {
-	case !s.adapter.Info.Soft:
-		slot.Data = slot.Data[:s.shape.Header]
+	slot.Data = slot.Data[:s.shape.Header]
+	if s.adapter.Info.Soft {
+		if len(payload) >= s.limits.SendSGEs {
+			payload = [][]byte{slices.Concat(payload...)}
+		}
+		s.sges = append(s.sges, slot)
+		for _, piece := range payload {
+			s.sges = append(s.sges, verbs.SGE{Data: piece})
+		}
+	} else if sge, ok := s.borrow(payload); ok {
+		s.sges = append(s.sges, slot, sge)
+	} else {
 		for _, piece := range payload {
 			slot.Data = append(slot.Data, piece...)
 		}
-		payload, send.Inline = nil, len(slot.Data) <= s.limits.Inline
-	case len(payload) >= s.limits.SendSGEs:
-		payload = [][]byte{slices.Concat(payload...)}
-	}
-	s.sges = append(s.sges, slot)
-	for _, piece := range payload {
-		s.sges = append(s.sges, verbs.SGE{Data: piece})
+		s.sges, send.Inline = append(s.sges, slot), len(slot.Data) <= s.limits.Inline
 	}
 	send.ID, send.Gather = s.prepared, s.sges[first:]
 	s.sends = append(s.sends, send)
@@ -219,19 +307,49 @@ func (s *Slots) Prepare(send verbs.Send, payload [][]byte) (count uint64) {
 	return s.prepared
 }
 
-// Pending reports whether any of the first count sends has yet to complete.
-func (s *Slots) Pending(count uint64) bool { return s.completed < min(count, s.prepared) }
+// borrow describes the payload of the next send, if a NIC can take it from where it lies.
+func (s *Slots) borrow(payload [][]byte) (verbs.SGE, bool) {
+	if len(payload) != 1 || len(payload[0]) < minLent || s.limits.SendSGEs < 2 {
+		return verbs.SGE{}, false
+	}
+	// A packet usually follows its neighbour.
+	if last := s.lastLoan(); last != nil {
+		if _, inside := heap.OffsetIn(last.buffer.Bytes(), payload[0]); inside {
+			last.until = s.prepared + 1
+			return verbs.SGE{Data: payload[0], Key: last.key}, true
+		}
+	}
+	sge, buffer := s.adapter.Memory.Allocated(payload[0])
+	if buffer != nil {
+		s.loans.Push(loan{until: s.prepared + 1, buffer: buffer, key: sge.Key})
+	}
+	return sge, buffer != nil
+}
 
-// Post posts the prepared sends, signalling the last so that all their slots come
-// back.
+// lastLoan returns the latest loan if it is that of a buffer, and otherwise nil.
+func (s *Slots) lastLoan() *loan {
+	if n := s.loans.Len(); n > 0 && s.loans.At(n-1).buffer != nil {
+		return s.loans.At(n - 1)
+	}
+	return nil
+}
+
+// Pending reports whether any of the first count sends may yet read its payload's memory.
+func (s *Slots) Pending(count uint64) bool { return s.completed < min(count, s.signalled) }
+
+// Post posts the prepared sends. Their slots come back with the next completion.
 func (s *Slots) Post() error {
 	if len(s.sends) == 0 {
 		return nil
 	}
-	s.sends[len(s.sends)-1].Signaled = true
+	loan, quiet := s.lastLoan(), uint64(min(signalEvery, len(s.sendSlots)/4))
+	if !s.shape.Frugal || s.adapter.Info.Soft || s.prepared-s.signalled >= quiet || loan != nil && loan.until > s.signalled {
+		s.sends[len(s.sends)-1].Signaled, s.signalled = true, s.prepared
+	}
 	n, err := s.QP.PostSend(s.sends)
 	s.prepared -= uint64(len(s.sends) - n) // what was refused never completes
-	clear(s.sends)                         // their gather lists may lie in arrays that s.sges has outgrown
+	s.signalled = min(s.signalled, s.prepared)
+	clear(s.sends) // their gather lists may lie in arrays that s.sges has outgrown
 	clear(s.sges)
 	s.sends, s.sges = s.sends[:0], s.sges[:0]
 	return s.blame(err)

@@ -17,12 +17,15 @@ type cContext struct {
 	_           [12]uintptr
 	pollCQ      uintptr `c:"ops.poll_cq"`
 	reqNotifyCQ uintptr `c:"ops.req_notify_cq"`
-	_           [12]uintptr
+	_           [7]uintptr
+	postSRQRecv uintptr `c:"ops.post_srq_recv"`
+	_           [4]uintptr
 	postSend    uintptr `c:"ops.post_send"`
 	postRecv    uintptr `c:"ops.post_recv"`
 	_           [5]uintptr
 	_           int32
 	asyncFD     int32 `c:"async_fd"`
+	vectors     int32 `c:"num_comp_vectors"`
 }
 
 // ibv_comp_channel
@@ -50,15 +53,17 @@ type cQP struct {
 
 // ibv_device_attr
 type cDeviceAttr struct {
-	_       structs.HostLayout
-	_       [12]uint64
-	_       [4]uint32
-	maxQPWR int32 `c:"max_qp_wr"`
-	_       uint32
-	maxSGE  int32 `c:"max_sge"`
-	_       [2]int32
-	maxCQE  int32 `c:"max_cqe"`
-	_       [24]int32
+	_        structs.HostLayout
+	_        [12]uint64
+	_        [4]uint32
+	maxQPWR  int32 `c:"max_qp_wr"`
+	_        uint32
+	maxSGE   int32 `c:"max_sge"`
+	_        [2]int32
+	maxCQE   int32 `c:"max_cqe"`
+	_        [20]int32
+	maxSRQWR int32 `c:"max_srq_wr"`
+	_        [3]int32
 }
 
 // ibv_port_attr
@@ -111,10 +116,19 @@ type cQPInitAttr struct {
 	_      uintptr
 	sendCQ handle `c:"send_cq"`
 	recvCQ handle `c:"recv_cq"`
-	_      uintptr
+	srq    handle `c:"srq"`
 	cap    cQPCap `c:"cap"`
 	qpType uint32 `c:"qp_type"`
 	_      int32
+}
+
+// ibv_srq_init_attr
+type cSRQInitAttr struct {
+	_     structs.HostLayout
+	_     uintptr
+	depth uint32 `c:"attr.max_wr"`
+	sges  uint32 `c:"attr.max_sge"`
+	_     uint32
 }
 
 // ibv_qp_attr
@@ -132,7 +146,8 @@ type cQPAttr struct {
 	_               cQPCap
 	path            cAHAttr `c:"ah_attr"`
 	_               cAHAttr
-	_               [6]uint8
+	pkeyIndex       uint16 `c:"pkey_index"`
+	_               [4]uint8
 	maxRdAtomic     uint8 `c:"max_rd_atomic"`
 	maxDestRdAtomic uint8 `c:"max_dest_rd_atomic"`
 	minRNRTimer     uint8 `c:"min_rnr_timer"`
@@ -185,7 +200,8 @@ type cWC struct {
 	_        uint32
 	vendor   uint32 `c:"vendor_err"`
 	length   uint32 `c:"byte_len"`
-	_        [2]uint32
+	_        uint32
+	qp       uint32 `c:"qp_num"`
 	sourceQP uint32 `c:"src_qp"`
 	_        [3]uint32
 }
@@ -198,7 +214,8 @@ type cAsyncEvent struct {
 }
 
 const (
-	accessLocalWrite = 1
+	accessLocalWrite      = 1
+	accessRelaxedOrdering = 1 << 20
 
 	portActive          = 4
 	linkLayerEthernet   = 2
@@ -248,6 +265,7 @@ const (
 	eventPortError     = 10
 	eventLIDChange     = 11
 	eventPartitionKeys = 12
+	eventLastReceive   = 16
 	eventGIDChange     = 18
 )
 

@@ -20,8 +20,9 @@ import (
 //     RoCEv2 GID, by preference of s.Local's family;
 //  3. any InfiniBand port, since its fabric is not the one that carries TCP.
 //
-// A link-local GID is the last resort, and only if it is s.Local or s.GID. Ties
-// go to the first name, so that two ends on one machine agree. The error gives
+// A link-local GID is the last resort, and only if it is s.Local or s.GID. Ties go to
+// a GID whose interface is on the peer's subnet, as a VLAN's may be, and then to the
+// first name, so that two ends on one machine agree. The error gives
 // each port's reason and its fix. Without RDMA, Choose costs one system call.
 func Choose(s Selector) (Port, error) {
 	port, err := choose(s, hostAddresses)
@@ -39,6 +40,7 @@ type request struct {
 	Selector
 	anyAddress bool             // the GID need not be Local
 	hardware   net.HardwareAddr // of the interface that has Local
+	near       []string         // the interfaces on the peer's subnet
 }
 
 // A fit ranks an offer; less is better.
@@ -55,13 +57,15 @@ const (
 type offer struct {
 	port Port
 	fit  fit
+	// routed is 1 unless the GID's interface is on the peer's subnet.
+	routed int
 }
 
 func best(offers []offer) offer {
-	return slices.MinFunc(offers, func(a, b offer) int { return cmp.Compare(a.fit, b.fit) })
+	return slices.MinFunc(offers, func(a, b offer) int { return cmp.Or(cmp.Compare(a.fit, b.fit), a.routed-b.routed) })
 }
 
-func choose(s Selector, addresses func() map[netip.Addr]net.HardwareAddr) (Port, error) {
+func choose(s Selector, addresses func() []hostAddress) (Port, error) {
 	devices := deviceNames()
 	switch {
 	case len(devices) == 0:
@@ -74,10 +78,17 @@ func choose(s Selector, addresses func() map[netip.Addr]net.HardwareAddr) (Port,
 	}
 
 	s.Local, s.Peer = s.Local.Unmap(), s.Peer.Unmap()
-	own := addresses()
-	_, peerIsHere := own[s.Peer.WithZone("")]
-	peerIsHere = peerIsHere || !s.Peer.IsValid() || s.Peer.IsLoopback() || s.Peer == s.Local
-	r := request{s, peerIsHere || s.Device != "" || s.GID >= 0, own[s.Local.WithZone("")]}
+	peerIsHere := !s.Peer.IsValid() || s.Peer.IsLoopback() || s.Peer == s.Local
+	r := request{Selector: s, anyAddress: peerIsHere || s.Device != "" || s.GID >= 0}
+	for _, own := range addresses() {
+		r.anyAddress = r.anyAddress || own.Addr() == s.Peer.WithZone("")
+		if own.Addr() == s.Local.WithZone("") {
+			r.hardware = own.hardware
+		}
+		if own.Contains(cmp.Or(s.PeerGID, s.Peer)) {
+			r.near = append(r.near, own.netdev)
+		}
+	}
 
 	// Each GID is a file, and the kernel fills the table from the front. Read
 	// the rest only if it could hold a better one.
@@ -139,7 +150,11 @@ func (p *PortInfo) offer(r request) (offer, error) {
 			rank = r.rankInfiniBand
 		}
 		if fit, ok := rank(gid); ok {
-			offers = append(offers, offer{Port{p.Device, p.Number, gid.Index, gid.Address}, fit})
+			o := offer{port: Port{Device: p.Device, Number: p.Number, GID: gid.Index, Address: gid.Address}, fit: fit}
+			if !slices.Contains(r.near, gid.Netdev) {
+				o.routed = 1
+			}
+			offers = append(offers, o)
 		}
 	}
 	switch {
@@ -184,16 +199,21 @@ func (r request) rankInfiniBand(gid GID) (fit, bool) {
 	return separateFabric, true
 }
 
-// hostAddresses maps this machine's IP addresses to the hardware addresses of
-// their interfaces. It only refines the choice, so failures leave gaps.
-func hostAddresses() map[netip.Addr]net.HardwareAddr {
-	own := map[netip.Addr]net.HardwareAddr{}
+// A hostAddress is an IP address of this machine, with its subnet and its interface.
+type hostAddress struct {
+	netip.Prefix
+	netdev   string
+	hardware net.HardwareAddr
+}
+
+// hostAddresses only refines the choice, so failures leave gaps.
+func hostAddresses() (own []hostAddress) {
 	interfaces, _ := net.Interfaces()
 	for _, iface := range interfaces {
 		addresses, _ := iface.Addrs()
 		for _, address := range addresses {
 			if prefix, err := netip.ParsePrefix(address.String()); err == nil {
-				own[prefix.Addr()] = iface.HardwareAddr
+				own = append(own, hostAddress{prefix, iface.Name, iface.HardwareAddr})
 			}
 		}
 	}

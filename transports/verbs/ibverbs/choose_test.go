@@ -81,17 +81,20 @@ func twoHCAs(s sysfs) {
 
 func TestChoose(t *testing.T) {
 	const office, elsewhere, overIB = "203.0.113.1", "203.0.113.99", "203.0.113.2"
-	own := map[netip.Addr]net.HardwareAddr{
-		netip.MustParseAddr(office):      make(net.HardwareAddr, 6),
-		netip.MustParseAddr("192.0.2.1"): make(net.HardwareAddr, 6),
-		netip.MustParseAddr(overIB):      append(make(net.HardwareAddr, 19), 0xb),
+	own := []hostAddress{
+		{netip.MustParsePrefix(office + "/24"), "office", make(net.HardwareAddr, 6)},
+		{netip.MustParsePrefix("192.0.2.1/28"), "eth0", make(net.HardwareAddr, 6)},
+		{netip.MustParsePrefix("192.0.2.17/28"), "eth0.7", make(net.HardwareAddr, 6)},
+		{netip.MustParsePrefix(overIB + "/24"), "ib1", append(make(net.HardwareAddr, 19), 0xb)},
 	}
+	vlan := func(s sysfs) { s.gid(s.roce("nic0", 1, "eth0", "192.0.2.1"), 4, "192.0.2.17", "RoCE v2", "eth0.7") }
 	for _, test := range []struct {
 		name        string
 		tree        func(sysfs)
 		device      string
 		port, gid   int // a gid of 0 stands for any
 		local, peer string
+		peerGID     string
 		want        string // the port, or part of the error
 	}{
 		{name: "IPv4", tree: twoNICs, local: "192.0.2.1", peer: elsewhere, want: "nic0 port 1 GID 5 (192.0.2.1)"},
@@ -113,6 +116,10 @@ func TestChoose(t *testing.T) {
 			s.gid(port, 5, "192.0.2.1", "", "")
 			s.gid(port, 200, "192.0.2.1", "RoCE v2", "eth0")
 		}, local: "192.0.2.1", peer: elsewhere, want: "nic0 port 1 GID 200"},
+		{name: "VLAN by address", tree: vlan, local: "192.0.2.17", peer: elsewhere, want: "GID 4"},
+		{name: "VLAN of the peer", tree: vlan, device: "nic0", local: office, peer: "192.0.2.18", want: "GID 4"},
+		{name: "VLAN of the peer's device", tree: vlan, device: "nic0", local: office, peer: elsewhere, peerGID: "192.0.2.18", want: "GID 4"},
+		{name: "beside a VLAN", tree: vlan, device: "nic0", local: office, peer: elsewhere, peerGID: "192.0.2.2", want: "GID 3"},
 		{name: "past a dead port", tree: func(s sysfs) {
 			twoNICs(s)
 			s["nic0/ports/1/state"] = "1: DOWN"
@@ -146,7 +153,8 @@ func TestChoose(t *testing.T) {
 			}
 			s.Local, _ = netip.ParseAddr(test.local)
 			s.Peer, _ = netip.ParseAddr(test.peer)
-			port, err := choose(s, func() map[netip.Addr]net.HardwareAddr { return own })
+			s.PeerGID, _ = netip.ParseAddr(test.peerGID)
+			port, err := choose(s, func() []hostAddress { return own })
 			got := port.String()
 			if err != nil {
 				got = err.Error()

@@ -5,16 +5,24 @@ package ibverbs
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
+
+	"github.com/ebitengine/purego"
 
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 type cq struct {
 	device *device
-	c      handle // 0 once closed
-	users  int    // queue pairs
-	armed  bool   // and its notification has not been read
+	c      handle       // 0 once closed
+	users  atomic.Int32 // queue pairs and shared receive queues
+	armed  bool         // and its notification has not been read
 }
+
+// lastVector spreads the process's queues over the interrupts, and so over the cores.
+var lastVector atomic.Uint32
+
+const solicitedOnly = 0
 
 func (d *device) NewCQ(depth int) (verbs.CQ, error) {
 	const action = "create a completion queue"
@@ -24,16 +32,21 @@ func (d *device) NewCQ(depth int) (verbs.CQ, error) {
 	if depth < 1 || depth > d.info.MaxCQDepth {
 		return nil, d.wrap(action, fmt.Errorf("depth %d is not 1 to %d", depth, d.info.MaxCQDepth))
 	}
-	c, err := create(d.lib, func() handle { return d.lib.createCQ(d.context, int32(depth), 0, d.channel, 0) })
+	vector := int32(lastVector.Add(1) % uint32(max(d.context.vectors, 1)))
+	c, err := create(d.lib, func() handle { return d.lib.createCQ(d.context, int32(depth), 0, d.channel, vector) })
 	if err != nil {
 		return nil, d.wrap(action, blameMemlock(err))
 	}
-	cq := &cq{device: d, c: c}
-	d.cqs[c] = cq
-	// The device may have been armed already, and that covers every queue.
-	if err := cq.arm(); err != nil {
-		return nil, errors.Join(err, cq.Close())
+	// The device may have been armed already, and that covers every queue. The scratch
+	// memory is the polling goroutine's.
+	cq := &cq{device: d, c: c, armed: true}
+	result, _, _ := purego.SyscallN(d.context.reqNotifyCQ, uintptr(c), solicitedOnly)
+	if err := check(int32(result)); err != nil {
+		return nil, errors.Join(d.wrap("arm a completion queue", err), cq.Close())
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.cqs[c] = cq
 	return cq, nil
 }
 
@@ -42,7 +55,6 @@ func (cq *cq) arm() error {
 		return nil
 	}
 	d := cq.device
-	const solicitedOnly = 0
 	err := check(d.call(d.context.reqNotifyCQ, uintptr(cq.c), solicitedOnly, 0))
 	cq.armed = err == nil
 	return d.wrap("arm a completion queue", err)
@@ -53,7 +65,9 @@ func (cq *cq) Poll(out []verbs.Completion) (int, error) {
 		return 0, errClosed
 	}
 	d := cq.device
-	var qp *qp // of the last completion, and likely of the next
+	var last uint32 // the serial of the last completion, and likely of the next
+	var qp *qp
+	var srq *srq
 	n := 0
 	for n < len(out) {
 		batch := d.scratch.completions[:min(len(out)-n, batchSize)]
@@ -63,13 +77,19 @@ func (cq *cq) Poll(out []verbs.Completion) (int, error) {
 		}
 		for i := range batch[:count] {
 			wc := &batch[i]
-			if serial := uint32(wc.id >> idSerialShift); qp == nil || qp.serial != serial {
-				qp = d.qps[serial]
-				if qp == nil {
-					continue // it has been closed
-				}
+			if serial := uint32(wc.id >> idSerialShift); serial != last {
+				d.mu.Lock()
+				last, qp, srq = serial, d.qps[serial], d.srqs[serial]
+				d.mu.Unlock()
 			}
-			out[n] = qp.complete(wc)
+			switch {
+			case qp != nil:
+				out[n] = qp.complete(wc)
+			case srq != nil:
+				out[n] = srq.complete(wc)
+			default:
+				continue // it has been closed
+			}
 			n++
 		}
 		if count < len(batch) {
@@ -105,11 +125,13 @@ func (cq *cq) Close() error {
 	if cq.c == 0 {
 		return nil
 	}
-	if cq.users > 0 {
+	if cq.users.Load() > 0 {
 		return errors.New("a completion queue is in use: close its queue pairs first")
 	}
 	d, c := cq.device, cq.c
 	cq.c = 0
+	d.mu.Lock()
 	delete(d.cqs, c)
+	d.mu.Unlock()
 	return d.wrap("destroy a completion queue", check(d.lib.destroyCQ(c)))
 }

@@ -21,18 +21,23 @@ import (
 var errClosed = errors.New("the device, or what was made from it, is closed")
 
 type device struct {
-	lib      *library
-	port     Port
-	info     verbs.Info
-	attr     cDeviceAttr
-	portAttr cPortAttr
+	lib  *library
+	port Port
+	info verbs.Info
+	attr cDeviceAttr
+	portState
+	// emulated says that it is Soft-RoCE.
+	emulated bool
 
 	context *cContext // nil once closed
 	pd      handle
 	channel *cChannel
 	scratch *scratch
 
-	qps        map[uint32]*qp // by serial
+	// mu guards these. It is never held during a command to the firmware.
+	mu         sync.Mutex
+	qps        map[uint32]*qp // by serial, as are srqs
+	srqs       map[uint32]*srq
 	lastSerial uint32
 	cqs        map[handle]*cq
 	routes     map[*route]struct{}
@@ -43,7 +48,6 @@ type device struct {
 	gone        bool    // the descriptors have failed
 
 	closing sync.RWMutex // keeps Close apart from the making and closing of regions and routes
-	routing sync.Mutex   // guards routes, under closing
 }
 
 // Open opens a port, with a context and a protection domain of its own.
@@ -62,7 +66,7 @@ func (l *library) open(port Port) (verbs.Device, error) {
 	}
 	d := &device{
 		lib: l, port: port, context: context, scratch: new(scratch),
-		qps: map[uint32]*qp{}, cqs: map[handle]*cq{}, routes: map[*route]struct{}{},
+		qps: map[uint32]*qp{}, srqs: map[uint32]*srq{}, cqs: map[handle]*cq{}, routes: map[*route]struct{}{},
 	}
 	err = d.query()
 	if err == nil {
@@ -122,33 +126,60 @@ func (d *device) query() error {
 	if err := check(d.lib.queryDevice(d.context, &d.attr)); err != nil {
 		return fmt.Errorf("query the device: %w", err)
 	}
-	if err := check(d.lib.queryPort(d.context, uint8(port.Number), &d.portAttr)); err != nil {
-		return fmt.Errorf("query the port: %w: %s", err, fix)
+	var err error
+	if d.portState, err = d.queryPort(); err != nil {
+		return fmt.Errorf("%w: %s", err, fix)
 	}
 	if d.portAttr.state != portActive {
 		return fmt.Errorf("the port is not active: %s", fix)
 	}
-	var raw [16]byte
-	failed := d.lib.queryGID(d.context, uint8(port.Number), int32(port.GID), &raw) != 0
-	gid := netip.AddrFrom16(raw).Unmap()
-	if failed || gid.IsUnspecified() {
-		return fmt.Errorf("there is no GID at index %d: %s", port.GID, fix)
-	}
-	if port.Address.IsValid() && port.Address != gid {
-		return fmt.Errorf("GID %d has changed from %v to %v: choose the port again", port.GID, port.Address, gid)
+	if port.Address.IsValid() && port.Address != d.gid {
+		return fmt.Errorf("GID %d has changed from %v to %v: choose the port again", port.GID, port.Address, d.gid)
 	}
 
+	sysfs := port.sysfs()
+	d.emulated = sysfs.emulated()
 	d.info = verbs.Info{
 		Name:       port.Device,
-		Address:    verbs.Address{GID: gid, UDPPort: verbs.RoCEPort},
+		Address:    verbs.Address{GID: d.gid, LID: d.portAttr.lid},
 		MTU:        mtuBytes(d.portAttr.activeMTU),
 		InfiniBand: d.portAttr.linkLayer != linkLayerEthernet,
+		Rate:       sysfs.readRate(),
 		MaxCQDepth: int(d.attr.maxCQE),
 	}
-	if d.info.InfiniBand {
-		d.info.Address = verbs.Address{GID: gid, LID: d.portAttr.lid}
+	if !d.info.InfiniBand {
+		d.info.Address = verbs.Address{GID: d.gid, UDPPort: verbs.RoCEPort}
+		d.info.TrafficClass, d.info.ClassOrigin = sysfs.readClass()
 	}
 	return nil
+}
+
+// portState is what the subnet manager or the administrator may change under an open device.
+type portState struct {
+	portAttr  cPortAttr
+	gid       netip.Addr
+	pkeyIndex uint16
+}
+
+func (d *device) queryPort() (s portState, err error) {
+	if err := check(d.lib.queryPort(d.context, uint8(d.port.Number), &s.portAttr)); err != nil {
+		return s, fmt.Errorf("query the port: %w", err)
+	}
+	var raw [16]byte
+	failed := d.lib.queryGID(d.context, uint8(d.port.Number), int32(d.port.GID), &raw) != 0
+	s.gid = netip.AddrFrom16(raw).Unmap()
+	if failed || s.gid.IsUnspecified() {
+		return s, fmt.Errorf("there is no GID at index %d", d.port.GID)
+	}
+	s.pkeyIndex, err = d.port.pkeyIndex()
+	return s, err
+}
+
+// moved reports whether the port is no longer what was opened.
+func (d *device) moved() bool {
+	now, err := d.queryPort()
+	return err != nil || now.gid != d.gid || now.pkeyIndex != d.pkeyIndex ||
+		now.portAttr.lid != d.portAttr.lid || now.portAttr.activeMTU != d.portAttr.activeMTU
 }
 
 func (d *device) allocate() (err error) {
@@ -181,6 +212,9 @@ func (d *device) Close() error {
 	var errs []error
 	for _, qp := range d.qps {
 		errs = append(errs, qp.Close())
+	}
+	for _, srq := range d.srqs {
+		errs = append(errs, srq.Close())
 	}
 	for route := range d.routes {
 		errs = append(errs, route.destroy())

@@ -3,6 +3,7 @@
 package ibverbs
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/netip"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
@@ -25,36 +27,74 @@ func TestLoadNamesThePackage(t *testing.T) {
 }
 
 func TestCreateLowersItsWishes(t *testing.T) {
-	wish := cQPCap{sendWRs: 100, recvWRs: 50, sendSGEs: 30, recvSGEs: 1, inline: 256}
-	for _, test := range []struct {
-		sges, inline         uint32 // the device's limits
-		errno                syscall.Errno
-		wantSGEs, wantInline uint32
-		wantErr              error
-	}{
-		{sges: 30, inline: 256, wantSGEs: 30, wantInline: 256},
-		{sges: 27, inline: 1024, errno: syscall.EINVAL, wantSGEs: 22, wantInline: 256},
-		{sges: 30, inline: 200, errno: syscall.ENOMEM, wantSGEs: 16, wantInline: 128},
-		{sges: 1, inline: 0, errno: syscall.EINVAL, wantSGEs: 1},
-		{errno: syscall.EINVAL, wantErr: syscall.EINVAL},
-		{sges: 29, inline: 256, errno: syscall.EPERM, wantErr: syscall.EPERM},
-	} {
+	type test struct {
+		verbstest.Profile
+		wantErr error
+	}
+	tests := []test{
+		{Profile: verbstest.Profile{FakeConfig: verbstest.FakeConfig{SendSGEs: 30, Inline: 200}, Refusal: syscall.ENOMEM}},
+		{Profile: verbstest.Profile{FakeConfig: verbstest.FakeConfig{SendSGEs: 1}, Refusal: syscall.EINVAL}},
+		{verbstest.Profile{Refusal: syscall.EINVAL}, syscall.EINVAL},
+		{verbstest.Profile{FakeConfig: verbstest.FakeConfig{SendSGEs: 1}, Refusal: syscall.EPERM}, syscall.EPERM},
+	}
+	for _, p := range verbstest.Profiles {
+		tests = append(tests, test{Profile: p})
+	}
+	for _, test := range tests {
 		var errno int32
 		d := &device{lib: &library{
 			errnoLocation: func() *int32 { return &errno },
 			createQP: func(_ handle, attr *cQPInitAttr) *cQP {
-				if attr.cap.sendSGEs > test.sges || attr.cap.inline > test.inline {
-					errno, attr.cap = int32(test.errno), cQPCap{}
+				if int(attr.cap.sendSGEs) > test.SendSGEs || int(attr.cap.inline) > test.Inline {
+					errno, attr.cap = cmp.Or(int32(test.Refusal), errno), cQPCap{}
 					return nil
 				}
 				return new(cQP)
 			},
 		}}
-		_, got, err := d.createWithin(cQPInitAttr{cap: wish})
-		want := wish
-		want.sendSGEs, want.inline = test.wantSGEs, test.wantInline
-		if !errors.Is(err, test.wantErr) || err == nil && got != want {
-			t.Errorf("%+v: got %+v, %v", test, got, err)
+		for _, wish := range []cQPCap{{sendWRs: 100, recvWRs: 50, sendSGEs: 1, inline: 256}, {sendWRs: 7, sendSGEs: 30}} {
+			_, got, err := d.createWithin(cQPInitAttr{cap: wish})
+			want := wish
+			want.sendSGEs, want.inline = got.sendSGEs, min(wish.inline, uint32(test.Inline&^31))
+			if !errors.Is(err, test.wantErr) || err == nil && (got != want || 4*got.sendSGEs < 3*min(wish.sendSGEs, uint32(test.SendSGEs))-3) {
+				t.Errorf("%+v: got %+v, %v", test, got, err)
+			}
+		}
+	}
+}
+
+func TestOneLostARPRequestIsForgiven(t *testing.T) {
+	for lost, want := range map[int]error{1: nil, resolveTries: syscall.ETIMEDOUT} {
+		var errno int32
+		d := &device{context: new(cContext), routes: map[*route]struct{}{}, lib: &library{
+			errnoLocation: func() *int32 { return &errno },
+			createAH: func(handle, *cAHAttr) handle {
+				lost--
+				if lost >= 0 {
+					errno = int32(syscall.ETIMEDOUT)
+					return 0
+				}
+				return 1
+			},
+		}}
+		d.info.Address = verbs.Address{GID: netip.MustParseAddr("192.0.2.1"), UDPPort: verbs.RoCEPort}
+		if _, err := d.NewRoute(d.info.Address, verbs.Class{}); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+	}
+}
+
+func TestRetriesLastTheOutage(t *testing.T) {
+	for emulated, want := range map[bool]uint8{false: 20, true: 15} {
+		var last cQPAttr
+		d := &device{emulated: emulated, info: verbs.Info{InfiniBand: true, MTU: 4096}, lib: &library{
+			modifyQP: func(_ *cQP, attr *cQPAttr, _ int32) int32 { last = *attr; return 0 },
+		}}
+		err := (&qp{device: d, c: new(cQP), kind: verbs.RC}).Connect(verbs.Connection{
+			Remote: verbs.Address{LID: 1}, MTU: 4096, Timeout: 130 * time.Millisecond, Outage: 20 * time.Second, Retries: verbs.Forever,
+		})
+		if err != nil || last.timeout != want {
+			t.Errorf("emulated %t: the timeout's code is %d, want %d: %v", emulated, last.timeout, want, err)
 		}
 	}
 }
@@ -63,15 +103,16 @@ func TestPathTo(t *testing.T) {
 	ipv4, guid := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("fe80::a")
 	port := Port{Number: 2, GID: 3}
 	roce := &device{port: port, info: verbs.Info{Address: verbs.Address{GID: ipv4}}}
-	infiniBand := &device{port: port, info: verbs.Info{InfiniBand: true}}
-	virtual := &device{port: port, info: infiniBand.info, portAttr: cPortAttr{flags: portFlagGRHRequired}}
+	infiniBand := &device{port: port, info: verbs.Info{InfiniBand: true}, portState: portState{gid: guid.Next()}}
+	virtual := &device{port: port, info: infiniBand.info, portState: portState{gid: guid, portAttr: cPortAttr{flags: portFlagGRHRequired}}}
+	otherSubnet := &device{port: port, info: infiniBand.info, portState: portState{gid: netip.MustParseAddr("fec0:0:0:1::b")}}
 	byIP, byLID := verbs.Address{GID: ipv4, UDPPort: verbs.RoCEPort}, verbs.Address{GID: guid, LID: 7}
 	class := verbs.Class{Traffic: 0x6b, ServiceLevel: 5}
 
 	for d, test := range map[*device]struct {
 		to              verbs.Address
 		global, traffic uint8
-	}{roce: {byIP, 1, 0x6a}, infiniBand: {byLID, 0, 0x6b}, virtual: {byLID, 1, 0x6b}} {
+	}{roce: {byIP, 1, 0x6a}, infiniBand: {byLID, 0, 0x6b}, virtual: {byLID, 1, 0x6b}, otherSubnet: {byLID, 1, 0x6b}} {
 		want := cAHAttr{
 			dgid: test.to.GID.As16(), dlid: test.to.LID, isGlobal: test.global, trafficClass: test.traffic,
 			port: 2, sgidIndex: 3, serviceLevel: 5, hopLimit: hopLimit,
@@ -123,25 +164,37 @@ func TestWorkQueueWraps(t *testing.T) {
 func TestEvents(t *testing.T) {
 	const communicationEstablished = 4
 	var state uint32
-	d := &device{port: Port{Device: "nic0", Number: 2}, lib: &library{
-		modifyQP: func(_ *cQP, attr *cQPAttr, _ int32) int32 { state = attr.state; return 0 },
+	var lid uint16
+	d := &device{port: Port{Device: "nic0", Number: 2}, emulated: true, lib: &library{
+		modifyQP:  func(_ *cQP, attr *cQPAttr, _ int32) int32 { state = attr.state; return 0 },
+		queryPort: func(_ *cContext, _ uint8, attr *cPortAttr) int32 { attr.lid = lid; return 0 },
+		queryGID:  func(_ *cContext, _ uint8, _ int32, gid *[16]byte) int32 { gid[15] = 1; return 0 },
 	}}
-	d.qps = map[uint32]*qp{1: {device: d, c: new(cQP), num: 17}, 2: {device: d, c: new(cQP), num: 18}}
+	d.gid = netip.IPv6Loopback()
+	d.qps = map[uint32]*qp{1: {device: d, c: new(cQP), num: 17, drained: make(chan struct{}, 1)}, 2: {device: d, c: new(cQP), num: 18}}
 	failing := address(d.qps[2].c)
-	for raw, want := range map[cAsyncEvent]verbs.Event{
-		{kind: eventQPFatal, element: failing}:             {Kind: verbs.QPFailed, QP: 18},
-		{kind: communicationEstablished, element: failing}: {},
-		{kind: eventPortError, element: 0xdead<<32 | 2}:    {Kind: verbs.PortChanged},
-		{kind: eventPortError, element: 1}:                 {},
-		{kind: eventCQError}:                               {Kind: verbs.DeviceFailed},
+	for _, test := range []struct {
+		raw  cAsyncEvent
+		lid  uint16
+		want verbs.Event
+	}{
+		{cAsyncEvent{kind: eventQPFatal, element: failing}, 0, verbs.Event{Kind: verbs.QPFailed, QP: 18}},
+		{cAsyncEvent{kind: communicationEstablished, element: failing}, 0, verbs.Event{}},
+		{cAsyncEvent{kind: eventLastReceive, element: address(d.qps[1].c)}, 0, verbs.Event{}},
+		{cAsyncEvent{kind: eventPortError, element: 2}, 0, verbs.Event{}},
+		{cAsyncEvent{kind: eventGIDChange, element: 2}, 0, verbs.Event{}},
+		{cAsyncEvent{kind: eventLIDChange, element: 0xdead<<32 | 2}, 9, verbs.Event{Kind: verbs.PortChanged}},
+		{cAsyncEvent{kind: eventLIDChange, element: 1}, 9, verbs.Event{}},
+		{cAsyncEvent{kind: eventCQError}, 0, verbs.Event{Kind: verbs.DeviceFailed}},
 	} {
-		d.handleEvent(raw)
+		lid = test.lid
+		d.handleEvent(test.raw)
 		got, ok := d.NextEvent()
-		if got.Kind != want.Kind || got.QP != want.QP || ok != strings.HasPrefix(got.Cause, "nic0: ") {
-			t.Errorf("%+v became %+v", raw, got)
+		if got.Kind != test.want.Kind || got.QP != test.want.QP || ok != strings.HasPrefix(got.Cause, "nic0: ") {
+			t.Errorf("%+v became %+v", test.raw, got)
 		}
 	}
-	if state != stateError || d.qps[1].failed {
-		t.Error("the queue pair that failed, and no other, must be flushed")
+	if state != stateError || d.qps[1].failed.Load() || len(d.qps[1].drained) != 1 {
+		t.Error("the queue pair that failed, and no other, must be flushed, and the other drained")
 	}
 }

@@ -56,6 +56,8 @@ func (d *device) Arm() error {
 	if d.gone {
 		return d.wrap("arm", errGone)
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	for _, cq := range d.cqs {
 		if err := cq.arm(); err != nil {
 			return err
@@ -82,6 +84,8 @@ func (d *device) readNotification() {
 	}
 	c := results[0]
 	d.call(d.lib.ackCQEvents, c, 1, 0)
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	if cq := d.cqs[handle(c)]; cq != nil {
 		cq.armed = false
 	}
@@ -105,35 +109,47 @@ func (d *device) noteGone() {
 	}
 }
 
-// meanings leaves out events that need no action, such as a QP's first packet.
+// meanings leaves out events that need no action, such as a QP's first packet, or a
+// port that goes down and may come back.
 var meanings = map[uint32]verbs.Event{
 	eventQPFatal:       {Kind: verbs.QPFailed, Cause: "the queue pair had a fatal error"},
 	eventQPRequest:     {Kind: verbs.QPFailed, Cause: "the peer sent an invalid request"},
 	eventQPAccess:      {Kind: verbs.QPFailed, Cause: "the peer asked for access to memory"},
 	eventCQError:       {Kind: verbs.DeviceFailed, Cause: "a completion queue overflowed"},
 	eventDeviceFatal:   {Kind: verbs.DeviceFailed, Cause: "the device failed or is being removed"},
-	eventPortActive:    {Kind: verbs.PortChanged, Cause: "the port came up"},
-	eventPortError:     {Kind: verbs.PortChanged, Cause: "the port went down"},
+	eventPortActive:    {Kind: verbs.PortChanged, Cause: "the port came up with another address"},
 	eventLIDChange:     {Kind: verbs.PortChanged, Cause: "the port's LID changed"},
 	eventPartitionKeys: {Kind: verbs.PortChanged, Cause: "the port's partition keys changed"},
 	eventGIDChange:     {Kind: verbs.PortChanged, Cause: "the port's GID table changed"},
 }
 
 func (d *device) handleEvent(raw cAsyncEvent) {
-	e, ok := meanings[raw.kind]
-	if !ok || e.Kind == verbs.PortChanged && int(uint32(raw.element)) != d.port.Number {
-		return
-	}
+	e := meanings[raw.kind]
 	e.Cause = d.port.Device + ": " + e.Cause
-	if e.Kind != verbs.QPFailed {
-		d.events.Push(e)
-		return
-	}
-	for _, qp := range d.qps {
-		if address(qp.c) == raw.element {
+	switch {
+	case raw.kind == eventLastReceive:
+		if qp := d.qpAt(raw.element); qp != nil && len(qp.drained) < cap(qp.drained) {
+			qp.drained <- struct{}{}
+		}
+	case e.Kind == verbs.QPFailed:
+		if qp := d.qpAt(raw.element); qp != nil {
 			e.QP = qp.num
 			d.events.Push(e)
 			qp.noteFailure()
 		}
+	case e.Kind == verbs.DeviceFailed, e.Kind == verbs.PortChanged && int(uint32(raw.element)) == d.port.Number && d.moved():
+		d.events.Push(e)
 	}
+}
+
+// qpAt returns the queue pair that the library has at this address, or nil.
+func (d *device) qpAt(element uintptr) *qp {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, qp := range d.qps {
+		if address(qp.c) == element {
+			return qp
+		}
+	}
+	return nil
 }

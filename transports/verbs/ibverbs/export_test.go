@@ -20,7 +20,7 @@ func HeaderFacts() (facts []string) {
 		{"context", cContext{}, ">="}, {"comp_channel", cChannel{}, ">="}, {"mr", cMR{}, ">="}, {"qp", cQP{}, ">="},
 		{"port_attr", cPortAttr{}, "<="},
 		{"device_attr", cDeviceAttr{}, "=="}, {"ah_attr", cAHAttr{}, "=="}, {"qp_cap", cQPCap{}, "=="},
-		{"qp_init_attr", cQPInitAttr{}, "=="}, {"qp_attr", cQPAttr{}, "=="}, {"sge", cSGE{}, "=="},
+		{"qp_init_attr", cQPInitAttr{}, "=="}, {"srq_init_attr", cSRQInitAttr{}, "=="}, {"qp_attr", cQPAttr{}, "=="}, {"sge", cSGE{}, "=="},
 		{"send_wr", cSendWR{}, "=="}, {"recv_wr", cRecvWR{}, "=="}, {"wc", cWC{}, "=="}, {"async_event", cAsyncEvent{}, "=="},
 	} {
 		c, mirror := "struct ibv_"+s.name, reflect.TypeOf(s.mirror)
@@ -36,7 +36,7 @@ func HeaderFacts() (facts []string) {
 		}
 	}
 	for name, value := range map[string]int{
-		"ACCESS_LOCAL_WRITE": accessLocalWrite, "PORT_ACTIVE": portActive,
+		"ACCESS_LOCAL_WRITE": accessLocalWrite, "ACCESS_RELAXED_ORDERING": accessRelaxedOrdering, "PORT_ACTIVE": portActive,
 		"LINK_LAYER_ETHERNET": linkLayerEthernet, "QPF_GRH_REQUIRED": portFlagGRHRequired,
 		"QPT_RC": qpTypeRC, "QPT_UD": qpTypeUD,
 		"QPS_INIT": stateInit, "QPS_RTR": stateRTR, "QPS_RTS": stateRTS, "QPS_ERR": stateError,
@@ -51,7 +51,7 @@ func HeaderFacts() (facts []string) {
 		"EVENT_CQ_ERR": eventCQError, "EVENT_QP_FATAL": eventQPFatal, "EVENT_QP_REQ_ERR": eventQPRequest,
 		"EVENT_QP_ACCESS_ERR": eventQPAccess, "EVENT_DEVICE_FATAL": eventDeviceFatal,
 		"EVENT_PORT_ACTIVE": eventPortActive, "EVENT_PORT_ERR": eventPortError, "EVENT_LID_CHANGE": eventLIDChange,
-		"EVENT_PKEY_CHANGE": eventPartitionKeys, "EVENT_GID_CHANGE": eventGIDChange,
+		"EVENT_PKEY_CHANGE": eventPartitionKeys, "EVENT_GID_CHANGE": eventGIDChange, "EVENT_QP_LAST_WQE_REACHED": eventLastReceive,
 	} {
 		facts = append(facts, fmt.Sprintf("IBV_%s == %d", name, value))
 	}

@@ -37,6 +37,9 @@ type library struct {
 	createCQ       func(c *cContext, depth int32, user uintptr, channel *cChannel, vector int32) handle
 	destroyCQ      func(cq handle) int32
 
+	createSRQ  func(pd handle, attr *cSRQInitAttr) handle
+	destroySRQ func(srq handle) int32
+
 	createQP  func(pd handle, attr *cQPInitAttr) *cQP
 	modifyQP  func(qp *cQP, attr *cQPAttr, mask int32) int32
 	destroyQP func(*cQP) int32
@@ -48,6 +51,9 @@ type library struct {
 
 	// These run each time a user sleeps, so they go through device.call.
 	getCQEvent, ackCQEvents uintptr
+
+	// access is what memory is registered for.
+	access int32
 }
 
 var loadLibrary = sync.OnceValues(func() (*library, error) { return load("libibverbs.so.1") })
@@ -58,7 +64,13 @@ func load(name string) (*library, error) {
 	if err != nil {
 		return nil, fmt.Errorf("libibverbs did not load (%w): %s", err, fix)
 	}
-	l := new(library)
+	// Without remote access flags, no key that a peer guesses is of any use.
+	l := &library{access: accessLocalWrite}
+	// Relaxed ordering speeds up a NIC's writes, and data is read only after its completion.
+	// A library with this function drops the flag where the kernel lacks it.
+	if _, err := purego.Dlsym(so, "ibv_reg_mr_iova2"); err == nil {
+		l.access |= accessRelaxedOrdering
+	}
 	for symbol, field := range map[string]any{
 		"__errno_location":         &l.errnoLocation,
 		"ibv_get_device_list":      &l.getDeviceList,
@@ -79,6 +91,8 @@ func load(name string) (*library, error) {
 		"ibv_destroy_comp_channel": &l.destroyChannel,
 		"ibv_create_cq":            &l.createCQ,
 		"ibv_destroy_cq":           &l.destroyCQ,
+		"ibv_create_srq":           &l.createSRQ,
+		"ibv_destroy_srq":          &l.destroySRQ,
 		"ibv_create_qp":            &l.createQP,
 		"ibv_modify_qp":            &l.modifyQP,
 		"ibv_destroy_qp":           &l.destroyQP,
@@ -102,13 +116,16 @@ func load(name string) (*library, error) {
 	return l, nil
 }
 
+// noErrno is the error of a driver that fails without setting errno.
+const noErrno = syscall.EIO
+
 // create calls a function that fails by returning null and setting errno, which
 // belongs to the thread and which purego does not fetch on Linux.
 func create[T comparable](l *library, function func() T) (T, error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	errno := l.errnoLocation()
-	*errno = int32(syscall.EIO) // for a driver that sets none
+	*errno = int32(noErrno)
 	var null T
 	if object := function(); object != null {
 		return object, nil

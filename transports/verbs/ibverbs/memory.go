@@ -33,8 +33,7 @@ func (d *device) Register(b []byte) (verbs.MR, error) {
 	if len(b) == 0 {
 		return nil, errors.New("cannot register no memory")
 	}
-	// Without remote access flags, no key that a peer guesses is of any use.
-	mr, err := create(d.lib, func() *cMR { return d.lib.regMR(d.pd, &b[0], uintptr(len(b)), accessLocalWrite) })
+	mr, err := create(d.lib, func() *cMR { return d.lib.regMR(d.pd, &b[0], uintptr(len(b)), d.lib.access) })
 	if err != nil {
 		return nil, d.wrap(fmt.Sprintf("register %d bytes", len(b)), blameMemlock(err))
 	}

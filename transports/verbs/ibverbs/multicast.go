@@ -47,6 +47,9 @@ func (qp *qp) Attach(group verbs.Address) error {
 		}
 		err = errors.Join(err, unix.Close(socket))
 	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		return fmt.Errorf("%s cannot hear multicast (%w): put the group in another mode", d.info.Name, err)
+	}
 	return d.wrap(fmt.Sprintf("join the multicast group %v", group.GID), err)
 }
 

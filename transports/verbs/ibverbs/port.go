@@ -19,6 +19,8 @@ type Selector struct {
 	// Local and Peer are the two ends of the set-up TCP connection. Without a
 	// Peer, the choice is that for a peer on this machine.
 	Local, Peer netip.Addr
+	// PeerGID is the address of the peer's device, if that has been chosen.
+	PeerGID netip.Addr
 }
 
 // A Port is one source address on one port of a device.
@@ -30,7 +32,23 @@ type Port struct {
 	GID int
 	// Address may be left zero. If set, Open fails when the table has changed.
 	Address netip.Addr
+	// Partition is, on InfiniBand, one of Partitions. At 0 it is the first of which the port is
+	// a full member, if there is one.
+	Partition PKey
 }
+
+// A PKey names an InfiniBand partition in 15 bits. The top bit says that a port is a
+// full member, and two that are not cannot reach each other.
+type PKey uint16
+
+const fullMember PKey = 1 << 15
+
+// Reaches reports whether ports with these keys can exchange packets.
+func (k PKey) Reaches(peer PKey) bool {
+	return k|fullMember == peer|fullMember && (k|peer)&fullMember != 0
+}
+
+func (k PKey) String() string { return fmt.Sprintf("%#04x", uint16(k)) }
 
 func (p Port) String() string {
 	return fmt.Sprintf("%s port %d GID %d (%v)", p.Device, p.Number, p.GID, p.Address)
@@ -52,6 +70,9 @@ type PortInfo struct {
 	MTU int `json:"mtu,omitempty"`
 	// Rate is the kernel's account of the link, such as "100 Gb/sec (4X EDR)".
 	Rate string `json:"rate,omitempty"`
+	// TrafficClass is, on Ethernet, that of connections which name none. ClassOrigin says why.
+	TrafficClass uint8  `json:"tclass,omitempty"`
+	ClassOrigin  string `json:"tclass_origin,omitempty"`
 	// Errors holds those counters of faults and congestion that are not zero,
 	// under the driver's names.
 	Errors map[string]uint64 `json:"errors,omitempty"`

@@ -52,7 +52,7 @@ type workQueue struct {
 func newWorkQueue(serial uint32, kind uint64, depth int) workQueue {
 	return workQueue{
 		tag:   uint64(serial)<<idSerialShift | kind,
-		ids:   make([]uint64, 1<<bits.Len(uint(depth-1))),
+		ids:   make([]uint64, 1<<bits.Len(uint(max(depth, 1)-1))),
 		depth: depth,
 	}
 }
@@ -67,6 +67,8 @@ func (q *workQueue) stage(i int, id uint64) uint64 {
 	return q.tag | uint64(number)
 }
 
+func (q *workQueue) commit(n int) { q.posted += uint32(n) }
+
 // complete frees the slots up to that of a request, and returns the user's ID.
 func (q *workQueue) complete(id uint64) uint64 {
 	number := uint32(id)
@@ -78,7 +80,7 @@ func (qp *qp) PostSend(sends []verbs.Send) (taken int, err error) {
 	switch {
 	case qp.c == nil:
 		return 0, errClosed
-	case !qp.canSend:
+	case !qp.canSend.Load():
 		return 0, errors.New("an RC queue pair must be connected before it sends")
 	}
 	d := qp.device
@@ -88,14 +90,15 @@ func (qp *qp) PostSend(sends []verbs.Send) (taken int, err error) {
 		if n == 0 {
 			break
 		}
-		n, postErr := post(qp, &qp.sends, d.context.postSend, d.scratch.sends[:n])
+		n, postErr := post(d, d.context.postSend, address(qp.c), d.scratch.sends[:n])
+		qp.sends.commit(n)
 		taken += n
 		if postErr != nil {
 			err = postErr
 		}
 	}
 	runtime.KeepAlive(sends) // inline data was known only by its address
-	return taken, err
+	return taken, qp.flushLate(err)
 }
 
 // stageSends chains as many sends as fit in the scratch memory, and stops with
@@ -173,18 +176,39 @@ func toSGE(s verbs.SGE) cSGE {
 	return cSGE{addr: address(&s.Data[0]), length: uint32(min(len(s.Data), math.MaxInt32)), lkey: s.Key}
 }
 
-func (qp *qp) PostRecv(recvs []verbs.Recv) (taken int, err error) {
+// flushLate has Soft-RoCE flush what was just posted in the error state, unless that failed.
+func (qp *qp) flushLate(err error) error {
+	if err == nil && qp.device.emulated && qp.failed.Load() {
+		return qp.flush()
+	}
+	return err
+}
+
+func (qp *qp) PostRecv(recvs []verbs.Recv) (int, error) {
 	if qp.c == nil {
 		return 0, errClosed
 	}
-	d := qp.device
+	taken, err := qp.device.postRecvs(qp.device.context.postRecv, address(qp.c), &qp.recvs, recvs)
+	return taken, qp.flushLate(err)
+}
+
+// A recvQueue numbers receives, as a workQueue does.
+type recvQueue interface {
+	room() int
+	stage(i int, id uint64) uint64
+	// commit says that the first n of those that were staged have been posted.
+	commit(n int)
+}
+
+func (d *device) postRecvs(function, target uintptr, q recvQueue, recvs []verbs.Recv) (taken int, err error) {
 	for taken < len(recvs) && err == nil {
 		var n int
-		n, err = qp.stageRecvs(recvs[taken:])
+		n, err = d.stageRecvs(q, recvs[taken:])
 		if n == 0 {
 			break
 		}
-		n, postErr := post(qp, &qp.recvs, d.context.postRecv, d.scratch.recvs[:n])
+		n, postErr := post(d, function, target, d.scratch.recvs[:n])
+		q.commit(n)
 		taken += n
 		if postErr != nil {
 			err = postErr
@@ -193,21 +217,19 @@ func (qp *qp) PostRecv(recvs []verbs.Recv) (taken int, err error) {
 	return taken, err
 }
 
-func (qp *qp) stageRecvs(recvs []verbs.Recv) (n int, err error) {
-	scratch := qp.device.scratch
+func (d *device) stageRecvs(q recvQueue, recvs []verbs.Recv) (n int, err error) {
+	scratch := d.scratch
 	for ; n < min(len(recvs), batchSize); n++ {
 		switch {
 		case len(recvs[n].Into.Data) == 0:
 			return n, errEmptySGE
-		case n == qp.recvs.room():
+		case len(recvs[n].Head.Data) > 0:
+			return n, errors.New("a receive on hardware has no Head")
+		case n == q.room():
 			return n, verbs.ErrQueueFull
 		}
-		sges := scratch.sges[2*n:][:0]
-		if len(recvs[n].Head.Data) > 0 {
-			sges = append(sges, toSGE(recvs[n].Head))
-		}
-		sges = append(sges, toSGE(recvs[n].Into))
-		scratch.recvs[n] = cRecvWR{id: qp.recvs.stage(n, recvs[n].ID), sges: address(&sges[0]), numSGEs: int32(len(sges))}
+		scratch.sges[n] = toSGE(recvs[n].Into)
+		scratch.recvs[n] = cRecvWR{id: q.stage(n, recvs[n].ID), sges: address(&scratch.sges[n]), numSGEs: 1}
 		if n > 0 {
 			scratch.recvs[n-1].next = address(&scratch.recvs[n])
 		}
@@ -216,28 +238,22 @@ func (qp *qp) stageRecvs(recvs []verbs.Recv) (n int, err error) {
 }
 
 // post hands a chain of requests to the driver, and returns how many it took.
-func post[WR cSendWR | cRecvWR](qp *qp, q *workQueue, function uintptr, chain []WR) (int, error) {
-	d := qp.device
+func post[WR cSendWR | cRecvWR](d *device, function, target uintptr, chain []WR) (int, error) {
 	refused := &d.scratch.results[0]
 	*refused = 0
 	n := len(chain)
-	err := check(d.call(function, address(qp.c), address(&chain[0]), address(refused)))
-	if err != nil {
-		// If the driver names no request, they are all queued and its doorbell failed.
-		for i := range chain {
-			if address(&chain[i]) == *refused {
-				n = i
-			}
+	err := check(d.call(function, target, address(&chain[0]), address(refused)))
+	if err == nil {
+		return n, nil
+	}
+	// If the driver names no request, they are all queued and its doorbell failed.
+	for i := range chain {
+		if address(&chain[i]) == *refused {
+			n = i
 		}
 	}
-	q.posted += uint32(n)
-	switch {
-	case errors.Is(err, unix.ENOMEM):
+	if errors.Is(err, unix.ENOMEM) {
 		return n, verbs.ErrQueueFull
-	case err != nil:
-		return n, d.wrap("post", err)
-	case qp.failed:
-		return n, qp.Abort()
 	}
-	return n, nil
+	return n, d.wrap("post", err)
 }

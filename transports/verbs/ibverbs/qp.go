@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,14 +17,24 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// rnrTimer is the code for a wait of 0.64 ms after a receiver-not-ready NAK.
-const rnrTimer = 12
+const (
+	// rnrTimer is the code for a wait of 0.16 ms after a receiver-not-ready NAK.
+	rnrTimer = 8
+	// drainWait bounds the wait for an event that Soft-RoCE in Linux 6.1 never raises.
+	drainWait = 10 * time.Millisecond
+)
 
 type qp struct {
 	device *device
-	c      *cQP // nil once closed
-	cq     *cq
-	num    verbs.QPN
+	// control is held during each command, and so keeps Close apart from those of the
+	// polling goroutine.
+	control sync.Mutex
+	c       *cQP // nil once closed
+	cq      *cq
+	srq     *srq
+	// drained is told when a queue pair with an srq has completed its last receive.
+	drained chan struct{}
+	num     verbs.QPN
 	// serial names the queue pair in its work requests. Unlike num it is not
 	// soon used again, so completions that outlive it are known as such.
 	serial     uint32
@@ -30,10 +42,9 @@ type qp struct {
 	limits     verbs.Limits
 	maxMessage int
 
-	sends, recvs workQueue
-	canSend      bool
-	failed       bool
-	attachments  []attachment
+	sends, recvs    workQueue
+	canSend, failed atomic.Bool
+	attachments     []attachment
 }
 
 func (d *device) NewQP(config verbs.QPConfig) (verbs.QP, error) {
@@ -56,6 +67,13 @@ func (d *device) newQP(config verbs.QPConfig) (*qp, error) {
 		return nil, errors.New("it needs an open completion queue of the same device")
 	}
 	attr := cQPInitAttr{sendCQ: cq.c, recvCQ: cq.c}
+	srq, _ := config.SRQ.(*srq)
+	if config.SRQ != nil {
+		if srq == nil || srq.device != d || srq.c == 0 || config.Type != verbs.RC {
+			return nil, errors.New("only an RC queue pair can share a receive queue, and an open one of the same device")
+		}
+		attr.srq, attr.recvCQ = srq.c, srq.cq.c
+	}
 	var maxMessage int
 	switch config.Type {
 	case verbs.RC:
@@ -74,8 +92,11 @@ func (d *device) newQP(config verbs.QPConfig) (*qp, error) {
 		sendWRs:  uint32(limits.SendDepth),
 		recvWRs:  uint32(limits.RecvDepth),
 		sendSGEs: uint32(min(max(limits.SendSGEs, 1), int(d.attr.maxSGE))),
-		recvSGEs: 2,
+		recvSGEs: 1,
 		inline:   uint32(min(max(limits.Inline, 0), d.info.MTU)),
+	}
+	if srq != nil {
+		attr.cap.recvWRs, attr.cap.recvSGEs, limits.RecvDepth = 0, 0, 0
 	}
 	c, granted, err := d.createWithin(attr)
 	if err != nil {
@@ -84,21 +105,28 @@ func (d *device) newQP(config verbs.QPConfig) (*qp, error) {
 	// Deeper queues are not passed on: the user has sized the CQ for these.
 	limits.SendSGEs, limits.Inline = min(int(granted.sendSGEs), batchSGEs), int(granted.inline)
 
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	qp := &qp{
-		device: d, c: c, cq: cq, num: verbs.QPN(c.num), serial: d.nextSerial(),
+		device: d, c: c, cq: cq, srq: srq, num: verbs.QPN(c.num), serial: d.nextSerial(),
 		kind: config.Type, limits: limits, maxMessage: maxMessage,
 	}
 	qp.sends = newWorkQueue(qp.serial, 0, limits.SendDepth)
 	qp.recvs = newWorkQueue(qp.serial, idRecv, limits.RecvDepth)
 	d.qps[qp.serial] = qp
-	cq.users++
+	cq.users.Add(1)
+	if srq != nil {
+		qp.drained = make(chan struct{}, 1)
+		srq.users++
+	}
 	return qp, nil
 }
 
+// nextSerial is to be called under mu. It is never 0.
 func (d *device) nextSerial() uint32 {
 	for {
-		d.lastSerial = (d.lastSerial + 1) & math.MaxInt32
-		if d.qps[d.lastSerial] == nil {
+		d.lastSerial = d.lastSerial%math.MaxInt32 + 1
+		if d.qps[d.lastSerial] == nil && d.srqs[d.lastSerial] == nil {
 			return d.lastSerial
 		}
 	}
@@ -106,19 +134,20 @@ func (d *device) nextSerial() uint32 {
 
 // createWithin lowers its wishes until the device takes them. No query tells
 // the inline limit, and the SGE limit varies with the type of queue pair. Both
-// compete for room in a work queue entry, so the larger claim gives way.
+// compete for room in a work queue entry, so the larger claim gives way. Drivers
+// refuse with EINVAL or ENOMEM, and bnxt_re with no errno at all.
 func (d *device) createWithin(wish cQPInitAttr) (*cQP, cQPCap, error) {
-	const sgeSize = 16
+	const sgeSize, inlineStep = 16, 32
 	for {
 		attr := wish
 		c, err := create(d.lib, func() *cQP { return d.lib.createQP(d.pd, &attr) })
 		switch limits := &wish.cap; {
-		case !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOMEM):
+		case !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOMEM) && !errors.Is(err, noErrno):
 			return c, attr.cap, err
 		case limits.sendSGEs > 1 && limits.sendSGEs*sgeSize > limits.inline:
 			limits.sendSGEs -= (limits.sendSGEs + 3) / 4
 		case limits.inline > 0:
-			limits.inline /= 2
+			limits.inline = (limits.inline - max(limits.inline/8, 1)) / inlineStep * inlineStep
 		default:
 			return nil, cQPCap{}, err
 		}
@@ -128,7 +157,7 @@ func (d *device) createWithin(wish cQPInitAttr) (*cQP, cQPCap, error) {
 // start takes a new queue pair as far as it can go without a peer.
 func (qp *qp) start() error {
 	const common = attrPKeyIndex | attrPort
-	attr := cQPAttr{state: stateInit, port: uint8(qp.device.port.Number), qkey: verbs.QKey}
+	attr := cQPAttr{state: stateInit, port: uint8(qp.device.port.Number), pkeyIndex: qp.device.pkeyIndex, qkey: verbs.QKey}
 	if qp.kind == verbs.RC {
 		return qp.modify(attr, common|attrAccessFlags) // no remote access
 	}
@@ -138,11 +167,13 @@ func (qp *qp) start() error {
 	if err := qp.modify(cQPAttr{state: stateRTR}, 0); err != nil {
 		return err
 	}
-	qp.canSend = true
+	qp.canSend.Store(true)
 	return qp.modify(cQPAttr{state: stateRTS}, attrSendPSN)
 }
 
 func (qp *qp) modify(attr cQPAttr, mask int32) error {
+	qp.control.Lock()
+	defer qp.control.Unlock()
 	if qp.c == nil {
 		return errClosed
 	}
@@ -162,7 +193,7 @@ func (qp *qp) Connect(c verbs.Connection) error {
 func (qp *qp) connect(c verbs.Connection) error {
 	d := qp.device
 	switch {
-	case qp.kind != verbs.RC || qp.canSend || qp.failed:
+	case qp.kind != verbs.RC || qp.canSend.Load() || qp.failed.Load():
 		return errors.New("only a new RC queue pair can be connected")
 	case c.MTU < 256 || c.MTU > d.info.MTU || bits.OnesCount(uint(c.MTU)) != 1:
 		return fmt.Errorf("MTU %d is not a power of two from 256 to the port's %d", c.MTU, d.info.MTU)
@@ -175,7 +206,7 @@ func (qp *qp) connect(c verbs.Connection) error {
 	if err != nil {
 		return err
 	}
-	err = qp.modify(cQPAttr{
+	ready := cQPAttr{
 		state:           stateRTR,
 		path:            path,
 		pathMTU:         uint32(bits.TrailingZeros(uint(c.MTU / 128))),
@@ -183,9 +214,15 @@ func (qp *qp) connect(c verbs.Connection) error {
 		recvPSN:         c.RecvPSN,
 		maxDestRdAtomic: 1,
 		minRNRTimer:     rnrTimer,
-	}, attrPath|attrPathMTU|attrDestQP|attrRecvPSN|attrMaxDestRdAtomic|attrMinRNRTimer)
+	}
+	err = resolving(func() error {
+		return qp.modify(ready, attrPath|attrPathMTU|attrDestQP|attrRecvPSN|attrMaxDestRdAtomic|attrMinRNRTimer)
+	})
 	if err != nil {
 		return err
+	}
+	if !d.emulated { // Soft-RoCE does retry for ever
+		c.Timeout = max(c.Timeout, c.Outage/verbs.Forever)
 	}
 	err = qp.modify(cQPAttr{
 		state:       stateRTS,
@@ -195,7 +232,7 @@ func (qp *qp) connect(c verbs.Connection) error {
 		rnrRetries:  uint8(c.RNRRetries),
 		maxRdAtomic: 1,
 	}, attrSendPSN|attrTimeout|attrRetries|attrRNRRetries|attrMaxRdAtomic)
-	qp.canSend = err == nil
+	qp.canSend.Store(err == nil)
 	return err
 }
 
@@ -209,32 +246,51 @@ func timeoutCode(timeout time.Duration) uint8 {
 	return code
 }
 
-// Abort is also how requests posted in the error state get flushed. A NIC does
-// that by itself; Soft-RoCE looks at its queues only on entering the state
-// (rxe_qp_error), and posting a receive never reaches its kernel side.
 func (qp *qp) Abort() error {
-	qp.failed, qp.canSend = true, true
+	err := qp.flush()
+	if err == nil && qp.srq != nil {
+		select {
+		case <-qp.drained:
+		case <-time.After(drainWait):
+		}
+	}
+	return err
+}
+
+// flush enters the error state. It is also how requests posted in that state get flushed.
+// A NIC does that by itself; Soft-RoCE looks at its queues only on entering the state
+// (rxe_qp_error), and posting a receive never reaches its kernel side.
+func (qp *qp) flush() error {
+	qp.failed.Store(true)
+	qp.canSend.Store(true)
 	return qp.device.wrap("abort a queue pair", qp.modify(cQPAttr{state: stateError}, 0))
 }
 
 // noteFailure follows the device into the error state, and flushes what was
 // posted since it went there.
 func (qp *qp) noteFailure() {
-	if qp.failed {
+	if qp.failed.Swap(true) || !qp.device.emulated {
 		return
 	}
-	if err := qp.Abort(); err != nil {
+	if err := qp.flush(); err != nil && !errors.Is(err, errClosed) {
 		qp.device.events.Push(verbs.Event{Kind: verbs.DeviceFailed, Cause: err.Error()})
 	}
 }
 
 func (qp *qp) Close() error {
+	qp.control.Lock()
+	defer qp.control.Unlock()
 	if qp.c == nil {
 		return nil
 	}
 	d, c, err := qp.device, qp.c, qp.detach()
+	d.mu.Lock()
 	qp.c = nil
 	delete(d.qps, qp.serial)
-	qp.cq.users--
+	if qp.srq != nil {
+		qp.srq.users--
+	}
+	d.mu.Unlock()
+	qp.cq.users.Add(-1)
 	return d.wrap("destroy a queue pair", errors.Join(err, check(d.lib.destroyQP(c))))
 }

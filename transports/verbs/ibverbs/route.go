@@ -3,6 +3,8 @@
 package ibverbs
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -15,6 +17,8 @@ const (
 	hopLimit = 64
 	ecnMask  = 0b11
 	ect0     = 0b10
+	// resolveTries is how many seconds a neighbour has to answer.
+	resolveTries = 3
 )
 
 // pathTo returns the address vector of a peer.
@@ -35,8 +39,9 @@ func (d *device) pathTo(to verbs.Address, class verbs.Class) (cAHAttr, error) {
 			return path, errors.New("this port is InfiniBand and the peer's is not: name a RoCE device")
 		}
 		path.dlid = to.LID
-		// Virtual functions share a LID, and are told apart by GID.
-		if d.portAttr.flags&portFlagGRHRequired != 0 {
+		// Virtual functions share a LID, and are told apart by GID. So are subnets, by its first half.
+		own := d.gid.As16()
+		if d.portAttr.flags&portFlagGRHRequired != 0 || !bytes.Equal(own[:8], path.dgid[:8]) {
 			path.isGlobal = 1
 		}
 		return path, nil
@@ -52,8 +57,20 @@ func (d *device) pathTo(to verbs.Address, class verbs.Class) (cAHAttr, error) {
 		return path, fmt.Errorf("GID %v cannot reach %v: choose GIDs of one IP version at both ends", own, to.GID)
 	}
 	path.isGlobal = 1
-	path.trafficClass = class.Traffic&^ecnMask | ect0
+	path.trafficClass = cmp.Or(class.Traffic, d.info.TrafficClass)&^ecnMask | ect0
 	return path, nil
+}
+
+// resolving repeats a command in which the kernel looks for the peer's MAC address. It
+// waits a second for that, so one lost ARP request would fail the command.
+func resolving(command func() error) (err error) {
+	for range resolveTries {
+		err = command()
+		if !errors.Is(err, unix.ETIMEDOUT) {
+			break
+		}
+	}
+	return err
 }
 
 // blamePath explains a failure of the kernel to find the peer's MAC address.
@@ -80,13 +97,19 @@ func (d *device) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route, err
 	r := &route{device: d}
 	path, err := d.pathTo(to, class)
 	if err == nil {
-		r.ah, err = create(d.lib, func() handle { return d.lib.createAH(d.pd, &path) })
+		err = resolving(func() (err error) {
+			r.ah, err = create(d.lib, func() handle { return d.lib.createAH(d.pd, &path) })
+			return err
+		})
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		return nil, fmt.Errorf("%s cannot address datagrams (%w): choose rc", d.info.Name, err)
 	}
 	if err != nil {
 		return nil, d.wrap(fmt.Sprintf("find a route to %v", to.GID), d.blamePath(to, err))
 	}
-	d.routing.Lock()
-	defer d.routing.Unlock()
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	d.routes[r] = struct{}{}
 	return r, nil
 }
@@ -103,8 +126,8 @@ func (r *route) destroy() error {
 	}
 	d, ah := r.device, r.ah
 	r.ah = 0
-	d.routing.Lock()
+	d.mu.Lock()
 	delete(d.routes, r)
-	d.routing.Unlock()
+	d.mu.Unlock()
 	return d.wrap("destroy a route", check(d.lib.destroyAH(ah)))
 }

@@ -41,6 +41,9 @@ func List() ([]PortInfo, error) {
 		for _, p := range readPorts(device, wholeTable) {
 			p.Rate = p.read("rate")
 			p.Errors = p.readErrors()
+			if p.LinkLayer == linkEthernet {
+				p.TrafficClass, p.ClassOrigin = p.readClass()
+			}
 			var openErr error
 			p.MTU, openErr = queryMTU(device, p.Number)
 			if _, err := p.offer(request{Selector: Selector{GID: AnyGID}, anyAddress: true}); err != nil {

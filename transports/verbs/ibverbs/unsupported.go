@@ -19,3 +19,6 @@ func Open(Port) (verbs.Device, error) { return nil, errUnsupported }
 
 // List fails in this build.
 func List() ([]PortInfo, error) { return nil, errUnsupported }
+
+// Partitions is empty in this build.
+func (Port) Partitions() []PKey { return nil }

@@ -95,6 +95,9 @@ func (d *Device) NewCQ(depth int) (verbs.CQ, error) {
 	return &completionQueue{device: d}, nil
 }
 
+// NewSRQ implements [verbs.Device]. Receives [verbs.SoftQP.OnDemand] serve the purpose.
+func (d *Device) NewSRQ(verbs.CQ, int) (verbs.SRQ, error) { return nil, errors.ErrUnsupported }
+
 // NewQP implements [verbs.Device].
 func (d *Device) NewQP(cfg verbs.QPConfig) (verbs.QP, error) {
 	cq, ok := cfg.CQ.(*completionQueue)

@@ -40,6 +40,8 @@ func (s *socket) configure() error {
 			{unix.IPPROTO_IPV6, unix.IPV6_RECVTCLASS, 1},
 			{unix.IPPROTO_IPV6, unix.IPV6_AUTOFLOWLABEL, 0},
 		}
+		// RDMA devices leave the UDP checksum at zero, since they have the ICRC.
+		_ = unix.SetsockoptInt(s.fd, unix.IPPROTO_UDP, unix.UDP_NO_CHECK6_RX, 1) // soft peers get through without it
 	}
 	for _, option := range required {
 		if err := unix.SetsockoptInt(s.fd, option[0], option[1], option[2]); err != nil {

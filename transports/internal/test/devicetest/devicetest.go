@@ -52,24 +52,35 @@ func ConnWithFaults(t *testing.T, transport Transport) {
 
 // ConnOnFake runs it on fake NICs of several kinds.
 func ConnOnFake(t *testing.T, transport Transport) {
-	for _, c := range []struct {
+	type kind struct {
 		name           string
 		client, server verbstest.FakeConfig
 		largest        int
-	}{
+	}
+	kinds := []kind{
 		{"Plain", verbstest.FakeConfig{}, verbstest.FakeConfig{}, 64 * mib},
 		{"FewSGEsAndUnequalMTUs", verbstest.FakeConfig{SendSGEs: 1, Inline: -1}, verbstest.FakeConfig{SendSGEs: 2, MTU: 2048}, 4 * mib},
 		{"Memlock8MiB", verbstest.FakeConfig{Memlock: 8 * mib}, verbstest.FakeConfig{Memlock: 8 * mib}, 16 * mib},
 		{"Memlock64KiB", verbstest.FakeConfig{Memlock: 64 * kib}, verbstest.FakeConfig{Memlock: 64 * kib}, 4 * mib},
-	} {
+	}
+	for _, p := range verbstest.Profiles {
+		kinds = append(kinds, kind{p.Name, p.FakeConfig, p.FakeConfig, 4 * mib})
+	}
+	for _, c := range kinds {
 		t.Run(c.name, func(t *testing.T) {
 			if (testing.Short() || heap.Poisons) && c.name != "Memlock8MiB" {
 				t.Skip("one kind is enough for -short and -race")
 			}
+			if c.client.NoRoutes && transport(nil).Name() == "ud" {
+				s := newScene(t, transport, c.client, c.server, transports.Options{})
+				s.refused(t, hardware, "cannot address datagrams")
+				s.fallsBack(t, "choose rc")
+				return
+			}
 			client, server := NewNICs(t, c.client, c.server)
 			transporttest.Run(t, transporttest.Config{
 				Transport: transport(client.Devices), Peer: transport(server.Devices), Options: hardware, Largest: c.largest,
-				Solitary: c.client.Memlock == 64*kib,
+				Solitary: c.client.Memlock == 64*kib, AwaitsLandings: transport(nil).Name() == "rc",
 			})
 			if n := client.Counters().NotReady + server.Counters().NotReady; n > 0 && transport(nil).Name() == "rc" {
 				t.Errorf("%d messages found no receive posted", n)
@@ -83,6 +94,7 @@ func ConnOnDevice(t *testing.T, transport Transport) {
 	port := rdmatest.Port(t)
 	options := transports.Options{Device: port.Device}
 	cfg := transporttest.Config{Transport: transport(nil), Options: options, PeerOptions: options, Largest: 16 * mib} // the processor may be emulated
+	cfg.AwaitsLandings = cfg.Transport.Name() == "rc"
 	// A RoCE port is chosen by the address that the connection uses.
 	if port.Address.IsGlobalUnicast() {
 		cfg.Host = port.Address.Unmap().String()

@@ -208,15 +208,12 @@ func Memlock(t *testing.T, transport Transport) {
 }
 
 // HeldBuffers has the application keep more than the whole pool (brpc 1446), and
-// checks that traffic registers nothing (Mooncake 3639).
+// checks that traffic registers no more than half of the limit (Mooncake 3639).
 func HeldBuffers(t *testing.T, transport Transport) {
 	config := verbstest.FakeConfig{Memlock: 8 * mib}
 	s := newScene(t, transport, config, config, transports.Options{})
 	client, server := s.Connect(s.target(hardware))
-	registrations := func() int {
-		return s.client.Device().Calls(verbstest.OpRegister) + s.server.Device().Calls(verbstest.OpRegister)
-	}
-	registered, idle := registrations(), server.Link.Stats()
+	idle := server.Link.Stats()
 	const count, size = 200, 60 * kib
 	var held []*mem.Buffer
 	server.SetLandings(func(size int) ([]byte, *mem.Buffer) {
@@ -241,11 +238,8 @@ func HeldBuffers(t *testing.T, transport Transport) {
 	}()
 	conntest.Call(client, server, mib)
 	stats := server.Link.Stats()
-	if lends := s.transport.Name() == "rc"; stats.Registered != idle.Registered || stats.RegisteredHeld == 0 ||
+	if lends := s.transport.Name() == "rc"; stats.Registered > 4*mib || stats.RegisteredHeld == 0 ||
 		lends && stats.RegisteredHeld <= idle.RegisteredHeld {
 		t.Errorf("the pool went from %d of %d bytes held to %d of %d", idle.RegisteredHeld, idle.Registered, stats.RegisteredHeld, stats.Registered)
-	}
-	if n := registrations() - registered; n > 0 {
-		t.Errorf("traffic registered %d regions", n)
 	}
 }

@@ -28,7 +28,7 @@ type cost struct{ posts, completions, copied float64 }
 
 // measure makes calls one after another, from memory of rpc.Alloc to a server that borrows.
 func measure(t *testing.T, transport string, size, calls int) cost {
-	config := verbstest.FakeConfig{SendSGEs: 30, Inline: 256}
+	config := verbstest.Profiles[0].FakeConfig
 	near, far := devicetest.NewNICs(t, config, config)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -60,10 +60,21 @@ func TestCostOfACall(t *testing.T) {
 	for _, c := range []struct {
 		transport   string
 		size, calls int
-	}{{"rc", 64, 1000}, {"rc", mib, 20}, {"ud", 64, 1000}, {"ud", mib, 20}} {
+		most        cost
+	}{
+		// A slow machine adds completions, acknowledgements and resends. Each bound is still
+		// short of a completion for every send, or of one more copy.
+		{"rc", 64, 1000, cost{3, 3, 600}},
+		{"rc", mib, 20, cost{12, 18, 128 << 10}},
+		{"ud", 64, 1000, cost{3.5, 3.5, 900}},
+		{"ud", mib, 20, cost{100, 400, 1.5 * mib}},
+	} {
 		t.Run(fmt.Sprint(c.transport, "/", c.size), func(t *testing.T) {
 			got := measure(t, c.transport, c.size, c.calls)
 			t.Logf("%.2f posts, %.2f completions, %.0f bytes copied", got.posts, got.completions, got.copied)
+			if got.posts > c.most.posts || got.completions > c.most.completions || got.copied > c.most.copied {
+				t.Errorf("want at most %+v", c.most)
+			}
 		})
 	}
 }

@@ -105,7 +105,7 @@ func newHost(t *testing.T, end string, c connection) *host {
 	s.adapter = rdma.NewAdapter(softroce.New(s.wire, rand.NewPCG(uint64(seed), 0)), math.MaxInt64)
 	s.adapter.FirstSequence, s.adapter.Epoch = func() uint32 { return seed << 16 }, func() uint32 { return seed * 0x01010101 }
 	protocol, soft := rdma.Protocols[c.transport], rdma.Kind{Soft: true}
-	s.link = must(protocol.NewLink(s.adapter, func(f func()) { f() }))
+	s.link = must(protocol.NewLink(s.adapter, 0, func(f func()) { f() }))
 	s.link.Attach(s)
 	events := rdma.Events{Stalled: func(cc.Time, string) {}, Closed: s.Closed}
 	s.offer = must(s.link.Open(must(protocol.Abilities(soft, soft).Plan(c.controller, c.params, c.scheme)), events))

@@ -18,6 +18,8 @@ type End struct {
 	Offer    rdma.Offer
 	// Cause is set once the link has closed.
 	Cause error
+	// Stalls counts the link's reports that its peer is silent.
+	Stalls int
 
 	world *World
 	peer  *End

@@ -14,7 +14,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
 
@@ -129,11 +128,8 @@ func Replay(t *testing.T, p rdma.Protocol) {
 func DryPool(t *testing.T, p rdma.Protocol) {
 	w, source := NewFakeWorld(t, p, 8*mib), NewSource(Seed(t))
 	client, server := w.Connect("", nil, "")
-	for _, adapter := range w.Adapters {
-		for b := adapter.Memory.Spare(mem.PageSize); b != nil; b = adapter.Memory.Spare(mem.PageSize) {
-			defer b.Release()
-		}
-	}
+	w.Dry(0)
+	w.Dry(1)
 	for range 4 {
 		client.Send(source.Body(mib)...)
 	}

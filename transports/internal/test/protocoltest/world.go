@@ -1,6 +1,7 @@
 package protocoltest
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash"
@@ -25,6 +26,9 @@ import (
 // beforeWrap is a few packets short of the end of any sequence space.
 const beforeWrap = math.MaxUint32 - 10
 
+// PeerTimeout is that of a world's connections.
+const PeerTimeout = 20 * time.Second
+
 // A World is two devices on a virtual network.
 type World struct {
 	t        testing.TB
@@ -40,6 +44,8 @@ type World struct {
 	// Fakes are the adapters' devices in a world of fake NICs.
 	Fakes [2]*verbstest.FakeDevice
 	ends  []*End
+	// SetUpRTT is the round trip that set-up has measured.
+	SetUpRTT time.Duration
 }
 
 // NewWorld joins two soft devices by a 10 Gb/s path that suffers from damage.
@@ -57,12 +63,17 @@ func NewWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
 
 // NewFakeWorld joins two fake NICs, each of which may register memlock bytes.
 func NewFakeWorld(t testing.TB, p rdma.Protocol, memlock int64) *World {
+	return NewWorldOf(t, p, verbstest.FakeConfig{Memlock: memlock})
+}
+
+// NewWorldOf joins two fake NICs of one kind.
+func NewWorldOf(t testing.TB, p rdma.Protocol, config verbstest.FakeConfig) *World {
 	fabric := verbstest.NewFabric(Seed(t))
 	t.Cleanup(func() { fabric.Check(t) })
 	w := newWorld(t, p, netem.Faults{})
 	for i := range w.Adapters {
-		w.Fakes[i] = fabric.NewDevice(verbstest.FakeConfig{Memlock: memlock})
-		w.plug(i, w.Fakes[i], memlock)
+		w.Fakes[i] = fabric.NewDevice(config)
+		w.plug(i, w.Fakes[i], cmp.Or(config.Memlock, math.MaxInt64))
 	}
 	return w
 }
@@ -127,23 +138,36 @@ func (w *World) Connect(controller string, params cc.Params, scheme string) (cli
 	ends := [2]*End{}
 	for i, adapter := range w.Adapters {
 		e := &End{world: w}
-		e.Link, err = w.protocol.NewLink(adapter, func(f func()) { f() })
+		e.Link, err = w.protocol.NewLink(adapter, w.SetUpRTT, func(f func()) { f() })
 		check(err)
 		e.Endpoint = linktest.New(w.t, e.Link, (*receiver)(e))
 		e.Link.Attach(e.Endpoint)
-		e.Offer, err = e.Link.Open(plan, rdma.Events{Stalled: func(cc.Time, string) {}, Closed: e.Endpoint.Closed})
+		e.Offer, err = e.Link.Open(plan, rdma.Events{Stalled: func(cc.Time, string) { e.Stalls++ }, Closed: e.Endpoint.Closed})
 		check(err)
 		ends[i] = e
 	}
 	for i, e := range ends {
 		e.peer = ends[1-i]
 		check(e.Link.Connect(rdma.Agreement{
-			Offer: e.peer.Offer, Address: w.Adapters[1-i].Info.Address, Kind: kind,
+			Offer: e.peer.Offer, Address: w.Adapters[1-i].Info.Address, Kind: kind, PeerTimeout: PeerTimeout,
 			Path: cc.Path{MTU: cc.Bytes(w.Adapters[i].Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: 1 << 20},
 		}))
 	}
 	w.ends = append(w.ends, ends[:]...)
 	return ends[0], ends[1]
+}
+
+// Dry takes all that the pool of an adapter has or can get, until the test ends.
+func (w *World) Dry(i int) {
+	memory := &w.Adapters[i].Memory
+	for {
+		memory.Spare(mem.PageSize).Release() // which has it grow
+		b := memory.Needed(mem.PageSize)
+		if b == nil {
+			return
+		}
+		w.t.Cleanup(b.Release)
+	}
 }
 
 // Disconnect closes ends without a word to their peers.

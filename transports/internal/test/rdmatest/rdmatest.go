@@ -2,6 +2,7 @@
 package rdmatest
 
 import (
+	"net/netip"
 	"os"
 	"testing"
 
@@ -12,11 +13,15 @@ import (
 
 // Port returns the port to test: one of the device that VERBATIM_DEVICE names,
 // or else the first usable one. A named device that is unusable fails the test.
+// VERBATIM_ADDRESS picks one of its IP addresses.
 func Port(t testing.TB) ibverbs.Port {
 	t.Helper()
 	name := os.Getenv("VERBATIM_DEVICE")
-	port, err := ibverbs.Choose(ibverbs.Selector{Device: name, GID: ibverbs.AnyGID})
-	switch {
+	address, _ := netip.ParseAddr(os.Getenv("VERBATIM_ADDRESS"))
+	port, err := ibverbs.Choose(ibverbs.Selector{Device: name, GID: ibverbs.AnyGID, Local: address})
+	switch want := os.Getenv("VERBATIM_ADDRESS"); {
+	case want != "" && (err != nil || port.Address != address):
+		t.Fatalf("VERBATIM_ADDRESS=%s, but the choice is %v: %v", want, port, err)
 	case err != nil && name != "":
 		t.Fatalf("VERBATIM_DEVICE=%s, but %v", name, err)
 	case err != nil:

@@ -6,7 +6,8 @@
 // forgives. They check keys and bounds, read send buffers late, reorder
 // completions between queues, keep the slots of unsignalled sends until a later
 // completion is polled, and die of a completion queue overrun. A test can fail
-// any call, cut the path, raise events, and look for leaks and misuse:
+// any call, cut the path, raise events, and look for leaks and misuse. [Profiles] give
+// a fake the limits of real drivers.
 //
 //	fabric := verbstest.NewFabric(seed)
 //	a := fabric.NewDevice(verbstest.FakeConfig{SendSGEs: 2})

@@ -33,7 +33,7 @@ func NewFabric(seed uint64) *Fabric {
 		seed:    seed,
 		random:  rand.New(rand.NewPCG(seed, 0)),
 		lastGID: netip.AddrFrom4([4]byte{198, 18, 0, 0}), // reserved for tests by RFC 2544
-		lastQP:  0x10,
+		lastQP:  0xe70010,                                // with bits in its top byte
 	}
 }
 

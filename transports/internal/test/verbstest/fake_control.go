@@ -14,6 +14,7 @@ type Op string
 const (
 	OpRegister Op = "Register"
 	OpNewCQ    Op = "NewCQ"
+	OpNewSRQ   Op = "NewSRQ"
 	OpNewQP    Op = "NewQP"
 	OpNewRoute Op = "NewRoute"
 	OpConnect  Op = "Connect"
@@ -40,6 +41,14 @@ func (d *FakeDevice) Fail(op Op, n int) {
 	d.fabric.mu.Lock()
 	defer d.fabric.mu.Unlock()
 	d.doomed[call{op, d.calls[op] + n}] = true
+}
+
+// During has f run within the next call of op, which is one that takes a NIC's firmware
+// milliseconds.
+func (d *FakeDevice) During(op Op, f func()) {
+	d.fabric.mu.Lock()
+	defer d.fabric.mu.Unlock()
+	d.during[op] = f
 }
 
 // Calls returns how often op has been called. After a run without faults, it
@@ -93,7 +102,7 @@ func (d *FakeDevice) Raise(e verbs.Event) {
 
 // Objects counts what is open on a device. Its zero value means no leak.
 type Objects struct {
-	QPs, CQs, MRs, Routes int //nolint:revive // queue pairs, not queries per second
+	QPs, SRQs, CQs, MRs, Routes int //nolint:revive // queue pairs, not queries per second
 	// Locked is the registered memory in bytes, each region in whole pages.
 	Locked int64
 }
@@ -106,6 +115,5 @@ func (d *FakeDevice) Objects() Objects {
 }
 
 func (d *FakeDevice) objects() Objects {
-	return Objects{QPs: len(d.qps), CQs: len(d.cqs), MRs: len(d.mrs), Routes: d.routes, Locked: d.locked}
+	return Objects{QPs: len(d.qps), SRQs: len(d.srqs), CQs: len(d.cqs), MRs: len(d.mrs), Routes: d.routes, Locked: d.locked}
 }
-

@@ -11,8 +11,8 @@ import (
 // A workQueue holds the slots and the unpolled completions of one send queue or
 // one receive queue.
 type workQueue struct {
-	used   int // slots, free again only when a completion is polled
-	silent int // unsignalled sends that finished since the last completion
+	used   *int // slots, free again only when a completion is polled
+	silent int  // unsignalled sends that finished since the last completion
 	done   ring.Queue[completion]
 }
 
@@ -30,8 +30,7 @@ type fakeCQ struct {
 
 // NewCQ implements verbs.Device.
 func (d *FakeDevice) NewCQ(depth int) (verbs.CQ, error) {
-	d.enter()
-	defer d.leave()
+	defer d.command(OpNewCQ)()
 	if err := d.admit(OpNewCQ, d.closed); err != nil {
 		return nil, err
 	}
@@ -94,7 +93,7 @@ func (cq *fakeCQ) Poll(out []verbs.Completion) (int, error) {
 		q := cq.ready[d.fabric.random.IntN(len(cq.ready))]
 		c := q.done.Pop()
 		out[i] = c.Completion
-		q.used -= c.frees
+		*q.used -= c.frees
 		if q.done.Len() == 0 {
 			cq.ready = remove(cq.ready, q)
 		}
@@ -116,7 +115,8 @@ func (cq *fakeCQ) Close() error {
 	if cq.closed {
 		return nil
 	}
-	if slices.ContainsFunc(d.qps, func(qp *fakeQP) bool { return qp.cq == cq }) {
+	if slices.ContainsFunc(d.qps, func(qp *fakeQP) bool { return qp.cq == cq }) ||
+		slices.ContainsFunc(d.srqs, func(s *fakeSRQ) bool { return s.cq == cq }) {
 		return d.misuse("a completion queue was closed before its queue pairs")
 	}
 	cq.closed = true

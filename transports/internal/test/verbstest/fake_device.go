@@ -25,6 +25,13 @@ type FakeConfig struct {
 	Inline int
 	// MaxQueueDepth and MaxCQDepth default to 8192 and 65536.
 	MaxQueueDepth, MaxCQDepth int
+	// NoSRQ and NoRoutes leave out shared receive queues and address handles.
+	NoSRQ, NoRoutes bool
+	// LostQPBits are cleared in the source queue pair of a datagram's completion.
+	LostQPBits verbs.QPN
+	// Rate and TrafficClass are as in verbs.Info.
+	Rate         cc.Rate
+	TrafficClass uint8
 	// Memlock bounds registered memory in bytes; 0 is no bound.
 	Memlock int64
 	// DatagramLoss is the share of its UD sends that never arrive.
@@ -43,6 +50,7 @@ type FakeDevice struct {
 	now    cc.Time // of the latest Flush
 	qps    []*fakeQP
 	cqs    []*fakeCQ
+	srqs   []*fakeSRQ
 	mrs    map[uint32]*fakeMR
 	routes int
 	locked int64
@@ -54,6 +62,7 @@ type FakeDevice struct {
 
 	calls              map[Op]int
 	doomed             map[call]bool
+	during             map[Op]func()
 	counters           Counters
 	accesses           ring.Queue[access]
 	dark, dead, closed bool
@@ -74,6 +83,7 @@ func (f *Fabric) NewDevice(config FakeConfig) *FakeDevice {
 		mrs:    map[uint32]*fakeMR{},
 		calls:  map[Op]int{},
 		doomed: map[call]bool{},
+		during: map[Op]func(){},
 	}
 	if err := unix.Pipe(d.pipe[:]); err != nil {
 		panic(fmt.Errorf("verbstest: make a device's pipe: %w", err))
@@ -87,11 +97,13 @@ func (f *Fabric) NewDevice(config FakeConfig) *FakeDevice {
 	defer f.mu.Unlock()
 	f.lastGID = f.lastGID.Next()
 	d.info = verbs.Info{
-		Name:       fmt.Sprintf("fake%d", len(f.devices)),
-		Address:    verbs.Address{GID: f.lastGID, UDPPort: verbs.RoCEPort},
-		MTU:        config.MTU,
-		InfiniBand: config.InfiniBand,
-		MaxCQDepth: config.MaxCQDepth,
+		Name:         fmt.Sprintf("fake%d", len(f.devices)),
+		Address:      verbs.Address{GID: f.lastGID, UDPPort: verbs.RoCEPort},
+		MTU:          config.MTU,
+		InfiniBand:   config.InfiniBand,
+		MaxCQDepth:   config.MaxCQDepth,
+		Rate:         config.Rate,
+		TrafficClass: config.TrafficClass,
 	}
 	if config.InfiniBand {
 		d.info.Address.LID, d.info.Address.UDPPort = uint16(len(f.devices)+1), 0
@@ -113,6 +125,18 @@ func (d *FakeDevice) enter() {
 func (d *FakeDevice) leave() {
 	d.users.Add(-1)
 	d.fabric.mu.Unlock()
+}
+
+// command locks the fabric for a method that any goroutine may call.
+func (d *FakeDevice) command(op Op) (unlock func()) {
+	d.fabric.mu.Lock()
+	if f := d.during[op]; f != nil {
+		delete(d.during, op)
+		d.fabric.mu.Unlock()
+		f()
+		d.fabric.mu.Lock()
+	}
+	return d.fabric.mu.Unlock
 }
 
 // Info implements verbs.Device.
@@ -213,8 +237,11 @@ func (d *FakeDevice) Close() error {
 	for _, cq := range d.cqs {
 		cq.closed = true
 	}
+	for _, srq := range d.srqs {
+		srq.closed = true
+	}
 	clear(d.mrs)
-	d.qps, d.cqs, d.routes, d.locked = nil, nil, 0, 0
+	d.qps, d.cqs, d.srqs, d.routes, d.locked = nil, nil, nil, 0, 0
 	for _, fd := range d.pipe {
 		if err := unix.Close(fd); err != nil {
 			_ = d.misuse("the descriptor was closed by its user: %w", err)
@@ -246,11 +273,14 @@ type fakeRoute struct {
 
 // NewRoute implements verbs.Device.
 func (d *FakeDevice) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route, error) {
-	d.fabric.mu.Lock()
-	defer d.fabric.mu.Unlock()
+	defer d.command(OpNewRoute)()
 	if err := d.admit(OpNewRoute, d.closed); err != nil {
 		return nil, err
 	}
+	if d.config.NoRoutes {
+		return nil, fmt.Errorf("%s cannot address datagrams (%w): choose rc", d.info.Name, unix.EOPNOTSUPP)
+	}
+	class.Traffic = cmp.Or(class.Traffic, d.info.TrafficClass)
 	if err := d.checkPath(to, class); err != nil {
 		return nil, err
 	}
@@ -260,8 +290,7 @@ func (d *FakeDevice) NewRoute(to verbs.Address, class verbs.Class) (verbs.Route,
 
 func (r *fakeRoute) Close() error {
 	d := r.device
-	d.fabric.mu.Lock()
-	defer d.fabric.mu.Unlock()
+	defer d.command(OpClose)()
 	if r.closed || d.closed {
 		return nil
 	}

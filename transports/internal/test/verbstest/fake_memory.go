@@ -20,8 +20,7 @@ type fakeMR struct {
 
 // Register implements verbs.Device.
 func (d *FakeDevice) Register(b []byte) (verbs.MR, error) {
-	d.fabric.mu.Lock()
-	defer d.fabric.mu.Unlock()
+	defer d.command(OpRegister)()
 	if err := d.admit(OpRegister, d.closed); err != nil {
 		return nil, err
 	}
@@ -66,7 +65,7 @@ func (qp *fakeQP) uses(key uint32) bool {
 		}
 	}
 	for i := range qp.recvs.Len() {
-		if r := qp.recvs.At(i); r.Into.Key == key || len(r.Head.Data) > 0 && r.Head.Key == key {
+		if qp.recvs.At(i).Into.Key == key {
 			return true
 		}
 	}

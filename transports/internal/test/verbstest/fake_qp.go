@@ -21,7 +21,8 @@ type fakeQP struct {
 	conn   verbs.Connection // its PSNs are those of the next packet each way
 
 	sendQueue, recvQueue workQueue
-	recvs                ring.Queue[verbs.Recv]
+	recvs                *receives // its own, or those of srq
+	srq                  *fakeSRQ
 	sends                ring.Queue[pendingSend]
 	sent                 int // how many of sends have left, and await completion
 
@@ -46,8 +47,7 @@ type pendingSend struct {
 
 // NewQP implements verbs.Device.
 func (d *FakeDevice) NewQP(config verbs.QPConfig) (verbs.QP, error) {
-	d.enter()
-	defer d.leave()
+	defer d.command(OpNewQP)()
 	if err := d.admit(OpNewQP, d.closed); err != nil {
 		return nil, err
 	}
@@ -64,8 +64,17 @@ func (d *FakeDevice) NewQP(config verbs.QPConfig) (verbs.QP, error) {
 	}
 	limits.SendSGEs = min(max(limits.SendSGEs, 1), d.config.SendSGEs)
 	limits.Inline = min(limits.Inline, d.config.Inline)
+	srq, _ := config.SRQ.(*fakeSRQ)
+	recvs := &receives{cq: cq, depth: limits.RecvDepth}
+	if config.SRQ != nil {
+		if srq == nil || srq.device != d || srq.closed || config.Type != verbs.RC {
+			return nil, d.misuse("only an RC queue pair can share a receive queue, and an open one of this device")
+		}
+		recvs, limits.RecvDepth = &srq.receives, 0
+	}
 	d.fabric.lastQP++
-	qp := &fakeQP{device: d, num: d.fabric.lastQP, kind: config.Type, cq: cq, limits: limits}
+	qp := &fakeQP{device: d, num: d.fabric.lastQP, kind: config.Type, cq: cq, limits: limits, recvs: recvs, srq: srq}
+	qp.sendQueue.used, qp.recvQueue.used = new(int), &recvs.used
 	d.qps = append(d.qps, qp)
 	return qp, nil
 }
@@ -77,8 +86,7 @@ func (qp *fakeQP) Detach(uint64)        {}
 
 func (qp *fakeQP) Connect(c verbs.Connection) error {
 	d := qp.device
-	d.enter()
-	defer d.leave()
+	defer d.command(OpConnect)()
 	if err := d.admit(OpConnect, qp.closed); err != nil {
 		return err
 	}
@@ -97,6 +105,7 @@ func (qp *fakeQP) Connect(c verbs.Connection) error {
 	if err := d.checkPath(c.Remote, c.Class); err != nil {
 		return err
 	}
+	c.Timeout = max(c.Timeout, c.Outage/verbs.Forever)
 	qp.conn, qp.connected = c, true
 	return nil
 }
@@ -136,12 +145,12 @@ func (qp *fakeQP) postSend(s *verbs.Send) error {
 		return d.misuse("send %d has %d SGEs, and the limit is %d", s.ID, len(s.Gather), qp.limits.SendSGEs)
 	case s.Inline && length > qp.limits.Inline:
 		return d.misuse("send %d has %d bytes inline, and the limit is %d", s.ID, length, qp.limits.Inline)
-	case qp.sendQueue.used >= qp.limits.SendDepth:
+	case *qp.sendQueue.used >= qp.limits.SendDepth:
 		d.counters.QueueFull++
 		return verbs.ErrQueueFull
 	}
 
-	qp.sendQueue.used++
+	*qp.sendQueue.used++
 	p := qp.sends.Extend()
 	*p = pendingSend{
 		id: s.ID, signaled: s.Signaled, length: length, route: route, remoteQP: s.RemoteQP,
@@ -154,6 +163,10 @@ func (qp *fakeQP) postSend(s *verbs.Send) error {
 	} else {
 		p.gather = append(p.gather, s.Gather...)
 		p.checksum = checksum(p.gather)
+	}
+	// A packet that follows a lost one draws a NAK, which does not wait for the timer.
+	if qp.timeouts > 0 && d.reach(qp.conn.Remote, qp.conn.RemoteQP) != nil {
+		qp.waiting = false
 	}
 	if qp.failed {
 		qp.fail()
@@ -175,28 +188,19 @@ func (qp *fakeQP) PostRecv(recvs []verbs.Recv) (int, error) {
 	if err := d.admit(OpPostRecv, qp.closed); err != nil {
 		return 0, err
 	}
-	d.counters.Posts++
-	for i, r := range recvs {
-		if len(r.Into.Data) == 0 {
-			return i, d.misuse("receive %d has an empty SGE", r.ID)
-		}
-		if qp.recvQueue.used >= qp.limits.RecvDepth {
-			d.counters.QueueFull++
-			return i, verbs.ErrQueueFull
-		}
-		qp.recvQueue.used++
-		qp.recvs.Push(r)
-		if qp.failed {
-			qp.fail()
-		}
+	if qp.srq != nil {
+		return 0, d.misuse("a receive was posted to a queue pair that shares a queue")
 	}
-	return len(recvs), nil
+	n, err := qp.recvs.post(recvs)
+	if qp.failed {
+		qp.fail()
+	}
+	return n, err
 }
 
 func (qp *fakeQP) Abort() error {
 	d := qp.device
-	d.enter()
-	defer d.leave()
+	defer d.command(OpAbort)()
 	if err := d.admit(OpAbort, qp.closed); err != nil {
 		return err
 	}
@@ -210,7 +214,7 @@ func (qp *fakeQP) fail() {
 	for qp.sends.Len() > 0 {
 		qp.finishSend(verbs.Flushed)
 	}
-	for qp.recvs.Len() > 0 {
+	for qp.srq == nil && qp.recvs.Len() > 0 {
 		qp.cq.pushFailure(&qp.recvQueue, qp.num, qp.recvs.Pop().ID, verbs.Flushed)
 	}
 }
@@ -232,14 +236,16 @@ func (qp *fakeQP) finishSend(status verbs.Status) {
 
 func (qp *fakeQP) Close() error {
 	d := qp.device
-	d.enter()
-	defer d.leave()
+	defer d.command(OpClose)()
 	if qp.closed {
 		return nil
 	}
 	qp.closed = true
 	qp.cq.forget(&qp.sendQueue)
-	qp.cq.forget(&qp.recvQueue)
+	if n := qp.recvQueue.done.Len(); n > 0 && qp.srq != nil {
+		_ = d.misuse("queue pair %d took %d shared receives with it, whose completions were not polled", qp.num, n)
+	}
+	qp.recvs.cq.forget(&qp.recvQueue)
 	d.qps = remove(d.qps, qp)
 	return d.count(OpClose)
 }

@@ -186,29 +186,24 @@ func (d *FakeDevice) prefix(s *pendingSend) (prefix [verbs.PrefixSize]byte) {
 func (qp *fakeQP) land(prefix []byte, s *pendingSend, source verbs.QPN) verbs.Status {
 	r := qp.recvs.Pop()
 	status := verbs.Success
-	if len(prefix)+s.length > len(r.Head.Data)+len(r.Into.Data) {
+	if len(prefix)+s.length > len(r.Into.Data) {
 		status = verbs.LocalLength
-	} else if !qp.device.mayAccess(r.Into) || len(r.Head.Data) > 0 && !qp.device.mayAccess(r.Head) {
+	} else if !qp.device.mayAccess(r.Into) {
 		status = verbs.LocalProtection
 	}
 	if status != verbs.Success {
-		qp.cq.pushFailure(&qp.recvQueue, qp.num, r.ID, status)
+		qp.recvs.cq.pushFailure(&qp.recvQueue, qp.num, r.ID, status)
 		qp.fail()
 		return status
 	}
-	n, head, into := 0, r.Head.Data, r.Into.Data
-	write := func(data []byte) {
-		inHead := copy(head, data)
-		n, head, into = n+len(data), head[inHead:], into[copy(into, data[inHead:]):]
-	}
-	write(prefix)
-	write(s.inline)
+	data := append(append(r.Into.Data[:0], prefix...), s.inline...)
 	for _, sge := range s.gather {
-		write(sge.Data)
+		data = append(data, sge.Data...)
 	}
 	qp.device.counters.Receives++
-	qp.device.noteAccess(r.Head.Data[:len(r.Head.Data)-len(head)])
-	qp.device.noteAccess(r.Into.Data[:len(r.Into.Data)-len(into)])
-	qp.cq.push(&qp.recvQueue, verbs.Completion{ID: r.ID, QP: qp.num, Received: true, Length: n, SourceQP: source})
+	qp.device.noteAccess(data)
+	qp.recvs.cq.push(&qp.recvQueue, verbs.Completion{
+		ID: r.ID, QP: qp.num, Received: true, Length: len(data), SourceQP: source &^ qp.device.config.LostQPBits,
+	})
 	return verbs.Success
 }

@@ -34,6 +34,7 @@ func Run(t *testing.T, open func(t *testing.T) (a, b verbs.Device)) {
 		{"RC/SelectiveSignalling", testSelectiveSignalling},
 		{"RC/PSNWrap", testPSNWrap},
 		{"RC/SharedCQ", testSharedCQ},
+		{"RC/SharedReceives", testSharedReceives},
 		{"RC/Detach", testDetach},
 
 		{"RC/SendQueueFull", testSendQueueFull},

@@ -171,7 +171,7 @@ func testCloseWithPendingWork(r *rig) {
 	y.recv(1, y.memory(100))
 	r.datagramEnd(r.b).recv(1, y.memory(100))
 	_, err := r.b.NewRoute(r.a.Info().Address, verbs.Class{})
-	r.must(err)
+	r.mustRoute(err)
 	r.must(r.b.Close())
 	r.b, r.ends = nil, []*end{x}
 

@@ -2,6 +2,7 @@ package verbstest
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -18,6 +19,9 @@ func testSizes(r *rig) {
 
 func testHead(r *rig) {
 	const headSize = 16
+	if !r.b.Info().Soft {
+		return // hardware has no heads
+	}
 	x, y := r.pair()
 	for i, n := range []int{1, headSize, headSize + 1, r.mtu(), 3*r.mtu() + 5} {
 		id, message, head, into := uint64(i), x.memory(n), y.memory(headSize), y.memory(max(n-headSize, 1))
@@ -171,6 +175,47 @@ func testSharedCQ(r *rig) {
 	r.must(y1.Close())
 	x2.transfer(y2, 100)
 	r.expectQuiet()
+}
+
+// Queue pairs take the receives of a shared queue in turn, and one that ends takes none along.
+func testSharedReceives(r *rig) {
+	const depth = 3
+	cq, err := r.b.NewCQ(256)
+	r.must(err)
+	srq, err := r.b.NewSRQ(cq, depth)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return
+	}
+	r.must(err)
+	var senders, receivers [2]*end
+	for i := range senders {
+		senders[i] = r.newEnd(r.a, verbs.RC, usualLimits)
+		receivers[i] = r.newEndOn(r.b, verbs.QPConfig{Type: verbs.RC, CQ: cq, SRQ: srq, Limits: usualLimits})
+		senders[i].connect(receivers[i], func(c *verbs.Connection) { c.RNRRetries = verbs.Forever })
+		receivers[i].connect(senders[i])
+	}
+	var recvs []verbs.Recv
+	for id := range uint64(depth + 1) {
+		recvs = append(recvs, verbs.Recv{ID: id << 40, Into: receivers[0].memory(3 * r.mtu())})
+	}
+	if n, err := srq.PostRecv(recvs); n != depth || !errors.Is(err, verbs.ErrQueueFull) {
+		r.Fatalf("PostRecv to a shared queue of depth %d = %d, %v", depth, n, err)
+	}
+	for i, from := range []int{1, 0, 1, 1} {
+		message := senders[from].memory(2*r.mtu() + i)
+		senders[from].send(signalled(9, message))
+		if i == depth {
+			r.expectQuiet()
+			_, err := srq.PostRecv(recvs[depth:])
+			r.must(err)
+		}
+		receivers[from].expectMessage(recvs[i].ID, recvs[i].Into, 0, message.Data)
+		senders[from].expectSent(9)
+		if from == 0 {
+			r.must(errors.Join(receivers[0].Abort(), receivers[0].Close()))
+		}
+	}
+	r.must(errors.Join(receivers[1].Close(), srq.Close()))
 }
 
 func testDetach(r *rig) {

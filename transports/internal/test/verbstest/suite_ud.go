@@ -2,6 +2,7 @@ package verbstest
 
 import (
 	"bytes"
+	"errors"
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -12,11 +13,20 @@ func (r *rig) datagramEnd(d verbs.Device) *end {
 	return r.newEnd(d, verbs.UD, usualLimits)
 }
 
+// mustRoute skips the test on a device that has no address handles.
+func (r *rig) mustRoute(err error) {
+	r.Helper()
+	if errors.Is(err, errors.ErrUnsupported) {
+		r.Skip(err)
+	}
+	r.must(err)
+}
+
 // address returns s as a datagram from e to peer.
 func (e *end) address(s verbs.Send, peer *end, class verbs.Class) verbs.Send {
 	e.rig.Helper()
 	route, err := e.device.NewRoute(peer.device.Info().Address, class)
-	e.rig.must(err)
+	e.rig.mustRoute(err)
 	s.Route, s.RemoteQP = route, peer.Num()
 	return s
 }
@@ -28,7 +38,8 @@ func (e *end) deliver(to *end, s verbs.Send, want []byte) []byte {
 	into := to.memory(verbs.PrefixSize + e.rig.mtu())
 	to.recv(1, into)
 	e.send(s)
-	if c := to.expectMessage(1, into, verbs.PrefixSize, want); c.SourceQP != e.Num() {
+	if c := to.expectMessage(1, into, verbs.PrefixSize, want); !(&verbs.Datagram{SourceQP: c.SourceQP}).From(e.Num()) ||
+		to.device.Info().Soft && c.SourceQP != e.Num() {
 		e.rig.Fatalf("a datagram from queue pair %d came from %d", e.Num(), c.SourceQP)
 	}
 	e.expectSent(s.ID)
