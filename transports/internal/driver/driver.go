@@ -73,6 +73,9 @@ type Driver struct {
 	runs  atomic.Uint64
 	habit atomic.Pointer[transports.Habit]
 
+	// asked says that a goroutine which polls several drivers would like the token.
+	asked atomic.Bool
+
 	// yieldedAt is the cc.Time at which the poller let other goroutines run, or 0.
 	yieldedAt atomic.Int64
 

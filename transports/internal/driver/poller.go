@@ -106,6 +106,9 @@ func (d *Driver) pollForAll() bool {
 	for busy, turns := false, 0; ; {
 		now, active := d.turn(d.next == len(d.events))
 		d.putOff(now)
+		if d.asked.Load() && d.asked.Swap(false) && d.letGo(now, false, 0) {
+			return true
+		}
 		if !active {
 			// Only traffic is a reason to expect more of it.
 			if (!busy || !d.spin.wait(now, d.deadline)) && d.letGo(now, true, 0) {
