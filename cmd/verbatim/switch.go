@@ -13,21 +13,30 @@ import (
 func newSwitchCommand() *cobra.Command {
 	var allow []string
 	var verbose bool
+	var cfg mcast.SwitchConfig
+	slotMemory := byteSize(64 << 20)
 	cmd := &cobra.Command{
 		Use:   "switch [ADDRESS]",
-		Short: "Copy the packets of group calls to their members, and merge the acknowledgements",
+		Short: "Copy the packets of group calls to their members, and add the vectors of allreduce",
 		Long: `Runs a replicating switch until it is interrupted. ADDRESS, by default
 127.0.0.1:4791, names one interface, and is used for both TCP and UDP. Senders
 name it with rpc.Switch, and install their own routes, so there is nothing to
 configure. An RDMA device can reach a switch only on port 4791, and only on a
 machine where kernel rxe has not taken that port.
 
+It also adds vectors for the ranks that name it with collective.Switch. Switches
+form a tree for that if each but the root is given its --parent.
+
 Whoever can connect to the switch can have it send packets. Keep it on a trusted
 network, and name that with --allow.`,
-		Example: `  verbatim switch 10.0.0.9:4791 --allow 10.0.0.0/24`,
+		Example: `  verbatim switch 10.0.0.9:4791 --allow 10.0.0.0/24
+  verbatim switch 10.0.1.9:4791 --parent 10.0.0.9:4791`,
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var cfg mcast.SwitchConfig
+			cfg.SlotMemory = int(slotMemory)
+			if slotMemory <= 0 {
+				return fmt.Errorf("--slot-memory takes a size such as 64MiB, not %v", &slotMemory)
+			}
 			for _, text := range allow {
 				network, err := netip.ParsePrefix(text)
 				if err != nil {
@@ -45,12 +54,14 @@ network, and name that with --allow.`,
 			fmt.Fprintln(cmd.OutOrStdout(), "switching on", s.Addr())
 			<-cmd.Context().Done()
 			stats := s.Stats()
-			fmt.Fprintf(cmd.OutOrStdout(), "packets: %d received, %d copies sent, %d spared, %d dropped\n",
-				stats.Received, stats.Copied, stats.Spared, stats.Dropped)
+			fmt.Fprintf(cmd.OutOrStdout(), "packets: %d received, %d copies sent, %d spared, %d dropped, %d to be added\n",
+				stats.Received, stats.Copied, stats.Spared, stats.Dropped, stats.Contributions)
 			return s.Close()
 		},
 	}
 	cmd.Flags().StringSliceVar(&allow, "allow", nil, "the networks in which senders and members must be (default any)")
-	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log each route")
+	cmd.Flags().StringVar(&cfg.Parent, "parent", "", "the `address` of the next switch toward the root, for allreduce")
+	cmd.Flags().Var(&slotMemory, "slot-memory", "the most memory for the sums of all jobs")
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log each route and rank")
 	return cmd
 }

@@ -37,11 +37,16 @@ type SwitchConfig struct {
 	Allow []netip.Prefix
 	// Logger replaces slog's default logger, which is told of routes at the debug level.
 	Logger *slog.Logger
+	// Parent is the address of the next switch toward the root of a tree that adds vectors.
+	Parent string
+	// SlotMemory bounds the bytes that the sums of all jobs hold: 64 MiB by default.
+	SlotMemory int
 }
 
 // A Switch replicates RC connections in software. Senders install routes over TCP,
 // and packets come and go by UDP on the same address. It keeps no state beyond its
-// routes, so it can be restarted at any time.
+// routes, so groups carry on if it is restarted. It also adds vectors for the jobs of
+// package collective, and those fail then.
 type Switch struct {
 	cfg      SwitchConfig
 	listener net.Listener
@@ -53,12 +58,19 @@ type Switch struct {
 	workers  sync.WaitGroup
 	// routes has a token for each control connection.
 	routes chan struct{}
+	jobs   jobs
 	close  func() error
 }
 
 // ListenSwitch starts a switch on an address of one interface, such as
 // "10.0.0.1:4791". RDMA devices can reach it only on that port.
 func ListenSwitch(address string, cfg SwitchConfig) (*Switch, error) {
+	if _, _, err := net.SplitHostPort(cfg.Parent); cfg.Parent != "" && err != nil {
+		return nil, fmt.Errorf("a switch's parent is host:port, not %q", cfg.Parent)
+	}
+	if cfg.SlotMemory < 0 {
+		return nil, errors.New("the memory of a switch's slots needs a limit")
+	}
 	listener, wire, err := listenBoth(address)
 	if err != nil {
 		return nil, err
@@ -73,6 +85,8 @@ func ListenSwitch(address string, cfg SwitchConfig) (*Switch, error) {
 		return nil, errors.Join(err, wire.Close(), listener.Close())
 	}
 	s.cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	s.cfg.SlotMemory = cmp.Or(cfg.SlotMemory, defaultSlotMemory)
+	s.jobs.name, s.jobs.byID = rand.Uint64()|1, make(map[uint64]*job)
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.close = sync.OnceValue(func() error {
 		s.stop()
@@ -116,17 +130,20 @@ func (s *Switch) Addr() net.Addr { return s.listener.Addr() }
 
 // SwitchStats count a switch's routes and packets.
 type SwitchStats struct {
+	// Routes counts the senders' routes, and the ranks that are enrolled.
 	Routes int
 	// Received came from senders. Copied left for receivers, and Spared did not,
 	// since the receiver had them. Dropped were malformed, corrupt or stray.
 	Received, Copied, Spared, Dropped uint64
+	// Contributions came to be added, duplicates included.
+	Contributions uint64
 }
 
 // Stats returns the counts so far, which are zero after Close.
 func (s *Switch) Stats() SwitchStats {
 	var c mcswitch.Counters
 	s.driver.Inspect(func() { c = s.engine.Counters() })
-	return SwitchStats{len(s.routes), c.Received, c.Copied, c.Spared, c.Dropped}
+	return SwitchStats{len(s.routes), c.Received, c.Copied, c.Spared, c.Dropped, c.Contributions}
 }
 
 // Close stops the switch. Its groups carry on by fan-out.
@@ -155,14 +172,31 @@ func (s *Switch) accept() {
 	}
 }
 
-// serve holds one route for as long as its sender holds the connection.
+// serve holds one route, or one rank's enrolment, for as long as its sender holds the connection.
 func (s *Switch) serve(conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(s.life, func() { _ = conn.Close() })()
 	tcpinfo.WatchPeer(conn, tcpinfo.DefaultTimeout)
 	_ = conn.SetDeadline(time.Now().Add(installTimeout)) // a closed connection fails its next use
 	control := switchctl.New(conn)
-	route, err := s.open(control, tcpinfo.IP(conn.RemoteAddr()))
+	request, err := control.Receive()
+	switch {
+	case err != nil:
+	case request.Switch < switchctl.Version:
+		err = errors.New("this is a switch, which serves no calls")
+	case request.Aggregate != nil:
+		err = s.serveRank(conn, *request.Aggregate)
+	default:
+		err = s.serveRoute(conn, control, request.Leaves)
+	}
+	if err != nil {
+		s.cfg.Logger.Debug("switch: a request was refused", "sender", conn.RemoteAddr(), "error", err)
+		_ = control.Send(switchctl.Message{Error: err.Error()}) // a courtesy
+	}
+}
+
+func (s *Switch) serveRoute(conn net.Conn, control *switchctl.Conn, leaves int) error {
+	route, err := s.open(control, leaves, tcpinfo.IP(conn.RemoteAddr()))
 	if route != nil {
 		defer s.driver.Inspect(route.Close)
 	}
@@ -170,29 +204,22 @@ func (s *Switch) serve(conn net.Conn) {
 		err = s.connect(control, route)
 	}
 	if err != nil {
-		s.cfg.Logger.Debug("switch: a route was not installed", "sender", conn.RemoteAddr(), "error", err)
-		_ = control.Send(switchctl.Message{Error: err.Error()}) // a courtesy
-		return
+		return err
 	}
 	s.cfg.Logger.Debug("switch: a route was installed", "sender", conn.RemoteAddr())
 	_ = conn.SetDeadline(time.Time{})
 	_, _ = io.CopyN(io.Discard, conn, switchctl.MaxBytes)
+	return nil
 }
 
-func (s *Switch) open(control *switchctl.Conn, from netip.Addr) (route *mcswitch.Route, err error) {
-	request, err := control.Receive()
-	switch {
-	case err != nil:
-		return nil, err
-	case request.Switch < switchctl.Version:
-		return nil, errors.New("this is a switch, which serves no calls")
-	case request.Leaves < 1 || request.Leaves > switchctl.MaxLeaves:
-		return nil, fmt.Errorf("a switch copies to between 1 and %d receivers, not %d; chain several", switchctl.MaxLeaves, request.Leaves)
+func (s *Switch) open(control *switchctl.Conn, leaves int, from netip.Addr) (route *mcswitch.Route, err error) {
+	if leaves < 1 || leaves > switchctl.MaxLeaves {
+		return nil, fmt.Errorf("a switch copies to between 1 and %d receivers, not %d; chain several", switchctl.MaxLeaves, leaves)
 	}
 	if err := s.allow(from); err != nil {
 		return nil, err
 	}
-	s.driver.Inspect(func() { route = s.engine.Open(request.Leaves) })
+	s.driver.Inspect(func() { route = s.engine.Open(leaves) })
 	reply := switchctl.Message{Switch: switchctl.Version, Backlog: s.backlog}
 	reply.Sender, reply.Receivers = route.Ports()
 	return route, control.Send(reply)

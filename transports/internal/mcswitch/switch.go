@@ -4,8 +4,9 @@
 // copied from the root port to the leaves, and their feedback is merged so that
 // the sender sees one receiver. A leaf may be the root of another switch.
 //
-// The switch keeps no packet, and has no timer: what is lost is the sender's to
-// resend. It does no I/O beyond its wire, and reads no clock.
+// The switch keeps no packet of a route, and has no timer: what is lost is the sender's to
+// resend. It does no I/O beyond its wire, and reads no clock. The jobs of package aggregate
+// share that wire.
 package mcswitch
 
 import (
@@ -14,6 +15,7 @@ import (
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/aggregate"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
@@ -37,6 +39,7 @@ type Switch struct {
 	wire     softroce.Wire
 	random   *rand.Rand
 	ports    idmap.Map[verbs.QPN, port]
+	jobs     idmap.Map[uint64, job]
 	envelope roce.Envelope
 	icrc     roce.ICRC
 	out      outbox
@@ -52,6 +55,8 @@ type Counters struct {
 	Received, Copied, Spared uint64
 	// Dropped were malformed, corrupt, stray or beyond a receiver's window.
 	Dropped uint64
+	// Contributions came to be added, duplicates included.
+	Contributions uint64
 }
 
 // New returns a switch that owns wire. Its queue pair numbers come from random,
@@ -117,6 +122,9 @@ func (s *Switch) Receive(now cc.Time) bool {
 
 // admit checks one packet and acts on it, and reports whether it made sense.
 func (s *Switch) admit(now cc.Time, raw []byte, class uint8) bool {
+	if aggregate.Is(raw) {
+		return s.add(now, raw)
+	}
 	h, body, err := roce.Parse(raw)
 	if err != nil || len(raw) > largestPacket || h.Trimmed {
 		return false

@@ -9,6 +9,7 @@ import (
 	"net"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/aggregate/enrol"
 	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
 )
 
@@ -33,6 +34,8 @@ type Message struct {
 	Receivers []mcswitch.Endpoint `json:"receivers,omitempty"`
 	First     uint32              `json:"first,omitempty"`
 	Error     string              `json:"error,omitempty"`
+	// Aggregate, in the first message, asks for slots in place of a route.
+	Aggregate *enrol.Request `json:"aggregate,omitempty"`
 }
 
 // A Conn is one end of the TCP connection that holds a route in a switch.
