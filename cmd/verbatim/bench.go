@@ -84,6 +84,7 @@ which take about four minutes. It then sets the goals beside their targets.`,
 	cmd.MarkFlagsMutuallyExclusive("replicas", "compare")
 	cmd.MarkFlagsMutuallyExclusive("cpuprofile", "compare")
 	cmd.MarkFlagsMutuallyExclusive("serve", "plot")
+	cmd.AddCommand(newBenchAllReduceCommand())
 	return cmd
 }
 

@@ -9,9 +9,11 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-var errHungUp = errors.New("the peer closed the connection during set-up")
+var errHungUp = fmt.Errorf("%w during set-up", transports.ErrPeerClosed)
 
 // A setupConn is the TCP connection during set-up. Envelopes pass through TLS if it has a session.
 // A transport always gets the bare socket, so TLS must not read ahead on it.

@@ -1,0 +1,131 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A rank waits for its peers to close their links, which shows that they have all that it sent:
+// for closeLinger when it closes, and for failLinger when it has only a failure to tell of.
+const closeLinger, failLinger = 10 * time.Second, 500 * time.Millisecond
+
+// Close leaves the job, once the other ranks have all that this one has sent. A process must call
+// it before it exits, or their last operation may fail. So does any that this rank has not finished.
+func (c *Comm) Close() error {
+	c.mu.Lock()
+	if c.running {
+		c.fail(c.rank, left, "it closed its Comm in "+c.signature.String())
+	}
+	c.end(&Error{c.rank, left, errLeft.Error()}, note{Finished: &c.finished}, closeLinger)
+	c.mu.Unlock()
+	<-c.ended
+	return nil
+}
+
+// fail ends the job, unless it has ended. Each rank passes the cause on to all its peers.
+func (c *Comm) fail(rank int, kind failureKind, text string) {
+	text = text[:min(len(text), maxNote/8)] // escaping can make it six times longer
+	cause := &Error{rank, kind, text}
+	c.end(cause, cause.note(), failLinger)
+}
+
+func (c *Comm) end(cause *Error, last note, linger time.Duration) {
+	if c.failure != nil {
+		return
+	}
+	c.failure = cause
+	c.halt()
+	c.notify()
+	peers := slices.Collect(maps.Values(c.peers))
+	for _, p := range peers {
+		p.writeNote(last)
+	}
+	go c.shutDown(peers, linger)
+}
+
+func (c *Comm) shutDown(peers []*peer, linger time.Duration) {
+	ctx, cancel := context.WithTimeout(context.Background(), linger)
+	defer cancel()
+	var closing sync.WaitGroup
+	for _, p := range peers {
+		closing.Go(func() {
+			select {
+			case <-p.gone:
+			case <-ctx.Done():
+			}
+			p.close()
+		})
+	}
+	closing.Wait()
+	// Until now a rank that dialled us would have blamed us, before it heard the cause.
+	c.stop()
+	_ = c.listener.Close() // nothing was written to it
+	c.workers.Wait()
+	c.loop.Close()
+	close(c.ended)
+}
+
+// abort ends the job by this rank's fault, unless it has ended, and returns why it has. By then
+// no link uses the caller's memory.
+func (c *Comm) abort(kind failureKind, text string) error { return c.blame(c.rank, kind, text) }
+
+func (c *Comm) blame(rank int, kind failureKind, text string) error {
+	c.mu.Lock()
+	c.fail(rank, kind, text)
+	c.mu.Unlock()
+	<-c.ended
+	return c.failure
+}
+
+// giveUp is abort for a context that has ended.
+func (c *Comm) giveUp(ctx context.Context, when string) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return c.abort(late, "its deadline passed "+when)
+	}
+	return c.abort(canceled, "its context was canceled "+when)
+}
+
+// depart records that a peer sends no more. That fails an operation only once it needs the peer,
+// which may have done its part.
+func (c *Comm) depart(p *peer) {
+	if c.departed == nil || p.finished < c.departed.finished {
+		c.departed = p
+	}
+	if p.finished > 0 && p.finished < c.number {
+		c.lose(p)
+	}
+	c.advance()
+	c.notify()
+}
+
+// lose ends the job for want of a peer that has departed.
+func (c *Comm) lose(p *peer) {
+	if p.finished > 0 {
+		c.fail(p.rank, left, "it closed its Comm, and another rank called "+c.signature.String())
+	} else {
+		c.fail(p.rank, lost, fmt.Sprintf("it died or cannot be reached; rank %d lost its link: %v", c.rank, p.cause))
+	}
+}
+
+// hear acts on a note of a rank. An error ends the link.
+func (c *Comm) hear(p *peer, n *note) error {
+	switch {
+	case n.Failure != nil:
+		c.fail(n.Failure.Rank, n.Failure.Kind, n.Failure.Text)
+		return c.failure
+	case n.Finished != nil:
+		p.finished = *n.Finished
+		return p.leaving()
+	case n.Inquiry != nil:
+		p.writeNote(note{Alive: true})
+		c.inquire(*n.Inquiry)
+	default:
+		p.asked = false
+	}
+	return nil
+}
