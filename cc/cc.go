@@ -95,8 +95,10 @@ type Path struct {
 	// several times the data path's own.
 	RTT time.Duration
 	// MaxWindow is the most that the flow will have in flight, whatever its
-	// controller allows.
+	// controller allows. The receiver can take that much in one burst.
 	MaxWindow Bytes
+	// MaxPaced, if it is larger, takes its place while the controller sets a rate.
+	MaxPaced Bytes
 }
 
 // Stats describe a flow as its sender sees it.

@@ -3,7 +3,7 @@ package cc
 import "github.com/verbatim-rpc/verbatim/internal/registry"
 
 // Default names the controller of connections that choose none.
-const Default = "swift"
+const Default = "adaptive"
 
 // Params set a controller's parameters by name. In a target they are written
 // cc.NAME=VALUE.
@@ -15,9 +15,6 @@ type Algorithm struct {
 	// Needs are the signals that it cannot work without. A connection whose
 	// path does not show them all is refused.
 	Needs Signals
-	// Multipath says that its controllers are Steerers. Connections that choose no
-	// recovery scheme then get one that allows for reordering.
-	Multipath bool
 	// New makes the controller of one flow. A server calls it with a client's
 	// params, so it must refuse unknown names and senseless values.
 	New func(Path, Params) (Controller, error)

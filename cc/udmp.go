@@ -2,7 +2,7 @@ package cc
 
 import "time"
 
-func init() { Register(Algorithm{Name: "udmp", Needs: SignalRTT, Multipath: true, New: newUDMP}) }
+func init() { Register(Algorithm{Name: "udmp", Needs: SignalRTT, New: newUDMP}) }
 
 // udmp keeps one window for all its paths, as swift would for the delay that the
 // gradient leads it to expect, and leaves the choice of path to a pool of tokens.

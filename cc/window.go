@@ -39,8 +39,9 @@ type window struct {
 	cutAt Time
 
 	lossCut, lossTolerance float64
-	// lossDebt is what was lost beyond the tolerated share, up to lossBurst.
-	lossDebt packets
+	// lossDebt is what was lost beyond the tolerated share. It may reach lossBurst, or
+	// lossRun of the window if that is more.
+	lossDebt, lossRun packets
 	// timeouts counts those since the last acknowledgement.
 	timeouts, timeoutLimit int
 }
@@ -158,17 +159,18 @@ func (w *window) onLoss(s *Signal) {
 // standing queue. Any other is taken for damage, which slowing would not cure.
 func (w *window) congestive(lost Bytes) bool {
 	debt := w.lossDebt + packetsIn(lost, w.path.mtu)
-	w.lossDebt = min(debt, lossBurst)
-	return debt > lossBurst || w.queue.delay > 0 || w.lossTolerance == 0
+	w.lossDebt = min(debt, max(lossBurst, w.lossRun*w.size))
+	return debt > w.lossDebt || w.queue.delay > 0 || w.lossTolerance == 0
 }
 
 // onTimeout cuts at each timeout, but leaves the threshold where the first put
-// it: a peer that only paused is soon back at half speed.
+// it: a peer that only paused is soon back at half speed. Before a round trip has been
+// measured the timer is a guess, and does not end slow start.
 func (w *window) onTimeout(now Time) {
 	w.resize(w.size * packets(1-w.lossCut))
 	w.cutAt = now
 	w.timeouts++
-	if w.timeouts == 1 {
+	if w.timeouts == 1 && w.path.sampled {
 		w.threshold = w.size
 	}
 	if w.timeouts >= w.timeoutLimit {

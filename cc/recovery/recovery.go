@@ -54,6 +54,7 @@ var schemes = registry.Registry[Scheme]{Kind: "recovery scheme"}
 func init() {
 	Register(GoBackN)
 	Register(Scheme{Name: "irn", Selective: true, BoundedByBDP: true, New: func() Policy { return irn{} }})
+	Register(Scheme{Name: "rack", Selective: true, New: func() Policy { return rack{} }})
 	Register(Scheme{Name: "dcp", Selective: true, Trimming: true, New: func() Policy { return dcp{} }})
 }
 

@@ -35,6 +35,9 @@ type Packet struct {
 	Path uint8
 }
 
+// keptPackets bounds the room that a flow keeps when it has nothing in flight.
+const keptPackets = 1024
+
 // A Scoreboard records the packets of a flow from the oldest one that is not
 // acknowledged. Policies read it and call the Mark methods; the others
 // that change it are the sender's. The zero value is empty.
@@ -45,6 +48,8 @@ type Scoreboard struct {
 	Jitter time.Duration
 	// Skew is how much the sender's own choice of paths may, and 0 on one path.
 	Skew time.Duration
+	// Reordering is twice the most by which a packet was lately overtaken and still arrived.
+	Reordering time.Duration
 
 	// ring holds packet s at s mod its length, a power of two.
 	ring []Packet
@@ -170,6 +175,9 @@ func (b *Scoreboard) Deliver(seq Seq) (Packet, bool) {
 func (b *Scoreboard) Confirm(p Packet) {
 	if p.Order > b.newest.Order {
 		b.newest = p
+	}
+	if b.oldest == b.next && len(b.ring) > keptPackets {
+		b.ring = nil
 	}
 }
 

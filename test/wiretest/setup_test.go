@@ -17,7 +17,7 @@ import (
 var (
 	// names are the keys whose values name one process or one connection. A recorded
 	// envelope is given those of the live end that it stands in for.
-	names = []string{"from", "to", "qps", "psn", "session", "epoch", "udp_port", "at", "token", "proof"}
+	names = []string{"from", "to", "qps", "psn", "session", "epoch", "udp_port", "binding", "token", "proof"}
 	// choices are the keys whose values are each end's own choice.
 	choices = []string{"max_message", "credits", "record_size", "chunk_size", "backlog", "mtu"}
 )

@@ -72,7 +72,7 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 
 // takeChunk reports whether it took one from the endpoint.
 func (l *link) takeChunk() bool {
-	if l.end.Pending()&transports.Chunks == 0 || l.sending.Len() == l.chunkDepth || l.sendingSize >= l.chunkWindow {
+	if l.end.Pending()&transports.Chunks == 0 || l.sending.Len() == l.chunkDepth || l.windowIsFull() {
 		return false
 	}
 	var stage *mem.Buffer
@@ -124,6 +124,11 @@ func (l *link) chunksSent(now cc.Time, serial uint64) {
 	if l.sending.Len() > l.postedChunks || l.end.Pending()&transports.Chunks != 0 {
 		l.Wake()
 	}
+}
+
+// windowIsFull lets a soft device have enough to go on with while it repairs a loss.
+func (l *link) windowIsFull() bool {
+	return l.sendingSize >= l.chunkWindow && (l.soft == nil || l.sendingSize >= 3*int(l.chunkQP.Stats().Window))
 }
 
 func (l *link) popChunk() {

@@ -43,7 +43,7 @@ func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 	case a.Soft && b.Soft:
 		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN | cc.SignalTelemetry | cc.SignalGrants
 		abilities.Selective, abilities.Trimming, abilities.Multipath = true, true, true
-		abilities.Setting = "rc on the soft device"
+		abilities.Recovery, abilities.Setting = "rack", "rc on the soft device"
 	case a.Soft || b.Soft:
 		abilities.Signals = cc.SignalRTT | cc.SignalLoss | cc.SignalCNP
 		abilities.Setting = "rc between the soft device and an RDMA device"

@@ -25,7 +25,7 @@ const (
 	// A link has at least this many SENDs in flight. A soft device, whose path may be long, has
 	// more while they hold no more than its window.
 	fewRecords, softRecordDepth = 32, 256
-	fewChunks, softChunkDepth   = 8, 64
+	fewChunks, softChunkDepth   = 8, 256
 	// A NIC has up to this many.
 	manyRecords, manyChunks = 128, 256
 	// minRTT is how long two pollers may take to answer each other, however near they are.

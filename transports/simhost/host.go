@@ -66,7 +66,7 @@ func (w *timedWire) Timing() *flow.Timing { return &w.timing }
 func newHost(c Config) *Host {
 	t := flow.Software
 	if c.NIC {
-		t.AckDelay, t.AckAllowance, t.PromptBytes, t.Burst = 0, 0, 1, 1
+		t.AckDelay, t.AckAllowance, t.PacerQuantum, t.PromptBytes, t.Burst = 0, 0, 0, 1, 1
 		t.PacerSlack = max(2*c.FrameTime, 2*time.Nanosecond)
 	}
 	return &Host{wire: timedWire{c.Wire, t}, random: c.Random, burst: t.Burst}

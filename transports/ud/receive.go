@@ -41,10 +41,19 @@ type landing struct {
 
 type trim struct{ seq, stamp uint32 }
 
-// hears reports whether a datagram is from this session's peer.
+// hears reports whether a datagram is from this session's peer. Hardware sends from any
+// port, and shows none; a flow with several paths uses several.
 func (s *session) hears(h *header, d *verbs.Datagram) bool {
-	return s.route != nil && h.epoch == s.epoch && d.From(s.peerQP) &&
-		(!d.Source.IsValid() || d.Source == s.peerAddr && (s.peerPort == 0 || d.SourcePort == s.peerPort))
+	switch {
+	case s.route == nil || h.epoch != s.epoch || !d.From(s.peerQP):
+		return false
+	case !d.Source.IsValid():
+		return true
+	case s.soft == nil:
+		return d.Source == s.peerAddr
+	}
+	peer := s.soft.Peer()
+	return d.Source == peer.Addr() && (d.SourcePort == peer.Port() || s.multipath)
 }
 
 // receive takes one packet, and reports whether it made sense.

@@ -23,19 +23,25 @@ const (
 	sharedCredits = 32
 	// recordWindow bounds the bytes that the records among those could hold, and so what a
 	// receiver holds back while it waits for a lost one.
-	recordWindow = verbs.MaxWindow
+	recordWindow = 2 * verbs.MaxWindow
 
 	// A chunk is a whole number of packets, so that only its message's last is
 	// short and ends a batch.
 	maxChunkPieces = 256
 	// maxChunks bounds the chunks in flight.
-	maxChunks = 64
+	maxChunks = 256
 
 	// recheck is how soon a session that waits for the device looks again.
 	recheck = time.Millisecond
 	// drainLimit is how long a closing session waits for its sends to complete.
 	drainLimit = time.Second
 )
+
+// A softRoute follows a peer that moves, and adapts to a path that narrows.
+type softRoute interface {
+	Peer() netip.AddrPort
+	Check(now cc.Time)
+}
 
 // A session is one end of a connection.
 type session struct {
@@ -49,11 +55,9 @@ type session struct {
 	peerID, peerEpoch uint32
 	peerQP            verbs.QPN
 	peerAddr          netip.Addr
-	// peerPort is set between soft devices. Hardware sends from any port, and shows none;
-	// a flow with several paths uses several.
-	peerPort uint16
-	// route is set once the session is connected.
+	// route is set once the session is connected, and soft too if that is between soft devices.
 	route verbs.Route
+	soft  softRoute
 	// payload is the most that a packet carries after its header.
 	payload, chunkSize             int
 	selective, trimming, multipath bool
@@ -110,6 +114,9 @@ func (s *session) Connect(a rdma.Agreement) (err error) {
 			return
 		}
 		s.route = route
+		if a.Kind.Soft {
+			s.soft, _ = route.(softRoute)
+		}
 	})
 	return err
 }
@@ -124,9 +131,6 @@ func (s *session) agree(a rdma.Agreement) error {
 		return errors.New("the peer did not offer one queue pair, credits and chunks of at least a packet")
 	}
 	s.peerID, s.peerEpoch, s.peerQP, s.peerAddr = peer.Session, peer.Epoch, peer.QPs[0], a.Address.GID
-	if a.Kind.Soft && s.endpoint.adapter.Info.Soft {
-		s.peerPort = a.Address.UDPPort
-	}
 	s.firstReceived, s.credits = peer.PSN, flow.Seq(min(peer.Credits, maxCredits))
 	s.selective, s.trimming = s.plan.Scheme.Selective, s.plan.Scheme.Trimming
 	s.chunkSize = s.payload * min(min(peer.ChunkSize, driver.MaxChunk)/s.payload, maxChunkPieces)
@@ -140,9 +144,6 @@ func (s *session) agree(a rdma.Agreement) error {
 		return err
 	}
 	s.multipath = plan.Multipath(controller)
-	if s.multipath {
-		s.peerPort = 0
-	}
 	if plan.Telemetry() {
 		s.telemetry = make([]byte, roce.TelemetrySize)
 	}
@@ -175,6 +176,9 @@ func (s *session) Flush(now cc.Time) cc.Time {
 	if s.cause == nil && s.route != nil {
 		if s.sender.Expire(now).Stalled {
 			s.events.Stalled(now, fmt.Sprintf("%v acknowledges nothing", s.peerAddr))
+		}
+		if s.soft != nil && s.sender.Stuck(now) {
+			s.soft.Check(now)
 		}
 	}
 	switch {

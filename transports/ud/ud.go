@@ -41,7 +41,7 @@ func (protocol) Name() string { return "ud" }
 func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 	abilities := rdma.Abilities{
 		Signals:   cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN | cc.SignalGrants,
-		Selective: true, Controller: cc.Default, Recovery: "irn", Setting: "ud on an RDMA device",
+		Selective: true, Controller: cc.Default, Recovery: "rack", Setting: "ud on an RDMA device",
 	}
 	switch {
 	case a.Soft && b.Soft:
@@ -49,6 +49,7 @@ func (protocol) Abilities(a, b rdma.Kind) rdma.Abilities {
 		abilities.Trimming, abilities.Multipath, abilities.Setting = true, true, "ud on the soft device"
 	case a.InfiniBand || b.InfiniBand:
 		abilities.Signals, abilities.Setting = cc.SignalRTT|cc.SignalLoss|cc.SignalGrants, "ud on InfiniBand"
+		abilities.Controller = "swift" // the fabric neither drops nor marks, and carries no TCP
 	}
 	return abilities
 }

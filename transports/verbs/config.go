@@ -43,6 +43,8 @@ type Address struct {
 	// Translated says that addresses change on the way there, which only packets
 	// between two soft devices survive.
 	Translated bool `json:"-"`
+	// Token, unless 0, names the softroce.Peer that knows where the device is now.
+	Token uint64 `json:"-"`
 }
 
 const (

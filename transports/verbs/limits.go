@@ -8,6 +8,8 @@ const (
 	minWindow = 16 << 10
 	// MaxWindow bounds the bytes that a flow has in flight.
 	MaxWindow = 2 << 20
+	// MaxPaced takes its place between two soft devices, while the flow is paced.
+	MaxPaced = 16 << 20
 	// AmpleMemlock is the limit on locked memory from which connections take all they would like.
 	AmpleMemlock = 64 << 20
 )

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
@@ -16,7 +17,7 @@ const slab = 64 << 10
 func MulticastAbilities() rdma.Abilities {
 	return rdma.Abilities{
 		Signals: cc.SignalRTT | cc.SignalLoss | cc.SignalCNP | cc.SignalECN, Selective: true,
-		Controller: cc.Default, Recovery: "irn", Setting: "multicast",
+		Controller: cc.Default, Recovery: "rack", Setting: "multicast",
 	}
 }
 
@@ -47,6 +48,9 @@ func (s *multicastSender) Connect(terms Terms, peers []Endpoint, plan rdma.Plan)
 	path := cc.Path{MTU: cc.Bytes(terms.MTU - dataSize), RTT: firstRTT, MaxWindow: verbs.MaxWindow}
 	for _, peer := range peers {
 		path.MaxWindow = min(path.MaxWindow, max(peer.Window, path.MTU))
+	}
+	if !slices.ContainsFunc(peers, func(e Endpoint) bool { return !e.Soft }) {
+		path.MaxPaced = verbs.MaxWindow // what a receiver keeps while it waits for a lost packet
 	}
 	controller, err := plan.NewController(path)
 	if err != nil {

@@ -68,8 +68,10 @@ func newWorld(t testing.TB, seed uint64, receivers int, damage netem.Faults) *wo
 		return w.network.AddHost(vnet.Link{Delay: time.Duration(1+random.IntN(50)) * time.Microsecond})
 	}
 	newAdapter := func(wire softroce.Wire) *rdma.Adapter {
-		w.adapters = append(w.adapters, rdma.NewAdapter(softroce.New(wire, random), math.MaxInt64))
-		return w.adapters[len(w.adapters)-1]
+		adapter := rdma.NewAdapter(softroce.New(wire, random), math.MaxInt64)
+		t.Cleanup(func() { must(0, adapter.Close()) }) // its wire may be holding a packet back
+		w.adapters = append(w.adapters, adapter)
+		return adapter
 	}
 	terms := Terms{First: 1<<32 - 50, MTU: 1024, Group: verbs.Address{GID: group.Addr(), UDPPort: group.Port()}}
 	var addresses []netip.AddrPort

@@ -44,10 +44,14 @@ func (s *Sender) Acknowledge(now cc.Time, ack *Ack) bool {
 	for seq := oldest; seq < ack.Expected; seq++ {
 		s.deliver(now, seq, ack, &d)
 	}
-	for i, set := range ack.Selective {
-		for ; set != 0; set &= set - 1 {
-			s.deliver(now, ack.Expected+Seq(8*i+bits.TrailingZeros8(set)), ack, &d)
-		}
+	if len(ack.Selective) > 0 {
+		s.deliverSelected(now, ack, &d)
+	}
+	for seq := oldest; s.reported != nil && seq < s.board.Oldest(); seq++ {
+		s.reported.clear(seq)
+	}
+	if s.board.Oldest() > oldest {
+		s.stuckFrom = now
 	}
 	if d.packets > 0 {
 		s.progress(now, ack, &d, inFlight, oldest < s.limitedThrough)
@@ -66,6 +70,23 @@ func (s *Sender) Acknowledge(now cc.Time, ack *Ack) bool {
 	return true
 }
 
+// deliverSelected applies a bitmap, most of which repeats the last.
+func (s *Sender) deliverSelected(now cc.Time, ack *Ack, d *delivery) {
+	if s.reported == nil {
+		s.reported = new(bitset)
+	}
+	for i, set := range ack.Selective {
+		first := ack.Expected + Seq(8*i)
+		for set &^= s.reported.eight(first); set != 0; set &= set - 1 {
+			seq := first + Seq(bits.TrailingZeros8(set))
+			if seq >= s.board.Oldest() && seq < s.board.Next() {
+				s.reported.set(seq)
+				s.deliver(now, seq, ack, d)
+			}
+		}
+	}
+}
+
 func (s *Sender) deliver(now cc.Time, seq Seq, ack *Ack, d *delivery) {
 	p, news := s.board.Deliver(seq)
 	if !news {
@@ -77,8 +98,11 @@ func (s *Sender) deliver(now cc.Time, seq Seq, ack *Ack, d *delivery) {
 	if certain && p.Order > d.newest.Order {
 		d.newest = p
 	}
-	if s.steering != nil {
-		s.steered(now, ack, p, certain)
+	if !certain || p.Order < s.board.Newest().Order {
+		s.noteOvertaken(now, p, certain)
+	}
+	if s.steerer != nil && !p.Resent {
+		s.steerer.OnDelivery(p.Path, max(now.Sub(p.SentAt)-ack.Held, 1))
 	}
 }
 
@@ -88,12 +112,12 @@ func (s *Sender) progress(now cc.Time, ack *Ack, d *delivery, inFlight cc.Bytes,
 	sample := s.sample(now, ack, d.newest)
 	if sample > 0 {
 		s.rtt.add(sample)
-		s.board.RTT, s.grace = s.rtt.smoothed, grace{}
+		s.board.RTT, s.patience = s.rtt.smoothed, 0
 	} else if d.newest.Order == 0 {
 		s.doubtTimers(now)
 	}
-	if s.steering != nil {
-		s.setSkew()
+	if s.reordering.late > 0 || s.steerer != nil {
+		s.allowForReordering(now)
 	}
 	if s.cfg.Scheme.BoundedByBDP && s.rate.add(now, d.bytes, s.rtt.smoothed) {
 		s.setSpan()
@@ -127,7 +151,7 @@ func (s *Sender) sample(now cc.Time, ack *Ack, p recovery.Packet) time.Duration 
 		return 0
 	case s.cfg.Echoes && ack.Echo == uint32(p.Order):
 		return max(0, elapsed-ack.Held)
-	case !s.cfg.Echoes && p.Prompt:
+	case !s.cfg.Echoes && (p.Prompt || !s.rtt.measured): // better than a guess
 		return elapsed
 	}
 	return 0
@@ -137,8 +161,7 @@ func (s *Sender) sample(now cc.Time, ack *Ack, p recovery.Packet) time.Duration 
 // is the whole flight, which is what the loss costs the path.
 func (s *Sender) reportLoss(now cc.Time, marked cc.Bytes) {
 	s.promptBudget = promptAfterLoss
-	s.judge(true)
-	s.timer.lossSeen, s.grace = true, grace{}
+	s.reordering.judged, s.timer.lossSeen, s.patience = true, true, 0
 	p := s.board.Packet(s.board.FirstLost())
 	s.signal(cc.Signal{Now: now, Kind: cc.Loss, SentAt: p.SentAt, Bytes: marked})
 }

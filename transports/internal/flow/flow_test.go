@@ -86,7 +86,7 @@ func newSender(t *testing.T, name string) *Sender {
 	}
 	s := new(Sender)
 	s.Init(Config{
-		Path:   cc.Path{MTU: 1000, RTT: 100 * time.Microsecond, MaxWindow: 1 << 30},
+		Path:   cc.Path{MTU: 2000, RTT: 100 * time.Microsecond, MaxWindow: 1 << 30},
 		Scheme: scheme, MaxTimeout: time.Second, Echoes: true,
 	})
 	return s

@@ -18,9 +18,9 @@ type Receiver struct {
 	// Invariant: expected <= frontier <= expected+MaxSpan. Packets from frontier
 	// on have not arrived.
 	expected, frontier Seq
-	// arrived has bit s%MaxSpan for each packet s between the two. It is made
-	// when the first packet comes out of order.
-	arrived *[MaxSpan / 64]uint64
+	// arrived has those between the two. It is made when the first packet comes
+	// out of order.
+	arrived *bitset
 
 	// refused is the last packet that go-back-N discarded, while inGap.
 	refused   Seq
@@ -44,7 +44,7 @@ func (r *Receiver) Expected() Seq { return r.expected }
 
 // Has reports whether seq has arrived.
 func (r *Receiver) Has(seq Seq) bool {
-	return seq < r.expected || seq < r.frontier && r.arrived[seq%MaxSpan/64]&(1<<(seq%64)) != 0
+	return seq < r.expected || seq < r.frontier && r.arrived.has(seq)
 }
 
 // InSpan reports whether a well-behaved sender could have sent seq by now.
@@ -61,12 +61,12 @@ func (r *Receiver) Accept(now cc.Time, seq Seq, t Transmission) {
 	}
 	r.dueAt = now // opening or filling a gap is news that the sender waits for
 	if r.arrived == nil {
-		r.arrived = new([MaxSpan / 64]uint64)
+		r.arrived = new(bitset)
 	}
-	r.arrived[seq%MaxSpan/64] |= 1 << (seq % 64)
+	r.arrived.set(seq)
 	r.frontier = max(r.frontier, seq+1)
 	for r.expected < r.frontier && r.Has(r.expected) {
-		r.arrived[r.expected%MaxSpan/64] &^= 1 << (r.expected % 64)
+		r.arrived.clear(r.expected)
 		r.expected++
 	}
 }
@@ -139,11 +139,8 @@ func (r *Receiver) Deadline() cc.Time {
 func (r *Receiver) Report(now cc.Time, scratch []byte) Ack {
 	n := min(int(r.frontier-r.expected), 8*len(scratch))
 	selective := scratch[:(n+7)/8]
-	clear(selective)
-	for i := range n {
-		if r.Has(r.expected + Seq(i)) {
-			selective[i/8] |= 1 << (i % 8)
-		}
+	for i := range selective {
+		selective[i] = r.arrived.eight(r.expected + Seq(8*i))
 	}
 	ack := Ack{
 		Expected: r.expected, Gap: r.Disordered(), Selective: selective,

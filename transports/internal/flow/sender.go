@@ -19,8 +19,12 @@ type Seq = recovery.Seq
 const (
 	// MaxSpan is the furthest that a sender runs ahead of the oldest packet that
 	// is not acknowledged, and so how much a receiver must keep track of.
-	MaxSpan = 4096
+	MaxSpan = 8192
 	minSpan = 32
+	// ackOverhead is the most that shares a packet's payload with an acknowledgement's bitmap.
+	ackOverhead = 64
+	// maxQuantum is what one batch holds.
+	maxQuantum = 60 << 10
 
 	// promptAfterLoss is how many packets ask for one after a loss: a tail loss
 	// shows sooner when no acknowledgement may be dawdling.
@@ -57,20 +61,31 @@ type Sender struct {
 	rtt    rttEstimator
 	rate   rateEstimator
 	timer  lossTimer
-	grace  grace
 	pacer  Pacer
 	stats  cc.Stats
+
+	reordering reordering
+	// patience holds the timers back until a round trip has been measured, as Karn's
+	// algorithm does. On a path that has become slower than they are, every packet
+	// would otherwise be resent before its acknowledgement, and give no sample.
+	patience time.Duration
+	// stuckFrom is when Oldest last moved.
+	stuckFrom cc.Time
 
 	// These are nil in a flow that does not use them.
 	reserved  *cc.Reserved
 	permit    *permit
-	steering  *steering
+	steerer   cc.Steerer
 	telemetry *telemetry
+	// reported has the packets after Oldest that a bitmap has delivered.
+	reported *bitset
 
 	// permitted ends the new packets that the receiver allows.
 	permitted Seq
 	span      Seq
 	window    cc.Bytes
+	// quantum is how far the packets that leave now may run ahead of the pacer.
+	quantum time.Duration
 	// probe lets one packet past the window and the pacer.
 	probe bool
 	// heldUntil is when the pacer or a pause lets waiting data go, or Never.
@@ -101,7 +116,7 @@ func (s *Sender) Init(cfg Config) {
 		s.telemetry = &telemetry{reader: reader}
 	}
 	if cfg.Multipath {
-		s.steering = &steering{steerer: s.cfg.Controller.(cc.Steerer), skew: cfg.Path.RTT}
+		s.steerer, s.reordering.late = s.cfg.Controller.(cc.Steerer), cfg.Path.RTT
 	}
 }
 
@@ -113,11 +128,18 @@ func (s *Sender) Unsent() Seq { return s.board.Next() }
 
 // Begin reads the controller's limits for the packets that leave now.
 func (s *Sender) Begin(now cc.Time) {
-	s.heldUntil = cc.Never
-	if s.cfg.Controller != nil {
-		window, rate := s.cfg.Controller.Limit(now)
-		s.window = min(window, s.cfg.Path.MaxWindow)
-		s.pacer.SetRate(now, rate)
+	s.heldUntil, s.quantum = cc.Never, 0
+	if s.cfg.Controller == nil {
+		return
+	}
+	window, rate := s.cfg.Controller.Limit(now)
+	s.window = min(window, s.cfg.Path.MaxWindow)
+	s.pacer.SetRate(now, rate)
+	if rate > 0 {
+		s.window = max(s.window, min(window, s.cfg.Path.MaxPaced))
+		if s.pacer.ReadyAt() <= now && s.rtt.least > s.cfg.Timing.PacerQuantum { // a shorter path would feel it as a queue
+			s.quantum = min(s.cfg.Timing.PacerQuantum, rate.TimeFor(min(maxQuantum, s.window/8, s.cfg.Path.MaxWindow/2)))
+		}
 	}
 }
 
@@ -136,7 +158,7 @@ func (s *Sender) Next(now cc.Time, fresh bool) (Seq, bool) {
 		return seq, true
 	case s.board.InFlight() > 0 && s.board.InFlight() >= s.window,
 		isNew && (seq-s.board.Oldest() >= s.span || seq >= s.permitted):
-	case s.pacer.ReadyAt() > now:
+	case s.pacer.ReadyAt() > now.Add(s.quantum):
 		s.heldUntil = s.pacer.ReadyAt()
 	default:
 		return seq, true
@@ -160,11 +182,9 @@ func (s *Sender) Sent(now cc.Time, seq Seq, size int, prompt bool) Transmission 
 	s.stats.Packets++
 	if resent {
 		s.stats.Retransmissions++
-	} else if s.grace.length > 0 {
-		s.grace, prompt = grace{until: now.Add(s.grace.length)}, true
 	}
 	s.unprompted += cc.Bytes(size)
-	prompt = prompt || resent || s.promptBudget > 0 ||
+	prompt = prompt || resent || s.promptBudget > 0 || s.patience > 0 ||
 		s.unprompted >= min(s.window/4, s.cfg.Timing.PromptBytes) ||
 		s.board.InFlight()+cc.Bytes(size) >= s.window ||
 		seq-s.board.Oldest() >= s.span/2 && seq%8 == 0 ||
@@ -174,9 +194,13 @@ func (s *Sender) Sent(now cc.Time, seq Seq, size int, prompt bool) Transmission 
 		s.promptBudget = max(0, s.promptBudget-1)
 	}
 	s.board.Sent(now, seq, size, prompt)
-	s.pacer.charge(now, cc.Bytes(size), s.cfg.Timing.PacerSlack)
+	s.pacer.charge(now, cc.Bytes(size), max(s.cfg.Timing.PacerSlack, s.quantum))
 	s.probe, s.lastPrompt = false, prompt
-	s.timer.sent(now)
+	if !s.timer.running {
+		s.timer.restart(now)
+		s.stuckFrom = now
+	}
+	s.timer.activeAt = now
 	return Transmission{Prompt: prompt, Stamp: uint32(s.board.Packet(seq).Order)}
 }
 
@@ -206,11 +230,15 @@ func (s *Sender) Stats() cc.Stats {
 }
 
 func (s *Sender) setSpan() {
-	span := s.cfg.Path.MaxWindow / s.cfg.Path.MTU
+	path := &s.cfg.Path
+	span := max(path.MaxWindow, path.MaxPaced) / path.MTU
+	if s.cfg.Scheme.Selective { // what a bitmap leaves out would look lost
+		span = min(span, 8*(path.MTU-ackOverhead))
+	}
 	if s.cfg.Scheme.BoundedByBDP {
-		bdp := max(cc.Bytes(s.cfg.Timing.MinBDPSpan), 2*s.rate.peak.BytesIn(s.rtt.least)/s.cfg.Path.MTU)
+		bdp := max(cc.Bytes(s.cfg.Timing.MinBDPSpan), 2*s.rate.peak.BytesIn(s.rtt.least)/path.MTU)
 		// On several paths, the flow must go on while it waits for a late packet.
-		span = min(span, bdp+2*s.rate.peak.BytesIn(s.board.Skew)/s.cfg.Path.MTU)
+		span = min(span, bdp+2*s.rate.peak.BytesIn(s.board.Skew)/path.MTU)
 	}
 	s.span = Seq(min(max(span, minSpan), MaxSpan))
 }

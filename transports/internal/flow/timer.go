@@ -25,20 +25,11 @@ type lossTimer struct {
 	lossSeen bool
 }
 
-// A grace holds the timers back until a round trip has been measured, as Karn's
-// algorithm does. On a path that has become slower than they are, every packet
-// would otherwise be resent before its acknowledgement, and give no sample.
-type grace struct {
-	// length waits for the next new packet, which turns it into until.
-	length time.Duration
-	until  cc.Time
-}
-
 // doubtTimers is told of a delivery that may be of a packet's earlier
 // transmission. If only the timers had given that up, they may be too short.
 func (s *Sender) doubtTimers(now cc.Time) {
 	if t := &s.timer; t.probes+t.timeouts > 0 && !t.lossSeen {
-		s.grace.length = min(2*now.Sub(t.quietSince), s.cfg.MaxTimeout)
+		s.patience = max(s.patience, min(2*now.Sub(t.quietSince), StallAfter))
 	}
 }
 
@@ -46,13 +37,6 @@ func (t *lossTimer) stop() { *t = lossTimer{} }
 
 func (t *lossTimer) restart(now cc.Time) {
 	*t = lossTimer{running: true, quietSince: now, startedAt: now, activeAt: now}
-}
-
-func (t *lossTimer) sent(now cc.Time) {
-	if !t.running {
-		t.restart(now)
-	}
-	t.activeAt = now
 }
 
 // An Expiry is a retransmission timeout.
@@ -72,11 +56,11 @@ func (s *Sender) Expire(now cc.Time) Expiry {
 	case now < s.timeoutAt():
 		t.probes++
 		t.activeAt = now
-		s.judge(false)
+		s.reordering.judged = false
 		s.markProbe()
 		return Expiry{}
 	}
-	s.judge(false)
+	s.reordering.judged = false
 	t.timeouts++
 	t.startedAt = now
 	s.stats.Timeouts++
@@ -86,6 +70,16 @@ func (s *Sender) Expire(now cc.Time) Expiry {
 	s.probe = true
 	s.signal(cc.Signal{Now: now, Kind: cc.Timeout, SentAt: oldest.SentAt, Bytes: cc.Bytes(oldest.Size)})
 	return Expiry{Count: t.timeouts, Stalled: now.Sub(t.quietSince) >= StallAfter}
+}
+
+// Stuck reports, at most once in MaxTimeout, that the oldest packet has not got through
+// in the time of a timeout, whatever later ones have. The path may have changed.
+func (s *Sender) Stuck(now cc.Time) bool {
+	if !s.timer.running || now.Sub(s.stuckFrom) < s.timeoutWait() {
+		return false
+	}
+	s.stuckFrom = now.Add(max(s.cfg.MaxTimeout-s.timeoutWait(), 0))
+	return true
 }
 
 // markProbe resends the last packet in flight. Its arrival either repairs the
@@ -108,22 +102,25 @@ func (s *Sender) timerDeadline() cc.Time {
 		return cc.Never // only the pacer is to be waited for
 	}
 	if t.timeouts > 0 {
-		return max(s.timeoutAt(), s.grace.until)
+		return s.timeoutAt()
 	}
 	wait := s.probeWait()
 	if !s.lastPrompt {
 		wait += s.cfg.Timing.AckAllowance
 	}
-	return max(min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt()), s.grace.until)
+	return max(min(t.activeAt.Add(wait<<min(t.probes, maxBackoff)), s.timeoutAt()), t.quietSince.Add(s.patience))
 }
 
 func (s *Sender) probeWait() time.Duration {
 	return max(2*s.rtt.smoothed+2*s.rtt.variation, s.board.Skew, s.cfg.Timing.MinProbe)
 }
 
+func (s *Sender) timeoutWait() time.Duration {
+	return max(3*s.rtt.smoothed+4*s.rtt.variation+s.cfg.Timing.AckAllowance, s.cfg.Timing.MinTimeout)
+}
+
 func (s *Sender) timeoutAt() cc.Time {
-	wait := max(3*s.rtt.smoothed+4*s.rtt.variation+s.cfg.Timing.AckAllowance, s.cfg.Timing.MinTimeout)
 	// The cap limits the backoff, and never cuts into the path's own delay.
-	wait = min(wait<<min(s.timer.timeouts, maxBackoff), max(s.cfg.MaxTimeout, 3*s.rtt.smoothed))
+	wait := min(s.timeoutWait()<<min(s.timer.timeouts, maxBackoff), max(s.cfg.MaxTimeout, 3*s.rtt.smoothed))
 	return s.timer.startedAt.Add(wait)
 }

@@ -18,6 +18,8 @@ type Timing struct {
 	MinProbe, MinTimeout, MinOvertake time.Duration
 	// PacerSlack is how far a pacer may fall behind and then catch up.
 	PacerSlack time.Duration
+	// PacerQuantum is how far it may run ahead, so that packets leave in batches.
+	PacerQuantum time.Duration
 	// PromptBytes is the most that is sent without asking for an acknowledgement.
 	PromptBytes cc.Bytes
 	// MinBDPSpan floors the measured bandwidth-delay product, in packets.
@@ -38,8 +40,9 @@ var Software = Timing{
 	MinTimeout:  25 * time.Millisecond,
 	MinOvertake: 500 * time.Microsecond,
 	// Timers fire about this late, and without it they would lower the rate.
-	PacerSlack:  100 * time.Microsecond,
-	PromptBytes: 128 << 10,
+	PacerSlack:   100 * time.Microsecond,
+	PacerQuantum: time.Millisecond,
+	PromptBytes:  128 << 10,
 	// Hosts send and receive in batches, so the wire's own product starves them.
 	MinBDPSpan: 128,
 	// Two full batches. Then the other flows, and the packets that arrived

@@ -51,7 +51,7 @@ func (d *Devices) accept(h *handshake) error {
 	if peer.Soft != h.request.Soft {
 		return errors.New("the peer changed its kind of device during set-up")
 	}
-	if h.binding != nil {
+	if h.own.Invitation.IsValid() {
 		if err := h.admit(peer); err != nil {
 			return err
 		}

@@ -61,9 +61,8 @@ type Adapter struct {
 	interests   []poll.Interest
 	failed      atomic.Bool
 
-	// soft is Device, if it is the soft device. bindings has the set-ups that are crossing NAT.
-	soft     *softroce.Device
-	bindings map[bindingKey]*binding
+	// soft is Device, if it is the soft device.
+	soft *softroce.Device
 }
 
 // NewAdapter returns an adapter that owns device, and may register up to memlock bytes.
@@ -75,10 +74,6 @@ func NewAdapter(device verbs.Device, memlock int64) *Adapter {
 		a.Memory.init(device, memlock, func(f func()) { a.background(f) })
 	}
 	a.soft, _ = device.(*softroce.Device)
-	if a.soft != nil {
-		a.bindings = make(map[bindingKey]*binding)
-		a.soft.HandleBindings(a.onBinding)
-	}
 	for _, fd := range device.Descriptors() {
 		a.interests = append(a.interests, poll.Interest{FD: fd})
 	}

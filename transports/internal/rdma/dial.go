@@ -51,11 +51,10 @@ func (d *Devices) dial(ctx context.Context, h *handshake) (err error) {
 	if err := h.open(peer.Kind, false); err != nil {
 		return err
 	}
-	if peer.Invitation != nil {
+	if peer.Invitation.IsValid() {
 		if err := h.bind(ctx, peer); err != nil {
 			return err
 		}
-		go h.keepOpen(cmp.Or(d.KeepMapping, keepMapping))
 	}
 	if err := h.connect(peer); err != nil {
 		return err
@@ -66,6 +65,7 @@ func (d *Devices) dial(ctx context.Context, h *handshake) (err error) {
 	if err := h.tryPath(ctx, peer); err != nil {
 		return err
 	}
+	h.keepOpen(cmp.Or(d.KeepMapping, keepMapping))
 	return s.Send(confirmation{})
 }
 

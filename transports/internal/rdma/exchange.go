@@ -43,9 +43,11 @@ type side struct {
 	// The accepting end settles the defaults, which another release may change.
 	Controller string `json:"cc"`
 	Recovery   string `json:"recovery"`
-	// Across address translation, the accepting end invites and the other proves.
-	Invitation *invitation `json:"binding,omitempty"`
-	Proof      uint64      `json:"proof,omitempty,string"`
+	// Token is the accepting end's, between two soft devices.
+	Token uint64 `json:"token,omitempty,string"`
+	// Across address translation, that end invites a binding request, and the other proves.
+	Invitation netip.AddrPort `json:"binding,omitzero"`
+	Proof      uint64         `json:"proof,omitempty,string"`
 }
 
 type confirmation struct{}

@@ -34,7 +34,7 @@ type handshake struct {
 	connecting sync.Mutex
 	released   bool
 
-	binding *binding
+	binding binding
 	// translated is where the peer's device is reached, if that is through translation.
 	translated netip.AddrPort
 }
@@ -74,9 +74,14 @@ func (h *handshake) open(peer Kind, accepting bool) error {
 		h.conn = h.Driver.NewLink(h.link, accepting, h.release)
 		h.probe = newProbe(h.link, accepting)
 		h.link.Attach(h.probe)
-		h.own.Offer, err = h.link.Open(plan, Events{Stalled: h.watch.stalled, Closed: h.conn.Closed})
+		h.own.Offer, err = h.link.Open(plan, Events{Stalled: h.watch.stalled, Closed: h.closed})
 	})
 	return err
+}
+
+func (h *handshake) closed(cause error) {
+	h.binding.close()
+	h.conn.Closed(cause)
 }
 
 func (h *handshake) release() {
@@ -109,8 +114,14 @@ func (h *handshake) connect(peer side) error {
 	class := verbs.Class{ServiceLevel: h.request.ServiceLevel}
 	var origin string
 	class.Traffic, origin = h.trafficClass(peer)
-	window := min(verbs.Window(h.own.Backlog), verbs.Window(peer.Backlog))
 	mtu := min(h.own.MTU, peer.MTU)
+	path := cc.Path{MTU: cc.Bytes(mtu), RTT: h.path.RTT, MaxWindow: min(verbs.Window(h.own.Backlog), verbs.Window(peer.Backlog))}
+	if h.own.Soft && peer.Soft {
+		path.MaxPaced, peer.Address.Token = verbs.MaxPaced, cmp.Or(h.own.Token, ^peer.Token)
+		h.Driver.Inspect(func() {
+			h.openBinding(peer.Address.Token, netip.AddrPortFrom(peer.Address.GID, peer.Address.UDPPort), nil)
+		})
+	}
 	h.conn.SetInfo(transports.Info{
 		Transport: h.protocol.Name(), Device: h.own.Device, PeerDevice: peer.Device,
 		Controller: h.own.Controller, Recovery: h.own.Recovery, MTU: mtu, TrafficClass: class.Traffic, ClassOrigin: origin,
@@ -122,8 +133,7 @@ func (h *handshake) connect(peer side) error {
 	}
 	return h.link.Connect(Agreement{
 		Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind, Class: class,
-		Backlog: peer.Backlog, PeerTimeout: h.setup.Options.PeerTimeout,
-		Path: cc.Path{MTU: cc.Bytes(mtu), RTT: h.path.RTT, MaxWindow: window},
+		Backlog: peer.Backlog, PeerTimeout: h.setup.Options.PeerTimeout, Path: path,
 	})
 }
 
@@ -145,10 +155,9 @@ func (h *handshake) patience() time.Duration { return max(h.setup.ProbeTimeout, 
 
 // finish hands the socket to the new connection, or undoes what was made.
 func (h *handshake) finish(err error) (transports.Link, error) {
-	h.closeBinding()
 	switch {
 	case err == nil:
-		h.watch.start(h.conn.Fail, h.Driver.Poll)
+		h.watch.start(h.conn.Fail, h.pinged)
 		return probed{h.conn, h.probe}, nil
 	case h.conn != nil:
 		_ = h.conn.Close() // it cannot fail

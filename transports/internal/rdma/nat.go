@@ -13,7 +13,6 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -21,35 +20,48 @@ import (
 
 // When the two ends see their TCP connection differently, addresses are translated
 // between them and neither can name its own. The accepting end then invites a binding request.
-// It answers that with a random proof, and sends data only to an address whose
-// proof has come back over TCP. The dialling end sends requests only to the host that it
-// dialled, or to one that its user allows.
+// It answers that with a random proof, and sends data only to an address whose proof has come
+// back over TCP: during set-up, and again whenever the address changes. The dialling end sends
+// requests only to the host that it dialled, or to one that its user allows.
 const (
 	firstRequestWait, lastRequestWait = 10 * time.Millisecond, 250 * time.Millisecond
-	// maxAnswers bounds what a set-up sends to addresses that have proved nothing.
-	maxAnswers = 64
 	// keepMapping is a third of the shortest common life of an idle UDP mapping.
 	keepMapping = 10 * time.Second
 )
 
-// An invitation says where to send a binding request, and with what token.
-type invitation struct {
-	At    netip.AddrPort `json:"at"`
-	Token uint64         `json:"token,string"`
-}
-
-// A binding is one end's part in the exchange of a request and a response. The driver's lock guards it.
+// A binding is what a connection between soft devices keeps of the way to its peer. The
+// driver's lock guards it.
 type binding struct {
-	bindingKey
-	// proofs is for the dialling end. The accepting one remembers where it sent each.
-	proofs   chan uint64
-	answered map[uint64]netip.AddrPort
+	peer *softroce.Peer
+	// keeper is the dialling end's, unless its peer is on this machine.
+	keeper *time.Timer
+	closed bool
 }
 
-type bindingKey struct {
-	token uint64
-	// at is where the dialling end sends its requests, and zero at the accepting end.
-	at netip.AddrPort
+func (b *binding) close() {
+	b.closed = true
+	if b.peer != nil {
+		b.peer.Close()
+	}
+	if b.keeper != nil {
+		b.keeper.Stop()
+	}
+}
+
+// openBinding is called under the driver's lock. Only its first call counts.
+func (h *handshake) openBinding(token uint64, at netip.AddrPort, onProof func(uint64)) {
+	if b := &h.binding; b.peer == nil && !b.closed {
+		b.peer = h.Adapter.soft.NewPeer(token, at, onProof)
+	}
+}
+
+// withPeer calls f under the driver's lock, unless the connection has ended.
+func (h *handshake) withPeer(f func(*softroce.Peer)) {
+	h.Driver.Do(func() {
+		if b := &h.binding; b.peer != nil && !b.closed {
+			f(b.peer)
+		}
+	})
 }
 
 // ParseAdvertised reads "ip:port" or ":port". The second has no valid address.
@@ -72,10 +84,14 @@ func (h *handshake) ends() (own, peer netip.AddrPort) {
 	return netip.AddrPortFrom(p.Local.WithZone(""), p.LocalPort), netip.AddrPortFrom(p.Peer.WithZone(""), p.PeerPort)
 }
 
-// invite adds an invitation to the accepting end's side, if the path needs one.
+// invite adds a token to the accepting end's side, and an invitation if the path needs one.
 func (h *handshake) invite() error {
 	r := h.request
-	if h.Adapter.soft == nil || !r.Soft || !r.To.IsValid() {
+	if h.Adapter.soft == nil || !r.Soft {
+		return nil
+	}
+	h.own.Token = uint64(Random())<<32 | uint64(Random()) | 1
+	if !r.To.IsValid() {
 		return nil
 	}
 	own, peer := h.ends()
@@ -91,15 +107,16 @@ func (h *handshake) invite() error {
 		}
 	}
 	if r.To != own || r.From != peer || at.Port() != h.own.Address.UDPPort {
-		h.openBinding(&binding{bindingKey: bindingKey{token: randomToken()}, answered: map[uint64]netip.AddrPort{}})
-		h.own.Invitation = &invitation{at, h.binding.token}
+		h.own.Invitation = at
+		h.Driver.Inspect(func() { h.openBinding(h.own.Token, netip.AddrPort{}, nil) })
+		h.watch.admit = func(proof uint64) { h.withPeer(func(p *softroce.Peer) { p.Admit(proof) }) }
 	}
 	return nil
 }
 
 // admit finds where the dialling end is, by the proof in its side.
 func (h *handshake) admit(peer side) error {
-	h.Driver.Inspect(func() { h.translated = h.binding.answered[peer.Proof] })
+	h.withPeer(func(p *softroce.Peer) { h.translated, _ = p.Admit(peer.Proof) })
 	if !h.translated.IsValid() {
 		return errors.New("the peer is behind address translation, and did not prove that it gets our UDP packets")
 	}
@@ -108,7 +125,7 @@ func (h *handshake) admit(peer side) error {
 
 // bind follows an invitation, and puts the proof in the dialling end's side.
 func (h *handshake) bind(ctx context.Context, peer side) error {
-	at, token := peer.Invitation.At, peer.Invitation.Token
+	at, token := peer.Invitation, peer.Token
 	_, dialled := h.ends()
 	allows := func(p netip.Prefix) bool { return p.Contains(at.Addr()) }
 	switch {
@@ -120,14 +137,21 @@ func (h *handshake) bind(ctx context.Context, peer side) error {
 	case at.Addr().Is4() != dialled.Addr().Is4():
 		return fmt.Errorf("the server advertises %v for UDP, and was dialled over the other IP version", at)
 	}
-	h.openBinding(&binding{bindingKey: bindingKey{token, at}, proofs: make(chan uint64, 1)})
+	proofs := make(chan uint64, 1)
+	h.Driver.Inspect(func() {
+		h.openBinding(^token, at, func(proof uint64) {
+			if !h.watch.prove(proof) && len(proofs) == 0 {
+				proofs <- proof
+			}
+		})
+	})
 	deadline := time.NewTimer(h.patience())
 	defer deadline.Stop()
 	waits := backoff.ExponentialBackOff{InitialInterval: firstRequestWait, MaxInterval: lastRequestWait, Multiplier: 2}
 	for {
-		h.sendBinding(at, softroce.Binding{Token: token})
+		h.withPeer(func(p *softroce.Peer) { p.Bind(driver.Now()) })
 		select {
-		case h.own.Proof = <-h.binding.proofs:
+		case h.own.Proof = <-proofs:
 			h.translated = at
 			return nil
 		case <-ctx.Done():
@@ -141,52 +165,25 @@ func (h *handshake) bind(ctx context.Context, peer side) error {
 	}
 }
 
-func (h *handshake) sendBinding(to netip.AddrPort, k softroce.Binding) {
-	h.Driver.Do(func() { h.Adapter.soft.SendBinding(driver.Now(), to, k) })
-}
-
-// keepOpen keeps an idle connection's mapping alive, until the connection ends.
+// keepOpen has the dialling end keep an idle connection known to the firewalls and
+// translators on its way, which drop what the other end sends unless they know it.
 func (h *handshake) keepOpen(every time.Duration) {
-	ticker := time.NewTicker(every)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-h.conn.Ended():
-			return
-		case <-ticker.C:
-			h.sendBinding(h.translated, softroce.Binding{})
-		}
+	if h.path.OnOneMachine() && !h.translated.IsValid() {
+		return
 	}
+	h.withPeer(func(*softroce.Peer) {
+		h.binding.keeper = time.AfterFunc(every, func() {
+			h.withPeer(func(p *softroce.Peer) {
+				p.Bind(driver.Now())
+				h.binding.keeper.Reset(every)
+			})
+		})
+	})
 }
 
-func (h *handshake) openBinding(d *binding) {
-	h.binding = d
-	h.Driver.Inspect(func() { h.Adapter.bindings[d.bindingKey] = d })
-}
-
-func (h *handshake) closeBinding() {
-	if h.binding != nil {
-		h.Driver.Inspect(func() { delete(h.Adapter.bindings, h.binding.bindingKey) })
-	}
-}
-
-func randomToken() uint64 { return uint64(Random())<<32 | uint64(Random()) | 1 }
-
-// onBinding takes a request or a response, and reports whether it was expected.
-func (a *Adapter) onBinding(now cc.Time, from netip.AddrPort, k softroce.Binding) bool {
-	if k.Response {
-		if d := a.bindings[bindingKey{k.Token, from}]; d != nil && len(d.proofs) == 0 {
-			d.proofs <- k.Proof
-		}
-		return true // an answer to a repeated request may come late
-	}
-	d := a.bindings[bindingKey{token: k.Token}]
-	if d == nil || len(d.answered) == maxAnswers {
-		return k == softroce.Binding{}
-	}
-	k.Proof = randomToken()
-	d.answered[k.Proof] = from
-	k.Response = true
-	a.soft.SendBinding(now, from, k)
-	return true
+// pinged is for a peer whose data goes unacknowledged. This end may be too busy to have
+// polled, or something on the way may have forgotten the connection.
+func (h *handshake) pinged() {
+	h.withPeer(func(p *softroce.Peer) { p.Bind(driver.Now()) })
+	h.Driver.Poll()
 }

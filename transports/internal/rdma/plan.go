@@ -37,9 +37,6 @@ func (a Abilities) Plan(controller string, params cc.Params, scheme string) (pla
 	if plan.Algorithm, err = cc.Lookup(controller); err != nil {
 		return plan, err
 	}
-	if scheme == "" && plan.Algorithm.Multipath && a.Multipath {
-		scheme = "irn"
-	}
 	scheme = cmp.Or(scheme, a.Recovery)
 	if plan.Scheme, err = recovery.Lookup(scheme); err != nil {
 		return plan, err
@@ -47,7 +44,7 @@ func (a Abilities) Plan(controller string, params cc.Params, scheme string) (pla
 	if !a.Multipath {
 		plan.onePath = "a choice of UDP source ports, which " + a.Setting + " does not give; choose the soft device at both ends"
 	} else if !plan.Scheme.Selective {
-		plan.onePath = "a receiver that keeps packets which come out of order, and " + scheme + " discards them; choose irn or dcp"
+		plan.onePath = "a receiver that keeps packets which come out of order, and " + scheme + " discards them; choose rack, irn or dcp"
 	}
 	switch missing := plan.Algorithm.Needs &^ a.Signals; {
 	case missing != 0:
@@ -60,7 +57,7 @@ func (a Abilities) Plan(controller string, params cc.Params, scheme string) (pla
 		return plan, fmt.Errorf("the recovery scheme %s needs a receiver that keeps packets which come out of order, "+
 			"and %s has none; choose gbn, or the transport ud", scheme, a.Setting)
 	case plan.Scheme.Trimming && !a.Trimming:
-		return plan, fmt.Errorf("the recovery scheme %s needs trimmed packets, which %s drops; choose irn, or the soft device at both ends",
+		return plan, fmt.Errorf("the recovery scheme %s needs trimmed packets, which %s drops; choose rack, or the soft device at both ends",
 			scheme, a.Setting)
 	}
 	return plan, nil

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,8 @@ import (
 const (
 	ping = 1
 	pong = 2
+	// proof is followed by the 8 bytes that a binding response brought.
+	proof = 3
 )
 
 // A watch decides when a peer is gone. TCP says when its process or its machine
@@ -30,10 +33,12 @@ type watch struct {
 	timeout time.Duration
 	// fail ends the connection, under the driver's lock.
 	fail func(error)
+	// admit takes a proof, at the end whose peer can move.
+	admit func(uint64)
 
-	mu               sync.Mutex
-	started, stopped bool
-	unanswered       atomic.Bool
+	mu                  sync.Mutex
+	started, stopped    bool
+	unanswered, proving atomic.Bool
 
 	// The driver's lock guards these.
 	stalledAt, awakeSince, pingedAt cc.Time
@@ -76,22 +81,42 @@ func (w *watch) read(poll func()) error {
 			w.write(pong)
 		case b[0] == pong:
 			w.unanswered.Store(false)
+		case b[0] == proof && w.admit != nil:
+			var value uint64
+			if binary.Read(w.socket, binary.LittleEndian, &value) == nil { // or else the next read fails too
+				w.admit(value)
+			}
 		default:
 			return fmt.Errorf("the peer broke the protocol: it sent byte %#x after set-up", b[0])
 		}
 	}
 }
 
-func (w *watch) write(b byte) {
-	_, _ = w.socket.Write([]byte{b}) // the next read reports a failure
+func (w *watch) write(b ...byte) {
+	_, _ = w.socket.Write(b) // the next read reports a failure
+}
+
+func (w *watch) running() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.started
+}
+
+// prove returns a proof to the peer, unless one is on its way. It reports false during set-up.
+func (w *watch) prove(value uint64) bool {
+	running := w.running()
+	if running && !w.proving.Swap(true) {
+		go func() {
+			w.write(binary.LittleEndian.AppendUint64([]byte{proof}, value)...)
+			w.proving.Store(false)
+		}()
+	}
+	return running
 }
 
 // stalled is called at each timeout of a flow that has long made no progress.
 func (w *watch) stalled(now cc.Time, cause string) {
-	w.mu.Lock()
-	started := w.started
-	w.mu.Unlock()
-	if !started {
+	if !w.running() {
 		return // set-up has its own deadline
 	}
 	waiting := w.unanswered.Swap(true)

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 )
 
-// Between two soft devices, these packets find a way through address translation.
+// Between two soft devices, these packets find a way through address translation, and check it.
 // They belong to no queue pair, and their payload is a Binding.
 const (
 	BindingRequest  Opcode = 0xdd
@@ -29,15 +29,17 @@ func MarkTranslated(packet []byte) { packet[8] |= translated }
 func isTranslated(packet []byte) bool { return packet[8]&translated != 0 }
 
 // A Binding opens a mapping in the translators on its way, and shows the receiver
-// which address they gave its sender. The zero Binding only keeps a mapping open.
+// which address they gave its sender. Zeros may follow it, to try a size of packet.
 type Binding struct {
-	// Token names a set-up. Proof, in an answer, shows that it reached the asker.
-	Token, Proof uint64
+	// Token names the connection to the receiver.
+	Token uint64
+	// Value is a request's own, for the response to repeat, or a response's proof.
+	Value uint64
 }
 
 // Append appends the payload to b.
 func (k Binding) Append(b []byte) []byte {
-	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, k.Token), k.Proof)
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(b, k.Token), k.Value)
 }
 
 // ParseBinding reads the first BindingSize bytes of b.

@@ -107,6 +107,7 @@ func checkHeaders(t *testing.T, b []byte) {
 	roundTrip(t, b, PlacementSize, ParsePlacement)
 	roundTrip(t, b, EchoSize, ParseEcho)
 	roundTrip(t, b, BindingSize, ParseBinding)
+	roundTrip(t, b, FragmentSize, ParseFragment)
 }
 
 func roundTrip[H interface {

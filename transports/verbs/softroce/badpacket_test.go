@@ -206,7 +206,8 @@ func withController(t testing.TB, name string) tweak {
 			t.Fatal(err)
 		}
 		c.Flow.Telemetry = algorithm.Needs&cc.SignalTelemetry != 0
-		c.Flow.Multipath = algorithm.Multipath && c.Flow.Recovery.Selective
+		_, steers := c.Flow.Controller.(cc.Steerer)
+		c.Flow.Multipath = steers && c.Flow.Recovery.Selective
 	}
 }
 
@@ -222,7 +223,10 @@ func FuzzPackets(f *testing.F) {
 		at := func(offset uint32) []byte { return m.sendBody(roce.Placement{Offset: offset, Stamp: 1}, nil) }
 		ack := m.opcode(roce.Acknowledge)
 		script := slices.Concat(
-			step(roce.BindingRequest, 32, 0, 0, roce.Binding{Token: 1}.Append(nil)),
+			step(roce.BindingRequest, 32, 0, 0, roce.Binding{Token: 1, Value: 1}.Append(nil)),
+			step(roce.BindingResponse, 32, 0, 0, roce.Binding{Token: 1, Value: 512}.Append(nil)),
+			step(roce.PacketFragment, 0, 0, 1, roce.Fragment{Count: 2, Size: 60}.Append(nil)),
+			step(roce.PacketFragment, 0, 0, 1, roce.Fragment{Index: 1, Count: 2, Size: 60}.Append(nil)),
 			step(roce.ReserveRequest, 0, 9, 0, []byte{0, 0, 1, 0}), step(roce.ReserveGrant, 0, 4, 0, nil),
 			step(ack, 0, 0, 2, append(m.ackBody(roce.ACK), 2)), // with telemetry
 			step(m.opcode(roce.SendLast), 1, 1, 1, at(256)), step(m.opcode(roce.SendFirst), 8, 0, 8, at(0)),
@@ -246,10 +250,7 @@ func FuzzPackets(f *testing.F) {
 			tweaks = append(tweaks, withController(t, controllers[int(controller)%len(controllers)]))
 		}
 		r.must(victim.Connect(connection(t, m, r.a, 1, tweaks...)))
-		r.b.HandleBindings(func(now cc.Time, from netip.AddrPort, k softroce.Binding) bool {
-			r.b.SendBinding(now, from, softroce.Binding{Response: true, Token: k.Token, Proof: k.Proof})
-			return true
-		})
+		r.b.NewPeer(1, r.a.host.Addr(), func(uint64) {})
 		datagrams.recv(0, 100)
 		var inboxes [][]byte
 		for id := range uint64(posted) {

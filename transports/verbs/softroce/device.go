@@ -52,8 +52,8 @@ type Device struct {
 	// since their owners take the memory back after the next Flush.
 	posted ring.Queue[*queuePair]
 	// attached, if set, is the UD queue pair that hears multicast groups.
-	attached  *queuePair
-	onBinding func(cc.Time, netip.AddrPort, Binding) bool
+	attached *queuePair
+	peers    map[uint64]*Peer
 }
 
 var _ verbs.Device = (*Device)(nil)
@@ -61,12 +61,12 @@ var _ verbs.Device = (*Device)(nil)
 // New returns a device that owns wire. Its queue pair numbers come from random,
 // which must be unpredictable outside tests: they keep strangers' packets out.
 func New(wire Wire, random rand.Source) *Device {
-	d := &Device{wire: wire, random: rand.New(random), timing: &flow.Software}
+	d := &Device{wire: wire, random: rand.New(random), timing: &flow.Software, peers: make(map[uint64]*Peer)}
 	if timed, ok := wire.(flow.Timed); ok {
 		d.timing = timed.Timing()
 	}
 	d.out.init(wire)
-	d.in.own = wire.Addr()
+	d.in.own, d.in.partials = wire.Addr(), make(map[uint8]*partial)
 	return d
 }
 
@@ -132,7 +132,11 @@ func (d *Device) newRoute(to verbs.Address, class verbs.Class) (*route, error) {
 		return nil, fmt.Errorf("softroce: %v cannot reach %v, UDP port %d; both ends must speak RoCEv2 over one IP version",
 			own, to.GID, to.UDPPort)
 	}
-	return &route{to: netip.AddrPortFrom(ip, to.UDPPort), class: class.Traffic&^ecnMask | ect0, translated: to.Translated}, nil
+	peer := d.peers[to.Token]
+	if peer == nil || to.Token == 0 {
+		peer = &Peer{addr: netip.AddrPortFrom(ip, to.UDPPort)}
+	}
+	return &route{peer: peer, class: class.Traffic&^ecnMask | ect0, translated: to.Translated}, nil
 }
 
 // Flush implements [verbs.Device].

@@ -23,6 +23,9 @@ type inbox struct {
 	counters Counters
 	// busy says that the last Receive found traffic.
 	busy bool
+
+	partials map[uint8]*partial
+	spare    *partial
 }
 
 // A packet has passed the checks that all packets share.
@@ -90,9 +93,12 @@ func (d *Device) admit(now cc.Time, raw []byte, class uint8, multicast bool) {
 	}
 	p := packet{header, body, raw, class}
 	var ok bool
-	if qp.rc != nil {
+	switch {
+	case header.Opcode == roce.PacketFragment:
+		ok = d.admitFragment(now, &p)
+	case qp.rc != nil:
 		ok = qp.rc.receive(now, &p)
-	} else {
+	default:
 		ok = qp.receiveDatagram(now, &p)
 	}
 	if !ok {

@@ -20,7 +20,7 @@ const (
 
 // A route is where packets go.
 type route struct {
-	to         netip.AddrPort
+	peer       *Peer
 	class      uint8
 	translated bool
 	// These are set in the copy that is made for one packet.
@@ -29,6 +29,13 @@ type route struct {
 }
 
 func (*route) Close() error { return nil }
+
+// Peer and Check are for a flow above a UD queue pair: they say where its peer is now, and
+// have the path checked by the next Flush.
+func (r *route) Peer() netip.AddrPort { return r.peer.addr }
+func (r *route) Check(now cc.Time)    { r.peer.check(now) }
+
+var zeros [largestPacket]byte
 
 // An outbox finishes packets and gathers them into batches. Payloads are not
 // copied, so they must stay as they are until flush.
@@ -43,6 +50,9 @@ type outbox struct {
 	scratch []byte
 	loose   int
 	headers [maxHeaders]byte
+	// wholes holds the packets that go in fragments, and cut counts them.
+	wholes []byte
+	cut    roce.PSN
 
 	failed    uint64
 	lastError error
@@ -54,9 +64,9 @@ func (o *outbox) init(wire Wire) {
 }
 
 // joins reports whether a packet of this size can ride in the current batch.
-func (o *outbox) joins(r *route, size int) bool {
+func (o *outbox) joins(r *route, to netip.AddrPort, size int) bool {
 	b := &o.batch
-	return o.count > 0 && b.To == r.to && b.Class == r.class && b.Path == r.path &&
+	return o.count > 0 && b.To == to && b.Class == r.class && b.Path == r.path &&
 		size <= b.Segment && b.Size == o.count*b.Segment && b.Size+size <= maxDatagram &&
 		o.count < o.wire.MaxSegments() && len(b.Pieces) < maxPieces
 }
@@ -70,16 +80,32 @@ func (o *outbox) begin(h roce.BTH, n int) []byte {
 
 // add queues a packet whose payload is n bytes of pieces, after the first skip.
 func (o *outbox) add(now cc.Time, r *route, headers []byte, pieces [][]byte, skip, n int) {
-	pad := int(roce.PadFor(n))
-	size := len(headers) + n + pad + roce.ICRCSize
+	size, p := r.sizeOf(headers, n), r.peer
+	p.largest = max(p.largest, size)
+	if p.limit > 0 && size > p.limit {
+		o.addFragments(now, r, headers, pieces, skip, n)
+	} else {
+		o.addWhole(now, r, p.addr, headers, pieces, skip, n)
+	}
+}
+
+func (r *route) sizeOf(headers []byte, n int) int {
+	size := len(headers) + n + int(roce.PadFor(n)) + roce.ICRCSize
 	if r.telemetry {
 		size += roce.TelemetrySize
+	}
+	return size
+}
+
+func (o *outbox) addWhole(now cc.Time, r *route, to netip.AddrPort, headers []byte, pieces [][]byte, skip, n int) {
+	size, pad := r.sizeOf(headers, n), int(roce.PadFor(n))
+	if r.telemetry {
 		roce.MarkTelemetry(headers)
 	}
-	if !o.joins(r, size) {
+	if !o.joins(r, to, size) {
 		o.flush(now)
-		o.batch.To, o.batch.Class, o.batch.Path, o.batch.Segment = r.to, r.class, r.path, size
-		o.envelope.Destination = r.to
+		o.batch.To, o.batch.Class, o.batch.Path, o.batch.Segment = to, r.class, r.path, size
+		o.envelope.Destination = to
 	}
 	o.envelope.ID = uint16(o.count)
 	o.count++

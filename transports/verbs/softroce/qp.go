@@ -254,7 +254,7 @@ func (qp *queuePair) hears(from netip.AddrPort) bool {
 	if qp.failed || qp.rc == nil {
 		return !qp.failed && qp.kind == verbs.UD
 	}
-	peer := qp.rc.route.to
+	peer := qp.rc.route.peer.addr
 	return from.Addr() == peer.Addr() && (from.Port() == peer.Port() || !qp.rc.softPeer || qp.rc.multipath)
 }
 

@@ -72,7 +72,7 @@ func (qp *queuePair) Connect(c verbs.Connection) error {
 	rc.sender.Init(flow.Config{
 		Path: cc.Path{
 			MTU: cc.Bytes(c.MTU), RTT: cmp.Or(c.Flow.Path.RTT, defaultRTT),
-			MaxWindow: cmp.Or(c.Flow.Path.MaxWindow, defaultWindow),
+			MaxWindow: cmp.Or(c.Flow.Path.MaxWindow, defaultWindow), MaxPaced: c.Flow.Path.MaxPaced,
 		},
 		Controller: c.Flow.Controller, Scheme: scheme,
 		MaxTimeout: cmp.Or(c.Timeout, defaultTimeout), Echoes: rc.extended != 0, Multipath: rc.multipath, Timing: qp.device.timing,

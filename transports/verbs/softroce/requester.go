@@ -42,6 +42,9 @@ func (c *connection) request(now cc.Time) bool {
 	} else if expiry.Stalled {
 		c.reportStall()
 	}
+	if c.sender.Stuck(now) {
+		c.route.Check(now)
+	}
 	c.sender.Begin(now)
 	var s *sendRequest
 	for sent, burst := 0, c.qp.device.timing.Burst; ; {
@@ -175,7 +178,7 @@ func (c *connection) failSend(status verbs.Status) {
 }
 
 func (c *connection) reportStall() {
-	cause := fmt.Sprintf("%v acknowledges nothing", c.route.to)
+	cause := fmt.Sprintf("%v acknowledges nothing", c.route.peer.addr)
 	if c.out.lastError != nil {
 		cause += fmt.Sprintf(" (the socket's last error: %v)", c.out.lastError)
 	}

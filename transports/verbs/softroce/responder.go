@@ -177,7 +177,7 @@ func (c *connection) respond(now cc.Time) {
 		size += roce.EchoSize + len(c.telemetry)
 	}
 	if c.refusal != 0 || now >= c.receiver.Deadline() || c.receiver.Owed() && c.qp.failed ||
-		c.receiver.Ripe(now) && c.out.joins(c.route, size) {
+		c.receiver.Ripe(now) && c.out.joins(c.route, c.route.peer.addr, size) {
 		c.acknowledge(now)
 	}
 	for _, notice := range c.trims {
@@ -193,7 +193,7 @@ func (c *connection) respond(now cc.Time) {
 }
 
 func (c *connection) acknowledge(now cc.Time) {
-	if c.selective && c.scratch == nil {
+	if c.selective && c.scratch == nil && c.receiver.Disordered() {
 		c.scratch = make([]byte, min(flow.MaxSpan/8, c.mtu-roce.EchoSize-len(c.telemetry)))
 	}
 	ack := c.receiver.Report(now, c.scratch)

@@ -14,6 +14,8 @@ var (
 	builtIn    = []string{"swift", "timely", "pcrp", "hncc", "udmp", "dctcp", "dcqcn", "hpcc"}
 	delayBased = builtIn[:5]
 	markBased  = builtIn[5:7]
+	// The default keeps no bound on a queue that it shares.
+	withDefault = append([]string{cc.Default}, builtIn...)
 )
 
 // bounds are what an outcome must keep within. Zero fields are not checked.
@@ -45,11 +47,11 @@ func TestClosedLoop(t *testing.T) {
 		scenario
 		want bounds
 	}{
-		{"10Mbps alone", builtIn, scenario{
+		{"10Mbps alone", withDefault, scenario{
 			bottleneck: vnet.Link{Rate: 10 * mbps, Delay: 10 * us, Queue: 100e3},
 			mtu:        4096, senders: 1, warmUp: time.Second, measure: 4 * time.Second,
 		}, bounds{utilisation: 0.85, resent: 0.02}},
-		{"10Mbps marking", builtIn, scenario{
+		{"10Mbps marking", withDefault, scenario{
 			bottleneck: vnet.Link{Rate: 10 * mbps, Delay: 500 * us, Queue: 100e3, MarkMin: 15e3, MarkMax: 15e3},
 			mtu:        1024, senders: 2, stagger: time.Second, warmUp: time.Second, measure: 4 * time.Second,
 		}, bounds{utilisation: 0.85, imbalance: 1.5, queue: 20e3}},
@@ -73,7 +75,7 @@ func TestClosedLoop(t *testing.T) {
 			mtu:        1024, senders: 2, stagger: 500 * ms, warmUp: 2 * time.Second, measure: time.Second,
 		}, bounds{utilisation: 0.9, imbalance: 1.5, queue: 100e3}},
 
-		{"100Gbps alone is full within 200us", builtIn, scenario{
+		{"100Gbps alone is full within 200us", withDefault, scenario{
 			bottleneck: vnet.Link{Rate: 100 * gbps, Delay: 2 * us}, access: 100 * gbps,
 			mtu: 4096, senders: 1, warmUp: 200 * us, measure: ms,
 		}, bounds{utilisation: 0.97}},
@@ -87,19 +89,19 @@ func TestClosedLoop(t *testing.T) {
 		}, bounds{utilisation: 0.95, jain: 0.95, queue: 400e3}},
 
 		// These buffers overflow long before any delay shows.
-		{"shallow buffer", builtIn, scenario{
+		{"shallow buffer", withDefault, scenario{
 			bottleneck: vnet.Link{Rate: 10 * gbps, Delay: 5 * us, Queue: 100e3},
 			mtu:        4096, senders: 4, warmUp: 10 * ms, measure: 30 * ms,
 		}, bounds{utilisation: 0.9, jain: 0.85, resent: 0.07}},
-		{"shallow buffer, go-back-N", []string{cc.Default}, scenario{
+		{"shallow buffer, go-back-N", withDefault[:2], scenario{
 			bottleneck: vnet.Link{Rate: 25 * gbps, Delay: 5 * us, Queue: 1e6}, recovery: "gbn",
 			mtu: 4096, senders: 2, warmUp: 10 * ms, measure: 30 * ms,
 		}, bounds{utilisation: 0.9, jain: 0.9, resent: 0.07}},
-		{"hardly any buffer", builtIn, scenario{
+		{"hardly any buffer", withDefault, scenario{
 			bottleneck: vnet.Link{Rate: 100 * mbps, Delay: 10 * us, Queue: 5000}, access: 10 * gbps,
 			mtu: 1024, senders: 1, warmUp: 100 * ms, measure: 300 * ms,
 		}, bounds{utilisation: 0.9, resent: 0.07}},
-		{"trimming", builtIn, scenario{
+		{"trimming", withDefault, scenario{
 			bottleneck: vnet.Link{Rate: 10 * gbps, Delay: 5 * us, Queue: 100e3, Trim: true}, recovery: "dcp",
 			mtu: 4096, senders: 8, warmUp: 10 * ms, measure: 20 * ms,
 		}, bounds{utilisation: 0.9, jain: 0.9, resent: 0.12}},
@@ -108,6 +110,11 @@ func TestClosedLoop(t *testing.T) {
 			bottleneck: vnet.Link{Rate: 10 * gbps, Delay: 5 * us, Queue: 2e6},
 			mtu:        4096, senders: 100, warmUp: 30 * ms, measure: 50 * ms,
 		}, bounds{utilisation: 0.9, jain: 0.85, resent: 0.08}},
+		// The buffer stays full, so some flows never see the queue that they lose packets to.
+		{"incast by default", withDefault[:1], scenario{
+			bottleneck: vnet.Link{Rate: 10 * gbps, Delay: 5 * us, Queue: 2e6},
+			mtu:        4096, senders: 100, warmUp: 30 * ms, measure: 50 * ms,
+		}, bounds{utilisation: 0.9, jain: 0.75, resent: 0.08}},
 		{"incast marking", markBased, scenario{
 			bottleneck: vnet.Link{Rate: 10 * gbps, Delay: 5 * us, Queue: 2e6, MarkMin: 100e3, MarkMax: 100e3},
 			mtu:        4096, senders: 100, warmUp: 30 * ms, measure: 50 * ms,
@@ -173,7 +180,7 @@ var softwareHosts = scenario{
 
 func TestDefaultCostsLittleOnAnIdlePath(t *testing.T) {
 	t.Parallel()
-	for _, scheme := range []string{"gbn", "irn"} {
+	for _, scheme := range []string{"gbn", "rack"} {
 		t.Run(scheme, func(t *testing.T) {
 			s := softwareHosts
 			s.recovery = scheme
@@ -187,5 +194,5 @@ func TestRandomLossCostsLittle(t *testing.T) {
 	lossy := softwareHosts
 	lossy.loss = 0.01
 	want := bounds{utilisation: 0.7 * softwareHosts.run(t, "none").utilisation, resent: 0.015}
-	each(t, builtIn, func(t *testing.T, name string) { want.check(t, lossy.run(t, name)) })
+	each(t, withDefault, func(t *testing.T, name string) { want.check(t, lossy.run(t, name)) })
 }

@@ -38,9 +38,11 @@ type scenario struct {
 	access   cc.Rate
 	mtu      int
 	senders  int
-	recovery string // by default irn
+	recovery string // by default irn, but for the default controller and its rival
 	params   cc.Params
-	loss     float64
+	// rivals, if set, names each sender's controller in place of the one that is run.
+	rivals []string
+	loss   float64
 	// telemetry has the bottleneck record hops. routes, if set, lie before it.
 	telemetry bool
 	routes    []route
@@ -60,7 +62,9 @@ type outcome struct {
 	// imbalance is the fastest sender's goodput over the slowest's.
 	imbalance float64
 	jain      float64
-	queue     cc.Bytes // the mean
+	// first is the first sender's part of the utilisation.
+	first float64
+	queue cc.Bytes // the mean
 	// resent is the share of packets that were retransmissions.
 	resent float64
 }
@@ -120,7 +124,7 @@ func (s scenario) run(t *testing.T, controller string) outcome {
 		must(sinks[c.ID].PostRecv([]verbs.Recv{{ID: c.ID, Into: verbs.SGE{Data: buffer}}}))
 	}
 	for i := range sinks {
-		sinks[i] = r.addSender(controller, receiver)
+		sinks[i] = r.addSender(cmp.Or(append(s.rivals, make([]string, s.senders)...)[i], controller), receiver)
 		for range 2 * r.depth() {
 			receiver.completed(verbs.Completion{ID: uint64(i)})
 		}
@@ -172,7 +176,11 @@ func (r *rig) addSender(controller string, receiver *node) verbs.QP {
 	sink := must(receiver.device.NewQP(verbs.QPConfig{Type: verbs.RC, CQ: receiver.cq, Limits: limits}))
 
 	soft := rdma.Kind{Soft: true}
-	plan := must(rdma.Protocols["rc"].Abilities(soft, soft).Plan(controller, r.params, cmp.Or(r.recovery, "irn")))
+	scheme := "irn"
+	if controller == cc.Default || controller == tcpLike {
+		scheme = ""
+	}
+	plan := must(rdma.Protocols["rc"].Abilities(soft, soft).Plan(controller, r.params, cmp.Or(r.recovery, scheme)))
 	path := cc.Path{MTU: cc.Bytes(r.mtu), RTT: 4*r.bottleneck.Delay + 50*us, MaxWindow: maxWindow}
 	connect := func(qp, remote verbs.QP, at *node) {
 		err := qp.Connect(verbs.Connection{
@@ -251,7 +259,7 @@ func (r *rig) shares() outcome {
 		squares += share * share
 	}
 	return outcome{
-		utilisation: sum, imbalance: slices.Max(shares) / slices.Min(shares),
+		utilisation: sum, first: shares[0] / sum, imbalance: slices.Max(shares) / slices.Min(shares),
 		jain: sum * sum / (float64(len(shares)) * squares),
 	}
 }

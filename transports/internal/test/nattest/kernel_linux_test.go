@@ -7,10 +7,16 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
+	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 // roleVariable has TestKernelNAT play its server, or a client of the address that it holds.
@@ -108,6 +114,19 @@ func TestKernelNAT(t *testing.T) {
 	}
 }
 
+// counting counts the binding requests that its wire sends.
+type counting struct {
+	softroce.Wire
+	requests *atomic.Int64
+}
+
+func (w counting) Send(now cc.Time, b *softroce.Batch) error {
+	if roce.Opcode(b.Pieces[0][0]) == roce.BindingRequest {
+		w.requests.Add(1)
+	}
+	return w.Wire.Send(now, b)
+}
+
 func playRole(t *testing.T, role string) {
 	if role == "server" {
 		serve(t, ":7000", rpc.UDPPort(7000), rpc.Advertise(":30700"))
@@ -116,8 +135,15 @@ func playRole(t *testing.T, role string) {
 		_, _ = io.Copy(io.Discard, os.Stdin) // it ends with its parent
 		return
 	}
-	for _, transport := range []string{"rc", "ud", "tcp"} {
-		connect(t, transport, role)
+	connect(t, "tcp", role)
+	for _, transport := range softTransports {
+		// A firewall forgets an idle connection, whether or not it translates.
+		var requests atomic.Int64
+		devices := &rdma.Devices{KeepMapping: time.Millisecond, Wire: func(w softroce.Wire) softroce.Wire { return counting{w, &requests} }}
+		conn := connect(t, transport, role, on(devices))
+		before := requests.Load()
+		testutil.Eventually(t, "binding requests on an idle connection", func() bool { return requests.Load() > before+8 })
+		_ = conn.Close()
 	}
 	fmt.Println("called")
 }

@@ -111,6 +111,19 @@ func TestIdleMappingsAreKept(t *testing.T) {
 	call(t, conn)
 }
 
+func TestAConnectionOutlivesItsMapping(t *testing.T) {
+	clientTLS, serverTLS := certs.New().Mutual()
+	r := newRelay(t, home4, home4)
+	behind(t, r, home4, onlyPort(r), rpc.TLS(serverTLS))
+	conns := []*rpc.Conn{connect(t, "rc", r.tcp.Addr(), rpc.TLS(clientTLS)), connect(t, "ud", r.tcp.Addr(), rpc.TLS(clientTLS))}
+	for range 2 {
+		r.era.Add(1)
+		for _, conn := range conns {
+			call(t, conn)
+		}
+	}
+}
+
 func TestAFixedPortIsSharedAndItsLossExplained(t *testing.T) {
 	port := freePort(t, home4)
 	taken := must(net.ListenUDP("udp", &net.UDPAddr{IP: net.ParseIP(home4), Port: port}))

@@ -17,10 +17,12 @@ import (
 type relay struct {
 	tcp   net.Listener
 	outer *net.UDPConn
-	// packets counts what came to the outer UDP port, and keepalives the zero binding requests.
+	// packets counts what came to the outer UDP port, and keepalives the binding requests that check nothing.
 	packets, keepalives atomic.Int64
 	// mute drops what comes from the server.
 	mute atomic.Bool
+	// era counts the times that the relay has forgotten its UDP mappings.
+	era atomic.Int64
 }
 
 func newRelay(t *testing.T, tcpHost, udpHost string) *relay {
@@ -64,13 +66,17 @@ func (r *relay) forward(t *testing.T, tcp netip.AddrPort, udpPort int) {
 
 func (r *relay) forwardUDP(server netip.AddrPort) {
 	mappings := map[netip.AddrPort]*net.UDPConn{}
-	for b := make([]byte, 1<<16); ; {
+	for b, era := make([]byte, 1<<16), int64(0); ; {
 		n, client, err := r.outer.ReadFromUDPAddrPort(b)
 		if err != nil {
 			return
 		}
+		if era != r.era.Load() {
+			era = r.era.Load()
+			clear(mappings)
+		}
 		r.packets.Add(1)
-		if roce.Opcode(b[0]) == roce.BindingRequest && roce.ParseBinding(b[roce.BTHSize:]) == (roce.Binding{}) {
+		if roce.Opcode(b[0]) == roce.BindingRequest && roce.ParseBinding(b[roce.BTHSize:]).Value == 0 {
 			r.keepalives.Add(1)
 		}
 		if mappings[client] == nil {
@@ -78,19 +84,19 @@ func (r *relay) forwardUDP(server netip.AddrPort) {
 			defer inner.Close()
 			_ = inner.SetReadBuffer(4 << 20)
 			mappings[client] = inner
-			go r.returnUDP(inner, client)
+			go r.returnUDP(inner, client, era)
 		}
 		_, _ = mappings[client].WriteToUDPAddrPort(b[:n], server)
 	}
 }
 
-func (r *relay) returnUDP(inner *net.UDPConn, client netip.AddrPort) {
+func (r *relay) returnUDP(inner *net.UDPConn, client netip.AddrPort, era int64) {
 	for b := make([]byte, 1<<16); ; {
 		n, err := inner.Read(b)
 		if err != nil {
 			return
 		}
-		if !r.mute.Load() {
+		if !r.mute.Load() && era == r.era.Load() {
 			_, _ = r.outer.WriteToUDPAddrPort(b[:n], client)
 		}
 	}

@@ -152,22 +152,21 @@ func TestWireRoCE(t *testing.T) {
 	cut, _ := roce.Trim(whole)
 	want(t, roce.ParseBTH(p.Bytes("trimmed", cut)).Trimmed, true)
 
-	for _, sent := range []struct {
-		name string
-		softroce.Binding
-	}{{"binding request", softroce.Binding{Token: 0x0102}}, {"binding response", softroce.Binding{Response: true, Token: 0x0102, Proof: 0x0304}}} {
-		near, far := &wire{t: t, end: client}, &wire{t: t, end: server}
-		softroce.New(near, rand.NewPCG(1, 1)).SendBinding(1, far.Addr(), sent.Binding)
-		var heard softroce.Binding
-		device := softroce.New(far, rand.NewPCG(1, 1))
-		device.HandleBindings(func(_ cc.Time, _ netip.AddrPort, b softroce.Binding) bool {
-			heard = b
-			return true
-		})
-		far.put(p.Bytes(sent.name, near.outbox[0]), delivered)
-		device.Receive(1)
-		want(t, heard, sent.Binding)
-	}
+	fragment := roce.Fragment{Index: 1, Count: 2, Size: 0x0304}
+	recording.Value(p, "fragment", fragment, fragment.Append(nil), roce.ParseFragment)
+
+	const token = 0x0102
+	near, far := &wire{t: t, end: client}, &wire{t: t, end: server}
+	dialling, accepting := softroce.New(near, rand.NewPCG(1, 1)), softroce.New(far, rand.NewPCG(1, 1))
+	var proof uint64
+	dialling.NewPeer(^uint64(token), far.Addr(), func(p uint64) { proof = p }).Bind(1)
+	invited := accepting.NewPeer(token, netip.AddrPort{}, nil)
+	far.put(p.Bytes("binding request", near.outbox[0]), delivered)
+	accepting.Receive(1)
+	near.put(p.Bytes("binding response", far.outbox[0]), delivered)
+	dialling.Receive(1)
+	at, _ := invited.Admit(proof)
+	want(t, at, near.Addr())
 }
 
 // Set-up names only a controller and a scheme. Each end derives from those names which
@@ -175,8 +174,8 @@ func TestWireRoCE(t *testing.T) {
 func TestWireNames(t *testing.T) {
 	p, soft := recording.Open(t, "names"), rdma.Kind{Soft: true}
 	abilities := rdma.Protocols["rc"].Abilities(soft, soft)
-	for _, controller := range []string{"none", "dcqcn", "dctcp", "timely", "swift", "hpcc", "hncc", "pcrp", "udmp"} {
-		for _, scheme := range []string{"gbn", "irn", "dcp"} {
+	for _, controller := range []string{"none", "dcqcn", "dctcp", "timely", "swift", "hpcc", "hncc", "pcrp", "udmp", "adaptive"} {
+		for _, scheme := range []string{"gbn", "irn", "dcp", "rack"} {
 			flow := must(must(abilities.Plan(controller, nil, scheme)).Flow(cc.Path{MTU: mtu, RTT: tick, MaxWindow: 1 << 20}, true))
 			_, reserved := flow.Controller.(*cc.Reserved)
 			p.Bytes(controller+" "+scheme, fmt.Appendf(nil, "selective %t, trimming %t, echo %t, telemetry %t, multipath %t, reserved %t",

@@ -28,6 +28,8 @@ type End struct {
 	records, chunks [][][]byte
 	unsent          int
 	closing         bool
+	// received counts the bytes that have arrived.
+	received int
 }
 
 // Send sends a body that must arrive, once: in records if it is small, and otherwise in chunks.
@@ -82,6 +84,7 @@ func (r *receiver) ChunkSent()        { r.unsent-- }
 
 func (r *receiver) check(what string, due *[][][]byte, data []byte) {
 	r.world.record(len(*due), len(data))
+	r.received += len(data)
 	if r.closing {
 		return
 	}

@@ -167,5 +167,5 @@ func storm(t *testing.T, p rdma.Protocol, seed uint64, controller string, params
 	if n := w.faults.Counts(); n.Lost == 0 || n.Marked == 0 || n.Reordered == 0 {
 		t.Errorf("the faults did not bite: %+v", n)
 	}
-	return w.trace.Sum64()
+	return w.trace
 }

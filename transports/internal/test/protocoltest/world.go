@@ -2,12 +2,10 @@ package protocoltest
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
-	"hash"
-	"hash/fnv"
 	"math"
 	"math/rand/v2"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -36,7 +34,7 @@ type World struct {
 	network  *vnet.Network
 	faults   *netem.Injector
 	// trace digests when each batch left and each message arrived.
-	trace hash.Hash64
+	trace uint64
 	// spy, if set, sees each batch.
 	spy func(*softroce.Batch)
 
@@ -46,13 +44,18 @@ type World struct {
 	ends  []*End
 	// SetUpRTT is the round trip that set-up has measured.
 	SetUpRTT time.Duration
+
+	// path is what links are told of theirs. An MTU of 0 stands for the devices' own.
+	path  cc.Path
+	hosts [2]*vnet.Host
 }
 
 // NewWorld joins two soft devices by a 10 Gb/s path that suffers from damage.
 func NewWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
 	w := newWorld(t, p, damage)
 	for i := range w.Adapters {
-		var wire softroce.Wire = w.network.AddHost(vnet.Link{Rate: cc.RateOf(1250, time.Microsecond), Delay: 5 * time.Microsecond})
+		w.hosts[i] = w.network.AddHost(vnet.Link{Rate: cc.RateOf(1250, time.Microsecond), Delay: 5 * time.Microsecond})
+		var wire softroce.Wire = w.hosts[i]
 		if i == 0 {
 			wire = w.faults.Wrap(wire)
 		}
@@ -79,7 +82,8 @@ func NewWorldOf(t testing.TB, p rdma.Protocol, config verbstest.FakeConfig) *Wor
 }
 
 func newWorld(t testing.TB, p rdma.Protocol, damage netem.Faults) *World {
-	w := &World{t: t, protocol: p, network: vnet.New(damage.Seed), faults: netem.New(damage), trace: fnv.New64()}
+	w := &World{t: t, protocol: p, network: vnet.New(damage.Seed), faults: netem.New(damage)}
+	w.path = cc.Path{RTT: 30 * time.Microsecond, MaxWindow: 1 << 20}
 	held := mem.Held()
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -116,7 +120,9 @@ func (w tracingWire) Send(now cc.Time, b *softroce.Batch) error {
 }
 
 func (w *World) record(who, size int) {
-	_ = binary.Write(w.trace, binary.LittleEndian, []int64{int64(w.Now()), int64(who), int64(size)}) // a hash never fails
+	for _, n := range [...]uint64{uint64(w.Now()), uint64(who), uint64(size)} {
+		w.trace = (w.trace ^ n) * 0x100000001b3 // FNV's prime
+	}
 }
 
 // Now is the virtual time.
@@ -148,10 +154,13 @@ func (w *World) Connect(controller string, params cc.Params, scheme string) (cli
 	}
 	for i, e := range ends {
 		e.peer = ends[1-i]
-		check(e.Link.Connect(rdma.Agreement{
-			Offer: e.peer.Offer, Address: w.Adapters[1-i].Info.Address, Kind: kind, PeerTimeout: PeerTimeout,
-			Path: cc.Path{MTU: cc.Bytes(w.Adapters[i].Info.MTU), RTT: 30 * time.Microsecond, MaxWindow: 1 << 20},
-		}))
+		path, at := w.path, w.Adapters[1-i].Info.Address
+		path.MTU = cmp.Or(path.MTU, cc.Bytes(w.Adapters[i].Info.MTU))
+		if soft, ok := w.Adapters[i].Device.(*softroce.Device); ok {
+			at.Token = uint64(len(w.ends)+1) ^ -uint64(i) // each end's is the other's complement
+			soft.NewPeer(at.Token, netip.AddrPortFrom(at.GID, at.UDPPort), nil)
+		}
+		check(e.Link.Connect(rdma.Agreement{Offer: e.peer.Offer, Address: at, Kind: kind, PeerTimeout: PeerTimeout, Path: path}))
 	}
 	w.ends = append(w.ends, ends[:]...)
 	return ends[0], ends[1]

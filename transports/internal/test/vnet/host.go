@@ -23,6 +23,14 @@ type Link struct {
 	// Delay is one way, between the host and the switch: a round trip between
 	// two hosts takes four of these.
 	Delay time.Duration
+	// Jitter is the most by which the way from the switch is longer still. It is drawn
+	// anew every 5 ms, and keeps packets in order.
+	Jitter time.Duration
+	// MTU, unless 0, is the largest packet that the switch passes to the host.
+	MTU int
+	// Loss is the chance that it drops a packet for no reason, and Late that it holds
+	// one back for a millisecond.
+	Loss, Late float64
 
 	// Queue bounds what waits in the switch for this link, or is 0 for no bound.
 	// A packet that does not fit is dropped.
@@ -61,6 +69,9 @@ type Host struct {
 	link    Link
 	// The link is busy until these times, to the switch and from it.
 	upUntil, downUntil cc.Time
+	// jitter holds until drawAt, and the last packet that kept its order comes at lastAt.
+	jitter         time.Duration
+	drawAt, lastAt cc.Time
 
 	inbox   ring.Queue[*packet]
 	waiting int
@@ -108,6 +119,10 @@ func (h *Host) forward(p *packet) {
 	h.queueSum += queue
 	h.stats.MaxQueue = max(h.stats.MaxQueue, queue)
 
+	if link.MTU > 0 && len(p.data) > link.MTU || link.Loss > 0 && n.random.Float64() < link.Loss {
+		h.stats.Dropped++
+		return
+	}
 	urgent := link.Trim && len(p.data) <= roce.TrimmedSize
 	if !urgent && link.Queue > 0 && queue+cc.Bytes(len(p.data)) > link.Queue {
 		if link.Trim {
@@ -132,7 +147,23 @@ func (h *Host) forward(p *packet) {
 		leaves = n.now.Add(link.timeFor(p))
 	}
 	p.switched = true
-	n.schedule(p, leaves.Add(link.Delay))
+	n.schedule(p, h.disturb(leaves.Add(link.Delay)))
+}
+
+// disturb returns when a packet arrives that is due at the given time.
+func (h *Host) disturb(at cc.Time) cc.Time {
+	n, link := h.network, &h.link
+	if link.Jitter > 0 {
+		if n.now >= h.drawAt {
+			h.jitter, h.drawAt = time.Duration(n.random.Int64N(int64(link.Jitter))), n.now.Add(5*time.Millisecond)
+		}
+		h.lastAt = max(h.lastAt, at.Add(h.jitter))
+		at = h.lastAt
+	}
+	if link.Late > 0 && n.random.Float64() < link.Late {
+		return at.Add(time.Millisecond)
+	}
+	return at
 }
 
 func (h *Host) marks(queue cc.Bytes) bool {

@@ -45,7 +45,7 @@ type Network struct {
 	hops    uint64
 }
 
-// New returns a network without hosts. The seed decides ECN marks.
+// New returns a network without hosts. The seed decides ECN marks, jitter and loss.
 func New(seed uint64) *Network {
 	return &Network{now: Start, random: rand.New(rand.NewPCG(seed, 0)), hosts: make(map[netip.AddrPort]*Host)}
 }
