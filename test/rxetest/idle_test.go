@@ -15,7 +15,7 @@ import (
 
 // testIdleMemory measures what further connections add, each after a small and a large call.
 func testIdleMemory(t *testing.T) {
-	const count, most = 64, 32 << 10
+	const count, most = 128, 32 << 10
 	serveEcho(t, guestEnd)
 	connect := func() {
 		conn, err := rpc.Dial(t.Context(), fmt.Sprintf("rc://%v:%d?device=rxe0", guestIP, echoPort))
@@ -33,8 +33,8 @@ func testIdleMemory(t *testing.T) {
 	}
 	own, queues = (goMemory()-own)/(2*count), (mappedQueues(t)-queues)/(2*count)
 	t.Logf("each end takes %d bytes, and the driver maps %d for its queues", own, queues)
-	if own > most {
-		t.Errorf("want at most %d", most)
+	if own+queues > most || queues == 0 {
+		t.Errorf("want at most %d together", most)
 	}
 }
 

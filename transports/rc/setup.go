@@ -22,7 +22,7 @@ const (
 	// pacedChunk is the unit in which a controller paces a NIC, as in TIMELY.
 	pacedChunk = 64 << 10
 
-	// A link has at least this many SENDs in flight. A soft device, whose path may be long, has
+	// A link can have about this many SENDs in flight. A soft device, whose path may be long, has
 	// more while they hold no more than its window.
 	fewRecords, softRecordDepth = 32, 256
 	fewChunks, softChunkDepth   = 8, 256
@@ -45,39 +45,40 @@ func (protocol) NewLink(adapter *rdma.Adapter, rtt time.Duration, do func(func()
 	}
 	l := &link{adapter: adapter, shared: s, do: do, sizes: s.tiers[0]}
 	l.timer.Task, l.receives = l, s.receives
-	if adapter.Info.Soft {
-		l.recordDepth, l.chunkDepth = softRecordDepth, softChunkDepth
-		do(func() {
-			err = l.makeQPs(
-				verbs.Limits{SendDepth: l.recordDepth, RecvDepth: l.recordDepth, SendSGEs: 2},
-				verbs.Limits{SendDepth: l.chunkDepth, RecvDepth: l.chunkDepth, SendSGEs: softSGEs})
-		})
-		return l, err
-	}
-	if s.srq == nil {
+	if !adapter.Info.Soft && s.srq == nil {
 		if err := l.reserveReceives(); err != nil {
 			return nil, err
 		}
 	}
-	l.recordDepth, l.chunkDepth = l.depths(rtt)
-	err = l.makeQPs(
-		verbs.Limits{SendDepth: l.recordDepth, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: wantInline},
-		verbs.Limits{SendDepth: l.chunkDepth, RecvDepth: l.chunkDepth, SendSGEs: wantSGEs})
+	ofRecords, ofChunks := l.limits(rtt)
+	l.recordDepth, l.chunkDepth = ofRecords.SendDepth, ofChunks.SendDepth
+	adapter.Command(do, func() { err = l.makeQueuePairs(ofRecords, ofChunks) })
 	if err != nil {
 		l.releaseReceives()
+		return nil, err
 	}
-	return l, err
+	return l, nil
 }
 
-// depths lets a NIC have in flight what its link carries in two round trips: one for a
-// chunk's credit, and one for the chunk. Drivers add a slot and round up to a power of two.
-func (l *link) depths(rtt time.Duration) (records, chunks int) {
-	chunks = fewChunks
-	if !l.adapter.Memory.Scarce() {
-		count := int(l.adapter.Info.Rate.BytesIn(2*max(rtt, minRTT))) / l.sizes.chunk
+// limits lets a NIC have in flight what its link carries in two round trips: one for a
+// chunk's credit, and one for the chunk.
+func (l *link) limits(rtt time.Duration) (ofRecords, ofChunks verbs.Limits) {
+	records, chunks, inline, sges := fewRecords, fewChunks, wantInline, wantSGEs
+	switch info := &l.adapter.Info; {
+	case info.Soft:
+		return verbs.Limits{SendDepth: softRecordDepth, RecvDepth: softRecordDepth, SendSGEs: 2},
+			verbs.Limits{SendDepth: softChunkDepth, RecvDepth: softChunkDepth, SendSGEs: softSGEs}
+	case info.Emulated:
+		// The processor copies every byte anyway, and wider queues would be most of an idle link's memory.
+		records, inline, sges = fewChunks, prefixSize, 2
+	case !l.adapter.Memory.Scarce():
+		count := int(info.Rate.BytesIn(2*max(rtt, minRTT))) / l.sizes.chunk
 		chunks = min(max(1<<bits.Len(uint(count)), fewChunks), manyChunks)
+		records = min(chunks*fewRecords/fewChunks, manyRecords)
 	}
-	return min(chunks*fewRecords/fewChunks, manyRecords) - 1, chunks - 1
+	// Drivers add a slot, and round up to a power of two.
+	return verbs.Limits{SendDepth: records - 1, RecvDepth: l.sizes.credits, SendSGEs: 1, Inline: inline},
+		verbs.Limits{SendDepth: chunks - 1, RecvDepth: chunks - 1, SendSGEs: sges}
 }
 
 // reserveReceives is for a device without shared queues.
@@ -100,7 +101,7 @@ func (l *link) releaseReceives() {
 	}
 }
 
-func (l *link) makeQPs(ofRecords, ofChunks verbs.Limits) (err error) {
+func (l *link) makeQueuePairs(ofRecords, ofChunks verbs.Limits) (err error) {
 	if l.recordQP, err = l.adapter.MakeQP(verbs.RC, ofRecords, l.shared.srq); err != nil {
 		return err
 	}

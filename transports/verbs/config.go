@@ -19,6 +19,8 @@ type Info struct {
 	// Soft devices run in this process. They use any memory, registered or not,
 	// and honour Connection.Flow.
 	Soft bool
+	// Emulated devices run in the kernel, as Soft-RoCE does.
+	Emulated bool
 	// Rate is the speed of the link, or 0 if that is unknown.
 	Rate cc.Rate
 	// TrafficClass is the one for a Class that names none, and ClassOrigin says why.

@@ -56,6 +56,7 @@ func (m *Memory) init(device verbs.Device, memlock int64, background func(func()
 }
 
 func (m *Memory) close() error {
+	m.refused.Store(0)
 	size, _ := m.arena.Usage()
 	m.registered.Add(-int64(size))
 	return errors.Join(m.arena.Close(), m.adopted.close())

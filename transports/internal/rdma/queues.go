@@ -3,6 +3,7 @@ package rdma
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -104,7 +105,7 @@ func (a *Adapter) reserveEntries(count int) (entries, error) {
 		}
 		depth = max(depth, 4*q.depth)
 	}
-	depth = min(depth, a.Info.MaxCQDepth)
+	depth = min(1<<bits.Len(uint(depth-1))-1, a.Info.MaxCQDepth) // drivers add an entry, and round up
 	if depth < count {
 		return entries{}, fmt.Errorf("%s has completion queues of %d entries, and a connection needs %d", a.Info.Name, depth, count)
 	}

@@ -26,8 +26,6 @@ type device struct {
 	info verbs.Info
 	attr cDeviceAttr
 	portState
-	// emulated says that it is Soft-RoCE.
-	emulated bool
 
 	context *cContext // nil once closed
 	pd      handle
@@ -138,13 +136,13 @@ func (d *device) query() error {
 	}
 
 	sysfs := port.sysfs()
-	d.emulated = sysfs.emulated()
 	d.info = verbs.Info{
 		Name:       port.Device,
 		Address:    verbs.Address{GID: d.gid, LID: d.portAttr.lid},
 		MTU:        mtuBytes(d.portAttr.activeMTU),
 		InfiniBand: d.portAttr.linkLayer != linkLayerEthernet,
 		Rate:       sysfs.readRate(),
+		Emulated:   sysfs.emulated(),
 		MaxCQDepth: int(d.attr.maxCQE),
 	}
 	if !d.info.InfiniBand {

@@ -10,5 +10,5 @@
 // system but linux/amd64 and linux/arm64.
 //
 // On RoCE the kernel looks up the peer's MAC address inside QP.Connect and
-// Device.NewRoute. They can block for about a second if it does not answer.
+// Device.NewRoute. They can block for about two seconds if it does not answer.
 package ibverbs

@@ -87,7 +87,7 @@ func TestOneLostARPRequestIsForgiven(t *testing.T) {
 func TestRetriesLastTheOutage(t *testing.T) {
 	for emulated, want := range map[bool]uint8{false: 20, true: 15} {
 		var last cQPAttr
-		d := &device{emulated: emulated, info: verbs.Info{InfiniBand: true, MTU: 4096}, lib: &library{
+		d := &device{info: verbs.Info{Emulated: emulated, InfiniBand: true, MTU: 4096}, lib: &library{
 			modifyQP: func(_ *cQP, attr *cQPAttr, _ int32) int32 { last = *attr; return 0 },
 		}}
 		err := (&qp{device: d, c: new(cQP), kind: verbs.RC}).Connect(verbs.Connection{
@@ -165,7 +165,7 @@ func TestEvents(t *testing.T) {
 	const communicationEstablished = 4
 	var state uint32
 	var lid uint16
-	d := &device{port: Port{Device: "nic0", Number: 2}, emulated: true, lib: &library{
+	d := &device{port: Port{Device: "nic0", Number: 2}, info: verbs.Info{Emulated: true}, lib: &library{
 		modifyQP:  func(_ *cQP, attr *cQPAttr, _ int32) int32 { state = attr.state; return 0 },
 		queryPort: func(_ *cContext, _ uint8, attr *cPortAttr) int32 { attr.lid = lid; return 0 },
 		queryGID:  func(_ *cContext, _ uint8, _ int32, gid *[16]byte) int32 { gid[15] = 1; return 0 },

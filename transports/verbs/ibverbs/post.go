@@ -178,7 +178,7 @@ func toSGE(s verbs.SGE) cSGE {
 
 // flushLate has Soft-RoCE flush what was just posted in the error state, unless that failed.
 func (qp *qp) flushLate(err error) error {
-	if err == nil && qp.device.emulated && qp.failed.Load() {
+	if err == nil && qp.device.info.Emulated && qp.failed.Load() {
 		return qp.flush()
 	}
 	return err

@@ -221,7 +221,7 @@ func (qp *qp) connect(c verbs.Connection) error {
 	if err != nil {
 		return err
 	}
-	if !d.emulated { // Soft-RoCE does retry for ever
+	if !d.info.Emulated { // Soft-RoCE does retry for ever
 		c.Timeout = max(c.Timeout, c.Outage/verbs.Forever)
 	}
 	err = qp.modify(cQPAttr{
@@ -269,7 +269,7 @@ func (qp *qp) flush() error {
 // noteFailure follows the device into the error state, and flushes what was
 // posted since it went there.
 func (qp *qp) noteFailure() {
-	if qp.failed.Swap(true) || !qp.device.emulated {
+	if qp.failed.Swap(true) || !qp.device.info.Emulated {
 		return
 	}
 	if err := qp.flush(); err != nil && !errors.Is(err, errClosed) {

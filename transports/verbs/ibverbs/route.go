@@ -18,7 +18,7 @@ const (
 	ecnMask  = 0b11
 	ect0     = 0b10
 	// resolveTries is how many seconds a neighbour has to answer.
-	resolveTries = 3
+	resolveTries = 2
 )
 
 // pathTo returns the address vector of a peer.
