@@ -42,6 +42,10 @@ type chunk struct {
 	sentAt cc.Time
 }
 
+func (l *link) hasChunk() bool {
+	return l.sending.Len() > l.postedChunks || l.end.Pending()&transports.Chunks != 0
+}
+
 // postChunks returns when there will be more to do.
 func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 	next := cc.Never
@@ -121,7 +125,7 @@ func (l *link) chunksSent(now cc.Time, serial uint64) {
 		l.end.ChunkSent()
 	}
 	l.quietSince[forChunks] = 0
-	if l.sending.Len() > l.postedChunks || l.end.Pending()&transports.Chunks != 0 {
+	if l.hasChunk() {
 		l.Wake()
 	}
 }

@@ -79,8 +79,12 @@ func (l *link) Flush(now cc.Time) cc.Time {
 		l.check(l.postLandings())
 	}
 	l.check(l.postRecords(now))
-	next, err := l.postChunks(now)
-	l.check(err)
+	next := cc.Never
+	if l.hasChunk() {
+		var err error
+		next, err = l.postChunks(now)
+		l.check(err)
+	}
 	if l.soft == nil {
 		next = min(next, l.watch(now))
 	}
@@ -171,7 +175,7 @@ func (l *link) Stats() transports.Stats {
 	return stats
 }
 
-func (l *link) postSends(qp verbs.QP) error {
+func (l *link) postSends(qp *rdma.QP) error {
 	s := l.shared
 	if len(s.sends) == 0 {
 		return nil
@@ -183,7 +187,7 @@ func (l *link) postSends(qp verbs.QP) error {
 	return l.refusal(err)
 }
 
-func (l *link) postRecvs(qp verbs.QP) error {
+func (l *link) postRecvs(qp *rdma.QP) error {
 	s := l.shared
 	if len(s.recvs) == 0 {
 		return nil

@@ -90,12 +90,12 @@ func (l *link) owesRecords() bool { return l.soft == nil && l.owed.records >= l.
 func (l *link) postRecords(now cc.Time) error {
 	starved := false
 	for !starved {
-		if room := l.room(); room > 1 && l.hasRecord() && l.unacked < l.recordWindow {
+		if l.hasRecord() && l.room() > 1 && l.unacked < l.recordWindow {
 			if l.unsent == nil {
 				l.unsent = l.end.NextRecord()
 			}
 			starved = !l.addRecord(l.unsent)
-		} else if room > 0 && l.owesRecords() || room > 1 && l.owed.chunks > 0 {
+		} else if l.owesRecords() && l.room() > 0 || l.owed.chunks > 0 && l.room() > 1 {
 			starved = !l.addRecord(nil)
 		} else {
 			break
@@ -124,7 +124,7 @@ func (l *link) signal(now cc.Time) {
 		if l.room() <= 1 {
 			return // the SEND that took the room was signalled
 		}
-		l.addSend(verbs.Send{}, sentRecord{})
+		l.addSend(nil, false, sentRecord{})
 	}
 	s.sends[len(s.sends)-1].Signaled = true
 	l.unsignalled, l.signalledAt = 0, now
@@ -162,14 +162,14 @@ func (l *link) addRecord(record *mem.Buffer) bool {
 	if l.soft == nil {
 		record.Release()
 	}
-	l.addSend(verbs.Send{Gather: s.sges[first:], Inline: inline}, sent)
+	l.addSend(s.sges[first:], inline, sent)
 	l.owed = credits{}
 	return true
 }
 
-func (l *link) addSend(send verbs.Send, sent sentRecord) {
-	send.ID = recordSend.id(l.recordsDone + uint64(l.inFlight.Len()))
-	l.shared.sends = append(l.shared.sends, send)
+func (l *link) addSend(gather []verbs.SGE, inline bool, sent sentRecord) {
+	id := recordSend.id(l.recordsDone + uint64(l.inFlight.Len()))
+	l.shared.sends = append(l.shared.sends, verbs.Send{ID: id, Gather: gather, Inline: inline})
 	l.inFlight.Push(sent)
 	l.unacked += sent.size
 	l.unsignalled++
