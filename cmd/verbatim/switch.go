@@ -31,7 +31,7 @@ Whoever can connect to the switch can have it send packets. Keep it on a trusted
 network, and name that with --allow.`,
 		Example: `  verbatim switch 10.0.0.9:4791 --allow 10.0.0.0/24
   verbatim switch 10.0.1.9:4791 --parent 10.0.0.9:4791`,
-		Args:    cobra.MaximumNArgs(1),
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg.SlotMemory = int(slotMemory)
 			if slotMemory <= 0 {

@@ -142,8 +142,10 @@ func TestASwitchAddsAlongTheTreeOfTheHosts(t *testing.T) {
 func TestPacketsThatDoNotFitAreNotAdded(t *testing.T) {
 	a := NewAggregator(terms, 2, Root, func(int, []byte) { t.Error("the switch sent a result") })
 	good := Packet{Job: terms.Job, payload: make([]byte, 8)}
-	if !a.Handle(good) || !a.Handle(good) {
-		t.Fatal("a contribution or its duplicate was refused")
+	for range 2 {
+		if !a.Handle(good) {
+			t.Fatal("a contribution or its duplicate was refused")
+		}
 	}
 	for name, spoil := range map[string]func(*Packet){
 		"job": func(p *Packet) { p.Job++ }, "child": func(p *Packet) { p.Child++ }, "result": func(p *Packet) { p.Result = true },

@@ -5,9 +5,12 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/schedule"
 )
 
-// Parent stands for the switch above where a child's place could be, and Root for the place of
-// a switch that has none above it.
-const Parent, Root = -1, -1
+const (
+	// Parent stands for the switch above, where a child's place could be.
+	Parent = -1
+	// Root is the place of a switch that has none above it.
+	Root = -1
+)
 
 // An Aggregator is one job's part of a switch. Its children are workers, or lower switches. It
 // has no timer: whatever is lost, a worker sends again.

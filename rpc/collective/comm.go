@@ -135,7 +135,7 @@ func (c *Comm) agree(ctx context.Context, call *call) error {
 // execute runs a schedule. Whoever polls a link moves it on, and that is mostly this goroutine.
 func (c *Comm) execute(ctx context.Context, call *call, plan schedule.Plan) error {
 	if ctx.Err() != nil {
-		return c.giveUp(ctx, "as it entered "+call.String())
+		return c.giveUp(ctx, "as it entered "+call.describe())
 	}
 	c.loop.Begin()
 	c.mu.Lock()
@@ -151,7 +151,7 @@ func (c *Comm) execute(ctx context.Context, call *call, plan schedule.Plan) erro
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		c.findDelay()
 	}
-	return c.giveUp(ctx, "in "+call.String())
+	return c.giveUp(ctx, "in "+call.describe())
 }
 
 // park waits for traffic, which someone else polls for meanwhile.

@@ -18,8 +18,8 @@ const closeLinger, failLinger = 10 * time.Second, 500 * time.Millisecond
 // it before it exits, or their last operation may fail. So does any that this rank has not finished.
 func (c *Comm) Close() error {
 	c.mu.Lock()
-	if c.running {
-		c.fail(c.rank, left, "it closed its Comm in "+c.signature.String())
+	if c.busy.Load() {
+		c.fail(c.rank, left, "it closed its Comm during a call")
 	}
 	c.end(&Error{c.rank, left, errLeft.Error()}, note{Finished: &c.finished}, closeLinger)
 	c.mu.Unlock()
@@ -106,7 +106,7 @@ func (c *Comm) depart(p *peer) {
 // lose ends the job for want of a peer that has departed.
 func (c *Comm) lose(p *peer) {
 	if p.finished > 0 {
-		c.fail(p.rank, left, "it closed its Comm, and another rank called "+c.signature.String())
+		c.fail(p.rank, left, "it closed its Comm, and another rank called "+c.describe())
 	} else {
 		c.fail(p.rank, lost, fmt.Sprintf("it died or cannot be reached; rank %d lost its link: %v", c.rank, p.cause))
 	}

@@ -21,7 +21,8 @@ type signature struct {
 
 var operationNames = [...]string{"allreduce", "reduce-scatter", "allgather", "broadcast", "all-to-all", "barrier"}
 
-func (s signature) String() string {
+// describe is not String, which would become a method of Comm.
+func (s *signature) describe() string {
 	name := operationNames[s.operation]
 	switch s.operation {
 	case schedule.Barrier:

@@ -137,6 +137,24 @@ func (p *peer) Landed(n int) error {
 	return p.leaving()
 }
 
+// Consume takes a chunk where it lies in shared memory, if that is due, which spares a copy.
+func (p *peer) Consume(chunk []byte) (used bool, err error) {
+	c := p.c
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	oldest := p.placed == 0 && p.landings.Len() > 0 && *p.landings.At(0) == p.used
+	if !oldest || p.chunkSealer != nil || !c.expects(p) || p.arrivals.At(0).size != len(chunk) {
+		return false, nil
+	}
+	p.landings.Skip()
+	p.arrivals.Skip()
+	p.used++
+	p.setPending(transports.Landings, p.landings.Len() > 0)
+	c.use(p, chunk, len(chunk))
+	c.advance()
+	return true, p.leaving()
+}
+
 // leaving returns errLeft once all that a closing peer has sent is here.
 func (p *peer) leaving() error {
 	if p.finished > 0 && p.landings.Len() == 0 {

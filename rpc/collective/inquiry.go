@@ -22,7 +22,7 @@ type inquiry struct {
 // findDelay returns when the job has ended with that rank's name, or none was found in time.
 func (c *Comm) findDelay() {
 	c.mu.Lock()
-	c.inquire(inquiry{By: c.rank, Number: c.number, Call: c.signature.String()})
+	c.inquire(inquiry{By: c.rank, Number: c.number, Call: c.describe()})
 	c.mu.Unlock()
 	select {
 	case <-c.ended:

@@ -94,7 +94,7 @@ func (c *Comm) reduceInNetwork(ctx context.Context, call *call) error {
 			return c.abort(lost, fmt.Sprintf("its switch at %s sent no result for %v; check that UDP passes, and that no rank is stopped", c.cfg.switchAt, patience))
 		case now-lookedAt < lookEvery || w.Done():
 		case ctx.Err() != nil || c.hasFailed():
-			return c.giveUp(ctx, "while it waited for the switch in "+call.String())
+			return c.giveUp(ctx, "while it waited for the switch in "+call.describe())
 		default:
 			lookedAt = now
 		}

@@ -49,7 +49,7 @@ func (c *Comm) claim(s *signature, rank int) {
 		if low.rank > high.rank {
 			low, high = high, low
 		}
-		c.fail(high.rank, mismatched, fmt.Sprintf("it called %v, and rank %d called %v", high.signature, low.rank, low.signature))
+		c.fail(high.rank, mismatched, fmt.Sprintf("it called %s, and rank %d called %s", high.describe(), low.rank, low.describe()))
 	}
 }
 

@@ -173,7 +173,18 @@ func (l *link) read() bool {
 	return true
 }
 
+// A consumer is an endpoint that can use some chunks where they lie, reading each byte once.
+type consumer interface {
+	Consume(chunk []byte) (used bool, err error)
+}
+
 func (l *link) land(chunk []byte) error {
+	if c, ok := l.end.(consumer); ok {
+		used, err := c.Consume(chunk)
+		if used {
+			return err
+		}
+	}
 	into, _ := l.end.NextLanding()
 	if into == nil || len(chunk) > len(into) {
 		return errRing
@@ -224,7 +235,8 @@ func (l *link) trimLater() {
 // trim frees the pages of an empty ring. They then read as zeros, which is an empty ring too.
 func (l *link) trim() {
 	if l.out.position != l.idleAt || l.out.consumed.Load() != l.out.position {
-		l.trimLater()
+		l.idleAt = l.out.position
+		l.trimmer.Reset(trimAfter)
 		return
 	}
 	_ = unix.Madvise(l.out.data, unix.MADV_REMOVE) // at worst they stay

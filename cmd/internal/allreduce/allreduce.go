@@ -105,6 +105,7 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 		o := o
 		o.Rank = rank
 		ranks.Go(func() {
+			bind(rank, cfg.Ranks)
 			if err := startRank(ctx, o, socket, &results[rank]); err != nil {
 				fail(err)
 			}

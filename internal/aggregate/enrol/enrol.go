@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// A piece has MaxPiece bytes if every interface takes jumbo frames, and otherwise MinPiece.
-	MinPiece, MaxPiece = 1024, 4096
+	// MinPiece is the size of a piece on any path.
+	MinPiece = 1024
+	// MaxPiece is that where every interface takes jumbo frames.
+	MaxPiece = 4096
 	// MaxWindow bounds a Request's.
 	MaxWindow = 1 << 20
 
