@@ -17,7 +17,9 @@ type callContext struct {
 	conn   *serverConn
 	method *Method
 	// deadline is relative to startup, or 0 for none.
-	deadline  time.Duration
+	deadline time.Duration
+	// number is that of a group's call, or 0.
+	number    uint64
 	cancelled atomic.Int32
 	// finished says that the reply has left.
 	finished atomic.Bool

@@ -104,15 +104,22 @@ func (f *future) begin(ctx context.Context, c Caller, m *Method, req serde.Messa
 	return true
 }
 
-// beginApart runs call on a goroutine, with a copy of req.
-func (f *future) beginApart(m *Method, req serde.Message, call func(serde.Table) (serde.Table, error)) {
+func copyRequest(m *Method, req serde.Message) (copied serde.Table, err error) {
 	encoded, err := serde.Marshal(req)
-	var copied serde.Table
 	if err == nil {
 		copied, err = m.Request.Verify(encoded)
 	}
 	if err != nil {
-		f.err = &unexecuted{error: errorf(codes.Internal, "encode the message: %w", err)}
+		return copied, &unexecuted{error: errorf(codes.Internal, "encode the message: %w", err)}
+	}
+	return copied, nil
+}
+
+// beginApart runs call on a goroutine, with a copy of req.
+func (f *future) beginApart(m *Method, req serde.Message, call func(serde.Table) (serde.Table, error)) {
+	copied, err := copyRequest(m, req)
+	if err != nil {
+		f.err = err
 		return
 	}
 	f.bell = newBell()

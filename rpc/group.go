@@ -21,10 +21,10 @@ import (
 // A Group makes each call on all its members, and transmits it once where the network
 // allows. Any number of goroutines may use it at once.
 //
-// A member runs the calls of one Group one at a time, in the order in which they were
-// made. One that has missed a call runs no later one and counts toward no quorum, until
-// the group has replayed that call or [Group.Admit] has let it past. Different Groups are
-// unordered: this is replication from one writer, and not consensus.
+// A member starts the calls of one Group in the order in which they were made, each when the
+// last has returned or called [EndTurn]. One that has missed a call runs no later one and
+// counts toward no quorum, until the group has replayed that call or [Group.Admit] has let it
+// past. Different Groups are unordered, unless they have the same [GroupName].
 type Group struct {
 	cfg    *groupConfig
 	sender *group.Sender
@@ -35,8 +35,8 @@ type Group struct {
 }
 
 // DialGroup connects to the members, whose targets are as for [Dial]. It succeeds with
-// some of them down, and keeps trying those. It fails if none can be reached, or if a
-// mode that was named does not work. The context bounds the set-up alone.
+// some of them down, and keeps trying those. It fails if none can be reached, or no majority for
+// a [GroupName], or if a mode that was named does not work. The context bounds the set-up alone.
 func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Group, error) {
 	g := &Group{cfg: configureGroup(opts), clients: make(map[string]*Client)}
 	err := g.cfg.policy.Check(targets)
@@ -49,11 +49,14 @@ func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Gro
 		return nil, &localError{codes.InvalidArgument, err}
 	}
 	cfg := group.Config{
-		Policy: g.cfg.policy, Dial: g.dialMember, Opening: openingOf, Outcome: outcomeOf,
+		Policy: g.cfg.policy, Dial: g.dialMember, Opening: openingOf, Outcome: outcomeOf, Decode: g.decodeReply,
 		Options: g.cfg.WithDefaults().Options, Transports: g.cfg.Transports, Logger: g.cfg.logger,
 	}
 	if g.sender, err = group.Dial(ctx, targets, cfg); err != nil {
 		return nil, groupError(ctx, "dial a group", err)
+	}
+	for _, observe := range g.cfg.groupObservers {
+		observe(g)
 	}
 	return g, nil
 }
@@ -82,12 +85,10 @@ func (g *Group) addClient(target string) error {
 }
 
 func groupError(ctx context.Context, doing string, err error) error {
-	code := codes.Unavailable
+	code := group.CodeOf(err)
 	switch {
 	case ctx.Err() != nil:
 		code = status.FromContextError(ctx.Err()).Code()
-	case errors.Is(err, mcast.ErrClosed):
-		code = codes.Canceled
 	case errors.Is(err, mcast.ErrBehind), errors.Is(err, group.ErrCannotAdmit):
 		code = codes.FailedPrecondition
 	}
@@ -168,7 +169,7 @@ func (g *Group) Status() mcast.Status {
 }
 
 // Watch yields the status now, and again whenever the mode or a member's state has
-// changed, until ctx ends or the group is closed. A slow reader misses the states
+// changed, until ctx ends or the group is closed or fenced. A slow reader misses the states
 // in between.
 func (g *Group) Watch(ctx context.Context) iter.Seq[mcast.Status] {
 	return func(yield func(mcast.Status) bool) {

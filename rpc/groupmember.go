@@ -2,28 +2,47 @@ package rpc
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
-	"weak"
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
+// CallNumber returns the number of the group call that a handler runs, which its caller has from
+// [GroupResult.Number]. It returns 0 for any other call.
+func CallNumber(ctx context.Context) uint64 {
+	if call := callOf(ctx); call != nil {
+		return call.number
+	}
+	return 0
+}
+
+// EndTurn lets the group's next call start before this handler returns, so that many can wait for
+// one fsync. Replies still leave in the order of the calls. It does nothing in any other call, or
+// while the server has no room for more, so a handler must never wait for a later call.
+func EndTurn(ctx context.Context) {
+	if call := callOf(ctx); call != nil && call.number != 0 {
+		call.conn.member.receiver.EndTurn(call.number)
+	}
+}
+
 // A member runs the calls of one group's connection. It implements [group.Runner].
 type member struct {
 	receiver *group.Receiver
-	// conn is the connection as those calls see it, with the membership among its values.
-	conn serverConn
-	call invocation
-	// latest is the context of the last call to start.
-	latest    atomic.Pointer[callContext]
-	cancelled atomic.Bool
-}
+	// conn is the connection as those calls see it.
+	conn       serverConn
+	membership atomic.Pointer[transports.Membership]
 
-type membershipKey struct{}
+	mu sync.Mutex
+	// running has the contexts of the calls that may not have returned.
+	running   ring.Queue[*callContext]
+	cancelled bool
+}
 
 // acceptGroup returns nil unless method opens one of a group's streams, for the first time.
 func (c *serverConn) acceptGroup(method []byte) *core.Stream {
@@ -33,29 +52,31 @@ func (c *serverConn) acceptGroup(method []byte) *core.Stream {
 	}
 	if c.member == nil {
 		s, m := c.server, &member{conn: *c}
-		m.conn.contexts = contextSlab{}
+		m.conn.contexts, m.conn.member = contextSlab{}, m
 		m.receiver = group.NewReceiver(group.Host{
-			Runner: m, Outcome: outcomeOf, Server: weak.Make(s), Feeds: &s.setUps, Linger: s.linger,
+			Runner: m, Outcome: outcomeOf, Server: &s.groups, Feeds: &s.setUps, Linger: s.linger,
 			Conn: c.core, Quota: s.cfg.account.Quota, Limits: s.cfg.limits, Borrow: s.cfg.borrow,
-			Options: s.cfg.Options, Transports: s.cfg.Transports,
+			Options: s.cfg.Options, Transports: s.cfg.Transports, RelayTo: s.cfg.relayTo,
 		})
 		c.member = m
 	}
 	return c.member.receiver.Accept(name)
 }
 
-// info is the connection's, with the membership for a group's calls.
-func (c *serverConn) info() transports.Info {
-	info := c.core.Info()
-	info.Group, _ = c.values.Value(membershipKey{}).(*transports.Membership)
+// info describes the connection of a call, with the membership for a group's.
+func (c *callContext) info() transports.Info {
+	info := c.conn.core.Info()
+	if c.number != 0 {
+		info.Group = c.conn.member.membership.Load()
+	}
 	return info
 }
 
-func (m *member) Join(membership transports.Membership) {
-	m.conn.values = context.WithValue(m.conn.values, membershipKey{}, &membership)
-}
+func (m *member) Join(membership transports.Membership) { m.membership.Store(&membership) }
 
-func (m *member) Run(request core.Received, send func(*core.Message)) {
+var invocations = sync.Pool{New: func() any { return new(invocation) }}
+
+func (m *member) Run(number uint64, request core.Received) {
 	var h header
 	r, err := m.conn.route(&h, request.Header)
 	if err == nil && (r.Method.streams() || !h.hasBody) {
@@ -63,34 +84,47 @@ func (m *member) Run(request core.Received, send func(*core.Message)) {
 	}
 	if err != nil {
 		request.Buffer.Release()
-		send(encodeFailure(err, true))
+		m.receiver.Reply(number, encodeFailure(err, true))
 		return
 	}
-	call, ctx := &m.call, m.conn.contexts.next(&m.conn, r.Method, &h)
-	*call = invocation{conn: &m.conn, route: r, ctx: ctx}
+	call := invocations.Get().(*invocation)
+	call.conn, call.route, call.ctx = &m.conn, r, m.conn.contexts.next(&m.conn, r.Method, &h)
+	call.ctx.number = number
 	call.request.received = received{head: h.head, body: request.Body, buffer: request.Buffer}
-	m.latest.Store(ctx)
 	var reply any
 	err = errHandlerExited
 	defer func() {
 		if v := recover(); v != nil {
 			err = call.panicked(v)
 		}
-		call.finish(reply, err, send)
+		call.finish(reply, err, func(reply *core.Message) { m.receiver.Reply(number, reply) })
 		*call = invocation{}
+		invocations.Put(call)
 	}()
-	if m.cancelled.Load() {
-		err = errorf(codes.Canceled, "the group's connection has ended")
-	} else {
+	if m.track(call.ctx) {
 		reply, err = call.runUnary()
+	} else {
+		err = errorf(codes.Canceled, "the group's connection has ended")
 	}
 }
 
+// track has Cancel reach a call. It reports false if that has been called.
+func (m *member) track(ctx *callContext) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for m.running.Len() > 0 && (*m.running.At(0)).cancelled.Load() != running {
+		m.running.Pop()
+	}
+	m.running.Push(ctx)
+	return !m.cancelled
+}
+
 func (m *member) Cancel() {
-	// The flag is set first, and Run reads it last, so one sees the other.
-	m.cancelled.Store(true)
-	if ctx := m.latest.Load(); ctx != nil {
-		ctx.cancel()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cancelled = true
+	for m.running.Len() > 0 {
+		m.running.Pop().cancel()
 	}
 }
 

@@ -1,8 +1,10 @@
 package rpc
 
 import (
+	"net/netip"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -33,9 +35,16 @@ func configureGroup(opts []GroupOption) *groupConfig {
 	return cfg
 }
 
-// GroupMode names how calls reach the members: "switch", "multicast" or "fanout". By
-// default a group takes the first of those that proves to work. In any mode it carries
-// on by fan-out while that mode fails, and goes back when it works.
+// GroupName makes the group the writer of that name. It takes over from the last, whose calls
+// then fail with [mcast.ErrFenced], and numbers its own from where that one stopped. No call that a
+// majority has acknowledged is left out. Members that lack such calls wait for [Group.Admit].
+func GroupName(name string) GroupOption {
+	return groupOption(func(p *group.Policy) { p.Name = name })
+}
+
+// GroupMode names how calls reach the members: "switch", "multicast", "chain" or "fanout". By
+// default small calls go by fan-out, and large ones by the first of the first two that proves to
+// work. In any mode a group carries on by fan-out while that mode fails, and goes back when it works.
 func GroupMode(mode mcast.Mode) GroupOption {
 	return groupOption(func(p *group.Policy) { p.Mode = mode })
 }
@@ -56,8 +65,8 @@ func SwitchesTo(target string, addresses ...string) GroupOption {
 	})
 }
 
-// Patience is how long a member, a switch or multicast may hold the others back before
-// the group goes around it: 500 ms by default.
+// Patience is how long a feed may hold calls back before the group goes around it: 500 ms by
+// default. A call that does not need every member waits for about a hundredth of that.
 func Patience(d time.Duration) GroupOption {
 	return groupOption(func(p *group.Policy) { p.Patience = d })
 }
@@ -79,6 +88,21 @@ func ManualRejoin() GroupOption { return groupOption(func(p *group.Policy) { p.M
 // quorums and supply replies. Nothing is replayed. It is for a store whose writes may be
 // applied in any order, and whose members find by themselves what they lack.
 func Commutative() GroupOption { return groupOption(func(p *group.Policy) { p.Commutative = true }) }
+
+// ObserveGroups has [DialGroup] call f with the group that it is about to return, so that a package
+// can report its status. Other clients ignore it.
+func ObserveGroups(f func(*Group)) DialOption {
+	return dialOption(func(c *dialConfig) { c.groupObservers = append(c.groupObservers, f) })
+}
+
+// RelayTo lets a server pass the calls of a chain on to any port in these networks, and to no
+// other. With none it never relays. By default it relays only to its own port on its own
+// subnet, and on loopback for a writer that is on its own machine.
+func RelayTo(networks ...netip.Prefix) ServerOption {
+	return serverOption(func(c *serverConfig) {
+		c.relayTo = chain.Policy{Networks: append(c.relayTo.Networks, networks...), Given: true}
+	})
+}
 
 // A GroupCallOption configures one group call.
 type GroupCallOption struct{ quorum *int }

@@ -115,5 +115,5 @@ func InfoOf(ctx context.Context) (CallInfo, bool) {
 	if call.conn == nil {
 		return CallInfo{Method: call.method, Conn: call.state().hosted.conn.info, Stats: func() transports.Stats { return transports.Stats{} }}, true
 	}
-	return CallInfo{call.method, call.conn.info(), call.conn.core.Stats, call.conn.link}, true
+	return CallInfo{call.method, call.info(), call.conn.core.Stats, call.conn.link}, true
 }

@@ -7,6 +7,7 @@ import (
 	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
@@ -44,6 +45,8 @@ type dialConfig struct {
 	settings   Settings
 	streams    []StreamClientInterceptor
 	lookUpHost func(ctx context.Context, host string) ([]string, error)
+	// groupObservers matter only to DialGroup.
+	groupObservers []func(*Group)
 }
 
 type serverConfig struct {
@@ -51,6 +54,7 @@ type serverConfig struct {
 	streams                           []StreamServerInterceptor
 	maxConns, maxHandshakes, maxCalls int
 	borrow                            bool
+	relayTo                           chain.Policy
 }
 
 type (

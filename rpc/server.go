@@ -16,6 +16,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/verbatim-rpc/verbatim/internal/handshakes"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -29,6 +30,7 @@ type Server struct {
 	aroundStream StreamServerInterceptor
 
 	handshakes *handshakes.Limiter
+	groups     group.Server
 
 	// accepting is cancelled when the server starts to shut down, and stopped is
 	// closed when it has.

@@ -31,6 +31,7 @@ func (s *Server) accept(l net.Listener) error {
 
 func (s *Server) setUp(ctx context.Context, socket net.Conn) {
 	cfg := s.cfg.Config
+	cfg.Relay = s.groups.Relays.Accept
 	s.mu.Lock()
 	if s.accepting.Err() != nil {
 		s.mu.Unlock()
@@ -47,7 +48,7 @@ func (s *Server) setUp(ctx context.Context, socket net.Conn) {
 	if err == nil {
 		err = s.adopt(link, info)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, auto.ErrRelayed) {
 		s.logSetUp(socket.RemoteAddr(), err)
 	}
 }

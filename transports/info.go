@@ -33,6 +33,9 @@ type Info struct {
 
 // A Membership says where a member's calls stand in their sender's sequence.
 type Membership struct {
+	// Name is the group's, if it has one. Term then grows with each writer of that name.
+	Name string
+	Term uint64
 	// Sender is a random number that names one group of one process.
 	Sender uint64
 	// Epoch counts the times that that group has connected to this member, from 1.

@@ -72,3 +72,33 @@ func TestAGroupsFallback(t *testing.T) {
 		t.Errorf("the events are %v", events)
 	}
 }
+
+func TestMembersAreMetrics(t *testing.T) {
+	r := newRig(t)
+	members := rpctest.NewGroup(t, 3, func(_ int, srv *rpc.Server) { testsvc.RegisterNotesServer(srv, notes{succeed}) })
+	g := members.Dial("rc", rpc.GroupName("log"), rpc.GroupMode(mcast.FanOut), rpc.MaxLag(1<<20, patience), otelrpc.Client(r.options...))
+	call := func(size int) {
+		must(testsvc.NewNotesGroupClient(g).Unary(r.ctx, &note{Data: make([]byte, size)}, rpc.Quorum(2)))
+	}
+	ofLast := func(name string, attributes ...string) float64 {
+		return r.metric("verbatim.group.member."+name, append(attributes, "verbatim.group=log", "verbatim.member="+members.Targets("rc")[2])...)
+	}
+	if n := r.metric("verbatim.group.member.state", "verbatim.state=unicast"); n != 3 {
+		t.Errorf("before any call, %v members are up", n)
+	}
+	members.Pause(2)
+	call(1000)
+	call(1000)
+	if lag, held, evictions := ofLast("lag"), ofLast("held"), ofLast("evictions"); lag != 2 || held < 2000 || evictions != 0 {
+		t.Errorf("the paused member lags by %v calls and %v bytes, after %v evictions", lag, held, evictions)
+	}
+	call(2 << 20)
+	call(2 << 20)
+	members.Resume(2)
+	r.eventually("it is behind", func() bool { return ofLast("state", "verbatim.state=behind") == 1 })
+	_ = g.Close()
+	r.eventually("the group is forgotten", func() bool { return ofLast("state") == 0 })
+	if n := ofLast("evictions"); n != 1 {
+		t.Errorf("%v evictions were counted", n)
+	}
+}

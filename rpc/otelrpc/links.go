@@ -60,6 +60,7 @@ func (c counts) attribute(i int) attribute.KeyValue {
 type links struct {
 	fallbacks metric.Int64Counter
 	open      sync.Map // of rpc.Path to *link
+	groups    groups
 
 	mu sync.Mutex
 	// totals outlasts the connections. Its keys are their ways.
@@ -96,6 +97,7 @@ func linksOf(meter metric.Meter) *links {
 	}
 	ls := &links{totals: make(map[attribute.Set]counts)}
 	ls.register(meter)
+	ls.groups.register(meter)
 	if isKey {
 		byMeter.links[meter] = ls
 	}

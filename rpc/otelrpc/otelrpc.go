@@ -33,7 +33,7 @@ func Client(opts ...Option) rpc.DialOption {
 	e := newEnd(trace.SpanKindClient, opts)
 	return rpc.DialOptions(func(settings *rpc.Settings) []rpc.DialOption {
 		c := &client{e, sync.OnceValue(func() []attribute.KeyValue { return serverAttributes(settings.Addresses...) })}
-		return []rpc.DialOption{rpc.InterceptUnary(c.unary), rpc.InterceptClientStreams(c.stream)}
+		return []rpc.DialOption{rpc.InterceptUnary(c.unary), rpc.InterceptClientStreams(c.stream), rpc.ObserveGroups(e.links.groups.add)}
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -49,7 +50,8 @@ func NewGroup(t TB, n int, setUp func(member int, srv *rpc.Server), opts ...rpc.
 func (g *Group) start(i int, address string) {
 	g.t.Helper()
 	s := g.members[i]
-	s.start(address, slices.Concat([]rpc.ServerOption{rpc.InterceptUnary(s.gate.intercept)}, g.opts), func(srv *rpc.Server) { g.setUp(i, srv) })
+	own := []rpc.ServerOption{rpc.InterceptUnary(s.gate.intercept), rpc.RelayTo(netip.MustParsePrefix("127.0.0.1/32"))}
+	s.start(address, slices.Concat(own, g.opts), func(srv *rpc.Server) { g.setUp(i, srv) })
 }
 
 // Member returns a member's server, whose faults and counts outlast its restarts.
@@ -89,7 +91,7 @@ func (g *Group) SetFaults(f Faults) {
 	}
 }
 
-// Pause stops a member as SIGSTOP would: it takes no packet and starts no unary
+// Pause stops a member as SIGSTOP would: it takes no packet of rc or ud and starts no unary
 // handler, and its connections stay open.
 func (g *Group) Pause(i int) { g.members[i].gate.shut() }
 

@@ -66,6 +66,7 @@ func (c *client) connect() {
 		c.dialGroup(route{transport: "rc", frontend: sealed}, mcast.Switched, 1),
 		c.dialGroup(route{transport: "ud", frontend: borrowing}, mcast.Multicast, 0),
 		c.dialGroup(route{transport: "tcp", frontend: borrowing}, mcast.FanOut, 0),
+		c.dialGroup(route{transport: "tcp", frontend: sealed}, mcast.Chain, 0),
 	}
 }
 
@@ -156,9 +157,9 @@ func (c *client) visit(caller *caller) {
 
 func (c *client) visitGroup(caller *caller, route route) {
 	route.tuning = "" // a feed cannot have every controller
-	mode := pick(caller.random, mcast.Auto, mcast.Auto, mcast.Switched, mcast.Multicast, mcast.FanOut)
+	mode := pick(caller.random, mcast.Auto, mcast.Auto, mcast.Switched, mcast.Multicast, mcast.Chain, mcast.FanOut)
 	if route.transport == "tcp" || route.transport == "shm" {
-		mode = mcast.Auto
+		mode = pick(caller.random, mcast.Auto, mcast.Chain)
 	}
 	g := c.dialGroup(route, mode, caller.random.IntN(switches), rpc.Commutative())
 	c.runGroup(caller, g)

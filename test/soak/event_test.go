@@ -15,7 +15,7 @@ var required = [...]event{
 	"unary calls", "payload calls", "downloads", "uploads", "chats",
 	"calls on rc", "calls on ud", "calls on tcp", "calls on shm", "calls on a Conn", "calls on a Client",
 	"calls with default requests", "calls with borrowed requests", "calls with TLS",
-	"group calls by switch", "group calls by multicast", "group calls by fanout",
+	"group calls by switch", "group calls by multicast", "group calls by chain", "group calls by fanout",
 	"borrowed replies", "replies into the caller's buffer", "requests from rpc.Alloc",
 	"handlers that slept", "handlers that computed", "handlers that failed", "requests retained",
 	"messages checked", "bytes checked", "empty messages", "messages over half the largest",

@@ -150,7 +150,7 @@ func (h handlers) checkOrder(ctx context.Context, p *plan, place string) {
 	var previous callID
 	must(fmt.Sscan(place, &number, &previous))
 	info, _ := rpc.InfoOf(ctx)
-	if member := info.Conn.Group; number < member.First || number > member.First && h.board.lacks(previous, returned.at(h.server)) {
+	if member := info.Conn.Group; number != rpc.CallNumber(ctx) || number < member.First || number > member.First && h.board.lacks(previous, returned.at(h.server)) {
 		failf("%v is number %d of its group, and out of order in %+v", p, number, *member)
 	}
 }

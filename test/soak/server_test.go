@@ -5,6 +5,7 @@ package soak
 import (
 	"context"
 	"net"
+	"net/netip"
 	"sync"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -29,13 +30,15 @@ func (d frontend) event() event {
 	return [...]event{"calls with default requests", "calls with borrowed requests", "calls with TLS"}[d]
 }
 
+var loopback = netip.MustParsePrefix("127.0.0.0/8")
+
 // serve starts a server's process. All loss is injected here, in both directions.
 func (w *world) serve(index int) (obey func(command)) {
 	injector := netem.New(netem.Faults{Seed: w.Seed + w.Life})
 	devices := &auto.Devices{Wire: injector.Wrap}
 	var all []*rpc.Server
 	for d, address := range w.Servers[index] {
-		opts := []rpc.ServerOption{rpc.Device(softroce.Name), rpc.Transports(devices.Transports()...)}
+		opts := []rpc.ServerOption{rpc.Device(softroce.Name), rpc.Transports(devices.Transports()...), rpc.RelayTo(loopback)}
 		if frontend(d) == sealed {
 			opts = append(opts, rpc.TLS(w.tls))
 		}

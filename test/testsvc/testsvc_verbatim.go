@@ -65,6 +65,19 @@ func (c *NotesGroupClient) Unary(ctx context.Context, req NoteOrView, opts ...rp
 	return rpc.CallGroup[NoteView](ctx, c.group, verbatimMethodNotesUnary, req, opts...)
 }
 
+// NotesAsyncGroupClient starts group calls of the unary methods of testsvc.Notes, in order, and does not wait for them.
+//
+// One method of each kind.
+type NotesAsyncGroupClient struct{ group *rpc.Group }
+
+// NewNotesAsyncGroupClient returns a client that calls the members of g.
+func NewNotesAsyncGroupClient(g *rpc.Group) *NotesAsyncGroupClient { return &NotesAsyncGroupClient{g} }
+
+// Unary starts a call of testsvc.Notes.Unary on the group.
+func (c *NotesAsyncGroupClient) Unary(ctx context.Context, req NoteOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[NoteView] {
+	return rpc.CallGroupAsync[NoteView, NoteView](ctx, c.group, verbatimMethodNotesUnary, req, opts...)
+}
+
 // NotesServer implements the service testsvc.Notes.
 //
 // One method of each kind.
@@ -158,6 +171,21 @@ func NewBlocksGroupClient(g *rpc.Group) *BlocksGroupClient { return &BlocksGroup
 // Swap calls testsvc.Blocks.Swap on the group.
 func (c *BlocksGroupClient) Swap(ctx context.Context, req BlockOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[BlockView], error) {
 	return rpc.CallGroup[BlockView](ctx, c.group, verbatimMethodBlocksSwap, req, opts...)
+}
+
+// BlocksAsyncGroupClient starts group calls of the unary methods of testsvc.Blocks, in order, and does not wait for them.
+//
+// Carries payloads.
+type BlocksAsyncGroupClient struct{ group *rpc.Group }
+
+// NewBlocksAsyncGroupClient returns a client that calls the members of g.
+func NewBlocksAsyncGroupClient(g *rpc.Group) *BlocksAsyncGroupClient {
+	return &BlocksAsyncGroupClient{g}
+}
+
+// Swap starts a call of testsvc.Blocks.Swap on the group.
+func (c *BlocksAsyncGroupClient) Swap(ctx context.Context, req BlockOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[BlockView] {
+	return rpc.CallGroupAsync[BlockView, BlockView](ctx, c.group, verbatimMethodBlocksSwap, req, opts...)
 }
 
 // BlocksServer implements the service testsvc.Blocks.

@@ -33,6 +33,9 @@ func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Link, 
 	if err == nil {
 		return link, h.describe(link), nil
 	}
+	if errors.Is(err, ErrRelayed) {
+		return nil, transports.Info{}, err
+	}
 	if errors.Is(err, errTLS) {
 		stop := context.AfterFunc(ctx, func() { _ = socket.Close() }) // its place may be needed
 		h.setupConn.linger()

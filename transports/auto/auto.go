@@ -9,6 +9,7 @@ package auto
 import (
 	"cmp"
 	"crypto/tls"
+	"net"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/registry"
@@ -41,6 +42,9 @@ type Config struct {
 	HandshakeTimeout time.Duration
 	// Refusal, if set, is what Accept tells the peer in place of making a link.
 	Refusal error
+	// Relay, if set, is offered the sockets on which a group's chain arrives. Unless it fails it
+	// owns the socket, and Accept returns ErrRelayed.
+	Relay func(net.Conn) error
 }
 
 // The defaults of a Config.

@@ -14,11 +14,16 @@ import (
 const (
 	// magic starts each direction of the set-up connection.
 	magic = "VERBATIM"
+	// relayMark follows it on a connection of a group's chain.
+	relayMark = "RLAY"
 	// version is that of the wire protocol. Both ends must have the same.
 	version = 2
 	// maxEnvelope bounds what an unknown peer can make us hold.
 	maxEnvelope = 16 << 10
 )
+
+// ErrRelayed says that [Config.Relay] has taken a socket.
+var ErrRelayed = errors.New("the connection is a chain's")
 
 // After these, no other transport would fare better.
 var (
@@ -86,8 +91,8 @@ func (h *handshake) run(ctx context.Context, f func(context.Context) (transports
 		}
 		return nil, context.Cause(ctx)
 	}
-	if err == nil {
-		return link, nil
+	if err == nil || errors.Is(err, ErrRelayed) {
+		return link, err
 	}
 	if (h.sent || h.accepting && h.setupConn.heard) && !h.peerGaveUp {
 		_ = socket.SetWriteDeadline(time.Now().Add(time.Second))

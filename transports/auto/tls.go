@@ -55,6 +55,8 @@ func (l *setupConn) greet(ctx context.Context, cfg *Config) error {
 	switch {
 	case err != nil:
 		return err
+	case string(start) == relayMark && cfg.Relay != nil: // a chain seals its calls by itself
+		return cmp.Or(cfg.Relay(l.socket), ErrRelayed)
 	case isTLS && cfg.TLS == nil:
 		return errServerHasNoTLS
 	case !isTLS && cfg.TLS != nil:

@@ -3,8 +3,8 @@
 //
 // Each member of a group has a connection of its own, of any transport. Members that
 // keep up share a feed as well, on which the sender transmits each call once: through
-// a switch, or by multicast. The [Mode] says which, and a member's [State] whether it
-// is on the feed.
+// a switch, by multicast, or along a chain. The [Mode] says which, and a member's [State]
+// whether it is on the feed.
 package mcast
 
 import (
@@ -19,12 +19,15 @@ type Mode string
 
 // The modes.
 const (
-	// Auto takes the first of the others that proves to work.
+	// Auto fans small calls out. For large ones it takes Switched or else Multicast, if one
+	// proves to work.
 	Auto Mode = ""
 	// Switched sends on one RC queue pair to a switch, which makes the copies.
 	Switched Mode = "switch"
 	// Multicast sends UD datagrams to an IP multicast group, and repairs their loss.
 	Multicast Mode = "multicast"
+	// Chain sends to the first member over TCP, and each member relays to the next.
+	Chain Mode = "chain"
 	// FanOut sends to each member in turn, from one serialization.
 	FanOut Mode = "fanout"
 )
@@ -36,8 +39,12 @@ type Status struct {
 	Mode    Mode
 	Cause   error
 	Members []MemberStatus
-	// Position is the number of the latest call. A group numbers its calls from 1.
+	// Position is the number of the latest call. A group numbers its calls from 1, and
+	// one with a name goes on from those of its last writer.
 	Position uint64
+	// Name is the group's, if it has one, and Term is then that of this writer.
+	Name string
+	Term uint64
 	// Feed describes the flow of the feed, if there is one and its device shows it.
 	Feed cc.Stats
 }
@@ -48,7 +55,8 @@ type MemberStatus struct {
 	State  State
 	// Epoch counts the times that the group has connected to it.
 	Epoch uint64
-	// Position is the number of the last call that it is known to have run.
+	// Position is the number of the last call that it is known to have run. If it is behind
+	// in a group with a name, that may be an earlier writer's call which the group has left out.
 	Position uint64
 	// Behind says that it lacks calls which the group cannot replay. The application must
 	// bring it up to date, and admit it.
@@ -58,6 +66,8 @@ type MemberStatus struct {
 	// LagBytes is the size of the settled calls that it has yet to answer, with the
 	// others' replies to them.
 	LagBytes int64
+	// Evictions counts the times that it has fallen too far behind.
+	Evictions uint64
 }
 
 // A State says how a member gets calls.
@@ -93,6 +103,8 @@ var (
 	ErrEvicted = errors.New("the member was evicted")
 	// ErrRemoved says that a member was taken out of the group.
 	ErrRemoved = errors.New("the member was removed from the group")
+	// ErrFenced is wrapped when a newer writer has taken over a group's name.
+	ErrFenced = errors.New("a newer writer has taken the group over")
 	// ErrClosed says that the group was closed.
 	ErrClosed = errors.New("the group was closed")
 )

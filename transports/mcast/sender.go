@@ -145,8 +145,14 @@ func (s *Sender) aim(peers []feed.Endpoint, abilities rdma.Abilities) error {
 	return err
 }
 
-// Write appends b to the stream of a connected sender, and takes over a reference to it.
-func (s *Sender) Write(b *mem.Buffer) { s.lease.Driver.Do(func() { s.end.Write(b) }) }
+// Write appends to the stream of a connected sender, and takes over a reference to each buffer.
+func (s *Sender) Write(buffers ...*mem.Buffer) {
+	s.lease.Driver.Do(func() {
+		for _, b := range buffers {
+			s.end.Write(b)
+		}
+	})
+}
 
 // Progress says how many bytes have been written, and how many all members have.
 func (s *Sender) Progress() (written, delivered int64) {

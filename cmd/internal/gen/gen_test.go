@@ -114,6 +114,8 @@ func TestGroupClient(t *testing.T) {
 		"func NewStoreGroupClient(g *rpc.Group) *StoreGroupClient_",
 		"func (c *StoreGroupClient_) Get(ctx context.Context, req KeyOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[ValueView], error)",
 		"rpc.CallGroup[ValueView](ctx, c.group, verbatimMethodStoreGet, req, opts...)",
+		"func NewStoreAsyncGroupClient(g *rpc.Group) *StoreAsyncGroupClient",
+		"rpc.CallGroupAsync[KeyView, ValueView](ctx, c.group, verbatimMethodStoreGet, req, opts...)",
 	)
 	for _, streaming := range []string{"FeedGroupClient", "StoreGroupClient_) Watch"} {
 		if bytes.Contains(f.Content, []byte(streaming)) {

@@ -76,6 +76,7 @@ func (g *generator) service(s *schema.Service) {
 	g.client(s, calls)
 	g.asyncClient(s, calls)
 	g.groupClient(s, calls)
+	g.asyncGroupClient(s, calls)
 	g.server(s, calls)
 
 	g.p("\nvar (")
@@ -140,6 +141,27 @@ func (g *generator) groupClient(s *schema.Service, calls []call) {
 			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.GroupCallOption) (*rpc.GroupResult[%s], error) {
 				return rpc.CallGroup[%[4]s](ctx, c.group, %[5]s, req, opts...)
 			}`, n.group, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor)
+		}
+	}
+}
+
+// asyncGroupClient declares the client whose group calls return futures, if s has a unary method.
+func (g *generator) asyncGroupClient(s *schema.Service, calls []call) {
+	if !slices.ContainsFunc(s.Methods, isUnary) {
+		return
+	}
+	client, newClient := g.pkg.claim(g.name(&s.Decl)+"AsyncGroupClient"), g.pkg.claim("New"+g.name(&s.Decl)+"AsyncGroupClient")
+	g.doc(&s.Decl, "%s starts group calls of the unary methods of %s, in order, and does not wait for them.", client, s.FullName())
+	g.p(`type %[1]s struct{ group *rpc.Group }
+
+		// %[2]s returns a client that calls the members of g.
+		func %[2]s(g *rpc.Group) *%[1]s { return &%[1]s{g} }`, client, newClient)
+	for _, c := range calls {
+		if isUnary(c.Method) {
+			g.doc(&c.Decl, "%s starts a call of %s.%s on the group.", c.name, s.FullName(), c.Name)
+			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.GroupCallOption) *rpc.GroupFuture[%s] {
+				return rpc.CallGroupAsync[%[6]s, %[4]s](ctx, c.group, %[5]s, req, opts...)
+			}`, client, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor, g.tables[c.Request].view)
 		}
 	}
 }

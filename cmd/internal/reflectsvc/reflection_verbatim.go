@@ -50,6 +50,21 @@ func (c *ReflectionGroupClient) List(ctx context.Context, req ListRequestOrView,
 	return rpc.CallGroup[ListReplyView](ctx, c.group, verbatimMethodReflectionList, req, opts...)
 }
 
+// ReflectionAsyncGroupClient starts group calls of the unary methods of verbatim.reflection.v1.Reflection, in order, and does not wait for them.
+//
+// Describes the server that it is on.
+type ReflectionAsyncGroupClient struct{ group *rpc.Group }
+
+// NewReflectionAsyncGroupClient returns a client that calls the members of g.
+func NewReflectionAsyncGroupClient(g *rpc.Group) *ReflectionAsyncGroupClient {
+	return &ReflectionAsyncGroupClient{g}
+}
+
+// List starts a call of verbatim.reflection.v1.Reflection.List on the group.
+func (c *ReflectionAsyncGroupClient) List(ctx context.Context, req ListRequestOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[ListReplyView] {
+	return rpc.CallGroupAsync[ListRequestView, ListReplyView](ctx, c.group, verbatimMethodReflectionList, req, opts...)
+}
+
 // ReflectionServer implements the service verbatim.reflection.v1.Reflection.
 //
 // Describes the server that it is on.

@@ -98,6 +98,37 @@ func (c *ChunksGroupClient) List(ctx context.Context, req ListRequestOrView, opt
 	return rpc.CallGroup[ListReplyView](ctx, c.group, verbatimMethodChunksList, req, opts...)
 }
 
+// ChunksAsyncGroupClient starts group calls of the unary methods of chunk.Chunks, in order, and does not wait for them.
+//
+// One replica of an immutable chunk store.
+type ChunksAsyncGroupClient struct{ group *rpc.Group }
+
+// NewChunksAsyncGroupClient returns a client that calls the members of g.
+func NewChunksAsyncGroupClient(g *rpc.Group) *ChunksAsyncGroupClient {
+	return &ChunksAsyncGroupClient{g}
+}
+
+// Write starts a call of chunk.Chunks.Write on the group.
+//
+// Replies once the chunk would survive a power cut. It is safe to repeat.
+func (c *ChunksAsyncGroupClient) Write(ctx context.Context, req WriteRequestOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[WriteReplyView] {
+	return rpc.CallGroupAsync[WriteRequestView, WriteReplyView](ctx, c.group, verbatimMethodChunksWrite, req, opts...)
+}
+
+// Read starts a call of chunk.Chunks.Read on the group.
+//
+// Returns a chunk, or the code NotFound, or DataLoss if this copy is corrupt.
+func (c *ChunksAsyncGroupClient) Read(ctx context.Context, req ReadRequestOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[ReadReplyView] {
+	return rpc.CallGroupAsync[ReadRequestView, ReadReplyView](ctx, c.group, verbatimMethodChunksRead, req, opts...)
+}
+
+// List starts a call of chunk.Chunks.List on the group.
+//
+// Names the chunks in one bucket, without checking them.
+func (c *ChunksAsyncGroupClient) List(ctx context.Context, req ListRequestOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[ListReplyView] {
+	return rpc.CallGroupAsync[ListRequestView, ListReplyView](ctx, c.group, verbatimMethodChunksList, req, opts...)
+}
+
 // ChunksServer implements the service chunk.Chunks.
 //
 // One replica of an immutable chunk store.

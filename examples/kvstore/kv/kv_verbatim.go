@@ -84,6 +84,28 @@ func (c *StoreGroupClient) Get(ctx context.Context, req KeyOrView, opts ...rpc.G
 	return rpc.CallGroup[EventView](ctx, c.group, verbatimMethodStoreGet, req, opts...)
 }
 
+// StoreAsyncGroupClient starts group calls of the unary methods of kv.Store, in order, and does not wait for them.
+//
+// A key-value store.
+type StoreAsyncGroupClient struct{ group *rpc.Group }
+
+// NewStoreAsyncGroupClient returns a client that calls the members of g.
+func NewStoreAsyncGroupClient(g *rpc.Group) *StoreAsyncGroupClient { return &StoreAsyncGroupClient{g} }
+
+// Put starts a call of kv.Store.Put on the group.
+//
+// Sets a key's value.
+func (c *StoreAsyncGroupClient) Put(ctx context.Context, req PutRequestOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[PutReplyView] {
+	return rpc.CallGroupAsync[PutRequestView, PutReplyView](ctx, c.group, verbatimMethodStorePut, req, opts...)
+}
+
+// Get starts a call of kv.Store.Get on the group.
+//
+// Returns a key's value, or the code NotFound.
+func (c *StoreAsyncGroupClient) Get(ctx context.Context, req KeyOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[EventView] {
+	return rpc.CallGroupAsync[KeyView, EventView](ctx, c.group, verbatimMethodStoreGet, req, opts...)
+}
+
 // StoreServer implements the service kv.Store.
 //
 // A key-value store.

@@ -96,7 +96,7 @@ func (c *Conn) consider(s *Stream) {
 		return
 	}
 	dry, scarce := s.waiting && s.inbox.Len() == 0, c.quota.HalfFull(quota.ReadAhead)
-	if dry && !s.widened && !s.KeepsRequest {
+	if dry && !s.widened && (!s.KeepsRequest || s.Series) {
 		c.widen(s, scarce)
 	}
 	switch {

@@ -223,6 +223,11 @@ func (c *Conn) deliver(s *Stream) {
 	case s.inbox.At(0).arrival != nil:
 	case c.serves() && !s.started:
 		c.startHandler(s)
+	case s.bell != nil:
+		c.signal(s.bell)
+	case s.waiting && s.job != nil:
+		s.waiting = false
+		c.link.Run(s.job)
 	case s.waiting:
 		s.waiting = false
 		c.signal(s.ready)

@@ -28,6 +28,8 @@ type Stream struct {
 	// returns. Extra is what else it holds until then.
 	KeepsRequest bool
 	Extra        int
+	// Series says that a stream which KeepsRequest has one request after another.
+	Series bool
 
 	// ready wakes the receiver, and room the sender. They and inbox outlast a reuse.
 	ready, room chan struct{}
@@ -58,6 +60,7 @@ type streamState struct {
 	onEnd   func()
 	watched bool
 
+	listener
 	outbound
 	inbound
 	serving

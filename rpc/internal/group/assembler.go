@@ -22,9 +22,8 @@ type assembler struct {
 	borrow bool
 	// admit charges a call that has begun to arrive. Then deliver takes it over, or
 	// else abandon does.
-	admit   func(prefix) error
-	deliver func(arrival) error
-	abandon func(arrival)
+	admit            func(prefix) error
+	deliver, abandon func(arrival)
 
 	head [prefixSize]byte
 	// rest is nil until head is whole. filled counts the bytes of whichever is open.
@@ -85,7 +84,8 @@ func (a *assembler) finish() error {
 	}
 	whole := a.current
 	a.rest, a.current = nil, arrival{}
-	return a.deliver(whole)
+	a.deliver(whole)
+	return nil
 }
 
 func (a *assembler) close() {

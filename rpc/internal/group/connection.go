@@ -1,18 +1,30 @@
 package group
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"math"
+	"runtime"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// maxPosted bounds the unanswered calls that a connection is given. A message that waits there
-// takes several times the memory of a small call that waits in the log.
-const maxPosted = 1024
+const (
+	// maxPosted bounds the unanswered calls that a connection is given. A message that waits there
+	// takes several times the memory of a small call that waits in the log.
+	maxPosted = 1024
+	never     = math.MaxUint64
+)
+
+var errDraining = errors.New("the member is shutting down")
 
 // A connection is the sender's connection to a member, for one epoch.
 type connection struct {
@@ -22,142 +34,306 @@ type connection struct {
 	notes, calls core.Stream
 	info         transports.Info
 	link         *observe.Link
-	// ended is closed when the connection is taken down.
-	ended chan struct{}
+	life         context.Context
+	end          context.CancelCauseFunc
+	habit        transports.Habit
+	streamEnded  chan struct{}
 
-	// The sender's mu guards these. The member has answered the calls up to answered,
-	// and has been sent by unicast what it needs before sent. Those from end on are
-	// not for it.
-	answered, sent, end uint64
+	// The sender's mu guards the rest. The member has answered the calls up to answered, and has
+	// been sent by unicast what it needs before sent. Those from limit on are not for it, and
+	// those up to checked are within its limits.
+	answered, sent, limit, checked uint64
+	// owed is the weight of the settled calls that it has not answered.
+	owed      int64
+	owedCalls int
 	// refused is the call that it has refused, and waits after.
 	refused *Call
 	// shared says that it is on the feed.
 	shared bool
-	lag
-	trial trial
+	// incomplete says that a named group's member may lack calls which it once acknowledged. It
+	// does not when it has answered completeAt.
+	incomplete bool
+	completeAt uint64
+	// earlier is what it has been told of earlier senders.
+	earlier []mark
+	// asked counts the questions, of which open are unanswered. rtt is the shortest time that one took.
+	asked uint64
+	open  map[uint64]chan<- note
+	rtt   time.Duration
 }
 
-func newConnection(s *Sender, at *member, conn *core.Conn, link *observe.Link) *connection {
-	l := &connection{sender: s, member: at, conn: conn, info: conn.Info(), link: link, ended: make(chan struct{}), end: never}
-	l.open(&l.notes, NotesMethod)
-	l.open(&l.calls, CallsMethod)
+func newConnection(ctx context.Context, s *Sender, at *member, conn *core.Conn, link *observe.Link) *connection {
+	l := &connection{sender: s, member: at, conn: conn, info: conn.Info(), link: link, limit: never, open: make(map[uint64]chan<- note), rtt: time.Second}
+	l.life, l.end = context.WithCancelCause(ctx)
+	l.streamEnded = make(chan struct{}, 1)
+	l.openStream(&l.notes, NotesMethod)
+	l.openStream(&l.calls, CallsMethod)
+	l.Run()
+	s.workers.Go(l.watch)
 	return l
 }
 
-func (l *connection) open(stream *core.Stream, method string) {
+func (l *connection) openStream(stream *core.Stream, method string) {
 	m := core.NewMessage()
 	m.Header = append(m.Header, l.sender.cfg.Opening(method)...)
-	_ = l.conn.Open(stream, m) // its reader gets the error
+	_ = l.conn.Open(stream, m) // it has then ended
+	stream.OnEnd(func() { signal(l.streamEnded) }, false)
 }
 
-func (l *connection) say(n note) { l.notes.Post(n.message(), false) }
-
-func (l *connection) draining() bool { return l.end != never }
-
-// serve acts on what arrives until the connection ends.
-func (l *connection) serve() {
-	var notes sync.WaitGroup
-	notes.Go(l.readNotes)
-	for open := true; open; {
-		var r core.Received
-		err := l.calls.Recv(&r, l.ended)
-		open = l.act(func() error { return l.receiveReply(&r, err) })
-	}
+func (l *connection) close() {
+	l.end(mcast.ErrClosed)
 	l.link.End()
 	_ = l.conn.Close() // its calls have been failed
-	notes.Wait()
 }
 
-// readNotes also hears that the server is shutting down.
-func (l *connection) readNotes() {
-	cancel := l.conn.Refusing()
-	for open := true; open; {
-		var r core.Received
-		err := l.notes.Recv(&r, cancel)
-		switch {
-		case err != nil && l.conn.Cause() != nil:
-			return // serve takes the connection down, after the replies that have arrived
-		case errors.Is(err, core.ErrCancelled):
-			cancel = l.ended
-			open = l.act(func() error {
-				l.sender.drain(l)
-				return nil
-			})
-		default:
-			open = l.act(func() error { return l.receiveNote(&r, err) })
+func (l *connection) draining() bool { return l.limit != never }
+
+func (l *connection) say(n note) {
+	l.notes.Queue(n.message())
+	l.conn.Wake()
+}
+
+// ask returns the answer to a question. It takes the sender's mu.
+func (l *connection) ask(ctx context.Context, question note) (answer note, err error) {
+	s, answered, began := l.sender, make(chan note, 1), now()
+	s.mu.Lock()
+	l.asked++
+	question.ID, l.open[l.asked] = l.asked, answered
+	l.say(question)
+	s.mu.Unlock()
+	select {
+	case answer = <-answered:
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	case <-l.life.Done():
+		err = context.Cause(l.life)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(l.open, question.ID)
+	if err == nil {
+		l.rtt = min(l.rtt, now()-began)
+	}
+	return answer, err
+}
+
+// askAll asks several members at once. It returns their answers, and why any failed or gave none.
+func askAll(ctx context.Context, connections []*connection, wait time.Duration, question func(i int) note) ([]note, failures) {
+	ctx, cancel := context.WithTimeoutCause(ctx, wait, fmt.Errorf("%w in %v", errSilent, wait))
+	defer cancel()
+	answers, errs := make([]note, len(connections)), make([]error, len(connections))
+	var asking sync.WaitGroup
+	for i, l := range connections {
+		asking.Go(func() { answers[i], errs[i] = l.ask(ctx, question(i)) })
+	}
+	asking.Wait()
+	failed := failures{}
+	for i, l := range connections {
+		if errs[i] != nil {
+			failed[l] = errs[i]
+		} else if answers[i].Error != "" {
+			failed[l] = errors.New(answers[i].Error)
+		}
+	}
+	return answers, failed
+}
+
+// watch takes the connection down when it ends, after what has arrived on it.
+func (l *connection) watch() {
+	s := l.sender
+	for refusing := l.conn.Refusing(); ; {
+		ended := true
+		select {
+		case <-refusing:
+			refusing, ended = nil, l.conn.Cause() != nil
+		case <-l.streamEnded:
+		case <-l.life.Done():
+		}
+		s.mu.Lock()
+		l.takeReplies()
+		l.takeNotes()
+		if ended {
+			s.down(l, cmp.Or(context.Cause(l.life), fmt.Errorf("the connection ended: %w", cmp.Or(l.conn.Cause(), core.ErrEnded))))
+			s.mu.Unlock()
+			return
+		}
+		s.drain(l)
+		s.mu.Unlock()
+	}
+}
+
+// Habit implements [transports.Job]. Run belongs on the polling goroutine however long the callers
+// take, since the link would otherwise stop polling for the other replies.
+func (l *connection) Habit() *transports.Habit {
+	l.habit.Owed.Store(0)
+	return &l.habit
+}
+
+// Run is called by the link when something has arrived.
+func (l *connection) Run() {
+	s := l.sender
+	s.mu.Lock()
+	l.takeReplies()
+	l.takeNotes()
+	woken := s.waking.Load() > 0
+	if !woken {
+		s.advance()
+	}
+	s.mu.Unlock()
+	if woken {
+		runtime.Gosched() // so that their next calls leave together
+	}
+}
+
+func (l *connection) takeNotes() {
+	var r core.Received
+	for l.life.Err() == nil && l.notes.TryRecv(&r, l) {
+		if err := l.receiveNote(&r); err != nil {
+			l.sender.down(l, err)
 		}
 	}
 }
 
-// act calls f under the sender's mu, and takes the connection down if that fails. It
-// returns false instead once the connection is down.
-func (l *connection) act(f func() error) bool {
-	l.sender.mu.Lock()
-	defer l.sender.mu.Unlock()
-	if l.member.connection != l && l.member.joining != l {
-		return false
-	}
-	err := f()
-	if err != nil {
-		l.sender.down(l, err)
-	}
-	return err == nil
-}
-
-// endOf takes the result of a Recv, and says why the stream has ended, if it has.
-func endOf(r *core.Received, err error) error {
-	switch {
-	case err != nil:
-		return fmt.Errorf("the connection ended: %w", err)
-	case !r.End:
-		return nil
-	}
-	n, err := parseNote(r.Header)
-	if err != nil || n.Kind != noteRefused {
+// endOf says why a member has ended a stream with this message.
+func endOf(r *core.Received) error {
+	switch n, err := parseNote(r.Header); {
+	case err != nil || n.Kind != noteRefused:
 		return violation("it closed a stream")
+	case n.Fenced:
+		return fencedError(n.Error)
+	default:
+		return errors.New(n.Error)
 	}
-	return errors.New(n.Error)
 }
 
-func (l *connection) receiveNote(r *core.Received, err error) error {
-	if err := endOf(r, err); err != nil {
-		return err
-	}
-	n, err := parseNote(r.Header)
-	if err == nil {
-		l.sender.noted(l, &n)
-	}
-	return err
-}
+// A fencedError is a member's word that a newer writer has taken over.
+type fencedError string
 
-func (l *connection) receiveReply(r *core.Received, err error) error {
+func (e fencedError) Error() string { return string(e) }
+func (fencedError) Unwrap() error   { return mcast.ErrFenced }
+
+func (l *connection) receiveNote(r *core.Received) error {
 	s := l.sender
-	if err := endOf(r, err); err != nil {
+	if r.End {
+		return endOf(r)
+	}
+	switch n, err := parseNote(r.Header); {
+	case err != nil:
 		return err
+	case l.open[n.ID] != nil:
+		l.open[n.ID] <- n
+		delete(l.open, n.ID)
+	case n.Kind == noteStale && l.member.connection == l:
+		s.markStale(l.member, errLacksEarlier)
+	case n.Kind == noteFailed: // the sender may have given the feed up already, without knowing whose failure it was
+		s.expel(l, errors.New(n.Error))
 	}
-	if l.member.joining == l || l.refused != nil || l.answered+1 == s.next {
-		return violation("it answered out of turn")
-	}
-	l.answered++
-	c := s.call(l.answered)
-	l.repay(c)
-	s.record(l, c, s.cfg.Outcome(r.Header))
-	if l.member.connection == l {
-		c.answer(l.member, Reply{Header: r.Header, Body: r.Body, Stale: l.member.stale != nil}, nil)
-	} else {
-		c.answer(l.member, Reply{}, l.member.cause)
-	}
-	s.resolveRefusals()
-	s.endIfDrained(l)
-	s.trim()
-	s.advance()
 	return nil
 }
 
-// catchUp sends by unicast the calls that the member has not been sent.
-func (l *connection) catchUp() {
-	end := min(l.sender.next, l.end, l.answered+1+maxPosted)
-	for l.sent = max(l.sent, l.answered+1); l.sent < end; l.sent++ {
-		l.calls.Post(l.sender.call(l.sent).message(), false)
+// takeReplies acts, under mu, on the replies that have arrived.
+func (l *connection) takeReplies() {
+	s := l.sender
+	var r core.Received
+	for l.member.connection == l && l.calls.TryRecv(&r, l) {
+		if err := l.receiveReply(&r); err != nil {
+			s.down(l, err)
+		}
 	}
+	s.trim()
+	s.progressed.wake()
+}
+
+func (l *connection) receiveReply(r *core.Received) error {
+	s, at := l.sender, l.member
+	if r.End {
+		return endOf(r)
+	}
+	if l.refused != nil || l.answered+1 == s.next {
+		return violation("it answered out of turn")
+	}
+	c, outcome := s.call(l.answered+1), s.cfg.Outcome(r.Header)
+	if c.void && outcome != Refused {
+		s.exclude(at, errRanVoid(c.number))
+		return nil
+	}
+	l.answered++
+	l.repay(c)
+	c.takeReply(l, r.Header, r.Body)
+	s.record(l, c, outcome)
+	if l.incomplete && l.answered == l.completeAt {
+		l.say(note{Kind: noteComplete})
+	}
+	s.evictLaggards()
+	if l.answered+1 == l.limit {
+		return errDraining
+	}
+	return nil
+}
+
+// catchUp sends by unicast the calls that the member has not been sent. It stops at one that
+// the feed is to bring, so that none arrives early. Then it tells the link.
+func (l *connection) catchUp(tell func(*core.Conn)) {
+	s := l.sender
+	l.sent = max(l.sent, l.answered+1)
+	first := l.sent
+	for end := min(s.next, l.limit, l.answered+1+maxPosted); l.sent < end; l.sent++ {
+		c := s.call(l.sent)
+		if l.shared && c.feed == s.feed.id {
+			break
+		}
+		l.calls.Queue(c.message())
+	}
+	if l.sent > first {
+		tell(l.conn)
+	}
+}
+
+// drain gives a member no more calls, and lets it answer those that it has.
+func (s *Sender) drain(l *connection) {
+	if l.member.connection != l || l.answered+1 == s.next {
+		s.down(l, errDraining)
+		return
+	}
+	l.limit, l.member.cause = s.next, errDraining
+	if l.shared {
+		s.dropFeed(fmt.Errorf("%s is shutting down", l.member.target))
+	}
+	s.announce()
+}
+
+// down ends a connection, under mu, and fails the calls that it has not answered.
+func (s *Sender) down(l *connection, cause error) {
+	at := l.member
+	l.end(cause)
+	if at.connection != l {
+		return
+	}
+	if errors.Is(cause, mcast.ErrFenced) && s.life.Err() == nil {
+		s.stop(cause)
+		return
+	}
+	end := min(s.next, l.limit)
+	at.connection, at.cause, at.reach = nil, cause, max(at.reach, end-1)
+	s.reportAbsence(at, cause)
+	unanswered := make([]*Call, 0, end-l.answered-1)
+	for n := l.answered + 1; n < end; n++ {
+		unanswered = append(unanswered, s.call(n))
+	}
+	// They may be so many that the other members' calls would wait.
+	s.workers.Go(func() {
+		for calls := range slices.Chunk(unanswered, stepSize) {
+			s.mu.Lock()
+			for _, c := range calls {
+				c.lose(l, cause)
+			}
+			s.mu.Unlock()
+		}
+	})
+	if l.shared {
+		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))
+	}
+	s.resolveRefusals()
+	s.progressed.wake()
+	s.announce()
 }

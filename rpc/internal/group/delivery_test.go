@@ -34,11 +34,11 @@ func TestEveryCallOnceAndInOrderUnderLoss(t *testing.T) {
 				r.call(0)
 				r.wantAll()
 				s := r.await(mode, up(mode), up(mode), up(mode))
-				if mode != mcast.FanOut && (s.Feed.Retransmissions == 0 || s.Feed.Packets < 1000) {
+				if slices.Contains(packetModes, mode) && (s.Feed.Retransmissions == 0 || s.Feed.Packets < 1000) {
 					t.Errorf("the feed did not carry and repair the calls: %+v", s.Feed)
 				}
 				for i := range r.replicas {
-					if r.Member(i).Counts().Lost == 0 {
+					if r.Member(i).Counts().Lost == 0 && mode != mcast.Chain {
 						t.Errorf("member %d lost nothing", i)
 					}
 				}

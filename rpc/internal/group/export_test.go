@@ -1,63 +1,55 @@
 package group
 
 import (
-	"runtime/pprof"
-	"strings"
+	"reflect"
 
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
+
+// SenderOf and ServerOf find this package's part of an *rpc.Group and of an *rpc.Server.
+func SenderOf(group any) *Sender {
+	return (*Sender)(reflect.ValueOf(group).Elem().FieldByName("sender").UnsafePointer())
+}
+
+func ServerOf(server any) *Server {
+	return (*Server)(reflect.ValueOf(server).Elem().FieldByName("groups").Addr().UnsafePointer())
+}
 
 // Forge writes the next call to the feed, with all that its first member knows: the feed's
 // key and that member's own. It returns when the call is on its way.
 func (s *Sender) Forge(header, body []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	t := s.feed
-	forger := guard{aead: t.guard.aead}
-	for range t.guard.own {
-		forger.own = append(forger.own, t.guard.own[0])
+	f := s.feed
+	forger := guard{aead: f.guard.aead}
+	for range f.guard.own {
+		forger.own = append(forger.own, f.guard.own[0])
 	}
 	call := mem.Get(prefixSize + len(header) + len(body) + crcSize)
 	defer call.Release()
 	prefix{number: s.next, header: len(header), body: len(body)}.put(call.Bytes())
 	copy(call.Bytes()[prefixSize:], append(header, body...))
-	t.end.Write(forger.protect(call))
+	f.source.Write(forger.protect(call))
 }
 
-// HasLeft reports whether every server has finished with a sender.
-func HasLeft(sender uint64) bool {
-	history.Lock()
-	defer history.Unlock()
-	for key, e := range history.latest {
-		if key.sender == sender && e.receiver != nil {
-			return false
-		}
-	}
-	return true
+// Fed is how many bytes the feed in use has been given.
+func (s *Sender) Fed() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	written, _ := s.feed.source.Progress()
+	return written
 }
 
-// SomeoneKnowsItIsStale reports whether a sender has told some server so.
-func SomeoneKnowsItIsStale(sender uint64) bool {
-	history.Lock()
-	defer history.Unlock()
-	for key, e := range history.latest {
-		if key.sender == sender && e.receiver != nil && e.receiver.currentProgress().stale {
-			return true
-		}
+// Connections returns how many connections of a sender the server has not finished with, and
+// whether it knows that it is stale.
+func (s *Server) Connections(sender uint64) (n int, stale bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := s.histories[historyKey{sender: sender}]
+	if h == nil {
+		return 0, false
 	}
-	return false
-}
-
-// HoldsBack reports whether an epoch of a sender has begun at some server, and is parked
-// until the calls of the one before it return.
-func HoldsBack(sender, epoch uint64) bool {
-	history.Lock()
-	begun := false
-	for key, e := range history.latest {
-		begun = begun || key.sender == sender && e.number == epoch
-	}
-	history.Unlock()
-	var stacks strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1) // a Builder never fails
-	return begun && strings.Contains(stacks.String(), "(*Receiver).inherit")
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.users, h.stale
 }

@@ -83,7 +83,7 @@ func TestTheSwitchDiesAndComesBack(t *testing.T) {
 }
 
 func TestAFeedGoesDark(t *testing.T) {
-	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
+	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3)
 		m, meddling := r.meddle()
 		r.dial(mode, meddling, hasty).call(mib)
@@ -102,7 +102,7 @@ func TestAFeedGoesDark(t *testing.T) {
 }
 
 func TestDamageThatKeepsTheICRCIsCaught(t *testing.T) {
-	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
+	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2)
 		m, meddling := r.meddle()
 		r.dial(mode, meddling).wantDamageCaught(m)
@@ -149,22 +149,17 @@ func TestAPausedMemberCatchesUp(t *testing.T) {
 func TestASlowHandlerDoesNotPaceTheQuorum(t *testing.T) {
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode, hasty)
-		// Once it is a window behind it makes steady progress, however slow the others are.
-		var slow atomic.Bool
-		slow.Store(true)
-		r.replicas[2].setHook(func(context.Context, view) error {
-			for wait := true; slow.Load() && wait; wait = r.group.Status().Members[2].LagBytes < 15*mib {
-				time.Sleep(15 * time.Millisecond)
-			}
-			return nil
-		})
-		for r.group.Status().Members[2].Cause == nil {
+		// It runs one call for every two that return.
+		steps := make(chan struct{}, 100)
+		r.replicas[2].setHook(func(context.Context, view) error { <-steps; return nil })
+		for range 20 {
 			r.call(mib, rpc.Quorum(2))
+			r.call(mib, rpc.Quorum(2))
+			steps <- struct{}{}
 		}
-		slow.Store(false)
-		if m := r.group.Status().Members[2]; m.State == mcast.Down || !strings.Contains(m.Cause.Error(), "held the others back") {
-			t.Errorf("the slow member is %+v", m)
-		}
+		r.await(mode, mcast.Shared, mcast.Shared, mcast.Unicast)
+		close(steps)
+		r.await(mode, mcast.Shared, mcast.Shared, mcast.Shared)
 		r.call(1)
 		r.wantAll()
 	})
@@ -276,17 +271,19 @@ func TestEpochsDoNotOverlap(t *testing.T) {
 	r.call(1, rpc.Quorum(1))
 	<-started
 	r.call(1, rpc.Quorum(1))
-	for s := range r.group.Watch(r.ctx) {
-		if s.Members[1].Epoch == 2 {
-			break
-		}
-	}
-	res := r.call(1, rpc.Quorum(1))
-	testutil.Eventually(t, "the next epoch to wait", func() bool { return group.HoldsBack(r.sender(), 2) })
+	r.awaitConnections(1, 2)
 	close(finish)
-	if m := r.wait(res)[1]; m.Err != nil {
-		t.Errorf("got %+v", m)
-	}
+	r.awaitUp(1, true)
+	r.call(1)
+}
+
+// awaitConnections waits until a member's server has so many of the group's connections, ended or
+// not, whose calls may still run.
+func (r *rig) awaitConnections(i, want int) {
+	testutil.Eventually(r.t, "the member's connections", func() bool {
+		n, _ := group.ServerOf(r.servers[i]).Connections(r.sender())
+		return n == want
+	})
 }
 
 func TestAMemberThatShutsDownAnswersWhatItHas(t *testing.T) {

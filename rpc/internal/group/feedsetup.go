@@ -7,174 +7,176 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-// A feedSetup is one attempt at a feed.
-type feedSetup struct {
-	*Sender
-	feed *sharedFeed
+// A setup is one attempt at a feed. Its errors are failures if leaving some members out might help.
+type setup struct {
+	sender *Sender
+	*feed
 	wait time.Duration
 }
 
-type answer struct {
-	from *connection
-	note
-}
-
-// run sets the feed up and puts it in use, without the members that were left out.
-func (d *feedSetup) run(ctx context.Context, left refusals) (err error) {
-	s, t := d.Sender, d.feed
-	s.mu.Lock()
-	s.feedSetup = t
-	s.mu.Unlock()
-	err = d.connect(ctx)
-	if err == nil {
-		err = d.probe(ctx)
+func (d setup) run(ctx context.Context) error {
+	connect := d.connectQueuePairs
+	if d.mode == mcast.Chain {
+		connect = d.connectChain
 	}
-	s.mu.Lock()
-	s.feedSetup = nil
-	if err == nil {
-		err = d.activate(left)
-	}
-	s.mu.Unlock()
-	if err != nil {
-		t.close()
-	}
-	return err
-}
-
-func (d *feedSetup) activate(left refusals) error {
-	s, t := d.Sender, d.feed
-	for _, l := range t.connections {
-		if l.member.connection != l || l.draining() {
-			return refusals{l: errors.New("it went down")}
-		}
-	}
-	for l, cause := range left {
-		s.expel(l, cause)
-	}
-	for _, l := range t.connections {
-		l.shared = true
-	}
-	s.feed, t.first, t.next, t.startCost = t, s.next, s.next, s.cost
-	s.cause = causeOf(t.skipped)
-	s.setWay(t.way())
-	s.announce()
-	return nil
-}
-
-// connect has every end open a queue pair, and joins them.
-func (d *feedSetup) connect(ctx context.Context) error {
-	t := d.feed
-	members := make([]mcast.Member, len(t.connections))
-	for i, l := range t.connections {
-		members[i] = mcast.Member{Connection: l.info, Switches: append([]string{d.cfg.Switch}, d.cfg.Below[l.member.target]...)}
-	}
-	var err error
-	if t.end, err = mcast.NewSender(mcast.FeedOptions{Mode: t.mode, Options: d.cfg.Options, Transports: d.cfg.Transports}, members); err != nil {
-		return err
-	}
-	answers, err := d.ask(ctx, noteOffer, 2*d.wait, func(int) note { return note{Kind: notePrepare, Mode: t.mode, Terms: t.end.Terms()} })
+	hint, err := connect(ctx)
 	if err != nil {
 		return err
+	}
+	return d.probe(ctx, hint)
+}
+
+// ask puts a question about the feed to each of its members.
+func (d setup) ask(ctx context.Context, question func(member int) note) ([]note, error) {
+	answers, failed := askAll(ctx, d.connections, 2*d.wait, func(i int) note {
+		n := question(i)
+		n.Feed = d.id
+		return n
+	})
+	if len(failed) > 0 {
+		return nil, failed
+	}
+	return answers, nil
+}
+
+// connectQueuePairs has every end open a queue pair, and joins them. It returns what to check if no
+// packet gets through.
+func (d setup) connectQueuePairs(ctx context.Context) (hint string, _ error) {
+	cfg := &d.sender.cfg
+	members := make([]mcast.Member, len(d.connections))
+	for i, l := range d.connections {
+		members[i] = mcast.Member{Connection: l.info, Switches: append([]string{cfg.Switch}, cfg.Below[l.member.target]...)}
+	}
+	end, err := mcast.NewSender(mcast.FeedOptions{Mode: d.mode, Options: cfg.Options, Transports: cfg.Transports}, members)
+	if err != nil {
+		return "", err
+	}
+	d.source = end
+	answers, err := d.ask(ctx, func(int) note { return note{Kind: notePrepare, Mode: d.mode, Terms: end.Terms()} })
+	if err != nil {
+		return "", err
 	}
 	offers := make([]mcast.Endpoint, len(answers))
-	for i, l := range t.connections {
+	for i, l := range d.connections {
 		offers[i] = answers[i].Endpoint
 		if err := offers[i].Check(); err != nil {
-			return refusals{l: violation("%v", err)}
+			return "", failures{l: violation("%v", err)}
 		}
 	}
 	bounded, cancel := context.WithTimeout(ctx, 2*d.wait)
 	defer cancel()
-	peers, err := t.end.Connect(bounded, offers)
+	peers, err := end.Connect(bounded, offers)
 	if err != nil {
-		return err
+		return "", err
 	}
+	d.way.info.Device, d.way.stats = end.Device(), end.Stats
+	hint = "UDP passes both ways between it and its switch, which must be on port 4791 for an RDMA device"
+	if group := end.Terms().Group; group.GID.IsValid() {
+		hint = fmt.Sprintf("it is on the sender's subnet, and that multicast to %v, UDP port %d, passes", group.GID, group.UDPPort)
+	}
+	return hint, d.connectMembers(ctx, func(i int) note { return note{Terms: end.Terms(), Endpoint: peers[i]} })
+}
+
+// connectChain has each member dial the next, in the group's order, and dials the first.
+func (d setup) connectChain(ctx context.Context) (hint string, _ error) {
+	answers, err := d.ask(ctx, func(int) note { return note{Kind: notePrepare, Mode: d.mode} })
+	if err != nil {
+		return "", err
+	}
+	hops := make([]*chain.Hop, len(answers)+1)
+	for i, l := range d.connections {
+		if answers[i].Hop == nil {
+			return "", failures{l: violation("it offered no relay")}
+		}
+		hops[i] = &chain.Hop{Address: chain.AddressOf(l.info.Peer), Ticket: answers[i].Hop.Ticket}
+	}
+	// A member that cannot relay would otherwise be left out, and so each in turn but the last.
+	if err := d.connectMembers(ctx, func(i int) note { return note{Hop: hops[i+1]} }); err != nil {
+		return "", errors.New(err.Error())
+	}
+	bounded, cancel := context.WithTimeout(ctx, 2*d.wait)
+	defer cancel()
+	end, err := chain.Dial(bounded, *hops[0], d.sender.cfg.Options.PeerTimeout)
+	if err != nil {
+		return "", err
+	}
+	d.source = end
+	return "the members before it relay", nil
+}
+
+// connectMembers tells each member its peer, and the feed's keys if it needs any.
+func (d setup) connectMembers(ctx context.Context, peerOf func(member int) note) (err error) {
 	var key []byte
 	var ownKeys [][]byte
-	if slices.ContainsFunc(t.connections, func(l *connection) bool { return l.info.Sealed }) {
+	if slices.ContainsFunc(d.connections, func(l *connection) bool { return needsKeys(d.mode, l.info) }) {
 		key = newKey()
-		for range t.connections {
+		for range d.connections {
 			ownKeys = append(ownKeys, newKey())
 		}
 	}
-	if t.guard, err = newGuard(key, ownKeys...); err != nil {
+	if d.guard, err = newGuard(key, ownKeys...); err != nil {
 		return err
 	}
-	_, err = d.ask(ctx, noteReady, 2*d.wait, func(i int) note {
-		n := note{Kind: noteConnect, Terms: t.end.Terms(), Endpoint: peers[i], Key: key}
+	_, err = d.ask(ctx, func(i int) note {
+		n := peerOf(i)
+		n.Kind = noteConnect
 		if key != nil {
-			n.OwnKey, n.Index, n.Tags = ownKeys[i], i, len(ownKeys)
+			n.Key, n.OwnKey, n.Index, n.Tags = key, ownKeys[i], i, len(ownKeys)
 		}
 		return n
 	})
 	return err
 }
 
+// needsKeys reports whether a feed must be sealed for a member with this connection. Those who
+// leave their data in the clear trust the network, and a chain passes through other members too.
+func needsKeys(mode mcast.Mode, connection transports.Info) bool {
+	return connection.Sealed || mode == mcast.Chain && connection.TLS != nil
+}
+
 // probe proves that full packets reach every member, and that feedback comes back.
-func (d *feedSetup) probe(ctx context.Context) error {
-	t, call := d.feed, mem.Get(prefixSize+probeSize+crcSize)
+func (d setup) probe(ctx context.Context, hint string) error {
+	call := mem.Get(prefixSize + probeSize + crcSize)
 	defer call.Release()
 	clear(call.Bytes())
 	prefix{body: probeSize}.put(call.Bytes())
-	t.end.Write(t.guard.protect(call))
-	if _, err := d.ask(ctx, noteHeard, d.wait/2, nil); err != nil {
-		return err
-	}
-	for deadline := time.Now().Add(d.wait / 2); ; {
-		if written, delivered := t.end.Progress(); written == delivered {
-			return nil
-		}
-		if time.Now().After(deadline) || !sleep(ctx, time.Millisecond) {
-			return fmt.Errorf("%w: the members heard a probe, but their acknowledgements do not reach %v",
-				transports.ErrDeadPath, t.end.Endpoint().Address.GID)
-		}
-	}
-}
-
-// ask sends each member its question, if there is one, and waits for their answers.
-func (d *feedSetup) ask(ctx context.Context, want noteKind, wait time.Duration, question func(member int) note) ([]note, error) {
-	t, silent := d.feed, refusals{}
-	silence := fmt.Errorf("it did not answer in %v", wait)
-	if question == nil {
-		silence = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, wait, d.hint())
-	}
-	for i, l := range t.connections {
-		silent[l] = silence
-		if question != nil {
-			n := question(i)
-			n.Feed = t.id
-			l.say(n)
-		}
-	}
-	answers, timeout := make([]note, len(t.connections)), time.After(wait)
-	for len(silent) > 0 {
-		select {
-		case a := <-t.answers:
-			if i := slices.Index(t.connections, a.from); i >= 0 && a.Kind == noteFailed {
-				return nil, refusals{a.from: errors.New(a.Error)}
-			} else if i >= 0 && a.Kind == want {
-				answers[i] = a.note
-				delete(silent, a.from)
+	d.source.Write(d.guard.protect(call))
+	for deadline := now() + d.wait/2; ; {
+		written, delivered := d.source.Progress()
+		if late := now() > deadline; late || written == delivered {
+			deaf, err := d.findDeaf(ctx, hint)
+			switch {
+			case err != nil || len(deaf) == 0 && written == delivered:
+				return err
+			case late && len(deaf) > 0:
+				return deaf
+			case late:
+				return fmt.Errorf("%w: the members heard a probe, but their acknowledgements do not reach the sender", transports.ErrDeadPath)
 			}
-		case err := <-t.end.Failed():
-			return nil, err
-		case <-timeout:
-			return nil, silent
+		}
+		select {
+		case <-time.After(time.Millisecond):
+		case err := <-d.source.Failed():
+			return err
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
-	return answers, nil
 }
 
-func (d *feedSetup) hint() string {
-	if group := d.feed.end.Terms().Group; group.GID.IsValid() {
-		return fmt.Sprintf("it is on the sender's subnet, and that multicast to %v, UDP port %d, passes", group.GID, group.UDPPort)
+func (d setup) findDeaf(ctx context.Context, hint string) (failures, error) {
+	answers, err := d.ask(ctx, func(int) note { return note{Kind: noteHeard} })
+	deaf := failures{}
+	for i, answer := range answers {
+		if !answer.Heard {
+			deaf[d.connections[i]] = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, d.wait/2, hint)
+		}
 	}
-	return "UDP passes both ways between it and its switch, which must be on port 4791 for an RDMA device"
+	return deaf, err
 }

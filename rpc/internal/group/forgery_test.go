@@ -45,10 +45,7 @@ func TestAMemberCannotForgeACall(t *testing.T) {
 				t.Fatal(err)
 			}
 			var got string
-			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) error {
-				got = string(a.Body)
-				return nil
-			}}
+			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) { got = string(a.Body) }}
 			if err := a.take(c.stream); !errors.Is(err, c.want) || (got == "pay alice") != (c.want == nil) || got == "pay carol" {
 				t.Errorf("the member took %q, with the error %v", got, err)
 			}

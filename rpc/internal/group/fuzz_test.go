@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -28,10 +27,11 @@ func FuzzLine(f *testing.F) {
 		`{"kind":"leave","feed":7}`)
 	f.Add(`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"239.192.0.1","udp_port":9}}}` + "\n" +
 		`{"kind":"connect","feed":7,"terms":{"first":1,"mtu":256},` + endpoint + "}")
-	f.Add(`{"kind":"offer",` + endpoint + "}")
-	f.Add("5call\n6\n5again\n" + `{"kind":"trial","feed":1}` + "\n9")
-	f.Add("1reply\n" + `{"kind":"tried","feed":1}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no"}`)
-	f.Add("1no\n" + `{"kind":"skip","position":5}` + "\n" + `{"kind":"position","known":true,"position":9,"earlier":[{"sender":1,"position":2}]}`)
+	f.Add(`{` + endpoint + "}")
+	f.Add(`{"kind":"prepare","id":1,"feed":7,"mode":"chain"}` + "\n" + `{"kind":"connect","id":2,"feed":7}` + "\n" + `{"kind":"heard","id":3,"feed":7}`)
+	f.Add("5call\n6\n5again\n" + `{"kind":"promised","id":1,"name":"log"}` + "\n" + `{"kind":"complete"}` + "\n9")
+	f.Add("1reply\n" + `{"kind":"stale"}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no","fenced":true}`)
+	f.Add("1no\n" + `{"kind":"skip","position":5}` + "\n" + `{"kind":"earlier","earlier":[{"sender":1,"position":2}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		held := mem.Held()
 		tellMember(t, text)
@@ -81,30 +81,28 @@ func tellMember(t *testing.T, text string) {
 
 	// It has acted on all notes when it answers the last.
 	last := random64()
-	say(&p.notes, fmt.Sprintf(`{"kind":"trial","feed":%d}`, last))
+	say(&p.notes, fmt.Sprintf(`{"kind":"promised","id":%d}`, last))
 	for answer := p.hear(); answer != "" && !strings.Contains(answer, fmt.Sprint(last)); {
 		answer = p.hear()
 	}
 }
 
-// A tally counts the answers to a call.
-type tally int
-
-func (*tally) Begin([]string) (int, error) { return 1, nil }
-func (n *tally) Answer(int, Reply, error)  { *n++ }
-
 func tellSender(t *testing.T, text string) {
 	p, s := startSender(t)
-	var answers [3]tally
-	for i := range answers {
-		if _, err := s.Send([]byte("header"), nil, transports.Limits{}, &answers[i]); err != nil {
+	var calls [3]*Call
+	for i := range calls {
+		var err error
+		if calls[i], err = s.Send(t.Context(), &Request{Header: []byte("header")}); err != nil {
 			t.Fatal(err)
 		}
 	}
 	recite(p, text, func(uint64) string { return "" }, synctest.Wait)
 	s.Close()
-	if answers != [...]tally{1, 1, 1} {
-		t.Errorf("three calls were answered %v times", answers)
+	for _, c := range calls {
+		c.Wait(nil)
+		if c.ok+c.failed != 1 {
+			t.Errorf("call %d was answered %d times", c.number, c.ok+c.failed)
+		}
 	}
 }
 
@@ -112,16 +110,16 @@ func tellSender(t *testing.T, text string) {
 // an offer. The member then fails, and so must the set-up.
 func offerSender(t *testing.T, text string) {
 	var offer note
-	if json.Unmarshal([]byte(text), &offer) != nil || offer.Kind != noteOffer {
+	if json.Unmarshal([]byte(text), &offer) != nil || offer.Endpoint.MTU == 0 {
 		return
 	}
 	p := new(puppet)
 	fail := func() {
 		for asked := p.hear(); asked != ""; asked = p.hear() {
 			n, _ := parseNote([]byte(asked)) // the first is the stream's opening
-			answer := note{Kind: noteFailed, Feed: n.Feed, Error: "on purpose"}
-			if n.Kind == notePrepare {
-				answer = note{Kind: noteOffer, Feed: n.Feed, Endpoint: offer.Endpoint}
+			answer := note{ID: n.ID, Endpoint: offer.Endpoint}
+			if n.Kind == noteConnect {
+				answer.Error = "on purpose"
 			}
 			p.notes.Post(answer.message(), false)
 		}

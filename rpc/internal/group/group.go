@@ -1,12 +1,14 @@
 // Package group carries one sender's calls to a group of members: to each, in order,
 // at most once, and none after one that it has missed.
 //
-// Each member has an ordinary connection of any transport. It carries replies, and any
-// call that the member gets by unicast. Members that keep up share a feed as well, on
-// which the sender transmits each call once: through a replicating switch, or by
-// multicast. The sender keeps a call until every member has answered it, so it can give
-// up a feed at any time and carry on by fan-out. While a member is away it keeps the
-// latest calls too, and replays them from the position that the member reports.
+// The sender numbers its calls and keeps them in a log. Each member has an ordinary
+// connection, on which it answers the calls in order, and on which the sender can give it any
+// call from the log. That alone keeps every promise.
+//
+// A feed is only a cheaper way to deliver: the sender transmits a call once, through a
+// replicating switch, by multicast or along a chain of the members. It may be given up at any
+// moment, since the connections then repeat what is unanswered, and members drop what they
+// already have.
 package group
 
 import (
@@ -17,12 +19,15 @@ import (
 	"net"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // A Policy holds a group's choices. Zero fields are defaults.
 type Policy struct {
+	// Name has the sender take over from earlier ones of that name.
+	Name string
 	Mode mcast.Mode
 	// Switch is the address of the switch that the sender connects to. Below has, by
 	// a member's target, the further switches on the way to it, in order.
@@ -48,7 +53,7 @@ const (
 )
 
 // longestPatience is as good as endless, and can be multiplied.
-const longestPatience = 365 * 24 * time.Hour
+const longestPatience = 30 * 24 * time.Hour
 
 // Check finds the mistakes in p and the members' targets that show without a peer.
 func (p *Policy) Check(targets []string) error {
@@ -58,13 +63,17 @@ func (p *Policy) Check(targets []string) error {
 		}
 	}
 	switch p.Mode {
-	case mcast.Auto, mcast.Switched, mcast.Multicast, mcast.FanOut:
+	case mcast.Auto, mcast.Switched, mcast.Multicast, mcast.Chain, mcast.FanOut:
 	default:
-		return fmt.Errorf("unknown mode %q; choose from %s, %s, %s", p.Mode, mcast.Switched, mcast.Multicast, mcast.FanOut)
+		return fmt.Errorf("unknown mode %q; choose from %s, %s, %s, %s", p.Mode, mcast.Switched, mcast.Multicast, mcast.Chain, mcast.FanOut)
 	}
 	switch {
 	case len(targets) == 0:
 		return errors.New("a group needs at least one member")
+	case len(p.Name) > maxName || !utf8.ValidString(p.Name):
+		return fmt.Errorf("a group's name must be UTF-8 of at most %d bytes", maxName)
+	case p.Name != "" && p.Commutative:
+		return errors.New("a group with a name keeps positions, and one with rpc.Commutative does not; drop one of the two options")
 	case p.Switch == "" && (p.Mode == mcast.Switched || len(p.Below) > 0):
 		return errors.New("the sender has no switch to connect to; run \"verbatim switch\", and give its address with rpc.Switch")
 	case p.Patience < 0 || p.MaxLagBytes < 0 || p.MaxLagTime < 0:

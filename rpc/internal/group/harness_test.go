@@ -36,8 +36,9 @@ type (
 )
 
 var (
-	modes       = []mcast.Mode{mcast.Switched, mcast.Multicast, mcast.FanOut}
-	sharedModes = modes[:2]
+	modes = []mcast.Mode{mcast.Switched, mcast.Multicast, mcast.Chain, mcast.FanOut}
+	// sharedModes have a feed, and packetModes one on the soft device.
+	sharedModes, packetModes = modes[:3], modes[:2]
 	// sizes lie on both sides of a packet, a SEND and a stream's window.
 	sizes = []int{0, 1, 4000, 4096, 32*kib + 1, 100_003, 5, mib + 1, 300}
 	// steady keeps a busy machine from being taken for a slow member.
@@ -65,6 +66,8 @@ type replica struct {
 	t       *testing.T
 	name    string
 	running atomic.Int32
+	// overlaps says that its hook ends its turn.
+	overlaps bool
 
 	mu     sync.Mutex
 	ids    []uint64
@@ -79,7 +82,7 @@ func (r *replica) Unary(ctx context.Context, req view) (*note, error) {
 		return &note{Text: "plain"}, nil
 	}
 	defer r.running.Add(-1)
-	if r.running.Add(1) > 1 {
+	if r.running.Add(1) > 1 && !r.overlaps {
 		r.t.Errorf("call %d ran beside another", req.Id())
 	}
 	if !bytes.Equal(req.Data(), content(req.Id(), len(req.Data()))) {

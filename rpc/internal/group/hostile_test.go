@@ -24,8 +24,9 @@ func TestAMemberEndsAHostileLine(t *testing.T) {
 			_ = p.calls.Recv(new(core.Received), nil) // after which the member surely knows the stream
 			p.calls.Close()
 		},
-		"a note before its hello": func(p *puppet) { say(&p.notes, "{}") },
-		"names no first call":     func(p *puppet) { say(&p.notes, `{"kind":"hello"}`); say(&p.notes, `{"kind":"hello"}`) },
+		"notes are out of order": func(p *puppet) { say(&p.notes, `{"kind":"start"}`) },
+		"are out of order":       func(p *puppet) { p.greet(""); p.greet("") },
+		"the protocol's limits":  func(p *puppet) { say(&p.notes, `{"kind":"hello","name":"log","term":18446744073709551615}`) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			p, stop := startMember(t, "", nil)
@@ -39,15 +40,16 @@ func TestAMemberEndsAHostileLine(t *testing.T) {
 }
 
 func TestAMemberRefusesABadFeed(t *testing.T) {
-	const prepare = `{"kind":"prepare","feed":7,"mode":"switch"}`
+	const prepare = `{"kind":"prepare","id":1,"feed":7,"mode":"switch"}`
 	for want, notes := range map[string][]string{
-		"is unknown here":    {`{"kind":"prepare","feed":7,"mode":"pigeon"}`},
-		"named no multicast": {`{"kind":"prepare","feed":7,"mode":"multicast"}`},
-		"is no multicast":    {`{"kind":"prepare","feed":7,"mode":"multicast","terms":{"group":{"gid":"127.0.0.1","udp_port":9}}}`},
-		"an MTU of 12":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":12}}`},
-		"key size":           {prepare, `{"kind":"connect","feed":7,"key":"AAAA"}`},
-		"tag 3 of 3":         {prepare, `{"kind":"connect","feed":7,"own_key":"AAAA","index":3,"tags":3}`},
-		"cannot reach":       {prepare, `{"kind":"connect","feed":7,"terms":{"mtu":1024}}`},
+		"is unknown here":    {`{"kind":"prepare","id":1,"feed":7,"mode":"pigeon"}`},
+		"named no multicast": {`{"kind":"prepare","id":1,"feed":7,"mode":"multicast"}`},
+		"is no multicast":    {`{"kind":"prepare","id":1,"feed":7,"mode":"multicast","terms":{"group":{"gid":"127.0.0.1","udp_port":9}}}`},
+		"an MTU of 12":       {prepare, `{"kind":"connect","id":1,"feed":7,"terms":{"mtu":12}}`},
+		"key size":           {prepare, `{"kind":"connect","id":1,"feed":7,"key":"AAAA"}`},
+		"tag 3 of 3":         {prepare, `{"kind":"connect","id":1,"feed":7,"own_key":"AAAA","index":3,"tags":3}`},
+		"may not relay":      {`{"kind":"prepare","id":1,"feed":7,"mode":"chain"}`, `{"kind":"connect","id":1,"feed":7,"hop":{"address":"127.0.0.1:1"}}`},
+		"cannot reach":       {prepare, `{"kind":"connect","id":1,"feed":7,"terms":{"mtu":1024}}`},
 	} {
 		t.Run(want, func(t *testing.T) {
 			p, stop := startMember(t, "", nil)
@@ -58,7 +60,7 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 				say(&p.notes, n)
 				answer = p.hear()
 			}
-			if !strings.Contains(answer, `"failed"`) || !strings.Contains(answer, want) {
+			if !strings.Contains(answer, `"error"`) || !strings.Contains(answer, want) {
 				t.Errorf("the member said %s", answer)
 			}
 		})
@@ -106,14 +108,13 @@ func FuzzAssembler(f *testing.F) {
 		budget := quota.New(1<<20, func() {})
 		m := &Receiver{host: Host{Quota: budget, Limits: transports.Limits{MaxMessage: 1 << 16}}}
 		taken := 0
-		a := assembler{borrow: true, admit: m.admit, abandon: m.drop, deliver: func(got arrival) error {
+		a := assembler{borrow: true, admit: m.admit, abandon: m.drop, deliver: func(got arrival) {
 			end := taken + prefixSize + len(got.Header) + len(got.Body) + crcSize
 			if (guard{}).open(stream[taken:][:prefixSize], stream[taken+prefixSize:end]) != nil || string(got.Header)+string(got.Body) != string(stream[taken+prefixSize:end-crcSize]) {
 				t.Errorf("delivered %+v", got)
 			}
 			taken = end
 			m.drop(got)
-			return nil
 		}}
 		for rest := stream; len(rest) > 0; {
 			n := min(len(rest), int(cut)+1)

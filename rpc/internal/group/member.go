@@ -5,55 +5,66 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"slices"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
 
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// reportTimeout is how long a member that has been reached may take to report its position.
-const reportTimeout = 10 * time.Second
+// ErrCannotAdmit is wrapped when Admit is asked for what makes no sense.
+var ErrCannotAdmit = errors.New("the member cannot be admitted")
 
 var (
-	errJoining  = errors.New("the member has not been reached yet")
-	errDraining = errors.New("the member is shutting down")
-	errNoReport = fmt.Errorf("it did not report its position in %v: its last handler still runs, or its server is short of memory", reportTimeout)
+	errJoining     = errors.New("the member has not been reached yet")
+	errNotAdmitted = errBehind(errors.New("its admission has not succeeded"))
 )
 
 // A member is what the sender knows of one target, across its connections. The
 // sender's mu guards it.
 type member struct {
-	target string
-	id     uint64
-	epoch  uint64
-	// connection is nil while it gets no calls, and joining is one on which it has yet
-	// to report its position.
-	connection, joining *connection
-	cause               error
-	// absent says that the log of events has it as out of the group.
-	absent bool
-	standing
-	// quit ends the goroutine that keeps it connected.
-	quit context.CancelFunc
-	// waiting are to be told the outcome of the next attempt to reach it.
+	target    string
+	id, epoch uint64
+	// connection is nil while it gets no calls, and cause then says why.
+	connection *connection
+	cause      error
+	// quit ends the goroutine that keeps it connected, and waiting are to be told the outcome of
+	// that goroutine's next attempt.
+	quit    context.CancelFunc
 	waiting []chan<- error
-	// It is kept off feeds until shunnedUntil, also if it joins again.
-	shunnedUntil time.Time
-	shuns        *backoff.ExponentialBackOff
+	// stage is that of the current attempt, and report its latest answer. failed says that an
+	// attempt has failed since it last reached a stage.
+	stage  stage
+	report note
+	failed bool
+
+	// A position is the number of a call, and stands for that call and all before it. position is
+	// what it is known to have run, reach what it may have been sent, and since where it was last admitted.
+	position, reach, since uint64
+	// behind says why it cannot go on until it is admitted, and wraps mcast.ErrBehind.
+	behind error
+	// stale is like behind, for a member that lacks something other than calls of this
+	// sender. It goes on running them, but never answers in place of another member.
+	stale error
+	// admitted is the position at which the current attempt is to start it, and claimed that of
+	// the latest admission, until one has succeeded.
+	admitted, claimed *uint64
+	// newcomer says that Add brought it, and that it has not been up since.
+	newcomer bool
+	// compared says that its marks have been taken.
+	compared bool
+	// voids has the void calls that it may have been sent whole, and has not been told to skip.
+	voids []uint64
+
+	// absent says that the log of events has it as out of the group.
+	absent    bool
+	evictions uint64
+	// It is kept off feeds until unicastUntil, also if it joins again.
+	unicastUntil time.Duration
 }
 
 func (at *member) up() bool { return at.connection != nil && !at.connection.draining() }
 
 func (at *member) away() bool { return !at.up() }
-
-// shun keeps the member off feeds for a while. All the time since the last such while
-// is to its credit, since feeds also end for reasons that are not its fault.
-func (at *member) shun(now time.Time) {
-	at.shunnedUntil = now.Add(waitAfter(at.shuns, now.Sub(at.shunnedUntil)))
-}
 
 func (at *member) tell(outcome error) {
 	if outcome != nil {
@@ -63,6 +74,10 @@ func (at *member) tell(outcome error) {
 		c <- outcome
 	}
 	at.waiting = nil
+}
+
+func errBehind(reason error) error {
+	return fmt.Errorf("%w: %w; bring it up to date, and call Group.Admit", mcast.ErrBehind, reason)
 }
 
 func (s *Sender) memberOf(target string) *member {
@@ -76,136 +91,131 @@ func (s *Sender) addMember(target string) *member {
 	at := s.former[target]
 	delete(s.former, target)
 	if at == nil {
-		at = &member{target: target, id: random64(), quit: func() {}, shuns: newBackoff(2*s.cfg.Patience, time.Minute)}
+		at = &member{target: target, id: random64(), quit: func() {}}
 	}
 	s.members = append(s.members, at)
 	return at
 }
 
+// Add makes target a member if it is none, and has it join now if it is down. It
+// stays a member even if that fails.
+func (s *Sender) Add(ctx context.Context, target string) error {
+	return s.attempt(ctx, func() (*member, error) {
+		at := s.memberOf(target)
+		if at == nil {
+			at = s.addMember(target)
+			at.newcomer = true
+		}
+		// Under ManualRejoin, the application says that it has brought the member up to date. If it
+		// only tries again, it says nothing of the calls since its last try.
+		vouches, latest := s.cfg.ManualRejoin && !s.cfg.Commutative && s.cfg.Name == "" && !at.newcomer, s.next-1
+		switch {
+		case at.up():
+			return nil, nil
+		case vouches && at.claimed != nil && *at.claimed != latest:
+			return nil, fmt.Errorf("%s: %w", target, errBehind(fmt.Errorf("it was to be admitted at position %d, and the group is at %d", *at.claimed, latest)))
+		case vouches:
+			s.admit(at, latest)
+		case at.behind != nil:
+			return nil, fmt.Errorf("%s: %w", target, at.behind)
+		default:
+			s.join(at)
+		}
+		return at, nil
+	})
+}
+
+// Admit has a member that is down or stale go on after position, on the caller's word that it
+// has the effects of exactly those calls. A target that is no member becomes one.
+func (s *Sender) Admit(ctx context.Context, target string, position uint64) error {
+	return s.attempt(ctx, func() (*member, error) {
+		at := s.memberOf(target)
+		switch {
+		case s.cfg.Commutative:
+			return nil, fmt.Errorf("%w: a group with rpc.Commutative keeps no positions; use Add", ErrCannotAdmit)
+		case position >= s.next:
+			return nil, fmt.Errorf("%w at position %d: the group has made only %d calls", ErrCannotAdmit, position, s.next-1)
+		case at == nil:
+			at = s.addMember(target)
+		case at.up() && at.stale == nil:
+			return nil, fmt.Errorf("%w: %s is up, and is being sent every call", ErrCannotAdmit, target)
+		}
+		s.admit(at, position)
+		return at, nil
+	})
+}
+
+func (s *Sender) admit(at *member, position uint64) {
+	s.join(at)
+	// Its state has changed behind its server's back. Should this attempt fail, a later
+	// one that believed the server would repeat calls.
+	at.admitted, at.claimed, at.behind = &position, &position, errNotAdmitted
+}
+
+// attempt calls begin under mu, and waits for any member that it returns to join or fail.
+func (s *Sender) attempt(ctx context.Context, begin func() (*member, error)) error {
+	outcome := make(chan error, 1)
+	s.mu.Lock()
+	if err := context.Cause(s.life); err != nil {
+		outcome <- err
+	} else if at, err := begin(); at == nil {
+		outcome <- err
+	} else {
+		at.waiting = append(at.waiting, outcome)
+	}
+	s.mu.Unlock()
+	select {
+	case err := <-outcome:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Remove takes a member out, and fails the calls that it has yet to answer. It
+// reports whether target was one.
+func (s *Sender) Remove(target string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at := s.memberOf(target)
+	if at != nil {
+		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == at })
+		s.former[target] = at
+		s.disconnect(at, mcast.ErrRemoved)
+		at.tell(mcast.ErrRemoved)
+	}
+	return at != nil
+}
+
 // disconnect takes a member down, and ends the attempts to reach it.
 func (s *Sender) disconnect(at *member, cause error) {
-	at.quit()
-	at.admitted = nil
-	if at.joining != nil {
-		close(at.joining.ended)
-		at.joining = nil
-	}
 	if at.connection != nil {
 		s.down(at.connection, cause)
 	}
-	at.cause = cause
-	s.announce()
-}
-
-// join starts to keep a member connected, under mu. The outcome of the first attempt
-// goes to first, which must have room.
-func (s *Sender) join(at *member, first chan<- error) {
-	s.disconnect(at, errJoining)
-	at.waiting = append(at.waiting, first)
-	var ctx context.Context
-	ctx, at.quit = context.WithCancel(s.life)
-	s.workers.Go(func() {
-		retry := newBackoff(50*time.Millisecond, 5*time.Second)
-		for {
-			l := s.connect(ctx, at)
-			started := time.Now()
-			if l != nil {
-				s.serve(l)
-			}
-			if s.cfg.ManualRejoin || !sleep(ctx, waitAfter(retry, time.Since(started))) {
-				return
-			}
-		}
-	})
-}
-
-// connect starts a member's next epoch, or returns nil.
-func (s *Sender) connect(ctx context.Context, at *member) *connection {
-	conn, link, err := s.cfg.Dial(ctx, at.target)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case ctx.Err() != nil:
-		if err == nil {
-			s.workers.Go(func() { _ = conn.Close() }) // nothing was sent on it
-		}
-		return nil
-	case err != nil:
-		s.failJoin(at, err)
-		return nil
-	}
-	at.epoch++
-	l := newConnection(s, at, conn, link)
-	at.joining = l
-	hello := note{Kind: noteHello, Sender: s.id, Member: at.id, Epoch: at.epoch}
-	if s.cfg.Commutative {
-		l.say(hello)
-		s.start(l, s.next-1)
-	} else {
-		hello.Name, hello.Known = s.name, at.untouched()
-		l.say(hello)
-	}
-	return l
-}
-
-// serve returns when a connection has ended.
-func (s *Sender) serve(l *connection) {
-	timeout := time.AfterFunc(reportTimeout, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if l.member.joining == l {
-			s.down(l, errNoReport)
-		}
-	})
-	defer timeout.Stop()
-	l.serve()
-}
-
-// start has a member that is joining get the calls after position.
-func (s *Sender) start(l *connection, position uint64) {
-	at := l.member
-	at.connection, at.joining, at.cause, at.newcomer = l, nil, nil, false
-	at.position, l.answered = position, position
-	hello := note{Kind: noteHello, First: position + 1}
-	if !s.cfg.Commutative {
-		hello.Position, hello.Since, hello.Stale = min(position, s.lastRun), at.since+1, at.stale != nil
-		if hello.Stale {
-			hello.Since += s.earlierCalls()
-		} else if at.admitted != nil {
-			hello.Earlier = s.earlier[:min(len(s.earlier), maxEarlier)]
-		}
-	}
-	at.admitted = nil
-	l.say(hello)
-	for n := position + 1; n < s.next; n++ {
-		if c := s.call(n); c.settled() {
-			l.owed += c.weight
-			l.owedCalls++
-		}
-	}
-	l.catchUp()
-	if at.absent {
-		at.absent = false
-		s.events.add(slog.LevelInfo, "rpc: a member has rejoined its group", "member", at.target, "position", position, "replayed", s.next-1-position)
-	}
-	at.tell(nil)
-	s.trim()
-	s.keepTicking()
-	s.announce()
-}
-
-// failJoin ends an attempt to reach a member.
-func (s *Sender) failJoin(at *member, cause error) {
+	at.quit()
 	at.cause, at.admitted = cause, nil
-	if at.behind != nil {
-		at.quit()
+	s.announce()
+}
+
+// exclude keeps a member out of the group until it is admitted.
+func (s *Sender) exclude(at *member, reason error) {
+	at.behind, at.absent = errBehind(reason), true
+	s.events.add(slog.LevelError, "rpc: a member is out of its group until it is admitted", "member", at.target, "position", at.position, "error", at.behind)
+	at.failed = true
+	s.disconnect(at, at.behind)
+	at.tell(at.behind)
+}
+
+func (s *Sender) markStale(at *member, reason error) {
+	if at.stale == nil {
+		at.stale = errBehind(reason)
+		s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", at.target, "error", at.stale)
+		s.announce()
 	}
-	s.reportAbsence(at, cause)
-	at.tell(cause)
 }
 
 func (s *Sender) reportAbsence(at *member, cause error) {
-	if at.absent || errors.Is(cause, mcast.ErrClosed) || errors.Is(cause, errJoining) {
+	if at.absent || s.life.Err() != nil || errors.Is(cause, errJoining) {
 		return
 	}
 	at.absent = true
@@ -215,61 +225,3 @@ func (s *Sender) reportAbsence(at *member, cause error) {
 	}
 	s.events.add(level, "rpc: a member has left its group", "member", at.target, "position", at.position, "error", cause)
 }
-
-// down ends a connection, under mu, and fails the calls that it has not answered.
-func (s *Sender) down(l *connection, cause error) {
-	at := l.member
-	if at.joining == l {
-		at.joining = nil
-		close(l.ended)
-		s.failJoin(at, cause)
-		s.announce()
-	}
-	if at.connection != l {
-		return
-	}
-	at.connection, at.cause = nil, cause
-	at.reach = max(at.reach, min(s.next, l.end)-1)
-	close(l.ended)
-	s.reportAbsence(at, cause)
-	// An answer may evict another member, and so trim the log.
-	var unanswered []*Call
-	for n := l.answered + 1; n < min(s.next, l.end); n++ {
-		unanswered = append(unanswered, s.call(n))
-	}
-	for _, c := range unanswered {
-		c.answer(at, Reply{}, cause)
-	}
-	if l.shared {
-		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))
-	} else if s.feedSetup != nil {
-		s.noted(l, &note{Kind: noteFailed, Feed: s.feedSetup.id, Error: cause.Error()})
-	}
-	s.resolveRefusals()
-	s.trim()
-	s.announce()
-}
-
-// drain gives a member no more calls, and lets it answer those that it has.
-func (s *Sender) drain(l *connection) {
-	if l.member.joining == l {
-		s.down(l, errDraining)
-	}
-	if l.member.connection != l || l.draining() {
-		return
-	}
-	l.end, l.member.cause = s.next, errDraining
-	if l.shared {
-		s.dropFeed(fmt.Errorf("%s is shutting down", l.member.target))
-	}
-	s.announce()
-	s.endIfDrained(l)
-}
-
-func (s *Sender) endIfDrained(l *connection) {
-	if l.answered+1 == l.end {
-		s.down(l, errDraining)
-	}
-}
-
-const never = math.MaxUint64

@@ -10,9 +10,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -24,13 +22,14 @@ func TestAMemberThatIsRemovedAndAddedStartsItsNextEpoch(t *testing.T) {
 	r.call(1, rpc.Quorum(1))
 	<-started
 	target := r.Targets("rc")[1]
-	if err := errors.Join(r.group.Remove(target), r.group.Add(r.ctx, target)); err != nil {
+	added := make(chan error)
+	go func() { added <- errors.Join(r.group.Remove(target), r.group.Add(r.ctx, target)) }()
+	r.awaitConnections(1, 2)
+	close(finish)
+	if err := <-added; err != nil {
 		t.Error(err)
 	}
-	res := r.call(1, rpc.Quorum(1))
-	testutil.Eventually(t, "the next epoch to wait", func() bool { return group.HoldsBack(r.sender(), 2) })
-	close(finish)
-	r.wait(res)
+	r.call(1)
 	if _, epochs := r.replicas[1].seen(); len(epochs) != 2 || epochs[1].Epoch != 2 {
 		t.Errorf("its epochs were %+v", epochs)
 	}

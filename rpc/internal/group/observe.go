@@ -32,8 +32,14 @@ type way struct {
 	stats func() transports.Stats
 }
 
-func (w way) Info() transports.Info   { return w.info }
-func (w way) Stats() transports.Stats { return w.stats() }
+func (w way) Info() transports.Info { return w.info }
+
+func (w way) Stats() transports.Stats {
+	if w.stats == nil {
+		return transports.Stats{}
+	}
+	return w.stats()
+}
 
 // setWay replaces the way that observers see, under mu. A nil w leaves none.
 func (s *Sender) setWay(w observe.Conn) {
@@ -44,10 +50,6 @@ func (s *Sender) setWay(w observe.Conn) {
 	if w != nil && s.life.Err() == nil {
 		s.way = observe.NewLink(w)
 	}
-}
-
-func (t *sharedFeed) way() way {
-	return way{transports.Info{Transport: string(t.mode), Device: t.end.Device(), Skipped: t.skipped}, t.end.Stats}
 }
 
 func causeOf(skipped []transports.Skip) error {
@@ -61,5 +63,5 @@ func causeOf(skipped []transports.Skip) error {
 // fallBack records, under mu, why the group fans out.
 func (s *Sender) fallBack(skipped ...transports.Skip) {
 	s.cause = causeOf(skipped)
-	s.setWay(way{transports.Info{Transport: string(mcast.FanOut), Skipped: skipped}, func() transports.Stats { return transports.Stats{} }})
+	s.setWay(way{info: transports.Info{Transport: string(mcast.FanOut), Skipped: skipped}})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -53,7 +52,7 @@ func (r *rig) addNarrow(narrow *atomic.Bool) {
 }
 
 func TestASlowLinkDoesNotPaceTheQuorum(t *testing.T) {
-	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
+	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		t.Parallel()
 		var narrow atomic.Bool
 		r := newRig(t, 2).dial(mode, rpc.Patience(group.DefaultPatience))
@@ -114,7 +113,7 @@ func TestRepliesCountTowardLag(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if s := r.group.Status(); !slices.ContainsFunc(s.Members, func(m mcast.MemberStatus) bool { return errors.Is(m.Cause, mcast.ErrEvicted) }) {
-		t.Errorf("the group is %+v", s)
+	if m := r.awaitMember(2, "down", func(m mcast.MemberStatus) bool { return m.State == mcast.Down }); !errors.Is(m.Cause, mcast.ErrEvicted) || m.Evictions != 1 {
+		t.Errorf("the paused member is %+v", m)
 	}
 }

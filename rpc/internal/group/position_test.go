@@ -25,6 +25,19 @@ type proxy struct {
 	mu    sync.Mutex
 	cut   bool
 	conns []net.Conn
+	// No byte passes while stopped is locked.
+	stopped sync.RWMutex
+}
+
+type proxied struct {
+	net.Conn
+	stopped *sync.RWMutex
+}
+
+func (c proxied) Write(b []byte) (int, error) {
+	c.stopped.RLock()
+	defer c.stopped.RUnlock()
+	return c.Conn.Write(b)
 }
 
 func (p *proxy) setCut(cut bool) {
@@ -50,8 +63,8 @@ func (p *proxy) relay(from net.Conn, address string) {
 		return
 	}
 	p.conns = append(p.conns, from, to)
-	go func() { _, _ = io.Copy(from, to); _ = from.Close() }()
-	go func() { _, _ = io.Copy(to, from); _ = to.Close() }()
+	go func() { _, _ = io.Copy(proxied{from, &p.stopped}, to); _ = from.Close() }()
+	go func() { _, _ = io.Copy(proxied{to, &p.stopped}, from); _ = to.Close() }()
 }
 
 // dialThroughProxy is dial, with a proxy before the last member.
@@ -69,7 +82,7 @@ func (r *rig) dialThroughProxy(mode mcast.Mode, opts ...rpc.GroupOption) *proxy 
 		}
 	}()
 	r.t.Cleanup(func() { _ = l.Close(); p.setCut(true) })
-	r.group, err = rpc.DialGroup(r.ctx, targets, append(opts, rpc.GroupMode(mode), rpc.Switch(r.Switch().Addr().String()), steady)...)
+	r.group, err = rpc.DialGroup(r.ctx, targets, append([]rpc.GroupOption{rpc.GroupMode(mode), rpc.Switch(r.Switch().Addr().String()), steady}, opts...)...)
 	if err != nil {
 		r.t.Fatal(err)
 	}

@@ -1,13 +1,14 @@
 package group
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -38,10 +39,10 @@ func (p *puppet) hear() string {
 	return string(r.Header)
 }
 
-// greet is from a new sender each time, since an epoch lasts for a moment after Close.
+// greet starts the member after call 4.
 func (p *puppet) greet(extraKeys string) {
-	say(&p.notes, fmt.Sprintf(`{%s"kind":"hello","sender":%d,"member":1,"epoch":1}`, extraKeys, random64()))
-	say(&p.notes, `{`+extraKeys+`"kind":"hello","first":5}`)
+	say(&p.notes, `{`+extraKeys+`"kind":"hello","sender":1,"member":1,"epoch":1,"commutative":true}`)
+	say(&p.notes, `{`+extraKeys+`"kind":"start","position":4,"since":4}`)
 }
 
 func numbered(n uint64) string {
@@ -52,21 +53,22 @@ func numbered(n uint64) string {
 
 // An orderly runner checks that calls come without a gap, and echoes their headers.
 type orderly struct {
-	t    *testing.T
-	next uint64
+	t      *testing.T
+	puppet *puppet
+	next   uint64
 }
 
-func (o *orderly) Join(m transports.Membership) { o.next = m.First }
+func (o *orderly) Join(m transports.Membership) { o.next = cmp.Or(o.next, m.First) }
 func (*orderly) Cancel()                        {}
 
-func (o *orderly) Run(request core.Received, send func(*core.Message)) {
-	if request.Header[0] != byte(o.next) {
+func (o *orderly) Run(number uint64, request core.Received) {
+	if number != o.next || request.Header[0] != byte(number) {
 		o.t.Errorf("call %d came in place of %d", request.Header[0], o.next)
 	}
 	o.next++
 	reply := core.NewMessage()
 	reply.Header = append(reply.Header, request.Header...)
-	send(reply)
+	o.puppet.member.Reply(number, reply)
 }
 
 func outcomeByLength(header []byte) Outcome { return Outcome(len(header) % 3) }
@@ -83,7 +85,7 @@ func startMember(t *testing.T, device string, devices *auto.Devices) (p *puppet,
 	client, server := newPipe(device, account, func(server *core.Conn, method string) *core.Stream {
 		if p.member == nil {
 			p.member = NewReceiver(Host{
-				Runner: &orderly{t: t}, Outcome: outcomeByLength, Feeds: &feeds, Transports: own,
+				Runner: &orderly{t: t, puppet: p}, Server: new(Server), RelayTo: chain.Policy{Given: true}, Outcome: outcomeByLength, Feeds: &feeds, Transports: own,
 				Conn: server, Quota: account.Quota, Limits: pipeLimits, Linger: linger,
 			})
 		}
@@ -91,8 +93,8 @@ func startMember(t *testing.T, device string, devices *auto.Devices) (p *puppet,
 	})
 	p.conn = client
 	l := connection{conn: client, sender: &Sender{cfg: Config{Opening: bareOpening}}}
-	l.open(&p.notes, NotesMethod)
-	l.open(&p.calls, CallsMethod)
+	l.openStream(&p.notes, NotesMethod)
+	l.openStream(&p.calls, CallsMethod)
 	return p, func() {
 		_, _ = client.Close(), server.Close() // a pipe's cannot fail
 		feeds.Wait()
@@ -137,7 +139,14 @@ func startSender(t *testing.T) (*puppet, *Sender) {
 	p := new(puppet)
 	s, err := Dial(t.Context(), []string{"member"}, Config{
 		Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true}, Logger: slog.New(slog.DiscardHandler), Outcome: outcomeByLength, Opening: bareOpening,
-		Dial: dialPuppet(p, "", func() { say(&p.notes, `{"kind":"position"}`) }),
+		Decode: func(any, []byte, []byte) Reply { return Reply{} },
+		Dial: dialPuppet(p, "", func() {
+			p.hear() // the stream's opening
+			for _, answer := range []string{`{"id":1}`, `{"id":2}`} {
+				p.hear()
+				say(&p.notes, answer)
+			}
+		}),
 	})
 	if err != nil {
 		t.Fatal(err)

@@ -1,34 +1,36 @@
 package group
 
 import (
-	"cmp"
+	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// A Runner runs a member's calls, one at a time.
+// A Runner runs a member's calls.
 type Runner interface {
-	// Join comes before the first call.
+	// Join comes before the first call, and again if the membership changes.
 	Join(transports.Membership)
-	// Run takes over a request, and calls send once with the reply, even if it then ends its
-	// goroutine. A large reply has been through [core.Conn.Hold].
-	Run(request core.Received, send func(*core.Message))
-	// Cancel cancels the call that is running, and any later one. It must not block.
+	// Run takes over a request, and calls [Receiver.Reply] once, even if it then ends its goroutine.
+	// It is not called again until it has returned or has called [Receiver.EndTurn].
+	Run(number uint64, request core.Received)
+	// Cancel cancels the calls that are running, and any later one.
 	Cancel()
 }
 
 // A Host describes the server that a receiver belongs to.
 type Host struct {
 	Runner
+	Server *Server
 	// Outcome reads the header of a reply.
 	Outcome func(header []byte) Outcome
-	// Server is the same for all connections of one server, and is kept after they end.
-	Server any
 	// Feeds counts the receivers that may have a device open.
 	Feeds *sync.WaitGroup
 	// Linger is how long a connection that is draining may be idle.
@@ -38,9 +40,10 @@ type Host struct {
 	Quota  *quota.Quota
 	Limits transports.Limits
 	Borrow bool
-	// Options and Transports are for feeds.
+	// These are for feeds.
 	Options    transports.Options
 	Transports []transports.Transport
+	RelayTo    chain.Policy
 }
 
 // A Receiver is a member's end of a group's connection. The handler of one stream acts on
@@ -48,52 +51,57 @@ type Host struct {
 type Receiver struct {
 	host         Host
 	notes, calls core.Stream
-	// join is the first hello. started is closed after the second, and stopping when cause is set.
-	join              note
-	started, stopping chan struct{}
-	// current is the call that is running, and send is the method reply, bound once.
-	current arrival
-	send    func(*core.Message)
+	life         context.Context
+	end          context.CancelCauseFunc
 
-	// mu may be taken under the connection's lock, and under that of a feed's driver.
+	// These belong to the handler of the notes. hello and history are set before started is closed.
+	hello      note
+	history    *history
+	hasTurn    bool
+	started    chan struct{}
+	membership transports.Membership
+	feed       *subscription
+
+	// mu may be taken under the lock of a feed's driver, and the connection's lock under it.
 	mu sync.Mutex
-	// next is the number of the first call that has not arrived.
-	next  uint64
-	queue ring.Queue[arrival]
-	// wake, if not nil, is closed when the goroutine of the calls should look again.
-	wake chan struct{}
-	// progress is valid once the last epoch is over. refused is the number of a call that
-	// the server refused, after which none starts until the sender has it skipped.
-	progress progress
-	refused  uint64
-	// charged is the cost of the calls that feeds have brought.
+	// next is the number of the first call that has not started, or 0 before the sender has said.
+	next uint64
+	// fed has the calls that feeds have brought, and charged is their cost until they are answered.
+	fed     ring.Queue[arrival]
 	charged int64
-	// steps counts the starts and the ends of calls, and so is odd while one runs.
-	steps uint64
-	// working counts the goroutine of the calls. It is added to only while cause is nil.
-	working sync.WaitGroup
-	cause   error
+	// running has the calls before next whose replies have not been sent. Of those, turn is the
+	// number of the one that holds the others back, or 0.
+	running ring.Queue[slot]
+	turn    uint64
+	// refused is the number of a call that the server refused, after which none starts until the
+	// sender has it skipped.
+	refused uint64
+	// idle says that no goroutine is starting calls, or holds the turn.
+	idle  bool
+	habit transports.Habit
+	// workers counts the goroutines of calls. It rises from 0 only while the receiver lives.
+	workers sync.WaitGroup
 }
 
 // NewReceiver returns a receiver, one of whose streams must be accepted next.
 func NewReceiver(host Host) *Receiver {
-	m := &Receiver{host: host, started: make(chan struct{}), stopping: make(chan struct{})}
-	m.send = m.reply
-	go m.watchDrain()
-	return m
+	r := &Receiver{host: host, started: make(chan struct{})}
+	r.life, r.end = context.WithCancelCause(context.Background())
+	go r.watchDrain()
+	return r
 }
 
 // Accept returns the stream that NotesMethod or CallsMethod opens, or nil if it has before.
 // It is called under the connection's lock.
-func (m *Receiver) Accept(method string) *core.Stream {
+func (r *Receiver) Accept(method string) *core.Stream {
 	switch {
-	case method == NotesMethod && m.notes.Handler == nil:
-		m.host.Feeds.Add(1)
-		m.notes.Handler = &streamHandler{m, m.serveNotes, m.host.Feeds.Done}
-		return &m.notes
-	case method == CallsMethod && m.calls.Handler == nil:
-		m.calls.Handler, m.calls.KeepsRequest = &streamHandler{m, m.serveCalls, func() {}}, true
-		return &m.calls
+	case method == NotesMethod && r.notes.Handler == nil:
+		r.host.Feeds.Add(1)
+		r.notes.Handler = &streamHandler{r, r.serveNotes, r.host.Feeds.Done}
+		return &r.notes
+	case method == CallsMethod && r.calls.Handler == nil:
+		r.calls.Handler, r.calls.KeepsRequest, r.calls.Series = &streamHandler{r, r.serveCalls, func() {}}, true, true
+		return &r.calls
 	}
 	return nil
 }
@@ -113,68 +121,40 @@ func (h *streamHandler) Free() {
 	h.free()
 }
 
-// end has no more calls start, and cancels the one that is running.
-func (m *Receiver) end(cause error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.cause == nil {
-		m.cause = cause
-		close(m.stopping)
-		m.wakeCalls()
-		m.host.Cancel()
+// skipOpening reads the message that opened a stream.
+func (r *Receiver) skipOpening(s *core.Stream) {
+	var opening core.Received
+	if err := s.Recv(&opening, r.life.Done()); err != nil {
+		r.end(err)
 	}
+	opening.Buffer.Release()
 }
 
-// finish ends a stream, and tells the sender why.
-func (m *Receiver) finish(s *core.Stream) {
-	<-m.stopping
-	s.Finish(note{Kind: noteRefused, Error: m.cause.Error()}.message())
+// finish ends a stream of a receiver that has ended, and tells the sender why.
+func (r *Receiver) finish(s *core.Stream) {
+	cause := context.Cause(r.life)
+	s.Finish(note{Kind: noteRefused, Error: cause.Error(), Fenced: errors.Is(cause, mcast.ErrFenced)}.message())
 }
 
 // watchDrain closes a draining connection that has been idle for the host's Linger. A sender
 // closes it sooner, unless it is paused. The streams never end by themselves.
-func (m *Receiver) watchDrain() {
-	conn := m.host.Conn
+func (r *Receiver) watchDrain() {
+	conn := r.host.Conn
 	select {
 	case <-conn.Refusing():
-	case <-m.stopping:
+	case <-r.life.Done():
 		return
 	}
-	for before := uint64(0); ; {
-		now := conn.Stats().Progress + 1
-		m.mu.Lock()
-		now += m.steps
-		running := m.steps%2 == 1
-		m.mu.Unlock()
-		if now == before && !running {
+	for before, ok := uint64(0), true; ok; ok = sleep(r.life, r.host.Linger) {
+		progress := conn.Stats().Progress + 1
+		r.mu.Lock()
+		running := uint64(r.running.Len())
+		progress += 2*r.next - running
+		r.mu.Unlock()
+		if progress == before && running == 0 {
 			_ = conn.Close() // nothing is in progress on it
 			return
 		}
-		before = now
-		select {
-		case <-time.After(m.host.Linger):
-		case <-m.stopping:
-			return
-		}
+		before = progress
 	}
-}
-
-// start lets the calls run from where the second hello says.
-func (m *Receiver) start(hello *note) {
-	m.mu.Lock()
-	m.next = hello.First
-	m.progress = progress{known: true, epoch: m.join.Epoch, position: hello.First - 1, lastRun: hello.Position, stale: hello.Stale}
-	m.mu.Unlock()
-	m.adopt(hello.Earlier)
-	m.host.Join(transports.Membership{Sender: m.join.Sender, Epoch: m.join.Epoch, First: cmp.Or(hello.Since, hello.First)})
-	close(m.started)
-}
-
-// skipOpening reads the message that opened a stream.
-func (m *Receiver) skipOpening(s *core.Stream) {
-	var r core.Received
-	if err := s.Recv(&r, m.stopping); err != nil {
-		m.end(err)
-	}
-	r.Buffer.Release()
 }

@@ -1,216 +1,248 @@
 package group
 
 import (
-	"errors"
+	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
+	"github.com/verbatim-rpc/verbatim/transports"
 )
 
+const (
+	// maxOverlap bounds the calls that have ended their turns and have yet to be answered. Each
+	// counts as overlapCost more than its request, for its goroutine and its reply.
+	maxOverlap  = 1024
+	overlapCost = 8 << 10
+	// Replies wait for each other until no call is left to run, unless a handler takes slowHandler
+	// or there are replyTogether of them.
+	slowHandler   = 20 * time.Microsecond
+	replyTogether = 32
+)
+
+// A slot is a call that has started, until its reply has been sent.
+type slot struct {
+	size int
+	// These are what it has been charged by a feed, for ending its turn, and for a reply that waits.
+	fed, kept, waiting int
+	// reply is set when its handler has returned.
+	reply   *core.Message
+	outcome Outcome
+	// interrupted says that it failed after the connection had ended, which cancelled its context.
+	interrupted bool
+}
+
 // serveCalls is the handler of the stream of calls.
-func (m *Receiver) serveCalls() {
-	m.skipOpening(&m.calls)
+func (r *Receiver) serveCalls() {
+	r.skipOpening(&r.calls)
+	r.calls.ReleaseRequest()
 	select {
-	case <-m.started:
-	case <-m.stopping:
+	case <-r.started:
+		r.mu.Lock()
+		r.idle = true
+		r.resume()
+		r.mu.Unlock()
+		<-r.life.Done()
+		r.host.Cancel()
+		r.dropFed()
+		r.workers.Wait()
+	case <-r.life.Done():
 	}
-	m.mu.Lock()
-	ended := m.cause != nil
-	if !ended {
-		m.working.Add(1)
-	}
-	m.mu.Unlock()
-	if ended {
-		m.finish(&m.calls)
-	} else {
-		m.work()
+	r.finish(&r.calls)
+}
+
+// resume starts a worker, under mu, unless there is one.
+func (r *Receiver) resume() {
+	if r.idle && r.life.Err() == nil {
+		r.idle = false
+		r.workers.Go(r.work)
 	}
 }
 
-// work runs calls until the receiver ends. Those that have started by then are a prefix.
-func (m *Receiver) work() {
-	exited := true
+// An arrivalJob is resume for a call that arrives on the stream. The link runs it as it would a
+// unary handler: on the polling goroutine, while that is usually quick.
+type arrivalJob Receiver
+
+func (j *arrivalJob) Habit() *transports.Habit { return &j.habit }
+
+func (j *arrivalJob) Run() {
+	r := (*Receiver)(j)
+	r.mu.Lock()
+	if !r.idle || r.life.Err() != nil {
+		r.mu.Unlock()
+		return
+	}
+	r.idle = false
+	r.workers.Add(1)
+	r.mu.Unlock()
+	defer r.workers.Done()
+	r.work()
+}
+
+// work starts one call after another, until none is left or a call ends its turn. Another
+// goroutine then takes over.
+func (r *Receiver) work() {
+	var a arrival
 	defer func() {
-		if exited { // a handler has ended the goroutine
-			go m.work()
+		if r.passTurn(&a) { // its handler has ended the goroutine
+			r.workers.Go(r.work)
 		}
 	}()
-	var err error
-	for err == nil {
-		err = m.step()
+	for replies := 1; r.begin(&a); replies++ {
+		began := now()
+		r.host.Run(a.number, a.Received)
+		if !r.passTurn(&a) {
+			return
+		}
+		if replies == replyTogether || now()-began > slowHandler {
+			replies = 0
+			r.host.Conn.Flush()
+		}
 	}
-	exited = false
-	m.end(err)
-	m.working.Done()
-	m.finish(&m.calls)
+	r.host.Conn.Flush()
 }
 
-// step runs the oldest call in the queue, or else waits for one. It reads the stream only when the
-// queue is empty, so the connection's flow control bounds the calls that come that way.
-func (m *Receiver) step() error {
-	m.mu.Lock()
-	cause, due, refused := m.cause, m.queue.Len() > 0, m.refused != 0
-	if m.wake == nil && (!due || refused) {
-		m.wake = make(chan struct{})
+// passTurn ends the turn of a call whose handler has returned. It reports false if that had ended.
+func (r *Receiver) passTurn(a *arrival) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.turn != a.number || a.number == 0 {
+		return false
 	}
-	wake := m.wake
-	m.mu.Unlock()
+	r.turn = 0
+	if !a.fromFeed() {
+		r.calls.ReleaseRequest()
+	}
+	return true
+}
+
+// EndTurn lets the next call start beside this one, if the server has room for that.
+func (r *Receiver) EndTurn(number uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if number != r.turn || r.running.Len() == 0 || r.running.Len() > maxOverlap {
+		return
+	}
+	s, cost := r.running.At(r.running.Len()-1), overlapCost
+	if s.fed == 0 {
+		cost += s.size
+	}
+	if !r.host.Quota.TryTake(quota.Kept, cost) {
+		return
+	}
+	if s.fed == 0 {
+		r.calls.ReleaseRequest()
+	}
+	s.kept, r.turn = cost, 0
+	r.workers.Go(r.work)
+}
+
+// begin gives the next call the turn, or reports false if it has not come. The calls that have
+// begun when the receiver ends are a prefix.
+func (r *Receiver) begin(a *arrival) bool {
+	*a = arrival{}
+	if err := r.calls.AwaitReplyRoom(r.life.Done()); err != nil {
+		r.end(err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for r.fed.Len() > 0 && r.fed.At(0).number < r.next {
+		r.dropLocked(r.fed.Pop())
+	}
 	switch {
-	case cause != nil:
-		return cause
-	case refused:
-		<-wake
-		return nil
-	case due:
-		return m.runNext()
-	}
-	return m.readCall(wake)
-}
-
-// wakeCalls is called under mu.
-func (m *Receiver) wakeCalls() {
-	if m.wake != nil {
-		close(m.wake)
-		m.wake = nil
-	}
-}
-
-func (m *Receiver) readCall(wake <-chan struct{}) error {
-	var a arrival
-	switch err := m.calls.Recv(&a.Received, wake); {
-	case errors.Is(err, core.ErrCancelled):
-		return nil
-	case err != nil:
-		return err
-	case len(a.Header) < prefixSize:
-		m.drop(a)
-		return violation("a call has no number")
-	}
-	a.number, a.Header = parsePrefix(a.Header).number, a.Header[prefixSize:]
-	return m.accept(a)
-}
-
-// accept queues a call if it is the next. The sender sends none early, and sends
-// some twice when it gives up a feed.
-func (m *Receiver) accept(a arrival) error {
-	m.mu.Lock()
-	next := m.next
-	wanted := a.number == next && m.cause == nil
-	if wanted {
-		m.next++
-		m.queue.Push(a)
-	}
-	if wanted && a.fromFeed() {
-		m.wakeCalls()
-	}
-	m.mu.Unlock()
-	if !wanted {
-		m.drop(a)
-	}
-	if a.number > next {
-		return violation("call %d came before call %d", a.number, next)
-	}
-	return nil
-}
-
-func (m *Receiver) runNext() error {
-	if err := m.calls.AwaitReplyRoom(m.stopping); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	cause := m.cause
-	if cause == nil {
-		m.current = m.queue.Pop()
-		m.steps++
-	}
-	m.mu.Unlock()
-	if cause == nil {
-		m.host.Run(m.current.Received, m.send)
-	}
-	return cause
-}
-
-// reply answers the current call. The reply is also the sender's credit for the feed.
-func (m *Receiver) reply(reply *core.Message) {
-	m.record(m.current.number, m.host.Outcome(reply.Header))
-	m.settle(m.current)
-	m.current = arrival{}
-	m.calls.Reply(reply)
-}
-
-// record notes the outcome of the call that is being answered.
-func (m *Receiver) record(number uint64, outcome Outcome) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.steps++
-	switch {
-	case !m.keepsPosition():
-	case outcome == Refused:
-		m.refused = number
-	case outcome == Failed && m.cause != nil: // which cancelled the handler's context
-		m.progress.interrupted = number
+	case r.life.Err() != nil || r.refused != 0:
+	case r.fed.Len() > 0 && r.fed.At(0).number == r.next:
+		*a = r.fed.Pop()
 	default:
-		m.progress.position, m.progress.lastRun = number, number
+		r.read(a)
+	}
+	r.idle = a.number == 0
+	if !r.idle {
+		r.turn = r.next
+		r.next++
+		r.running.Push(slot{size: len(a.Header) + len(a.Body), fed: int(a.cost)})
+	}
+	return !r.idle
+}
+
+// read sets a if the stream has the next call. The stream is read only when that is wanted, so the
+// connection's flow control bounds the calls that come this way.
+func (r *Receiver) read(a *arrival) {
+	for r.life.Err() == nil && r.calls.TryRecv(&a.Received, (*arrivalJob)(r)) {
+		if len(a.Header) < prefixSize {
+			r.end(violation("a call has no number"))
+		} else if number := parsePrefix(a.Header).number; number > r.next {
+			r.end(violation("call %d came before call %d", number, r.next))
+		} else if number == r.next {
+			a.number, a.Header = number, a.Header[prefixSize:]
+			return
+		}
+		// The sender repeats some calls when it gives up a feed.
+		a.Buffer.Release()
+		r.calls.ReleaseRequest()
+	}
+}
+
+// Reply answers a call, after those before it. A large reply has been through [core.Conn.Hold].
+func (r *Receiver) Reply(number uint64, reply *core.Message) {
+	outcome := r.host.Outcome(reply.Header)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	first := r.next - uint64(r.running.Len())
+	s := r.running.At(int(number - first))
+	s.reply, s.outcome, s.interrupted = reply, outcome, outcome == Failed && r.life.Err() != nil
+	if outcome == Refused && !r.hello.Commutative {
+		r.refused = number
+	}
+	if number > first {
+		if reply.Size <= core.InlineLimit {
+			reply.Own(nil)
+			s.waiting = len(reply.Header) + reply.Size
+			r.host.Quota.Take(quota.Replies, s.waiting)
+		}
+		return
+	}
+	untold := false
+	for n := first; r.running.Len() > 0 && r.running.At(0).reply != nil; n++ {
+		s := r.running.Pop()
+		r.record(n, &s)
+		untold = r.calls.Reply(s.reply) || untold
+	}
+	if number != r.turn {
+		r.host.Conn.Wake()
+	} else if untold {
+		r.host.Conn.Defer()
+	}
+}
+
+// record notes the outcome of the call that is being answered, and gives back what it was charged.
+func (r *Receiver) record(number uint64, s *slot) {
+	h, q := r.history, r.host.Quota
+	h.mu.Lock()
+	switch {
+	case s.interrupted:
+		h.interrupted = number
+	case s.outcome != Refused:
+		h.position, h.last = number, place{r.hello.Term, number}
+	}
+	h.mu.Unlock()
+	if s.fed > 0 {
+		r.refundFed(s.fed)
+	}
+	if s.kept > 0 {
+		q.Give(quota.Kept, s.kept)
+	}
+	if s.waiting > 0 {
+		q.Give(quota.Replies, s.waiting)
 	}
 }
 
 // skip goes on after a call that every member is to leave out.
-func (m *Receiver) skip(number uint64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if number != 0 && m.refused == number {
-		m.refused, m.progress.position = 0, number
-		m.wakeCalls()
-	}
-}
-
-// admit charges a call that a feed has begun to bring. A feed cannot be pushed
-// back, so it fails if there is no room, and the connection takes over.
-func (m *Receiver) admit(p prefix) error {
-	most := m.host.Limits.MaxMessage
-	if p.number == 0 {
-		most = probeSize
-	}
-	if p.body > most || p.header > core.MaxHeader(m.host.Limits, true) {
-		return violation("it sent a call of %d bytes with a header of %d", p.body, p.header)
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.charged >= 2*feedWindow {
-		return violation("it sent more than its window")
-	}
-	if !m.host.Quota.TryTake(quota.ReadAhead, int(p.cost())) {
-		return errors.New("the server's rpc.MaxMemory is used up")
-	}
-	m.charged += p.cost()
-	return nil
-}
-
-// settle gives back what a call was charged, and leaves its memory alone.
-func (m *Receiver) settle(a arrival) {
-	if !a.fromFeed() {
-		m.calls.ReleaseRequest()
-		return
-	}
-	m.mu.Lock()
-	m.charged -= a.cost
-	m.mu.Unlock()
-	m.host.Quota.Give(quota.ReadAhead, int(a.cost))
-}
-
-func (m *Receiver) drop(a arrival) {
-	a.Buffer.Release()
-	m.settle(a)
-}
-
-// dropQueue is for a receiver that has ended.
-func (m *Receiver) dropQueue() {
-	m.mu.Lock()
-	queue := m.queue
-	m.queue = ring.Queue[arrival]{}
-	m.mu.Unlock()
-	for queue.Len() > 0 {
-		m.drop(queue.Pop())
+func (r *Receiver) skip(number uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if number != 0 && r.refused == number && r.running.Len() == 0 {
+		r.refused = 0
+		r.history.update(func(p *progress) { p.position = number })
+		r.resume()
 	}
 }

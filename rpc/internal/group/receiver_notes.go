@@ -1,138 +1,134 @@
 package group
 
-import "github.com/verbatim-rpc/verbatim/rpc/internal/core"
+import (
+	"context"
+
+	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/transports"
+)
 
 // serveNotes is the handler of the stream of notes. It finishes that stream without waiting for
 // any call to return, since closing a server waits for it.
-func (m *Receiver) serveNotes() {
-	var own *epoch
-	var err error
-	m.skipOpening(&m.notes)
-	m.join, err = m.readHello()
-	if err == nil {
-		own, err = m.enter()
+func (r *Receiver) serveNotes() {
+	r.skipOpening(&r.notes)
+	for r.life.Err() == nil {
+		if err := r.serveNote(); err != nil {
+			r.end(err)
+		}
 	}
-	if err == nil {
-		err = m.greet(own)
+	r.leaveFeed()
+	r.dropFed()
+	r.finish(&r.notes)
+	if r.hasTurn {
+		r.workers.Wait()
+		<-r.history.turn
 	}
-	if err == nil {
-		m.attend()
-	} else {
-		m.end(err)
-	}
-	m.dropQueue()
-	m.finish(&m.notes)
-	if own != nil {
-		m.leave(own)
+	if r.history != nil {
+		r.host.Server.leave(r, r.history)
 	}
 }
 
-// greet reports the position once the last epoch's calls have returned, and starts this one's.
-func (m *Receiver) greet(own *epoch) error {
-	if !m.inherit(own, m.stopping) {
-		return core.ErrCancelled
+func (r *Receiver) serveNote() error {
+	var received core.Received
+	if err := r.notes.Recv(&received, r.life.Done()); err != nil {
+		return err
 	}
-	if m.keepsPosition() {
-		m.say(m.report())
-	}
-	hello, err := m.readHello()
+	n, err := parseNote(received.Header)
+	received.Buffer.Release()
 	if err != nil {
 		return err
 	}
-	if hello.First == 0 {
-		return violation("its second hello names no first call")
+	answer, err := r.act(&n)
+	if err != nil || n.ID == 0 {
+		return err
 	}
-	m.start(&hello)
-	return nil
+	answer.ID = n.ID
+	return r.notes.Send(answer.message(), false, r.life.Done()) // which waits while the sender does not read
 }
 
-func (m *Receiver) readHello() (note, error) {
-	n, err := m.readNote()
-	if err == nil && n.Kind != noteHello {
-		err = violation("it sent a note before its hello")
-	}
-	return n, err
-}
-
-func (m *Receiver) readNote() (note, error) {
-	var r core.Received
-	if err := m.notes.Recv(&r, m.stopping); err != nil {
-		return note{}, err
-	}
-	defer r.Buffer.Release()
-	return parseNote(r.Header)
-}
-
-// say waits while the sender does not read.
-func (m *Receiver) say(n note) {
-	if err := m.notes.Send(n.message(), false, m.stopping); err != nil {
-		m.end(err)
-	}
-}
-
-// readNotes passes notes on, and closes the channel when the receiver has ended.
-func (m *Receiver) readNotes(notes chan<- note) {
-	defer close(notes)
-	for {
-		n, err := m.readNote()
-		if err != nil {
-			m.end(err)
-			return
+// act returns the answer to a note, or the error with which the connection ends.
+func (r *Receiver) act(n *note) (answer note, err error) {
+	switch started := r.membership.First != 0; {
+	case r.life.Err() != nil:
+		return answer, context.Cause(r.life)
+	case n.Kind == notePromised:
+		return r.host.Server.promised(n.Name), nil
+	case n.Kind == noteHello && r.history == nil:
+		return r.greet(n)
+	case n.Kind == noteStart && r.history != nil && !started:
+		return r.start(n)
+	case n.Kind == noteHello || n.Kind == noteStart || !started:
+		return answer, violation("its notes are out of order")
+	case n.Kind == noteEarlier:
+		if r.compare(n.Earlier) {
+			err = r.notes.Send(note{Kind: noteStale}.message(), false, r.life.Done())
 		}
-		notes <- n
-	}
-}
-
-// attend acts on the sender's notes, which may be slow, until the receiver ends.
-func (m *Receiver) attend() {
-	notes, s := make(chan note), new(subscription)
-	go m.readNotes(notes)
-	defer func() { s.close() }()
-	for {
-		var err error
-		select {
-		case <-s.heard:
-			m.say(note{Kind: noteHeard, Feed: s.id})
-		case err = <-s.failed:
-		case n, ok := <-notes:
-			if !ok {
-				return
-			}
-			if n.Kind == notePrepare {
-				s.close()
-				s = &subscription{receiver: m, id: n.Feed}
-			}
-			err = m.act(s, &n)
-		}
-		if err != nil {
-			s.close()
-			m.say(note{Kind: noteFailed, Feed: s.id, Error: err.Error()})
-		}
-	}
-}
-
-// act returns the error with which the feed fails, if it does.
-func (m *Receiver) act(s *subscription, n *note) error {
-	switch {
-	case n.Kind == notePrepare:
-		if err := s.prepare(n); err != nil {
-			return err
-		}
-		m.say(note{Kind: noteOffer, Feed: s.id, Endpoint: s.end.Endpoint()})
-	case n.Kind == noteSkip:
-		m.skip(n.Position)
+	case n.Kind == noteComplete:
+		err = r.history.save(Promise{r.hello.Term, true})
 	case n.Kind == noteStale:
-		m.markStale()
-	case n.Kind == noteTrial:
-		m.say(note{Kind: noteTried, Feed: n.Feed})
-	case n.Feed != s.id || s.end == nil:
-	case n.Kind == noteConnect:
-		if err := s.connect(n); err != nil {
-			return err
-		}
-		m.say(note{Kind: noteReady, Feed: s.id})
-	case n.Kind == noteLeave:
-		s.close()
+		r.history.update(func(p *progress) { p.stale = true })
+	case n.Kind == noteSkip:
+		r.skip(n.Position)
+	default:
+		answer = r.actOnFeed(n)
 	}
-	return nil
+	return answer, err
+}
+
+// greet reports the position, once the calls of the group's last connection have returned.
+func (r *Receiver) greet(hello *note) (report note, err error) {
+	if hello.Name == "" {
+		hello.Term = 0
+	} else {
+		hello.Targets, hello.Commutative = 0, false
+	}
+	r.hello = note{
+		Sender: hello.Sender, Member: hello.Member, Epoch: hello.Epoch, Name: hello.Name, Term: hello.Term, Won: hello.Won,
+		Targets: hello.Targets, Commutative: hello.Commutative,
+	}
+	if r.history, err = r.host.Server.enter(r, &r.hello); err != nil {
+		return report, err
+	}
+	select {
+	case r.history.turn <- struct{}{}:
+		r.hasTurn = true
+	case <-r.life.Done():
+		return report, context.Cause(r.life)
+	}
+	report, err = r.history.report(&r.hello)
+	if hello.Targets != 0 {
+		report.Earlier = r.host.Server.marks(hello.Targets)
+	}
+	return report, err
+}
+
+// start lets the calls run from where the sender says.
+func (r *Receiver) start(n *note) (answer note, err error) {
+	if err := r.history.save(Promise{r.hello.Term, n.Complete}); err != nil {
+		return answer, err
+	}
+	r.history.update(func(p *progress) {
+		*p = progress{sender: r.hello.Sender, position: n.Position, last: n.Last, stale: n.Stale}
+	})
+	if n.Admitted {
+		r.host.Server.adopt(r.hello.Targets, n.Earlier)
+	}
+	r.membership = transports.Membership{Name: r.hello.Name, Term: r.hello.Term, Sender: r.hello.Sender, Epoch: r.hello.Epoch, First: min(n.Since, n.Position) + 1}
+	answer.Stale = r.compare(n.Earlier)
+	r.mu.Lock()
+	r.next = n.Position + 1
+	r.mu.Unlock()
+	close(r.started)
+	return answer, nil
+}
+
+// compare reports whether the server lacks calls of earlier senders, and tells its handlers.
+func (r *Receiver) compare(earlier []mark) (stale bool) {
+	membership, lacking := r.membership, r.host.Server.lacking(earlier)
+	membership.First += lacking
+	r.host.Join(membership)
+	if lacking > 0 {
+		r.history.update(func(p *progress) { p.stale = true })
+	}
+	return lacking > 0
 }

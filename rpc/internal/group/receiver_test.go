@@ -37,7 +37,7 @@ func TestUnreadRepliesStopAMemberAndCount(t *testing.T) {
 			say(&p.calls, numbered(5+n)+strings.Repeat("x", 4<<10))
 		}
 		synctest.Wait()
-		if ran, held := p.member.steps/2, account.Used()-before; ran > 100 || held < 256<<10 || held > 2<<20 {
+		if ran, held := p.member.next-5, account.Used()-before; ran > 100 || held < 256<<10 || held > 2<<20 {
 			t.Errorf("the member ran %d calls whose replies nobody reads, and counts %d bytes", ran, held)
 		}
 		for range calls {

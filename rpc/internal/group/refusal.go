@@ -23,16 +23,14 @@ const (
 
 // record takes a member's outcome of the call that it has just answered.
 func (s *Sender) record(l *connection, c *Call, outcome Outcome) {
-	switch {
-	case outcome == Refused && !s.cfg.Commutative:
+	if outcome == Refused && !s.cfg.Commutative {
 		l.refused = c
-	case c.void:
-		s.exclude(l, errRanVoid(c.number))
-	default:
+	} else {
 		l.member.position = c.number
 		s.markRun(c)
 		s.findDissent(l.member, c, outcome)
 	}
+	s.resolveRefusals()
 }
 
 // findDissent marks as stale the members whose handlers failed a call that a quorum or a
@@ -44,18 +42,18 @@ func (s *Sender) findDissent(at *member, c *Call, outcome Outcome) {
 	case outcome == Succeeded:
 		c.successes++
 	default:
-		c.failedAt = append(c.failedAt, at)
+		c.dissenters = append(c.dissenters, at)
 	}
 	if c.successes < min(c.quorum, len(s.members)/2+1) {
 		return
 	}
-	for _, failed := range c.failedAt {
+	for _, failed := range c.dissenters {
 		s.markStale(failed, fmt.Errorf("it failed call %d, which the others carried out", c.number))
 		if l := failed.connection; l != nil {
 			l.say(note{Kind: noteStale})
 		}
 	}
-	c.failedAt = nil
+	c.dissenters = nil
 }
 
 func (s *Sender) markRun(c *Call) { c.run, s.lastRun = true, max(s.lastRun, c.number) }

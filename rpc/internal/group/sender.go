@@ -3,14 +3,12 @@ package group
 import (
 	"cmp"
 	"context"
-	crand "crypto/rand"
-	"encoding/binary"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
@@ -19,9 +17,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// dialGrace is how long Dial waits for the other members once one has joined.
-const dialGrace = 3 * time.Second
-
 // Config describes the sending end of a group.
 type Config struct {
 	Policy
@@ -29,13 +24,14 @@ type Config struct {
 	Dial func(ctx context.Context, target string) (*core.Conn, *observe.Link, error)
 	// Opening returns the header that opens a stream of a method.
 	Opening func(method string) []byte
+	// Outcome reads the header of a reply, and Decode all of it, for a Request's Method.
+	Outcome func(header []byte) Outcome
+	Decode  func(method any, header, body []byte) Reply
 	// Options choose a feed's controller, traffic class, port and GID, and how long its switch
 	// may be silent.
 	Options transports.Options
 	// Transports replace registered ones. A feed runs on their devices.
 	Transports []transports.Transport
-	// Outcome reads the header of a reply.
-	Outcome func(header []byte) Outcome
 	// Logger hears of members that leave and rejoin. Nil means slog's default.
 	Logger *slog.Logger
 }
@@ -43,68 +39,67 @@ type Config struct {
 // A Sender is the sending end of a group. It is safe for concurrent use.
 type Sender struct {
 	cfg Config
-	// id is random, and name is the same for all senders to the same targets.
-	id, name uint64
-	events   eventLog
-	// life ends with Close, and workers with it.
+	// id is random. targets is the same for all senders to the same targets.
+	id, targets uint64
+	events      eventLog
+	// life ends when the sender is closed or fenced, and workers with it.
 	life    context.Context
-	stop    context.CancelFunc
+	end     context.CancelCauseFunc
 	workers sync.WaitGroup
-	// stirred asks for another look at who could share a feed.
+	// stirred asks the goroutine of the feed to look again.
 	stirred chan struct{}
+	// waking counts the callers whose calls have been settled, and who have yet to run.
+	waking atomic.Int32
+	// bell wakes the caller that is polling.
+	bell chan struct{}
 
 	mu      sync.Mutex
 	members []*member
-	// former has the removed members, so that one which is added again goes on
-	// to its next epoch.
+	// former has the removed members, so that one which is added again goes on to its next epoch.
 	former map[string]*member
+	succession
+
 	// log has the calls that some member has yet to answer or may have replayed, up to the
-	// number next.
-	log  ring.Queue[*Call]
-	next uint64
+	// number next. Those before sent have been offered to the feed and the connections.
+	log        ring.Queue[*Call]
+	next, sent uint64
+	// polling says that a caller reads the replies itself, of the connections in diverted.
+	polling  bool
+	diverted []*connection
 	// lastRun is the number of the last call that some member has run.
 	lastRun uint64
-	// earlier has the furthest that any member got with each earlier sender.
-	earlier []mark
-	// cost is that of all calls so far.
-	cost int64
+	// cost is that of all calls so far, and unsettled that of those which are not settled.
+	// held is the weight of the log.
+	cost, unsettled, held int64
+	ticking               bool
 
 	// feed is the feed in use, if any, and cause says why there is no better one.
-	feed  *sharedFeed
+	feed  *feed
 	cause error
 	way   *observe.Link
-	// feedSetup is the feed that is being set up.
-	feedSetup *sharedFeed
+	// pace is the rate, in bytes a second, at which feeds are known to be worth having.
+	pace float64
 
-	ticker  *time.Timer
-	ticking bool
-	// changed is closed and replaced when the status changes, and answered, if
-	// anyone has made it, when the members that are up have answered every call.
-	changed, answered chan struct{}
+	// changed is woken when the status changes, and progressed when calls are answered or settled.
+	changed, progressed broadcast
 }
 
-// Dial connects to the members, and fails only if none can be reached, or if the
-// mode was named and does not work. The context bounds the set-up alone.
+// Dial connects to the members. It fails if too few can be reached, or if the mode was named and
+// does not work. The context bounds the set-up alone.
 func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	if err := cfg.Check(targets); err != nil {
 		return nil, err
 	}
 	cfg.Patience = min(cmp.Or(cfg.Patience, DefaultPatience), longestPatience)
 	cfg.MaxLagBytes, cfg.MaxLagTime = cmp.Or(cfg.MaxLagBytes, DefaultMaxLagBytes), cmp.Or(cfg.MaxLagTime, DefaultMaxLagTime)
-	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*member), next: 1, stirred: make(chan struct{}, 1), changed: make(chan struct{})}
-	s.name, s.events.logger = nameOf(targets), cmp.Or(cfg.Logger, slog.Default())
-	s.life, s.stop = context.WithCancel(context.Background())
+	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*member), next: 1, stirred: make(chan struct{}, 1), bell: make(chan struct{}, 1)}
+	if cfg.Name == "" && !cfg.Commutative {
+		s.targets = digest(targets)
+	}
+	s.events.logger = cmp.Or(cfg.Logger, slog.Default())
+	s.life, s.end = context.WithCancelCause(context.Background())
 
-	attempts := make(chan error, len(targets))
-	s.mu.Lock()
-	for _, target := range targets {
-		s.join(s.addMember(target), attempts)
-	}
-	s.mu.Unlock()
-	err := gather(ctx, attempts, len(targets))
-	if err == nil {
-		s.awaitComparisons(ctx)
-	}
+	err := s.open(ctx, targets)
 	if err == nil && cfg.Mode != mcast.FanOut {
 		err = s.startFeeding(ctx)
 	}
@@ -115,132 +110,55 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	return s, nil
 }
 
-// gather waits for n attempts to join, but not long for the rest after a success.
-func gather(ctx context.Context, attempts <-chan error, n int) error {
-	var grace <-chan time.Time
-	var errs []error
-	for ; n > 0; n-- {
-		select {
-		case err := <-attempts:
-			errs = append(errs, err)
-			if err == nil && grace == nil {
-				grace = time.After(dialGrace)
-			}
-		case <-grace:
-			return nil
-		case <-ctx.Done():
-			errs, n = append(errs, ctx.Err()), 0
-		}
-	}
-	if grace != nil {
-		return nil
-	}
-	return fmt.Errorf("no member can be reached: %w", errors.Join(errs...))
-}
-
-// Add makes target a member if it is none, and has it join now if it is down. It
-// stays a member even if that fails.
-func (s *Sender) Add(ctx context.Context, target string) error {
-	attempt := make(chan error, 1)
-	s.mu.Lock()
-	at := s.memberOf(target)
-	if at == nil && s.life.Err() == nil {
-		at = s.addMember(target)
-		at.newcomer = true
-	}
-	switch {
-	case s.life.Err() != nil:
-		attempt <- mcast.ErrClosed
-	case at.up():
-		attempt <- nil
-	case s.cfg.ManualRejoin && !s.cfg.Commutative && !at.newcomer:
-		s.admitAtLatest(at, attempt)
-	case at.behind != nil:
-		at.cause = at.behind
-		attempt <- fmt.Errorf("%s: %w", target, at.behind)
-	default:
-		s.join(at, attempt)
-	}
-	s.mu.Unlock()
-	return await(ctx, attempt)
-}
-
-func await(ctx context.Context, attempt <-chan error) error {
-	select {
-	case err := <-attempt:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// Remove takes a member out, and fails the calls that it has yet to answer. It
-// reports whether target was one.
-func (s *Sender) Remove(target string) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	at := s.memberOf(target)
-	if at != nil {
-		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == at })
-		s.former[target] = at
-		s.disconnect(at, mcast.ErrRemoved)
-		at.tell(mcast.ErrRemoved)
-		s.trim()
-	}
-	return at != nil
-}
-
 // Flush waits until every member that is up has answered every call.
 func (s *Sender) Flush(ctx context.Context) error {
 	s.mu.Lock()
-	if s.answered == nil {
-		s.answered = make(chan struct{})
-	}
-	answered := s.answered
-	s.trim()
-	done := s.answered == nil
-	s.mu.Unlock()
-	if done {
-		return nil
-	}
-	select {
-	case <-answered:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	defer s.mu.Unlock()
+	return s.await(ctx, &s.progressed, func() bool { return s.firstNeeded() == s.next })
 }
 
 // Close fails the calls that are unanswered, and frees everything.
 func (s *Sender) Close() {
 	s.mu.Lock()
-	s.stop()
-	for _, at := range s.members {
-		s.disconnect(at, mcast.ErrClosed)
-		at.tell(mcast.ErrClosed)
-	}
-	s.trim()
-	s.setWay(nil)
-	if s.ticker != nil {
-		s.ticker.Stop()
-	}
+	s.stop(mcast.ErrClosed)
 	s.mu.Unlock()
 	s.workers.Wait()
 	s.events.flush()
 }
 
+// stop ends the sender's life, under mu.
+func (s *Sender) stop(cause error) {
+	if s.life.Err() != nil {
+		return
+	}
+	s.end(cause)
+	s.dropFeed(cause)
+	for _, at := range s.members {
+		s.disconnect(at, cause)
+		at.tell(cause)
+	}
+	if errors.Is(cause, mcast.ErrFenced) {
+		s.cause = cause
+		s.events.add(slog.LevelWarn, "rpc: a group has ended", "name", s.cfg.Name, "term", s.term, "error", cause)
+	}
+	s.setWay(nil)
+	s.announce()
+}
+
 // Status describes the group. The channel is closed at the next change of the mode
-// or of a member's state, and is nil once the group is closed.
+// or of a member's state, and is nil once the group has ended.
 func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	status := mcast.Status{Mode: mcast.FanOut, Cause: s.cause, Position: s.next - 1}
-	if t := s.feed; t != nil {
-		status.Mode, status.Feed = t.mode, t.way().Stats().Stats
+	status := mcast.Status{Mode: mcast.FanOut, Cause: s.cause, Position: s.next - 1, Name: s.cfg.Name, Term: s.term}
+	if f := s.feed; f != nil {
+		status.Mode, status.Feed = f.mode, f.way.Stats().Stats
 	}
 	for _, at := range s.members {
-		m := mcast.MemberStatus{Target: at.target, Epoch: at.epoch, Position: at.position, Cause: cmp.Or(at.behind, at.stale, at.cause)}
-		m.Behind = at.behind != nil && at.admitted == nil || at.stale != nil
+		m := mcast.MemberStatus{
+			Target: at.target, Epoch: at.epoch, Position: at.position, Cause: cmp.Or(at.behind, at.stale, at.cause),
+			Behind: at.behind != nil && at.admitted == nil || at.stale != nil, Evictions: at.evictions,
+		}
 		if at.up() {
 			m.State, m.LagBytes = mcast.Unicast, at.connection.owed
 			if at.connection.shared {
@@ -252,19 +170,29 @@ func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	if s.life.Err() != nil {
 		return status, nil
 	}
-	return status, s.changed
+	return status, s.changed.next()
 }
 
-// Patience returns the policy's, or its default.
-func (s *Sender) Patience() time.Duration { return s.cfg.Patience }
+// Lacking returns an error for each member that may lack a call which another has run.
+func (s *Sender) Lacking() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, at := range s.members {
+		if cause := cmp.Or(at.behind, at.stale); cause != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", at.target, cause))
+		} else if at.position < s.lastRun {
+			err = errors.Join(err, fmt.Errorf("%s: %w: it has confirmed %d of %d", at.target, mcast.ErrBehind, at.position, s.lastRun))
+		}
+	}
+	return err
+}
 
 func (s *Sender) announce() {
-	close(s.changed)
-	s.changed = make(chan struct{})
+	s.changed.wake()
 	signal(s.stirred)
 }
 
-// connections yields the connections that are up, under mu.
+// connections yields the connections that get calls or have yet to answer some, under mu.
 func (s *Sender) connections(yield func(*connection) bool) {
 	for _, at := range s.members {
 		if at.connection != nil && !yield(at.connection) {
@@ -275,6 +203,6 @@ func (s *Sender) connections(yield func(*connection) bool) {
 
 func random64() uint64 {
 	var b [8]byte
-	_, _ = crand.Read(b[:]) // it never fails
-	return binary.LittleEndian.Uint64(b[:])
+	_, _ = rand.Read(b[:]) // it never fails
+	return le.Uint64(b[:])
 }

@@ -31,7 +31,9 @@ func (r *rig) restartSender() {
 	if err := r.group.Close(); err != nil {
 		r.t.Fatal(err)
 	}
-	testutil.Eventually(r.t, "the members to notice", func() bool { return group.HasLeft(r.sender()) })
+	for i := range r.servers {
+		r.awaitConnections(i, 0)
+	}
 	r.dial(mcast.FanOut)
 }
 
@@ -41,7 +43,10 @@ func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
 		"lagging": func(r *rig) { _ = r.group.Remove(r.Targets("rc")[2]); r.call(1) },
 		"failed": func(r *rig) {
 			r.failOnce(2)
-			testutil.Eventually(r.t, "it to hear of that", func() bool { return group.SomeoneKnowsItIsStale(r.sender()) })
+			testutil.Eventually(r.t, "it to hear of that", func() bool {
+				_, stale := group.ServerOf(r.servers[2]).Connections(r.sender())
+				return stale
+			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -16,11 +16,9 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/certs"
-	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
-	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
+	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -62,7 +60,7 @@ func TestTLSSealsEveryMode(t *testing.T) {
 				r.call(size)
 			}
 			r.wantAll()
-			if s := r.group.Status(); saw.Load() == sealed || s.Mode != mode {
+			if s := r.group.Status(); saw.Load() != (!sealed && mode != mcast.Chain) || s.Mode != mode {
 				t.Errorf("plaintext on the wire: %v; the group is %+v", saw.Load(), s)
 			}
 		})
@@ -71,7 +69,7 @@ func TestTLSSealsEveryMode(t *testing.T) {
 
 func TestTLSCatchesAnAlteredFeed(t *testing.T) {
 	client, server := certs.New().Mutual()
-	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
+	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.TLS(server))
 		m, meddling := r.meddle()
 		r.dial(mode, meddling, rpc.TLS(client)).wantDamageCaught(m)
@@ -88,48 +86,21 @@ func TestTLSRefusesStrangers(t *testing.T) {
 	}
 }
 
-// The forged call has no header, so a member that took it would answer it out of turn, and go down.
+// In a chain, the first member passes the forged call on as if it had made it.
 func TestTLSKeepsAMemberFromPassingForTheSender(t *testing.T) {
 	client, server := certs.New().Mutual()
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
-		r := newRig(t, 2, rpc.TLS(server))
-		const flagMethod = 2
-		cfg := auto.Config{TLS: client}.WithDefaults()
-		s, err := group.Dial(r.ctx, r.Targets("rc"), group.Config{
-			Policy:  group.Policy{Mode: mode, Switch: r.Switch().Addr().String(), Patience: forever, ManualRejoin: true},
-			Options: cfg.Options,
-			Outcome: func([]byte) group.Outcome { return group.Refused },
-			Opening: func(method string) []byte { return append([]byte{flagMethod, byte(len(method))}, method...) },
-			Dial: func(ctx context.Context, target string) (*core.Conn, *observe.Link, error) {
-				parsed, err := auto.ParseTarget(target, cfg)
-				if err != nil {
-					return nil, nil, err
-				}
-				link, info, err := auto.Dial(ctx, parsed)
-				if err != nil {
-					return nil, nil, err
-				}
-				conn, err := core.New(link, core.Config{Info: info, Limits: cfg.Limits, Account: core.NewAccount(16 * mib)})
-				if err != nil {
-					return nil, nil, err
-				}
-				conn.Start()
-				return conn, observe.NewLink(conn), nil
-			},
-		})
+		r := newRig(t, 2, rpc.TLS(server)).dial(mode, rpc.TLS(client), rpc.ManualRejoin())
+		r.Pause(0) // the forger, which would run its own call
+		const flagBody, flagMethod = 1, 2
+		body, err := serde.Marshal(&note{Id: 1})
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer s.Close()
-		r.Pause(0) // the forger, which would take its own call
-		s.Forge(nil, []byte("forged"))
-		var noticed mcast.Status
-		testutil.Eventually(t, "a member to act", func() bool {
-			noticed, _ = s.Status()
-			return noticed.Members[1].Cause != nil
-		})
-		if m := noticed.Members[1]; m.State == mcast.Down || !strings.Contains(m.Cause.Error(), "forged") {
+		group.SenderOf(r.group).Forge(append([]byte{flagBody | flagMethod, byte(len(unary.Name))}, unary.Name...), body)
+		if m := r.awaitMember(1, "upset", func(m mcast.MemberStatus) bool { return m.Cause != nil }); m.State == mcast.Down || !strings.Contains(m.Cause.Error(), "forged") {
 			t.Errorf("the other member is %+v", m)
 		}
+		r.wantRan(1)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -26,6 +27,12 @@ const (
 	callCost   = 1 << 10
 	// probeSize is that of the body of a feed's first message, whose number is 0.
 	probeSize = 12 << 10
+
+	maxName = 256
+	// maxEarlier bounds the marks in a note.
+	maxEarlier = 64
+	// maxCount bounds the terms and positions that a peer names, so that they cannot wrap.
+	maxCount = 1 << 62
 )
 
 var le = binary.LittleEndian
@@ -51,58 +58,85 @@ func (p prefix) cost() int64 { return int64(p.header + p.body + callCost) }
 // A note is a message about the connection or a feed, as JSON in a header. Unknown keys
 // and kinds are ignored.
 type note struct {
-	Kind noteKind `json:"kind"`
-	// Hello has these.
-	Sender uint64 `json:"sender,omitempty"`
-	Member uint64 `json:"member,omitempty"`
-	Epoch  uint64 `json:"epoch,omitempty"`
-	First  uint64 `json:"first,omitempty"`
-	// Name asks the member to keep its position. Since is the first of the calls that it has
-	// been given without a gap, and Stale says that it is stale.
-	Name  uint64 `json:"name,omitempty"`
-	Since uint64 `json:"since,omitempty"`
-	Stale bool   `json:"stale,omitempty"`
+	Kind noteKind `json:"kind,omitempty"`
+	// ID numbers a question. Its answer has the same ID, and no Kind.
+	ID    uint64 `json:"id,omitempty"`
+	Error string `json:"error,omitempty"`
+	// Fenced says that Error is a newer writer's doing.
+	Fenced bool `json:"fenced,omitempty"`
 
-	// A member's report has these, and Epoch. Hello may have them too, and skip has Position.
+	// These say who the sender is. Targets is a digest of those of a group without a Name. Won says
+	// that a majority has promised it Term.
+	Sender      uint64 `json:"sender,omitempty"`
+	Member      uint64 `json:"member,omitempty"`
+	Epoch       uint64 `json:"epoch,omitempty"`
+	Name        string `json:"name,omitempty"`
+	Targets     uint64 `json:"targets,omitempty"`
+	Commutative bool   `json:"commutative,omitempty"`
+	Term        uint64 `json:"term,omitempty"`
+	Won         bool   `json:"won,omitempty"`
+
+	// These say where a member stands. Known says that Position counts this sender's calls. Last
+	// is the last call that it has run, and Since the position at which it was last admitted.
 	Known    bool   `json:"known,omitempty"`
 	Position uint64 `json:"position,omitempty"`
+	Last     place  `json:"last,omitzero"`
+	Since    uint64 `json:"since,omitempty"`
+	Admitted bool   `json:"admitted,omitempty"`
+	Complete bool   `json:"complete,omitempty"`
+	Stale    bool   `json:"stale,omitempty"`
 	Earlier  []mark `json:"earlier,omitempty"`
 
-	// Feed numbers the feed, or the trial, that any other note is about.
+	// Feed is the number of the feed that the rest are about.
 	Feed     uint64         `json:"feed,omitempty"`
 	Mode     mcast.Mode     `json:"mode,omitempty"`
 	Terms    mcast.Terms    `json:"terms,omitzero"`
 	Endpoint mcast.Endpoint `json:"endpoint,omitzero"`
+	Hop      *chain.Hop     `json:"hop,omitempty"`
+	Heard    bool           `json:"heard,omitempty"`
 	Key      []byte         `json:"key,omitempty"`
 	// OwnKey is for this member alone. Its tag is number Index of the Tags after each call.
 	OwnKey []byte `json:"own_key,omitempty"`
 	Index  int    `json:"index,omitempty"`
 	Tags   int    `json:"tags,omitempty"`
-	Error  string `json:"error,omitempty"`
 }
 
 type noteKind string
 
-// The sender starts with two hellos. For a feed, it has each member prepare, which makes
-// an offer; then connect, which is ready; then it sends a probe, which is heard.
 const (
-	noteHello   noteKind = "hello"
-	notePrepare noteKind = "prepare"
-	noteOffer   noteKind = "offer"
-	noteConnect noteKind = "connect"
-	noteReady   noteKind = "ready"
-	noteHeard   noteKind = "heard"
-	noteLeave   noteKind = "leave"
-	noteFailed  noteKind = "failed"
-	// A member answers the first hello with its position, and a trial with tried. It ends its
-	// streams with refused.
-	notePosition noteKind = "position"
+	// These are the sender's questions, by which a member joins its group and then a feed.
+	notePromised noteKind = "promised"
+	noteHello    noteKind = "hello"
+	noteStart    noteKind = "start"
+	notePrepare  noteKind = "prepare"
+	noteConnect  noteKind = "connect"
+	noteHeard    noteKind = "heard"
+
+	// These get no answer.
+	noteEarlier  noteKind = "earlier"
+	noteComplete noteKind = "complete"
 	noteStale    noteKind = "stale"
 	noteSkip     noteKind = "skip"
+	noteLeave    noteKind = "leave"
+	noteFailed   noteKind = "failed"
 	noteRefused  noteKind = "refused"
-	noteTrial    noteKind = "trial"
-	noteTried    noteKind = "tried"
 )
+
+// A place is a call's in the history of a group's name.
+type place struct {
+	Term   uint64 `json:"term,omitempty"`
+	Number uint64 `json:"number,omitempty"`
+}
+
+func (p place) before(other place) bool {
+	return p.Term < other.Term || p.Term == other.Term && p.Number < other.Number
+}
+
+// A mark is the last call of one sender that a member has run.
+type mark struct {
+	Sender   uint64 `json:"sender"`
+	Position uint64 `json:"position"`
+}
 
 func (n note) message() *core.Message {
 	const longest = 1 << 10
@@ -115,6 +149,9 @@ func (n note) message() *core.Message {
 func parseNote(header []byte) (n note, err error) {
 	if err := json.Unmarshal(header, &n); err != nil {
 		return n, violation("a note is malformed: %v", err)
+	}
+	if len(n.Name) > maxName || len(n.Earlier) > maxEarlier || max(n.Term, n.Position, n.Last.Term, n.Last.Number) > maxCount {
+		return n, violation("a note exceeds the protocol's limits")
 	}
 	return n, nil
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/recording"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -26,19 +27,20 @@ func TestWireNotes(t *testing.T) {
 		label string
 		note
 	}{
-		{"hello", note{Kind: noteHello, Sender: 1<<64 - 1, Member: 2, Epoch: 3, First: 4}},
 		{"refused", note{Kind: noteRefused, Error: "why"}},
-		{"prepare for a switch", note{Kind: notePrepare, Feed: 7, Mode: mcast.Switched}},
-		{"prepare for multicast", note{Kind: notePrepare, Feed: 7, Mode: mcast.Multicast, Terms: terms}},
-		{"offer", note{Kind: noteOffer, Feed: 7, Endpoint: endpoint}},
-		{"offer on InfiniBand", note{Kind: noteOffer, Feed: 7, Endpoint: onInfiniBand}},
-		{"connect", note{Kind: noteConnect, Feed: 7, Terms: terms, Endpoint: endpoint, Key: bytes.Repeat([]byte{'k'}, keySize)}},
-		{"ready", note{Kind: noteReady, Feed: 7}},
-		{"heard", note{Kind: noteHeard, Feed: 7}},
+		{"prepare for a switch", note{Kind: notePrepare, ID: 1, Feed: 7, Mode: mcast.Switched}},
+		{"prepare for multicast", note{Kind: notePrepare, ID: 1, Feed: 7, Mode: mcast.Multicast, Terms: terms}},
+		{"prepare for a chain", note{Kind: notePrepare, ID: 1, Feed: 7, Mode: mcast.Chain}},
+		{"offer", note{ID: 1, Endpoint: endpoint}},
+		{"offer on InfiniBand", note{ID: 1, Endpoint: onInfiniBand}},
+		{"offer of a relay", note{ID: 1, Hop: &chain.Hop{Ticket: "T"}}},
+		{"connect", note{Kind: noteConnect, ID: 2, Feed: 7, Terms: terms, Endpoint: endpoint, Key: bytes.Repeat([]byte{'k'}, keySize)}},
+		{"connect a relay", note{Kind: noteConnect, ID: 2, Feed: 7, Hop: &chain.Hop{Address: netip.MustParseAddrPort("10.0.0.2:7000"), Ticket: "T"}}},
+		{"cannot connect", note{ID: 2, Error: "why"}},
+		{"heard", note{Kind: noteHeard, ID: 3, Feed: 7}},
+		{"has heard", note{ID: 3, Heard: true}},
 		{"leave", note{Kind: noteLeave, Feed: 7}},
 		{"failed", note{Kind: noteFailed, Feed: 7, Error: "why"}},
-		{"trial", note{Kind: noteTrial, Feed: 8}},
-		{"tried", note{Kind: noteTried, Feed: 8}},
 	} {
 		recording.JSON(p, c.label, c.note)
 	}
@@ -47,15 +49,22 @@ func TestWireNotes(t *testing.T) {
 // Only a group that is not commutative says these, but for the keys of a feed's tags.
 func TestWirePositions(t *testing.T) {
 	p := recording.Open(t, "group-positions")
-	earlier := []mark{{Sender: 8, Position: 9, Live: true}}
+	earlier := []mark{{Sender: 8, Position: 9}}
 	for _, c := range []struct {
 		label string
 		note
 	}{
-		{"hello for notes", note{Kind: noteHello, Sender: 1, Member: 2, Epoch: 3, Name: 4}},
-		{"position", note{Kind: notePosition, Known: true, Position: 5, Earlier: earlier}},
-		{"position in doubt", note{Kind: notePosition, Known: true, Position: 5, Error: "why"}},
-		{"hello for calls", note{Kind: noteHello, Sender: 1, Member: 2, Epoch: 3, First: 6, Position: 5, Since: 2, Stale: true, Earlier: earlier}},
+		{"promised", note{Kind: notePromised, ID: 1, Name: "log"}},
+		{"promise", note{ID: 1, Term: 4, Complete: true}},
+		{"hello", note{Kind: noteHello, ID: 2, Sender: 1<<64 - 1, Member: 2, Epoch: 3, Targets: 4}},
+		{"hello with a name", note{Kind: noteHello, ID: 2, Sender: 1, Member: 2, Epoch: 3, Name: "log", Term: 5, Won: true}},
+		{"report", note{ID: 2, Known: true, Position: 5, Last: place{4, 3}, Complete: true, Earlier: earlier}},
+		{"report in doubt", note{ID: 2, Known: true, Position: 5, Error: "why"}},
+		{"start", note{Kind: noteStart, ID: 3, Position: 5, Last: place{4, 3}, Since: 2, Admitted: true, Complete: true, Stale: true, Earlier: earlier}},
+		{"started stale", note{ID: 3, Stale: true}},
+		{"earlier", note{Kind: noteEarlier, Earlier: earlier}},
+		{"complete", note{Kind: noteComplete}},
+		{"fenced", note{Kind: noteRefused, Error: "why", Fenced: true}},
 		{"stale", note{Kind: noteStale}},
 		{"skip", note{Kind: noteSkip, Position: 6}},
 		{"connect", note{Kind: noteConnect, Feed: 7, OwnKey: bytes.Repeat([]byte{'o'}, keySize), Index: 1, Tags: 2}},
@@ -80,9 +89,8 @@ func TestWireFeedCalls(t *testing.T) {
 		written := guard.protect(call)
 		label := fmt.Sprintf("call with a key of %d bytes", len(key))
 		recording.Value(p, label, "5, "+header+", "+body, written.Bytes(), func(b []byte) (got string) {
-			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) error {
+			a := assembler{guard: guard, admit: func(prefix) error { return nil }, deliver: func(a arrival) {
 				got = fmt.Sprintf("%d, %s, %s", a.number, a.Header, a.Body)
-				return nil
 			}}
 			if err := a.take(b); err != nil {
 				t.Error(err)
@@ -99,6 +107,6 @@ func TestAMemberIgnoresALaterVersionsNotes(t *testing.T) {
 	defer stop()
 	p.greet(`"novelty":[1],`)
 	say(&p.notes, `{"kind":"novelty","feed":7,"shape":{}}`)
-	say(&p.notes, `{"kind":"trial","feed":8,"novelty":true}`)
-	recording.Covers(t, []byte(p.hear()), []byte(`{"kind":"tried","feed":8}`))
+	say(&p.notes, `{"kind":"promised","id":8,"novelty":true}`)
+	recording.Covers(t, []byte(p.hear()), []byte(`{"id":8}`))
 }

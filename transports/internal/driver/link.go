@@ -117,6 +117,9 @@ func (l *Link) Divert(chunk uint64) { l.port.Divert(chunk) }
 // Alloc implements [transports.Poller].
 func (l *Link) Alloc(n int) *mem.Buffer { return l.port.Alloc(n) }
 
+// PolledBy is the same for links that are polled together.
+func (l *Link) PolledBy() any { return l.driver }
+
 // Sizes implements [transports.Link].
 func (l *Link) Sizes() (record, chunk int) { return l.port.Sizes() }
 

@@ -44,6 +44,17 @@ func (c *BenchGroupClient) Call(ctx context.Context, req PayloadOrView, opts ...
 	return rpc.CallGroup[PayloadView](ctx, c.group, verbatimMethodBenchCall, req, opts...)
 }
 
+// BenchAsyncGroupClient starts group calls of the unary methods of echo.Bench, in order, and does not wait for them.
+type BenchAsyncGroupClient struct{ group *rpc.Group }
+
+// NewBenchAsyncGroupClient returns a client that calls the members of g.
+func NewBenchAsyncGroupClient(g *rpc.Group) *BenchAsyncGroupClient { return &BenchAsyncGroupClient{g} }
+
+// Call starts a call of echo.Bench.Call on the group.
+func (c *BenchAsyncGroupClient) Call(ctx context.Context, req PayloadOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[PayloadView] {
+	return rpc.CallGroupAsync[PayloadView, PayloadView](ctx, c.group, verbatimMethodBenchCall, req, opts...)
+}
+
 // BenchServer implements the service echo.Bench.
 type BenchServer interface {
 	Call(ctx context.Context, req PayloadView) (*Payload, error)
@@ -158,6 +169,19 @@ func (c *LoadGroupClient) Sleep(ctx context.Context, req PayloadOrView, opts ...
 	return rpc.CallGroup[PayloadView](ctx, c.group, verbatimMethodLoadSleep, req, opts...)
 }
 
+// LoadAsyncGroupClient starts group calls of the unary methods of echo.Load, in order, and does not wait for them.
+//
+// Load is what runs beside the calls that are measured.
+type LoadAsyncGroupClient struct{ group *rpc.Group }
+
+// NewLoadAsyncGroupClient returns a client that calls the members of g.
+func NewLoadAsyncGroupClient(g *rpc.Group) *LoadAsyncGroupClient { return &LoadAsyncGroupClient{g} }
+
+// Sleep starts a call of echo.Load.Sleep on the group.
+func (c *LoadAsyncGroupClient) Sleep(ctx context.Context, req PayloadOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[PayloadView] {
+	return rpc.CallGroupAsync[PayloadView, PayloadView](ctx, c.group, verbatimMethodLoadSleep, req, opts...)
+}
+
 // LoadServer implements the service echo.Load.
 //
 // Load is what runs beside the calls that are measured.
@@ -206,6 +230,8 @@ type Payload struct {
 	Data []byte `json:"data"`
 	// A request says how many bytes each of its replies is to have, or leaves it at 64.
 	ReplySize *uint32 `json:"reply_size"`
+	// A request may ask to be committed, which takes this many nanoseconds, with those that wait too.
+	CommitNs int64 `json:"commit_ns"`
 
 	source *serde.Table // see PayloadView.Forward
 }
@@ -233,8 +259,11 @@ func (x *Payload) VerbatimWrite(b *serde.Builder) serde.Offset {
 		}
 	}
 	var w serde.TableWriter
-	if !w.Begin(b, TypeOfPayload, 2, 8, 4) {
+	if !w.Begin(b, TypeOfPayload, 3, 16, 8) {
 		return 0
+	}
+	if x.CommitNs != 0 {
+		serde.Put(&w, 2, x.CommitNs)
 	}
 	if x.Data != nil {
 		w.Reserve(0)
@@ -274,6 +303,11 @@ func (v PayloadView) ReplySize() uint32 { return serde.Get[uint32](serde.Table(v
 // HasReplySize reports whether the field reply_size is present.
 func (v PayloadView) HasReplySize() bool { return serde.Table(v).Has(1) }
 
+// CommitNs returns the field commit_ns.
+//
+// A request may ask to be committed, which takes this many nanoseconds, with those that wait too.
+func (v PayloadView) CommitNs() int64 { return serde.Get[int64](serde.Table(v), 2, 0) }
+
 // Unpack returns a copy of v that shares no memory with it. If v has fields of
 // a newer schema, the copy can be sent only as a whole, unchanged message.
 func (v PayloadView) Unpack() *Payload {
@@ -303,6 +337,7 @@ func (v PayloadView) verbatimUnpack(u *serde.Unpacker) *Payload {
 	if v.HasReplySize() {
 		x.ReplySize = new(v.ReplySize())
 	}
+	x.CommitNs = v.CommitNs()
 	return x
 }
 
@@ -310,7 +345,8 @@ func (v PayloadView) verbatimSame(x *Payload) bool {
 	return x != nil &&
 		serde.SameSource(TypeOfPayload, x.source, serde.Table(v)) &&
 		(x.Data != nil) == v.HasData() && (x.Data == nil || bytes.Equal(x.Data, v.Data())) &&
-		(x.ReplySize != nil) == v.HasReplySize() && (x.ReplySize == nil || *x.ReplySize == v.ReplySize())
+		(x.ReplySize != nil) == v.HasReplySize() && (x.ReplySize == nil || *x.ReplySize == v.ReplySize()) &&
+		x.CommitNs == v.CommitNs()
 }
 
 // String returns v as JSON.
@@ -331,4 +367,5 @@ func (v PayloadView) VerbatimWrite(b *serde.Builder) serde.Offset {
 var TypeOfPayload = &serde.Type{Name: "echo.Payload", Fields: []serde.Field{
 	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true},
 	{Name: "reply_size", Slot: 1, Kind: serde.KindUint32, Optional: true},
-}, Slots: 2}
+	{Name: "commit_ns", Slot: 2, Kind: serde.KindInt64},
+}, Slots: 3}

@@ -1,0 +1,142 @@
+package group
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
+)
+
+const (
+	// Where the user left the choice open, calls of less than largeCall bytes go by fan-out. They
+	// share packets with each other and with the acknowledgements there.
+	largeCall = 16 << 10
+	// A call goes by unicast only when those on the feed before it have been answered. So as not
+	// to wait for that often, up to followers small calls take the feed after a large one.
+	followers = 256
+)
+
+// A source is the sending end of a feed of any mode.
+type source interface {
+	Write(...*mem.Buffer)
+	// Progress says how many bytes have been written, and how many all members have.
+	Progress() (written, delivered int64)
+	Failed() <-chan error
+	Close()
+}
+
+// A feed's members are fixed. Any change makes a new one, and calls go by fan-out meanwhile.
+type feed struct {
+	id          uint64
+	mode        mcast.Mode
+	connections []*connection
+	// source is nil until the set-up has begun.
+	source source
+	guard  guard
+	way    way
+
+	// The sender's mu guards the rest. The calls before next have been written or passed over.
+	next uint64
+	// last and lastLarge are the numbers of the latest calls that it is to carry.
+	last, lastLarge uint64
+	// urgent is the latest of its calls that does not need every member.
+	urgent *Call
+	// sealed is the cost of the calls that its key has sealed.
+	sealed int64
+	// watched says that the goroutine of the feed is ticking.
+	watched bool
+	batch   []*mem.Buffer
+}
+
+// route decides whether a new call takes the feed.
+func (s *Sender) route(c *Call) {
+	f := s.feed
+	if s.cfg.Mode != mcast.Auto || c.header+c.body >= largeCall {
+		f.lastLarge = c.number
+	} else if c.number-f.lastLarge > followers || !f.busy() {
+		return
+	}
+	if f.next > f.last {
+		f.next = c.number
+	}
+	c.feed, f.last = f.id, c.number
+	if c.quorum < len(s.members) {
+		f.urgent = c
+	}
+	if !f.watched {
+		f.watched = true
+		signal(s.stirred)
+	}
+}
+
+// busy reports whether some member has yet to answer a call of the feed.
+func (f *feed) busy() bool {
+	return slices.ContainsFunc(f.connections, func(l *connection) bool { return l.answered < f.last })
+}
+
+// feedCalls writes to the feed what its window allows.
+func (s *Sender) feedCalls() {
+	f := s.feed
+	for f.next = max(f.next, s.oldest()); f.next <= f.last; f.next++ {
+		c := s.call(f.next)
+		if c.feed != f.id {
+			continue
+		}
+		if slices.ContainsFunc(f.connections, (*connection).blocksFeed) {
+			break
+		}
+		f.batch, f.sealed = append(f.batch, f.guard.protect(c.buffer)), f.sealed+c.cost()
+	}
+	if len(f.batch) > 0 {
+		f.source.Write(f.batch...)
+		clear(f.batch)
+		f.batch = f.batch[:0]
+	}
+	if f.guard.aead != nil && f.sealed > keyLife {
+		s.dropFeed(errors.New("its key is due for replacement"))
+	}
+}
+
+// backlog is the cost of the calls that a member has to answer before the feed's next.
+func (l *connection) backlog() int64 {
+	s := l.sender
+	return s.costBefore(max(s.feed.next, l.answered+1)) - s.costBefore(l.answered+1)
+}
+
+func (l *connection) blocksFeed() bool { return l.backlog() >= feedWindow }
+
+// dropFeed goes over to fan-out, under mu. The connections repeat what is unanswered.
+func (s *Sender) dropFeed(cause error) {
+	f := s.feed
+	if f == nil {
+		return
+	}
+	s.feed = nil
+	for _, l := range f.connections {
+		l.shared = false
+	}
+	s.fallBack(transports.Skip{Transport: string(f.mode), Cause: cause})
+	s.advance()
+	s.announce()
+}
+
+// expel takes a member off the feed, and keeps it off the next for a while.
+func (s *Sender) expel(l *connection, cause error) {
+	l.holdOff(s.cfg.Patience, cause)
+	if l.shared {
+		s.dropFeed(fmt.Errorf("%s left the feed: %w", l.member.target, cause))
+	}
+}
+
+// close frees a feed that is not, or no longer, in use.
+func (f *feed) close() {
+	for _, l := range f.connections {
+		l.say(note{Kind: noteLeave, Feed: f.id})
+	}
+	if f.source != nil {
+		f.source.Close()
+	}
+}

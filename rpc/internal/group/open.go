@@ -1,0 +1,179 @@
+package group
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
+)
+
+// A new sender has no log, and learns from the members where its predecessors left off.
+//
+// With a name, it takes over as a leader does in Raft. It has a majority promise it a term that
+// is higher than any before, and goes on from the latest call that any of them holds. A member
+// that may have lost its state counts only if all members answer.
+//
+// Without a name, senders are unordered. Members report how far they got with earlier senders to
+// the same targets, and one that got less far than another is stale.
+
+// dialGrace is how long a group without a name waits for the other members once one has answered.
+const dialGrace = 3 * time.Second
+
+// A stage is how far a member has got in joining. At first all members pass each stage together.
+type stage uint8
+
+const (
+	dialling stage = iota
+	promised
+	reported
+	started
+)
+
+// succession is what a sender knows of those before it. Its mu guards it.
+type succession struct {
+	// stage is the last that members may leave.
+	stage stage
+	// term is that of a sender with a name, and origin the call after which it goes on.
+	term   uint64
+	origin place
+	// earlier has the furthest that any member got with each earlier sender. It is replaced, and
+	// never changed.
+	earlier []mark
+}
+
+// digest is the same for all senders to these targets, and is never 0.
+func digest(targets []string) uint64 {
+	sum := sha256.Sum256([]byte(strings.Join(slices.Sorted(slices.Values(targets)), "\n")))
+	return le.Uint64(sum[:]) | 1
+}
+
+// open takes the members through their stages.
+func (s *Sender) open(ctx context.Context, targets []string) (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, target := range targets {
+		s.join(s.addMember(target))
+	}
+	arrived := s.members
+	if s.cfg.Name != "" {
+		if arrived, err = s.gather(ctx, arrived, promised); err != nil {
+			return err
+		}
+		for _, at := range arrived {
+			s.term = max(s.term, at.report.Term+1)
+		}
+	}
+	s.pass(promised)
+	if arrived, err = s.gather(ctx, arrived, reported); err != nil {
+		return err
+	}
+	for _, at := range arrived {
+		if s.cfg.Name != "" && at.report.Error == "" && s.origin.before(at.report.Last) {
+			s.origin = at.report.Last
+		}
+	}
+	s.next, s.lastRun = s.origin.Number+1, s.origin.Number
+	s.pass(reported)
+	_, err = s.gather(ctx, arrived, started)
+	s.pass(started)
+	return err
+}
+
+func (s *Sender) pass(stage stage) {
+	s.stage = stage
+	s.changed.wake()
+}
+
+// gather returns the members that have reached a stage. It waits for those that are expected
+// and have not failed, but not long once there are enough.
+func (s *Sender) gather(ctx context.Context, expected []*member, stage stage) (arrived []*member, _ error) {
+	allAnswered := func() bool {
+		arrived = slices.DeleteFunc(slices.Clone(s.members), func(at *member) bool { return at.stage < stage })
+		return s.life.Err() != nil || !slices.ContainsFunc(expected, func(at *member) bool { return at.stage < stage && !at.failed })
+	}
+	err := s.await(ctx, &s.changed, func() bool { return allAnswered() || s.enough(arrived, stage) })
+	if err == nil {
+		grace := dialGrace
+		if s.cfg.Name != "" {
+			grace = min(grace, s.cfg.Patience)
+		}
+		bounded, cancel := context.WithTimeout(ctx, grace)
+		defer cancel()
+		_ = s.await(bounded, &s.changed, allAnswered) // the others join when they can
+	}
+	switch {
+	case s.life.Err() != nil:
+		return nil, context.Cause(s.life)
+	case s.enough(arrived, stage):
+		return arrived, nil
+	}
+	for _, at := range s.members {
+		if at.stage < stage {
+			err = errors.Join(err, fmt.Errorf("%s: %w", at.target, at.cause))
+		}
+	}
+	if s.cfg.Name == "" || len(arrived) == 0 {
+		return nil, fmt.Errorf("no member can be reached: %w", err)
+	}
+	return nil, fmt.Errorf("taking over %q needs all members, or a majority that are neither new nor have lost their state: %w", s.cfg.Name, err)
+}
+
+func (s *Sender) enough(arrived []*member, stage stage) bool {
+	if s.cfg.Name == "" {
+		return len(arrived) > 0
+	}
+	complete := 0
+	for _, at := range arrived {
+		if at.report.Complete {
+			complete++
+		}
+	}
+	return stage == started || complete > len(s.members)/2 || len(arrived) == len(s.members)
+}
+
+// confirmTerm precedes the start of a member that may have lost its promise to a newer writer.
+// Such a writer has the promises of a majority, and so of one of the others that are asked here.
+func (s *Sender) confirmTerm(ctx context.Context) error {
+	s.mu.Lock()
+	n, others := len(s.members), slices.Collect(s.connections)
+	s.mu.Unlock()
+	needed := min(n-n/2, n-1)
+	answers, _ := askAll(ctx, others, max(s.cfg.Patience, time.Second), func(int) note { return note{Kind: notePromised, Name: s.cfg.Name} })
+	for _, answer := range answers {
+		if answer.Term == s.term {
+			needed--
+		}
+	}
+	if needed > 0 {
+		return fmt.Errorf("%w: it is new or has lost its state, and can start only when %d more of the others are up", mcast.ErrDown, needed)
+	}
+	return nil
+}
+
+// learnEarlier takes the marks that a member has reported, and tells the others of any news.
+func (s *Sender) learnEarlier(marks []mark) {
+	merged := slices.Clone(s.earlier)
+	for _, m := range marks {
+		if i := slices.IndexFunc(merged, func(known mark) bool { return known.Sender == m.Sender }); i >= 0 {
+			merged[i].Position = max(merged[i].Position, m.Position)
+		} else if len(merged) < maxEarlier {
+			merged = append(merged, m)
+		}
+	}
+	s.earlier = merged
+	for l := range s.connections {
+		l.tellEarlier()
+	}
+}
+
+func (l *connection) tellEarlier() {
+	if earlier := l.sender.earlier; !slices.Equal(l.earlier, earlier) {
+		l.earlier = earlier
+		l.say(note{Kind: noteEarlier, Earlier: earlier})
+	}
+}
