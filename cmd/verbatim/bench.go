@@ -42,6 +42,7 @@ which take about four minutes. It then sets the goals beside their targets.`,
   verbatim bench --compare --stream --protobuf --size 16KiB
   verbatim bench --transport ud --beside stream --cpuprofile cpu.prof
   verbatim bench --replicas 3 --mode multicast --size 1MiB --callers 4
+  verbatim bench --replicas 3 --callers 64 --commit 1ms
   verbatim bench --serve :7000          # and on another machine:
   verbatim bench host:7000 --callers 64`,
 		Args: cobra.MaximumNArgs(1),
@@ -69,8 +70,12 @@ which take about four minutes. It then sets the goals beside their targets.`,
 	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme: "+strings.Join(recovery.Names(), ", "))
 	flags.Var((*share)(&f.Loss), "loss", "share of the soft device's packets to drop in each direction, such as 0.01 or 1%")
 	flags.IntVar(&f.Replicas, "replicas", 0, "make group calls to this many servers, which TARGET lists with commas between")
-	flags.StringVar((*string)(&f.Mode), "mode", "", "how calls reach the replicas: switch, multicast or fanout (default: the best that works)")
-	flags.StringVar(&f.Switch, "switch", "", "the address of a running \"verbatim switch\" (default: without TARGET, one is started)")
+	flags.StringVar((*string)(&f.Mode), "mode", "",
+		"how calls reach the replicas: switch, multicast, chain or fanout, or plain for ordinary calls to each (default: by the size of a call)")
+	flags.IntVar(&f.Quorum, "quorum", 0, "replicas that each call waits for (default: all)")
+	flags.DurationVar(&f.Commit, "commit", 0, "have each replica commit its pending writes together, taking this long")
+	flags.StringVar((*string)(&f.Fault), "fault", "", "pause or kill the second replica halfway through")
+	flags.StringVar(&f.Switch, "switch", "", "the address of a running \"verbatim switch\" (default: for --mode switch without TARGET, one is started)")
 	flags.StringVar(&f.serve, "serve", "", "run only the server, on this address")
 	flags.BoolVar(&f.compare, "compare", false, "measure every transport and peer, and print one table")
 	flags.IntVar(&f.rounds, "rounds", 3, "with --compare, share --duration among this many rounds, and report medians")

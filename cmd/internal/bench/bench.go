@@ -96,7 +96,9 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 // dialAll returns those that it made even after an error.
 func dialAll(ctx context.Context, cfg Config) (clients []client, err error) {
 	dial := systems[cfg.Transport].dial
-	if cfg.Replicas > 0 {
+	if cfg.Mode == Plain {
+		dial = dialPlain
+	} else if cfg.Replicas > 0 {
 		dial = dialGroup
 	}
 	for range max(cfg.Connections, 1) {
@@ -116,7 +118,9 @@ func measure(clients []client, cfg Config, servers processes) (Result, error) {
 	warmUp := runCallers(clients, cfg, payload, beside, min(cfg.Duration/5, maxWarmUp))
 	sentBefore := sentBytes(clients[0])
 	before := servers.usage()
+	endFault := servers.inject(cfg)
 	total := runCallers(clients, cfg, payload, beside, cfg.Duration)
+	endFault()
 	after := servers.usage()
 	if err := beside.stop(); err != nil {
 		return Result{}, fmt.Errorf("--beside %s: %w", cfg.Beside, err)
@@ -192,8 +196,8 @@ func runCallers(clients []client, cfg Config, payload []byte, beside *load, d ti
 }
 
 func sentBytes(c client) uint64 {
-	if group, ok := c.(*groupClient); ok {
-		return group.sentBytes()
+	if replicated, ok := c.(interface{ sentBytes() uint64 }); ok {
+		return replicated.sentBytes()
 	}
 	return 0
 }

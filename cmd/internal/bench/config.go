@@ -42,6 +42,10 @@ type Config struct {
 	Replicas int
 	Mode     mcast.Mode
 	Switch   string
+	// Quorum is 0 if a call waits for every replica. Commit is how long each takes to commit.
+	Quorum int
+	Commit time.Duration
+	Fault  Fault
 }
 
 // ours reports whether a transport is one of Verbatim's.
@@ -85,7 +89,8 @@ func (c *Config) Respell() {
 	c.Beside = spelling.Name(c.Beside, Stream, Download, Sleepers)
 	c.Controller = spelling.Name(c.Controller, cc.Names()...)
 	c.Recovery = spelling.Name(c.Recovery, recovery.Names()...)
-	c.Mode = spelling.Name(c.Mode, mcast.Switched, mcast.Multicast, mcast.FanOut)
+	c.Mode = spelling.Name(c.Mode, modes...)
+	c.Fault = spelling.Name(c.Fault, Pause, Kill)
 }
 
 func (c Config) check() error {

@@ -20,15 +20,18 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// patience keeps a busy machine from changing the mode that is being measured.
+// patience keeps a busy machine from changing the mode that is being measured. With a quorum,
+// such changes are a part of what is measured.
 const patience = 5 * time.Second
+
+var modes = []mcast.Mode{mcast.Switched, mcast.Multicast, mcast.Chain, mcast.FanOut, Plain}
 
 func (c Config) checkGroup() error {
 	switch targets := len(strings.Split(c.Target, ",")); {
 	case c.Replicas < 0 || c.Replicas > 64:
 		return errors.New("--replicas must be from 1 to 64")
-	case c.Replicas == 0 && (c.Mode != mcast.Auto || c.Switch != ""):
-		return errors.New("--mode and --switch need --replicas")
+	case c.Replicas == 0 && (c.Mode != mcast.Auto || c.Switch != "" || c.Quorum != 0 || c.Commit != 0 || c.Fault != ""):
+		return errors.New("--mode, --switch, --quorum, --commit and --fault need --replicas")
 	case c.Replicas == 0:
 		return nil
 	case !ours(c.Transport):
@@ -41,8 +44,18 @@ func (c Config) checkGroup() error {
 		return errors.New("with TARGET, --mode switch needs --switch, the address of a running \"verbatim switch\"")
 	case c.Target != "" && c.Loss > 0:
 		return errors.New("each replica loses its own packets, so give --loss to their --serve")
-	case !slices.Contains([]mcast.Mode{mcast.Auto, mcast.Switched, mcast.Multicast, mcast.FanOut}, c.Mode):
-		return fmt.Errorf("unknown mode %q; choose from %s, %s, %s", c.Mode, mcast.Switched, mcast.Multicast, mcast.FanOut)
+	case c.Mode != mcast.Auto && !slices.Contains(modes, c.Mode):
+		return fmt.Errorf("unknown mode %q; choose from switch, multicast, chain, fanout, plain", c.Mode)
+	case c.Commit < 0 || c.Commit > maxCommit:
+		return fmt.Errorf("--commit must be from 0 to %v", maxCommit)
+	case c.Quorum < 0 || c.Quorum > c.Replicas:
+		return fmt.Errorf("--quorum must be from 1 to %d, the number of replicas", c.Replicas)
+	case c.Quorum != 0 && c.Mode == Plain:
+		return errors.New("plain calls wait for every replica, so --mode plain takes no --quorum")
+	case c.Fault != "" && c.Fault != Pause && c.Fault != Kill:
+		return fmt.Errorf("--fault must be %s or %s, not %q", Pause, Kill, c.Fault)
+	case c.Fault != "" && (c.Target != "" || c.Quorum == 0 || c.Quorum == c.Replicas):
+		return errors.New("--fault strikes a replica that bench has started, so it takes no TARGET, and needs a --quorum below --replicas")
 	}
 	if _, _, err := net.SplitHostPort(c.Switch); c.Switch != "" && err != nil {
 		return fmt.Errorf("a switch's address is host:port, not %q", c.Switch)
@@ -61,7 +74,7 @@ func startGroup(cfg *Config) (servers processes, err error) {
 		servers, targets = append(servers, p), append(targets, p.address)
 	}
 	cfg.Target, cfg.Loss = strings.Join(targets, ","), 0
-	if cfg.Switch == "" && (cfg.Mode == mcast.Switched || cfg.Mode == mcast.Auto) {
+	if cfg.Switch == "" && cfg.Mode == mcast.Switched {
 		p, err := startServer(*cfg, "switch", "--replicas=1")
 		if err != nil {
 			return servers, err
@@ -81,38 +94,61 @@ func serveSwitch(ctx context.Context, _ Config, address string, listening func(s
 	return s.Close()
 }
 
+func (c Config) replicaTargets() (targets []string) {
+	for target := range strings.SplitSeq(c.Target, ",") {
+		targets = append(targets, c.withScheme(target))
+	}
+	return targets
+}
+
+// replication is what the clients of several replicas share.
+type replication struct {
+	cfg Config
+	// sent counts the bytes of the soft device's packets, in their Ethernet frames, through counting.
+	sent     atomic.Uint64
+	counting rpc.Option
+}
+
+func (c *replication) dialOptions() []rpc.DialOption {
+	if c.counting == nil {
+		c.counting = wrapWires(func(w softroce.Wire) softroce.Wire { return countedWire{w, &c.sent} })
+	}
+	return append(c.cfg.dialOptions(), c.counting)
+}
+
+func (c *replication) request(payload []byte) *echo.Payload {
+	return &echo.Payload{Data: payload, CommitNs: int64(c.cfg.Commit)}
+}
+
 type groupClient struct {
+	replication
 	*rpc.Group
-	tcp bool
-	// sent counts the bytes of the soft device's packets, in their Ethernet frames.
-	sent atomic.Uint64
 }
 
 func dialGroup(ctx context.Context, cfg Config) (client, error) {
-	c := &groupClient{tcp: cfg.Transport == "tcp"}
-	opts := []rpc.GroupOption{
-		rpc.GroupMode(cfg.Mode), rpc.Switch(cfg.Switch), rpc.Patience(patience),
-		rpc.Commutative(), // an echo has no state, and an earlier run on these replicas may have been cut short
-		wrapWires(func(w softroce.Wire) softroce.Wire { return countedWire{w, &c.sent} }),
+	c := &groupClient{replication: replication{cfg: cfg}}
+	opts := []rpc.GroupOption{rpc.GroupMode(cfg.Mode), rpc.Switch(cfg.Switch)}
+	if cfg.Fault == "" {
+		opts = append(opts, rpc.Commutative()) // an echo has no state, and an earlier run on these replicas may have been cut short
 	}
-	for _, opt := range cfg.dialOptions() {
+	if cfg.Quorum == 0 {
+		opts = append(opts, rpc.Patience(patience))
+	}
+	for _, opt := range c.dialOptions() {
 		opts = append(opts, opt)
 	}
-	var targets []string
-	for target := range strings.SplitSeq(cfg.Target, ",") {
-		targets = append(targets, cfg.withScheme(target))
-	}
 	var err error
-	if c.Group, err = rpc.DialGroup(ctx, targets, opts...); err != nil {
+	if c.Group, err = rpc.DialGroup(ctx, cfg.replicaTargets(), opts...); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
 func (c *groupClient) run(ctx context.Context, payload []byte, r *recorder) {
-	stub, req := echo.NewBenchGroupClient(c.Group), &echo.Payload{Data: payload}
+	stub, req := echo.NewBenchGroupClient(c.Group), c.request(payload)
+	quorum := []rpc.GroupCallOption{rpc.Quorum(cmp.Or(c.cfg.Quorum, c.cfg.Replicas))}
 	r.loop(func() error {
-		got, err := stub.Call(ctx, req)
+		got, err := stub.Call(ctx, req, quorum...)
 		if err != nil {
 			return err
 		}
@@ -136,8 +172,8 @@ func (c *groupClient) describe(r *Result) {
 
 // sentBytes is 0 on hardware, which does not count by process. The kernel's count for
 // TCP leaves out headers.
-func (c *groupClient) sentBytes() (n uint64) {
-	if c.tcp {
+func (c *replication) sentBytes() (n uint64) {
+	if c.cfg.Transport == "tcp" || c.cfg.Transport == "auto" || c.cfg.Mode == mcast.Chain {
 		counts, _ := os.ReadFile("/proc/self/io") // only Linux has it
 		_, written, _ := bytes.Cut(counts, []byte("wchar:"))
 		_, _ = fmt.Sscan(string(written), &n)

@@ -55,6 +55,9 @@ type process struct {
 	in      io.WriteCloser
 	out     *bufio.Reader
 	address string
+	used    usage
+	// killed says that it was, on purpose.
+	killed bool
 }
 
 type processes []*process
@@ -103,14 +106,13 @@ func startServer(cfg Config, role string, flags ...string) (*process, error) {
 	return p, nil
 }
 
-// usage includes this process. It leaves out one that has died, which stop reports.
+// usage includes this process. For one that has died, which stop reports, it has the last answer.
 func (all processes) usage() usage {
 	sum := ownUsage()
 	for _, p := range all {
-		var used usage
 		_, _ = fmt.Fprintln(p.in)
-		_, _ = fmt.Fscanln(p.out, &used.mallocs, &used.cpu)
-		sum.mallocs, sum.cpu = sum.mallocs+used.mallocs, sum.cpu+used.cpu
+		_, _ = fmt.Fscanln(p.out, &p.used.mallocs, &p.used.cpu)
+		sum.mallocs, sum.cpu = sum.mallocs+p.used.mallocs, sum.cpu+p.used.cpu
 	}
 	return sum
 }
@@ -123,7 +125,7 @@ func (all processes) stop() (err error) {
 }
 
 func (p *process) stop() error {
-	if err := errors.Join(p.in.Close(), p.cmd.Wait()); err != nil {
+	if err := errors.Join(p.in.Close(), p.cmd.Wait()); err != nil && !p.killed {
 		return fmt.Errorf("the server: %w", err)
 	}
 	return nil

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
 	"github.com/verbatim-rpc/verbatim/interop"
@@ -16,9 +18,17 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-type echoServer struct{ *replies }
+type echoServer struct {
+	*replies
+	disk *disk
+}
 
-func (s echoServer) Call(_ context.Context, req echo.PayloadView) (*echo.Payload, error) {
+func (s echoServer) Call(ctx context.Context, req echo.PayloadView) (*echo.Payload, error) {
+	if d := time.Duration(req.CommitNs()); d > 0 {
+		committed := s.disk.write(min(d, maxCommit))
+		rpc.EndTurn(ctx)
+		<-committed
+	}
 	size := uint32(DefaultReplySize)
 	if req.HasReplySize() {
 		size = req.ReplySize()
@@ -50,8 +60,11 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 		// Replicas lose different packets.
 		opts = append(opts, wrapWires(netem.New(netem.Faults{Seed: uint64(os.Getpid()), Loss: cfg.Loss}).Wrap))
 	}
+	if local, err := netip.ParseAddrPort(address); err == nil && local.Addr().IsLoopback() {
+		opts = append(opts, rpc.RelayTo(netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"))) // where replicas have a port each
+	}
 	server := rpc.NewServer(opts...)
-	service := echoServer{&replies{limit: cfg.maxMessage()}}
+	service := echoServer{&replies{limit: cfg.maxMessage()}, new(disk)}
 	echo.RegisterBenchServer(server, service)
 	echo.RegisterSourceServer(server, service)
 	registerProtobuf(interop.Registrar(server), service.replies)
