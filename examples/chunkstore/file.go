@@ -15,6 +15,9 @@ import (
 	"github.com/verbatim-rpc/verbatim/examples/chunkstore/chunk"
 )
 
+// pipelineDepth is how many chunks may be on their way at once.
+const pipelineDepth = 8
+
 // putFile stores a file's chunks and then its manifest, so that an ID names only
 // what is stored whole.
 func putFile(ctx context.Context, w *writer, path string) (id chunk.Id, err error) {
@@ -35,25 +38,32 @@ func putFile(ctx context.Context, w *writer, path string) (id chunk.Id, err erro
 	bar := startBar(info.Size())
 	defer bar.Finish()
 
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var m manifest
-	for buf := make([]byte, maxChunk); ; {
+	var pending []upload
+	for buf, more := make([]byte, maxChunk), true; more; {
 		n, err := io.ReadFull(f, buf)
 		switch {
 		case errors.Is(err, io.EOF):
-			id, _, err = w.write(ctx, m.encode())
-			return id, err
+			more = false
 		case err != nil && !errors.Is(err, io.ErrUnexpectedEOF):
 			return id, cmp.Or(ctx.Err(), err)
 		case len(m.chunks) == maxFileChunks:
 			return id, tooLarge
+		default:
+			part := w.start(ctx, buf[:n])
+			pending, m.size, m.chunks = append(pending, part), m.size+int64(n), append(m.chunks, part.id)
+			bar.Add(n)
 		}
-		part, _, err := w.write(ctx, buf[:n])
-		if err != nil {
-			return id, err
+		for ; len(pending) == pipelineDepth || !more && len(pending) > 0; pending = pending[1:] {
+			if _, _, err := pending[0].wait(); err != nil {
+				return id, err
+			}
 		}
-		m.size, m.chunks = m.size+int64(n), append(m.chunks, part)
-		bar.Add(n)
 	}
+	id, _, err = w.write(ctx, m.encode())
+	return id, err
 }
 
 // getFile leaves path as it was unless the whole file arrives intact.

@@ -133,7 +133,7 @@ func runSwitch(ctx context.Context, flags *flag.FlagSet, args []string) error {
 func runPut(ctx context.Context, flags *flag.FlagSet, args []string) error {
 	replicas := flags.String("replicas", "", "all the replicas' `targets`, with commas between")
 	relay := flags.String("switch", "", "the `address` of a switch")
-	mode := flags.String("mode", "", "switch, multicast or fanout, instead of the first that works")
+	mode := flags.String("mode", "", "switch, multicast, chain or fanout, instead of the first that works")
 	lag := flags.Int64("max-lag", 64<<20, "how many `bytes` to hold for a slow replica before evicting it")
 	if flags.Parse(args) != nil || flags.NArg() != 1 || *replicas == "" {
 		return errors.New(usage)

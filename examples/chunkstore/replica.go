@@ -32,6 +32,8 @@ func (r *replica) Write(ctx context.Context, req chunk.WriteRequestView) (*chunk
 		default:
 		}
 	}
+	// Chunks can be written in any order, so the next need not wait for this one's fsync.
+	rpc.EndTurn(ctx)
 	id, data := req.Id(), req.Data()
 	if len(data) > maxChunk {
 		return nil, status.Errorf(codes.InvalidArgument, "a chunk has at most %d bytes, not %d", maxChunk, len(data))

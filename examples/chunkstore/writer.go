@@ -18,7 +18,7 @@ const (
 // A writer sends each chunk to all replicas at once. It is safe for concurrent use.
 type writer struct {
 	group  *rpc.Group
-	client *chunk.ChunksGroupClient
+	client *chunk.ChunksAsyncGroupClient
 	quorum int
 }
 
@@ -28,17 +28,32 @@ func dialWriter(ctx context.Context, targets []string, opts ...rpc.GroupOption) 
 	if err != nil {
 		return nil, err
 	}
-	return &writer{g, chunk.NewChunksGroupClient(g), len(targets)/2 + 1}, nil
+	return &writer{g, chunk.NewChunksAsyncGroupClient(g), len(targets)/2 + 1}, nil
 }
 
-// write returns once a majority has the chunk on disk, and data may then be reused.
-// The result says which replicas those are.
-func (w *writer) write(ctx context.Context, data []byte) (chunk.Id, *rpc.GroupResult[chunk.WriteReplyView], error) {
+// An upload is a chunk on its way.
+type upload struct {
+	id     chunk.Id
+	future *rpc.GroupFuture[chunk.WriteReplyView]
+	cancel context.CancelFunc
+}
+
+// start sends a chunk without waiting, and data may then be reused.
+func (w *writer) start(ctx context.Context, data []byte) upload {
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
 	id := idOf(data)
-	result, err := w.client.Write(ctx, &chunk.WriteRequest{Id: &id, Data: data}, rpc.Quorum(w.quorum))
-	return id, result, err
+	return upload{id, w.client.Write(ctx, &chunk.WriteRequest{Id: &id, Data: data}, rpc.Quorum(w.quorum)), cancel}
+}
+
+// wait returns once a majority has the chunk on disk. The result says which replicas those are.
+func (u upload) wait() (chunk.Id, *rpc.GroupResult[chunk.WriteReplyView], error) {
+	defer u.cancel()
+	result, err := u.future.Wait()
+	return u.id, result, err
+}
+
+func (w *writer) write(ctx context.Context, data []byte) (chunk.Id, *rpc.GroupResult[chunk.WriteReplyView], error) {
+	return w.start(ctx, data).wait()
 }
 
 func (w *writer) close(ctx context.Context) {
