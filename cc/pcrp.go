@@ -2,8 +2,8 @@ package cc
 
 func init() { Register(Algorithm{Name: "pcrp", Needs: SignalGrants, New: newPCRP}) }
 
-// pcrp leaves congestion to the receiver, which grants large messages chain by
-// chain while small ones go unasked. Its own window only backs away from loss.
+// pcrp leaves congestion to the receiver, which grants messages chain by chain after their
+// first, the shortest first. Its own window only backs away from loss.
 type pcrp struct{ window }
 
 func newPCRP(path Path, params Params) (Controller, error) {
@@ -11,7 +11,9 @@ func newPCRP(path Path, params Params) (Controller, error) {
 	if err := p.configure("pcrp", params, r.params(path.MTU)...); err != nil {
 		return nil, err
 	}
-	return r.around(p, path.MTU, p.hostDelay()), nil
+	reserved := r.around(p, path.MTU, p.hostDelay())
+	reserved.Granting = ShortestFirst
+	return reserved, nil
 }
 
 func (p *pcrp) OnAck(a Ack) {

@@ -22,7 +22,30 @@ type Reserved struct {
 	Delay  time.Duration
 	// Chain is how much a flow is granted in its turn. If 0, it follows Window.
 	Chain Bytes
+	// Granting is how the receiver shares its link. Pulls and periods follow Rate, which is that of
+	// the link's payload, or a measured one if it is 0.
+	Granting Granting
+	Rate     Rate
 }
+
+// Granting is a way for a receiver to give leave.
+type Granting uint8
+
+// The kinds of Granting.
+const (
+	// InTurn gives flows a Chain each, within Window.
+	InTurn Granting = iota
+	// ShortestFirst does too, but both ends favour the flows that have least left, and the first
+	// Speculative bytes of any message go unasked.
+	ShortestFirst
+	// Pulls allows one packet at a time, after a first window of Speculative bytes.
+	Pulls
+	// Periods books a time for each Chain of a message over Speculative bytes. Until that is known
+	// or a packet is lost, the flow speculates, in PriorityClass.
+	Periods
+	// PeriodsOnLoss speculates without asking, shortest flow first, and books a time only after a loss.
+	PeriodsOnLoss
+)
 
 // reservation holds the parameters of a Reserved.
 type reservation struct {

@@ -5,7 +5,7 @@ import "testing"
 func TestAnyControllerCanReserve(t *testing.T) {
 	for _, name := range append(builtIn, "none") {
 		r, ok := start(t, name, "reserve=on speculative=0 reserve_chain=2pkt reserve_window=1 priority_tclass=184").Controller.(*Reserved)
-		if !ok || *r != (Reserved{r.Controller, 0, 184, mtu, defaultHostDelay, 2 * mtu}) {
+		if !ok || *r != (Reserved{r.Controller, 0, 184, mtu, defaultHostDelay, 2 * mtu, r.Granting, 0}) || r.Granting == ShortestFirst != (name == "pcrp") {
 			t.Errorf("%s became %+v", name, r)
 		}
 	}

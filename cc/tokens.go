@@ -12,8 +12,8 @@ const (
 // that arrives in good time returns a token for its path, and the next to leave
 // spends one. A late or lost packet returns none, so its path loses that share.
 type tokenPool struct {
-	paths int     // or derived
-	run   packets // or derived
+	spread
+	run packets // or derived
 	// A packet is late beyond the usual delay times 1+slack. Of the others' tokens
 	// the share explore is given up too, so that a path that has recovered is found.
 	slack, explore float64
@@ -24,31 +24,23 @@ type tokenPool struct {
 	usual  float64 // in nanoseconds
 	proven uint8
 
-	// Without a token a packet takes the path untried, which moves on after a run.
-	untried uint8
-	tried   packets
+	// Without a token a packet takes the last path of the spread, which moves on after a run.
+	tried packets
 	// owed is how many tokens exploring is due, and exploring how many it is taking.
 	owed, exploring packets
 }
 
 func newTokenPool() tokenPool {
-	return tokenPool{paths: derived, run: derived, slack: 0.125, explore: 1.0 / 32}
+	return tokenPool{spread: spread{paths: derived}, run: derived, slack: 0.125, explore: 1.0 / 32}
 }
 
 func (p *tokenPool) params(mtu Bytes) []param {
 	return []param{
-		countParam("paths", &p.paths, 1, maxPaths),
+		p.param(maxPaths),
 		sizeParam("path_run", &p.run, mtu),
 		fractionParam("path_slack", &p.slack, 0, 100),
 		fractionParam("explore", &p.explore, 0, 1),
 	}
-}
-
-func (p *tokenPool) Paths() (n int, required bool) {
-	if p.paths == derived {
-		return defaultPaths, false
-	}
-	return p.paths, p.paths > 1
 }
 
 // runFor lets one window try every path.
@@ -68,10 +60,10 @@ func (p *tokenPool) take(window packets) uint8 {
 func (p *tokenPool) try(window packets) uint8 {
 	p.tried++
 	if p.tried > p.runFor(window) {
-		n, _ := p.Paths()
-		p.untried, p.tried = uint8((int(p.untried)+1)%n), 1
+		p.tried = 1
+		return p.next()
 	}
-	return p.untried
+	return p.last
 }
 
 // give takes in a packet that arrived.

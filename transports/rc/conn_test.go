@@ -25,8 +25,8 @@ func TestHeldBuffers(t *testing.T)   { devicetest.HeldBuffers(t, transport) }
 
 func TestChoices(t *testing.T) {
 	devicetest.Choices(t, transport, devicetest.Refusals{
-		RoCE:       []string{"dcqcn", "dctcp", "hncc", "hpcc", "pcrp", "irn", "rack", "dcp"},
-		InfiniBand: []string{"dcqcn", "dctcp", "hncc", "hpcc", "pcrp", "irn", "rack", "dcp"},
-		SoftToRoCE: []string{"dctcp", "hncc", "hpcc", "pcrp", "irn", "rack", "dcp"},
+		RoCE:       []string{"dcqcn", "dctcp", "hncc", "hpcc", "pcrp", "ndp", "srp", "bfrp", "mprdma", "irn", "rack", "dcp"},
+		InfiniBand: []string{"dcqcn", "dctcp", "hncc", "hpcc", "pcrp", "ndp", "srp", "bfrp", "mprdma", "irn", "rack", "dcp"},
+		SoftToRoCE: []string{"dctcp", "hncc", "hpcc", "pcrp", "ndp", "srp", "bfrp", "mprdma", "irn", "rack", "dcp"},
 	})
 }

@@ -26,7 +26,7 @@ func TestHeldBuffers(t *testing.T)   { devicetest.HeldBuffers(t, transport) }
 func TestChoices(t *testing.T) {
 	devicetest.Choices(t, transport, devicetest.Refusals{
 		RoCE:       []string{"hpcc", "dcp"},
-		InfiniBand: []string{"dcqcn", "dctcp", "hpcc", "dcp"},
+		InfiniBand: []string{"dcqcn", "dctcp", "hpcc", "mprdma", "dcp"},
 		SoftToRoCE: []string{"hpcc", "dcp"},
 	})
 }

@@ -63,6 +63,7 @@ func (s *session) receive(now cc.Time, h *header, d *verbs.Datagram) bool {
 	case d.Trimmed:
 		if s.trimming && len(s.trims) < maxCredits {
 			s.trims = append(s.trims, trim{h.seq, h.stamp})
+			s.noteTrimmed(now, h)
 			s.Wake()
 		}
 		return s.trimming

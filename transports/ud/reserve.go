@@ -1,6 +1,8 @@
 package ud
 
 import (
+	"time"
+
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
@@ -8,7 +10,7 @@ import (
 
 // reserve readies a session whose flows need their receivers' leave.
 func (s *session) reserve(terms *cc.Reserved, a rdma.Agreement) error {
-	s.reservation = s.endpoint.schedule.Reserve(terms, cc.Bytes(s.payload), s.Wake)
+	s.reservation = s.endpoint.schedule.Join(&s.sender, s.Wake)
 	if terms.PriorityClass == 0 {
 		return nil
 	}
@@ -49,7 +51,13 @@ func (s *session) receiveReservation(now cc.Time, h *header) bool {
 	}
 	end, ok := flow.Extend(h.seq, s.firstSent, s.sender.Oldest())
 	s.Wake()
-	return ok && s.sender.Granted(now, end)
+	return ok && s.sender.Granted(now, flow.Grant{End: end, Extra: uint32(h.held)})
+}
+
+func (s *session) noteTrimmed(now cc.Time, h *header) {
+	if seq, ok := flow.Extend(h.seq, s.firstReceived, s.receiver.Expected()); ok && s.reservation != nil {
+		s.reservation.Trimmed(now, seq)
+	}
 }
 
 // flushReservation prepares the request and the grant that are due.
@@ -59,8 +67,8 @@ func (s *session) flushReservation(now cc.Time) {
 	if !s.endpoint.room(s) {
 		return
 	}
-	if end, ok := s.reservation.TakeGrant(); ok {
-		h.kind, h.seq = kindGrant, s.firstReceived+uint32(end)
+	if grant, ok := s.reservation.TakeGrant(now); ok {
+		h.kind, h.seq, h.held = kindGrant, s.firstReceived+uint32(grant.End), time.Duration(grant.Extra)
 		s.endpoint.prepare(s, &h, nil)
 	}
 	if !s.endpoint.room(s) {
@@ -68,6 +76,6 @@ func (s *session) flushReservation(now cc.Time) {
 	}
 	if request, ok := s.sender.TakeRequest(); ok {
 		h.kind, h.seq, h.held = kindRequest, s.firstSent+uint32(request.End), request.RTT
-		s.endpoint.prepareBy(s, way{urgent: s.urgent != nil}, &h, nil)
+		s.endpoint.prepareBy(s, way{urgent: s.urgent != nil && s.sender.RequestsAreUrgent()}, &h, nil)
 	}
 }

@@ -3,10 +3,10 @@ package flow
 import (
 	"cmp"
 	"maps"
+	"math/bits"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/ring"
 )
 
 const (
@@ -25,17 +25,22 @@ const (
 // A Schedule shares a device's link among the flows that reserve it. It grants them
 // chains of packets in turn, for as long as what was granted and has not arrived fits
 // in a budget. Arrivals thus clock the grants, and the link's rate need not be known.
-// The zero value is ready.
+// Flows may ask for pulls or periods instead. The zero value is ready.
 type Schedule struct {
 	// Peers choose their own terms, and on the wrong ones a flow would hold the budget
 	// for as long as it liked. So only flows on the same terms share one.
-	pools map[terms]*pool
+	pools   map[terms]*pool
+	senders sendQueue
 }
 
 // terms are the part of a cc.Reserved that concerns the receiver.
 type terms struct {
 	window, chain cc.Bytes
 	delay         time.Duration
+	granting      cc.Granting
+	rate          cc.Rate
+	// speculative is in packets, and 0 where the receiver has no use for it.
+	speculative Seq
 }
 
 // A pool is the budget of the flows on the same terms.
@@ -44,7 +49,7 @@ type pool struct {
 	// reservations counts those that are not closed.
 	reservations int
 
-	waiting ring.Queue[*Reservation]
+	waiting grantQueue
 	// load is the sum of the reservations' claims, and holders how many have one.
 	load    float64
 	holders int
@@ -58,6 +63,20 @@ type pool struct {
 	since   cc.Time
 	arrived cc.Bytes
 	limited bool
+
+	// These are for pulls and for periods.
+	pulls       pullPacer
+	bookedUntil cc.Time
+}
+
+// A timetable gives leave by the clock, in place of chains.
+type timetable interface {
+	request(now cc.Time, r Request)
+	arrived(now cc.Time)
+	trimmed(now cc.Time, seq Seq)
+	grant(now cc.Time) Grant
+	deadline() cc.Time
+	expire(now cc.Time)
 }
 
 // A Reservation is a receiver's half of a reservation.
@@ -79,11 +98,24 @@ type Reservation struct {
 	activeAt cc.Time
 
 	due, inLine, lapsed, closed bool
+
+	// With a timetable, received counts the packets that have arrived, in any order.
+	timetable timetable
+	received  Seq
 }
 
-// Reserve adds a flow. When there is a grant to take, wake is called.
-func (s *Schedule) Reserve(r *cc.Reserved, mtu cc.Bytes, wake func()) *Reservation {
-	t := terms{window: r.Window, chain: r.Chain, delay: r.Delay}
+// Join adds both halves of a connection whose sender is Reserved. When there is a grant to
+// take, or an earlier deadline, wake is called.
+func (s *Schedule) Join(sender *Sender, wake func()) *Reservation {
+	sender.permit.sendQueue = &s.senders
+	return s.reserve(sender.reserved, sender.cfg.Path.MTU, wake)
+}
+
+func (s *Schedule) reserve(r *cc.Reserved, mtu cc.Bytes, wake func()) *Reservation {
+	t := terms{window: r.Window, chain: r.Chain, delay: r.Delay, granting: r.Granting, rate: r.Rate}
+	if r.Granting == cc.ShortestFirst || r.Granting == cc.Pulls {
+		t.speculative = max(Seq((r.Speculative+mtu-1)/mtu), 1)
+	}
 	p := s.pools[t]
 	if p == nil {
 		if s.pools == nil {
@@ -95,7 +127,13 @@ func (s *Schedule) Reserve(r *cc.Reserved, mtu cc.Bytes, wake func()) *Reservati
 		s.pools[t] = p
 	}
 	p.reservations++
-	return &Reservation{pool: p, mtu: mtu, wake: wake, horizon: max(t.delay, time.Microsecond)}
+	b := &Reservation{pool: p, mtu: mtu, wake: wake, horizon: max(t.delay, time.Microsecond)}
+	if r.Granting == cc.Pulls {
+		b.timetable = &puller{Reservation: b}
+	} else if booksPeriods(r.Granting) {
+		b.timetable = &booker{Reservation: b}
+	}
+	return b
 }
 
 // Request takes a request, and reports whether a well-behaved sender could have
@@ -107,6 +145,12 @@ func (b *Reservation) Request(now cc.Time, r Request) bool {
 	b.horizon = max(b.pool.delay, min(r.RTT+r.RTT/4, maxHorizon), time.Microsecond)
 	if p := b.pool; p.peak == 0 {
 		p.peak, p.since = cc.RateOf(firstBudget, b.horizon), now
+	}
+	if b.timetable != nil {
+		b.due = true
+		b.timetable.request(now, r)
+		b.wake()
+		return true
 	}
 	// Those that hold the budget may be more patient than this flow, at their own word.
 	if p := b.pool; now.Sub(p.activeAt) >= lapseAfter*min(b.turnaround(), 8*b.horizon) {
@@ -124,6 +168,11 @@ func (b *Reservation) Request(now cc.Time, r Request) bool {
 // Arrived is told of each packet of size bytes, after r was.
 func (b *Reservation) Arrived(now cc.Time, r *Receiver, size int) {
 	b.pool.measure(now, cc.Bytes(size), b.horizon)
+	if b.timetable != nil {
+		b.frontier, b.received = r.frontier, r.count()
+		b.timetable.arrived(now)
+		return
+	}
 	if b.granted > b.frontier {
 		b.pool.activeAt = now
 	}
@@ -135,15 +184,28 @@ func (b *Reservation) Arrived(now cc.Time, r *Receiver, size int) {
 	b.update(now)
 }
 
-// TakeGrant returns the end of the packets that may be sent, if that is to be said.
-func (b *Reservation) TakeGrant() (Seq, bool) {
+// Trimmed is told of each packet that arrives without its payload.
+func (b *Reservation) Trimmed(now cc.Time, seq Seq) {
+	if b.timetable != nil && seq < b.frontier+MaxSpan {
+		b.timetable.trimmed(now, seq)
+	}
+}
+
+// TakeGrant returns the grant to send, if one is due.
+func (b *Reservation) TakeGrant(now cc.Time) (Grant, bool) {
 	due := b.due
 	b.due = false
-	return b.granted, due
+	if due && b.timetable != nil {
+		return b.timetable.grant(now), true
+	}
+	return Grant{End: b.granted}, due
 }
 
 // Deadline is when to call Expire.
 func (b *Reservation) Deadline() cc.Time {
+	if b.timetable != nil {
+		return b.timetable.deadline()
+	}
 	if b.claim == 0 {
 		return cc.Never
 	}
@@ -154,7 +216,7 @@ func (b *Reservation) Deadline() cc.Time {
 // hold, and it gets no more until it sends.
 func (b *Reservation) Expire(now cc.Time) {
 	if now >= b.Deadline() {
-		b.lapsed = true
+		b.lapsed = b.timetable == nil
 		b.update(now)
 	}
 }
@@ -197,9 +259,13 @@ func (b *Reservation) eligible() bool {
 
 // update brings the pool up to date with b, and grants what then fits.
 func (b *Reservation) update(now cc.Time) {
+	if b.timetable != nil {
+		b.timetable.expire(now)
+		return
+	}
 	p := b.pool
-	for b.settle(); p.waiting.Len() > 0 && p.load < 1; {
-		next := p.waiting.Pop()
+	for b.settle(); p.waiting.count > 0 && p.load < 1; {
+		next := p.waiting.pop()
 		next.inLine = false
 		if next.claim > 0 && next.era != p.era {
 			next.release()
@@ -208,7 +274,7 @@ func (b *Reservation) update(now cc.Time) {
 			next.grant(now)
 		}
 	}
-	p.limited = p.limited || p.waiting.Len() > 0
+	p.limited = p.limited || p.waiting.count > 0
 }
 
 func (b *Reservation) grant(now cc.Time) {
@@ -231,7 +297,7 @@ func (b *Reservation) settle() {
 	}
 	if !b.inLine && b.eligible() {
 		b.inLine = true
-		p.waiting.Push(b)
+		p.waiting.push(b)
 	}
 }
 
@@ -247,6 +313,20 @@ func (b *Reservation) release() {
 	if p.holders == 0 {
 		p.load = 0 // whatever rounding has left
 	}
+}
+
+// linkRate is the one that was given. A measured one is taken higher, so that it can grow.
+func (p *pool) linkRate() cc.Rate {
+	return cmp.Or(p.rate, p.peak*5/4, cc.RateOf(firstBudget, max(p.delay, time.Microsecond)))
+}
+
+// count is the number of packets that have arrived.
+func (r *Receiver) count() Seq {
+	count := r.expected
+	for seq := r.expected; seq < r.frontier; seq += 8 {
+		count += Seq(bits.OnesCount8(r.arrived.eight(seq)))
+	}
+	return count
 }
 
 func (p *pool) measure(now cc.Time, size cc.Bytes, horizon time.Duration) {

@@ -157,7 +157,8 @@ func (s *Sender) Next(now cc.Time, fresh bool) (Seq, bool) {
 	case s.probe && !isNew:
 		return seq, true
 	case s.board.InFlight() > 0 && s.board.InFlight() >= s.window,
-		isNew && (seq-s.board.Oldest() >= s.span || seq >= s.permitted):
+		isNew && (seq-s.board.Oldest() >= s.span || seq >= s.permitted),
+		!isNew && s.permit != nil && s.permit.holdsResends:
 	case s.pacer.ReadyAt() > now.Add(s.quantum):
 		s.heldUntil = s.pacer.ReadyAt()
 	default:

@@ -109,6 +109,8 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 		c.notify = c.receiver.TakeNotification() || c.notify
 		if ok && !c.plain && !p.Trimmed {
 			c.note(now, p)
+		} else if ok && c.reservation != nil {
+			c.noteTrimmed(now, p)
 		}
 		c.qp.wake(c.responseDeadline())
 		return ok

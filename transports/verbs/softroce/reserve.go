@@ -20,7 +20,7 @@ type reservation struct {
 
 func (c *connection) reserve(terms *cc.Reserved) {
 	wake := func() { c.qp.wake(wheel.Now) }
-	c.reservation = &reservation{c.qp.device.schedule.Reserve(terms, cc.Bytes(c.mtu), wake), *c.route}
+	c.reservation = &reservation{c.qp.device.schedule.Join(&c.sender, wake), *c.route}
 	if terms.PriorityClass != 0 {
 		c.reservation.urgent.class = terms.PriorityClass&^ecnMask | ect0
 	}
@@ -35,7 +35,17 @@ func (c *connection) receiveRequest(now cc.Time, p *packet) bool {
 func (c *connection) receiveGrant(now cc.Time, p *packet) bool {
 	end, ok := extend(p.PSN, c.sendPSN, c.sender.Oldest())
 	c.qp.wake(wheel.Now)
-	return ok && len(p.body) == 0 && c.sender.Granted(now, end)
+	grant := flow.Grant{End: end}
+	if len(p.body) == 4 {
+		grant.Extra = binary.BigEndian.Uint32(p.body)
+	}
+	return ok && (len(p.body) == 0 || grant.Extra != 0) && c.sender.Granted(now, grant)
+}
+
+func (c *connection) noteTrimmed(now cc.Time, p *packet) {
+	if seq, ok := extend(p.PSN, c.recvPSN, c.receiver.Expected()); ok {
+		c.reservation.Trimmed(now, seq)
+	}
 }
 
 // flushReservation sends the request and the grant that are due, and returns when
@@ -48,11 +58,19 @@ func (c *connection) flushReservation(now cc.Time) cc.Time {
 	}
 	if request, ok := c.sender.TakeRequest(); ok {
 		headers := c.out.begin(c.header(roce.ReserveRequest, c.sendPSN.Add(uint64(request.End))), 0)
-		c.out.add(now, &r.urgent, binary.BigEndian.AppendUint32(headers, uint32(min(request.RTT, math.MaxUint32))), nil, 0, 0)
+		route := c.route
+		if c.sender.RequestsAreUrgent() {
+			route = &r.urgent
+		}
+		c.out.add(now, route, binary.BigEndian.AppendUint32(headers, uint32(min(request.RTT, math.MaxUint32))), nil, 0, 0)
 	}
 	r.Expire(now)
-	if end, ok := r.TakeGrant(); ok {
-		c.out.add(now, c.route, c.out.begin(c.header(roce.ReserveGrant, c.recvPSN.Add(uint64(end))), 0), nil, 0, 0)
+	if grant, ok := r.TakeGrant(now); ok {
+		headers := c.out.begin(c.header(roce.ReserveGrant, c.recvPSN.Add(uint64(grant.End))), 0)
+		if grant.Extra != 0 {
+			headers = binary.BigEndian.AppendUint32(headers, grant.Extra)
+		}
+		c.out.add(now, c.route, headers, nil, 0, 0)
 	}
 	return r.Deadline()
 }

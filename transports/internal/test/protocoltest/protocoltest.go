@@ -107,7 +107,11 @@ func Combinations(t *testing.T, p rdma.Protocol) {
 		}
 		// Nothing goes without leave, so every request and grant matters.
 		t.Run(controller+"/reserve", func(t *testing.T) {
-			storm(t, p, Seed(t), controller, cc.Params{"reserve": "on", "speculative": "0"}, "")
+			params := cc.Params{"reserve": "on", "speculative": "0"}
+			if controller == "ndp" || controller == "srp" || controller == "bfrp" { // these always speculate
+				params = cc.Params{"reserve": "on", "line_rate": "1Gbps"}
+			}
+			storm(t, p, Seed(t), controller, params, "")
 		})
 	}
 }
