@@ -13,7 +13,9 @@ func BenchmarkHops(b *testing.B) {
 	}{
 		{"incast", "incast", func(c *Config) { c.Duration /= 4 }},
 		{"54hosts", "workload", func(*Config) {}},
-		{"1024hosts", "workload", func(c *Config) { c.Hosts, c.Rate, c.Load, c.Controller = 1024, 100*Gbps, 0.5, "dcqcn" }},
+		{"1024hosts", "workload", func(c *Config) { c.Hosts = 1024 }},
+		{"1024hosts-dcqcn", "workload", func(c *Config) { c.Hosts, c.Rate, c.Load, c.Controller = 1024, 100*Gbps, 0.5, "dcqcn" }},
+		{"1024hosts-calls", "workload", func(c *Config) { c.Hosts, c.Workload = 1024, builtIn[1] }},
 	} {
 		b.Run(bench.name, func(b *testing.B) {
 			var hops uint64

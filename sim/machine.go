@@ -2,9 +2,9 @@ package sim
 
 import (
 	"math/rand/v2"
-	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/aggregate"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
@@ -14,35 +14,48 @@ import (
 // and a turn takes no time.
 type machine struct {
 	wire
+	// worker, if set, shares the link with the engine.
+	worker *worker
 	// alarms are the times for which a turn is scheduled, the soonest last.
-	alarms  []cc.Time
+	alarms []cc.Time
+	// warmIn is the window of its last turn.
+	warmIn  uint
 	stopped bool
 }
 
-func (w *world) newMachine(address fabric.Address, newEngine func(simhost.Config) *simhost.Host) *machine {
-	c := w.cfg
-	m := &machine{wire: wire{world: w, address: address, host: w.net.Hosts()[address]}}
+func (p *packets) newWire(address fabric.Address) wire {
+	host := p.w.net.Hosts()[address]
+	return wire{model: p, address: address, host: host, shard: p.shards[host.Partition().Index()]}
+}
+
+func (p *packets) newMachine(address fabric.Address, newEngine func(simhost.Config) *simhost.Host) *machine {
+	c := p.w.cfg
+	m := &machine{wire: p.newWire(address)}
 	m.engine = newEngine(simhost.Config{
 		Wire: &m.wire, Random: rand.New(rand.NewPCG(c.Seed, firstHostStream+uint64(address))),
 		NIC: c.Host == "nic", FrameTime: c.Rate.TimeFor(c.frame()),
 	})
-	w.machines[address] = m
+	p.machines[address] = m
 	m.host.Attach(m)
 	return m
 }
 
 // machine returns the one at an address, which has a soft device.
-func (w *world) machine(address fabric.Address) *machine {
-	m := w.machines[address]
+func (p *packets) machine(address fabric.Address) *machine {
+	m := p.machines[address]
 	if m == nil {
-		m = w.newMachine(address, simhost.New)
+		m = p.newMachine(address, simhost.New)
 	}
 	return m
 }
 
 // Receive implements fabric.Endpoint.
 func (m *machine) Receive(p *fabric.Packet) {
-	m.arrived = p
+	if m.worker != nil && aggregate.Is(p.Data) {
+		m.worker.receive(m.restore(p))
+	} else {
+		m.arrived = p
+	}
 	m.turn()
 	m.arrived = nil
 }
@@ -60,9 +73,15 @@ func (m *machine) turn() {
 	if m.stopped {
 		return
 	}
-	net := m.world.net
-	now := net.Now()
+	if window := m.shard.Window(); m.warmIn != window {
+		m.warmIn = window
+		m.engine.Warm()
+	}
+	now, workerMaySend := m.shard.Now(), m.worker != nil && m.host.Idle()
 	deadline := m.engine.Turn(now)
+	if m.worker != nil {
+		deadline = min(deadline, m.worker.turn(workerMaySend))
+	}
 	if deadline <= now && !m.host.Idle() {
 		m.host.AwaitIdle()
 		return
@@ -70,20 +89,6 @@ func (m *machine) turn() {
 	deadline = max(deadline, now+1)
 	if deadline != cc.Never && (len(m.alarms) == 0 || deadline < m.alarms[len(m.alarms)-1]) {
 		m.alarms = append(m.alarms, deadline)
-		net.At(deadline, m)
+		m.shard.At(deadline, m)
 	}
-}
-
-// Hosts are 10.0.0.0 and on, and all have one UDP port.
-const udpPort = 49152
-
-var groupAddr = netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 0, 0, 1}), udpPort)
-
-func addrOf(a fabric.Address, port uint16) netip.AddrPort {
-	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{10, 0, byte(a >> 8), byte(a)}), port)
-}
-
-func addressOf(addr netip.AddrPort) fabric.Address {
-	ip := addr.Addr().As4()
-	return fabric.Address(ip[2])<<8 | fabric.Address(ip[3])
 }

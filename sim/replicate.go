@@ -1,44 +1,62 @@
 package sim
 
 import (
+	"errors"
+	"iter"
+	"slices"
+
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
-// startReplication feeds the replicas from host 0. Each replica is a flow of the world's, and
-// the first stands for the sender's counts.
-func (w *world) startReplication() {
+func (c *Config) checkReplication() error {
+	switch {
+	case c.Mode == "switch" && c.Topology != "star":
+		return errors.New("--mode switch puts the replicating engine in the one switch of a star; choose that --topology, or another mode")
+	case c.Mode == "switch" && c.Recovery != "" && c.Recovery != "gbn":
+		return errors.New("the replicating switch has no other --recovery; choose gbn, or another --mode")
+	case c.Mode == "multicast" && c.Fabric == "portfc":
+		return errors.New("portfc queues a packet for one output, and so cannot carry multicast; choose another --fabric or --mode")
+	}
+	return nil
+}
+
+// replicate feeds the replicas from host 0. Each replica is a flow of the world's.
+func (w *world) replicate() iter.Seq[flow] {
 	// The replicas are the last hosts, and so the furthest; a switch's engine follows them.
 	end := w.last() + 1
 	if w.cfg.Mode == "switch" {
 		end--
 	}
-	var members []fabric.Address
-	for i := range fabric.Address(w.cfg.Replicas) {
-		members = append(members, end-1-i)
+	flows, members := make([]flow, w.cfg.Replicas), make([]fabric.Address, w.cfg.Replicas)
+	for i := range flows {
+		members[i] = end - 1 - fabric.Address(i)
+		flows[i] = flow{to: members[i], size: endless, group: i}
 	}
 	if w.cfg.Mode == "fanout" {
-		for _, member := range members {
-			w.startFlow(0, member, endless)
-		}
-		return
+		return slices.Values(flows)
 	}
-	root := w.machine(0)
+	p := w.model.(*packets)
+	root := p.machine(0)
 	r := simhost.Replication{
 		From: root.engine, MTU: w.cfg.MTU, Window: w.cfg.Window,
-		Landed: func(member, n int) { w.flows[member].landed(n) }, Failed: w.fail,
+		Landed: func(member, n int) { flows[member].delivered += int64(n) }, Failed: w.fail,
 	}
-	for _, member := range members {
-		r.To = append(r.To, w.addFlow(0, member, endless).to.engine)
+	for i, member := range members {
+		w.add(&flows[i])
+		r.To = append(r.To, p.machine(member).engine)
 	}
 	if w.cfg.Mode == "multicast" {
-		w.group, r.Group = w.net.NewGroup(0, members), groupAddr
+		p.group, r.Group = w.net.NewGroup(0, members), groupAddr
 	} else {
-		r.Switch = w.newMachine(w.last(), simhost.NewSwitch).engine
+		r.Switch = p.newMachine(w.last(), simhost.NewSwitch).engine
 	}
-	feed, err := simhost.Replicate(w.plan, r)
+	feed, err := simhost.Replicate(w.classes[0].plan, r)
 	if w.check(err) {
-		w.flows[0].conn = feed
+		p.lasting = append(p.lasting, feed)
 		root.turn()
 	}
+	return noFlows
 }
+
+func noFlows(func(flow) bool) {}

@@ -13,7 +13,7 @@ import (
 
 const ms = time.Millisecond
 
-func run(t testing.TB, scenario string, changes ...func(*Config)) *Result {
+func scenarioConfig(t testing.TB, scenario string, changes ...func(*Config)) Config {
 	t.Helper()
 	s, err := LookupScenario(scenario)
 	if err != nil {
@@ -23,7 +23,12 @@ func run(t testing.TB, scenario string, changes ...func(*Config)) *Result {
 	for _, change := range changes {
 		change(&cfg)
 	}
-	r, err := Run(t.Context(), cfg, nil)
+	return cfg
+}
+
+func run(t testing.TB, scenario string, changes ...func(*Config)) *Result {
+	t.Helper()
+	r, err := Run(t.Context(), scenarioConfig(t, scenario, changes...), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -47,7 +52,7 @@ func senders(n int) func(*Config)           { return func(c *Config) { c.Senders
 // long marks a test of many hops.
 func long(t *testing.T) {
 	if heap.Poisons {
-		t.Skip("a run has one goroutine, and takes ten times as long under the race detector")
+		t.Skip("it takes ten times as long under the race detector, which TestThreadsChangeNothing is for")
 	}
 	t.Parallel()
 }
@@ -176,7 +181,10 @@ func TestASeedDecidesEverything(t *testing.T) {
 			with := func(seed uint64) *Result {
 				r := run(t, s.Name, func(c *Config) {
 					c.Seed, c.Transport, c.Loss, c.Distance, c.Rate, c.Duration = seed, transport, 0.02, 2, 10*Gbps, ms/2
-					c.Hosts = min(c.Hosts, 8)
+					c.Hosts, c.Size, c.Stagger = min(c.Hosts, 8), min(c.Size, 64<<10), 0
+					if s.Name == "replay" {
+						c.Traffic = loadTraffic(t, "from,to,bytes\n0,5,200000\n1,5,200000")
+					}
 					if c.Workload != nil {
 						c.Workload = builtIn[1]
 					}

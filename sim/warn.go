@@ -3,13 +3,15 @@ package sim
 import (
 	"fmt"
 	"math"
+	"slices"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
-// A run is too short with fewer chunks of each long flow, or fewer messages.
-const enoughChunks, enoughMessages = 10, 100
+// A run is too short if its second half has fewer packets of each long flow, or it has fewer messages.
+const enoughPackets, enoughMessages = 50, 100
 
 // meanTolerance allows for the rounding of the mean that a file states.
 const meanTolerance = 0.05
@@ -19,32 +21,50 @@ func (w *world) warnings(r *Result) (warnings []string) {
 	c := w.cfg
 	warn := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
 
-	chunk, flows := float64(endlessChunk), float64(len(r.Flows))
+	unit, flows := float64(c.MTU), float64(len(r.Trace.Flows))
 	if c.Scenario == "replicate" {
 		flows = 1 // goodput is one replica's
 		if c.Mode != "fanout" {
-			chunk = simhost.WriteSize
+			unit = simhost.WriteSize
 		}
 	}
 	switch landed := (cc.Rate(r.Goodput) * Gbps).BytesIn(c.Duration / 2); {
-	case r.Deadlocked:
+	case r.Deadlocked, c.openEnded(), c.Stopped > 0:
 	case c.Workload != nil && r.Messages < enoughMessages:
 		warn("only %d messages were offered; lengthen --duration", r.Messages)
-	case float64(landed) < enoughChunks*chunk*flows:
-		warn("too little arrived to measure goodput, which counts in chunks of %g KiB; lengthen --duration", chunk/1024)
+	case c.Model == "packet" && float64(landed) < enoughPackets*unit*flows:
+		warn("too little arrived to measure goodput; lengthen --duration")
 	}
 	if sizes := c.Workload; sizes != nil && sizes.statedMean > 0 && math.Abs(sizes.Mean()/sizes.statedMean-1) > meanTolerance {
 		warn("the first number in %s says that its mean is %.0f B, and its rows give %.0f B; check the rows and their unit",
 			sizes.Name, sizes.statedMean, sizes.Mean())
 	}
-	if c.FailAt >= c.Duration {
-		warn("--fail-at is not within the run's %v", c.Duration)
+	if c.Wiring != nil {
+		warnings = append(warnings, c.Wiring.warnings...)
 	}
-	if c.Fabric != "lossy" && c.Fabric != "trim" && r.Drops > 0 && c.Loss == 0 && c.FailAt == 0 {
+	if c.Traffic != nil {
+		warnings = append(warnings, c.Traffic.warnings...)
+		if left := len(c.Traffic.flows) - r.Messages; left > 0 {
+			warn("%d flows of %s never started", left, c.Traffic.Name)
+		}
+	} else if w.upcoming != nil && w.job == nil {
+		warn("some senders never started; lengthen --duration, or shorten --stagger")
+	}
+	if c.Model == "flow" {
+		warn("the flow model is an approximation: flows share links fairly, with no controller, queue, pause or loss")
+		return warnings
+	}
+	if ran := time.Duration(r.Duration * float64(time.Millisecond)); c.FailAt > 0 && c.FailAt >= ran {
+		warn("--fail-at is not within the run's %v", ran)
+	}
+	if fabrics[c.Fabric].Lossless && r.Drops > 0 && c.Loss == 0 && c.FailAt == 0 && (c.Wiring == nil || !c.Wiring.loses()) &&
+		!slices.ContainsFunc(w.classes, func(k *class) bool { return k.plan.Params()["speculative_tclass"] != "" }) {
 		warn("%s dropped packets, since the buffer is too small for its headroom", c.Fabric)
 	}
-	if c.Topology != "star" && c.Topology != "dumbbell" && w.plan.KeepsToOnePath {
-		warn("%s kept to one path, as it must with %s; choose --recovery irn or dcp", c.Controller, c.Recovery)
+	for _, k := range w.classes {
+		if c.Topology != "star" && c.Topology != "dumbbell" && k.plan.KeepsToOnePath {
+			warn("%s kept to one path, as it must with %s; choose --recovery irn or dcp", k.controller, k.recovery)
+		}
 	}
 	return warnings
 }

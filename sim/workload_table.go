@@ -12,9 +12,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	textunicode "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const maxWorkloadFile = 16 << 20
@@ -37,15 +34,14 @@ func (t *table) largest() float64 {
 
 // readTable skips comments, and titles above the first row.
 func readTable(r io.Reader) (*table, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, textunicode.BOMOverride(transform.Nop)), maxWorkloadFile+1))
-	if err != nil {
-		return nil, err
-	} else if len(text) > maxWorkloadFile {
+	lines, err := readLines(r, maxWorkloadFile)
+	if errors.Is(err, errTooLong) {
 		return nil, errors.New("it is over 16 MiB; give a distribution, not a trace")
+	} else if err != nil {
+		return nil, err
 	}
 	t, sizeIsLast := &table{onesBetween: true}, false
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
-		line, _, _ = strings.Cut(line, "#")
+	for i, line := range lines {
 		fields := splitFields(line)
 		if len(fields) == 0 {
 			continue

@@ -1,10 +1,11 @@
 package sim
 
 import (
-	"cmp"
 	"context"
+	"iter"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -13,142 +14,274 @@ import (
 )
 
 const (
-	// A run looks at the queues samples times, and at the flows' rates in ratePoints of them.
-	samples    = 2000
-	ratePoints = 50
-	// patience is how long messages are waited for while no sender gets further.
+	// A world opens and closes flows, and shows its progress, at least this often.
+	longestStep = 20 * time.Microsecond
+	// A network of more hosts than this has enough to do in each of its windows.
+	manyHosts = 4096
+	// patience is how long traffic is waited for while none of it gets further.
 	patience = 4 * simhost.MaxTimeout
-	// Nor are they once each packet has been resent collapseRatio times, and collapseFloor more.
-	collapseRatio, collapseFloor = 2, 100_000
 )
 
 // Each use of the seed has its own stream, so that runs which differ in a scheme
-// still have the same traffic. The fabric's is 0.
+// still have the same traffic.
 const (
 	trafficStream = 1 + iota
+	portStream
+	placementStream
 	firstHostStream
 )
 
-// A world is a run in progress.
+// A model moves flows through the network.
+type model interface {
+	// open is told of a flow, which starts no earlier than now.
+	open(*flow, fabric.Path)
+	// advance runs until a time. It calls world.landed for each flow that arrives.
+	advance(until time.Duration)
+	// settle brings the flows' counts of what was delivered up to date.
+	settle()
+	// headway returns a number that grows while flows get further, and whether there is any hope that they end.
+	headway() (mark uint64, hope bool)
+	// report adds what only this model knows.
+	report(*Result)
+}
+
+// A job is traffic other than flows, and the run lasts as long as it does.
+type job interface {
+	// poll is called between steps. It returns the share that is done, which is 1 at the end.
+	poll() float64
+	report(*Result)
+}
+
+// A world is a run in progress. Its times count from the run's start.
 type world struct {
-	cfg    *Config
-	net    *fabric.Network
-	plan   *simhost.Plan
-	random *rand.Rand
-	began  cc.Time
-	// err is the first thing that went wrong, and ends the run.
-	err error
+	cfg      *Config
+	scenario *Scenario
+	net      *fabric.Network
+	classes  []*class
+	model    model
+	job      job
+	// random is for the traffic, and ports for its source ports.
+	random, ports *rand.Rand
+	now, step     time.Duration
+	// err is the first thing that went wrong, on any thread, and ends the run.
+	err atomic.Pointer[error]
 
-	// machines are made when they are first used.
-	machines []*machine
-	group    fabric.Address
-	// Every payload is read from source and lands in sink.
-	source, sink []byte
-
-	// flows are open; long ones stay so, in the order that they were started.
-	flows  []*transfer
-	victim *transfer
-	// delivered is the payload of all flows, and closed what those that ended sent.
-	delivered int64
-	closed    cc.Stats
-	messages  []Message
-	// offered counts the packets of all messages.
-	offered uint64
+	// upcoming is the next flow of the traffic, if there is one, and pull gets the one after.
+	upcoming *flow
+	pull     func() (flow, bool)
+	// flows have opened and not landed.
+	flows  []*flow
+	opened int
+	// unacknowledged counts the flows whose acknowledgement may yet start others.
+	unacknowledged int
+	path           fabric.Path
+	// offered is the size of all messages so far, and landedBy that of each class's that have landed.
+	offered  int64
+	landedBy []int64
+	messages []Message
 
 	// bottleneck is the port that the scenario congests, if it knows one.
 	bottleneck *fabric.Port
+	// bySender says that a sender's long flows are reported as one.
+	bySender bool
 }
 
 // Run simulates cfg. It calls progress, which may be nil, with the share that is done.
 func Run(ctx context.Context, cfg Config, progress func(float64)) (*Result, error) {
-	if err := cfg.Check(); err != nil {
+	w, err := newWorld(cfg)
+	if err != nil {
 		return nil, err
 	}
 	if progress == nil {
 		progress = func(float64) {}
 	}
-	scenario, _ := LookupScenario(cfg.Scenario) // Check has found it
-	w := &world{
-		cfg: &cfg, net: newNetwork(&cfg, scenario),
-		random: rand.New(rand.NewPCG(cfg.Seed, trafficStream)), source: make([]byte, largestChunk), sink: make([]byte, largestChunk),
-	}
-	w.began, w.machines = w.net.Now(), make([]*machine, len(w.net.Hosts()))
-	w.plan, w.err = cfg.plan(roundTrip(w.net, 0, w.last(), cfg.MTU))
-	if w.err != nil {
-		return nil, w.err
-	}
-	scenario.start(w)
-	if cfg.FailAt > 0 {
-		w.net.At(w.began.Add(cfg.FailAt), fabric.Func(w.failBusiestTrunk))
-	}
+	pull, stop := iter.Pull(w.scenario.traffic(w))
+	defer stop()
+	w.pull = pull
+	w.pullNext()
 
 	m := newMeter(w)
-	for i := 1; i <= samples && w.going(ctx); i++ {
-		w.net.RunUntil(w.began.Add(cfg.Duration * time.Duration(i) / samples))
-		m.sample(i)
-		progress(w.finishedShare() * float64(i) / samples)
+	if !w.cfg.openEnded() {
+		m.runTimed(ctx, progress)
 	}
-	if cfg.Workload != nil {
-		w.finishMessages(ctx, progress)
-	}
+	w.finish(ctx, m, progress)
 	if !w.going(ctx) {
-		return nil, w.err
+		return nil, *w.err.Load()
 	}
 	return m.result(), nil
 }
 
-func (w *world) last() fabric.Address { return fabric.Address(len(w.machines) - 1) }
+func newWorld(given Config) (*world, error) {
+	cfg, s, err := given.complete()
+	if err == nil {
+		err = cfg.check(s)
+	}
+	if err != nil {
+		return nil, err
+	}
+	telemetry := slices.ContainsFunc(cfg.controllers(), func(name string) bool {
+		algorithm, _ := cc.Lookup(name) // check has found it
+		return algorithm.Needs&cc.SignalTelemetry != 0
+	})
+	w := &world{
+		cfg: cfg, scenario: s, net: newNetwork(cfg, s, telemetry), step: longestStep,
+		random: rand.New(rand.NewPCG(cfg.Seed, trafficStream)), ports: rand.New(rand.NewPCG(cfg.Seed, portStream)),
+	}
+	if lookahead := w.net.Lookahead(); lookahead > 0 && len(w.net.Hosts()) > manyHosts {
+		w.step = min(w.step, lookahead)
+	}
+	// The last host may be an engine inside a switch.
+	rtt := max(roundTrip(w.pathOf(0, w.last(), 0), cfg.MTU), roundTrip(w.pathOf(0, 1, 0), cfg.MTU))
+	if w.classes, err = cfg.classes(s, rtt); err != nil {
+		return nil, err
+	}
+	w.landedBy = make([]int64, len(w.classes))
+	if cfg.Model == "flow" {
+		w.model = newFluid(w)
+	} else {
+		w.model = newPackets(w)
+	}
+	return w, nil
+}
+
+func (w *world) last() fabric.Address { return fabric.Address(len(w.net.Hosts()) - 1) }
 
 func (w *world) watch(host fabric.Address) { w.bottleneck = w.net.Hosts()[host].Downlink() }
 
-// check ends the run if there is an error, and reports whether it goes on.
+// pathOf returns a path that lasts until the next call.
+func (w *world) pathOf(from, to fabric.Address, sourcePort uint16) fabric.Path {
+	w.path = w.net.AppendPath(w.path[:0], from, to, sourcePort)
+	return w.path
+}
+
+// sourcePorts is the range that NICs use, less room for a flow's other paths.
+const sourcePorts = 1<<14 - 256
+
+func (w *world) newPort() uint16 { return uint16(udpPort + w.ports.IntN(sourcePorts)) }
+
+// check ends the run if there is an error, and reports whether there is none.
 func (w *world) check(err error) bool {
-	w.err = cmp.Or(w.err, err)
-	return w.err == nil
+	if err != nil {
+		w.err.CompareAndSwap(nil, new(err))
+	}
+	return err == nil
 }
 
 func (w *world) fail(cause error) { w.check(cause) }
 
-func (w *world) going(ctx context.Context) bool { return w.check(ctx.Err()) }
+func (w *world) going(ctx context.Context) bool { return w.check(ctx.Err()) && w.err.Load() == nil }
 
-// finishedShare is that of the messages so far, or 1 if flows never finish.
-func (w *world) finishedShare() float64 {
-	if w.cfg.Workload == nil {
+func (w *world) pullNext() {
+	w.upcoming = nil
+	if f, ok := w.pull(); ok {
+		w.upcoming = &f
+	}
+}
+
+// add counts a flow among those in progress.
+func (w *world) add(f *flow) {
+	f.id, f.index, w.flows = w.opened, len(w.flows), append(w.flows, f)
+	w.opened++
+}
+
+func (w *world) open(f *flow) {
+	w.add(f)
+	if !f.hasClass {
+		f.class = deal(w.classes)
+	}
+	f.sourcePort = w.newPort()
+	path := w.pathOf(f.from, f.to, f.sourcePort)
+	if f.size != endless {
+		f.ideal = idealTime(path, f.size, w.cfg.MTU)
+		w.offered += f.size
+	}
+	if tell := f.onAcknowledged; tell != nil {
+		w.unacknowledged++
+		f.onAcknowledged = func(now time.Duration) {
+			w.unacknowledged--
+			tell(now)
+		}
+	}
+	w.model.open(f, path)
+}
+
+// landed is told that all of a flow has arrived.
+func (w *world) landed(f *flow, at time.Duration) {
+	w.landedBy[f.class] += f.size
+	if w.job == nil {
+		w.messages = append(w.messages, w.message(f, at, true))
+	}
+	last := w.flows[len(w.flows)-1]
+	last.index, w.flows[f.index] = f.index, last
+	w.flows = w.flows[:len(w.flows)-1]
+}
+
+// advance takes one step toward a time.
+func (w *world) advance(until time.Duration) {
+	until = min(until, w.now+w.step)
+	for w.upcoming != nil && w.upcoming.start <= until {
+		w.open(w.upcoming)
+		w.pullNext()
+	}
+	w.model.advance(until)
+	w.now = until
+}
+
+// landedShare is that of the messages so far, or 1 if there are none.
+func (w *world) landedShare() float64 {
+	if w.offered == 0 {
 		return 1
 	}
-	return float64(len(w.messages)) / float64(max(1, len(w.messages)+len(w.flows)))
+	var landed int64
+	for _, n := range w.landedBy {
+		landed += n
+	}
+	return float64(landed) / float64(w.offered)
 }
 
-// finishMessages runs on until all have arrived, or the rest are stuck, or the fabric
-// has collapsed under resends.
-func (w *world) finishMessages(ctx context.Context, progress func(float64)) {
-	const step = 20 * time.Microsecond
-	var first uint64 // packets that have been sent at least once
-	for heard := w.net.Now(); len(w.flows) > 0 && w.net.Now().Sub(heard) < patience && w.going(ctx); {
-		w.net.RunUntil(w.net.Now().Add(step))
-		s := w.stats()
-		if s.Retransmissions > collapseRatio*w.offered+collapseFloor {
+// ended reports whether the job is done, or else all messages have arrived, and if not how much has.
+func (w *world) ended() (share float64, ended bool) {
+	if w.job != nil {
+		share = w.job.poll()
+		return share, share == 1
+	}
+	share = w.landedShare()
+	ended = share == 1 && w.upcoming == nil && w.unacknowledged == 0
+	if t := w.cfg.Traffic; t != nil {
+		share = float64(len(w.messages)) / float64(len(t.flows))
+	}
+	return share, ended
+}
+
+// finish runs on until the traffic has ended, or what is left is stuck.
+func (w *world) finish(ctx context.Context, m *meter, progress func(float64)) {
+	const lookEvery = 100 * time.Microsecond
+	limit := 2 * maxDuration
+	if c := w.cfg; c.openEnded() && c.Duration > 0 && w.job == nil {
+		limit = c.Duration
+	}
+	var furthest float64
+	for heard, looked := w.now, w.now; w.now < limit && w.going(ctx); {
+		share, ended := w.ended()
+		if ended {
 			return
 		}
-		if s.Packets-s.Retransmissions > first {
-			first, heard = s.Packets-s.Retransmissions, w.net.Now()
+		progress(share)
+		if w.now-looked >= lookEvery {
+			// The traffic beside a job goes on even if that is stuck.
+			mark, hope := w.model.headway()
+			if w.job == nil || w.cfg.Model == "flow" {
+				share = float64(mark)
+			}
+			if share > furthest || w.job == nil && w.upcoming != nil {
+				furthest, heard = share, w.now
+			}
+			if !hope || w.now-heard >= patience {
+				return
+			}
+			looked = w.now
 		}
-		progress(w.finishedShare())
+		w.advance(min(m.due(), limit))
+		m.sampleIfDue()
 	}
-}
-
-// stats sums those of all senders so far.
-func (w *world) stats() cc.Stats {
-	sum := w.closed
-	for _, t := range w.flows {
-		if t.conn != nil {
-			addStats(&sum, t.conn.Stats())
-		}
-	}
-	return sum
-}
-
-func (w *world) failBusiestTrunk() {
-	trunks := slices.DeleteFunc(w.net.Ports(), func(p *fabric.Port) bool { return !p.Trunk() })
-	w.net.Fail(slices.MaxFunc(trunks, func(a, b *fabric.Port) int { return cmp.Compare(a.Sent(), b.Sent()) }), w.cfg.Reroute)
 }

@@ -38,7 +38,7 @@ func TestEveryCombinationDelivers(t *testing.T) {
 		for i, scheme := range recovery.Names() {
 			for j, transport := range []string{"rc", "ud"} {
 				r := run(t, "hotspot", using(controller, scheme, "trim"), lasting(ms/2), func(c *Config) {
-					c.Transport, c.Host, c.Loss, c.Topology = transport, []string{"nic", "socket"}[(i+j)%2], 0.005, "leaf-spine"
+					c.Transport, c.Host, c.Loss, c.AckLoss, c.Topology = transport, []string{"nic", "socket"}[(i+j)%2], 0.005, 0.005, "leaf-spine"
 				})
 				if r.Messages == 0 || r.Unfinished > 0 {
 					t.Error(r)

@@ -6,18 +6,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/report"
-	"github.com/verbatim-rpc/verbatim/internal/spelling"
 	"github.com/verbatim-rpc/verbatim/sim"
 )
-
-const maxSimRuns = 1000
 
 func newSimCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,7 +27,9 @@ and compared. "verbatim sim SCENARIO --help" lists the settings, with the
 scenario's defaults.`,
 		Example: `  verbatim sim incast --cc dcqcn,hpcc,swift --senders 16 --plot incast.png
   verbatim sim workload --recovery gbn,irn --fabric pfc,lossy --load 0.7
-  verbatim sim loss --recovery gbn,irn,dcp --loss 0.001,0.05 --json`,
+  verbatim sim loss --recovery gbn,irn,dcp --loss 0.001,0.05 --json
+  verbatim sim allreduce --algorithm ring,rabenseifner,switch,rail --size 16MiB
+  verbatim sim workload --hosts 131072 --duration 10us --cc dcqcn+swift`,
 		// Only an unknown scenario gets here, and its name is a better complaint than its flags.
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 		Args:               cobra.ArbitraryArgs,
@@ -46,127 +44,55 @@ scenario's defaults.`,
 	for _, s := range sim.Scenarios {
 		cmd.AddCommand(newScenarioCommand(s))
 	}
+	cmd.AddCommand(newForecastCommand())
 	return cmd
 }
 
 type simFlags struct {
-	defaults sim.Config
+	scenario *sim.Scenario
 	settings []*simSetting
 	params   map[string]string
-	layout   sim.Layout
-	plot     string
-	json     bool
+	files    simFiles
+	seeds    int
+
+	plot, plotBy, csv string
+	json              bool
 }
 
 func newScenarioCommand(s *sim.Scenario) *cobra.Command {
-	f := &simFlags{defaults: s.Defaults()}
+	f := &simFlags{scenario: s}
 	cmd := &cobra.Command{Use: s.Name, Short: s.Summary, Args: cobra.NoArgs, RunE: f.run}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	f.settings = simSettings(&f.layout)
+	f.settings = simSettings(&f.files)
 	for _, setting := range f.settings {
-		setting.fallback = setting.get(&f.defaults)
+		setting.fallback = setting.get(new(s.Defaults()))
 		flags.Var(setting, setting.name, setting.usage)
 		flags.Lookup(setting.name).Hidden = !s.Uses(setting.name)
 	}
 	flags.StringToStringVar(&f.params, "param", nil, "a controller's parameter, as `NAME=VALUE`, or CC.NAME=VALUE for one controller only")
 	flags.Lookup("param").DefValue = ""
-	flags.StringVar(&f.layout.Form, "workload-form", "", "weights or cdf (default: told from the numbers)")
+	flags.StringVar(&f.files.layout.Form, "workload-form", "", "weights or cdf (default: told from the numbers)")
 	flags.Lookup("workload-form").Hidden = !s.Uses("workload")
-	flags.Var((*byteSize)(&f.layout.Unit), "workload-unit", "what a size of 1 in the file stands for, such as 1460 for packets (default: told from the layout)")
+	flags.Var((*byteSize)(&f.files.layout.Unit), "workload-unit", "what a size of 1 in the file stands for, such as 1460 for packets (default: told from the layout)")
 	flags.Lookup("workload-unit").Hidden = !s.Uses("workload")
-	flags.StringVar(&f.plot, "plot", "", "draw rates, queues and slowdowns in this PNG file")
+	if s.Uses("traffic") {
+		flags.StringVar(&f.files.startUnit, "start-unit", "", "of the starts in a connection matrix: ps, ns or us (default ps)")
+	}
+	flags.IntVar(&f.seeds, "seeds", 0, "run the seeds from 1 to `N`, and show their means")
+	flags.StringVar(&f.plot, "plot", "", "draw rates, queues and slowdowns in this PNG `file`")
+	flags.StringVar(&f.plotBy, "plot-by", "", "draw the results against this `setting`, which has a list, and not against time")
+	flags.StringVar(&f.csv, "csv", "", "write each flow's completion time to this `file`")
 	flags.BoolVar(&f.json, "json", false, "print JSON: an object, or for lists of values an array of them")
 	return cmd
 }
 
-// A simRun is one combination of the settings' values.
-type simRun struct {
-	sim.Config
-	varied []report.Setting
-}
-
-// combinations checks them all, so that a mistake shows before the first has run.
-func (f *simFlags) combinations() ([]simRun, error) {
-	scenario, err := sim.LookupScenario(f.defaults.Scenario)
-	if err != nil {
-		return nil, err
-	}
-	runs := []simRun{{Config: f.defaults}}
-	for _, s := range f.settings {
-		switch {
-		case len(s.values) == 0:
-			continue
-		case !scenario.Uses(s.name):
-			return nil, fmt.Errorf("--%s means nothing in the scenario %s; see verbatim sim %[2]s --help", s.name, scenario.Name)
-		case len(runs)*len(s.values) > maxSimRuns:
-			return nil, fmt.Errorf("the lists make over %d runs; shorten them", maxSimRuns)
-		}
-		var product []simRun
-		for _, before := range runs {
-			for _, value := range s.values {
-				run := before
-				if err := s.set(&run.Config, value); err != nil {
-					return nil, fmt.Errorf("--%s %s: %w", s.name, value, err)
-				}
-				if len(s.values) > 1 {
-					run.varied = append(slices.Clip(run.varied), report.Setting{Name: s.name, Value: s.get(&run.Config)})
-				}
-				product = append(product, run)
-			}
-		}
-		runs = product
-	}
-	if err := f.giveParams(runs); err != nil {
-		return nil, err
-	}
-	for _, run := range runs {
-		if err := run.Check(); err != nil {
-			return nil, err
-		}
-	}
-	for _, s := range f.settings {
-		if s.name == "workload" && len(s.values) == 0 && f.layout != (sim.Layout{}) {
-			return nil, errors.New("--workload-form and --workload-unit mean nothing without --workload")
-		}
-		if len(s.values) > 0 && !slices.ContainsFunc(runs, func(r simRun) bool { return r.Lacks(s.name) == "" }) {
-			return nil, fmt.Errorf("--%s means nothing without %s", s.name, runs[0].Lacks(s.name))
-		}
-	}
-	return runs, nil
-}
-
-func (f *simFlags) giveParams(runs []simRun) error {
-	params := map[string]string{}
-	for key, value := range f.params {
-		if controller, name, scoped := strings.Cut(key, "."); scoped {
-			key = spelling.Name(controller, sim.Choices("cc")...) + "." + name
-		}
-		params[key] = value
-	}
-	for i := range runs {
-		run := &runs[i]
-		run.Params = map[string]string{}
-		for key, value := range params {
-			controller, name, scoped := strings.Cut(key, ".")
-			if _, overridden := params[run.Controller+"."+key]; !scoped && !overridden {
-				run.Params[key] = value
-			} else if scoped && controller == run.Controller {
-				run.Params[name] = value
-			} else if scoped && !slices.ContainsFunc(runs, func(r simRun) bool { return r.Controller == controller }) {
-				return fmt.Errorf("--param %s is for the controller %s, which --cc does not name", key, controller)
-			}
-		}
-	}
-	return nil
-}
-
 func (f *simFlags) run(cmd *cobra.Command, _ []string) error {
-	if err := chart.CheckName(f.plot); err != nil {
-		return err
-	}
 	runs, err := f.combinations()
 	if err != nil {
+		return err
+	}
+	if err := f.checkOutputs(runs); err != nil {
 		return err
 	}
 	progress := simProgress{out: cmd.ErrOrStderr(), showAt: time.Now().Add(simQuietFor)}
@@ -177,23 +103,58 @@ func (f *simFlags) run(cmd *cobra.Command, _ []string) error {
 			progress.finish()
 			return err
 		}
+		if f.csv == "" && (f.plot == "" || f.plotBy != "") {
+			result.Trace = sim.Trace{}
+		}
 		results = append(results, report.Run{Result: result, Settings: run.varied})
 	}
 	progress.finish()
-	if err := f.print(cmd.OutOrStdout(), results); err != nil || f.plot == "" {
-		return err
+	return errors.Join(f.print(cmd.OutOrStdout(), results), f.save(results))
+}
+
+// checkOutputs also chooses what an allreduce is plotted against: the last of its lists.
+func (f *simFlags) checkOutputs(runs []simRun) error {
+	swept := slices.DeleteFunc(slices.Clone(runs[0].varied), func(s report.Setting) bool { return s.Name == "seed" })
+	if f.plot != "" && f.plotBy == "" && runs[0].Algorithm != "" && len(swept) > 0 {
+		f.plotBy = swept[len(swept)-1].Name
 	}
-	return chart.Save(f.plot, func(out io.Writer) error { return report.Plot(out, results) })
+	hasSizes := func(r simRun) bool { return r.Algorithm == "" && (r.Size > 0 || r.Workload != nil || r.Traffic != nil) }
+	switch {
+	case f.plotBy != "" && f.plot == "":
+		return errors.New("--plot-by means nothing without --plot")
+	case f.plotBy != "" && !slices.ContainsFunc(swept, func(s report.Setting) bool { return s.Name == f.plotBy }):
+		return fmt.Errorf("--plot-by %s needs a list of values for --%[1]s", f.plotBy)
+	case f.plot != "" && f.plotBy == "" && runs[0].Algorithm != "":
+		return errors.New("an allreduce is plotted against a setting; give one a list, such as --size 1MiB,16MiB")
+	case f.csv != "" && !slices.ContainsFunc(runs, hasSizes):
+		return errors.New("--csv lists flows that end; give them a --size, or choose the scenario workload, hotspot or replay")
+	}
+	return chart.CheckName(f.plot)
 }
 
 func (f *simFlags) print(out io.Writer, results []report.Run) error {
 	switch {
 	case !f.json:
-		return report.Table(out, results)
+		return report.Table(out, results, f.seeds > 1)
 	case len(results) == 1:
 		return json.NewEncoder(out).Encode(results[0])
 	}
 	return json.NewEncoder(out).Encode(results)
+}
+
+func (f *simFlags) save(results []report.Run) (err error) {
+	if f.csv != "" {
+		err = chart.Save(f.csv, func(out io.Writer) error { return report.CSV(out, results) })
+	}
+	if f.plot == "" || err != nil {
+		return err
+	}
+	return chart.Save(f.plot, func(out io.Writer) error {
+		if f.plotBy != "" {
+			return report.Sweep(out, results, f.plotBy)
+		}
+		return report.Plot(out, results)
+	})
 }
 
 // simQuietFor is how long a command runs before it shows its progress.

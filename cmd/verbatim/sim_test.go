@@ -4,11 +4,14 @@ import (
 	"bytes"
 	"encoding/json"
 	"image/png"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 )
 
 func simulate(t *testing.T, line string, more ...string) (string, error) {
@@ -128,29 +131,47 @@ func TestSimTakesSettingsAsPeopleTypeThem(t *testing.T) {
 
 func TestSimRefusals(t *testing.T) {
 	for line, want := range map[string]string{
-		"outcast --cc swift":             "choose one of incast, victim",
-		"incast --cc reno":               "swift",
-		"incast --fabric pfc,infiniband": "bifrost, lossy, pfc",
-		"incast --senders 0":             "--senders must be from 1",
-		"incast --rate 40":               "such as 100Gbps",
-		"incast --rate 10GBPS":           "in bytes",
-		"incast --buffer 12Mb":           "may mean bits",
-		"incast --loss 5":                "--loss must be from 0 to 0.9",
-		"incast --buffer 100":            "four packets",
-		"incast --mtu 1000":              "1024",
-		"incast --load 0.5":              "means nothing in the scenario incast",
-		"incast --param gain=1":          `no parameter "gain"`,
-		"incast --param hpcc.ai=80":      "which --cc does not name",
-		"incast --fail-at 1ms":           "a star has none",
-		"incast --plot rates.svg":        "rates.png",
-		"workload --workload absent.txt": "neither mixed nor calls",
-		"incast --spines 2,4":            "without --topology leaf-spine",
-		"incast --distance 80km":         "without --topology dumbbell",
-		"multipath --reroute 1us":        "without --fail-at",
-		"replicate --transport ud":       "without --mode fanout",
-		"bcube --hosts 16384":            "4096 servers",
-		"hotspot --workload-form cdf":    "without --workload",
-		"replicate --recovery irn":       "choose gbn",
+		"outcast --cc swift":                               "choose one of incast, victim",
+		"incast --cc reno":                                 "swift",
+		"incast --fabric pfc,infiniband":                   "lossy, ndp, pfc",
+		"incast --senders 0":                               "--senders must be from 1",
+		"incast --rate 40":                                 "such as 100Gbps",
+		"incast --rate 10GBPS":                             "in bytes",
+		"incast --buffer 12Mb":                             "may mean bits",
+		"incast --loss 5":                                  "--loss must be from 0 to 0.9",
+		"incast --buffer 100":                              "four packets",
+		"incast --mtu 1000":                                "1024",
+		"incast --load 0.5":                                "means nothing in the scenario incast",
+		"incast --param gain=1":                            `no parameter "gain"`,
+		"incast --param hpcc.ai=80":                        "which --cc does not name",
+		"incast --fail-at 1ms":                             "a star has none",
+		"incast --plot rates.svg":                          "rates.png",
+		"workload --workload absent.txt":                   "neither mixed nor calls",
+		"incast --spines 2,4":                              "without --topology leaf-spine",
+		"incast --distance 80km":                           "without --topology dumbbell",
+		"multipath --reroute 1us":                          "without --fail-at",
+		"replicate --transport ud":                         "without --mode fanout",
+		"bcube --hosts 16384":                              "4096 servers",
+		"hotspot --workload-form cdf":                      "without --workload",
+		"incast --topology torus":                          "no file, and none of astral",
+		"incast --cc swift+swift":                          "names swift twice",
+		"incast --cc swift:0+dcqcn":                        "share must be",
+		"incast --csv flows.csv":                           "give them a --size",
+		"incast --seed 2 --seeds 3":                        "drop it, or --seed",
+		"incast --model flow --cc swift":                   "without --model packet",
+		"incast --plot-by cc --plot a.png":                 "needs a list",
+		"incast --inside-rate 1Tbps":                       "without --topology rail-only",
+		"tenants --model flow":                             "choose --model packet",
+		"tenants --weights 1:0":                            "--weights must be",
+		"all-to-all --hosts 5000":                          "from 2 to 1024",
+		"replay":                                           "--traffic",
+		"allreduce --algorithm switch --topology fat-tree": "one switch of a star",
+		"allreduce --algorithm rail --hosts 12":            "whole servers",
+		"allreduce --model flow --load 0.5":                "idle fabric",
+		"allreduce --hosts 300000":                         "--hosts must be",
+		"forecast --layers 30":                             "multiple of --pipeline",
+		"forecast --graph a.json --layers 4":               "nothing with --graph",
+		"replicate --recovery irn":                         "choose gbn",
 	} {
 		if _, err := simulate(t, line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gave %v, want %q", line, err, want)
@@ -182,5 +203,68 @@ func TestSimShowsProgressOnlyWhenItIsLong(t *testing.T) {
 		if strings.Contains(out.String(), "50%") != shows {
 			t.Errorf("with %v to go it wrote %q", wait, &out)
 		}
+	}
+}
+
+func TestSimAllReduceGivesEachAlgorithmItsTopology(t *testing.T) {
+	plot := filepath.Join(t.TempDir(), "plot.png")
+	out, err := simulate(t, "allreduce --algorithm ring,rabenseifner,switch,rail --size 64KiB --hosts 16 --json", "--plot", plot)
+	var runs []struct {
+		Topology string
+		Time     float64 `json:"time_us"`
+		Bus      float64 `json:"bus_gbps"`
+	}
+	if err != nil || json.Unmarshal([]byte(out), &runs) != nil || len(runs) != 4 || runs[2].Topology != "star" || runs[3].Topology != "rail-only" {
+		t.Fatal(err, out)
+	}
+	for _, r := range runs {
+		if want := 8 * 65536 / r.Time / 1000 * 2 * 15 / 16; math.Abs(r.Bus/want-1) > 0.001 {
+			t.Errorf("%+v, want a bus bandwidth of %v", r, want)
+		}
+	}
+}
+
+func TestSimReportsClassesApartAndSeedsTogether(t *testing.T) {
+	out, err := simulate(t, "hotspot --cc DCQCN:3+Swift --param swift.ai=2pkt --duration 200us --seeds 2")
+	rows := strings.Split(strings.Join(strings.FieldsFunc(out, func(r rune) bool { return r == ' ' }), " "), "\n ")
+	if err != nil || len(rows) < 5 || !strings.HasPrefix(rows[3], "dcqcn ") || !strings.HasPrefix(rows[4], "swift ") || !strings.Contains(rows[4], "±") {
+		t.Errorf("%v:\n%s", err, out)
+	}
+}
+
+func TestSimReplaysItsOwnCSV(t *testing.T) {
+	first, second := filepath.Join(t.TempDir(), "first.csv"), filepath.Join(t.TempDir(), "second.csv")
+	_, err := simulate(t, "incast --size 100KB --stagger 1500ns --cc none", "--csv", first)
+	if err == nil {
+		_, err = simulate(t, "replay --topology star --rate 40Gbps --cc none", "--traffic", first, "--csv", second)
+	}
+	written, _ := os.ReadFile(first)
+	replayed, _ := os.ReadFile(second)
+	if err != nil || !bytes.Equal(written, replayed) || !strings.Contains(string(written), "\n3,3,4,none,100000,4.5,") {
+		t.Errorf("%v:\n%s\n%s", err, written, replayed)
+	}
+}
+
+func TestSimForecastWritesATrace(t *testing.T) {
+	if heap.Poisons {
+		t.Skip("its packet runs take long under the race detector")
+	}
+	name := filepath.Join(t.TempDir(), "step.json")
+	out, err := simulate(t, "forecast --layers 4 --microbatches 4 --json", "--trace", name)
+	var r struct {
+		Step     float64 `json:"step_us"`
+		MaxError float64 `json:"error_max"`
+	}
+	var trace struct{ TraceEvents []struct{ Ts, Dur float64 } }
+	text, _ := os.ReadFile(name)
+	if err != nil || json.Unmarshal([]byte(out), &r) != nil || json.Unmarshal(text, &trace) != nil || r.MaxError == 0 || r.MaxError > 0.1 {
+		t.Fatal(err, out)
+	}
+	var end float64
+	for _, e := range trace.TraceEvents {
+		end = max(end, e.Ts+e.Dur)
+	}
+	if end == 0 || math.Abs(end-r.Step) > 1 {
+		t.Errorf("the trace ends at %v µs, and the step at %v", end, r.Step)
 	}
 }

@@ -4,6 +4,7 @@
 package idmap
 
 import (
+	"iter"
 	"maps"
 	"slices"
 )
@@ -92,6 +93,17 @@ func (m *Map[K, V]) Keys() []K {
 	}
 	slices.Sort(keys)
 	return keys
+}
+
+// Recent yields the values in the array, which are all but those that others have displaced.
+func (m *Map[K, V]) Recent() iter.Seq[*V] {
+	return func(yield func(*V) bool) {
+		for _, s := range m.slots {
+			if s.value != nil && !yield(s.value) {
+				return
+			}
+		}
+	}
 }
 
 func (m *Map[K, V]) slot(key K) *slot[K, V] { return &m.slots[int(key)&(len(m.slots)-1)] }

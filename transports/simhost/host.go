@@ -1,13 +1,16 @@
 // Package simhost runs the product's own protocol engines on the hosts of a simulated
 // network. The simulator supplies the wires and the clock. Nothing here does I/O, starts
-// a goroutine or is safe for concurrent use.
+// a goroutine or takes a lock, so each host belongs to one thread at a time.
 package simhost
 
 import (
+	"encoding/binary"
 	"math/rand/v2"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
 	"github.com/verbatim-rpc/verbatim/transports/internal/mcswitch"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
@@ -47,12 +50,17 @@ type Host struct {
 	random *rand.Rand
 	// A host has either an adapter or a replicator.
 	adapter    *rdma.Adapter
+	device     *softroce.Device
 	replicator *mcswitch.Switch
 	// burst is what wire.timing.Burst is while the link is free.
 	burst int
-	// datagrams says that the host sends on UD. An acknowledgement looks like data there,
-	// and is told from it by leaving while no data may.
+	// datagrams says that the host receives a multicast feed. An acknowledgement looks like data
+	// there, and is told from it by leaving while no data may.
 	datagrams bool
+	// hasLinks says that it has those of ud.
+	hasLinks bool
+	// ports has the source port of each connection, by what its packets name at the other end.
+	ports idmap.Map[uint32, uint16]
 }
 
 type timedWire struct {
@@ -75,7 +83,8 @@ func newHost(c Config) *Host {
 // New returns a host that has a soft device.
 func New(c Config) *Host {
 	h := newHost(c)
-	h.adapter = rdma.NewAdapter(softroce.New(&h.wire, h.random), 0)
+	h.device = softroce.New(&h.wire, h.random)
+	h.adapter = rdma.NewAdapter(h.device, 0)
 	h.adapter.FirstSequence, h.adapter.Epoch, h.adapter.Timing = h.random.Uint32, h.random.Uint32, &h.wire.timing
 	h.engine = h.adapter
 	return h
@@ -106,11 +115,36 @@ func (h *Host) Turn(now cc.Time) (deadline cc.Time) {
 	return h.engine.Deadline()
 }
 
+// Warm brings the host into the processor's cache, which makes its next turns quicker if many others have had theirs.
+func (h *Host) Warm() {
+	heap.Touch(h)
+	if h.device != nil {
+		heap.Touch(&h.adapter.Info)
+		heap.Touch(&h.adapter.Timing)
+		h.device.Warm()
+	}
+}
+
 // IsControl reports whether the packet that h is sending carries no data.
 func (h *Host) IsControl(packet []byte) bool {
 	opcode := roce.Opcode(packet[0])
-	if opcode == roce.UDSendOnly {
+	if opcode == roce.UDSendOnly && h.hasLinks {
+		return packet[kindOffset] != kindChunk
+	} else if opcode == roce.UDSendOnly {
 		return h.wire.timing.Burst == 0
 	}
 	return !opcode.IsSend() && !(opcode ^ roce.Extended).IsSend()
+}
+
+// SourcePort returns that of the connection whose packet h is sending, or 0 if it is of none.
+// A NIC gives each queue pair its own, so that two hosts' connections take different routes.
+func (h *Host) SourcePort(packet []byte) uint16 {
+	key := roce.ParseBTH(packet).DestQP
+	if roce.Opcode(packet[0]) == roce.UDSendOnly && h.hasLinks {
+		key = binary.LittleEndian.Uint32(packet[epochOffset:])
+	}
+	if port := h.ports.Get(key); port != nil {
+		return *port
+	}
+	return 0
 }

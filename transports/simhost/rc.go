@@ -11,50 +11,60 @@ import (
 // An rcConnection is a pair of the soft device's RC queue pairs, used as published
 // studies use a NIC's: receives are posted in advance, and a message leaves at once.
 type rcConnection struct {
-	*transfer
-	sender, receiver verbs.QP
+	connection
+	qps  [2]verbs.QP
+	psns [2]uint32
+	// depth is how many chunks are kept posted: enough that only the window holds them back.
+	depth int
 }
 
-func connectRC(t *transfer) (Flow, error) {
-	c := &rcConnection{transfer: t}
-	ends, depth, path := [2]*Host{t.From, t.To}, t.depth(), t.Path
-	var qps [2]verbs.QP
-	var psns [2]uint32
-	for i, m := range ends {
-		var err error
-		if qps[i], err = m.adapter.NewQP(verbs.RC, verbs.Limits{SendDepth: depth, RecvDepth: depth}, c); err != nil {
-			return nil, err
-		}
-		psns[i] = m.adapter.FirstSequence() % (1 << 24)
-	}
-	for i, qp := range qps {
-		flow, err := t.plan.chosen.Flow(path, true)
+func connectRC(base connection) (Conn, error) {
+	c := &rcConnection{connection: base}
+	c.depth = int(min((c.Size-1)/ChunkSize+1, int64(c.Path.MaxWindow)/ChunkSize+2))
+	for end := range c.qps {
+		adapter := c.host(end).adapter
+		qp, err := adapter.NewQP(verbs.RC, verbs.Limits{SendDepth: c.depth, RecvDepth: c.depth}, c)
 		if err != nil {
 			return nil, err
 		}
-		if err := qp.Connect(verbs.Connection{
-			Remote: ends[1-i].adapter.Info.Address, RemoteQP: qps[1-i].Num(), SendPSN: psns[i], RecvPSN: psns[1-i],
-			MTU: int(path.MTU), Timeout: rdma.MaxTimeout, Retries: verbs.Forever, Flow: flow,
-		}); err != nil {
-			return nil, err
-		}
-	}
-	c.sender, c.receiver = qps[0], qps[1]
-	for range depth {
-		c.postReceive()
-		c.postSend()
+		c.qps[end], c.psns[end], c.keys[1-end] = qp, adapter.FirstSequence()%(1<<24), uint32(qp.Num())
 	}
 	return c, nil
 }
 
+func (c *rcConnection) start(end int) {
+	c.claimPort(end)
+	flow, err := c.plan.chosen.Flow(c.Path, true)
+	if c.check(err) {
+		c.check(c.qps[end].Connect(verbs.Connection{
+			Remote: c.host(1 - end).adapter.Info.Address, RemoteQP: verbs.QPN(c.keys[end]), SendPSN: c.psns[end], RecvPSN: c.psns[1-end],
+			MTU: int(c.Path.MTU), Timeout: rdma.MaxTimeout, Retries: verbs.Forever, Flow: flow,
+		}))
+	}
+}
+
+func (c *rcConnection) StartSender() { c.start(sender) }
+
+func (c *rcConnection) StartReceiver() {
+	c.start(receiver)
+	for range c.depth {
+		c.postReceive()
+	}
+}
+
+func (c *rcConnection) Write(n int64) {
+	c.unposted.Push(n)
+	c.postSends()
+}
+
 func (c *rcConnection) postReceive() {
-	_, err := c.receiver.PostRecv([]verbs.Recv{{Into: verbs.SGE{Data: c.Sink}}})
+	_, err := c.qps[receiver].PostRecv([]verbs.Recv{{Into: verbs.SGE{Data: c.Sink}}})
 	c.check(err)
 }
 
-func (c *rcConnection) postSend() {
-	if chunk := c.nextChunk(len(c.Source)); len(chunk) > 0 {
-		_, err := c.sender.PostSend([]verbs.Send{{Gather: []verbs.SGE{{Data: chunk}}, Signaled: true}})
+func (c *rcConnection) postSends() {
+	for c.posted < c.depth && c.unposted.Len() > 0 {
+		_, err := c.qps[sender].PostSend([]verbs.Send{{Gather: []verbs.SGE{{Data: c.nextChunk(ChunkSize)}}, Signaled: true}})
 		c.check(err)
 	}
 }
@@ -64,13 +74,12 @@ func (c *rcConnection) Complete(_ cc.Time, done *verbs.Completion) {
 	switch {
 	case done.Status != verbs.Success:
 		c.Fail(fmt.Errorf("a queue pair failed: %v", done.Status))
-	case !done.Received:
-		c.postSend()
+	case done.Received:
+		c.postReceive()
+		c.Landed(done.Length)
 	default:
-		c.landed(done.Length)
-		if c.delivered < c.Size {
-			c.postReceive()
-		}
+		c.acknowledged()
+		c.postSends()
 	}
 }
 
@@ -80,9 +89,15 @@ func (*rcConnection) Stalled(cc.Time, string) {}
 // Fail implements rdma.Owner.
 func (c *rcConnection) Fail(cause error) { c.check(cause) }
 
-func (c *rcConnection) Stats() cc.Stats { return c.sender.Stats() }
+func (c *rcConnection) Arrived() int64 {
+	return int64(c.qps[receiver].(verbs.SoftQP).Progress()) * int64(c.Path.MTU)
+}
+
+func (c *rcConnection) Stats() cc.Stats { return c.qps[sender].Stats() }
 
 func (c *rcConnection) Close() {
-	c.From.adapter.CloseQP(c.sender)
-	c.To.adapter.CloseQP(c.receiver)
+	c.releasePorts()
+	for end, qp := range c.qps {
+		c.host(end).adapter.CloseQP(qp)
+	}
 }

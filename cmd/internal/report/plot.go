@@ -52,7 +52,7 @@ func Plot(out io.Writer, runs []Run) error {
 		l := chart.Line(i, overTime(r.Trace.Queue, queuePoints, r.Duration, 1e-3, floor))
 		queue.Add(l)
 		if len(runs) > 1 {
-			figure.Legend.Add(r.label(), l)
+			figure.Legend.Add(r.Settings.label(), l)
 		}
 		if len(r.Trace.Messages) > 0 {
 			slowdown.Add(chart.Line(i, bySize(r.Trace.Messages)))
@@ -61,8 +61,11 @@ func Plot(out io.Writer, runs []Run) error {
 	for _, axis := range []*plot.Axis{&rate.X, &queue.X} {
 		axis.Min, axis.Max = 0, slices.MaxFunc(runs, func(a, b Run) int { return cmp.Compare(a.Duration, b.Duration) }).Duration
 	}
-	rate.Y.Min, rate.Y.Max, queue.Y.Min = 0, rate.Y.Max*1.05, floor
-	figure.Panels = []*plot.Plot{rate, queue}
+	rate.Y.Min, rate.Y.Max, queue.Y.Min = 0, max(rate.Y.Max*1.05, 1e-3), floor
+	figure.Panels = []*plot.Plot{rate}
+	if slices.ContainsFunc(runs, func(r Run) bool { return len(r.Trace.Queue) > 0 }) {
+		figure.Panels = append(figure.Panels, queue)
+	}
 	if slices.ContainsFunc(runs, func(r Run) bool { return r.Messages > 0 }) {
 		chart.WholeDecades(&slowdown.X)
 		chart.WholeDecades(&slowdown.Y)
@@ -73,13 +76,15 @@ func Plot(out io.Writer, runs []Run) error {
 
 // overTime averages a series down to so many points, scaled, and no lower than floor.
 func overTime(values []float64, count int, duration, scale, floor float64) plotter.XYs {
-	points, width := make(plotter.XYs, count), len(values)/count
+	count = min(count, len(values))
+	points := make(plotter.XYs, count)
 	for i := range points {
 		var sum float64
-		for _, v := range values[i*width:][:width] {
+		part := values[i*len(values)/count : (i+1)*len(values)/count]
+		for _, v := range part {
 			sum += v
 		}
-		points[i] = plotter.XY{X: duration * (float64(i) + 0.5) / float64(count), Y: max(floor, scale*sum/float64(width))}
+		points[i] = plotter.XY{X: duration * (float64(i) + 0.5) / float64(count), Y: max(floor, scale*sum/float64(len(part)))}
 	}
 	return points
 }

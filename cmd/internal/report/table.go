@@ -1,114 +1,60 @@
-// Package report shows the simulator's results, as tables and plots.
 package report
 
 import (
-	"encoding/json"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"text/tabwriter"
 
-	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/sim"
 )
 
-// A Setting is a flag and its value.
-type Setting struct{ Name, Value string }
-
-// A Run is a result, and the settings that tell it from those beside it.
-type Run struct {
-	*sim.Result
-	Settings Settings `json:"settings,omitempty"`
-}
-
-// Settings are an object in JSON.
-type Settings []Setting
-
-// MarshalJSON implements json.Marshaler.
-func (s Settings) MarshalJSON() ([]byte, error) {
-	object := map[string]string{}
-	for _, setting := range s {
-		object[setting.Name] = setting.Value
-	}
-	return json.Marshal(object)
-}
-
-func (r Run) label() string {
-	var words []string
-	for _, s := range r.Settings {
-		words = append(words, s.Name+" "+s.Value)
-	}
-	return strings.Join(words, ", ")
-}
-
-// A column's cell is empty where it does not apply.
-type column struct {
-	title string
-	cell  func(*sim.Result) string
-}
-
-var columns = []column{
-	{"goodput Gb/s", func(r *sim.Result) string { return fmt.Sprintf("%.2f", r.Goodput) }},
-	{"victim Gb/s", func(r *sim.Result) string { return optional("%.2f", r.Victim) }},
-	{"utilisation", func(r *sim.Result) string { return optional("%.3f", r.Utilisation) }},
-	{"jain", func(r *sim.Result) string { return optional("%.3f", r.Jain) }},
-	{"queue KB", func(r *sim.Result) string { return kilobytes(r.QueueMean) }},
-	{"p99 KB", func(r *sim.Result) string { return kilobytes(r.QueueP99) }},
-	{"slowdown", func(r *sim.Result) string { return unlessZero("%.2f", r.SlowdownMean) }},
-	{"p99", func(r *sim.Result) string { return unlessZero("%.2f", r.SlowdownP99) }},
-	{"small µs", func(r *sim.Result) string { return unlessZero("%.1f", r.SmallMean) }},
-	{"p99 µs", func(r *sim.Result) string { return unlessZero("%.1f", r.SmallP99) }},
-	{"pauses", func(r *sim.Result) string { return fmt.Sprint(r.Pauses) }},
-	{"drops", func(r *sim.Result) string { return fmt.Sprint(r.Drops) }},
-	{"trims", func(r *sim.Result) string { return unlessZero("%d", r.Trims) }},
-	{"resent", func(r *sim.Result) string { return fmt.Sprint(r.Resent) }},
-	{"needlessly", func(r *sim.Result) string { return unlessZero("%d", r.Needless) }},
-	{"timeouts", func(r *sim.Result) string { return unlessZero("%d", r.Timeouts) }},
-	{"unfinished", func(r *sim.Result) string { return unlessZero("%d", r.Unfinished) }},
-	{"deadlocked", func(r *sim.Result) string { return unlessZero("%v", r.Deadlocked) }},
-}
-
-func kilobytes(n cc.Bytes) string { return fmt.Sprintf("%.1f", float64(n)/1000) }
-
-func optional(format string, value *float64) string {
-	if value == nil {
-		return ""
-	}
-	return fmt.Sprintf(format, *value)
-}
-
-func unlessZero[T comparable](format string, value T) string {
-	var zero T
-	if value == zero {
-		return ""
-	}
-	return fmt.Sprintf(format, value)
+// implied are the settings that may follow from others.
+var implied = []struct {
+	name  string
+	value func(*result) string
+}{
+	{"topology", func(r *result) string { return r.Topology }},
+	{"recovery", func(r *result) string { return r.Recovery }},
+	{"fabric", func(r *result) string { return r.Fabric }},
 }
 
 // Table writes what the runs have in common, and then a row for each, and their warnings.
-func Table(out io.Writer, runs []Run) error {
-	rows := make([][]string, 1+len(runs))
-	for i, s := range runs[0].Settings {
-		rows[0] = append(rows[0], s.Name)
-		for j, r := range runs {
-			rows[1+j] = append(rows[1+j], r.Settings[i].Value)
+// With overSeeds, a row has the means of the runs that differ only in their seeds.
+func Table(out io.Writer, runs []Run, overSeeds bool) error {
+	groups, title := groupBut(runs), heading(runs)
+	if overSeeds {
+		groups = groupBut(runs, "seed")
+		title += fmt.Sprintf("; means of %d seeds, ± their standard deviation", len(groups[0].runs))
+	}
+	groups = withClasses(groups)
+
+	rows := make([][]string, 1+len(groups))
+	add := func(title string, cell func(group) string) {
+		if slices.ContainsFunc(groups, func(g group) bool { return cell(g) != "" }) {
+			rows[0] = append(rows[0], title)
+			for i, g := range groups {
+				rows[1+i] = append(rows[1+i], cmp.Or(cell(g), "-"))
+			}
+		}
+	}
+	for i, s := range groups[0].settings {
+		add(s.Name, func(g group) string { return g.settings[i].Value })
+	}
+	for _, s := range implied {
+		differs := func(r Run) bool { return r.Model == runs[0].Model && s.value(r.Result) != s.value(runs[0].Result) }
+		if runs[0].Settings.index(s.name) < 0 && slices.ContainsFunc(runs, differs) {
+			add(s.name, func(g group) string { return s.value(g.runs[0].Result) })
 		}
 	}
 	for _, c := range columns {
-		if !slices.ContainsFunc(runs, func(r Run) bool { return c.cell(r.Result) != "" }) {
-			continue
-		}
-		rows[0] = append(rows[0], c.title)
-		for j, r := range runs {
-			cell := c.cell(r.Result)
-			if cell == "" {
-				cell = "-"
-			}
-			rows[1+j] = append(rows[1+j], cell)
-		}
+		add(c.title, func(g group) string { return c.cell(g.runs) })
 	}
-	if _, err := fmt.Fprintln(out, heading(runs)); err != nil {
+	add("deadlocked", deadlocks)
+
+	if _, err := fmt.Fprintln(out, title); err != nil {
 		return err
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', tabwriter.AlignRight)
@@ -122,47 +68,72 @@ func Table(out io.Writer, runs []Run) error {
 	return err
 }
 
+func deadlocks(g group) string {
+	switch count := len(slices.DeleteFunc(slices.Clone(g.runs), func(r Run) bool { return !r.Deadlocked })); count {
+	case 0:
+		return ""
+	case len(g.runs):
+		return "true"
+	default:
+		return fmt.Sprintf("%d of %d", count, len(g.runs))
+	}
+}
+
+// withClasses follows each group by one for each of its classes, if any has some.
+func withClasses(groups []group) (all []group) {
+	if !slices.ContainsFunc(groups, func(g group) bool { return len(g.runs[0].Classes) > 0 }) {
+		return groups
+	}
+	for _, g := range groups {
+		labelled := func(class string) Settings { return append(slices.Clip(g.settings), Setting{"class", class}) }
+		all = append(all, group{labelled("all"), g.runs})
+		for i, class := range g.runs[0].Classes {
+			part := group{settings: labelled(class.Controller)}
+			for _, r := range g.runs {
+				own := r.Classes[i]
+				part.runs = append(part.runs, Run{Result: &sim.Result{Workload: r.Workload, Goodput: own.Goodput, Latencies: own.Latencies}})
+			}
+			all = append(all, part)
+		}
+	}
+	return all
+}
+
 // warnings names the runs that each is about, unless it is about all.
 func warnings(runs []Run) string {
 	var texts []string
-	about := map[string][]string{}
+	about := map[string][]Run{}
 	for _, r := range runs {
 		for _, text := range r.Warnings {
 			if about[text] == nil {
 				texts = append(texts, text)
 			}
-			about[text] = append(about[text], r.label())
+			about[text] = append(about[text], r)
 		}
 	}
 	var out strings.Builder
 	for _, text := range texts {
-		if labels := about[text]; len(labels) < len(runs) {
-			text += " (" + strings.Join(labels, "; ") + ")"
+		if len(about[text]) < len(runs) {
+			text += " (" + describe(about[text], runs) + ")"
 		}
 		out.WriteString("warning: " + text + "\n")
 	}
 	return out.String()
 }
 
-// heading names what all the runs share.
-func heading(runs []Run) string {
-	facts := func(r Run) []string {
-		facts := []string{
-			"cc " + r.Controller, "recovery " + r.Recovery, "fabric " + r.Fabric, r.Transport,
-			fmt.Sprintf("%s of %d hosts", r.Topology, r.Hosts), fmt.Sprintf("%g ms", r.Duration),
-		}
-		if r.Workload != "" {
-			facts = append(facts, fmt.Sprintf("%s (mean %.0f B)", r.Workload, r.MeanSize))
-		}
-		if r.SizeUnit != 0 {
-			facts = append(facts, fmt.Sprintf("sizes read in units of %d B", r.SizeUnit))
-		}
-		return facts
+// describe names some of the runs by the settings that they share, if no others do.
+func describe(some, all []Run) string {
+	shared := slices.Clone(some[0].Settings)
+	var labels []string
+	for _, r := range some {
+		shared = slices.DeleteFunc(shared, func(s Setting) bool { return !slices.Contains(r.Settings, s) })
+		labels = append(labels, r.Settings.label())
 	}
-	shared := facts(runs[0])
-	for _, r := range runs[1:] {
-		own := facts(r)
-		shared = slices.DeleteFunc(shared, func(fact string) bool { return !slices.Contains(own, fact) })
+	differs := func(r Run) bool {
+		return slices.ContainsFunc(shared, func(s Setting) bool { return !slices.Contains(r.Settings, s) })
 	}
-	return runs[0].Scenario + ": " + strings.Join(shared, ", ")
+	if len(slices.DeleteFunc(slices.Clone(all), differs)) == len(some) {
+		return shared.label()
+	}
+	return strings.Join(labels, "; ")
 }

@@ -1,7 +1,6 @@
 package fabric
 
 import (
-	"container/heap"
 	"math/bits"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -20,78 +19,98 @@ type Func func()
 // Fire calls f.
 func (f Func) Fire() { f() }
 
-// A Clock fires events in order of time, and those of one time in the order that
-// they were scheduled. Nearly all are due within microseconds, so a calendar with
-// a list for each nanosecond takes them at a cost that does not depend on their
-// number. The rest wait in a heap.
-type Clock struct {
-	now cc.Time
-
-	days     [horizon][]Event
+// A calendar has a list of events for each nanosecond up to the horizon. Nearly all events are due
+// within microseconds, and it takes them at a cost that does not depend on their number.
+type calendar struct {
+	// Lists are rings of entries, which are numbered from 1. last has each one's newest.
+	last     [horizon]int32
 	occupied [horizon / 64]uint64
-	// near counts the days that have events, and spare keeps the memory of those that had.
-	near  int
-	spare [][]Event
-	// warmth keeps the loads of warm from being optimised away.
-	warmth int
+	entries  []entry
+	free     int32
+	// near counts the lists that have events.
+	near int
+}
 
+// A clock fires events in order of time, and those of one time in the order that they were
+// scheduled. Those beyond its calendar wait in a heap.
+type clock struct {
+	now cc.Time
+	*calendar
 	far      farEvents
 	farCount uint64
 }
 
-// Now is the virtual time.
-func (c *Clock) Now() cc.Time { return c.now }
-
-// At has e fired at the given time, or now if that has passed.
-func (c *Clock) At(at cc.Time, e Event) {
-	at = max(at, c.now)
-	if at-c.now >= horizon {
-		c.farCount++
-		heap.Push(&c.far, farEvent{at, c.farCount, e})
-		return
-	}
-	slot := uint64(at) % horizon
-	day := &c.days[slot]
-	if *day == nil {
-		c.near++
-		c.occupied[slot/64] |= 1 << (slot % 64)
-		if last := len(c.spare) - 1; last >= 0 {
-			*day, c.spare = c.spare[last], c.spare[:last]
-		}
-	}
-	*day = append(*day, e)
+type entry struct {
+	event Event
+	next  int32
 }
 
-// RunUntil fires the events up to and at end, and leaves the clock there.
-func (c *Clock) RunUntil(end cc.Time) {
+// Now is the virtual time.
+func (c *clock) Now() cc.Time { return c.now }
+
+// schedule has e fired at a time that has not passed.
+func (c *clock) schedule(at cc.Time, e Event) {
+	if at-c.now >= horizon {
+		c.farCount++
+		c.far.push(farEvent{at, c.farCount, e})
+		return
+	}
+	if c.free == 0 {
+		c.grow()
+	}
+	i, slot := c.free, uint64(at)%horizon
+	added := &c.entries[i]
+	c.free, added.event = added.next, e
+	if last := c.last[slot]; last != 0 {
+		added.next, c.entries[last].next = c.entries[last].next, i
+	} else {
+		added.next = i
+		c.near++
+		c.occupied[slot/64] |= 1 << (slot % 64)
+	}
+	c.last[slot] = i
+}
+
+func (c *calendar) grow() {
+	if c.entries == nil {
+		c.entries = make([]entry, 1, 64)
+	}
+	c.free, c.entries = int32(len(c.entries)), append(c.entries, entry{})
+}
+
+// runUntil fires the events up to and at end, and leaves the clock there.
+func (c *clock) runUntil(end cc.Time) {
 	for {
-		at := c.nextDay()
+		at := c.nextNear()
 		// Of two at one time, the far one was scheduled first.
 		if len(c.far) > 0 && c.far[0].at <= min(at, end) {
-			e := heap.Pop(&c.far).(farEvent)
+			e := c.far.pop()
 			c.now = e.at
 			e.event.Fire()
 			continue
 		}
-		if at > end || at == cc.Never {
+		if at > end {
 			c.now = max(c.now, end)
 			return
 		}
 		c.now = at
-		slot := uint64(at) % horizon
-		day := &c.days[slot]
-		c.warmth += warm(*day)
-		for i := 0; i < len(*day); i++ { //nolint:intrange // they may add to it
-			(*day)[i].Fire()
+		for slot := uint64(at) % horizon; c.last[slot] != 0; {
+			last := &c.entries[c.last[slot]]
+			i := last.next
+			first := &c.entries[i]
+			if first == last {
+				c.last[slot] = 0
+				c.near--
+				c.occupied[slot/64] &^= 1 << (slot % 64)
+			}
+			last.next = first.next
+			first.next, c.free = c.free, i
+			first.event.Fire()
 		}
-		*day, c.spare = nil, append(c.spare, (*day)[:0])
-		c.near--
-		c.occupied[slot/64] &^= 1 << (slot % 64)
 	}
 }
 
-// nextDay is the time of the calendar's first event.
-func (c *Clock) nextDay() cc.Time {
+func (c *clock) nextNear() cc.Time {
 	if c.near == 0 {
 		return cc.Never
 	}
@@ -108,18 +127,36 @@ type farEvent struct {
 	event Event
 }
 
-type farEvents []farEvent
-
-func (f farEvents) Len() int      { return len(f) }
-func (f farEvents) Swap(i, j int) { f[i], f[j] = f[j], f[i] }
-func (f *farEvents) Push(e any)   { *f = append(*f, e.(farEvent)) }
-
-func (f farEvents) Less(i, j int) bool {
-	return f[i].at < f[j].at || f[i].at == f[j].at && f[i].order < f[j].order
+func (e *farEvent) before(other *farEvent) bool {
+	return e.at < other.at || e.at == other.at && e.order < other.order
 }
 
-func (f *farEvents) Pop() any {
-	last := (*f)[len(*f)-1]
-	*f = (*f)[:len(*f)-1]
-	return last
+// farEvents is a binary heap. That of container/heap would allocate for each event.
+type farEvents []farEvent
+
+func (f *farEvents) push(e farEvent) {
+	h := append(*f, e)
+	i := len(h) - 1
+	for ; i > 0 && e.before(&h[(i-1)/2]); i = (i - 1) / 2 {
+		h[i] = h[(i-1)/2]
+	}
+	h[i], *f = e, h
+}
+
+func (f *farEvents) pop() farEvent {
+	h := *f
+	first, moved, n := h[0], h[len(h)-1], len(h)-1
+	i := 0
+	for child := 1; child < n; i, child = child, 2*child+1 {
+		if child+1 < n && h[child+1].before(&h[child]) {
+			child++
+		}
+		if moved.before(&h[child]) {
+			break
+		}
+		h[i] = h[child]
+	}
+	h[i] = moved
+	h[n], *f = farEvent{}, h[:n]
+	return first
 }

@@ -1,13 +1,21 @@
-// Package fabric is a packet-level model of a switched network, in virtual time.
-// It knows nodes and packets, and nothing of what the packets say. It has no
-// goroutine and reads no clock, so a run replays from its seed.
+// Package fabric is a packet-level model of a switched network, in virtual time. It knows
+// nodes and packets, and nothing of what the packets say. A run replays from its seed,
+// on any number of threads.
 //
-// Switches store and forward, and queue at their outputs. Each port has a queue
-// for data, and one for control packets that is never paused.
+// Each mechanism is a small file behind one of these seams:
+//
+//   - A [Topology] lays out switches and links, and tells each switch which of its ports
+//     lead toward a host. See topology.go.
+//   - A [Routing] picks one of those for a packet. See routing.go.
+//   - A [Mode] equips a switch's links. It may give the sending end a queue, which picks the
+//     next packet to leave, and the receiving end a guard, which takes packets in and is the
+//     other half of flow control. See pfc.go for the simplest.
+//
+// The two ends of a link may run on different threads. So they share nothing but what
+// [Port.signal] and packets carry, unless their Mode says otherwise.
 package fabric
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -16,27 +24,20 @@ import (
 // Start is the time of a new network.
 const Start = cc.Time(time.Second)
 
-// Mode is what switches do about a queue that grows.
-type Mode uint8
+// A Mode is what switches do about a queue that grows.
+type Mode struct {
+	// Lossless modes drop nothing, given enough buffer.
+	Lossless bool
 
-// The modes.
-const (
-	Lossy   Mode = iota // drop what does not fit
-	PFC                 // pause the link that it comes from
-	Trim                // cut it down to its headers, if it allows that
-	Bifrost             // meter long links by what may be in flight, and use PFC on the rest
-	PortFC              // pause only the traffic for the congested port
-)
+	equip func(*node)
+	// trims cuts what does not fit down to its headers, if the packet allows that.
+	trims bool
+	// serial says that the ends of a link share state, and so must share a thread.
+	serial bool
+}
 
-// Routing is how a switch chooses among shortest paths.
-type Routing uint8
-
-// The kinds of routing.
-const (
-	ECMP     Routing = iota // by a hash of the addresses and the source port
-	Spray                   // at random, for each packet
-	Adaptive                // the shortest queue, for each packet
-)
+// Lossy drops what does not fit.
+var Lossy = Mode{equip: func(*node) {}}
 
 // Config describes the switches. Sizes include Overhead.
 type Config struct {
@@ -49,30 +50,23 @@ type Config struct {
 	// Frame is the size of the largest packet.
 	Frame   cc.Bytes
 	Marking Marking
-	// Loss is the chance that the last switch loses a data packet, or trims it.
-	Loss float64
+	// Loss is the chance that the last switch loses a data packet, or trims it, and
+	// ControlLoss that it loses any other.
+	Loss, ControlLoss float64
+	// Priorities is how many there are, up to MaxPriorities. Hosts have them in turn.
+	Priorities int
+	// Weights are the first hosts' shares under SLIT and FairQueuing. The rest have 1, which is the least.
+	Weights []float64
 
-	// Trim cuts a packet down to its headers, or refuses to. The mode Trim needs it.
+	// Threads is the most that run at once. It changes no result.
+	Threads int
+	// Serial puts everything in one partition, so that any event may touch any host.
+	Serial bool
+
+	// Trim cuts a packet's Data down to its headers, or refuses to.
 	Trim func(data []byte) ([]byte, bool)
-	// Record is called as a data packet that asks for telemetry leaves a switch.
-	Record func(data []byte, hop Hop)
-}
-
-// Marking is the chance of an ECN mark: 0 while Min bytes wait, rising to Chance
-// at Max, and 1 beyond. A Max of 0 marks nothing.
-type Marking struct {
-	Min, Max cc.Bytes
-	Chance   float64
-}
-
-// A Hop is a port's telemetry.
-type Hop struct {
-	// Port numbers it in the network.
-	Port int
-	Now  cc.Time
-	Rate cc.Rate
-	// Sent is all that the port ever sent, and Queue what waits there.
-	Sent, Queue cc.Bytes
+	// Observe, if set, is called as a data packet starts to leave a switch, on that switch's thread.
+	Observe func(p *Packet, out *Port)
 }
 
 // Counters count for the whole network.
@@ -84,36 +78,39 @@ type Counters struct {
 	Trims, Marks, Pauses uint64
 }
 
-// A Network is hosts, switches and a clock. It belongs to one goroutine.
+// A Network is hosts, switches and their clocks. Its methods are for one goroutine, and for
+// the times when it is not running.
 type Network struct {
-	Clock
 	cfg      Config
-	random   *rand.Rand
-	counters Counters
-	pool     pool
-
 	hosts    []*Host
-	homes    []home
 	switches []*node
-	// edges are the switches that have hosts.
-	edges  []*node
-	groups []*group
+	groups   []*group
+	ports    int
 	// longest is the delay of the longest link.
 	longest time.Duration
-	ports   int
+
+	// searched says that the routes were found by search, and not computed by the topology.
+	searched bool
+	// avoiding says that computed routes must leave out the links that have been cut.
+	avoiding bool
+
+	runner
 }
 
 // New builds a network. Its links are up when it returns, which can take a while
 // after Start.
 func New(cfg Config, topology Topology) *Network {
-	n := &Network{cfg: cfg, random: rand.New(rand.NewPCG(cfg.Seed, 0))}
-	n.now = Start
-	topology(builder{n})
-	for _, s := range n.switches {
-		s.equip()
+	n := &Network{cfg: cfg}
+	topology(&builder{net: n, links: map[Link]*Link{}})
+	n.searched = n.switches[0].toward == nil
+	if n.searched {
+		n.findRoutes()
 	}
-	n.findRoutes()
-	if cfg.Mode == Bifrost {
+	n.divide()
+	for _, s := range n.switches {
+		cfg.Mode.equip(s)
+	}
+	if n.next() != cc.Never {
 		n.RunUntil(n.now.Add(n.longest)) // for the first grants
 	}
 	return n
@@ -123,15 +120,28 @@ func New(cfg Config, topology Topology) *Network {
 func (n *Network) Hosts() []*Host { return n.hosts }
 
 // Counters returns the counters.
-func (n *Network) Counters() Counters { return n.counters }
+func (n *Network) Counters() (sum Counters) {
+	for _, part := range n.partitions {
+		c := &part.counters
+		sum = Counters{
+			sum.Hops + c.Hops, sum.Drops + c.Drops, sum.ControlDrops + c.ControlDrops,
+			sum.Trims + c.Trims, sum.Marks + c.Marks, sum.Pauses + c.Pauses,
+		}
+	}
+	return sum
+}
 
 // Ports returns the ports of all switches.
-func (n *Network) Ports() (ports []*Port) {
+func (n *Network) Ports() []*Port {
+	ports := make([]*Port, 0, n.ports-len(n.hosts))
 	for _, s := range n.switches {
 		ports = append(ports, s.ports...)
 	}
 	return ports
 }
+
+// PortCount is above every port's Number.
+func (n *Network) PortCount() int { return n.ports }
 
 // Drain detaches the hosts' endpoints, and runs until nothing moves. It returns the
 // bytes that are left in switches, which only a deadlock can hold there.
@@ -140,29 +150,22 @@ func (n *Network) Drain() (stuck cc.Bytes) {
 	for _, h := range n.hosts {
 		h.endpoint = nil
 	}
-	for _, p := range n.Ports() {
+	ports := n.Ports()
+	for _, p := range ports {
+		if p.Rate() != p.link.Rate {
+			p.Slow(1)
+		}
 		slowest = min(slowest, p.link.Rate)
 	}
 	// Any packet, pause or grant that is on its way has had its effect by then.
 	quiet := 4 * (n.longest + slowest.TimeFor(n.cfg.Frame) + bifrostSlot)
 	for moved := true; moved; {
-		before := n.counters.Hops
+		before := n.Counters().Hops
 		n.RunUntil(n.now.Add(quiet))
-		moved = n.counters.Hops > before
+		moved = n.Counters().Hops > before
 	}
-	for _, s := range n.switches {
-		for _, p := range s.ports {
-			stuck += p.queued
-		}
+	for _, p := range ports {
+		stuck += p.queued
 	}
 	return stuck
-}
-
-func (n *Network) drop(p *Packet) {
-	if p.Control {
-		n.counters.ControlDrops++
-	} else {
-		n.counters.Drops++
-	}
-	n.pool.put(p)
 }

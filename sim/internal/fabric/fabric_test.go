@@ -20,11 +20,12 @@ var link = Link{Rate: 1e10, Delay: us}
 
 // A probe sends as fast as its link takes, and records what arrives.
 type probe struct {
-	net  *Network
-	host *Host
-	to   []Address // in turn
-	left int
-	port uint16
+	net     *Network
+	host    *Host
+	to      []Address // in turn
+	left    int
+	port    uint16
+	service Service
 
 	order           []int
 	arrivals        []cc.Time
@@ -32,7 +33,7 @@ type probe struct {
 }
 
 func (p *probe) Receive(packet *Packet) {
-	if packet.Control {
+	if packet.Service == Control {
 		p.trimmed++
 		return
 	}
@@ -40,7 +41,7 @@ func (p *probe) Receive(packet *Packet) {
 		p.marked++
 	}
 	p.order = append(p.order, int(packet.Data[0])<<8|int(packet.Data[1]))
-	p.arrivals = append(p.arrivals, p.net.Now())
+	p.arrivals = append(p.arrivals, p.host.Partition().Now())
 }
 
 func (p *probe) Idle() {
@@ -48,10 +49,10 @@ func (p *probe) Idle() {
 		return
 	}
 	p.left--
-	packet := p.host.NewPacket(frame - Overhead)
+	packet := p.host.NewPacket()
 	packet.To, packet.Class, packet.SourcePort = p.to[p.left%len(p.to)], ect0, p.port
-	packet.Data = append(packet.Data, byte(p.left>>8), byte(p.left))[:frame-Overhead]
-	packet.Telemetry = p.net.cfg.Record != nil
+	packet.Data = append(packet.Data, byte(p.left>>8), byte(p.left))
+	packet.Size, packet.Service = frame-Overhead, p.service
 	p.host.Send(packet)
 	p.host.AwaitIdle()
 }
@@ -73,6 +74,12 @@ func build(cfg Config, topology Topology) (*Network, []*probe) {
 		cfg.Buffer = 1 << 30
 	}
 	cfg.Trim = func(data []byte) ([]byte, bool) { return data[:64], true }
+	if cfg.Mode.equip == nil {
+		cfg.Mode = Lossy
+	}
+	if cfg.Routing == nil {
+		cfg.Routing = ECMP
+	}
 	n := New(cfg, topology)
 	var probes []*probe
 	for _, h := range n.Hosts() {
@@ -92,7 +99,7 @@ func TestClockAgreesWithSorting(t *testing.T) {
 		at cc.Time
 		id int
 	}
-	var c Clock
+	c := clock{calendar: new(calendar)}
 	var want, got []firing
 	random := rand.New(rand.NewPCG(1, 2))
 	var schedule func()
@@ -100,7 +107,7 @@ func TestClockAgreesWithSorting(t *testing.T) {
 		// Coarse times make ties, within the calendar and across its horizon.
 		f := firing{c.Now() + cc.Time(random.IntN(12)*horizon/4+random.IntN(2)), len(want)}
 		want = append(want, f)
-		c.At(f.at, Func(func() {
+		c.schedule(f.at, Func(func() {
 			got = append(got, firing{c.Now(), f.id})
 			if len(want) < 20000 {
 				schedule()
@@ -111,7 +118,7 @@ func TestClockAgreesWithSorting(t *testing.T) {
 		schedule()
 	}
 	for len(got) < len(want) {
-		c.RunUntil(c.Now() + 1000)
+		c.runUntil(c.Now() + 1000)
 	}
 	slices.SortStableFunc(want, func(a, b firing) int { return int(a.at - b.at) })
 	if !slices.Equal(got, want) {
@@ -129,6 +136,7 @@ func TestTransitIsWhatATrainTakes(t *testing.T) {
 		"leaf-spine": {LeafSpine(3, 2, 4, link, fast), 12, 4},
 		"fat tree":   {FatTree(4, link, fast), 16, 6},
 		"BCube":      {BCube(3, 3, link), 27, 8},
+		"rail-only":  {RailOnly(Servers{3, 2, fast, link}, link), 6, 6},
 		"dumbbell":   {Dumbbell([]Link{link}, []Link{fast, link}, slow), 3, 3},
 	} {
 		for _, packets := range []int{1, 50} {
@@ -136,7 +144,7 @@ func TestTransitIsWhatATrainTakes(t *testing.T) {
 			last := len(probes) - 1
 			probes[0].send(packets, Address(last))
 			n.pass(time.Millisecond)
-			want := n.Transit(0, Address(last), packets, frame-Overhead, frame-Overhead)
+			want := n.AppendPath(nil, 0, Address(last), 0).Transit(int64(packets), frame-Overhead, frame-Overhead)
 			if got := probes[last].arrivals[packets-1].Sub(Start); (got-want).Abs() > 5 ||
 				len(probes) != test.hosts || n.Counters().Hops != uint64(packets*test.hops) {
 				t.Errorf("%s: %d packets took %v and %d hops among %d hosts, want %v", name, packets, got, n.Counters().Hops, len(probes), want)
@@ -148,7 +156,7 @@ func TestTransitIsWhatATrainTakes(t *testing.T) {
 func TestIncastUnderEachMode(t *testing.T) {
 	const senders, packets = 8, 500
 	for _, buffers := range []Config{{Buffer: 400_000}, {PortBuffer: 60_000}} {
-		for _, mode := range []Mode{Lossy, PFC, Trim, PortFC} {
+		for name, mode := range map[string]Mode{"lossy": Lossy, "pfc": PFC, "trim": Trim, "portfc": PortFC, "ndp": NDP, "fq": FairQueuing} {
 			cfg := buffers
 			cfg.Mode = mode
 			n, probes := build(cfg, star(senders+1))
@@ -158,11 +166,11 @@ func TestIncastUnderEachMode(t *testing.T) {
 			n.pass(time.Millisecond)
 			c, sink := n.Counters(), probes[0]
 			if len(sink.order)+sink.trimmed+int(c.Drops+c.ControlDrops) != senders*packets || n.Drain() > 0 {
-				t.Errorf("%+v: packets vanished: %+v", cfg, c)
+				t.Errorf("%s: packets vanished: %+v", name, c)
 			}
-			lossless := mode == PFC || mode == PortFC
-			if c.Pauses > 0 != lossless || c.Drops > 0 != (mode == Lossy) || c.Trims > 0 != (mode == Trim) || lossless && sink.rate() < 0.999 {
-				t.Errorf("%+v: %+v at %.3f of the link", cfg, c, sink.rate())
+			lossless := mode.Lossless
+			if c.Pauses > 0 != lossless || c.Drops > 0 != (!lossless && !mode.trims) || c.Trims > 0 != mode.trims || lossless && sink.rate() < 0.999 {
+				t.Errorf("%s: %+v at %.3f of the link", name, c, sink.rate())
 			}
 		}
 	}
@@ -207,19 +215,26 @@ func TestRandomLoss(t *testing.T) {
 		n, probes := build(Config{Mode: mode, Loss: 0.1}, FatTree(4, link, link))
 		probes[0].send(3000, 15)
 		n.pass(time.Millisecond)
-		if c := n.Counters(); c.Drops+c.Trims < 250 || c.Drops+c.Trims > 350 || c.Drops > 0 != (mode == Lossy) {
-			t.Errorf("mode %d: %+v, want about 300 lost", mode, c)
+		if c := n.Counters(); c.Drops+c.Trims < 250 || c.Drops+c.Trims > 350 || c.Drops > 0 == mode.trims {
+			t.Errorf("trimming %v: %+v, want about 300 lost", mode.trims, c)
 		}
 	}
 }
 
 func TestTelemetry(t *testing.T) {
-	var hops []Hop
-	n, probes := build(Config{Record: func(_ []byte, hop Hop) { hops = append(hops, hop) }}, Star(Link{Rate: link.Rate / 4}, link))
+	type hop struct {
+		port        int
+		now         cc.Time
+		rate        cc.Rate
+		sent, queue cc.Bytes
+	}
+	var hops []hop
+	observe := func(_ *Packet, p *Port) { hops = append(hops, hop{p.Number(), p.Now(), p.Rate(), p.Sent(), p.Queue()}) }
+	n, probes := build(Config{Observe: observe}, Star(Link{Rate: link.Rate / 4}, link))
 	probes[1].send(3, 0)
 	n.pass(time.Millisecond)
 	first := Start.Add(us + 100)
-	want := []Hop{{0, first, link.Rate / 4, 0, 0}, {0, first + 400, link.Rate / 4, frame, frame}, {0, first + 800, link.Rate / 4, 2 * frame, 0}}
+	want := []hop{{0, first, link.Rate / 4, 0, 0}, {0, first + 400, link.Rate / 4, frame, frame}, {0, first + 800, link.Rate / 4, 2 * frame, 0}}
 	if !slices.Equal(hops, want) {
 		t.Errorf("got %v, want %v", hops, want)
 	}
@@ -231,18 +246,18 @@ func trunksUsed(n *Network) (used []*Port) {
 
 func TestRouting(t *testing.T) {
 	slow := Link{Rate: link.Rate / 4, Delay: us}
-	rates := map[Routing]float64{}
-	for routing, trunks := range map[Routing]int{ECMP: 2, Spray: 8, Adaptive: 8} {
-		n, probes := build(Config{Routing: routing}, LeafSpine(2, 4, 1, link, slow))
+	rates := map[string]float64{}
+	for routing, trunks := range map[string]int{"ecmp": 2, "spray": 8, "adaptive": 8} {
+		n, probes := build(Config{Routing: map[string]Routing{"spray": Spray, "adaptive": Adaptive}[routing]}, LeafSpine(2, 4, 1, link, slow))
 		probes[0].send(1000, 1)
 		n.pass(time.Millisecond)
 		inOrder := slices.IsSortedFunc(probes[1].order, func(a, b int) int { return b - a })
 		rates[routing] = probes[1].rate()
-		if len(trunksUsed(n)) != trunks || inOrder != (routing == ECMP) {
-			t.Errorf("routing %d used %d trunks; in order: %v", routing, len(trunksUsed(n)), inOrder)
+		if len(trunksUsed(n)) != trunks || inOrder != (routing == "ecmp") {
+			t.Errorf("routing %s used %d trunks; in order: %v", routing, len(trunksUsed(n)), inOrder)
 		}
 	}
-	if rates[ECMP] > 0.251 || rates[Spray] < 0.8 || rates[Adaptive] < max(0.98, rates[Spray]) {
+	if rates["ecmp"] > 0.251 || rates["spray"] < 0.8 || rates["adaptive"] < max(0.98, rates["spray"]) {
 		t.Errorf("rates %v", rates)
 	}
 
@@ -302,21 +317,21 @@ func TestBifrostNeedsOneBDP(t *testing.T) {
 
 func TestPortFCDoesNotDeadlockWherePFCDoes(t *testing.T) {
 	ring := []Address{0, 1, 3, 2}
-	for mode, deadlocks := range map[Mode]bool{PFC: true, PortFC: false} {
+	for deadlocks, mode := range map[bool]Mode{true: PFC, false: PortFC} {
 		n, probes := build(Config{Mode: mode, Buffer: 400_000}, BCube(2, 2, link))
 		// Each server sends to the one opposite, through the next on the ring.
 		for i, from := range ring {
 			p, to := probes[from], ring[(i+2)%4]
 			server := p.host.Downlink().node
-			next := server.route(&Packet{To: ring[(i+1)%4]}, ECMP)
-			for server.route(&Packet{From: from, To: to, SourcePort: p.port}, ECMP) != next {
+			next := server.hash(from, ring[(i+1)%4], 0)
+			for server.hash(from, to, p.port) != next {
 				p.port++
 			}
 			p.send(5000, to)
 		}
 		n.pass(2 * time.Millisecond)
 		if stuck := n.Drain(); n.Counters().Drops > 0 || stuck > 0 != deadlocks || len(probes[0].order) < 5000 != deadlocks {
-			t.Errorf("mode %d: %d drops, %d bytes stuck, and %d packets arrived", mode, n.Counters().Drops, stuck, len(probes[0].order))
+			t.Errorf("PFC %v: %d drops, %d bytes stuck, and %d packets arrived", deadlocks, n.Counters().Drops, stuck, len(probes[0].order))
 		}
 	}
 }

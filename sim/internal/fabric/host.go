@@ -1,10 +1,6 @@
 package fabric
 
-import (
-	"time"
-
-	"github.com/verbatim-rpc/verbatim/cc"
-)
+import "github.com/verbatim-rpc/verbatim/cc"
 
 // An Endpoint is what runs on a host.
 type Endpoint interface {
@@ -14,34 +10,54 @@ type Endpoint interface {
 	Idle()
 }
 
+// A shim is a mode's part in a host, between its endpoint and its link.
+type shim interface {
+	sending(*Packet)
+	received(*Packet)
+}
+
 // A Host has one link. What it sends waits for that without bound.
 type Host struct {
-	address  Address
 	port     *Port
 	endpoint Endpoint
+	shim     shim
 	// busyUntil is when its last data packet will have left.
 	busyUntil cc.Time
+	address   Address
 	awaiting  bool
+	// rate is what it can send to other servers.
+	rate cc.Rate
 }
 
 // Attach has e hear what happens at the host.
 func (h *Host) Attach(e Endpoint) { h.endpoint = e }
 
+// Partition is the one whose clock it keeps.
+func (h *Host) Partition() *Partition { return h.port.part }
+
 // Downlink is the switch's port that leads to the host.
 func (h *Host) Downlink() *Port { return h.port.peer }
 
-// NewPacket returns an empty packet from this host, with room for size bytes.
-func (h *Host) NewPacket(size int) *Packet {
-	p := h.port.net.newPacket(size)
+// Rate is what it can send to the rest of the network.
+func (h *Host) Rate() cc.Rate { return h.rate }
+
+// NewPacket returns an empty packet from this host.
+func (h *Host) NewPacket() *Packet {
+	p := h.port.part.pool.get()
 	p.From = h.address
 	return p
 }
 
 // Send takes over a packet from NewPacket.
-func (h *Host) Send(p *Packet) { h.port.enqueue(p) }
+func (h *Host) Send(p *Packet) {
+	if h.shim != nil {
+		h.shim.sending(p)
+	}
+	h.port.enqueue(p)
+}
 
 // Idle reports whether all the data that was sent has left.
-func (h *Host) Idle() bool { return h.port.queued == 0 && h.busyUntil <= h.port.net.now }
+func (h *Host) Idle() bool { return h.port.queued == 0 && h.busyUntil <= h.port.part.now }
 
 // AwaitIdle asks for a call of the endpoint's Idle. The host must not be idle now.
 func (h *Host) AwaitIdle() {
@@ -50,31 +66,11 @@ func (h *Host) AwaitIdle() {
 }
 
 func (h *Host) receive(p *Packet) {
+	if h.shim != nil {
+		h.shim.received(p)
+	}
 	if h.endpoint != nil {
 		h.endpoint.Receive(p)
 	}
-	h.port.net.pool.put(p)
-}
-
-// Transit is how long a train of packets takes between two hosts, alone in the
-// network. All have the size of the first, but for the last; sizes are without
-// Overhead.
-func (n *Network) Transit(from, to Address, packets, first, last int) time.Duration {
-	// Both are when a packet has crossed the links so far: the first and the last.
-	var head, tail, slowest, delay float64
-	probe := &Packet{From: from, To: to}
-	for p := n.hosts[from].port; p != nil; {
-		full, short := p.perByte*float64(first+Overhead), p.perByte*float64(last+Overhead)
-		head, slowest = head+full, max(slowest, full)
-		if packets > 1 {
-			tail = max(tail, head+float64(packets-2)*slowest)
-		}
-		tail += short
-		delay += float64(p.link.Delay)
-		if p.peer.host != nil {
-			break
-		}
-		p = p.peer.node.route(probe, ECMP)
-	}
-	return time.Duration(tail/perNanosecond + delay)
+	h.port.part.pool.put(p)
 }

@@ -2,39 +2,53 @@ package fabric
 
 import "github.com/verbatim-rpc/verbatim/cc"
 
-// Overhead is what a packet takes on a link beyond its data: Ethernet's preamble,
+// Overhead is what a packet takes on a link beyond its datagram: Ethernet's preamble,
 // header, checksum and gap, and the IPv4 and UDP headers.
 const Overhead = 8 + 14 + 4 + 12 + 20 + 8
-
-// ecnMask covers the ECN field of the TOS byte. Both bits set are a mark, and
-// neither says that the packet must not get one.
-const ecnMask = 0b11
 
 // An Address names a host, from 0 on, or if it is negative a multicast group.
 type Address int32
 
-// A Packet is a UDP datagram. It fills one cache line.
+// A Service is the queue that a packet takes at each port.
+type Service uint8
+
+// The services.
+const (
+	Data        Service = iota
+	Control             // goes first, and is never paused
+	Speculative         // goes last, pauses nothing, and does not wait long
+)
+
+// A Packet is a UDP datagram. What a switch needs of it is in its first cache line.
 type Packet struct {
-	Data       []byte
-	From, To   Address
+	From, To Address
+	// Size is that of the datagram.
+	Size       int32
 	SourcePort uint16
 	// Class is the IP TOS byte.
-	Class uint8
-	// Control packets take the control queue.
-	Control bool
-	// Telemetry asks each switch to record its hop.
-	Telemetry bool
+	Class   uint8
+	Service Service
+	// Path is the sender's own, and means nothing to the network.
+	Path uint8
 
-	// hopsLeft is where PortFC counts it.
-	hopsLeft uint8
+	// hopsLeft is where PortFC counts it, and hopsLeftNext where the next switch will.
+	hopsLeft, hopsLeftNext uint8
 	// in is the port that it arrives at, or last did.
 	in *Port
 	// via is its way out of the next switch, if that was chosen in advance.
 	via  *Port
 	next *Packet
+	// since is when it joined a queue that does not keep it long.
+	since cc.Time
+	// trail is SLIT's.
+	trail *trail
+
+	// Data is as much of the datagram as its sender keeps.
+	Data   []byte
+	inline [104]byte
 }
 
-func (p *Packet) size() cc.Bytes { return cc.Bytes(len(p.Data)) + Overhead }
+func (p *Packet) size() cc.Bytes { return cc.Bytes(p.Size) + Overhead }
 
 // arrival is a packet as the event of its reaching the end of a link.
 type arrival Packet
@@ -69,36 +83,41 @@ func (q *fifo) pop() *Packet {
 	return p
 }
 
-// smallPacket is room for an acknowledgement. Half of all packets are, and need
-// not each hold a frame of memory.
-const smallPacket = 128
+// maxPooled keeps a partition that receives more packets than it sends from hoarding them.
+const maxPooled = 1 << 14
 
 // A pool keeps packets for reuse, with their memory.
-type pool struct{ small, large *Packet }
-
-func (l *pool) list(size int) **Packet {
-	if size <= smallPacket {
-		return &l.small
-	}
-	return &l.large
+type pool struct {
+	first *Packet
+	count int
 }
 
 func (l *pool) put(p *Packet) {
-	list := l.list(cap(p.Data))
-	p.next, *list = *list, p
+	if l.count < maxPooled {
+		p.next, l.first = l.first, p
+		l.count++
+	}
 }
 
-// newPacket returns an empty packet with room for size bytes.
-func (n *Network) newPacket(size int) *Packet {
-	list := n.pool.list(size)
-	p := *list
-	switch {
-	case p != nil:
-		*list, *p = p.next, Packet{Data: p.Data[:0]}
-	case size <= smallPacket:
-		p = &Packet{Data: make([]byte, 0, smallPacket)}
-	default:
-		p = &Packet{Data: make([]byte, 0, max(size, int(n.cfg.Frame)-Overhead))}
+// get returns an empty packet.
+func (l *pool) get() *Packet {
+	p := l.first
+	if p == nil {
+		p = new(Packet)
+		p.Data = p.inline[:0]
+		return p
 	}
+	l.first = p.next
+	l.count--
+	p.Size, p.SourcePort, p.Class, p.Service, p.Path, p.via, p.Data = 0, 0, 0, Data, 0, nil, p.Data[:0]
 	return p
+}
+
+func (p *Partition) drop(packet *Packet) {
+	if packet.Service == Control {
+		p.counters.ControlDrops++
+	} else {
+		p.counters.Drops++
+	}
+	p.pool.put(packet)
 }

@@ -9,42 +9,56 @@ const (
 	gapFrames = 2
 )
 
+// PFC pauses the link that too much has come from.
+var PFC = Mode{Lossless: true, equip: func(s *node) {
+	for _, p := range s.inputs() {
+		pauseWhenFull(p)
+	}
+}}
+
+// pauseWhenFull puts PFC on the traffic that comes in by p.
+func pauseWhenFull(p *Port) {
+	cfg := &p.node.net.cfg
+	in := pfcInput{p, cc.Bytes(max(cfg.Priorities, 1)) * headroom(*p.link, cfg.Frame)}
+	p.node.reserved += in.headroom
+	if cfg.Priorities > 1 {
+		pauseEachPriority(in)
+	} else {
+		p.guard = new(in)
+	}
+}
+
 // headroom is what a link can bring beyond its threshold: the gap, the link's
 // round trip, and a frame each for the packet that crossed the threshold, the one
 // that the pause waits behind, the one that it finds leaving, and rounding.
 func headroom(link Link, frame cc.Bytes) cc.Bytes { return link.BDP() + (gapFrames+4)*frame }
 
-// A pausable is the queue of a link that PFC may stop.
-type pausable struct {
-	fifo
-	paused bool
-}
-
-func (q *pausable) pop() *Packet {
-	if q.paused {
-		return nil
-	}
-	return q.fifo.pop()
-}
-
 // A pfcInput pauses its link while it holds too much.
-type pfcInput input
+type pfcInput struct {
+	port     *Port
+	headroom cc.Bytes
+}
 
-func (in *pfcInput) admit(p *Packet, _ *Port) bool {
-	ok := (*input)(in).hold(p)
-	if n := in.port.net; !in.pausing && in.held > in.threshold()+gapFrames*n.cfg.Frame {
-		in.pausing = true
-		n.counters.Pauses++
-		in.port.signal((*pause)(in.port.peer))
+func (in *pfcInput) admit(p *Packet, out *Port) bool {
+	port := in.port
+	ok := port.hold(p)
+	if gap := gapFrames * port.node.net.cfg.Frame; port.held > gap && !port.pausing && port.held > in.threshold()+gap {
+		port.pausing = true
+		port.part.counters.Pauses++
+		port.signal((*pause)(port.peer))
+	}
+	if ok {
+		out.enqueue(p)
 	}
 	return ok
 }
 
-func (in *pfcInput) release(p *Packet, out *Port) {
-	(*input)(in).release(p, out)
-	if in.pausing && in.held <= in.threshold() {
-		in.pausing = false
-		in.port.signal((*resume)(in.port.peer))
+func (in *pfcInput) release(p *Packet, _ *Port) {
+	port := in.port
+	port.letGo(p)
+	if port.pausing && port.held <= in.threshold() {
+		port.pausing = false
+		port.signal((*resume)(port.peer))
 	}
 }
 
@@ -62,9 +76,9 @@ type (
 	resume Port
 )
 
-func (p *pause) Fire() { p.plain.paused = true }
+func (p *pause) Fire() { p.paused = true }
 
 func (r *resume) Fire() {
-	r.plain.paused = false
+	r.paused = false
 	(*Port)(r).wake()
 }

@@ -5,12 +5,19 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 )
 
-// This is flow control after the abstract of PortFC: a link has a queue for each
-// output of the switch that it leads to, and an output that fills pauses only those.
+// PortFC follows the abstract of that name: a link has a queue for each output of
+// the switch that it leads to, and an output that fills pauses only those.
 //
 // Servers that relay make rings of links, in which such pauses could still wait for
 // each other. So queues are also split by how many hops their packets have left. A
 // queue then waits only for those with fewer, and the last hop waits for nothing.
+var PortFC = Mode{Lossless: true, serial: true, equip: func(s *node) {
+	backlogs := map[laneKey]*backlog{}
+	for _, p := range s.inputs() {
+		l := &lanes{port: p.peer, all: map[laneKey]*lane{}, backlogs: backlogs}
+		p.guard, p.peer.queue = l, l
+	}
+}}
 
 // A backlog is what waits at one output with the same number of hops left.
 type backlog struct {
@@ -43,20 +50,9 @@ type lanes struct {
 	backlogs map[laneKey]*backlog
 }
 
-// divide puts PortFC on the traffic that comes in by p.
-func divide(p *Port) {
-	l := &lanes{port: p.peer, all: make(map[laneKey]*lane)}
-	if first, ok := p.node.ports[0].guard.(*lanes); ok {
-		l.backlogs = first.backlogs
-	} else {
-		l.backlogs = make(map[laneKey]*backlog)
-	}
-	p.guard, p.peer.data = l, l
-}
-
 // laneOf returns the lane of a packet that leaves the next switch by out.
 func (l *lanes) laneOf(p *Packet, out *Port) *lane {
-	key := laneKey{out, l.port.peer.node.hopsTo(p.To)}
+	key := laneKey{out, p.hopsLeftNext}
 	q := l.all[key]
 	if q == nil {
 		if l.backlogs[key] == nil {
@@ -69,8 +65,10 @@ func (l *lanes) laneOf(p *Packet, out *Port) *lane {
 }
 
 func (l *lanes) push(p *Packet) {
-	if p.To >= 0 {
-		p.via = l.port.peer.node.route(p, l.port.net.cfg.Routing)
+	next := l.port.peer.node
+	p.via, p.hopsLeftNext = next.net.cfg.Routing(next, p), 0
+	for out := p.via; out != nil && !out.toHost; out = out.peer.node.hash(p.From, p.To, 0) {
+		p.hopsLeftNext++
 	}
 	q := l.laneOf(p, p.via)
 	q.push(p)
@@ -100,27 +98,28 @@ func (l *lanes) pop() *Packet {
 
 // resumeAt keeps an output busy until the traffic that it resumes can arrive.
 func (l *lanes) resumeAt(out *Port) cc.Bytes {
-	return max(l.port.link.BDP(), out.link.BDP()) + gapFrames*l.port.net.cfg.Frame
+	return max(l.port.link.BDP(), out.link.BDP()) + gapFrames*out.node.net.cfg.Frame
 }
 
 func (l *lanes) admit(p *Packet, out *Port) bool {
 	in := l.port.peer
-	if !in.input.hold(p) {
+	if !in.hold(p) {
 		return false
 	}
 	q := l.laneOf(p, out)
-	p.hopsLeft = in.node.hopsTo(p.To)
+	p.hopsLeft = p.hopsLeftNext
 	q.backlog.bytes += p.size()
 	if q.backlog.bytes > 2*l.resumeAt(out) && !q.stopped {
 		q.backlog.paused = append(q.backlog.paused, q)
-		in.net.counters.Pauses++
+		in.part.counters.Pauses++
 		q.tell(true)
 	}
+	out.enqueue(p)
 	return true
 }
 
 func (l *lanes) release(p *Packet, out *Port) {
-	l.port.peer.input.release(p, out)
+	l.port.peer.letGo(p)
 	b := l.backlogs[laneKey{out, p.hopsLeft}]
 	b.bytes -= p.size()
 	if b.bytes <= l.resumeAt(out) {

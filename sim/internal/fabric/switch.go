@@ -2,57 +2,36 @@ package fabric
 
 import "github.com/verbatim-rpc/verbatim/cc"
 
-const (
-	// trimmedFrame is about what is left of a trimmed packet.
-	trimmedFrame = 64 + Overhead
-	// maxControlWeight is NDP's, and leaves data a share when no weight could keep
-	// the control queue from growing.
-	maxControlWeight = 10
-)
-
-// A node is a switch.
+// A node is a switch. It stores and forwards, and queues at its outputs unless its guards hold
+// packets back.
 type node struct {
-	net   *Network
-	ports []*Port
-	salt  uint64
-	// index is its place in Network.switches, and edge that in Network.edges.
-	index, edge int
-	// routes are by the destination's edge, and each names one of choices.
-	routes  []route
-	choices [][]*Port
+	net  *Network
+	part *Partition
+	// toward returns the ports that start a shortest path to a host. It may run on any thread.
+	toward func(to Address) []*Port
+	salt   uint64
 
 	// used is the data in its buffer, and reserved the sum of its ports' headroom.
 	used, reserved cc.Bytes
 	// controlWeight is how many bytes of control leave a port for each of data, or 0
 	// for strict priority.
-	controlWeight float64
+	controlWeight float32
+	// endOnly says that it stands for a host's several links, and passes on nobody else's packets.
+	endOnly bool
+
+	ports []*Port
+	// index is its place in Network.switches. Switches of one region share a partition.
+	index, region int
 }
 
-// equip gives the switch's links their flow control.
-func (s *node) equip() {
-	cfg := &s.net.cfg
+// inputs returns the ports whose links need flow control.
+func (s *node) inputs() (ports []*Port) {
 	for _, p := range s.ports {
-		p.input.port, p.guard = p, &p.input
-		switch {
-		case cfg.Mode == Bifrost && p.link.Delay >= longLink:
-			meter(p)
-		case cfg.Mode == PFC, cfg.Mode == Bifrost:
-			p.guard = (*pfcInput)(&p.input)
-			p.input.headroom = headroom(p.link, cfg.Frame)
-			s.reserved += p.input.headroom
-		case cfg.Mode == PortFC:
-			divide(p)
+		if _, own := p.guard.(unlimited); !own {
+			ports = append(ports, p)
 		}
 	}
-	if cfg.Mode == Trim {
-		// DCP's weight empties the control queue even if all other ports are trimmed
-		// into this one.
-		others, ratio := float64(len(s.ports)-1), float64(cfg.Frame)/trimmedFrame
-		s.controlWeight = maxControlWeight
-		if ratio > others {
-			s.controlWeight = min(others/(ratio-others), maxControlWeight)
-		}
-	}
+	return ports
 }
 
 func (s *node) receive(p *Packet) {
@@ -61,106 +40,86 @@ func (s *node) receive(p *Packet) {
 		return
 	}
 	out := p.via
-	p.via = nil
 	if out == nil {
-		out = s.route(p, s.net.cfg.Routing)
+		out = s.net.cfg.Routing(s, p)
+	} else {
+		p.via = nil
 	}
 	if out == nil {
-		s.net.drop(p)
+		s.part.drop(p)
 		return
 	}
 	s.forward(p, out)
 }
 
 func (s *node) forward(p *Packet, out *Port) {
-	n := s.net
-	if !p.Control {
-		damaged := n.cfg.Loss > 0 && out.peer.host != nil && n.random.Float64() < n.cfg.Loss
-		if !damaged && p.in.guard.admit(p, out) {
-			out.enqueue(p)
-			return
-		}
-		if n.cfg.Mode == Trim {
-			p.Data, p.Control = n.cfg.Trim(p.Data)
-		}
-		if !p.Control {
-			n.drop(p)
-			return
-		}
-		n.counters.Trims++
+	cfg := &s.net.cfg
+	switch {
+	case p.Service == Control && s.damages(cfg.ControlLoss, out):
+		s.part.drop(p)
+	case p.Service == Control:
+		s.sendControl(p, out)
+	case s.damages(cfg.Loss, out):
+		s.refuse(p, out)
+	case p.Service == Speculative:
+		out.speculate(p)
+	case !p.in.guard.admit(p, out):
+		s.refuse(p, out)
 	}
-	if out.controlQueued+p.size() > n.cfg.inputLimit() {
-		n.drop(p)
-		return
+}
+
+func (s *node) damages(chance float64, out *Port) bool {
+	return chance > 0 && out.toHost && s.part.random.Float64() < chance
+}
+
+func (s *node) sendControl(p *Packet, out *Port) {
+	if out.controlQueued+p.size() > s.net.cfg.inputLimit() {
+		s.part.drop(p)
+	} else {
+		out.enqueue(p)
 	}
-	out.enqueue(p)
+}
+
+// refuse disposes of data that there is no room for.
+func (s *node) refuse(p *Packet, out *Port) {
+	if s.net.cfg.Mode.trims && s.trim(p) {
+		s.sendControl(p, out)
+	} else {
+		s.part.drop(p)
+	}
 }
 
 // leave is told as a data packet starts to leave. Marking it now, rather than as it
 // came, keeps the queue's own delay out of the feedback.
 func (s *node) leave(p *Packet, out *Port) {
-	n := s.net
+	cfg := &s.net.cfg
 	p.in.guard.release(p, out)
-	if ecn := p.Class & ecnMask; ecn != 0 && ecn != ecnMask && n.marks(out.queued) {
+	if out.queued > cfg.Marking.Min {
+		s.mark(p, out.queued)
+	}
+	if cfg.Observe != nil {
+		cfg.Observe(p, out)
+	}
+}
+
+// Marking is the chance of an ECN mark: 0 while Min bytes wait, rising to Chance
+// at Max, and 1 beyond. A Max of 0 marks nothing.
+type Marking struct {
+	Min, Max cc.Bytes
+	Chance   float64
+}
+
+// ecnMask covers the ECN field of the TOS byte. Both bits set are a mark, and
+// neither says that the packet must not get one.
+const ecnMask = 0b11
+
+func (s *node) mark(p *Packet, queue cc.Bytes) {
+	m := &s.net.cfg.Marking
+	if ecn := p.Class & ecnMask; m.Max == 0 || ecn == 0 || ecn == ecnMask {
+		return
+	}
+	if queue > m.Max || s.part.random.Float64()*float64(m.Max-m.Min) < m.Chance*float64(queue-m.Min) {
 		p.Class |= ecnMask
-		n.counters.Marks++
+		s.part.counters.Marks++
 	}
-	if p.Telemetry {
-		n.cfg.Record(p.Data, Hop{Port: int(out.number), Now: n.now, Rate: out.link.Rate, Sent: out.sent, Queue: out.queued})
-	}
-}
-
-func (n *Network) marks(queue cc.Bytes) bool {
-	m := &n.cfg.Marking
-	if m.Max == 0 || queue <= m.Min {
-		return false
-	}
-	return queue > m.Max || n.random.Float64()*float64(m.Max-m.Min) < m.Chance*float64(queue-m.Min)
-}
-
-// inputLimit is the most that one input could ever hold.
-func (c *Config) inputLimit() cc.Bytes {
-	if c.PortBuffer > 0 {
-		return c.PortBuffer
-	}
-	return c.Buffer
-}
-
-// An input is the guard of a link without flow control.
-type input struct {
-	port *Port
-	held cc.Bytes
-	// For PFC.
-	headroom cc.Bytes
-	pausing  bool
-}
-
-// admit lets a queue in a shared buffer grow as large as what is still free, so
-// that one congested port leaves room for the others.
-func (in *input) admit(p *Packet, out *Port) bool {
-	s := in.port.node
-	if cfg := &s.net.cfg; cfg.PortBuffer == 0 && out.queued+p.size() > cfg.Buffer-s.used {
-		return false
-	}
-	return in.hold(p)
-}
-
-// hold takes room for p, if there is any.
-func (in *input) hold(p *Packet) bool {
-	s := in.port.node
-	taken := s.used
-	if s.net.cfg.PortBuffer > 0 {
-		taken = in.held
-	}
-	if taken+p.size() > s.net.cfg.inputLimit() {
-		return false
-	}
-	in.held += p.size()
-	s.used += p.size()
-	return true
-}
-
-func (in *input) release(p *Packet, _ *Port) {
-	in.held -= p.size()
-	in.port.node.used -= p.size()
 }

@@ -1,122 +1,70 @@
 package fabric
 
-// A Topology lays out switches and hosts. Hosts get their addresses in the order
-// that its constructor gives.
-type Topology func(builder)
+// A Topology lays out switches and hosts. Hosts get their addresses in the order that
+// they are added. It sets toward for all of its switches, or else for none and has the
+// routes found by search, which suits only some thousands of them.
+type Topology func(*builder)
 
-// Star is one switch, with a host on each link.
-func Star(links ...Link) Topology {
-	return func(b builder) {
-		center := b.addSwitches(1)[0]
-		for _, link := range links {
-			b.addHosts(center, 1, link)
-		}
-	}
+type builder struct {
+	net *Network
+	// links has one copy of each kind, which its ports share.
+	links map[Link]*Link
 }
 
-// LeafSpine joins every leaf to every spine. Hosts count leaf by leaf.
-func LeafSpine(leaves, spines, hostsPerLeaf int, access, trunk Link) Topology {
-	return func(b builder) {
-		top := b.addSwitches(spines)
-		for _, leaf := range b.addSwitches(leaves) {
-			b.addHosts(leaf, hostsPerLeaf, access)
-			b.join(leaf, top, trunk)
-		}
-	}
+func (b *builder) addSwitch(region int) *node {
+	n := b.net
+	s := &node{net: n, salt: mix(n.cfg.Seed + mix(uint64(len(n.switches)+1))), index: len(n.switches), region: region}
+	n.switches = append(n.switches, s)
+	return s
 }
 
-// FatTree has three tiers of switches with k ports, k even, and k³/4 hosts, which
-// count pod by pod.
-func FatTree(k int, access, trunk Link) Topology {
-	return func(b builder) {
-		half := k / 2
-		core := b.addSwitches(half * half)
-		for range k {
-			aggregation := b.addSwitches(half)
-			for i, s := range aggregation {
-				b.join(s, core[i*half:][:half], trunk)
-			}
-			for _, edge := range b.addSwitches(half) {
-				b.addHosts(edge, half, access)
-				b.join(edge, aggregation, trunk)
-			}
-		}
-	}
+// addHost returns the port of s that leads to it.
+func (b *builder) addHost(s *node, link Link) *Port {
+	down, up := b.cable(link)
+	h := &Host{address: Address(len(b.net.hosts)), port: up, rate: link.Rate}
+	up.host, down.toHost, b.net.hosts = h, true, append(b.net.hosts, h)
+	s.plug(down)
+	return down
 }
 
-// BCube has n^levels servers. Each has a link to one switch of each level, which it
-// shares with those whose addresses, in base n, differ only in that digit.
-//
-// Servers relay. Each is therefore a small switch, with its host on a link of no length.
-func BCube(n, levels int, link Link) Topology {
-	return func(b builder) {
-		count := 1
-		for range levels {
-			count *= n
-		}
-		servers := b.addSwitches(count)
-		for _, server := range servers {
-			b.addHosts(server, 1, Link{Rate: link.Rate})
-		}
-		for digit := 1; digit < count; digit *= n {
-			level := b.addSwitches(count / n)
-			for i, server := range servers {
-				b.join(server, level[i/(digit*n)*digit+i%digit:][:1], link)
-			}
-		}
-	}
-}
-
-// Dumbbell is two switches and a link between them. The hosts of the left one come first.
-func Dumbbell(left, right []Link, between Link) Topology {
-	return func(b builder) {
-		ends := b.addSwitches(2)
-		for i, links := range [][]Link{left, right} {
-			for _, link := range links {
-				b.addHosts(ends[i], 1, link)
-			}
-		}
-		b.join(ends[0], ends[1:], between)
-	}
-}
-
-type builder struct{ *Network }
-
-func (b builder) addSwitches(count int) []*node {
+func (b *builder) addHosts(s *node, count int, link Link) {
 	for range count {
-		b.switches = append(b.switches, &node{net: b.Network, salt: b.random.Uint64(), index: len(b.switches), edge: -1})
-	}
-	return b.switches[len(b.switches)-count:]
-}
-
-func (b builder) addHosts(s *node, count int, link Link) {
-	if s.edge < 0 {
-		s.edge, b.edges = len(b.edges), append(b.edges, s)
-	}
-	for range count {
-		h := &Host{address: Address(len(b.hosts)), port: b.cable(s, link)}
-		h.port.host, b.hosts = h, append(b.hosts, h)
-		b.homes = append(b.homes, home{h.Downlink(), s.edge})
+		b.addHost(s, link)
 	}
 }
 
-func (b builder) join(s *node, others []*node, link Link) {
-	for _, other := range others {
-		end := b.cable(s, link)
-		end.node, other.ports = other, append(other.ports, end)
-	}
+// join adds a port to each of two switches.
+func (b *builder) join(s, other *node, link Link) {
+	near, far := b.cable(link)
+	s.plug(near)
+	other.plug(far)
 }
 
-// cable plugs a link into s, and returns its loose end.
-func (b builder) cable(s *node, link Link) *Port {
-	ends := new([2]Port)
-	for i := range ends {
-		p := &ends[i]
-		*p = Port{net: b.Network, peer: &ends[1-i], link: link, number: int32(b.ports), perByte: 1e12 / float64(link.Rate)}
-		p.data = &p.plain
-		b.ports++
+func (s *node) plug(p *Port) {
+	p.node, p.guard, s.ports = s, (*lossyInput)(p), append(s.ports, p)
+}
+
+func (b *builder) cable(link Link) (near, far *Port) {
+	shared := b.links[link]
+	if shared == nil {
+		shared = new(link)
+		b.links[link] = shared
 	}
-	ends[0].node, s.ports = s, append(s.ports, &ends[0])
-	b.longest = max(b.longest, link.Delay)
-	return &ends[1]
+	n := b.net
+	near = &Port{link: shared, number: int32(n.ports), perByte: perByte(link.Rate)}
+	far = &Port{link: shared, number: int32(n.ports + 1), perByte: near.perByte, peer: near}
+	near.peer, n.ports, n.longest = far, n.ports+2, max(n.longest, link.Delay)
+	return near, far
+}
+
+// routeAsTree is for a switch whose first ports lead down, each to the next so many addresses
+// from first on, and whose others lead up to all the rest. It must have all its ports.
+func (s *node) routeAsTree(first, each, down int) {
+	ports := s.ports
+	s.toward = func(to Address) []*Port {
+		if i := uint32(int(to)-first) / uint32(each); int(to) >= first && i < uint32(down) {
+			return ports[i : i+1]
+		}
+		return ports[down:]
+	}
 }

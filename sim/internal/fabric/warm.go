@@ -1,44 +1,51 @@
 package fabric
 
-// warm reads what a crowd of events is about to use. A large network does not fit in
-// the processor's cache, and these short loops let it wait for many misses at once.
-func warm(events []Event) (sum int) {
-	const crowd = 4
-	if len(events) < crowd {
-		return 0
-	}
-	for _, e := range events {
-		switch e := e.(type) {
-		case *arrival:
-			sum += len(e.Data)
-		case *turn:
-			sum += (*Port)(e).warm()
+import "github.com/verbatim-rpc/verbatim/internal/heap"
+
+// A large network does not fit in the processor's cache, but what one partition uses in one window
+// does. These short loops read that at the window's start, and so wait for many misses at once.
+
+const (
+	// warmPorts is how many ports there may be for each event, for it to pay to read them all.
+	warmPorts = 8
+	// warmDepth is how far into a queue a window is taken to get.
+	warmDepth = 10
+)
+
+func (p *Partition) warmMail(box []letter) {
+	sum := 0
+	for i := range box {
+		if a, ok := box[i].event.(*arrival); ok {
+			sum += int(a.Size)
 		}
 	}
-	for _, e := range events {
-		switch e := e.(type) {
-		case *arrival:
-			sum += e.in.warm()
-		case *turn:
-			if p := e.plain.head; p != nil {
-				sum += len(p.Data)
-			}
+	for i := range box {
+		if a, ok := box[i].event.(*arrival); ok && a.in.host != nil {
+			sum += len(a.Data) + int(a.inline[len(a.inline)-1])
 		}
 	}
-	for _, e := range events {
-		a, ok := e.(*arrival)
-		switch {
-		case !ok || len(a.Data) == 0:
-		case a.in.host != nil:
-			sum += int(a.Data[0]) + int(a.Data[len(a.Data)-1]) + int(a.in.host.address)
-		case a.To >= 0 && a.in.net.cfg.Routing == ECMP:
-			if out := a.in.node.route((*Packet)(a), ECMP); out != nil {
-				sum += out.warm()
-			}
-		}
-	}
-	return sum
+	p.warmth += sum
 }
 
-// warm reads each cache line of the port.
-func (p *Port) warm() int { return int(p.input.held+p.queued+p.sent) + int(p.link.Delay) }
+func (p *Partition) warmPorts(events int) {
+	if events*warmPorts < len(p.ports) {
+		return
+	}
+	for _, port := range p.ports {
+		heap.Touch(port)
+	}
+	heads := p.heads[:0]
+	for _, port := range p.ports {
+		if port.plain.head != nil && !port.paused {
+			heads = append(heads, port.plain.head)
+		}
+	}
+	for range warmDepth {
+		for i, packet := range heads {
+			if packet != nil {
+				heads[i] = packet.next
+			}
+		}
+	}
+	p.heads = heads
+}

@@ -60,7 +60,7 @@ type outbox struct {
 
 func (o *outbox) init(wire Wire) {
 	o.wire, o.envelope.Source = wire, wire.Addr()
-	o.scratch = make([]byte, 0, maxDatagram)
+	o.scratch = make([]byte, 0, min(maxDatagram, wire.MaxSegments()*largestPacket))
 }
 
 // joins reports whether a packet of this size can ride in the current batch.

@@ -2,8 +2,6 @@ package sim
 
 import (
 	"fmt"
-	"maps"
-	"strings"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -11,33 +9,15 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
-// plan resolves the controller and the scheme as a connection's set-up would. rtt is
-// that of the longest path.
-func (c *Config) plan(rtt time.Duration) (*simhost.Plan, error) {
-	protocol := c.Transport
-	if c.Scenario == "replicate" && c.Mode != "fanout" {
-		protocol = c.Mode
-	}
-	params := cc.Params{}
-	if c.Tuning == "fabric" {
-		for setting := range strings.FieldsSeq(c.tuning(rtt)) {
-			name, value, _ := strings.Cut(setting, "=")
-			params[name] = value
-		}
-	}
-	maps.Copy(params, c.Params)
-	return simhost.NewPlan(protocol, c.Controller, params, c.Recovery, cc.Path{MTU: cc.Bytes(c.MTU), RTT: rtt, MaxWindow: c.Window})
-}
-
 // tuning returns the parameters that an operator who knows the fabric would give the
 // controller. Where its authors published constants they are those, with rates scaled
 // to the link and delays added to the round trip. The product's defaults are for
 // paths that it knows nothing of, between hosts that stall.
-func (c *Config) tuning(rtt time.Duration) string {
+func (c *Config) tuning(k *class, rtt time.Duration) string {
 	// Published rates are those on the link, and controllers count payload.
 	payload := c.Rate * cc.Rate(c.MTU) / cc.Rate(c.MTU+simhost.HeaderSize+fabric.Overhead)
 	line, bdp := formatRate(payload), min(max(payload.BytesIn(rtt), cc.Bytes(c.MTU)), c.Window)
-	switch c.Controller {
+	switch k.controller {
 	case "dcqcn":
 		return fmt.Sprintf("line_rate=%s initial_window=1GiB loss_cut=0 g=0.00390625 alpha_period=55us increase_period=55us "+
 			"cut_interval=0 byte_counter=10MB min_rate=%s rate_ai=%s rate_hai=%s",
@@ -46,7 +26,7 @@ func (c *Config) tuning(rtt time.Duration) string {
 		return fmt.Sprintf("line_rate=%s initial_window=1GiB loss_cut=0 spike_filter=off t_low=%v t_high=%v min_rtt=%v delta=%s min_rate=%s",
 			line, rtt+50*time.Microsecond, rtt+500*time.Microsecond, max(rtt, 20*time.Microsecond),
 			formatRate(payload/1000), formatRate(payload/400))
-	case "swift":
+	case "swift", "stripe":
 		return fmt.Sprintf("base_target=%v initial_window=%d ai=1pkt min_window=0.1pkt slow_start_until=0.1pkt spike_filter=off loss_tolerance=0",
 			rtt+20*time.Microsecond, bdp)
 	case "dctcp":
@@ -59,6 +39,17 @@ func (c *Config) tuning(rtt time.Duration) string {
 		return fmt.Sprintf("host_delay=%v initial_window=%d speculative=%d priority_tclass=%d", rtt*5/4, 2*bdp, bdp, priorityClass)
 	case "hncc":
 		return fmt.Sprintf("host_delay=%v initial_window=%d speculative=%d line_rate=%s", rtt*5/4, 2*bdp, bdp, line)
+	case "ndp":
+		// Ports are hashed to routes, so it takes many to use all routes evenly.
+		paths := 256
+		if k.recovery == "gbn" {
+			paths = 1
+		}
+		return fmt.Sprintf("line_rate=%s initial_window=%d paths=%d", line, 2*bdp, paths)
+	case "srp", "bfrp":
+		return fmt.Sprintf("line_rate=%s initial_window=%d speculative_tclass=%d", line, 2*bdp, speculativeClass)
+	case "mprdma":
+		return fmt.Sprintf("initial_window=%d loss_tolerance=0", bdp)
 	}
 	return ""
 }

@@ -1,0 +1,86 @@
+package fabric
+
+import (
+	"math/rand/v2"
+	"sync/atomic"
+
+	"github.com/verbatim-rpc/verbatim/cc"
+)
+
+// A Partition is switches and hosts that run on one thread at a time.
+type Partition struct {
+	clock
+	net      *Network
+	index    int
+	random   *rand.Rand
+	counters Counters
+	pool     pool
+	// usable is where a switch lists the ports that avoid a cut link.
+	usable []*Port
+
+	// The calendar is that of the thread which runs it, and takes the events up to until. Later
+	// ones go by mail, even its own.
+	until  cc.Time
+	window uint
+	// mail is what it has sent to each partition, in this window and the last. None of this
+	// window's is due before mailAt.
+	mail   [2][][]letter
+	outbox [][]letter
+	mailAt cc.Time
+	// claimed is the last window in which a thread took it.
+	claimed atomic.Uint64
+
+	// These are for warming the cache. warmth keeps the reads from being optimised away.
+	ports  []*Port
+	heads  []*Packet
+	warmth int
+}
+
+type letter struct {
+	at    cc.Time
+	event Event
+}
+
+// Index is its place in Network.Partitions.
+func (p *Partition) Index() int { return p.index }
+
+// Window changes whenever other partitions may have run.
+func (p *Partition) Window() uint { return p.window }
+
+// At has e fired at the given time, or now if that has passed.
+func (p *Partition) At(at cc.Time, e Event) { p.post(p, max(at, p.now), e) }
+
+// post has e fired in the partition to.
+func (p *Partition) post(to *Partition, at cc.Time, e Event) {
+	if to == p && (at <= p.until || at-p.now >= horizon) {
+		p.schedule(at, e)
+		return
+	}
+	p.outbox[to.index] = append(p.outbox[to.index], letter{at, e})
+	p.mailAt = min(p.mailAt, at)
+}
+
+// run takes in the last window's mail, and runs through this one.
+func (p *Partition) run(c *calendar, window uint, start, end cc.Time) {
+	p.calendar, p.window, p.now, p.until = c, window, start, end
+	p.outbox, p.mailAt = p.mail[window%2], cc.Never
+	inbox := func(from *Partition) *[]letter { return &from.mail[1-window%2][p.index] }
+	events := 0
+	for _, from := range p.net.partitions {
+		events += len(*inbox(from))
+	}
+	p.warmPorts(events)
+	for _, from := range p.net.partitions {
+		box := inbox(from)
+		if len(*box) == 0 {
+			continue
+		}
+		p.warmMail(*box)
+		for _, l := range *box {
+			p.post(p, l.at, l.event)
+		}
+		*box = (*box)[:0]
+	}
+	p.runUntil(end)
+	p.calendar, p.until = nil, 0
+}
