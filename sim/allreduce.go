@@ -143,7 +143,7 @@ type repeated struct {
 func (w *world) allReduce() iter.Seq[flow] {
 	c := w.cfg
 	switch p, _ := w.model.(*packets); {
-	case p == nil && (c.Algorithm == "switch" || c.timetable().Steps > maxStreams/c.Hosts):
+	case p == nil && (c.Algorithm == "switch" || c.timetable().distinct == 1 || c.timetable().Steps > maxStreams/c.Hosts):
 		w.job = &estimate{world: w}
 	case c.Algorithm == "switch":
 		w.job = &repeated{world: w, operation: p.newAggregation()}

@@ -9,13 +9,13 @@ import (
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
 )
 
-// About maxFollowed messages are followed one by one. Rounds take the same time each by then, and the
-// rest are added up.
-const maxFollowed = 1 << 27
+// About maxFollowed messages are followed one by one, and at least twice minFollowed rounds. Rounds
+// take the same time each by then, and the rest are added up.
+const maxFollowed, minFollowed = 1 << 25, 128
 
-// An estimate is the flow model's allreduce where there are too many messages to share the links out
-// anew for each. Those of a round share them, as if no rank were ahead of another, and each leaves when
-// the schedule's rules allow. Its times are in nanoseconds.
+// An estimate is the flow model's allreduce where all rounds are alike, or there are too many messages to
+// share the links out anew for each. Those of a round share them, as if no rank were ahead of another, and
+// each leaves when the schedule's rules allow. Its times are in nanoseconds.
 type estimate struct {
 	*world
 	table *timetable
@@ -60,7 +60,7 @@ func (e *estimate) poll() float64 {
 		return float64(round+1) / float64(t.distinct) / 2
 	}
 	// Each half of what is followed is whole batches, unless all rounds are alike.
-	all, half := t.stages*t.batches, t.distinct*max(maxFollowed/2/(c.Hosts*t.Window*t.distinct), 2)
+	all, half := t.stages*t.batches, t.distinct*max(maxFollowed/2/(c.Hosts*t.Window*t.distinct), minFollowed/t.distinct, 2)
 	for range max(min(all, 2*half)/100, 1) {
 		e.follow(e.steps[e.followed%t.distinct*t.Window:][:t.Window])
 		e.followed++

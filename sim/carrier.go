@@ -53,19 +53,18 @@ func (m *fluid) clock(fabric.Address) time.Duration { return time.Duration(m.now
 func (c *fluidChannel) Write(n int64) {
 	c.sizes.Push(n)
 	if c.sizes.Len() == 1 {
-		c.sendFirst(0)
+		c.sendFirst()
 	}
 }
 
-// sendFirst is told the rate of the message before, if that has only just left.
-func (c *fluidChannel) sendFirst(rate float64) {
+func (c *fluidChannel) sendFirst() {
 	m, size := c.model, *c.sizes.At(0)
 	s := m.w.newStream(c.from, c.to, c.sourcePort, size)
-	s.flow, s.due, s.rate, s.onLanded = &flow{size: size}, m.now, rate, func() { c.landed(size) }
+	s.flow, s.due, s.onLanded = &flow{size: size}, m.now, func() { c.landed(size) }
 	s.onSent = func() {
 		c.sizes.Skip()
 		if c.sizes.Len() > 0 {
-			c.sendFirst(s.rate)
+			c.sendFirst()
 		}
 	}
 	heap.Push(&m.waiting, s)

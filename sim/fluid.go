@@ -9,10 +9,9 @@ import (
 )
 
 // Rates are shared out anew once one stream in reshareAfter has come or gone, or staleFor has
-// passed since one did. Until then a new stream has an equal part of its most crowded link,
-// unless it takes over from another.
+// passed since one did. Until then a new stream has an equal part of its most crowded link.
 const (
-	reshareAfter = 64
+	reshareAfter = 16
 	staleFor     = float64(5 * time.Microsecond)
 )
 
@@ -73,13 +72,10 @@ func (m *fluid) advance(until time.Duration) {
 
 func (m *fluid) start(s *stream) {
 	m.count(s, 1)
-	if s.rate == 0 {
-		s.rate = s.most
-		for _, p := range s.path {
-			s.rate = min(s.rate, perNanosecond(p)/float64(m.crowds[p.Number()])/s.wire)
-		}
+	s.rate, s.settledAt = s.most, m.now
+	for _, p := range s.path {
+		s.rate = min(s.rate, perNanosecond(p)/float64(m.crowds[p.Number()])/s.wire)
 	}
-	s.settledAt = m.now
 	s.due = m.now + float64(s.flow.size)/s.rate
 	heap.Push(&m.sending, s)
 }
