@@ -122,8 +122,9 @@ func (c *Comm) callBack(ctx context.Context, h *hello) error {
 	if _, linked := c.Info(h.Rank); linked {
 		return nil // admit refuses it
 	}
-	p, err := c.dial(ctx, h.Rank, hello{Proof: h.Nonce})
+	p, err := c.dial(ctx, h.Rank)
 	if err == nil {
+		p.say(note{Hello: c.hello(h.Nonce)})
 		_, err = p.reply(ctx)
 		p.close()
 	}
@@ -175,9 +176,10 @@ func (c *Comm) admit(p *peer, rank int) error {
 		p.writeNote(note{})
 	}
 	p.rank, c.peers[rank] = rank, p
-	if p.cause != nil {
-		c.depart(p)
+	if f := p.failure; f != nil {
+		c.fail(f.Rank, f.Kind, f.Text)
 	}
+	c.checkDeparture(p)
 	c.notify()
 	return nil
 }

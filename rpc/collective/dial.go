@@ -47,8 +47,7 @@ func (c *Comm) terms() string {
 	return fmt.Sprintf("%d ranks, by %s", c.size, start)
 }
 
-// dial makes a link to a rank, and says hello.
-func (c *Comm) dial(ctx context.Context, rank int, h hello) (*peer, error) {
+func (c *Comm) dial(ctx context.Context, rank int) (*peer, error) {
 	target := c.target(rank)
 	if own := c.target(c.rank % len(c.targets)); target.Transport != "tcp" && target.Transport != "shm" {
 		target.Device, target.Port, target.GID = own.Device, own.Port, own.GID // a target names its own rank's device
@@ -57,13 +56,11 @@ func (c *Comm) dial(ctx context.Context, rank int, h hello) (*peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := c.newPeer(link, info, rank)
-	if err != nil {
-		return nil, err
-	}
-	h.Version, h.Rank = version, c.rank
-	p.say(note{Hello: &h})
-	return p, nil
+	return c.newPeer(link, info, rank)
+}
+
+func (c *Comm) hello(proof string) *hello {
+	return &hello{Version: version, Rank: c.rank, Proof: proof}
 }
 
 func (p *peer) say(n note) {
@@ -91,21 +88,38 @@ func (p *peer) reply(ctx context.Context) (n note, err error) {
 }
 
 // greet makes the job's link to a lower rank. It returns that rank's answer, if there is one.
-func (c *Comm) greet(ctx context.Context, rank int, h hello) (answer note, err error) {
+//
+// The link is among the peers from its hello on, since the other end counts on it from then, and
+// must be told if the job fails. This end counts on it only after a yes.
+func (c *Comm) greet(ctx context.Context, rank int, h *hello) (answer note, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
-	p, err := c.dial(ctx, rank, h)
+	p, err := c.dial(ctx, rank)
 	if err != nil {
 		return answer, err
 	}
-	answer, err = p.reply(ctx)
+	c.mu.Lock()
+	p.unanswered = true
+	err = c.admit(p, rank)
 	if err == nil {
-		c.mu.Lock()
-		err = c.admit(p, rank)
-		c.mu.Unlock()
+		p.writeNote(note{Hello: h})
 	}
-	if err != nil {
+	c.mu.Unlock()
+	if err == nil {
+		answer, err = p.reply(ctx)
+	}
+
+	c.mu.Lock()
+	refused := err != nil && ctx.Err() == nil
+	if refused && p.admitted() {
+		delete(c.peers, rank)
+	}
+	p.unanswered = err != nil
+	c.checkDeparture(p)
+	kept := p.admitted()
+	c.mu.Unlock()
+	if !kept {
 		p.close()
 	}
 	return answer, err
@@ -142,7 +156,8 @@ func (c *Comm) register(ctx context.Context) error {
 
 // greetRoot keeps trying while rank 0 has yet to start, or an earlier job is still on its port.
 func (c *Comm) greetRoot(ctx context.Context) error {
-	h := hello{Proof: c.secret, Terms: c.terms(), Nonce: c.nonce}
+	h := c.hello(c.secret)
+	h.Terms, h.Nonce = c.terms(), c.nonce
 	if address, ok := c.listener.Addr().(*net.TCPAddr); ok {
 		h.Port = address.Port
 	}
@@ -185,8 +200,15 @@ func (c *Comm) connect(ctx context.Context, plans ...schedule.Plan) error {
 		turns <- struct{}{}
 		dialling.Go(func() {
 			defer func() { <-turns }()
-			_, err := c.greet(ctx, rank, hello{Proof: c.roster.Key})
-			if err != nil && ctx.Err() == nil {
+			_, err := c.greet(ctx, rank, c.hello(c.roster.Key))
+			if err == nil {
+				return
+			}
+			// That rank may have left for a cause that is on its way here.
+			select {
+			case <-c.life.Done():
+			case <-ctx.Done():
+			case <-time.After(failLinger):
 				_ = c.blame(rank, lost, fmt.Sprintf("rank %d cannot reach it at %s: %v", c.rank, c.target(rank).Address, err)) // awaitPeers returns it
 			}
 		})
@@ -199,7 +221,7 @@ func (c *Comm) connect(ctx context.Context, plans ...schedule.Plan) error {
 func (c *Comm) awaitPeers(ctx context.Context, ranks []int) error {
 	for {
 		c.mu.Lock()
-		ranks = slices.DeleteFunc(ranks, func(rank int) bool { return c.peers[rank] != nil })
+		ranks = slices.DeleteFunc(ranks, func(rank int) bool { return c.peers[rank] != nil && !c.peers[rank].unanswered })
 		if c.departed != nil {
 			c.lose(c.departed)
 		}

@@ -90,9 +90,12 @@ func (c *Comm) giveUp(ctx context.Context, when string) error {
 	return c.abort(canceled, "its context was canceled "+when)
 }
 
-// depart records that a peer sends no more. That fails an operation only once it needs the peer,
-// which may have done its part.
-func (c *Comm) depart(p *peer) {
+// checkDeparture records it if a peer sends no more. That fails an operation only once it needs
+// the peer, which may have done its part.
+func (c *Comm) checkDeparture(p *peer) {
+	if p.cause == nil || p.unanswered || !p.admitted() {
+		return
+	}
 	if c.departed == nil || p.finished < c.departed.finished {
 		c.departed = p
 	}

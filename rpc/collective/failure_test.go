@@ -52,6 +52,13 @@ func TestARankDiesAtEveryStep(t *testing.T) {
 	}
 }
 
+// The first all-to-all makes links, which the survivors then leave half made.
+func TestARankDiesWhileOthersConnect(t *testing.T) {
+	for range 8 {
+		dies(t, 13, 4, 4, 13, operations[len(operations)-2].run)
+	}
+}
+
 func TestRanksThatDisagreeAllFail(t *testing.T) {
 	usual := func(ctx context.Context, c *Comm) error { return AllReduce(ctx, c, make([]int32, 8), Sum) }
 	broadcast := func(root int) func(context.Context, *Comm) error {

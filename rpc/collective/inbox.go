@@ -213,7 +213,8 @@ func (p *peer) receiveNote(part []byte, last bool) error {
 			return violation("it spoke out of turn")
 		}
 	case p.rank == unknown:
-		return violation("it has not joined")
+		p.failure = n.Failure
+		return errors.New("it has not joined")
 	}
 	return p.c.hear(p, &n)
 }

@@ -119,6 +119,10 @@ func TestAStrangerCanNeitherJoinNorDisturb(t *testing.T) {
 		for _, first := range []func(*peer){
 			nil,
 			func(p *peer) { p.writeNote((&Error{1, lost, "a lie"}).note()) },
+			func(p *peer) {
+				p.writeNote(note{Hello: &hello{Version: version, Rank: 2}})
+				p.writeNote((&Error{1, lost, "a lie"}).note())
+			},
 			func(p *peer) { p.writeNote(note{Inquiry: &inquiry{Number: 99}}) },
 			func(p *peer) { p.writeNote(note{Refusal: strings.Repeat("long", maxNote)}) },
 			func(p *peer) { p.write(header{kind: frameData, signature: signature{number: 99}}, []byte{1}) },

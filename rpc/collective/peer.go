@@ -48,8 +48,10 @@ type peer struct {
 	// cause is why it sends no more. If it closed in good order, finished is its last schedule.
 	cause    error
 	finished uint64
-	// asked says that it has yet to answer an inquiry.
-	asked bool
+	// unanswered says that it has yet to answer our hello, and asked an inquiry.
+	unanswered, asked bool
+	// failure came before it was admitted, and counts only if it is.
+	failure *failureNote
 }
 
 // newPeer starts a link, or else closes it. A link that we dialled has a known rank.
@@ -101,9 +103,7 @@ func (p *peer) Closed(cause error) {
 	p.pending.Store(0)
 	p.dropUnsent()
 	close(p.gone)
-	if p.admitted() {
-		c.depart(p)
-	}
+	c.checkDeparture(p)
 }
 
 // close ends the link, and frees what the peer holds.
