@@ -5,7 +5,7 @@
 #include "textflag.h"
 
 // func sumInt8(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt8(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -13,18 +13,19 @@ TEXT ·sumInt8(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPADDB  Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPADDB     Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func sumInt16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt16(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -32,18 +33,19 @@ TEXT ·sumInt16(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPADDW  Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPADDW     Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func sumInt32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -51,18 +53,19 @@ TEXT ·sumInt32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPADDD  Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPADDD     Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func sumInt64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumInt64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -70,18 +73,19 @@ TEXT ·sumInt64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPADDQ  Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPADDQ     Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func sumFloat32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumFloat32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -89,20 +93,21 @@ TEXT ·sumFloat32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VADDPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y0, Y0, Y1
-	VPOR    Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VADDPS     Y0, Y1, Y0
+	VCMPPS     $0x03, Y0, Y0, Y1
+	VPOR       Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func sumFloat64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumFloat64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -110,20 +115,21 @@ TEXT ·sumFloat64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VADDPD  Y0, Y1, Y0
-	VCMPPD  $0x03, Y0, Y0, Y1
-	VPOR    Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VADDPD     Y0, Y1, Y0
+	VCMPPD     $0x03, Y0, Y0, Y1
+	VPOR       Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func sumBFloat16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·sumBFloat16(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -140,38 +146,39 @@ TEXT ·sumBFloat16(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X2, Y2
 
 loop:
-	VMOVDQU (AX)(BX*1), Y3
-	VMOVDQU (CX)(BX*1), Y4
-	VPSLLD  $0x10, Y3, Y5
-	VPSLLD  $0x10, Y4, Y6
-	VADDPS  Y5, Y6, Y5
-	VCMPPS  $0x03, Y5, Y5, Y6
-	VPSRLD  $0x10, Y5, Y7
-	VPAND   Y7, Y1, Y7
-	VPADDD  Y5, Y2, Y5
-	VPADDD  Y5, Y7, Y5
-	VPOR    Y5, Y6, Y5
-	VPAND   Y3, Y0, Y3
-	VPAND   Y4, Y0, Y4
-	VADDPS  Y3, Y4, Y3
-	VCMPPS  $0x03, Y3, Y3, Y4
-	VPSRLD  $0x10, Y3, Y6
-	VPAND   Y6, Y1, Y6
-	VPADDD  Y3, Y2, Y3
-	VPADDD  Y3, Y6, Y3
-	VPOR    Y3, Y4, Y3
-	VPSRLD  $0x10, Y5, Y4
-	VPAND   Y3, Y0, Y3
-	VPOR    Y4, Y3, Y3
-	VMOVDQU Y3, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y3
+	VMOVDQU    (CX)(BX*1), Y4
+	VPSLLD     $0x10, Y3, Y5
+	VPSLLD     $0x10, Y4, Y6
+	VADDPS     Y5, Y6, Y5
+	VCMPPS     $0x03, Y5, Y5, Y6
+	VPSRLD     $0x10, Y5, Y7
+	VPAND      Y7, Y1, Y7
+	VPADDD     Y5, Y2, Y5
+	VPADDD     Y5, Y7, Y5
+	VPOR       Y5, Y6, Y5
+	VPAND      Y3, Y0, Y3
+	VPAND      Y4, Y0, Y4
+	VADDPS     Y3, Y4, Y3
+	VCMPPS     $0x03, Y3, Y3, Y4
+	VPSRLD     $0x10, Y3, Y6
+	VPAND      Y6, Y1, Y6
+	VPADDD     Y3, Y2, Y3
+	VPADDD     Y3, Y6, Y3
+	VPOR       Y3, Y4, Y3
+	VPSRLD     $0x10, Y5, Y4
+	VPAND      Y3, Y0, Y3
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    Y3, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productInt8(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productInt8(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -182,23 +189,24 @@ TEXT ·productInt8(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X0, Y0
 
 loop:
-	VMOVDQU (AX)(BX*1), Y1
-	VMOVDQU (CX)(BX*1), Y2
-	VPMULLW Y1, Y2, Y3
-	VPAND   Y3, Y0, Y3
-	VPSRLW  $0x08, Y1, Y1
-	VPANDN  Y2, Y0, Y2
-	VPMULLW Y1, Y2, Y1
-	VPOR    Y3, Y1, Y1
-	VMOVDQU Y1, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y1
+	VMOVDQU    (CX)(BX*1), Y2
+	VPMULLW    Y1, Y2, Y3
+	VPAND      Y3, Y0, Y3
+	VPSRLW     $0x08, Y1, Y1
+	VPANDN     Y2, Y0, Y2
+	VPMULLW    Y1, Y2, Y1
+	VPOR       Y3, Y1, Y1
+	VMOVDQU    Y1, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productInt16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productInt16(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -206,18 +214,19 @@ TEXT ·productInt16(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMULLW Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMULLW    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productInt32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productInt32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -225,18 +234,19 @@ TEXT ·productInt32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMULLD Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMULLD    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productInt64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productInt64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -244,25 +254,26 @@ TEXT ·productInt64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU  (AX)(BX*1), Y0
-	VMOVDQU  (CX)(BX*1), Y1
-	VPSRLQ   $0x20, Y0, Y2
-	VPMULUDQ Y2, Y1, Y2
-	VPSRLQ   $0x20, Y1, Y3
-	VPMULUDQ Y3, Y0, Y3
-	VPADDQ   Y2, Y3, Y2
-	VPSLLQ   $0x20, Y2, Y2
-	VPMULUDQ Y0, Y1, Y0
-	VPADDQ   Y2, Y0, Y0
-	VMOVDQU  Y0, (AX)(BX*1)
-	ADDQ     $0x20, BX
-	CMPQ     BX, DX
-	JB       loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPSRLQ     $0x20, Y0, Y2
+	VPMULUDQ   Y2, Y1, Y2
+	VPSRLQ     $0x20, Y1, Y3
+	VPMULUDQ   Y3, Y0, Y3
+	VPADDQ     Y2, Y3, Y2
+	VPSLLQ     $0x20, Y2, Y2
+	VPMULUDQ   Y0, Y1, Y0
+	VPADDQ     Y2, Y0, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productFloat32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productFloat32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -270,20 +281,21 @@ TEXT ·productFloat32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VMULPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y0, Y0, Y1
-	VPOR    Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VMULPS     Y0, Y1, Y0
+	VCMPPS     $0x03, Y0, Y0, Y1
+	VPOR       Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productFloat64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productFloat64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -291,20 +303,21 @@ TEXT ·productFloat64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VMULPD  Y0, Y1, Y0
-	VCMPPD  $0x03, Y0, Y0, Y1
-	VPOR    Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VMULPD     Y0, Y1, Y0
+	VCMPPD     $0x03, Y0, Y0, Y1
+	VPOR       Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func productBFloat16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·productBFloat16(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -321,38 +334,39 @@ TEXT ·productBFloat16(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X2, Y2
 
 loop:
-	VMOVDQU (AX)(BX*1), Y3
-	VMOVDQU (CX)(BX*1), Y4
-	VPSLLD  $0x10, Y3, Y5
-	VPSLLD  $0x10, Y4, Y6
-	VMULPS  Y5, Y6, Y5
-	VCMPPS  $0x03, Y5, Y5, Y6
-	VPSRLD  $0x10, Y5, Y7
-	VPAND   Y7, Y1, Y7
-	VPADDD  Y5, Y2, Y5
-	VPADDD  Y5, Y7, Y5
-	VPOR    Y5, Y6, Y5
-	VPAND   Y3, Y0, Y3
-	VPAND   Y4, Y0, Y4
-	VMULPS  Y3, Y4, Y3
-	VCMPPS  $0x03, Y3, Y3, Y4
-	VPSRLD  $0x10, Y3, Y6
-	VPAND   Y6, Y1, Y6
-	VPADDD  Y3, Y2, Y3
-	VPADDD  Y3, Y6, Y3
-	VPOR    Y3, Y4, Y3
-	VPSRLD  $0x10, Y5, Y4
-	VPAND   Y3, Y0, Y3
-	VPOR    Y4, Y3, Y3
-	VMOVDQU Y3, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y3
+	VMOVDQU    (CX)(BX*1), Y4
+	VPSLLD     $0x10, Y3, Y5
+	VPSLLD     $0x10, Y4, Y6
+	VMULPS     Y5, Y6, Y5
+	VCMPPS     $0x03, Y5, Y5, Y6
+	VPSRLD     $0x10, Y5, Y7
+	VPAND      Y7, Y1, Y7
+	VPADDD     Y5, Y2, Y5
+	VPADDD     Y5, Y7, Y5
+	VPOR       Y5, Y6, Y5
+	VPAND      Y3, Y0, Y3
+	VPAND      Y4, Y0, Y4
+	VMULPS     Y3, Y4, Y3
+	VCMPPS     $0x03, Y3, Y3, Y4
+	VPSRLD     $0x10, Y3, Y6
+	VPAND      Y6, Y1, Y6
+	VPADDD     Y3, Y2, Y3
+	VPADDD     Y3, Y6, Y3
+	VPOR       Y3, Y4, Y3
+	VPSRLD     $0x10, Y5, Y4
+	VPAND      Y3, Y0, Y3
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    Y3, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minInt8(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt8(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -360,18 +374,19 @@ TEXT ·minInt8(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMINSB Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMINSB    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minUint8(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint8(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -379,18 +394,19 @@ TEXT ·minUint8(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMINUB Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMINUB    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minInt16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt16(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -398,18 +414,19 @@ TEXT ·minInt16(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMINSW Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMINSW    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minUint16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint16(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -417,18 +434,19 @@ TEXT ·minUint16(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMINUW Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMINUW    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minInt32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -436,18 +454,19 @@ TEXT ·minInt32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMINSD Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMINSD    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minUint32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -455,18 +474,19 @@ TEXT ·minUint32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMINUD Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMINUD    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minInt64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minInt64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -474,19 +494,20 @@ TEXT ·minInt64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU   (AX)(BX*1), Y0
-	VMOVDQU   (CX)(BX*1), Y1
-	VPCMPGTQ  Y1, Y0, Y2
-	VPBLENDVB Y2, Y1, Y0, Y0
-	VMOVDQU   Y0, (AX)(BX*1)
-	ADDQ      $0x20, BX
-	CMPQ      BX, DX
-	JB        loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPCMPGTQ   Y1, Y0, Y2
+	VPBLENDVB  Y2, Y1, Y0, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minUint64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minUint64(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -497,21 +518,22 @@ TEXT ·minUint64(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X0, Y0
 
 loop:
-	VMOVDQU   (AX)(BX*1), Y1
-	VMOVDQU   (CX)(BX*1), Y2
-	VPXOR     Y2, Y0, Y3
-	VPXOR     Y1, Y0, Y4
-	VPCMPGTQ  Y3, Y4, Y3
-	VPBLENDVB Y3, Y2, Y1, Y1
-	VMOVDQU   Y1, (AX)(BX*1)
-	ADDQ      $0x20, BX
-	CMPQ      BX, DX
-	JB        loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y1
+	VMOVDQU    (CX)(BX*1), Y2
+	VPXOR      Y2, Y0, Y3
+	VPXOR      Y1, Y0, Y4
+	VPCMPGTQ   Y3, Y4, Y3
+	VPBLENDVB  Y3, Y2, Y1, Y1
+	VMOVDQU    Y1, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minFloat32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minFloat32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -519,22 +541,23 @@ TEXT ·minFloat32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VMINPS  Y0, Y1, Y2
-	VMINPS  Y1, Y0, Y3
-	VPOR    Y2, Y3, Y2
-	VCMPPS  $0x03, Y0, Y1, Y0
-	VPOR    Y2, Y0, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VMINPS     Y0, Y1, Y2
+	VMINPS     Y1, Y0, Y3
+	VPOR       Y2, Y3, Y2
+	VCMPPS     $0x03, Y0, Y1, Y0
+	VPOR       Y2, Y0, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minFloat64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minFloat64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -542,22 +565,23 @@ TEXT ·minFloat64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VMINPD  Y0, Y1, Y2
-	VMINPD  Y1, Y0, Y3
-	VPOR    Y2, Y3, Y2
-	VCMPPD  $0x03, Y0, Y1, Y0
-	VPOR    Y2, Y0, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VMINPD     Y0, Y1, Y2
+	VMINPD     Y1, Y0, Y3
+	VPOR       Y2, Y3, Y2
+	VCMPPD     $0x03, Y0, Y1, Y0
+	VPOR       Y2, Y0, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func minBFloat16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·minBFloat16(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -574,42 +598,43 @@ TEXT ·minBFloat16(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X2, Y2
 
 loop:
-	VMOVDQU (AX)(BX*1), Y3
-	VMOVDQU (CX)(BX*1), Y4
-	VPSLLD  $0x10, Y3, Y5
-	VPSLLD  $0x10, Y4, Y6
-	VMINPS  Y5, Y6, Y7
-	VMINPS  Y6, Y5, Y8
-	VPOR    Y7, Y8, Y7
-	VCMPPS  $0x03, Y5, Y6, Y5
-	VPSRLD  $0x10, Y7, Y6
-	VPAND   Y6, Y1, Y6
-	VPADDD  Y7, Y2, Y7
-	VPADDD  Y7, Y6, Y6
-	VPOR    Y6, Y5, Y5
-	VPAND   Y3, Y0, Y3
-	VPAND   Y4, Y0, Y4
-	VMINPS  Y3, Y4, Y6
-	VMINPS  Y4, Y3, Y7
-	VPOR    Y6, Y7, Y6
-	VCMPPS  $0x03, Y3, Y4, Y3
-	VPSRLD  $0x10, Y6, Y4
-	VPAND   Y4, Y1, Y4
-	VPADDD  Y6, Y2, Y6
-	VPADDD  Y6, Y4, Y4
-	VPOR    Y4, Y3, Y3
-	VPSRLD  $0x10, Y5, Y4
-	VPAND   Y3, Y0, Y3
-	VPOR    Y4, Y3, Y3
-	VMOVDQU Y3, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y3
+	VMOVDQU    (CX)(BX*1), Y4
+	VPSLLD     $0x10, Y3, Y5
+	VPSLLD     $0x10, Y4, Y6
+	VMINPS     Y5, Y6, Y7
+	VMINPS     Y6, Y5, Y8
+	VPOR       Y7, Y8, Y7
+	VCMPPS     $0x03, Y5, Y6, Y5
+	VPSRLD     $0x10, Y7, Y6
+	VPAND      Y6, Y1, Y6
+	VPADDD     Y7, Y2, Y7
+	VPADDD     Y7, Y6, Y6
+	VPOR       Y6, Y5, Y5
+	VPAND      Y3, Y0, Y3
+	VPAND      Y4, Y0, Y4
+	VMINPS     Y3, Y4, Y6
+	VMINPS     Y4, Y3, Y7
+	VPOR       Y6, Y7, Y6
+	VCMPPS     $0x03, Y3, Y4, Y3
+	VPSRLD     $0x10, Y6, Y4
+	VPAND      Y4, Y1, Y4
+	VPADDD     Y6, Y2, Y6
+	VPADDD     Y6, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VPSRLD     $0x10, Y5, Y4
+	VPAND      Y3, Y0, Y3
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    Y3, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxInt8(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt8(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -617,18 +642,19 @@ TEXT ·maxInt8(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMAXSB Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMAXSB    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxUint8(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint8(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -636,18 +662,19 @@ TEXT ·maxUint8(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMAXUB Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMAXUB    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxInt16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt16(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -655,18 +682,19 @@ TEXT ·maxInt16(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMAXSW Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMAXSW    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxUint16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint16(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -674,18 +702,19 @@ TEXT ·maxUint16(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMAXUW Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMAXUW    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxInt32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -693,18 +722,19 @@ TEXT ·maxInt32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMAXSD Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMAXSD    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxUint32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -712,18 +742,19 @@ TEXT ·maxUint32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VPMAXUD Y0, Y1, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPMAXUD    Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxInt64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxInt64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -731,19 +762,20 @@ TEXT ·maxInt64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU   (AX)(BX*1), Y0
-	VMOVDQU   (CX)(BX*1), Y1
-	VPCMPGTQ  Y1, Y0, Y2
-	VPBLENDVB Y2, Y0, Y1, Y0
-	VMOVDQU   Y0, (AX)(BX*1)
-	ADDQ      $0x20, BX
-	CMPQ      BX, DX
-	JB        loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VPCMPGTQ   Y1, Y0, Y2
+	VPBLENDVB  Y2, Y0, Y1, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxUint64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxUint64(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -754,21 +786,22 @@ TEXT ·maxUint64(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X0, Y0
 
 loop:
-	VMOVDQU   (AX)(BX*1), Y1
-	VMOVDQU   (CX)(BX*1), Y2
-	VPXOR     Y2, Y0, Y3
-	VPXOR     Y1, Y0, Y4
-	VPCMPGTQ  Y3, Y4, Y3
-	VPBLENDVB Y3, Y1, Y2, Y1
-	VMOVDQU   Y1, (AX)(BX*1)
-	ADDQ      $0x20, BX
-	CMPQ      BX, DX
-	JB        loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y1
+	VMOVDQU    (CX)(BX*1), Y2
+	VPXOR      Y2, Y0, Y3
+	VPXOR      Y1, Y0, Y4
+	VPCMPGTQ   Y3, Y4, Y3
+	VPBLENDVB  Y3, Y1, Y2, Y1
+	VMOVDQU    Y1, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxFloat32(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxFloat32(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -776,22 +809,23 @@ TEXT ·maxFloat32(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VMAXPS  Y0, Y1, Y2
-	VMAXPS  Y1, Y0, Y3
-	VPAND   Y2, Y3, Y2
-	VCMPPS  $0x03, Y0, Y1, Y0
-	VPOR    Y2, Y0, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VMAXPS     Y0, Y1, Y2
+	VMAXPS     Y1, Y0, Y3
+	VPAND      Y2, Y3, Y2
+	VCMPPS     $0x03, Y0, Y1, Y0
+	VPOR       Y2, Y0, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxFloat64(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxFloat64(SB), NOSPLIT, $0-24
 	MOVQ dst+0(FP), AX
 	MOVQ src+8(FP), CX
@@ -799,22 +833,23 @@ TEXT ·maxFloat64(SB), NOSPLIT, $0-24
 	XORQ BX, BX
 
 loop:
-	VMOVDQU (AX)(BX*1), Y0
-	VMOVDQU (CX)(BX*1), Y1
-	VMAXPD  Y0, Y1, Y2
-	VMAXPD  Y1, Y0, Y3
-	VPAND   Y2, Y3, Y2
-	VCMPPD  $0x03, Y0, Y1, Y0
-	VPOR    Y2, Y0, Y0
-	VMOVDQU Y0, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y0
+	VMOVDQU    (CX)(BX*1), Y1
+	VMAXPD     Y0, Y1, Y2
+	VMAXPD     Y1, Y0, Y3
+	VPAND      Y2, Y3, Y2
+	VCMPPD     $0x03, Y0, Y1, Y0
+	VPOR       Y2, Y0, Y0
+	VMOVDQU    Y0, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET
 
 // func maxBFloat16(dst *byte, src *byte, n int)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·maxBFloat16(SB), NOSPLIT, $0-24
 	MOVQ         dst+0(FP), AX
 	MOVQ         src+8(FP), CX
@@ -831,36 +866,37 @@ TEXT ·maxBFloat16(SB), NOSPLIT, $0-24
 	VPBROADCASTQ X2, Y2
 
 loop:
-	VMOVDQU (AX)(BX*1), Y3
-	VMOVDQU (CX)(BX*1), Y4
-	VPSLLD  $0x10, Y3, Y5
-	VPSLLD  $0x10, Y4, Y6
-	VMAXPS  Y5, Y6, Y7
-	VMAXPS  Y6, Y5, Y8
-	VPAND   Y7, Y8, Y7
-	VCMPPS  $0x03, Y5, Y6, Y5
-	VPSRLD  $0x10, Y7, Y6
-	VPAND   Y6, Y1, Y6
-	VPADDD  Y7, Y2, Y7
-	VPADDD  Y7, Y6, Y6
-	VPOR    Y6, Y5, Y5
-	VPAND   Y3, Y0, Y3
-	VPAND   Y4, Y0, Y4
-	VMAXPS  Y3, Y4, Y6
-	VMAXPS  Y4, Y3, Y7
-	VPAND   Y6, Y7, Y6
-	VCMPPS  $0x03, Y3, Y4, Y3
-	VPSRLD  $0x10, Y6, Y4
-	VPAND   Y4, Y1, Y4
-	VPADDD  Y6, Y2, Y6
-	VPADDD  Y6, Y4, Y4
-	VPOR    Y4, Y3, Y3
-	VPSRLD  $0x10, Y5, Y4
-	VPAND   Y3, Y0, Y3
-	VPOR    Y4, Y3, Y3
-	VMOVDQU Y3, (AX)(BX*1)
-	ADDQ    $0x20, BX
-	CMPQ    BX, DX
-	JB      loop
+	PREFETCHT0 2048(CX)(BX*1)
+	VMOVDQU    (AX)(BX*1), Y3
+	VMOVDQU    (CX)(BX*1), Y4
+	VPSLLD     $0x10, Y3, Y5
+	VPSLLD     $0x10, Y4, Y6
+	VMAXPS     Y5, Y6, Y7
+	VMAXPS     Y6, Y5, Y8
+	VPAND      Y7, Y8, Y7
+	VCMPPS     $0x03, Y5, Y6, Y5
+	VPSRLD     $0x10, Y7, Y6
+	VPAND      Y6, Y1, Y6
+	VPADDD     Y7, Y2, Y7
+	VPADDD     Y7, Y6, Y6
+	VPOR       Y6, Y5, Y5
+	VPAND      Y3, Y0, Y3
+	VPAND      Y4, Y0, Y4
+	VMAXPS     Y3, Y4, Y6
+	VMAXPS     Y4, Y3, Y7
+	VPAND      Y6, Y7, Y6
+	VCMPPS     $0x03, Y3, Y4, Y3
+	VPSRLD     $0x10, Y6, Y4
+	VPAND      Y4, Y1, Y4
+	VPADDD     Y6, Y2, Y6
+	VPADDD     Y6, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VPSRLD     $0x10, Y5, Y4
+	VPAND      Y3, Y0, Y3
+	VPOR       Y4, Y3, Y3
+	VMOVDQU    Y3, (AX)(BX*1)
+	ADDQ       $0x20, BX
+	CMPQ       BX, DX
+	JB         loop
 	VZEROUPPER
 	RET

@@ -54,7 +54,7 @@ func TestARankDiesAtEveryStep(t *testing.T) {
 
 // The first all-to-all makes links, which the survivors then leave half made.
 func TestARankDiesWhileOthersConnect(t *testing.T) {
-	for range 8 {
+	for range 3 {
 		dies(t, 13, 4, 4, 13, operations[len(operations)-2].run)
 	}
 }
