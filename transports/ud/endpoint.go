@@ -43,7 +43,8 @@ func newEndpoint(adapter *rdma.Adapter, do func(func())) (*endpoint, error) {
 	e := &endpoint{adapter: adapter, do: do}
 	e.timer.Task = e
 	err := e.slots.Reserve(adapter, rdma.Shape{
-		Type: verbs.UD, Size: adapter.Info.MTU, Header: headerSize, Sends: maxSendSlots, Recvs: maxRecvSlots, Layouts: layouts, Frugal: true,
+		Type: verbs.UD, Size: adapter.Info.MTU, Header: headerSize, Sends: maxSendSlots, Recvs: maxRecvSlots, Layouts: layouts,
+		Frugal: true, Resends: true,
 	})
 	if err != nil {
 		return nil, err

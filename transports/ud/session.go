@@ -110,7 +110,7 @@ func (s *session) Connect(a rdma.Agreement) (err error) {
 	}
 	e.do(func() {
 		if err = s.agree(a); err != nil {
-			e.slots.CloseRoute(route)
+			e.slots.CloseRoute(route, 0)
 			return
 		}
 		s.route = route
@@ -233,8 +233,8 @@ func (s *session) drain(now cc.Time) cc.Time {
 		return now.Add(recheck)
 	}
 	s.closed = true
-	s.endpoint.slots.CloseRoute(s.route)
-	s.endpoint.slots.CloseRoute(s.urgent)
+	s.endpoint.slots.CloseRoute(s.route, s.lastSend)
+	s.endpoint.slots.CloseRoute(s.urgent, s.lastSend)
 	s.closeSending()
 	s.closeReceiving()
 	s.events.Closed(s.cause)

@@ -135,3 +135,33 @@ func FuzzPacket(f *testing.F) {
 		w.Deliver(time.Second)
 	})
 }
+
+// Soft-RoCE stops the queue pair of all the sessions at the first datagram that it cannot send.
+func TestSessionsOutlastTheirInterface(t *testing.T) {
+	w := protocoltest.NewWorldOf(t, protocol{}, verbstest.FakeConfig{Emulated: true})
+	source := protocoltest.NewSource(protocoltest.Seed(t))
+	for range 3 {
+		client, server := w.Connect("", nil, "")
+		client.Send(source.Body(1 << 20)...)
+		server.Send(source.Body(1 << 20)...)
+	}
+	w.Pass(10 * time.Microsecond)
+	w.Fakes[0].SetDown(true)
+	w.Pass(3 * time.Second)
+	w.Fakes[0].SetDown(false)
+	w.Deliver(time.Second)
+}
+
+// A NIC has few address handles, and the last sends of another session may never be signalled.
+func TestAbandonedSetUpsKeepNoRoute(t *testing.T) {
+	w := protocoltest.NewFakeWorld(t, protocol{}, 8<<20)
+	client, _ := w.Connect("", nil, "")
+	client.Send([]byte("unsignalled"))
+	w.Deliver(time.Second)
+	for range 10 {
+		w.Disconnect(w.Connect("", nil, ""))
+	}
+	if n := w.Fakes[0].Objects().Routes; n != 1 {
+		t.Errorf("one session has %d routes", n)
+	}
+}

@@ -38,7 +38,7 @@ type Send struct {
 	Path      uint8
 }
 
-// A Recv offers memory for one message.
+// A Recv offers memory for one message, or none for an empty one.
 type Recv struct {
 	ID uint64
 	// Head may be empty, and on hardware must be. Otherwise, on RC, it takes the message's
@@ -94,6 +94,7 @@ type Status uint8
 const (
 	Success          Status = 0
 	LocalLength      Status = 1
+	LocalOperation   Status = 2
 	LocalProtection  Status = 4
 	Flushed          Status = 5
 	RemoteInvalid    Status = 9
@@ -108,6 +109,8 @@ func (s Status) String() string {
 		return "success"
 	case LocalLength:
 		return "the message is longer than its receive buffer or the MTU"
+	case LocalOperation:
+		return "the device could not make a packet: check that its interface is up, and has a route to the peer"
 	case LocalProtection:
 		return "the memory is not registered"
 	case Flushed:
@@ -148,4 +151,7 @@ const (
 	// PortChanged says that the port no longer has the address, the partition or the MTU
 	// with which it was opened.
 	PortChanged
+	// PortDown says that the port carries no traffic until PortUp.
+	PortDown
+	PortUp
 )

@@ -9,6 +9,8 @@
 package feed
 
 import (
+	"math"
+
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
@@ -134,6 +136,6 @@ func (e *end) check(err error) bool {
 
 func (e *end) Close() {
 	e.stopped = true
-	e.slots.CloseRoute(e.route)
+	e.slots.CloseRoute(e.route, math.MaxUint64)
 	e.slots.Close()
 }

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"net/netip"
@@ -40,6 +41,8 @@ type Shape struct {
 	Layouts []Layout
 	// Frugal says that the user does not wait for each send to complete, so hardware need not tell.
 	Frugal bool
+	// Resends says that the user takes a datagram that cannot be sent for a lost one.
+	Resends bool
 }
 
 // Slots is a queue pair whose messages pass through fixed slots of memory that it
@@ -66,7 +69,14 @@ type Slots struct {
 
 	recvSlots []verbs.SGE
 	reposts   []verbs.Recv
+
+	// Soft-RoCE stops a queue pair at the first datagram that has no route. Unless it is nil,
+	// restarter then readies it again, once all its requests have completed.
+	restarter restarter
+	stopped   bool
 }
+
+type restarter interface{ Restart() error }
 
 // A loan is a buffer or a route that the first until sends may use.
 type loan struct {
@@ -124,6 +134,9 @@ func (s *Slots) makeQP() (err error) {
 		return err
 	}
 	s.QP, s.limits = s.made.QP, s.made.Limits()
+	if s.shape.Resends && s.adapter.Info.Emulated {
+		s.restarter, _ = s.QP.(restarter)
+	}
 	return nil
 }
 
@@ -193,11 +206,15 @@ func (s *Slots) releaseSlabs() {
 	s.slabs = nil
 }
 
-// CloseRoute closes a route, which may be nil, once no send uses it. It must precede Close.
-func (s *Slots) CloseRoute(route verbs.Route) {
-	if route != nil {
-		s.loans.Push(loan{until: s.prepared, route: route})
-		s.repay(s.completed)
+// CloseRoute closes a route, which may be nil, once the first count sends have completed or
+// the queue pair is gone. It must precede Close.
+func (s *Slots) CloseRoute(route verbs.Route, count uint64) {
+	switch {
+	case route == nil:
+	case count > s.completed:
+		s.loans.Push(loan{until: count, route: route})
+	default:
+		s.later(func() { _ = route.Close() }) // closing the device frees what this could not
 	}
 }
 
@@ -205,9 +222,7 @@ func (s *Slots) repay(completed uint64) {
 	for s.loans.Len() > 0 && s.loans.At(0).until <= completed {
 		l := s.loans.Pop()
 		l.buffer.Release()
-		if l.route != nil {
-			s.later(func() { _ = l.route.Close() }) // closing the device frees what this could not
-		}
+		s.CloseRoute(l.route, 0)
 	}
 }
 
@@ -227,24 +242,31 @@ func (s *Slots) withheld() int {
 // none, Repost is due.
 func (s *Slots) Complete(now cc.Time, c *verbs.Completion) (sent int, err error) {
 	switch {
+	case s.restarter != nil && (c.Status == verbs.LocalOperation || c.Status == verbs.Flushed):
+		s.stopped = true
 	case c.Status != verbs.Success:
 		if c.ID&recvID == 0 {
 			s.completed = c.ID + 1
 		}
 		return 0, fmt.Errorf("%s: %v (vendor code %#x)", s.adapter.Info.Name, c.Status, c.Vendor)
-	case c.ID&recvID == 0:
+	case c.ID&recvID != 0:
+		d := verbs.Datagram{Payload: s.recvSlots[c.ID&^recvID].Data[:c.Length], SourceQP: c.SourceQP}
+		if s.shape.Type == verbs.UD {
+			s.unwrap(&d)
+		}
+		s.deliver(now, d)
+	}
+	if c.ID&recvID != 0 {
+		s.reposts = append(s.reposts, verbs.Recv{ID: c.ID, Into: s.recvSlots[c.ID&^recvID]})
+	} else {
 		sent, s.completed = int(c.ID+1-s.completed), c.ID+1
 		s.repay(s.completed)
-		return sent, nil
 	}
-	slot := s.recvSlots[c.ID&^recvID]
-	d := verbs.Datagram{Payload: slot.Data[:c.Length], SourceQP: c.SourceQP}
-	if s.shape.Type == verbs.UD {
-		s.unwrap(&d)
+	if s.stopped && s.completed == s.prepared && len(s.reposts) == len(s.recvSlots) {
+		s.stopped = false
+		return sent, errors.Join(s.restarter.Restart(), s.Repost())
 	}
-	s.deliver(now, d)
-	s.reposts = append(s.reposts, verbs.Recv{ID: c.ID, Into: slot})
-	return 0, nil
+	return sent, nil
 }
 
 // unwrap takes off the network header that a device leaves before a payload.
@@ -263,7 +285,7 @@ func (s *Slots) unwrap(d *verbs.Datagram) {
 
 // Repost posts the receives that have been used.
 func (s *Slots) Repost() error {
-	if len(s.reposts) <= s.withheld() {
+	if len(s.reposts) <= s.withheld() || s.stopped {
 		return nil
 	}
 	_, err := s.QP.PostRecv(s.reposts)

@@ -224,6 +224,7 @@ const (
 	qpTypeRC = 2
 	qpTypeUD = 4
 
+	stateReset = 0
 	stateInit  = 1
 	stateRTR   = 2
 	stateRTS   = 3

@@ -109,14 +109,14 @@ func (d *device) noteGone() {
 	}
 }
 
-// meanings leaves out events that need no action, such as a QP's first packet, or a
-// port that goes down and may come back.
+// meanings leaves out events that need no action, such as a QP's first packet.
 var meanings = map[uint32]verbs.Event{
 	eventQPFatal:       {Kind: verbs.QPFailed, Cause: "the queue pair had a fatal error"},
 	eventQPRequest:     {Kind: verbs.QPFailed, Cause: "the peer sent an invalid request"},
 	eventQPAccess:      {Kind: verbs.QPFailed, Cause: "the peer asked for access to memory"},
 	eventCQError:       {Kind: verbs.DeviceFailed, Cause: "a completion queue overflowed"},
 	eventDeviceFatal:   {Kind: verbs.DeviceFailed, Cause: "the device failed or is being removed"},
+	eventPortError:     {Kind: verbs.PortDown, Cause: "the port is down"},
 	eventPortActive:    {Kind: verbs.PortChanged, Cause: "the port came up with another address"},
 	eventLIDChange:     {Kind: verbs.PortChanged, Cause: "the port's LID changed"},
 	eventPartitionKeys: {Kind: verbs.PortChanged, Cause: "the port's partition keys changed"},
@@ -124,7 +124,7 @@ var meanings = map[uint32]verbs.Event{
 }
 
 func (d *device) handleEvent(raw cAsyncEvent) {
-	e := meanings[raw.kind]
+	e, ownPort := meanings[raw.kind], int(uint32(raw.element)) == d.port.Number
 	e.Cause = d.port.Device + ": " + e.Cause
 	switch {
 	case raw.kind == eventLastReceive:
@@ -137,8 +137,11 @@ func (d *device) handleEvent(raw cAsyncEvent) {
 			d.events.Push(e)
 			qp.noteFailure()
 		}
-	case e.Kind == verbs.DeviceFailed, e.Kind == verbs.PortChanged && int(uint32(raw.element)) == d.port.Number && d.moved():
+	case e.Kind == verbs.DeviceFailed, ownPort && (e.Kind == verbs.PortDown || e.Kind == verbs.PortChanged && d.moved()):
 		d.events.Push(e)
+	}
+	if ownPort && raw.kind == eventPortActive {
+		d.events.Push(verbs.Event{Kind: verbs.PortUp, Cause: d.port.Device + ": the port is up"})
 	}
 }
 

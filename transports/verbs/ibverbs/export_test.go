@@ -39,7 +39,7 @@ func HeaderFacts() (facts []string) {
 		"ACCESS_LOCAL_WRITE": accessLocalWrite, "ACCESS_RELAXED_ORDERING": accessRelaxedOrdering, "PORT_ACTIVE": portActive,
 		"LINK_LAYER_ETHERNET": linkLayerEthernet, "QPF_GRH_REQUIRED": portFlagGRHRequired,
 		"QPT_RC": qpTypeRC, "QPT_UD": qpTypeUD,
-		"QPS_INIT": stateInit, "QPS_RTR": stateRTR, "QPS_RTS": stateRTS, "QPS_ERR": stateError,
+		"QPS_RESET": stateReset, "QPS_INIT": stateInit, "QPS_RTR": stateRTR, "QPS_RTS": stateRTS, "QPS_ERR": stateError,
 		"WR_SEND": opcodeSend, "SEND_SIGNALED": sendSignaled, "SEND_INLINE": sendInline,
 
 		"QP_STATE": attrState, "QP_ACCESS_FLAGS": attrAccessFlags, "QP_PKEY_INDEX": attrPKeyIndex, "QP_PORT": attrPort,

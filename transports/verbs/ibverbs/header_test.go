@@ -35,7 +35,8 @@ func TestHeaderMatches(t *testing.T) {
 
 	facts := append(ibverbs.HeaderFacts(), fmt.Sprint("sizeof(struct ibv_grh) == ", verbs.PrefixSize))
 	for name, status := range map[string]verbs.Status{
-		"SUCCESS": verbs.Success, "LOC_LEN_ERR": verbs.LocalLength, "LOC_PROT_ERR": verbs.LocalProtection,
+		"SUCCESS": verbs.Success, "LOC_QP_OP_ERR": verbs.LocalOperation,
+		"LOC_LEN_ERR": verbs.LocalLength, "LOC_PROT_ERR": verbs.LocalProtection,
 		"WR_FLUSH_ERR": verbs.Flushed, "REM_INV_REQ_ERR": verbs.RemoteInvalid, "REM_OP_ERR": verbs.RemoteOperation,
 		"RETRY_EXC_ERR": verbs.RetryExceeded, "RNR_RETRY_EXC_ERR": verbs.RNRRetryExceeded,
 	} {

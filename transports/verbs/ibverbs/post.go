@@ -221,17 +221,19 @@ func (d *device) stageRecvs(q recvQueue, recvs []verbs.Recv) (n int, err error) 
 	scratch := d.scratch
 	for ; n < min(len(recvs), batchSize); n++ {
 		switch {
-		case len(recvs[n].Into.Data) == 0:
-			return n, errEmptySGE
 		case len(recvs[n].Head.Data) > 0:
 			return n, errors.New("a receive on hardware has no Head")
 		case n == q.room():
 			return n, verbs.ErrQueueFull
 		}
-		scratch.sges[n] = toSGE(recvs[n].Into)
-		scratch.recvs[n] = cRecvWR{id: q.stage(n, recvs[n].ID), sges: address(&scratch.sges[n]), numSGEs: 1}
+		wr := &scratch.recvs[n]
+		*wr = cRecvWR{id: q.stage(n, recvs[n].ID)}
+		if into := recvs[n].Into; len(into.Data) > 0 {
+			scratch.sges[n] = toSGE(into)
+			wr.sges, wr.numSGEs = address(&scratch.sges[n]), 1
+		}
 		if n > 0 {
-			scratch.recvs[n-1].next = address(&scratch.recvs[n])
+			scratch.recvs[n-1].next = address(wr)
 		}
 	}
 	return n, nil

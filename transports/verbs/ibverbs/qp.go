@@ -171,6 +171,17 @@ func (qp *qp) start() error {
 	return qp.modify(cQPAttr{state: stateRTS}, attrSendPSN)
 }
 
+// Restart readies a UD queue pair that has failed, under the same number. All its requests
+// must have completed.
+func (qp *qp) Restart() error {
+	err := qp.modify(cQPAttr{state: stateReset}, 0)
+	if err == nil {
+		qp.failed.Store(false)
+		err = qp.start()
+	}
+	return qp.device.wrap("restart a queue pair", err)
+}
+
 func (qp *qp) modify(attr cQPAttr, mask int32) error {
 	qp.control.Lock()
 	defer qp.control.Unlock()

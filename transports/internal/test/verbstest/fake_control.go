@@ -84,6 +84,18 @@ func (d *FakeDevice) SetDark(dark bool) {
 	d.dark = dark
 }
 
+// SetDown is SetDark for the device's own interface, of which it tells.
+func (d *FakeDevice) SetDown(down bool) {
+	d.fabric.mu.Lock()
+	defer d.fabric.mu.Unlock()
+	d.dark, d.down = down, down
+	if down {
+		d.raise(verbs.Event{Kind: verbs.PortDown})
+	} else {
+		d.raise(verbs.Event{Kind: verbs.PortUp})
+	}
+}
+
 // Raise queues an asynchronous event. QPFailed also moves its queue pair to the
 // error state. DeviceFailed stops them all, and they complete nothing more.
 func (d *FakeDevice) Raise(e verbs.Event) {

@@ -18,6 +18,8 @@ type FakeConfig struct {
 	// MTU defaults to 4096.
 	MTU        int
 	InfiniBand bool
+	// Emulated makes it like Soft-RoCE, on which a send fails while the interface is down.
+	Emulated bool
 	// SendSGEs is the longest gather list that is granted; 4 by default.
 	SendSGEs int
 	// Inline is the largest inline send that is granted; 64 by default, and
@@ -60,12 +62,12 @@ type FakeDevice struct {
 	armed       bool
 	notified    bool // the pipe holds a byte
 
-	calls              map[Op]int
-	doomed             map[call]bool
-	during             map[Op]func()
-	counters           Counters
-	accesses           ring.Queue[access]
-	dark, dead, closed bool
+	calls                    map[Op]int
+	doomed                   map[call]bool
+	during                   map[Op]func()
+	counters                 Counters
+	accesses                 ring.Queue[access]
+	dark, down, dead, closed bool
 }
 
 var _ verbs.Device = (*FakeDevice)(nil)
@@ -101,6 +103,7 @@ func (f *Fabric) NewDevice(config FakeConfig) *FakeDevice {
 		Address:      verbs.Address{GID: f.lastGID, UDPPort: verbs.RoCEPort},
 		MTU:          config.MTU,
 		InfiniBand:   config.InfiniBand,
+		Emulated:     config.Emulated,
 		MaxCQDepth:   config.MaxCQDepth,
 		Rate:         config.Rate,
 		TrafficClass: config.TrafficClass,

@@ -208,6 +208,18 @@ func (qp *fakeQP) Abort() error {
 	return nil
 }
 
+// Restart is as in package ibverbs.
+func (qp *fakeQP) Restart() error {
+	d := qp.device
+	d.enter()
+	defer d.leave()
+	if qp.kind != verbs.UD || qp.closed || *qp.sendQueue.used+*qp.recvQueue.used > 0 {
+		return d.misuse("only an open UD queue pair whose completions have all been polled can restart")
+	}
+	qp.failed = false
+	return nil
+}
+
 // fail enters the error state, and flushes every pending request.
 func (qp *fakeQP) fail() {
 	qp.failed, qp.sent = true, 0

@@ -21,8 +21,6 @@ func (q *receives) post(recvs []verbs.Recv) (int, error) {
 	d.counters.Posts++
 	for i, r := range recvs {
 		switch {
-		case len(r.Into.Data) == 0:
-			return i, d.misuse("receive %d has an empty SGE", r.ID)
 		case len(r.Head.Data) > 0:
 			return i, d.misuse("receive %d has two SGEs, and erdma takes one", r.ID)
 		case q.used >= q.depth:

@@ -53,7 +53,6 @@ func TestMisuseIsRecorded(t *testing.T) {
 		"send 1 has an empty SGE": func(_ *rig, x, _ *end) {
 			_, _ = x.PostSend([]verbs.Send{{ID: 1, Gather: []verbs.SGE{{}}}})
 		},
-		"receive 1 has an empty SGE": func(_ *rig, x, _ *end) { _, _ = x.PostRecv([]verbs.Recv{{ID: 1}}) },
 		"has MTU 4096, and its peer 1024": func(r *rig, _, _ *end) {
 			x, y := r.newEnd(r.a, verbs.RC, usualLimits), r.newEnd(r.b, verbs.RC, usualLimits)
 			x.connect(y)

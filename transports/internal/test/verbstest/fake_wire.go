@@ -71,6 +71,9 @@ func (qp *fakeQP) deadline() cc.Time {
 // transmit tries a send once. If it neither left nor failed, it is to be retried.
 func (qp *fakeQP) transmit(s *pendingSend) (left bool, status verbs.Status) {
 	d := qp.device
+	if d.down && d.info.Emulated {
+		return false, verbs.LocalOperation
+	}
 	for _, sge := range s.gather {
 		if !d.mayAccess(sge) {
 			return false, verbs.LocalProtection
@@ -188,7 +191,7 @@ func (qp *fakeQP) land(prefix []byte, s *pendingSend, source verbs.QPN) verbs.St
 	status := verbs.Success
 	if len(prefix)+s.length > len(r.Into.Data) {
 		status = verbs.LocalLength
-	} else if !qp.device.mayAccess(r.Into) {
+	} else if len(r.Into.Data) > 0 && !qp.device.mayAccess(r.Into) {
 		status = verbs.LocalProtection
 	}
 	if status != verbs.Success {

@@ -14,6 +14,10 @@ func testSizes(r *rig) {
 	for _, n := range []int{0, 1, 2, 3, 4, 5, mtu - 1, mtu, mtu + 1, 2 * mtu, 3*mtu + 1, 0, 70*mtu - 3} {
 		x.transfer(y, n)
 	}
+	y.recv(1, verbs.SGE{})
+	x.send(signalled(2, verbs.SGE{}))
+	x.expectSent(2)
+	y.expect(1, verbs.Success)
 	r.expectQuiet()
 }
 
