@@ -6,10 +6,15 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/test/rxetest/internal/echo"
 )
 
 // testOutage takes the host's end of the link down, under calls that keep both directions busy.
@@ -52,4 +57,65 @@ func testOutage(t *testing.T) {
 	}
 	started.Wait()
 	succeed(t, fmt.Sprintf("busybox ip link set tap0 down; sleep %d; busybox ip link set tap0 up", outage/time.Second))
+}
+
+// TestInterfaceDown sets down the interface of rxe itself. Its connections are to the guest and to the host.
+func TestInterfaceDown(t *testing.T) {
+	switch side() {
+	case "":
+		mustPass(t, runGuest(t, again(t, "guest"), "--host", again(t, "host")), t.Name())
+		return
+	case "host":
+		serveEcho(t, hostEnd)
+		awaitTurn(t, acceptTurn(t))
+		return
+	}
+	serveEcho(t, guestEnd)
+	defer passTurn(t, dialTurn(t))
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	dial := func(transport string, to end) *rpc.Conn {
+		conn, err := rpc.Dial(ctx, fmt.Sprintf("%s://%v:%d?device=rxe0", transport, to.address, echoPort))
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+		checkEcho(ctx, t, conn, 64)
+		return conn
+	}
+	var idle, busy, doomed []*rpc.Conn
+	for _, to := range []end{guestEnd, hostEnd} {
+		idle = append(idle, dial("rc", to), dial("ud", to))
+		busy = append(busy, dial("ud", to))
+		doomed = append(doomed, dial("rc", to))
+	}
+	var callers sync.WaitGroup
+	var mended atomic.Bool
+	defer callers.Wait()
+	defer mended.Store(true)
+	for _, conn := range busy {
+		callers.Go(func() {
+			for !mended.Load() && !t.Failed() {
+				checkEcho(ctx, t, conn, 100_003)
+			}
+		})
+	}
+	for _, conn := range doomed { // the kernel ends an RC queue pair that sends at the wrong moment
+		callers.Go(func() {
+			var err error
+			for !mended.Load() && err == nil {
+				_, err = echo.NewBenchClient(conn).Call(ctx, &echo.Payload{})
+			}
+			if err != nil && status.Code(err) != codes.Unavailable {
+				t.Errorf("a connection that the kernel ended gave %v", err)
+			}
+		})
+	}
+	succeed(t, "sleep 1; busybox ip link set eth0 down; sleep 1")
+	for _, conn := range idle {
+		for _, size := range []int{64, 1 << 20} {
+			callers.Go(func() { checkEcho(ctx, t, conn, size) })
+		}
+	}
+	succeed(t, "sleep 2; busybox ip link set eth0 up")
 }

@@ -43,7 +43,7 @@ type chunk struct {
 }
 
 func (l *link) hasChunk() bool {
-	return l.sending.Len() > l.postedChunks || l.end.Pending()&transports.Chunks != 0
+	return l.sending.Len() > l.postedChunks || l.probeDue || l.end.Pending()&transports.Chunks != 0
 }
 
 // postChunks returns when there will be more to do.
@@ -54,7 +54,13 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 			next = wheel.Now // after a copy, others have their turn
 		}
 	}
-	for l.postedChunks < l.sending.Len() && (l.peerIsSoft || l.credits.chunks > 0) {
+	for l.postedChunks+l.postedProbes < l.chunkDepth {
+		if l.addProbe() {
+			continue
+		}
+		if l.postedChunks == l.sending.Len() || !l.peerIsSoft && l.credits.chunks == 0 {
+			break
+		}
 		c := l.sending.At(l.postedChunks)
 		if l.pacing != nil {
 			allowed, at := l.pacing.allows(now)
@@ -70,6 +76,7 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 		c.sentAt = now
 		l.postedChunks++
 		l.credits.chunks--
+		l.probeAfter--
 	}
 	return next, l.postSends(l.chunkQP)
 }

@@ -84,8 +84,8 @@ func FuzzSends(f *testing.F) {
 	}
 	const size = 17 << 10
 	announce := send(0, 0, slices.Concat(plainPrefix, linktest.Announcement(size)))
-	data := send(0, 1, append(appendPrefix(nil, credits{3, 1}), linktest.Data(nil)...))
-	chunk, lavish := send(1, size>>10, plainPrefix), send(0, 0, appendPrefix(nil, credits{maxCredits, maxCredits}))
+	data := send(0, 1, append(appendPrefix(nil, credits{3, 1, true}), linktest.Data(nil)...))
+	chunk, lavish := send(1, size>>10, plainPrefix), send(0, 0, appendPrefix(nil, credits{maxCredits, maxCredits, false}))
 	f.Add(slices.Concat(announce, announce, chunk, chunk, lavish), uint16(0), uint16(size+prefixSize-minChunk))
 	f.Add(slices.Concat(data, chunk, chunk, chunk, announce), uint16(9), uint16(0))
 	f.Add(slices.Concat(announce, send(1, 0, []byte("short"))), uint16(1<<16-1), uint16(1<<16-1))

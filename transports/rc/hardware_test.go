@@ -1,6 +1,7 @@
 package rc
 
 import (
+	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -149,4 +150,84 @@ func TestNICKeepsWithinASoftPeersBacklog(t *testing.T) {
 	}
 	l.Fail(transports.ErrClosed)
 	w.Run(soon, func() bool { return s.closed })
+}
+
+// A link that has waited for memory, and has gone, is no reason to end another.
+func TestHolderOutlastsALinkThatWaited(t *testing.T) {
+	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
+	paused, _ := w.Connect("", nil, "")
+	client, server := w.Connect("", nil, "")
+	w.Dry(1)
+	paused.Endpoint.Announce(1000)
+	w.Pass(time.Millisecond)
+	client.SendChunk(make([]byte, 1000))
+	w.Pass(time.Millisecond)
+	w.Disconnect(client, server)
+	w.Pass(2 * holdLimit)
+}
+
+func TestFailedSetUpsLeaveNothing(t *testing.T) {
+	w := protocoltest.NewFakeWorld(t, protocol{}, 16<<10)
+	for range 20 {
+		if _, err := (protocol{}).NewLink(w.Adapters[0], 0, func(f func()) { f() }); err == nil {
+			t.Fatal("a link fitted")
+		}
+	}
+	if objects := w.Fakes[0].Objects(); objects.CQs > 1 || objects.SRQs > 0 {
+		t.Errorf("the device has %+v", objects)
+	}
+}
+
+func TestSendsWaitForThePort(t *testing.T) {
+	const outage = 3 * time.Second
+	w := protocoltest.NewWorldOf(t, protocol{}, verbstest.FakeConfig{Emulated: true})
+	client, _ := w.Connect("", nil, "")
+	w.Fakes[0].SetDown(true)
+	client.Send([]byte("small"))
+	client.Send(make([]byte, mib))
+	w.Pass(outage)
+	w.Fakes[0].SetDown(false)
+	w.Deliver(2 * rdma.MaxTimeout)
+	if want := int(outage / rdma.MaxTimeout); client.Stalls < want {
+		t.Errorf("there were %d reports of a stall, want %d", client.Stalls, want)
+	}
+}
+
+func TestLostLastChunkIsProbedFor(t *testing.T) {
+	w := protocoltest.NewFakeWorld(t, protocol{}, 8*mib)
+	client, _ := w.Connect("", nil, "")
+	for range 3 {
+		client.Endpoint.Announce(1000)
+		w.Pass(time.Millisecond)
+		w.Fakes[1].SetDark(true)
+		client.SendAnnounced(make([]byte, 1000))
+		w.Pass(time.Millisecond)
+		w.Fakes[1].SetDark(false)
+		w.Deliver(2 * minProbe)
+	}
+}
+
+// A sender that is slow with its chunks draws probes, each of which must find its own receive.
+func TestProbesTakeNoLanding(t *testing.T) {
+	seed := protocoltest.Seed(t)
+	w, source, random := protocoltest.NewFakeWorld(t, protocol{}, 8*mib), protocoltest.NewSource(seed), rand.New(rand.NewPCG(seed, 3))
+	client, _ := w.Connect("", nil, "")
+	announced := 0
+	for range 300 {
+		for range random.IntN(fewChunks) {
+			client.Endpoint.Announce(1000)
+			announced++
+		}
+		w.Pass(time.Duration(random.Int64N(int64(3 * minProbe))))
+		for range random.IntN(announced + 1) {
+			client.SendAnnounced(source.Body(1000)...)
+			announced--
+		}
+	}
+	w.Deliver(time.Second)
+	for _, fake := range w.Fakes {
+		if n := fake.Counters(); n.QueueFull+n.NotReady > 0 {
+			t.Errorf("%d posts were refused and %d found no receive", n.QueueFull, n.NotReady)
+		}
+	}
 }

@@ -45,10 +45,17 @@ func (l *link) supplyLandings(now cc.Time, missing int) {
 
 // postLandings is for hardware.
 func (l *link) postLandings() error {
-	for l.landing.Len() < l.chunkDepth && l.addAnnounced() {
+	for l.mayPostLanding() && l.addAnnounced() {
 		l.owed.chunks++
 	}
 	return l.postRecvs(l.chunkQP)
+}
+
+func (l *link) mayPostLanding() bool {
+	if l.awaitsProbe {
+		return l.landing.Len()+1 < l.chunkDepth
+	}
+	return l.landing.Len() < l.chunkDepth
 }
 
 // addAnnounced prepares the receive of the next announced chunk, if it can.

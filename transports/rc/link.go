@@ -20,6 +20,8 @@ const (
 	recordRecv
 	chunkSend
 	chunkRecv
+	probeSend
+	probeRecv
 	queueCount
 )
 
@@ -43,11 +45,13 @@ type link struct {
 	records
 	chunks
 	landings
+	probes
 
-	// On hardware, holds counts the buffers that it has taken, and waiting says that it is in
-	// the queue for one. quietSince is when each use was first seen to have made no progress.
-	holds      [useCount]int
-	waiting    bool
+	// On hardware, holds counts the buffers that it has taken. waiting says that it is in the
+	// queue for one, and starved that this Flush found none.
+	holds            [useCount]int
+	waiting, starved bool
+	// quietSince is when each use was first seen to have made no progress.
 	quietSince [useCount]cc.Time
 
 	connected, ending bool
@@ -73,6 +77,11 @@ func (l *link) Flush(now cc.Time) cc.Time {
 	}
 	if l.cause != nil || !l.connected {
 		return cc.Never
+	}
+	if l.adapter.Down {
+		// A SEND would end the queue pair on Soft-RoCE, and use up a NIC's retries.
+		l.events.Stalled(now, "the port of "+l.adapter.Info.Name+" is down")
+		return now.Add(rdma.MaxTimeout)
 	}
 	if l.soft == nil {
 		l.check(l.earnCredits())
@@ -112,6 +121,12 @@ func (l *link) Complete(now cc.Time, c *verbs.Completion) {
 		l.chunksSent(now, serial)
 	case chunkRecv:
 		err = l.chunkArrived(c.Length)
+	case probeSend:
+		l.postedProbes--
+		l.Wake()
+	case probeRecv:
+		l.awaitsProbe = false
+		l.Wake()
 	}
 	l.check(err)
 }

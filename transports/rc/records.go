@@ -2,7 +2,6 @@ package rc
 
 import (
 	"errors"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
@@ -11,9 +10,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
-
-// minProbe is how long records on hardware may go without a request for their completion.
-const minProbe = 10 * time.Millisecond
 
 // records is the state of the queue pair that carries them.
 //
@@ -84,38 +80,33 @@ func (l *link) room() int {
 func (l *link) hasRecord() bool { return l.unsent != nil || l.end.Pending()&transports.Records != 0 }
 
 func (l *link) owesRecords() bool { return l.soft == nil && l.owed.records >= l.sizes.credits/2 }
+func (l *link) owesChunks() bool  { return l.owed.chunks > 0 || l.owed.probe }
+
+func (l *link) mayReturnCredits() bool {
+	return l.owesRecords() && l.room() > 0 || l.owesChunks() && l.room() > 1
+}
 
 // postRecords asks for a completion only now and then between NICs, since each costs both
 // the bus and the poller. One stands for all the SENDs before it.
 func (l *link) postRecords(now cc.Time) error {
 	starved := false
 	for !starved {
+		var record *mem.Buffer
 		if l.hasRecord() && l.room() > 1 && l.unacked < l.recordWindow {
 			if l.unsent == nil {
 				l.unsent = l.end.NextRecord()
 			}
-			starved = !l.addRecord(l.unsent)
-		} else if l.owesRecords() && l.room() > 0 || l.owed.chunks > 0 && l.room() > 1 {
-			starved = !l.addRecord(nil)
-		} else {
+			record = l.unsent
+		} else if !l.mayReturnCredits() {
 			break
 		}
+		starved = !l.addRecord(record)
 	}
 	probe := l.soft == nil && l.unacked > 0 && now >= l.probeAt()
 	if probe || l.unsignalled > 0 && (l.soft != nil || l.peerIsSoft || starved || l.room() <= 1 || l.unsignalled > l.recordDepth/2) {
 		l.signal(now)
 	}
 	return l.postSends(l.recordQP)
-}
-
-// probeAt is when to ask for a completion, if need be with an empty SEND. That frees what the
-// last records hold. If one of them was lost it also draws a NAK, long before the NIC's timer would.
-func (l *link) probeAt() cc.Time {
-	wait := minProbe
-	if since := l.quietSince[forRecords]; since != 0 {
-		wait = max(wait, l.signalledAt.Sub(since))
-	}
-	return l.signalledAt.Add(wait)
 }
 
 func (l *link) signal(now cc.Time) {
@@ -182,7 +173,7 @@ func (l *link) recordsSent(serial uint64) {
 		l.popRecord()
 	}
 	l.quietSince[forRecords] = 0
-	if l.owesRecords() || l.owed.chunks > 0 || l.hasRecord() {
+	if l.owesRecords() || l.owesChunks() || l.hasRecord() {
 		l.Wake()
 	}
 }
@@ -222,6 +213,9 @@ func (l *link) takeRecord(b *mem.Buffer, n int) error {
 	returned, ok := parsePrefix(data)
 	if !ok {
 		return errors.New("the peer broke the protocol: a record has no prefix")
+	}
+	if returned.probe {
+		l.probeDue, l.probeAfter = true, l.credits.chunks
 	}
 	if returned != (credits{}) {
 		l.credits.records = min(l.credits.records+returned.records, maxCredits)

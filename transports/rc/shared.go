@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
@@ -45,9 +46,10 @@ type shared struct {
 	srq      *rdma.SRQ
 	receives *receives
 	// lastResort has a buffer for each use, so that none can starve another when the pool is
-	// dry. waiting has the links that found theirs in use.
+	// dry. waiting has the links that found theirs in use, and starvedAt is when one last did.
 	lastResort []*mem.Buffer
 	waiting    ring.Queue[*link]
+	starvedAt  cc.Time
 
 	// Scratch space for posting.
 	sends   []verbs.Send
@@ -137,6 +139,7 @@ func (l *link) takeNeeded(u use, size int) *mem.Buffer {
 		b.Retain()
 		return b
 	}
+	l.starved = true
 	if !l.waiting {
 		l.waiting = true
 		l.shared.waiting.Push(l)

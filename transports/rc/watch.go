@@ -20,9 +20,9 @@ const (
 // stopped acknowledging. It returns when to look again.
 func (l *link) watch(now cc.Time) cc.Time {
 	next, stalled := cc.Never, false
-	unacked := [useCount]bool{forRecords: l.unacked > 0, forChunks: l.postedChunks > 0}
+	posted := [useCount]bool{forRecords: l.unacked > 0, forChunks: l.postedChunks > 0, forLandings: l.landing.Len() > 0}
 	for u := range useCount {
-		if !unacked[u] && l.holds[u] == 0 {
+		if !posted[u] && l.holds[u] == 0 {
 			l.quietSince[u] = 0
 			continue
 		}
@@ -30,20 +30,20 @@ func (l *link) watch(now cc.Time) cc.Time {
 			l.quietSince[u] = now
 		}
 		quiet := now.Sub(l.quietSince[u])
-		if quiet >= holdLimit && l.holds[u] > 0 && l.shared.waiting.Len() > 0 {
+		if quiet >= holdLimit && l.holds[u] > 0 && now.Sub(l.shared.starvedAt) < rdma.MaxTimeout {
 			l.Fail(fmt.Errorf("its transfers held registered memory for %v without progress, and other connections had none; "+
 				"raise the memlock limit with ulimit -l", holdLimit))
 		}
-		next, stalled = now.Add(rdma.MaxTimeout), stalled || unacked[u] && quiet >= flow.StallAfter
+		next, stalled = now.Add(rdma.MaxTimeout), stalled || posted[u] && u != forLandings && quiet >= flow.StallAfter
 	}
 	if stalled {
 		l.events.Stalled(now, "its device acknowledges nothing")
 	}
-	if l.waiting {
-		next = now.Add(retryMemory)
+	if l.starved {
+		l.starved, l.shared.starvedAt, next = false, now, now.Add(retryMemory)
 	}
 	if l.unacked > 0 && l.room() > 1 {
 		next = min(next, l.probeAt())
 	}
-	return next
+	return min(next, l.askForProbe(now))
 }

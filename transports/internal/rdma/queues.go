@@ -50,6 +50,12 @@ type SRQ struct {
 	entries entries
 }
 
+// Close is a command.
+func (s *SRQ) Close() error {
+	defer s.entries.release()
+	return s.SRQ.Close()
+}
+
 // Command is for a caller outside the driver's lock, which do takes. It calls f, which gives
 // the device a command, with or without the lock as the device needs.
 func (a *Adapter) Command(do func(func()), f func()) {

@@ -65,6 +65,13 @@ func (e *End) SendChunk(pieces ...[]byte) {
 	e.Endpoint.SendChunk(pieces...)
 }
 
+// SendAnnounced is SendChunk for a chunk that the test has announced.
+func (e *End) SendAnnounced(pieces ...[]byte) {
+	e.peer.chunks = append(e.peer.chunks, pieces)
+	e.unsent++
+	e.Endpoint.SendUnannounced(pieces...)
+}
+
 // Doom says that the test is about to break the connection, which is not checked
 // from then on.
 func (e *End) Doom() { e.closing, e.peer.closing = true, true }
