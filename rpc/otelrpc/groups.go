@@ -51,9 +51,10 @@ func (gs *groups) add(g *rpc.Group) {
 func (gs *groups) count(g *rpc.Group, status mcast.Status) {
 	counted := gs.open[g]
 	for _, m := range status.Members {
-		more := m.Evictions - min(m.Evictions, counted[m.Target])
-		counted[m.Target] += more
-		gs.evictions[memberKey{status.Name, m.Target}] += int64(more)
+		if before := counted[m.Target]; m.Evictions > before {
+			counted[m.Target] = m.Evictions
+			gs.evictions[memberKey{status.Name, m.Target}] += int64(m.Evictions - before)
+		}
 	}
 }
 
@@ -101,6 +102,8 @@ func (gs *groups) register(meter metric.Meter) {
 			}
 			o.ObserveInt64(lag, s.calls, key.attributes())
 			o.ObserveInt64(held, s.bytes, key.attributes())
+			o.ObserveInt64(evictions, evicted[key], key.attributes())
+			delete(evicted, key)
 		}
 		for key, n := range evicted {
 			o.ObserveInt64(evictions, n, key.attributes())

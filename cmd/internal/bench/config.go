@@ -46,6 +46,8 @@ type Config struct {
 	Quorum int
 	Commit time.Duration
 	Fault  Fault
+	// ownReplicas says that they were started for this measurement.
+	ownReplicas bool
 }
 
 // ours reports whether a transport is one of Verbatim's.

@@ -73,7 +73,7 @@ func startGroup(cfg *Config) (servers processes, err error) {
 		}
 		servers, targets = append(servers, p), append(targets, p.address)
 	}
-	cfg.Target, cfg.Loss = strings.Join(targets, ","), 0
+	cfg.Target, cfg.Loss, cfg.ownReplicas = strings.Join(targets, ","), 0, true
 	if cfg.Switch == "" && cfg.Mode == mcast.Switched {
 		p, err := startServer(*cfg, "switch", "--replicas=1")
 		if err != nil {
@@ -128,7 +128,7 @@ type groupClient struct {
 func dialGroup(ctx context.Context, cfg Config) (client, error) {
 	c := &groupClient{replication: replication{cfg: cfg}}
 	opts := []rpc.GroupOption{rpc.GroupMode(cfg.Mode), rpc.Switch(cfg.Switch)}
-	if cfg.Fault == "" {
+	if !cfg.ownReplicas {
 		opts = append(opts, rpc.Commutative()) // an echo has no state, and an earlier run on these replicas may have been cut short
 	}
 	if cfg.Quorum == 0 {
@@ -160,6 +160,9 @@ func (c *groupClient) describe(r *Result) {
 	status := c.Status()
 	r.Mode, r.Replicas, r.Resent = status.Mode, len(status.Members), status.Feed.Retransmissions
 	r.Connection = fmt.Sprintf("%d replicas by %s", r.Replicas, status.Mode)
+	if c.cfg.Mode == mcast.Auto && status.Mode != mcast.FanOut {
+		r.Connection += " for large calls, and by fanout for small ones"
+	}
 	if status.Cause != nil {
 		r.Connection += "; not " + strings.ReplaceAll(status.Cause.Error(), "\n", "; not ")
 	}

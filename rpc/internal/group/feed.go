@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// Where the user left the choice open, calls of less than largeCall bytes go by fan-out. They
-	// share packets with each other and with the acknowledgements there.
+	// Where the user left the choice open, calls of less than largeCall bytes go by fan-out, where they
+	// share packets with acknowledgements, and need no second path.
 	largeCall = 16 << 10
 	// A call goes by unicast only when those on the feed before it have been answered. So as not
 	// to wait for that often, up to followers small calls take the feed after a large one.
@@ -42,7 +42,7 @@ type feed struct {
 	next uint64
 	// last and lastLarge are the numbers of the latest calls that it is to carry.
 	last, lastLarge uint64
-	// urgent is the latest of its calls that does not need every member.
+	// urgent is the latest call that does not need every member. Even by unicast it waits for the feed's.
 	urgent *Call
 	// sealed is the cost of the calls that its key has sealed.
 	sealed int64
@@ -54,6 +54,9 @@ type feed struct {
 // route decides whether a new call takes the feed.
 func (s *Sender) route(c *Call) {
 	f := s.feed
+	if c.quorum < len(s.members) {
+		f.urgent = c
+	}
 	if s.cfg.Mode != mcast.Auto || c.header+c.body >= largeCall {
 		f.lastLarge = c.number
 	} else if c.number-f.lastLarge > followers || !f.busy() {
@@ -63,9 +66,6 @@ func (s *Sender) route(c *Call) {
 		f.next = c.number
 	}
 	c.feed, f.last = f.id, c.number
-	if c.quorum < len(s.members) {
-		f.urgent = c
-	}
 	if !f.watched {
 		f.watched = true
 		signal(s.stirred)

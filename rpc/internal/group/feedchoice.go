@@ -3,10 +3,8 @@ package group
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -20,8 +18,6 @@ const (
 	// since each attempt to take it in interrupts the others' feed.
 	retryPatiences = 20
 )
-
-var errSilent = errors.New("it did not answer")
 
 // startFeeding makes the first attempt at a feed, and keeps one up from then on.
 func (s *Sender) startFeeding(ctx context.Context) error {
@@ -155,18 +151,4 @@ func (s *Sender) activate(f *feed, left failures) error {
 	s.setWay(f.way)
 	s.announce()
 	return nil
-}
-
-// failures say why a feed does not work for some members.
-type failures map[*connection]error
-
-func (f failures) has(l *connection) bool { return f[l] != nil }
-
-func (f failures) Error() string {
-	var errs []string
-	for l, err := range f {
-		errs = append(errs, fmt.Sprintf("%s: %v", l.member.target, err))
-	}
-	slices.Sort(errs)
-	return strings.Join(errs, "; ")
 }

@@ -1,10 +1,8 @@
 package group
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
@@ -240,57 +238,4 @@ func (h *history) update(change func(*progress)) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	change(&h.progress)
-}
-
-// mark returns the last call of its sender whose effects the server has, and whether that sender has left.
-func (h *history) mark() (position uint64, left bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.stale {
-		position = h.last.Number
-	}
-	return position, h.owner == nil || h.owner.life.Err() != nil
-}
-
-// marks returns how far the server got with the latest senders to these targets that have left.
-func (s *Server) marks(targets uint64) (marks []mark) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for key, h := range s.histories {
-		if h.hello.Targets != targets {
-			continue
-		}
-		if position, left := h.mark(); left && position > 0 {
-			marks = append(marks, mark{key.sender, position})
-		}
-	}
-	visited := func(m mark) uint64 { return s.histories[historyKey{sender: m.Sender}].visited }
-	slices.SortFunc(marks, func(a, b mark) int { return cmp.Compare(visited(b), visited(a)) })
-	return marks[:min(len(marks), maxEarlier)]
-}
-
-// lacking returns how many of the calls up to these marks the server lacks.
-func (s *Server) lacking(marks []mark) (calls uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, m := range marks {
-		var position uint64
-		if h := s.histories[historyKey{sender: m.Sender}]; h != nil {
-			position, _ = h.mark()
-		}
-		calls += m.Position - min(position, m.Position)
-	}
-	return calls
-}
-
-// adopt records that the application has brought the server up to these marks.
-func (s *Server) adopt(targets uint64, marks []mark) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, m := range marks {
-		h := s.visit(historyKey{sender: m.Sender})
-		h.mu.Lock()
-		h.hello.Targets, h.last.Number, h.stale = targets, max(h.last.Number, m.Position), false
-		h.mu.Unlock()
-	}
 }

@@ -138,9 +138,7 @@ func (l *connection) reach(stage stage, question note) error {
 		s.learnEarlier(answer.Earlier)
 	}
 	s.changed.wake()
-	if err := s.await(l.life, &s.changed, func() bool { return s.stage >= stage }); err != nil {
-		return err
-	}
+	_ = s.await(l.life, &s.changed, func() bool { return s.stage >= stage }) // the cause says more
 	return context.Cause(l.life)
 }
 

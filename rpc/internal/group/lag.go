@@ -2,6 +2,7 @@ package group
 
 import (
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -84,7 +85,8 @@ func (s *Sender) tick() bool {
 	}
 	for s.trim() {
 		s.mu.Unlock()
-		s.mu.Lock() //nolint:staticcheck // callers get their turn in between
+		runtime.Gosched() // callers get their turn in between
+		s.mu.Lock()
 	}
 	s.ticking = s.log.Len() > 0
 	return s.ticking

@@ -49,7 +49,8 @@ func (s *Sender) Send(ctx context.Context, r *Request) (*Call, error) {
 		return nil, fmt.Errorf("%w: it exceeds %d bytes", ErrTooLarge, largest)
 	}
 	c.buffer = mem.Get(prefixSize + c.header + c.body + crcSize)
-	joined := append(c.buffer.Bytes()[:prefixSize], r.Header...)
+	joined := c.buffer.Bytes()[:prefixSize]
+	joined = append(joined, r.Header...)
 	for _, piece := range r.Body {
 		joined = append(joined, piece...)
 	}

@@ -2,24 +2,17 @@ package group
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-// A new sender has no log, and learns from the members where its predecessors left off.
-//
-// With a name, it takes over as a leader does in Raft. It has a majority promise it a term that
+// A sender with a name takes over as a leader does in Raft. It has a majority promise it a term that
 // is higher than any before, and goes on from the latest call that any of them holds. A member
 // that may have lost its state counts only if all members answer.
-//
-// Without a name, senders are unordered. Members report how far they got with earlier senders to
-// the same targets, and one that got less far than another is stale.
 
 // dialGrace is how long a group without a name waits for the other members once one has answered.
 const dialGrace = 3 * time.Second
@@ -44,12 +37,6 @@ type succession struct {
 	// earlier has the furthest that any member got with each earlier sender. It is replaced, and
 	// never changed.
 	earlier []mark
-}
-
-// digest is the same for all senders to these targets, and is never 0.
-func digest(targets []string) uint64 {
-	sum := sha256.Sum256([]byte(strings.Join(slices.Sorted(slices.Values(targets)), "\n")))
-	return le.Uint64(sum[:]) | 1
 }
 
 // open takes the members through their stages.
@@ -153,27 +140,4 @@ func (s *Sender) confirmTerm(ctx context.Context) error {
 		return fmt.Errorf("%w: it is new or has lost its state, and can start only when %d more of the others are up", mcast.ErrDown, needed)
 	}
 	return nil
-}
-
-// learnEarlier takes the marks that a member has reported, and tells the others of any news.
-func (s *Sender) learnEarlier(marks []mark) {
-	merged := slices.Clone(s.earlier)
-	for _, m := range marks {
-		if i := slices.IndexFunc(merged, func(known mark) bool { return known.Sender == m.Sender }); i >= 0 {
-			merged[i].Position = max(merged[i].Position, m.Position)
-		} else if len(merged) < maxEarlier {
-			merged = append(merged, m)
-		}
-	}
-	s.earlier = merged
-	for l := range s.connections {
-		l.tellEarlier()
-	}
-}
-
-func (l *connection) tellEarlier() {
-	if earlier := l.sender.earlier; !slices.Equal(l.earlier, earlier) {
-		l.earlier = earlier
-		l.say(note{Kind: noteEarlier, Earlier: earlier})
-	}
 }

@@ -19,11 +19,11 @@ import (
 type future = *rpc.GroupFuture[view]
 
 // start makes the next call without waiting, from memory that it then overwrites.
-func (r *rig) start(ctx context.Context, size int, opts ...rpc.GroupCallOption) future {
+func (r *rig) start(ctx context.Context, size int) future {
 	r.last++
 	req := &note{Id: r.last, Data: slices.Clone(content(r.last, size))}
 	defer clear(req.Data)
-	return testsvc.NewNotesAsyncGroupClient(r.group).Unary(ctx, req, opts...)
+	return testsvc.NewNotesAsyncGroupClient(r.group).Unary(ctx, req)
 }
 
 func (r *rig) wantDone(futures ...future) {
@@ -108,13 +108,13 @@ func TestStartingWaitsWhileTooMuchIsOpen(t *testing.T) {
 	r.wantAll()
 }
 
-// overlap has a member's handlers end their turns, and then wait for the channel of their call.
-func (r *rig) overlap(i, calls int) (finish []chan struct{}) {
+// overlap has the first member's handlers end their turns, and then wait for the channel of their call.
+func (r *rig) overlap(calls int) (finish []chan struct{}) {
 	for range calls {
 		finish = append(finish, make(chan struct{}))
 	}
-	r.replicas[i].overlaps = true
-	r.replicas[i].setHook(func(ctx context.Context, req view) error {
+	r.replicas[0].overlaps = true
+	r.replicas[0].setHook(func(ctx context.Context, req view) error {
 		rpc.EndTurn(ctx)
 		rpc.EndTurn(ctx)
 		select {
@@ -127,9 +127,9 @@ func (r *rig) overlap(i, calls int) (finish []chan struct{}) {
 	return finish
 }
 
-func (r *rig) awaitRunning(i int, want int32) {
+func (r *rig) awaitRunning(want int32) {
 	r.t.Helper()
-	testutil.Eventually(r.t, "the handlers", func() bool { return r.replicas[i].running.Load() == want })
+	testutil.Eventually(r.t, "the handlers", func() bool { return r.replicas[0].running.Load() == want })
 }
 
 func TestHandlersThatEndTheirTurnsOverlap(t *testing.T) {
@@ -137,16 +137,16 @@ func TestHandlersThatEndTheirTurnsOverlap(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		const calls = 100
 		r := newRig(t, 1, rpc.BorrowRequests()).dial(mode)
-		finish := r.overlap(0, calls)
+		finish := r.overlap(calls)
 		var futures []future
 		for i := range calls {
 			futures = append(futures, r.start(r.ctx, sizes[i%6]))
 		}
-		r.awaitRunning(0, calls)
+		r.awaitRunning(calls)
 		for _, c := range slices.Backward(finish[1:]) {
 			close(c)
 		}
-		r.awaitRunning(0, 1)
+		r.awaitRunning(1)
 		if position := r.group.Status().Members[0].Position; position != 0 {
 			t.Errorf("call %d was answered before the first", position)
 		}
@@ -188,13 +188,13 @@ func TestOverlapIsBoundedByTheServersMemory(t *testing.T) {
 
 func TestTheEndOfAConnectionCancelsEveryCall(t *testing.T) {
 	r := newRig(t, 1).dial(mcast.FanOut)
-	r.overlap(0, 3)
+	r.overlap(3)
 	futures := []future{r.start(r.ctx, 1), r.start(r.ctx, 1), r.start(r.ctx, 1)}
-	r.awaitRunning(0, 3)
+	r.awaitRunning(3)
 	if err := r.group.Close(); err != nil {
 		t.Fatal(err)
 	}
-	r.awaitRunning(0, 0)
+	r.awaitRunning(0)
 	for _, f := range futures {
 		_, err := f.Wait()
 		wantCode(t, err, codes.Canceled, "closed")

@@ -56,7 +56,7 @@ func (b *broadcast) wake() {
 func (s *Sender) await(ctx context.Context, b *broadcast, done func() bool) error {
 	for !done() {
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			return ctx.Err()
 		}
 		woken := b.next()
 		s.mu.Unlock()

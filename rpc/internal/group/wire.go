@@ -132,12 +132,6 @@ func (p place) before(other place) bool {
 	return p.Term < other.Term || p.Term == other.Term && p.Number < other.Number
 }
 
-// A mark is the last call of one sender that a member has run.
-type mark struct {
-	Sender   uint64 `json:"sender"`
-	Position uint64 `json:"position"`
-}
-
 func (n note) message() *core.Message {
 	const longest = 1 << 10
 	n.Error = n.Error[:min(len(n.Error), longest)]
