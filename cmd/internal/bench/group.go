@@ -161,7 +161,7 @@ func (c *groupClient) describe(r *Result) {
 	r.Mode, r.Replicas, r.Resent = status.Mode, len(status.Members), status.Feed.Retransmissions
 	r.Connection = fmt.Sprintf("%d replicas by %s", r.Replicas, status.Mode)
 	if c.cfg.Mode == mcast.Auto && status.Mode != mcast.FanOut {
-		r.Connection += " for large calls, and by fanout for small ones"
+		r.Connection += " for large calls and batches, and otherwise by fanout"
 	}
 	if status.Cause != nil {
 		r.Connection += "; not " + strings.ReplaceAll(status.Cause.Error(), "\n", "; not ")

@@ -282,6 +282,7 @@ func (c *Call) settle() {
 		return
 	}
 	s.unsettled -= c.cost()
+	s.unsettledCalls--
 	s.progressed.wake()
 	for l := range s.connections {
 		if l.owes(c) {

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// Where the user left the choice open, calls of less than largeCall bytes go by fan-out, where they
-	// share packets with acknowledgements, and need no second path.
-	largeCall = 16 << 10
+	// Where the user left the choice open, calls of less than largeCall bytes go by fan-out, which
+	// is quicker. But once largeBatch bytes of them are waiting, the sender's link matters more.
+	largeCall, largeBatch = 16 << 10, 128 << 10
 	// A call goes by unicast only when those on the feed before it have been answered. So as not
 	// to wait for that often, up to followers small calls take the feed after a large one.
 	followers = 256
@@ -57,7 +57,7 @@ func (s *Sender) route(c *Call) {
 	if c.quorum < len(s.members) {
 		f.urgent = c
 	}
-	if s.cfg.Mode != mcast.Auto || c.header+c.body >= largeCall {
+	if s.cfg.Mode != mcast.Auto || c.header+c.body >= largeCall || s.unsettled-s.unsettledCalls*callCost >= largeBatch {
 		f.lastLarge = c.number
 	} else if c.number-f.lastLarge > followers || !f.busy() {
 		return

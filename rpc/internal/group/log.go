@@ -72,6 +72,7 @@ func (s *Sender) Send(ctx context.Context, r *Request) (*Call, error) {
 	c.number, c.start, c.weight = s.next, s.cost, c.cost()
 	c.put(joined)
 	s.next, s.cost, s.unsettled, s.held = s.next+1, s.cost+c.weight, s.unsettled+c.weight, s.held+c.weight
+	s.unsettledCalls++
 	s.log.Push(c)
 	if s.feed != nil {
 		s.route(c)
@@ -79,7 +80,7 @@ func (s *Sender) Send(ctx context.Context, r *Request) (*Call, error) {
 	switch {
 	case s.waking.Load() > 0 && s.next-s.sent < sendTogether:
 		// Callers that have just been woken are about to make calls too, and the last of them sends all.
-	case c.waited && s.unsettled == c.weight && !s.polling && c.polledTogether():
+	case c.waited && s.unsettledCalls == 1 && !s.polling && c.polledTogether():
 		s.polling, c.polls, c.waited = true, true, false
 		s.advanceBy((*core.Conn).Defer)
 	default:

@@ -68,10 +68,10 @@ type Sender struct {
 	diverted []*connection
 	// lastRun is the number of the last call that some member has run.
 	lastRun uint64
-	// cost is that of all calls so far, and unsettled that of those which are not settled.
-	// held is the weight of the log.
-	cost, unsettled, held int64
-	ticking               bool
+	// cost is that of all calls so far, and unsettled that of the unsettledCalls. held is the
+	// weight of the log.
+	cost, unsettled, unsettledCalls, held int64
+	ticking                               bool
 
 	// feed is the feed in use, if any, and cause says why there is no better one.
 	feed  *feed

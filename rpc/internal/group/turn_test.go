@@ -64,7 +64,7 @@ func TestCallsAreOrderedAsTheyWereStarted(t *testing.T) {
 	}
 }
 
-func TestOnlyLargeCallsTakeTheFeedByDefault(t *testing.T) {
+func TestOnlyLargeCallsAndBatchesTakeTheFeedByDefault(t *testing.T) {
 	r := newRig(t, 2).dial(mcast.Auto)
 	sender := group.SenderOf(r.group)
 	for _, size := range []int{128, 4 * kib, mib, 128, 64 * kib, 4 * kib} {
@@ -73,6 +73,18 @@ func TestOnlyLargeCallsTakeTheFeedByDefault(t *testing.T) {
 		if fed := sender.Fed() - before; (fed > 0) != (size >= 64*kib) {
 			t.Errorf("the feed carried %d bytes for a call of %d", fed, size)
 		}
+	}
+	before := sender.Fed()
+	r.Pause(1)
+	var futures []future
+	for range 64 {
+		futures = append(futures, r.start(r.ctx, 4*kib))
+	}
+	r.Resume(1)
+	r.wantDone(futures...)
+	r.wantAll()
+	if fed := sender.Fed() - before; fed < 32*4*kib || fed > 40*4*kib {
+		t.Errorf("the feed carried %d bytes of a batch of 256 KiB", fed)
 	}
 }
 
