@@ -99,9 +99,13 @@ func (c *Conn) schedule() {
 	}
 }
 
-// offerChunk lets the link take a chunk once it has taken the record that announces it.
+// offerChunk lets the link take a chunk once it has taken the record that announces it. While the
+// quota is short, a link that gets copies has few, however large its window.
 func (c *Conn) offerChunk() {
-	c.setPending(transports.Chunks, c.inLinkCount < c.chunks.Len() && c.chunks.At(c.inLinkCount).record <= c.taken)
+	const few = 2
+	ready := c.inLinkCount < c.chunks.Len() && c.chunks.At(c.inLinkCount).record <= c.taken
+	rationed := (c.seals != nil || c.copies) && c.inLinkCount >= few && c.quota.HalfFull(quota.Replies)
+	c.setPending(transports.Chunks, ready && !rationed)
 }
 
 // NextChunk implements [transports.Endpoint]. The chunk of a stream that has ended is empty.
@@ -181,6 +185,7 @@ func (c *Conn) ChunkSent() {
 	c.inLinkCount--
 	c.freeCopy(&ch)
 	c.releaseChunk(&ch)
+	c.offerChunk()
 }
 
 // releaseChunk ends a chunk's use of its message.
