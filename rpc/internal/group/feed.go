@@ -129,6 +129,7 @@ func (s *Sender) expel(l *connection, cause error) {
 	if l.shared {
 		s.dropFeed(fmt.Errorf("%s left the feed: %w", l.member.target, cause))
 	}
+	s.announce() // its cause is news, though the feed may be gone
 }
 
 // close frees a feed that is not, or no longer, in use.
