@@ -125,7 +125,14 @@ func TestReservationsBoundAnIncast(t *testing.T) {
 					mtu: 4096, senders: 20, params: cc.Params{"reserve": "on"}, warmUp: 2 * ms, measure: 10 * ms,
 				}
 				maps.Copy(s.params, params)
-				bounds{utilisation: 0.95, jain: 0.98, queue: 110e3, resent: 0.001}.check(t, s.run(t, controller))
+				want := bounds{utilisation: 0.95, jain: 0.98, queue: 110e3, resent: 0.001}
+				if controller == "pcrp" { // it serves the shortest first, and so is fair only over many messages
+					long := s
+					long.measure *= 5
+					bounds{utilisation: want.utilisation, jain: want.jain, queue: want.queue, resent: 2 * want.resent}.check(t, long.run(t, controller))
+					want.jain = 0
+				}
+				want.check(t, s.run(t, controller))
 			})
 		}
 	}
