@@ -18,7 +18,11 @@ const (
 	// further above, the sooner.
 	soonestDrain, latestDrain = 4, 64
 
-	maxJitterRTTs = 8
+	// maxDelayCut is all that a drain to a quarter can show to be the flow's own doing.
+	maxDelayCut = 1 - 1.5/4
+
+	// maxJitterRTTs bounds the jitter that the target allows for, in round trips.
+	maxJitterRTTs = 4
 )
 
 // adaptive is for a path of which nothing is known. Its window follows loss as CUBIC's
@@ -47,6 +51,8 @@ type adaptive struct {
 	ai     packets
 	calm   int
 	regain float64
+	// best is the highest delivery rate, less what losses have cut since.
+	best Rate
 }
 
 func newAdaptive(path Path, params Params) (Controller, error) {
@@ -106,7 +112,7 @@ func (c *adaptive) endRound(a *Ack) {
 	if c.overdue >= 1 {
 		c.overdue, c.drainedFrom = 0, c.lowest
 	}
-	c.lowest = longestDuration
+	c.lowest, c.best = longestDuration, max(c.best, c.path.delivered)
 
 	// On a short path acknowledgements space the packets, and timers would only cost speed.
 	c.paced = c.idle+c.pathJitter()/2 > c.path.hostDelay
@@ -114,7 +120,7 @@ func (c *adaptive) endRound(a *Ack) {
 	if c.paced {
 		c.most = c.pacedMost
 	}
-	c.resize(c.size)
+	c.resize(c.size) // to within that
 	c.step = orDerived(c.ai, c.nextStep(a.Now))
 }
 
@@ -124,12 +130,18 @@ func (c *adaptive) endDrain(a *Ack) {
 	c.idle = c.path.latest
 	if target := c.target(); c.drainedFrom > target {
 		before := c.size
-		c.cut(a.Now, a.Now, 1-float64(target)/float64(c.drainedFrom))
+		c.cut(a.Now, a.Now, min(1-float64(target)/float64(c.drainedFrom), maxDelayCut))
 		c.noteCut(before)
+	} else {
+		c.reclaim()
 	}
 	c.drainedFrom, c.settledAt = 0, a.Now.Add(2*c.drainedFrom)
 	c.jitter.restart()
 }
+
+// reclaim has slow start win back half of the flow's rate, if others have filled a buffer that
+// it had left empty. Additive increase would take minutes.
+func (c *adaptive) reclaim() { c.threshold = max(c.threshold, c.best.packetsIn(c.idle/2, c.path.mtu)) }
 
 // nextStep is the increase for the next round: CUBIC's, or more while no queue shows.
 func (c *adaptive) nextStep(now Time) packets {
@@ -144,6 +156,7 @@ func (c *adaptive) nextStep(now Time) packets {
 	return min(step, c.size/2)
 }
 
+// noteCut starts the growth anew, if the window has shrunk from before.
 func (c *adaptive) noteCut(before packets) {
 	if c.size < before {
 		c.lossDebt = min(c.lossDebt, lossBurst)
@@ -165,9 +178,12 @@ func (c *adaptive) OnCongestion(s Signal) {
 		c.lossRun = 1.0 / 2
 	}
 	c.onLoss(&s)
-	if starting && c.size < before {
-		// Slow start has filled a buffer, which this flow may never have seen empty.
-		c.jitter.up, c.overdue = swing{}, 1
+	if c.size < before {
+		if starting { // it has filled a buffer, which it may never have seen empty
+			c.jitter.up, c.overdue = swing{}, 1
+		}
+		c.best *= Rate(c.size / before)
+		c.reclaim()
 	}
 	c.noteCut(before)
 }

@@ -177,7 +177,7 @@ func (b *Scoreboard) Confirm(p Packet) {
 		b.newest = p
 	}
 	if b.oldest == b.next && len(b.ring) > keptPackets {
-		b.ring = nil
+		b.ring = make([]Packet, 4)
 	}
 }
 

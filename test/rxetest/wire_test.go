@@ -35,9 +35,9 @@ type pairing struct {
 }
 
 var pairings = []pairing{
-	{"rc", "swift", "gbn", false},
+	{"rc", "adaptive", "gbn", false},
 	{"rc", "timely", "gbn", true},
-	{"ud", "swift", "irn", false},
+	{"ud", "adaptive", "rack", false},
 	{"ud", "timely", "gbn", true},
 }
 

@@ -61,7 +61,8 @@ func (s *multicastSender) Connect(terms Terms, peers []Endpoint, plan rdma.Plan)
 	}
 	s.first, s.payload = terms.First, int(path.MTU)
 	s.flow.Init(flow.Config{
-		Path: path, Controller: controller, Scheme: plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Timing: s.adapter.Timing,
+		Path: path, Controller: controller, Scheme: plan.Scheme, MaxTimeout: rdma.MaxTimeout, Echoes: true, Merged: true,
+		Timing: s.adapter.Timing,
 	})
 	s.route, err = s.adapter.Device.NewRoute(terms.Group, terms.class())
 	return err

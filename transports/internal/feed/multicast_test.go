@@ -54,6 +54,7 @@ func must[T any](v T, err error) T {
 // A world is a multicast feed in virtual time, whose numbers wrap at once.
 type world struct {
 	network   *vnet.Network
+	hosts     []*vnet.Host // the sender's first
 	adapters  []*rdma.Adapter
 	sender    Sender
 	receivers []Receiver
@@ -65,7 +66,8 @@ func newWorld(t testing.TB, seed uint64, receivers int, damage netem.Faults) *wo
 	w := &world{network: vnet.New(seed), got: make([]bytes.Buffer, receivers)}
 	random, injector, fail := rand.New(rand.NewPCG(seed, 0)), netem.New(damage), func(err error) { t.Fatal(err) }
 	link := func() softroce.Wire {
-		return w.network.AddHost(vnet.Link{Delay: time.Duration(1+random.IntN(50)) * time.Microsecond})
+		w.hosts = append(w.hosts, w.network.AddHost(vnet.Link{Delay: time.Duration(1+random.IntN(50)) * time.Microsecond}))
+		return w.hosts[len(w.hosts)-1]
 	}
 	newAdapter := func(wire softroce.Wire) *rdma.Adapter {
 		adapter := rdma.NewAdapter(softroce.New(wire, random), math.MaxInt64)
@@ -152,6 +154,32 @@ func TestSeededMulticast(t *testing.T) {
 	}
 	if mem.Held() != held {
 		t.Errorf("%d bytes of the pool were not released", mem.Held()-held)
+	}
+}
+
+func TestMulticastFillsALongPath(t *testing.T) {
+	const rate, half = cc.Rate(50e6 / 8), 1500 * time.Millisecond
+	w := newWorld(t, 1, 3, netem.Faults{})
+	for i, host := range w.hosts[1:] {
+		host.SetLink(vnet.Link{
+			Rate: rate, Queue: 200e3, Delay: time.Duration(2+4*i) * time.Millisecond, Jitter: 3 * time.Millisecond, Loss: 0.005,
+		})
+	}
+	w.write(make([]byte, rate.BytesIn(2*half)))
+	var delivered [2]int64
+	for i := range delivered {
+		for end := w.network.Now().Add(half); w.network.Now() < end && w.step(); {
+			_, delivered[i] = w.sender.Progress()
+		}
+	}
+	share, stats := cc.RateOf(cc.Bytes(delivered[1]-delivered[0]), half)/rate, w.sender.Stats()
+	var dropped uint64
+	for _, host := range w.hosts {
+		dropped += host.Stats().Dropped
+	}
+	t.Logf("%.2f of the path, with %d packets dropped; %+v", share, dropped, stats)
+	if share < 0.7 || stats.Retransmissions > dropped+stats.Packets/50 {
+		t.Fail()
 	}
 }
 

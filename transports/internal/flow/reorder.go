@@ -26,7 +26,7 @@ func (s *Sender) noteOvertaken(now cc.Time, p recovery.Packet, certain bool) {
 	switch {
 	case !p.Resent:
 		r.late = max(r.late, s.board.Newest().SentAt.Sub(p.SentAt), rtt/16)
-	case !certain && r.judged && (s.steerer != nil || now.Sub(p.SentAt) < s.rtt.least):
+	case !certain && r.judged && (s.steerer != nil || now.Sub(p.SentAt) < s.rtt.least && !s.cfg.Merged):
 		// The wait was too short, so double it.
 		r.late, r.judged = max(r.late, s.board.Reordering, s.board.Skew, rtt/16), false
 	}

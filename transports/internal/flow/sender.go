@@ -44,6 +44,9 @@ type Config struct {
 	MaxTimeout time.Duration
 	// Echoes says that acknowledgements fill in Ack.Echo and Ack.Held.
 	Echoes bool
+	// Merged says that they speak for several receivers, of which the nearest may answer a
+	// resend in less than the flow's round trip.
+	Merged bool
 	// Multipath says that the engine calls Steer. Paths must then be above 1 for
 	// Controller, and Echoes be set.
 	Multipath bool

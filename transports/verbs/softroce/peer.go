@@ -118,7 +118,7 @@ func (p *Peer) send(now cc.Time, op roce.Opcode, to netip.AddrPort, value uint64
 	out.addWhole(now, &route{class: ect0, translated: true}, to, headers, [][]byte{zeros[:]}, 0, padding)
 }
 
-// answer takes a request. The response is never larger.
+// answer takes a request. An address that has proved nothing is sent no more than it sent.
 func (p *Peer) answer(now cc.Time, from netip.AddrPort, value uint64) bool {
 	if now.Sub(p.provingSince) >= proofPeriod && len(p.proofs) == maxProofs {
 		clear(p.proofs)
@@ -128,6 +128,9 @@ func (p *Peer) answer(now cc.Time, from netip.AddrPort, value uint64) bool {
 		return true
 	case from == p.addr:
 		value &^= proofBit
+		if now.Sub(p.checkedAt) >= recheckAfter { // it may be the acknowledgements that are too large
+			p.check(now)
+		}
 	case p.proofs == nil || len(p.proofs) == maxProofs:
 		return false
 	default:

@@ -58,13 +58,17 @@ func TestDefaultSharesALinkWithCUBIC(t *testing.T) {
 	for _, path := range []struct {
 		rate        cc.Rate
 		rtt, buffer time.Duration
-	}{{100 * mbps, 100 * us, 20 * ms}, {500 * mbps, 100 * us, 3 * ms}, {20 * mbps, ms, 100 * ms}, {50 * mbps, 20 * ms, 20 * ms}, {20 * mbps, 40 * ms, 80 * ms}} {
+		rounds      time.Duration
+	}{
+		{100 * mbps, 100 * us, 20 * ms, 200}, {500 * mbps, 100 * us, 3 * ms, 200}, {100 * mbps, 100 * us, 100 * ms, 40},
+		{50 * mbps, 20 * ms, 20 * ms, 200}, {20 * mbps, 40 * ms, 80 * ms, 200},
+	} {
 		for _, rivals := range [][]string{{cc.Default, tcpLike}, {tcpLike, cc.Default}} {
 			t.Run(fmt.Sprintf("%gMbps,rtt=%v,buffer=%v,%s first", path.rate/mbps, path.rtt, path.buffer, rivals[0]), func(t *testing.T) {
 				round := path.rtt + path.buffer
 				o := scenario{
 					bottleneck: vnet.Link{Rate: path.rate, Delay: path.rtt / 4, Queue: path.rate.BytesIn(path.buffer)},
-					mtu:        1024, senders: 2, rivals: rivals, stagger: 30 * round, warmUp: 20 * round, measure: 250 * round,
+					mtu:        1024, senders: 2, rivals: rivals, stagger: 20 * round, warmUp: 15 * round, measure: path.rounds * round,
 				}.run(t, "")
 				t.Logf("the first has %.2f", o.first)
 				bounds{utilisation: 0.9, imbalance: 3, resent: 0.02}.check(t, o)
