@@ -4,10 +4,10 @@ import "encoding/binary"
 
 // PacketFragment carries a part of a packet, between two soft devices whose path has become
 // too narrow for it. Its PSN counts such packets, and its queue pair is theirs.
-const (
-	PacketFragment Opcode = 0xda
-	FragmentSize          = 4
-)
+const PacketFragment Opcode = 0xda
+
+// FragmentSize is that of a Fragment, in bytes.
+const FragmentSize = 4
 
 // Fragment follows the BTH of a fragment. All those of a packet have the same length,
 // and the last is filled up with zeros.

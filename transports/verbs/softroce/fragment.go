@@ -27,7 +27,8 @@ func (o *outbox) addFragments(now cc.Time, r *route, headers []byte, pieces [][]
 		o.flush(now) // the batch refers to them
 		o.wholes = slices.Grow(o.wholes[:0], maxDatagram)
 	}
-	whole := append(o.wholes[len(o.wholes):], headers...)
+	whole := o.wholes[len(o.wholes):]
+	whole = append(whole, headers...)
 	trailer := int(roce.PadFor(n)) + roce.ICRCSize
 	for _, piece := range pieces {
 		from := min(skip, len(piece))
