@@ -152,7 +152,7 @@ func (r route) run(t *testing.T, p rdma.Protocol, seed uint64) (share, needless 
 	if r.narrow > 0 || r.jitter > 0 { // these take timeouts, or some draws, to show
 		half = max(half, 200*ms)
 	}
-	size := min(max(int(r.rate.BytesIn(half))/64, 4*kib), 128*kib)
+	size := min(max(int(r.rate.BytesIn(half))/64, 4*kib), 240*kib)
 	server.Endpoint.SetAhead(4 * mib / size) // as package rpc does
 	source, sent := NewSource(seed), 0
 	send := func() bool {
