@@ -76,3 +76,21 @@ func TestBadGraphs(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyTheFirstStagesGradientsLengthenAStep(t *testing.T) {
+	cluster := &Cluster{Flops: 1e12, Memory: math.Inf(1), GPUs: 2, Network: Cost{Beta: 1e-4}}
+	step := func(data int) float64 {
+		g, err := Model{Layers: 8, Hidden: 1024, Sequence: 64, Batch: 1, Microbatches: 4, Tensor: 2, Pipeline: 4, Data: data}.Graph()
+		if err != nil {
+			t.Fatal(err)
+		}
+		timeline, err := cluster.Run(g)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return timeline.Step
+	}
+	if got, want := step(2)-step(1), 2*12*1024*1024*1e-4; math.Abs(got/want-1) > 1e-6 {
+		t.Errorf("two replicas take %v µs longer, want %v", got, want)
+	}
+}

@@ -60,13 +60,12 @@ type builder struct {
 	// The stage that is being added is shown as rank. Its next operator comes after previous.
 	stage, rank int
 	previous    []int
-	gradients   []int
 	// awaited has the operator that waits for each send, by the name of that.
 	awaited map[string]int
 }
 
 func (b *builder) addStage(stage int) {
-	b.stage, b.rank, b.previous, b.gradients = stage, stage*b.Tensor*b.Data, nil, nil
+	b.stage, b.rank, b.previous = stage, stage*b.Tensor*b.Data, nil
 	warmUp := min(b.Pipeline-1-stage, b.Microbatches)
 	for i := range b.Microbatches + warmUp {
 		if i < b.Microbatches {
@@ -76,8 +75,12 @@ func (b *builder) addStage(stage int) {
 			b.addPass("backward", i-warmUp, -1)
 		}
 	}
-	b.previous = append(b.previous, b.gradients...)
-	b.chain(Operator{Name: "optimizer", Kind: Compute, Memory: optimizerBytes * b.layerWeights() * float64(b.Layers/b.Pipeline)})
+	// Any sooner, the gradients would hold up the last backward pass, which the stages before wait for.
+	weights := b.layerWeights() * float64(b.Layers/b.Pipeline)
+	if b.Data > 1 {
+		b.chain(Operator{Name: "gradients", Kind: AllReduce, Bytes: weights * valueSize, members: b.every(b.Tensor, b.Data)})
+	}
+	b.chain(Operator{Name: "optimizer", Kind: Compute, Memory: optimizerBytes * weights})
 }
 
 // layerWeights counts those of one layer at one rank.
@@ -110,12 +113,6 @@ func (b *builder) addPass(pass string, microbatch, direction int) {
 		})
 		if b.Tensor > 1 {
 			b.chain(Operator{Name: "activations", Kind: AllReduce, Bytes: tokens * h * valueSize, members: b.every(1, b.Tensor)})
-		}
-		// A layer's gradients leave as soon as they are whole, while the layers below it are computed.
-		if direction < 0 && microbatch == b.Microbatches-1 && i%2 == 0 && b.Data > 1 {
-			b.gradients = append(b.gradients, b.add(Operator{
-				Name: fmt.Sprintf("gradients %d", layer), Kind: AllReduce, Bytes: b.layerWeights() * valueSize, members: b.every(b.Tensor, b.Data),
-			}))
 		}
 	}
 	if next := b.stage + direction; 0 <= next && next < b.Pipeline {
