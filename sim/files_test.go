@@ -68,7 +68,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	saved := func(text string) []string {
 		return []string{
 			"\ufeff" + strings.ReplaceAll(text, "\n", "\r\n"), "My cluster\n\n" + text, strings.ReplaceAll(text, " ", "\t"),
-			strings.ReplaceAll(text, " ", ","), strings.ReplaceAll(text, "\n", "  # a note\n\n"), strings.ToUpper(strings.ReplaceAll(text, "Gbps", "Gbit")),
+			strings.ReplaceAll(text, " ", ","), strings.NewReplacer(" ", ";", ".", ",").Replace(text),
+			strings.ReplaceAll(text, "\n", "  # a note\n\n"), strings.ToUpper(strings.ReplaceAll(text, "Gbps", "Gbit")),
 		}
 	}
 	for _, text := range []string{"1\n4 1 3 100 1000 2.5\n", "Nodes 8\nConnections 1\n0->7 id 1 start 0 size 2e6\n", "from to bytes start_us\n0 1 100 2.5\n"} {
@@ -164,10 +165,10 @@ func TestBadTrafficFiles(t *testing.T) {
 		"2\n0 1 3 100 5 2":                       "promises 2 flows",
 		"1\n2 1 3 10000000 2.0 9.5":              "the bytes and the start",
 		"1\n1 1 3 100 5 2":                       "two different hosts",
-		"1\n0;1;3;100;5000;2,5":                  "line 2",
+		"1\n0 1 3 100 5000 2,5":                  "line 2",
 		"2\n0 1 3 100 5 0\n0 1 3 100 5 100":      "can last 1m",
 		"from,to,bytes,start_ms\n0,1,5,2":        "start_us",
-		"from;to;bytes;start_us\n0;1;5;2,5":      "a point for decimals",
+		"from,to,bytes,start_us\n0,1,5,2,5":      "a point for decimals",
 		"from,to,bytes\n0,1,1.000":               "without separators",
 		"from,to,bytes\n":                        "no flow",
 		"0->1 start 0":                           "needs a size",

@@ -53,7 +53,11 @@ func readRecords(name string) ([]record, error) {
 	lines, err := readLines(file, maxFile)
 	var records []record
 	for i, line := range lines {
-		fields := strings.FieldsFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,;"|`, r) })
+		text := line
+		if strings.Contains(line, ";") { // commas then mark decimals
+			text = strings.ReplaceAll(line, ",", ".")
+		}
+		fields := strings.FieldsFunc(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`,;"|`, r) })
 		if len(fields) > 0 {
 			records = append(records, record{i + 1, strings.TrimSpace(line), fields})
 		}
