@@ -93,12 +93,27 @@ func (r *Receiver) work() {
 		if !r.passTurn(&a) {
 			return
 		}
-		if replies == replyTogether || now()-began > slowHandler {
+		slow := now()-began > slowHandler
+		if !slow {
+			r.noteQuickCall()
+		}
+		if slow || replies == replyTogether {
 			replies = 0
 			r.host.Conn.Flush()
 		}
 	}
 	r.host.Conn.Flush()
+}
+
+// noteQuickCall keeps a long batch of quick calls from counting as a slow job, which would cost
+// each batch a goroutine.
+func (r *Receiver) noteQuickCall() {
+	if r.habit.Slow.Load() != 0 {
+		r.habit.Slow.Store(0)
+	}
+	if r.habit.Owed.Load() > 0 {
+		r.habit.Owed.Add(-1)
+	}
 }
 
 // passTurn ends the turn of a call whose handler has returned. It reports false if that had ended.
