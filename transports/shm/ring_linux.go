@@ -3,6 +3,8 @@ package shm
 import (
 	"errors"
 	"sync/atomic"
+
+	"github.com/verbatim-rpc/verbatim/transports/internal/memcopy"
 )
 
 // The memory starts with a page of shared words, each on a line of its own. The client's ring
@@ -40,7 +42,8 @@ type ring struct {
 	// starved that the writer waits for room.
 	consumed, parked, starved *atomic.Uint64
 	// limit is as far as the writer knows that it may write.
-	limit uint64
+	limit  uint64
+	copier memcopy.Across
 }
 
 func newRing(memory []byte, number int) ring {
@@ -82,7 +85,7 @@ func (r *ring) write(kind uint64, pieces ...[]byte) {
 	}
 	into := r.data[r.offset()+entryHeader:]
 	for _, piece := range pieces {
-		into = into[copy(into, piece):]
+		into = into[r.copier.Copy(into, piece):]
 	}
 	r.publish(kind|uint64(size)<<32, span(size))
 }

@@ -1,4 +1,4 @@
-// Package memcopy copies packets to memory that is not in the core's cache.
+// Package memcopy copies to memory that is not in the core's cache.
 package memcopy
 
 // step is under the 2 KiB from which the runtime copies with REP MOVS on amd64.

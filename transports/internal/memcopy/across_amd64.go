@@ -1,0 +1,3 @@
+package memcopy
+
+const canStream = true
