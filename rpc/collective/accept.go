@@ -28,6 +28,9 @@ func (c *Comm) accept(cfg auto.Config) {
 	limiter := handshakes.New(maxHandshakes, handshakePatience)
 	for {
 		socket, ctx, leave, err := limiter.Accept(c.life, c.listener, func(error) {})
+		if err != nil && c.rank == 0 && c.formed() {
+			return // it has all its links
+		}
 		if err != nil {
 			c.mu.Lock()
 			c.fail(c.rank, lost, fmt.Sprint("it cannot accept links: ", err))
@@ -88,10 +91,8 @@ func prove(got, want string) error {
 
 // admitToJob is rank 0's.
 func (c *Comm) admitToJob(ctx context.Context, p *peer, h *hello) error {
-	select {
-	case <-c.rostered:
+	if c.formed() {
 		return errFormed
-	default:
 	}
 	err := prove(h.Proof, c.secret)
 	switch {

@@ -1,7 +1,6 @@
 package collective
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +12,11 @@ import (
 	"strings"
 )
 
-// defaultPort is that of torchrun. A job on one host takes one from localPorts up to that.
-const localPorts, defaultPort = 20000, 29500
+// defaultPort is that of torchrun. A port that nobody has named is one from firstSpare up to that.
+const firstSpare, defaultPort = 20000, 29500
+
+// sparePort is never n itself, nor one that Linux gives to a socket unasked.
+func sparePort(n uint32) int { return firstSpare + int(n%(defaultPort-firstSpare)) }
 
 // ErrNoLauncher is wrapped when [JoinEnv] finds the variables of none.
 var ErrNoLauncher = errors.New("this process has no rank; start it with mpirun, srun or torchrun, or set RANK and WORLD_SIZE")
@@ -22,19 +24,18 @@ var ErrNoLauncher = errors.New("this process has no rank; start it with mpirun, 
 // A launcher is the variables that one sets for each process.
 type launcher struct {
 	rank string
-	// The first of size that is set counts. local has the number of ranks on this host.
-	size  []string
-	local string
+	// Of each of these, the first that is set counts. local has the number of ranks on this host.
+	size, local []string
 	// job tells one job from another.
 	job []string
 }
 
 // launchers are in the order in which they nest: torchrun may run under mpirun, and that under Slurm.
 var launchers = []launcher{
-	{"RANK", []string{"WORLD_SIZE"}, "LOCAL_WORLD_SIZE", []string{"TORCHELASTIC_RUN_ID"}},
-	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, "OMPI_COMM_WORLD_LOCAL_SIZE", []string{"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}},
-	{"PMI_RANK", []string{"PMI_SIZE"}, "MPI_LOCALNRANKS", nil},
-	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, "SLURM_STEP_TASKS_PER_NODE", []string{"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"}},
+	{"RANK", []string{"WORLD_SIZE"}, []string{"LOCAL_WORLD_SIZE"}, []string{"TORCHELASTIC_RUN_ID"}},
+	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"OMPI_COMM_WORLD_LOCAL_SIZE"}, []string{"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}},
+	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"}, []string{"PMI_JOBID"}}, // MPICH, or srun --mpi=pmi2
+	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_STEP_TASKS_PER_NODE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"}},
 }
 
 // JoinEnv is [Join] for a process that mpirun, Slurm's srun or torchrun has started. Rank 0 listens
@@ -50,14 +51,18 @@ func JoinEnv(ctx context.Context, opts ...Option) (*Comm, error) {
 		cfg.closeListener()
 		return nil, fmt.Errorf("collective: %w", err)
 	}
-	cfg.secret = cmp.Or(cfg.secret, place.job)
-	return join(ctx, cfg, place.rank, place.size, []string{place.root})
+	return place.join(ctx, cfg)
 }
 
 // A place is what a launcher says of a process.
 type place struct {
 	rank, size int
 	root, job  string
+}
+
+func (p place) join(ctx context.Context, cfg *config) (*Comm, error) {
+	cfg.secret += "\n" + p.job // one user's jobs may well share a secret
+	return join(ctx, cfg, p.rank, p.size, []string{p.root})
 }
 
 func readEnv(get func(string) string) (p place, err error) {
@@ -86,15 +91,16 @@ func readEnv(get func(string) string) (p place, err error) {
 		port = number("MASTER_PORT")
 	}
 	if strings.EqualFold(get("TORCHELASTIC_USE_AGENT_STORE"), "true") {
-		port++ // torchrun itself listens there
+		port = sparePort(uint32(port)) // torchrun itself listens there, and a second one usually on the next
 	}
+	local := slices.IndexFunc(l.local, isSet)
 	switch {
 	case p.size == 1:
 		host, port = "127.0.0.1", 0
-	case host == "" && get(l.local) == strconv.Itoa(p.size):
+	case host == "" && local >= 0 && get(l.local[local]) == strconv.Itoa(p.size):
 		host = "127.0.0.1"
 		if !isSet("MASTER_PORT") { // so that several jobs can share the host
-			port = localPorts + int(crc32.ChecksumIEEE([]byte(p.job))%(defaultPort-localPorts))
+			port = sparePort(crc32.ChecksumIEEE([]byte(p.job)))
 		}
 	case host == "":
 		return p, errors.New("the ranks cannot find rank 0; set MASTER_ADDR to its host, or VERBATIM_ROOT to its host:port")

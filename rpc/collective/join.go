@@ -40,6 +40,15 @@ type rendezvous struct {
 	refusal string
 }
 
+func (r *rendezvous) formed() bool {
+	select {
+	case <-r.rostered:
+		return true
+	default:
+		return false
+	}
+}
+
 // A roster is what rank 0 tells the ranks that it has admitted.
 type roster struct {
 	// Name is for traces. Key admits a rank to the others, and Job to the switches.
@@ -126,6 +135,9 @@ func (c *Comm) meet(ctx context.Context) error {
 	}
 	if err := meetRoot(ctx); err != nil {
 		return err
+	}
+	if c.rank == 0 && len(c.targets) < c.size {
+		_ = c.listener.Close() // a second JoinEnv has no other port
 	}
 	// A broadcast has the peers of a barrier, and the other operations those of the ring.
 	plans := []schedule.Plan{c.plan(&signature{operation: schedule.Barrier})}

@@ -157,6 +157,58 @@ func TestANewJobWaitsForTheLastToLeaveItsPort(t *testing.T) {
 	runAll(t, j, 10)
 }
 
+func TestALaunchersRanksCanJoinTwice(t *testing.T) {
+	listeners, root := listen(1, "ADDRESS")
+	first, second := make(job, 3), make(job, 3)
+	defer first.close()
+	defer second.close()
+	ctx, cancel := context.WithCancel(patient(t))
+	defer cancel()
+	if err := errors.Join(together(3, func(rank int) (err error) {
+		p := place{rank: rank, size: 3, root: root[0]}
+		cfg := configure(nil)
+		if rank == 0 {
+			cfg.listener = listeners[0]
+		}
+		first[rank], err = p.join(ctx, cfg)
+		if err == nil {
+			second[rank], err = p.join(ctx, configure(nil))
+		}
+		if err != nil {
+			cancel()
+		}
+		return err
+	})...); err != nil {
+		t.Fatal(err)
+	}
+	runAll(t, first, 10)
+	runAll(t, second, 10)
+}
+
+func TestJobsThatShareASecretAndAPortStayApart(t *testing.T) {
+	listeners, root := listen(1, "ADDRESS")
+	start := func(rank, step string, opts ...Option) (*Comm, error) {
+		env := map[string]string{"PMI_RANK": rank, "PMI_SIZE": "2", "PMI_JOBID": step, "VERBATIM_ROOT": root[0]}
+		return must(readEnv(func(name string) string { return env[name] })).join(patient(t), configure(append(opts, Secret("shared"))))
+	}
+	j := make(job, 2)
+	defer j.close()
+	if err := errors.Join(together(2, func(rank int) (err error) {
+		if rank == 0 {
+			j[0], err = start("0", "7.0", Listener(listeners[0]))
+			return err
+		}
+		j[1], err = start("1", "7.1")
+		if err == nil || !strings.Contains(err.Error(), errStranger.Error()) {
+			return errors.Join(errors.New("a rank of another job was not refused"), err)
+		}
+		j[1], err = start("1", "7.0")
+		return err
+	})...); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestTheTargetsSayHowManyRanksAHostHas(t *testing.T) {
 	for hosts, want := range map[string]int{"aabb": 2, "aaab": 1, "abab": 1, "aaa": 3, "aaabbbccc": 3, "aabbb": 1} {
 		c := &Comm{size: len(hosts), cfg: new(config)}
@@ -182,13 +234,16 @@ func TestARankListensNoWiderThanItMust(t *testing.T) {
 
 func TestLaunchersVariables(t *testing.T) {
 	for variables, want := range map[string]any{
-		"RANK=2 WORLD_SIZE=8 MASTER_ADDR=n1 MASTER_PORT=99 SLURM_PROCID=0 SLURM_NTASKS=2":              place{rank: 2, size: 8, root: "n1:99"},
-		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 MASTER_PORT=9 TORCHELASTIC_USE_AGENT_STORE=True":          place{rank: 0, size: 2, root: "[::1]:10"},
-		"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=4 MASTER_PORT=29500": place{rank: 3, size: 4, root: "127.0.0.1:29500"},
-		"PMI_RANK=1 PMI_SIZE=2 VERBATIM_ROOT=rc://n1:7 MASTER_ADDR=n2":                                 place{rank: 1, size: 2, root: "rc://n1:7"},
-		"SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2 MASTER_ADDR=n1":                          place{rank: 1, size: 2, root: "n1:29500"},
-		"RANK=0 WORLD_SIZE=1 MASTER_ADDR=n1":                                                           place{size: 1, root: "127.0.0.1:0"},
-		"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2":                   "set MASTER_ADDR",
+		"RANK=2 WORLD_SIZE=8 MASTER_ADDR=n1 MASTER_PORT=99 SLURM_PROCID=0 SLURM_NTASKS=2":               place{rank: 2, size: 8, root: "n1:99"},
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 MASTER_PORT=9 TORCHELASTIC_USE_AGENT_STORE=True":           place{rank: 0, size: 2, root: "[::1]:20009"},
+		"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=4 MASTER_PORT=29500":  place{rank: 3, size: 4, root: "127.0.0.1:29500"},
+		"PMI_RANK=1 PMI_SIZE=2 VERBATIM_ROOT=rc://n1:7 MASTER_ADDR=n2":                                  place{rank: 1, size: 2, root: "rc://n1:7"},
+		"SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2 MASTER_ADDR=n1":                           place{rank: 1, size: 2, root: "n1:29500"},
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=n1 MASTER_PORT=29500 TORCHELASTIC_USE_AGENT_STORE=True":        place{rank: 0, size: 2, root: "n1:21000"},
+		"PMI_RANK=1 PMI_SIZE=2 SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_STEP_TASKS_PER_NODE=2 MASTER_PORT=9": place{rank: 1, size: 2, root: "127.0.0.1:9"},
+		"PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=1 SLURM_STEP_TASKS_PER_NODE=2":                           "set MASTER_ADDR",
+		"RANK=0 WORLD_SIZE=1 MASTER_ADDR=n1":                                                            place{size: 1, root: "127.0.0.1:0"},
+		"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2":                    "set MASTER_ADDR",
 		"RANK=one WORLD_SIZE=2": "RANK must be a number",
 		"RANK=1":                "start it with mpirun",
 	} {
