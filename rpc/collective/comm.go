@@ -52,6 +52,8 @@ type Comm struct {
 	// claims has what the current operation and the next are said to be, by their parity.
 	claims [2]claim
 	parked bool
+	// askedAll says that rank 0 has passed an inquiry to every rank.
+	askedAll bool
 	// departed is the first peer whose link has ended. failure is why the job has.
 	departed *peer
 	failure  *Error
@@ -149,7 +151,7 @@ func (c *Comm) execute(ctx context.Context, call *call, plan schedule.Plan) erro
 		return nil
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		c.findDelay()
+		c.findDelay("")
 	}
 	return c.giveUp(ctx, "in "+call.describe())
 }

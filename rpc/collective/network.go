@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net"
 	"time"
@@ -91,9 +92,13 @@ func (c *Comm) reduceInNetwork(ctx context.Context, call *call) error {
 		}
 		switch {
 		case now-heardAt > patience:
-			return c.abort(lost, fmt.Sprintf("its switch at %s sent no result for %v; check that UDP passes, and that no rank is stopped", c.cfg.switchAt, patience))
+			c.findDelay(lost)
+			return c.abort(lost, fmt.Sprintf("its switch at %s sent no result for %v; check that UDP passes", c.cfg.switchAt, patience))
 		case now-lookedAt < lookEvery || w.Done():
-		case ctx.Err() != nil || c.hasFailed():
+		case c.hasFailed() || ctx.Err() != nil:
+			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+				c.findDelay(late)
+			}
 			return c.giveUp(ctx, "while it waited for the switch in "+call.describe())
 		default:
 			lookedAt = now

@@ -145,6 +145,26 @@ func TestWaitingForTheSwitchEndsWithARankOrADeadline(t *testing.T) {
 	}
 }
 
+func TestADeadlineNamesTheRankThatStopsBeforeItsSwitchHasAll(t *testing.T) {
+	s, taps := startSwitch(t, mcast.SwitchConfig{}), make([]tap, 3)
+	j := startJobWith(t, 3, "tcp://ADDRESS", func(rank int) []Option {
+		return []Option{taps[rank].option(), Switch(badPath(t, s, float64(rank/2), 0))} // nothing of rank 2 arrives
+	})
+	ctx, expire := context.WithCancelCause(t.Context())
+	go func() {
+		testutil.Eventually(t, "all wait for the switch", func() bool {
+			return s.Stats().Contributions > 0 && !slices.ContainsFunc(j, (*Comm).isRunning)
+		})
+		taps[2].mute.Store(true)
+		expire(context.DeadlineExceeded)
+	}()
+	for _, err := range j.try(func(c *Comm) error {
+		return allReduceBy(InNetwork)([]context.Context{patient(t), expiring{ctx}}[c.Rank()%2], c, 10)
+	})[:2] {
+		blamed(t, err, context.DeadlineExceeded, 2, "did not answer")
+	}
+}
+
 func TestASwitchRefusesWhatItMayNotServe(t *testing.T) {
 	for word, cfg := range map[string]mcast.SwitchConfig{
 		"--slot-memory":        {SlotMemory: 10_000},
