@@ -31,7 +31,7 @@ type route struct {
 func (*route) Close() error { return nil }
 
 // Peer and Check are for a flow above a UD queue pair: they say where its peer is now, and
-// have the path checked by the next Flush.
+// check the path.
 func (r *route) Peer() netip.AddrPort { return r.peer.addr }
 func (r *route) Check(now cc.Time)    { r.peer.check(now) }
 
@@ -81,7 +81,7 @@ func (o *outbox) begin(h roce.BTH, n int) []byte {
 // add queues a packet whose payload is n bytes of pieces, after the first skip.
 func (o *outbox) add(now cc.Time, r *route, headers []byte, pieces [][]byte, skip, n int) {
 	size, p := r.sizeOf(headers, n), r.peer
-	p.largest = max(p.largest, size)
+	p.largest, p.used = max(p.largest, size), true
 	if p.limit > 0 && size > p.limit {
 		o.addFragments(now, r, headers, pieces, skip, n)
 	} else {

@@ -45,6 +45,9 @@ type Peer struct {
 	largest, limit   int
 	checks, answered uint32
 	checkedAt        cc.Time
+	// used says that a route has sent a packet since the last check. Without it, two idle
+	// ends on a slow path would answer each other's checks with checks for ever.
+	used bool
 }
 
 // NewPeer makes the peer of the routes whose address has this token, which must be hard to
@@ -61,10 +64,7 @@ func (d *Device) NewPeer(token uint64, at netip.AddrPort, onProof func(proof uin
 
 // Bind sends a binding request, which keeps the way back open in firewalls and translators.
 // If this end's address is new to the peer, the answer is a proof.
-func (p *Peer) Bind(now cc.Time) {
-	p.send(now, roce.BindingRequest, p.addr, 0, 0)
-	p.device.out.flush(now)
-}
+func (p *Peer) Bind(now cc.Time) { p.send(now, roce.BindingRequest, p.addr, 0, 0) }
 
 // Admit moves the peer to the address that was given this proof, and returns it. The proof
 // must have come back by a way that a stranger cannot use. An unknown one changes nothing.
@@ -89,7 +89,7 @@ func (p *Peer) check(now cc.Time) {
 	if p.token == 0 {
 		return
 	}
-	p.checks, p.checkedAt = p.checks+1, now
+	p.checks, p.checkedAt, p.used = p.checks+1, now, false
 	number := uint64(p.checks) << 32
 	p.send(now, roce.BindingRequest, p.addr, number, p.largest)
 	for _, size := range narrowSizes {
@@ -110,12 +110,15 @@ func (p *Peer) heedCheck(check uint32, size int) bool {
 	return true
 }
 
-// send queues a request or a response, padded to size.
+// send sends a request or a response, padded to size. It shares no batch, since the kernel
+// refuses the whole of one whose first packet is too large for the path.
 func (p *Peer) send(now cc.Time, op roce.Opcode, to netip.AddrPort, value uint64, size int) {
 	out := &p.device.out
+	out.flush(now)
 	padding := max(size-roce.BTHSize-roce.BindingSize-roce.ICRCSize, 0)
 	headers := roce.Binding{Token: ^p.token, Value: value}.Append(out.begin(roce.BTH{Opcode: op}, padding))
 	out.addWhole(now, &route{class: ect0, translated: true}, to, headers, [][]byte{zeros[:]}, 0, padding)
+	out.flush(now)
 }
 
 // answer takes a request. An address that has proved nothing is sent no more than it sent.
@@ -128,7 +131,7 @@ func (p *Peer) answer(now cc.Time, from netip.AddrPort, value uint64) bool {
 		return true
 	case from == p.addr:
 		value &^= proofBit
-		if now.Sub(p.checkedAt) >= recheckAfter { // it may be the acknowledgements that are too large
+		if p.used && now.Sub(p.checkedAt) >= recheckAfter { // it may be the acknowledgements that are too large
 			p.check(now)
 		}
 	case p.proofs == nil || len(p.proofs) == maxProofs:
@@ -141,7 +144,6 @@ func (p *Peer) answer(now cc.Time, from netip.AddrPort, value uint64) bool {
 		p.proofs[value] = from
 	}
 	p.send(now, roce.BindingResponse, from, value, 0)
-	p.device.out.flush(now)
 	return true
 }
 

@@ -2,6 +2,7 @@ package softroce_test
 
 import (
 	"net/netip"
+	"strconv"
 	"testing"
 	"time"
 
@@ -51,6 +52,48 @@ func TestAPathNarrowsAndWidens(t *testing.T) {
 				t.Errorf("%d packets made no sense", dropped)
 			}
 		})
+	}
+}
+
+func TestANarrowPathRefusesWholeBatches(t *testing.T) {
+	for _, c := range []struct{ carries, atLeast int }{{1472, 1300}, {1232, 1000}, {972, 400}, {548, 400}} {
+		t.Run(strconv.Itoa(c.carries), func(t *testing.T) {
+			r := newRig(t, 1)
+			x, y := r.peered(irn)
+			r.a.filter.widest, r.b.filter.widest = c.carries, c.carries
+			largest := 0
+			r.a.filter.pass = func(packet []byte) bool {
+				if roce.Opcode(packet[0]) == roce.PacketFragment {
+					largest = max(largest, len(packet))
+				}
+				return true
+			}
+			x.transfer(y, 50_001)
+			y.transfer(x, 50_001)
+			if largest < c.atLeast {
+				t.Errorf("the largest fragment had %d bytes", largest)
+			}
+		})
+	}
+}
+
+func TestChecksEndOnASlowPath(t *testing.T) {
+	r := newRig(t, 1)
+	x, y := r.peered(irn)
+	requests := 0
+	r.a.filter.pass = func(packet []byte) bool {
+		if roce.Opcode(packet[0]) == roce.BindingRequest {
+			requests++
+		}
+		return true
+	}
+	r.faults.Set(netem.Faults{Delay: 1200 * time.Millisecond})
+	x.transfer(y, 100)
+	r.runFor(10 * time.Second)
+	before := requests
+	r.runFor(time.Minute)
+	if before == 0 || requests > before {
+		t.Errorf("%d requests were sent for a late message, and %d in an idle minute", before, requests-before)
 	}
 }
 

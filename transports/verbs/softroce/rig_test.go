@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -165,11 +166,16 @@ func (r *rig) addNode() *node {
 type filter struct {
 	softroce.Wire
 	// pass, if set, says whether a packet goes on.
-	pass     func(packet []byte) bool
+	pass func(packet []byte) bool
+	// widest, unless 0, refuses a whole batch for one larger packet, as a kernel that knows the path does.
+	widest   int
 	injected []softroce.Datagrams
 }
 
 func (w *filter) Send(now cc.Time, b *softroce.Batch) error {
+	if w.widest > 0 && b.Segment > w.widest {
+		return syscall.EMSGSIZE
+	}
 	if w.pass == nil {
 		return w.Wire.Send(now, b)
 	}
