@@ -72,6 +72,20 @@ func TestDamageIsRefusedAndLeftAlone(t *testing.T) {
 	}
 }
 
+func TestNoEntryFollowsOneThatWasLeftOut(t *testing.T) {
+	r := must(openBytes(t, version1()))
+	writable := r.file.File
+	r.file.File = must(os.Open(writable.Name()))
+	if r.writeLocking(record{entryRecord, 3, 2, []byte("replaces the second")}) == nil {
+		t.Fatal("a file that is open for reading took an entry")
+	}
+	check(r.file.Close())
+	r.file.File = writable
+	if err := r.writeLocking(record{entryRecord, 3, 3, []byte("third")}); err == nil {
+		t.Errorf("the log is %q", r.entries())
+	}
+}
+
 func TestAFileHasOneReplica(t *testing.T) {
 	if _, err := openReplica(must(openBytes(t, nil)).file.Name()); err == nil || !strings.Contains(err.Error(), "another replica") {
 		t.Errorf("a second replica got %v", err)

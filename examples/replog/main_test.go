@@ -54,5 +54,6 @@ func TestCommands(t *testing.T) {
 	stops[1]()
 	start(1, "b")
 	want("append", "seven\n", "7\n")
+	want("read -after 18446744073709551615", "", "")
 	want("read", "", "1\tone\n2\t\n3\tthree\n4\t"+long+"5\t"+long+"7\tseven\n")
 }

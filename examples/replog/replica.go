@@ -57,13 +57,16 @@ func (r *replica) apply(rec record, offset int64) error {
 // write adds a record, under mu, unless it is an entry that the log has.
 func (r *replica) write(rec record) error {
 	switch {
-	case len(rec.data) > maxEntry:
-		return status.Errorf(codes.InvalidArgument, "an entry has at most %d bytes, not %d", maxEntry, len(rec.data))
 	case rec.kind == promiseRecord:
 	case rec.number > r.last()+1:
 		return status.Errorf(codes.FailedPrecondition, "entry %d cannot follow entry %d", rec.number, r.last())
 	case rec.number <= r.last() && r.index[rec.number].term == rec.term:
 		return nil
+	default: // even if this entry fails, the next must not follow one that was left out
+		r.index = r.index[:rec.number]
+	}
+	if len(rec.data) > maxEntry {
+		return status.Errorf(codes.InvalidArgument, "an entry has at most %d bytes, not %d", maxEntry, len(rec.data))
 	}
 	offset, err := r.file.append(rec)
 	if err != nil {

@@ -78,7 +78,7 @@ func (w *writer) append(ctx context.Context, data []byte) *rpc.GroupFuture[wal.A
 // has that, no newer writer has added any, and none can leave out those that this one has inherited.
 func (w *writer) read(ctx context.Context, after uint64, f func(number uint64, data []byte) error) error {
 	marker, err := w.append(ctx, nil).Wait()
-	for err == nil && after+1 < marker.Number() {
+	for err == nil && after < marker.Number()-1 {
 		var page wal.EntriesView
 		if page, _, err = w.fetch(ctx, after, marker.Number()); err != nil {
 			break
