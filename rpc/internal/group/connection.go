@@ -50,7 +50,7 @@ type connection struct {
 	// shared says that it is on the feed.
 	shared bool
 	// incomplete says that a named group's member may lack calls which it once acknowledged. It
-	// does not when it has answered completeAt.
+	// does not when it has answered completeAt, unless it is stale.
 	incomplete bool
 	completeAt uint64
 	// earlier is what it has been told of earlier senders.
@@ -164,7 +164,7 @@ func (l *connection) receiveReply(r *core.Received) error {
 	l.repay(c)
 	c.takeReply(l, r.Header, r.Body)
 	s.record(l, c, outcome)
-	if l.incomplete && l.answered == l.completeAt {
+	if l.incomplete && l.answered == l.completeAt && at.connection == l && at.stale == nil {
 		l.say(note{Kind: noteComplete})
 	}
 	s.evictLaggards()

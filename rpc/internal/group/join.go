@@ -97,7 +97,8 @@ func (l *connection) greet() error {
 	}
 	l.incomplete = s.cfg.Name != "" && !at.report.Complete
 	position, err := s.positionOf(l)
-	if err == nil && l.incomplete && late {
+	// A server that remembers some writer's calls has kept its promises since.
+	if remembers := at.report.Known || at.report.Error != ""; err == nil && l.incomplete && late && !remembers {
 		err = l.unlocked(func() error { return s.confirmTerm(l.life) })
 	}
 	if err != nil {
@@ -230,7 +231,7 @@ func (s *Sender) startNote(l *connection, position uint64) note {
 	} else {
 		n.Since, n.Stale = at.since, at.stale != nil
 	}
-	l.incomplete = l.incomplete && position < l.completeAt
+	l.incomplete = l.incomplete && (position < l.completeAt || n.Stale)
 	n.Complete = s.cfg.Name != "" && !l.incomplete
 	return n
 }

@@ -183,6 +183,61 @@ func TestAMemberThatLostItsStateDoesNotMakeAMajority(t *testing.T) {
 	testutil.Eventually(t, "it to be complete", func() bool { return disks[1].saved().Complete })
 }
 
+// Only members 0 and 1 have the second call, and their writer ends in the middle of the third.
+func TestANewWriterKeepsWhatInterruptedMembersAcknowledged(t *testing.T) {
+	r := newRig(t, 3).dial(mcast.FanOut, named)
+	r.call(1)
+	if err := r.group.Remove(r.Targets("rc")[2]); err != nil {
+		t.Fatal(err)
+	}
+	r.call(1)
+	var running sync.WaitGroup
+	for _, replica := range r.replicas[:2] {
+		running.Add(1)
+		replica.setHook(func(ctx context.Context, _ view) error {
+			replica.setHook(nil)
+			running.Done()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+	}
+	rpc.CallGroupAsync[view, view](r.ctx, r.group, unary, &note{Id: 99})
+	running.Wait()
+	_ = r.group.Close()
+
+	if s := r.dial(mcast.FanOut, named).group.Status(); s.Position != 2 || !s.Members[2].Behind {
+		t.Errorf("the group is %+v", s)
+	}
+	r.admit(0, r.group.Status().Position)
+	r.admit(1, r.group.Status().Position)
+	r.call(1, rpc.Quorum(2))
+}
+
+func TestAMemberThatFailsItsReplayIsNotComplete(t *testing.T) {
+	r, disks := newDurableRig(t)
+	r.dial(mcast.FanOut, named).call(1)
+	r.Kill(1)
+	r.awaitUp(1, false)
+	r.call(1, rpc.Quorum(2))
+	disks[1] = new(disk)
+	r.Restart(1)
+	r.awaitBehind(1)
+	r.replicas[1].setHook(func(ctx context.Context, req view) error {
+		return errors.Join(disks[1].record(ctx, req), errors.New("on purpose"))
+	})
+	r.admit(1, 1)
+	epoch := r.awaitBehind(1).Epoch
+	r.Restart(1)
+	r.awaitMember(1, "back", func(m mcast.MemberStatus) bool { return m.Epoch > epoch && m.State != mcast.Down })
+	if disks[1].saved().Complete {
+		t.Error("it would count toward a new writer's majority")
+	}
+	r.admit(1, 2)
+	if !disks[1].saved().Complete {
+		t.Error("its admission has not made it complete")
+	}
+}
+
 func TestAPromiseOutlastsARestart(t *testing.T) {
 	r, _ := newDurableRig(t)
 	older := r.dial(mcast.FanOut, named, rpc.ManualRejoin()).group

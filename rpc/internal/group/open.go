@@ -59,8 +59,10 @@ func (s *Sender) open(ctx context.Context, targets []string) (err error) {
 	if arrived, err = s.gather(ctx, arrived, reported); err != nil {
 		return err
 	}
+	// Without a complete majority, a member in doubt may have the only copy of an acknowledged call.
+	inDoubt := !s.completeMajority(arrived)
 	for _, at := range arrived {
-		if s.cfg.Name != "" && at.report.Error == "" && s.origin.before(at.report.Last) {
+		if s.cfg.Name != "" && (at.report.Error == "" || inDoubt) && s.origin.before(at.report.Last) {
 			s.origin = at.report.Last
 		}
 	}
@@ -114,13 +116,17 @@ func (s *Sender) enough(arrived []*member, stage stage) bool {
 	if s.cfg.Name == "" {
 		return len(arrived) > 0
 	}
+	return stage == started || s.completeMajority(arrived) || len(arrived) == len(s.members)
+}
+
+func (s *Sender) completeMajority(arrived []*member) bool {
 	complete := 0
 	for _, at := range arrived {
 		if at.report.Complete {
 			complete++
 		}
 	}
-	return stage == started || complete > len(s.members)/2 || len(arrived) == len(s.members)
+	return complete > len(s.members)/2
 }
 
 // confirmTerm precedes the start of a member that may have lost its promise to a newer writer.
