@@ -222,6 +222,7 @@ func (h *history) report(hello *note) (report note, err error) {
 	}
 	switch {
 	case !report.Known && h.replica != nil:
+		report.Saved = true
 		if report.Last.Term, report.Last.Number, err = h.replica.Position(); err != nil {
 			return report, fmt.Errorf("its replica has no position: %w", err)
 		}

@@ -179,7 +179,7 @@ func (s *Sender) positionOf(l *connection) (position uint64, err error) {
 		err = fmt.Errorf("it reports position %d, where the group had it at %d", report.Position, at.position)
 	case report.Known:
 		position = report.Position
-	case s.cfg.Name == "" && max(at.reach, at.position) > 0:
+	case !report.Saved && at.reach > 0:
 		err = errors.New("it has restarted, and reports no position")
 	case report.Last != s.placeOf(position) || position >= s.next:
 		err = fmt.Errorf("its last call is number %d of term %d, and this writer went on from number %d of term %d",

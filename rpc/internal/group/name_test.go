@@ -129,6 +129,19 @@ func TestAReplicaThatRestartsIsReplayedTo(t *testing.T) {
 	r.wantAll()
 }
 
+// The group holds its first call for member 2, and so could replay it to member 1 too.
+func TestAMemberThatRestartsWithoutAReplicaRunsNoCallTwice(t *testing.T) {
+	r := newRig(t, 5).dial(mcast.FanOut, named)
+	r.Kill(2)
+	r.awaitUp(2, false)
+	r.call(1, rpc.Quorum(4))
+	r.Restart(1)
+	if m := r.awaitMember(1, "back", func(m mcast.MemberStatus) bool { return m.Behind || m.Epoch > 1 && m.State != mcast.Down }); !m.Behind {
+		t.Errorf("the member is %+v", m)
+	}
+	r.wantRan(1, 1)
+}
+
 // The member has as many calls as the others, but its last is one that they never got.
 func TestACallThatWasLeftOutPutsItsMemberBehind(t *testing.T) {
 	r, _ := newDurableRig(t)

@@ -77,10 +77,12 @@ type note struct {
 	Won         bool   `json:"won,omitempty"`
 
 	// These say where a member stands. Known says that Position counts this sender's calls. Last
-	// is the last call that it has run, and Since the position at which it was last admitted.
+	// is the last call that it has run, and Saved says that a replica gave that. Since is the
+	// position at which it was last admitted.
 	Known    bool   `json:"known,omitempty"`
 	Position uint64 `json:"position,omitempty"`
 	Last     place  `json:"last,omitzero"`
+	Saved    bool   `json:"saved,omitempty"`
 	Since    uint64 `json:"since,omitempty"`
 	Admitted bool   `json:"admitted,omitempty"`
 	Complete bool   `json:"complete,omitempty"`
