@@ -23,6 +23,8 @@ type Path struct {
 	Eager bool
 }
 
+var _ transports.Poller = (*End)(nil)
+
 // An End is a [transports.Poller]. It reads a chunk's memory only as the chunk lands, and so
 // shows any that was changed too early.
 type End struct {
@@ -265,6 +267,9 @@ func (e *End) Wake() { e.Signal(e.wake) }
 
 // Flush implements [transports.Poller].
 func (e *End) Flush() { e.Wake() }
+
+// Defer implements [transports.Poller].
+func (e *End) Defer() { e.Wake() }
 
 // Run implements [transports.Poller].
 func (*End) Run(job transports.Job) { go job.Run() }
