@@ -47,6 +47,7 @@ func (call *clientCall) opening(ctx context.Context, req any, hasBody bool) (req
 	// Only an interceptor can observe a call.
 	if len(c.cfg.unary)+len(c.cfg.streams) > 0 {
 		announcePath(ctx, c.link)
+		call.stream.Clock = observedClock(ctx)
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		h.timeout = time.Until(deadline)
@@ -54,7 +55,7 @@ func (call *clientCall) opening(ctx context.Context, req any, hasBody bool) (req
 			return nil, &unexecuted{error: &localError{codes.DeadlineExceeded, context.DeadlineExceeded}}
 		}
 	}
-	call.stream.Borrow, call.stream.Timeout = options.pooled(), h.timeout
+	call.stream.Method, call.stream.Borrow, call.stream.Timeout = call.method.Name, options.pooled(), h.timeout
 	h.metadata, _ = metadata.FromOutgoingContext(ctx)
 	if request, err = encode(&h, call.method.Name, options.codecOf(call.method), req, c.peer); err != nil {
 		return nil, &unexecuted{error: err}

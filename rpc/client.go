@@ -99,20 +99,20 @@ func (c *Client) Close() error {
 func (c *Client) configuration() *dialConfig { return c.cfg }
 
 func (c *Client) call(ctx context.Context, m *Method, req any, options CallOption) (decoded, error) {
-	return attempt(ctx, c, options, func(conn *Conn) (decoded, error) { return conn.call(ctx, m, req, options) })
+	return attempt(ctx, c, m, options, func(conn *Conn) (decoded, error) { return conn.call(ctx, m, req, options) })
 }
 
 func (c *Client) openStream(ctx context.Context, m *Method, options CallOption) (ClientStream, error) {
-	return attempt(ctx, c, options, func(conn *Conn) (ClientStream, error) { return conn.openStream(ctx, m, options) })
+	return attempt(ctx, c, m, options, func(conn *Conn) (ClientStream, error) { return conn.openStream(ctx, m, options) })
 }
 
 // attempt gives try one connection after another, until the call may have run or
 // no other server would take it either.
-func attempt[T any](ctx context.Context, c *Client, options CallOption, try func(*Conn) (T, error)) (result T, err error) {
+func attempt[T any](ctx context.Context, c *Client, m *Method, options CallOption, try func(*Conn) (T, error)) (result T, err error) {
 	for turn, busy := c.turn.Add(1), 0; ; turn++ {
 		ready := *c.ready.Load()
 		if len(ready) == 0 {
-			if ready, err = c.awaitConns(ctx, options.waitForReady); err != nil {
+			if ready, err = c.awaitConns(ctx, m, options.waitForReady); err != nil {
 				return result, err
 			}
 		}
@@ -145,7 +145,8 @@ func pick(ready []*Conn, turn uint32) *Conn {
 }
 
 // awaitConns returns at least one connection.
-func (c *Client) awaitConns(ctx context.Context, waitForReady bool) ([]*Conn, error) {
+func (c *Client) awaitConns(ctx context.Context, m *Method, waitForReady bool) ([]*Conn, error) {
+	defer c.timeWait(ctx, m)()
 	for {
 		ready, changed, hopeless, failure := c.survey()
 		switch {

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -43,6 +44,7 @@ type callState struct {
 	hosted *HostedCall
 	values context.Context
 	stream *serverStream
+	clock  *observe.Clock
 
 	mu sync.Mutex
 	// standard is made by Done, so that contexts derived from this one find a

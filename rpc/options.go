@@ -53,8 +53,8 @@ type serverConfig struct {
 	config
 	streams                           []StreamServerInterceptor
 	maxConns, maxHandshakes, maxCalls int
-	borrow                            bool
 	relayTo                           chain.Policy
+	borrow, timeCalls                 bool
 }
 
 type (

@@ -65,6 +65,9 @@ func (call *serverCall) Run() {
 	if !call.stream.Admit(int(call.route.replySize.Load())) {
 		return
 	}
+	if call.conn.server.cfg.timeCalls {
+		call.ctx.state().clock = call.stream.Clock
+	}
 	if call.stream.Unary {
 		call.request.body, call.request.buffer = call.stream.Request.Body, call.stream.Request.Buffer
 	} else {

@@ -35,7 +35,8 @@ type serverConn struct {
 func newServerConn(s *Server, link transports.Link, info transports.Info) (c *serverConn, err error) {
 	c = &serverConn{server: s, peer: info.PeerLimits}
 	c.core, err = core.New(link, core.Config{
-		Info: info, Limits: s.cfg.limits, Account: s.cfg.account, Borrow: s.cfg.borrow, Accept: c.accept, Done: func() { s.forget(c) },
+		Info: info, Limits: s.cfg.limits, Account: s.cfg.account, Borrow: s.cfg.borrow, TimeCalls: s.cfg.timeCalls,
+		Accept: c.accept, Done: func() { s.forget(c) },
 	})
 	if err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func (c *serverConn) accept(encoded []byte, end bool, open int) (*core.Stream, *
 	// A proxy that knows no schema opens a stream for a unary method too.
 	s := &call.stream
 	s.Unary = h.hasBody && end && !r.Method.streams()
-	s.Borrow = r.copies()
+	s.Method, s.Borrow = r.Method.Name, r.copies()
 	s.KeepsRequest = !s.Unary && !r.Method.ClientStreams
 	if h.metadata != nil {
 		s.Extra = metadataSize(h.metadata)

@@ -88,7 +88,7 @@ func describe(transport, device string) string {
 	return transport + " on " + device
 }
 
-// Stats describe a connection's traffic from this end. Hardware and TCP do not
+// Stats describe a connection's traffic from this end. Hardware, TCP and shared memory do not
 // show all of them; the others are zero.
 type Stats struct {
 	cc.Stats

@@ -27,6 +27,13 @@ type Path struct {
 	RTT time.Duration
 }
 
+// A Flow is what one end of a connection has sent. Its counts wrap round.
+type Flow struct {
+	RTT, MinRTT      time.Duration
+	Window           int64
+	Segments, Resent uint32
+}
+
 // OnOneMachine reports whether both ends have addresses of this machine.
 func (p Path) OnOneMachine() bool {
 	return p.Local.IsValid() && (p.Local == p.Peer || p.Local.IsLoopback() && p.Peer.IsLoopback())

@@ -46,3 +46,15 @@ func tuneLocal(fd int) {
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP, 512<<10)
 	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 128<<10)
 }
+
+// FlowOf returns what the kernel has counted of a socket's segments, or zeros.
+func FlowOf(fd int) Flow {
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return Flow{}
+	}
+	return Flow{
+		RTT: time.Duration(info.Rtt) * time.Microsecond, MinRTT: time.Duration(info.Min_rtt) * time.Microsecond,
+		Window: int64(info.Snd_cwnd) * int64(info.Snd_mss), Segments: info.Data_segs_out, Resent: info.Total_retrans,
+	}
+}

@@ -20,3 +20,6 @@ func limitRetransmission(int, time.Duration) {}
 func stateOf(int) state { return state{} }
 
 func tuneLocal(int) {}
+
+// FlowOf returns zeros, since the kernel does not say.
+func FlowOf(int) Flow { return Flow{} }

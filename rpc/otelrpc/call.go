@@ -24,10 +24,13 @@ var system = semconv.RPCSystemNameKey.String("verbatim")
 
 // A call is the span and the measurement of one call, at one end.
 type call struct {
-	end   *end
-	ctx   context.Context
-	span  trace.Span
-	began time.Time
+	end    *end
+	ctx    context.Context
+	span   trace.Span
+	began  time.Time
+	method *method
+	// times is a client's.
+	times func() rpc.Times
 	// identity is what is known from the start, for samplers to see.
 	identity []attribute.KeyValue
 
@@ -44,10 +47,15 @@ type use struct {
 	before transports.Stats
 }
 
-func (e *end) start(ctx context.Context, m *rpc.Method, server []attribute.KeyValue) (context.Context, *call) {
+// start begins a call that has already waited for so long.
+func (e *end) start(ctx context.Context, m *rpc.Method, server []attribute.KeyValue, waited time.Duration) (context.Context, *call) {
 	name := strings.TrimPrefix(m.Name, "/")
-	c := &call{end: e, began: time.Now(), identity: slices.Concat([]attribute.KeyValue{system, semconv.RPCMethod(name)}, server)}
-	c.ctx, c.span = e.tracer.Start(ctx, name, trace.WithSpanKind(e.kind), trace.WithAttributes(c.identity...))
+	c := &call{
+		end: e, began: time.Now().Add(-waited), method: e.links.method(name, e.kind),
+		identity: slices.Concat([]attribute.KeyValue{system, semconv.RPCMethod(name)}, server),
+	}
+	c.method.inFlight.Add(1)
+	c.ctx, c.span = e.tracer.Start(ctx, name, trace.WithSpanKind(e.kind), trace.WithAttributes(c.identity...), trace.WithTimestamp(c.began))
 	return c.ctx, c
 }
 
@@ -74,7 +82,9 @@ func (c *call) finish(err error) {
 	if again {
 		return
 	}
+	c.method.inFlight.Add(-1)
 	took := time.Since(c.began)
+	c.reportStages(c.split(took))
 	s, isStatus := status.FromError(err)
 	if !isStatus {
 		s = status.FromContextError(err)
@@ -100,6 +110,16 @@ func (c *call) finish(err error) {
 	if c.end.duration.Enabled(c.ctx) {
 		c.end.duration.Record(c.ctx, took.Seconds(), metric.WithAttributes(slices.Concat(c.identity, attributes)...))
 	}
+}
+
+func (c *call) split(took time.Duration) rpc.Times {
+	if c.times != nil {
+		return c.times()
+	}
+	if times, ok := rpc.ServerTimes(c.ctx); ok {
+		return times
+	}
+	return rpc.Times{Handler: took}
 }
 
 func isServerFault(c codes.Code) bool {

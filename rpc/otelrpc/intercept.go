@@ -42,7 +42,8 @@ func (e *client) stream(ctx context.Context, m *rpc.Method, next rpc.StreamClien
 }
 
 func (e *client) startClient(ctx context.Context, m *rpc.Method) (context.Context, *call) {
-	ctx, c := e.start(ctx, m, e.server())
+	ctx, c := e.start(ctx, m, e.server(), 0)
+	ctx, c.times = rpc.ObserveTimes(ctx)
 	md, ok := metadata.FromOutgoingContext(ctx) // it is a copy
 	if !ok {
 		md = metadata.MD{}
@@ -127,11 +128,12 @@ func (e *end) startServer(ctx context.Context, m *rpc.Method) (context.Context, 
 	}
 	info, _ := rpc.InfoOf(ctx)
 	if info.Path != nil {
-		ctx, c := e.start(ctx, m, e.links.find(info.Path, e.kind).local)
+		t, _ := rpc.ServerTimes(ctx)
+		ctx, c := e.start(ctx, m, e.links.find(info.Path, e.kind).local, t.Quota+t.Network+t.Queue+t.Handler)
 		c.carriedBy(info.Path)
 		return ctx, c
 	}
-	ctx, c := e.start(ctx, m, localAttributes(info.Conn))
+	ctx, c := e.start(ctx, m, localAttributes(info.Conn), 0)
 	if c.span.IsRecording() {
 		c.span.SetAttributes(describe(info.Conn)...)
 	}

@@ -61,6 +61,7 @@ type links struct {
 	fallbacks metric.Int64Counter
 	open      sync.Map // of rpc.Path to *link
 	groups    groups
+	methods   sync.Map // of methodKey to *method
 
 	mu sync.Mutex
 	// totals outlasts the connections. Its keys are their ways.
@@ -71,6 +72,7 @@ type links struct {
 type link struct {
 	rpc.Path
 	owner       *links
+	kind        trace.SpanKind
 	info        transports.Info
 	description []attribute.KeyValue
 	// local names the server, at its own end.
@@ -98,6 +100,7 @@ func linksOf(meter metric.Meter) *links {
 	ls := &links{totals: make(map[attribute.Set]counts)}
 	ls.register(meter)
 	ls.groups.register(meter)
+	ls.registerLoad(meter)
 	if isKey {
 		byMeter.links[meter] = ls
 	}
@@ -114,7 +117,7 @@ func (ls *links) find(conn rpc.Path, kind trace.SpanKind) *link {
 		peer = peer[:1] // a client's port is new each time
 	}
 	l, known := ls.open.LoadOrStore(conn, &link{
-		Path: conn, owner: ls, info: info, description: describe(info), local: localAttributes(info),
+		Path: conn, owner: ls, kind: kind, info: info, description: describe(info), local: localAttributes(info),
 		way: attribute.NewSet(way...), path: attribute.NewSet(slices.Concat(way, peer)...),
 	})
 	if !known {
@@ -165,7 +168,7 @@ func (ls *links) survey() survey {
 			s.devices[l.info.Device] = stats
 		}
 		if stats.RTT == 0 {
-			continue // hardware and TCP do not show it
+			continue // hardware and shared memory do not show it
 		}
 		if other, ok := s.paths[l.path]; ok {
 			stats.RTT, stats.Window = max(stats.RTT, other.RTT), min(stats.Window, other.Window)

@@ -41,7 +41,7 @@ func Client(opts ...Option) rpc.DialOption {
 // those of later options.
 func Server(opts ...Option) rpc.ServerOption {
 	e := newEnd(trace.SpanKindServer, opts)
-	return rpc.ServerOptions(rpc.InterceptUnary(e.unaryServer), rpc.InterceptServerStreams(e.streamServer))
+	return rpc.ServerOptions(rpc.TimeCalls(), rpc.InterceptUnary(e.unaryServer), rpc.InterceptServerStreams(e.streamServer))
 }
 
 // An Option configures [Client] or [Server].
@@ -67,11 +67,11 @@ func WithPropagators(p propagation.TextMapPropagator) Option {
 
 // An end is the instruments of a client or of a server.
 type end struct {
-	kind       trace.SpanKind
-	tracer     trace.Tracer
-	propagator propagation.TextMapPropagator
-	duration   metric.Float64Histogram
-	links      *links
+	kind                    trace.SpanKind
+	tracer                  trace.Tracer
+	propagator              propagation.TextMapPropagator
+	duration, stageDuration metric.Float64Histogram
+	links                   *links
 }
 
 func newEnd(kind trace.SpanKind, opts []Option) *end {
@@ -83,5 +83,7 @@ func newEnd(kind trace.SpanKind, opts []Option) *end {
 	return &end{
 		kind: kind, tracer: c.traces.Tracer(scope, trace.WithSchemaURL(semconv.SchemaURL)), propagator: c.propagator,
 		duration: newDuration(meter, kind), links: linksOf(meter),
+		stageDuration: usable(meter.Float64Histogram("verbatim.stage.duration",
+			metric.WithUnit("s"), metric.WithDescription("The time that calls spend in each stage."), durationBounds)),
 	}
 }

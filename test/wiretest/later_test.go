@@ -69,7 +69,7 @@ func TestLaterFlagsAndTagsAreIgnored(t *testing.T) {
 		if len(e.header) == 0 {
 			e.header = []byte{1} // which an empty one stands for
 		}
-		e.flags, e.header = e.flags|0xf0, slices.Concat(e.header, []byte("\xac\x02\x07novelty"))
+		e.flags, e.header = e.flags|0xe0, slices.Concat(e.header, []byte("\xac\x02\x07novelty"))
 	}
 	_, conn := dialServer(t)
 	play(t, conn, client, withFrame(t, client, add))
@@ -78,7 +78,7 @@ func TestLaterFlagsAndTagsAreIgnored(t *testing.T) {
 
 // Its payload has an unknown size, so a new kind of frame needs a new version.
 func TestLaterFrameEndsTheConnection(t *testing.T) {
-	entries := withFrame(t, client, func(e *event) { e.kind = kindClose + 1 })
+	entries := withFrame(t, client, func(e *event) { e.kind = 0xff })
 	_, conn := dialServer(t)
 	play(t, conn, client, entries[:len(entries)-1])
 	wantHangUp(t, conn)

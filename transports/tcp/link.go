@@ -42,6 +42,7 @@ type link struct {
 	// progress counts the bytes of chunks, and of any write that had stalled on a full socket.
 	progress uint64
 	stalled  bool
+	kernel   kernelStats
 	reader
 
 	// unwritten is the rest of pieces, which are one write: records, and then maybe a chunk.
@@ -56,7 +57,6 @@ type link struct {
 func (l *link) Wake()                      { l.engine.timers.Wake(&l.timer, wheel.Now) }
 func (l *link) Alloc(n int) *mem.Buffer    { return mem.Get(n) }
 func (l *link) Sizes() (record, chunk int) { return maxRecord, chunkSize }
-func (l *link) Stats() transports.Stats    { return transports.Stats{Progress: l.progress} }
 func (l *link) Detach(uint64, bool)        { l.unwritten = [][]byte{slices.Concat(l.unwritten...)} }
 
 func (l *link) Attach(e transports.Endpoint) {

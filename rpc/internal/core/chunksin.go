@@ -150,6 +150,9 @@ func (c *Conn) Landed(n int) error {
 	}
 	c.landings.At(c.landed).filled = n
 	c.landed++
+	if c.watch != nil {
+		c.watch.received += uint64(n)
+	}
 	c.moved++
 	return c.completeLandings()
 }

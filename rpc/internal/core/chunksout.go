@@ -128,6 +128,9 @@ func (c *Conn) NextChunk(pieces [][]byte) ([][]byte, bool) {
 			c.wakeSender(s)
 		}
 	}
+	if c.watch != nil {
+		c.watch.sent.Add(ch.size)
+	}
 	if c.seals != nil || c.copies && m != nil {
 		pieces = append(pieces, c.copyChunk(ch))
 	} else {

@@ -36,6 +36,8 @@ type Config struct {
 	Accept func(header []byte, end bool, open int) (*Stream, *Message)
 	// Borrow has a server's requests delivered in pool buffers.
 	Borrow bool
+	// TimeCalls has a server give each stream a Clock.
+	TimeCalls bool
 	// Done, if set, is called on a new goroutine when the connection has ended and its
 	// handlers have finished.
 	Done func()
@@ -66,6 +68,7 @@ type Conn struct {
 	timer   *time.Timer
 	pong    chan struct{}
 	nudger  nudger
+	watch   *watch // nil unless it is watched
 
 	recordsOut
 	recordsIn
@@ -111,6 +114,7 @@ func (c *Conn) Start() {
 	c.wake = false
 	c.mu.Unlock()
 	c.link.Start(c)
+	c.enrol()
 }
 
 func (c *Conn) serves() bool { return c.cfg.Accept != nil }
@@ -178,10 +182,13 @@ func (c *Conn) refuse(err error) bool {
 func (c *Conn) checkIdle() {
 	switch {
 	case c.refusal == nil || c.streams.Len() > 0:
-	case c.cause != nil && c.cfg.Done != nil:
-		go c.cfg.Done()
-		c.cfg.Done = nil
-	case c.cause == nil && !c.serves() && !c.closing:
+	case c.cause != nil:
+		Conns.Remove(c)
+		if c.cfg.Done != nil {
+			go c.cfg.Done()
+			c.cfg.Done = nil
+		}
+	case !c.serves() && !c.closing:
 		c.closing = true
 		go c.Close() // which tells the server that all its replies have arrived
 	}

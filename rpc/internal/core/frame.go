@@ -52,6 +52,9 @@ const (
 	framePing
 	framePong
 	frameClose // the reason follows
+	frameAsk   // the client wants to know of the stream's time at the server
+	frameTime  // it has spent header<<32|value ns in the stage that flags has
+	frameWait  // it is in that stage, and has been for so long
 )
 
 type frameFlags uint8
@@ -65,6 +68,8 @@ const (
 	flagGranted
 	// flagScarce, on credit, says that streams have no window until they are given one.
 	flagScarce
+	// flagTimed, with flagOpen, has the server send the call's times before its last message.
+	flagTimed
 )
 
 type frame struct {

@@ -14,7 +14,7 @@ import (
 // A step of FuzzEnds has five bytes. The first is one of these, or else a kind of frame. The
 // others are its flags, its stream, and indexes into fuzzSizes for its header and value.
 const (
-	stepChunk = iota + byte(frameClose) + 1
+	stepChunk = iota + byte(frameWait) + 1
 	stepLanding
 	stepSend
 	stepWait
@@ -39,6 +39,7 @@ func FuzzEnds(f *testing.F) {
 		{fr(frameMessage, open|holds, 3, 1, 0), fr(frameMessage, 0, 3, 0, 6), fr(frameOffer, open, 4, 0, 12), fr(frameOffer, open, 5, 0, 12), {stepWait, 0, 0, 0, 0}, send},
 		{fr(frameGrant, 0, 1, 0, 0), send, fr(frameMessage, end, 1, 0, 9), announce, {stepLanding, 0, 0, 0, 0}, {stepCancel, 0, 1, 0, 0}, chunk},
 		{fr(frameCredit, open, 0, 0, 12), fr(frameCredit, 0, 0, 0, 12), fr(frameGrant, 0, 2, 0, 0), fr(frameWindow, 0, 2, 12, 0), send, fr(frameHeader, 0, 2, 3, 0), fr(frameRecall, 0, 0, 0, 1), fr(frameClose, 0, 0, 3, 0)},
+		{fr(frameOffer, open, 8|1, 0, 10), fr(frameAsk, 0, 1, 0, 0), fr(frameMessage, open|end|granted|unary, 1, 1, 9), announce, chunk, fr(frameTime, 6, 1, 15, 15), fr(frameWait, 15, 2, 1, 1), send},
 		{chunk, chunk, fr(frameReturn, open, 0, 0, 6), {stepRecord, 0, 0, 0, 3}},
 		slices.Repeat([][]byte{chunk}, 100),
 	} {
@@ -164,7 +165,7 @@ func (p *player) step(s []byte) error {
 	case stepRecord:
 		return p.Receive(bytes.Clone(s[1:][:min(len(s)-1, int(value))]))
 	default:
-		f := frame{kind: frameKind(kind), flags: frameFlags(s[1] & 15), stream: streamID(s[2] % 8), header: header, value: value}
+		f := frame{kind: frameKind(kind), flags: frameFlags(s[1]&15) | frameFlags(s[2]&8)<<1, stream: streamID(s[2] % 8), header: header, value: value}
 		record := make([]byte, frameSize+min(f.payload(), 100*kib))
 		f.put(record)
 		if len(record) > frameSize {

@@ -12,7 +12,8 @@ const mostWindow = 16 << 20
 type receiver struct {
 	allowances [2]allowance
 	// offers has a stand-in for the stream of each call that has been offered.
-	offers idmap.Map[streamID, Stream]
+	offers  idmap.Map[streamID, Stream]
+	offered offered
 }
 
 // inbound is the receiving half of a stream.
@@ -44,6 +45,9 @@ func (c *Conn) admitMessage(s *Stream, f *frame) (err error) {
 		return violation("it may not open stream %d", f.stream)
 	case opens:
 		s = c.offers.Take(f.stream)
+		if s != nil && s.Clock != nil {
+			c.offered = offered{s.Clock, s.asked}
+		}
 	}
 	switch {
 	case f.flags&flagGranted == 0:
@@ -83,6 +87,9 @@ func (c *Conn) receiveOffer(f *frame) error {
 	s.id, s.offer = f.stream, cost
 	c.offers.Put(s.id, s)
 	c.claimOffer(s, quota.Requests)
+	if c.observes(f.flags) {
+		c.timeRequest(s, f.flags)
+	}
 	if s.claim == nil && int64(2*cost) <= min(mostCredit, c.quota.Most(quota.Credit)) {
 		c.raise(ofCalls, 2*cost)
 		c.refill(ofCalls)
@@ -112,6 +119,7 @@ func (c *Conn) consider(s *Stream) {
 		}
 		c.grantOffer(s, quota.ReadAhead)
 	}
+	c.restage(s)
 }
 
 // widen doubles the window of a stream whose reader has run dry while its sender was held back.
@@ -145,6 +153,7 @@ func (c *Conn) claimOffer(s *Stream, use quota.Use) {
 func (c *Conn) grantOffer(s *Stream, use quota.Use) {
 	s.grant = charge{use: use, size: s.offer}
 	c.control(frame{kind: frameGrant, header: s.received, stream: s.id})
+	c.restage(s)
 }
 
 func (c *Conn) withdrawOffer(s *Stream) {
@@ -153,6 +162,7 @@ func (c *Conn) withdrawOffer(s *Stream) {
 	}
 	c.refund(&s.grant)
 	s.offer, s.claim, s.widened = 0, nil, false
+	c.restage(s)
 }
 
 // read accounts for a message that its reader has taken.

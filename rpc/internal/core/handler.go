@@ -39,8 +39,8 @@ type handlers struct {
 // serving is a server's part of a stream.
 type serving struct {
 	// started says that the handler has been run, or waits in startClaim to be.
-	started, finished, admitted bool
-	startClaim                  *quota.Claim
+	started, finished, parked, admitted bool
+	startClaim                          *quota.Claim
 	// These are held until it has finished. A stream's goroutine takes over from its opening.
 	opening, kept, goroutine charge
 }
@@ -53,6 +53,7 @@ func (c *Conn) accept(id streamID, d *delivery) *Stream {
 		refusal.flags = flagEnd
 		c.writeMessage(id, refusal)
 		refusal.Free()
+		c.offered = offered{}
 		return nil
 	}
 	s.conn, s.id, s.listed, s.received = c, id, true, 1
@@ -64,6 +65,9 @@ func (c *Conn) accept(id streamID, d *delivery) *Stream {
 		c.quota.Take(quota.Requests, s.Extra)
 	}
 	c.streams.Put(id, s)
+	if c.observes(c.frame.flags) {
+		c.timeRequest(s, c.frame.flags)
+	}
 	return s
 }
 
@@ -72,6 +76,7 @@ func (c *Conn) startHandler(s *Stream) {
 	s.started, s.opening, first.charge = true, first.charge, charge{}
 	if s.Unary {
 		s.take(&s.Request)
+		c.restage(s)
 		c.link.Run(s.Handler)
 		return
 	}
@@ -80,6 +85,7 @@ func (c *Conn) startHandler(s *Stream) {
 	granted := func() {
 		s.startClaim, s.goroutine = nil, charge{use: quota.Streams, size: size}
 		c.refundOpening(s)
+		c.restage(s)
 	}
 	s.startClaim = c.quota.Claim(quota.Streams, size, func(claim *quota.Claim) {
 		c.mu.Lock()
@@ -93,6 +99,7 @@ func (c *Conn) startHandler(s *Stream) {
 		granted()
 		c.link.Run(s.Handler)
 	}
+	c.restage(s)
 }
 
 func (c *Conn) refundOpening(s *Stream) {
@@ -108,6 +115,9 @@ func (c *Conn) refundOpening(s *Stream) {
 func (s *Stream) Admit(likely int) bool {
 	if !s.mayReply(likely > 0) {
 		return false
+	}
+	if s.tracked {
+		s.beginHandler()
 	}
 	if likely > InlineLimit {
 		s.reserves = true
@@ -127,6 +137,8 @@ func (s *Stream) mayReply(large bool) bool {
 		return true
 	}
 	c.parked.Push(s)
+	s.parked = true
+	c.restage(s)
 	if c.parked.Len() == 1 {
 		go c.unpark()
 	}
@@ -151,7 +163,8 @@ func (c *Conn) unpark() {
 		c.mu.Lock()
 	}
 	c.parked.Pop()
-	s.admitted = true
+	s.parked, s.admitted = false, true
+	c.restage(s)
 	if c.parked.Len() > 0 {
 		go c.unpark()
 	}
@@ -182,6 +195,9 @@ func (s *Stream) Finish(m *Message) {
 	c.mu.Lock()
 	c.replies += m.charge.size
 	c.stopHandler(s)
+	if s.Clock != nil {
+		c.timeReply(s)
+	}
 	switch {
 	case s.err != nil:
 		c.free(m)
@@ -267,6 +283,9 @@ func (c *Conn) retire(s *Stream) {
 	if s.finished && s.listed && s.queue.Len() == 0 && len(s.sending) == 0 {
 		c.streams.Take(s.id)
 		s.listed = false
+		if s.Clock != nil {
+			c.stopClock(s, s.replied)
+		}
 		s.Handler.Free()
 		c.checkIdle()
 	}

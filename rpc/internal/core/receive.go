@@ -42,6 +42,9 @@ func (c *Conn) Receive(record []byte) (err error) {
 	}
 	c.lockInLink()
 	defer c.unlock()
+	if c.watch != nil {
+		c.watch.received += uint64(len(record))
+	}
 	for len(record) > 0 && err == nil && !c.closing {
 		if c.missing > 0 {
 			n := copy(c.payload[len(c.payload)-c.missing:], record)
@@ -151,6 +154,10 @@ func (c *Conn) endFrame() error {
 			close(c.pong)
 			c.pong = nil
 		}
+	case frameAsk:
+		c.receiveAsk(f)
+	case frameTime, frameWait:
+		c.receiveTime(f)
 	case frameClose:
 		return fmt.Errorf("%w: %.*q", transports.ErrPeerClosed, maxReason, c.payload)
 	default:
@@ -163,6 +170,9 @@ func (c *Conn) receiveReset(id streamID) {
 	if s := c.streams.Get(id); s != nil {
 		c.end(s, ErrEnded)
 	} else if s := c.offers.Take(id); s != nil {
+		if s.Clock != nil {
+			c.stopClock(s, false)
+		}
 		c.withdrawOffer(s)
 	}
 }

@@ -128,6 +128,9 @@ func (c *Conn) NextRecord() (record *mem.Buffer) {
 		return nil
 	}
 	c.taken++
+	if c.watch != nil {
+		c.watch.sent.Add(len(record.Bytes()))
+	}
 	c.unflushed = 0
 	if c.congested.Len() > 0 && c.backlog <= maxBacklog/2 {
 		c.resumeList(&c.congested, func() bool { return c.backlog < maxBacklog })

@@ -55,6 +55,7 @@ func (c *Conn) push(s *Stream, m *Message, flags frameFlags) {
 		c.announce(s, m)
 	} else {
 		s.queue.Push(m)
+		c.restage(s)
 	}
 }
 
@@ -109,7 +110,7 @@ func (c *Conn) offer(s *Stream, m *Message) {
 		c.offering++
 	}
 	s.offered = true
-	c.control(frame{kind: frameOffer, flags: m.flags & flagOpen, value: uint32(m.cost()), stream: s.id})
+	c.control(frame{kind: frameOffer, flags: m.flags & (flagOpen | flagTimed), value: uint32(m.cost()), stream: s.id})
 }
 
 func (c *Conn) enlist(list *ring.Queue[streamID], s *Stream) {
@@ -146,6 +147,7 @@ func (c *Conn) resumeCalls() {
 func (c *Conn) resume(s *Stream) {
 	for s.queue.Len() > 0 && c.admit(s, *s.queue.At(0)) {
 		m := s.queue.Pop()
+		c.restage(s)
 		if m.large() {
 			c.announce(s, m)
 		} else {
@@ -153,6 +155,7 @@ func (c *Conn) resume(s *Stream) {
 			c.finish(m)
 		}
 	}
+	c.restage(s)
 	c.retire(s)
 }
 

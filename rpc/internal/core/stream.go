@@ -64,6 +64,7 @@ type streamState struct {
 	outbound
 	inbound
 	serving
+	timing
 }
 
 // Recycle readies a stream that has been closed or freed for another call.
@@ -117,6 +118,9 @@ func (c *Conn) open(s *Stream, m *Message, flags frameFlags) error {
 	c.lastID++
 	s.id, s.listed = c.lastID, true
 	c.streams.Put(s.id, s)
+	if s.Clock != nil || c.watch != nil {
+		flags |= c.timeCall(s)
+	}
 	c.push(s, m, flags)
 	return nil
 }
@@ -248,6 +252,9 @@ func (c *Conn) forget(s *Stream) {
 		c.refund(&s.inbox.At(i).charge)
 	}
 	s.answer(nil)
+	if s.Clock != nil {
+		c.stopClock(s, s.peerEnded)
+	}
 	c.streams.Take(s.id)
 	ready, waiting := s.ready, s.waiting
 	s.listed = false

@@ -1,4 +1,4 @@
-// Package observe has what an interceptor can see of a connection.
+// Package observe has what interceptors and package debug can see of connections and calls.
 package observe
 
 import (

@@ -1,0 +1,210 @@
+// Package snapshot is what can be observed of a process at one moment. It is the JSON that
+// rpc/debug serves, and the input of a diagnosis. It holds no payloads and no metadata.
+//
+// Machines' clocks differ, so a snapshot has durations in place of instants.
+package snapshot
+
+import "time"
+
+// Format is the version of the JSON. Fields may be added without a new one.
+const Format = 1
+
+// A Process is one process, or one simulated host.
+type Process struct {
+	Format int `json:"format"`
+	// Name has the program, its process id and its machine.
+	Name        string       `json:"name"`
+	Time        time.Time    `json:"time"`
+	Quotas      []Memory     `json:"quotas"`
+	Connections []Connection `json:"connections"`
+	// Calls are in flight. Those that have waited longest come first.
+	Calls []Call `json:"calls"`
+	// Slowest and Methods describe the calls that have ended in the last minute or so.
+	Slowest []Call   `json:"slowest"`
+	Methods []Method `json:"methods"`
+	Groups  []Group  `json:"groups"`
+	Ranks   []Rank   `json:"ranks"`
+	// MoreConnections and MoreCalls count those that are left out.
+	MoreConnections int `json:"more_connections,omitempty"`
+	MoreCalls       int `json:"more_calls,omitempty"`
+}
+
+// A Side is one end of a connection.
+type Side string
+
+// The sides.
+const (
+	ClientSide Side = "client"
+	ServerSide Side = "server"
+)
+
+// Other returns the side of the peer.
+func (s Side) Other() Side {
+	if s == ClientSide {
+		return ServerSide
+	}
+	return ClientSide
+}
+
+// Ends name a connection by the addresses of its set-up, which are the same at both ends.
+type Ends struct {
+	// Side is that of the process that reports.
+	Side   Side   `json:"side"`
+	Client string `json:"client,omitempty"`
+	Server string `json:"server"`
+}
+
+// Of returns the address of a side.
+func (e Ends) Of(side Side) string {
+	if side == ClientSide {
+		return e.Client
+	}
+	return e.Server
+}
+
+// Memory is the quota of a server or a client, named after one of its connections.
+type Memory struct {
+	Ends
+	Limit int64 `json:"limit"`
+	Used  int64 `json:"used"`
+	// Uses has the bytes that are held for each purpose.
+	Uses map[string]int64 `json:"uses"`
+	// Waiting counts the messages that wait for room.
+	Waiting int `json:"waiting"`
+}
+
+// A Connection is one end's view.
+type Connection struct {
+	Ends
+	// Way says what carries it, and why nothing better does.
+	Way      string `json:"way"`
+	Calls    int    `json:"calls"`
+	Sent     uint64 `json:"bytes_sent"`
+	Received uint64 `json:"bytes_received"`
+	Traffic
+	// Ping is how long the peer's process took to answer one. Silent is set instead if nothing at
+	// all came for that long.
+	Ping   time.Duration `json:"ping_ns,omitempty"`
+	Silent time.Duration `json:"silent_ns,omitempty"`
+	// Curves show what this end sent, in short windows and then in long ones.
+	Curves []Curve `json:"curves,omitempty"`
+}
+
+// Traffic is what a sender knows of its packets.
+type Traffic struct {
+	RTT             time.Duration `json:"rtt_ns"`
+	Packets         uint64        `json:"packets"`
+	Retransmissions uint64        `json:"retransmissions"`
+	Timeouts        uint64        `json:"timeouts"`
+	Marks           uint64        `json:"marks"`
+}
+
+// A Curve is a rate over time.
+type Curve struct {
+	Window  time.Duration `json:"window_ns"`
+	Windows int           `json:"windows"`
+	// Ago is how long ago the last window was.
+	Ago   time.Duration `json:"ago_ns"`
+	Steps []Step        `json:"steps"`
+}
+
+// A Step is a rate that holds from a window until the next step.
+type Step struct {
+	From int     `json:"from"`
+	Mbps float64 `json:"mbps"`
+}
+
+// A Call is one call at one end.
+type Call struct {
+	Ends
+	// Method is empty for a group's own streams, and at a server that has only been offered the call.
+	Method string `json:"method"`
+	Stream bool   `json:"stream,omitempty"`
+	Times  Times  `json:"times_ns"`
+	// Wait is set while it is in flight. Held is how much of a server's quota it has then.
+	Wait *Wait `json:"wait,omitempty"`
+	Held int   `json:"held,omitempty"`
+	// Ago is how long ago it ended. Abandoned says that it was cancelled, or lost its connection.
+	Ago       time.Duration `json:"ago_ns,omitempty"`
+	Abandoned bool          `json:"abandoned,omitempty"`
+}
+
+// Delay leaves out the stages in which a stream may rightly stay for ever.
+func (c *Call) Delay() time.Duration {
+	if c.Stream {
+		return c.Times.Total() - c.Times[Handler] - c.Times[Network] - c.Times[Unanswered]
+	}
+	return c.Times.Total()
+}
+
+// A Wait is the stage that a call is in.
+type Wait struct {
+	Stage Stage         `json:"stage"`
+	At    Side          `json:"at"`
+	For   time.Duration `json:"for_ns"`
+	// Cause is why the last attempt to connect failed.
+	Cause string `json:"cause,omitempty"`
+}
+
+// A Method adds up the unary calls of one method and one server that were timed.
+type Method struct {
+	Ends
+	Name  string `json:"name"`
+	Calls int    `json:"calls"`
+	Times Times  `json:"times_ns"`
+	// Ago is how long ago the last one ended.
+	Ago time.Duration `json:"ago_ns"`
+}
+
+// A Group is a writer's view of one.
+type Group struct {
+	Name     string   `json:"name,omitempty"`
+	Mode     string   `json:"mode"`
+	Cause    string   `json:"cause,omitempty"`
+	Position uint64   `json:"position"`
+	Members  []Member `json:"members"`
+}
+
+// A Member is one replica.
+type Member struct {
+	Target   string `json:"target"`
+	State    string `json:"state"`
+	Position uint64 `json:"position"`
+	// Lag is the age of the oldest call that has its quorum, and that this member has yet to answer.
+	Lag      time.Duration `json:"lag_ns"`
+	LagBytes int64         `json:"lag_bytes"`
+	// Out says that it gets no calls, since it is down or has missed some.
+	Out       bool   `json:"out,omitempty"`
+	Evictions uint64 `json:"evictions"`
+	Cause     string `json:"cause,omitempty"`
+}
+
+// A Rank is one process's part in a job of collective operations.
+type Rank struct {
+	Job   string `json:"job"`
+	Rank  int    `json:"rank"`
+	Ranks int    `json:"ranks"`
+	// Operations are the latest, oldest first.
+	Operations []Operation `json:"operations"`
+	// Idle is how long ago it left the last, unless it is still in that.
+	Idle  time.Duration `json:"idle_ns,omitempty"`
+	Flows []Flow        `json:"flows"`
+}
+
+// An Operation is one rank's part in one.
+type Operation struct {
+	// Number is the same at every rank.
+	Number uint64 `json:"number"`
+	Name   string `json:"name"`
+	// Before is the time between the previous one and this, in which the rank computed.
+	Before time.Duration `json:"before_ns"`
+	Took   time.Duration `json:"took_ns"`
+	// Unfinished says that the rank is still in it.
+	Unfinished bool `json:"unfinished,omitempty"`
+}
+
+// A Flow is what a rank sends to another.
+type Flow struct {
+	To int `json:"to"`
+	Traffic
+}

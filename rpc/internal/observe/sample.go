@@ -1,0 +1,68 @@
+package observe
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Timing every call would slow the smallest by a fifth. So a process times up to sampleSize calls
+// in a samplePeriod. If there are more, it starts to time those that are still in flight a period later.
+const (
+	sampleSize   = 64
+	samplePeriod = 10 * time.Millisecond
+)
+
+// A Sweeper has calls that are not being timed.
+type Sweeper interface{ Sweep() }
+
+var sampler struct {
+	// full is read by every call, and rarely written.
+	full atomic.Bool
+	_    [64]byte
+
+	mu    sync.Mutex
+	began time.Duration
+	count int
+	due   []Sweeper
+}
+
+// Sample reports whether a new call is to be timed. If not, a sweep must be due for it.
+func Sample() bool { return !sampler.full.Load() && takeSample() }
+
+func takeSample() bool {
+	s := &sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t := now(); t-s.began >= samplePeriod {
+		s.began, s.count = t, 0
+	}
+	s.count++
+	if s.count > sampleSize {
+		s.full.Store(true)
+	}
+	return s.count <= sampleSize
+}
+
+// SweepSoon has w swept within a period.
+func SweepSoon(w Sweeper) {
+	s := &sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.due = append(s.due, w)
+	if len(s.due) == 1 {
+		time.AfterFunc(samplePeriod, sweep)
+	}
+}
+
+func sweep() {
+	s := &sampler
+	s.mu.Lock()
+	due := s.due
+	s.due = nil
+	s.full.Store(false)
+	s.mu.Unlock()
+	for _, w := range due {
+		w.Sweep()
+	}
+}
