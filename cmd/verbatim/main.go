@@ -47,7 +47,7 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(
-		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDoctorCommand(),
+		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDiagnoseCommand(), newDoctorCommand(),
 		newEncodeCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
 	)
 	root.SetFlagErrorFunc(pointToHelp)

@@ -30,6 +30,15 @@ func (f *clientTLSFlags) addTo(cmd *cobra.Command) {
 }
 
 func (f *clientTLSFlags) options() ([]rpc.DialOption, error) {
+	config, err := f.config()
+	if config == nil {
+		return nil, err
+	}
+	return []rpc.DialOption{rpc.TLS(config)}, nil
+}
+
+// config is nil if no flag is set.
+func (f *clientTLSFlags) config() (*tls.Config, error) {
 	if *f == (clientTLSFlags{}) {
 		return nil, nil
 	}
@@ -51,7 +60,7 @@ func (f *clientTLSFlags) options() ([]rpc.DialOption, error) {
 		}
 		config.Certificates = []tls.Certificate{cert}
 	}
-	return []rpc.DialOption{rpc.TLS(config)}, nil
+	return config, nil
 }
 
 // tlsHint translates an error's advice for programs into flags, if it has any.

@@ -167,11 +167,15 @@ type Group struct {
 
 // A Member is one replica.
 type Member struct {
-	Target   string `json:"target"`
+	Target string `json:"target"`
+	// Address is that of its connection, if it has one.
+	Address  string `json:"address,omitempty"`
 	State    string `json:"state"`
 	Position uint64 `json:"position"`
-	// Lag is the age of the oldest call that has its quorum, and that this member has yet to answer.
+	// Lag is the age of the oldest call that another member has answered, and this one has not.
+	// MeanLag is how long after the first its recent answers have come.
 	Lag      time.Duration `json:"lag_ns"`
+	MeanLag  time.Duration `json:"mean_lag_ns"`
 	LagBytes int64         `json:"lag_bytes"`
 	// Out says that it gets no calls, since it is down or has missed some.
 	Out       bool   `json:"out,omitempty"`

@@ -96,9 +96,14 @@ func (c *Conn) timeAll() {
 }
 
 // Probe is Ping for a watched connection. A client first asks what its calls wait for, so the
-// answers have come by the pong. heard reports whether anything has arrived since.
+// answers have come by the pong. heard reports whether anything has arrived since. A server
+// leaves a client without calls alone, and returns nil.
 func (c *Conn) Probe() (pong <-chan struct{}, heard func() bool) {
 	c.mu.Lock()
+	if c.serves() && c.streams.Len()+c.offers.Len() == 0 {
+		c.mu.Unlock()
+		return nil, nil
+	}
 	c.timeAll()
 	// Questions must not pile up for a server that is stopped.
 	for i, s := range c.calls() {

@@ -1,0 +1,138 @@
+package diagnosis
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/verbatim-rpc/verbatim/internal/snapshot"
+)
+
+// A sender loses packets if it resends at least leastResent of them, and lossShare. Less can be
+// timers that expire early on a busy machine.
+const (
+	leastResent = 8
+	lossShare   = 0.005
+)
+
+// connection returns a process's end of a connection, or nil.
+func connection(p *snapshot.Process, ends snapshot.Ends) *snapshot.Connection {
+	if p == nil {
+		return nil
+	}
+	i := slices.IndexFunc(p.Connections, func(c snapshot.Connection) bool { return c.Ends == ends })
+	if i < 0 {
+		return nil
+	}
+	return &p.Connections[i]
+}
+
+// peerOf returns the source at the other end of a connection, if it has been read.
+func (a *analysis) peerOf(ends snapshot.Ends) *Source {
+	ends.Side = ends.Side.Other()
+	i := slices.IndexFunc(a.read, func(s Source) bool { return connection(s.Now, ends) != nil })
+	if i < 0 {
+		return nil
+	}
+	return &a.read[i]
+}
+
+// findSilence tells a process that is stopped from a path that is dead.
+func (a *analysis) findSilence() {
+	for _, s := range a.read {
+		for _, c := range s.Now.Connections {
+			if c.Silent == 0 {
+				continue
+			}
+			side := c.Side.Other()
+			f := Finding{Cause: DeadPath, Blamed: c.Of(side), delay: c.Silent, Evidence: []string{
+				fmt.Sprintf("%s pinged it over %s, and heard nothing for %s, with %s in flight.", s.Name, c.Way, Brief(c.Silent), count(c.Calls, "call")),
+			}}
+			peer, earlier, overTCP := a.peerOf(c.Ends), connection(s.Earlier, c.Ends), strings.HasPrefix(c.Way, "tcp")
+			switch {
+			case peer != nil:
+				f.Blamed = c.Server
+				f.Sentence = fmt.Sprintf("Packets do not get through between %s and the server at %s, though both run; check the links and firewalls between them.", c.Client, c.Server)
+				f.Evidence = append(f.Evidence, peer.Name+" is the other end, and answers.")
+			case overTCP && earlier != nil && c.Retransmissions > earlier.Retransmissions:
+				f.Sentence = fmt.Sprintf("The machine of the %s at %s is down or cut off.", side, f.Blamed)
+				f.Evidence = append(f.Evidence, "Its kernel acknowledges nothing, as it would for a process that is stopped.")
+			default:
+				f.Cause = FrozenClient
+				if side == snapshot.ServerSide {
+					f.Cause = FrozenServer
+				}
+				f.Sentence = fmt.Sprintf("The %s at %s is frozen: it keeps its connection and answers nothing; see whether it is stopped, swapping or starved of CPU.", side, f.Blamed)
+				if !overTCP && !strings.HasPrefix(c.Way, "shm") && !a.anySilent() {
+					f.Evidence = append(f.Evidence, "A path that drops every packet would look the same; add its URL to tell.")
+				}
+			}
+			a.add(f)
+		}
+	}
+}
+
+func (a *analysis) anySilent() bool {
+	return slices.ContainsFunc(a.Sources, func(s Source) bool { return s.Silent > 0 })
+}
+
+// findSilentSources takes a page that does not answer as evidence against whoever is silent to its peers.
+func (a *analysis) findSilentSources() {
+	suspect := slices.IndexFunc(a.findings, func(f Finding) bool {
+		return f.Cause == FrozenServer || f.Cause == FrozenClient || f.Cause == DeadHost
+	})
+	for _, s := range a.Sources {
+		line := fmt.Sprintf("The machine of %s took the request for its page, and no answer came in %s.", s.Name, Brief(s.Silent))
+		switch {
+		case s.Silent == 0:
+		case suspect >= 0:
+			a.findings[suspect].Evidence = append(a.findings[suspect].Evidence, line)
+		default:
+			a.add(Finding{Cause: FrozenServer, Blamed: s.Name, Evidence: []string{line},
+				Sentence: fmt.Sprintf("The process at %s is frozen; see whether it is stopped, swapping or starved of CPU.", s.Name)})
+		}
+	}
+}
+
+// silent reports whether either end of a connection has been found not to answer, which explains all else about it.
+func (a *analysis) silent(ends snapshot.Ends) bool {
+	return a.find(ends.Server, FrozenServer, DeadPath) != nil || a.find(ends.Client, FrozenClient, DeadPath) != nil
+}
+
+func (a *analysis) findLoss() {
+	for _, s := range a.read {
+		for _, c := range s.Now.Connections {
+			var earlier *snapshot.Traffic
+			if before := connection(s.Earlier, c.Ends); before != nil {
+				earlier = &before.Traffic
+			}
+			if line, past := lossOf(c.Traffic, earlier); line != "" && !a.silent(c.Ends) {
+				a.add(Finding{
+					Cause: PacketLoss, Blamed: c.Server, past: past,
+					Sentence: fmt.Sprintf("The network loses packets between %s and the server at %s, and calls wait while they are resent.", c.Client, c.Server),
+					Evidence: []string{fmt.Sprintf("%s, the %s, %s, over %s.", s.Name, c.Side, line, c.Way)},
+				})
+			}
+		}
+	}
+}
+
+// lossOf describes a sender's losses, if they matter. It judges by what was sent since earlier,
+// unless that is too little to tell.
+func lossOf(now snapshot.Traffic, earlier *snapshot.Traffic) (line string, past bool) {
+	lossy := func(t snapshot.Traffic) bool {
+		return t.Retransmissions >= leastResent && float64(t.Retransmissions) >= lossShare*float64(t.Packets)
+	}
+	t, when := now, "since it connected"
+	if earlier != nil && earlier.Packets <= now.Packets && earlier.Retransmissions <= now.Retransmissions {
+		recent := snapshot.Traffic{Packets: now.Packets - earlier.Packets, Retransmissions: now.Retransmissions - earlier.Retransmissions}
+		if lossy(recent) || lossShare*float64(recent.Packets) >= leastResent {
+			t, when = recent, "while it was watched"
+		}
+		past = recent.Retransmissions == 0
+	}
+	if !lossy(t) {
+		return "", false
+	}
+	return fmt.Sprintf("resent %d of %d packets (%.1f%%) %s", t.Retransmissions, t.Packets, 100*float64(t.Retransmissions)/float64(max(t.Packets, 1)), when), past
+}
