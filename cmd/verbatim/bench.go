@@ -65,6 +65,7 @@ which take about four minutes. It then sets the goals beside their targets.`,
 	flags.StringVar((*string)(&f.Beside), "beside", "",
 		"a load on the callers' connection: stream (64 MiB messages to the server), download (from it) or sleepers (100 handlers)")
 	flags.BoolVar(&f.TLS, "tls", false, "use TLS, in grpc-go too, with a throw-away certificate that the client does not check")
+	flags.BoolVar(&f.Debug, "debug", false, "switch rpc/debug on in each process, to measure its cost")
 	flags.StringVar(&f.Device, "device", "", "soft, or an RDMA device (default: the best that works)")
 	flags.StringVar(&f.Controller, "cc", "", "congestion controller: "+strings.Join(cc.Names(), ", "))
 	flags.StringVar(&f.Recovery, "recovery", "", "loss recovery scheme: "+strings.Join(recovery.Names(), ", "))
@@ -88,6 +89,7 @@ which take about four minutes. It then sets the goals beside their targets.`,
 	cmd.MarkFlagsMutuallyExclusive("transport", "compare")
 	cmd.MarkFlagsMutuallyExclusive("replicas", "compare")
 	cmd.MarkFlagsMutuallyExclusive("cpuprofile", "compare")
+	cmd.MarkFlagsMutuallyExclusive("debug", "compare")
 	cmd.MarkFlagsMutuallyExclusive("serve", "plot")
 	cmd.AddCommand(newBenchAllReduceCommand())
 	return cmd

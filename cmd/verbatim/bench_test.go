@@ -13,6 +13,10 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
+	if len(os.Args) > 1 && os.Args[1] == "play" {
+		play(os.Args[2], os.Args[3:])
+		return
+	}
 	os.Exit(m.Run())
 }
 

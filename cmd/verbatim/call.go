@@ -35,9 +35,13 @@ them from --schema. Without a method, it lists them all.
 
 Each JSON argument is a request, and - reads requests from standard input. With
 none, a stream of requests comes from standard input, and a single one is {}.
-Each reply is printed as one line of JSON as soon as it arrives.`,
+Each reply is printed as one line of JSON as soon as it arrives.
+
+gRPC's health service needs no reflection. The method "health" stands for its
+Check, which fails unless the answer is SERVING.`,
 		Example: `  verbatim call host:7000
   verbatim call host:7000 kv.Store/Put '{"key": "a", "value": [1, 2]}'
+  verbatim call host:7000 health '{"service": "kv.Store"}'
   verbatim call rc://host:7000 kv.Store/Watch '{"key": "a"}'`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: f.run,
@@ -90,24 +94,37 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *callFlags) use(ctx context.Context, cmd *cobra.Command, conn *rpc.Conn, args []string) error {
+	if len(args) > 0 && !f.describe {
+		return f.call(ctx, cmd, conn, args[0], args[1:])
+	}
 	catalog, err := f.catalog(ctx, conn)
 	switch {
 	case err != nil:
 		return err
-	case f.describe && len(args) > 1:
+	case len(args) > 1:
 		return errors.New("--describe takes at most a service, and no JSON")
 	case f.describe:
 		return catalog.Describe(cmd.OutOrStdout(), append(args, "")[0])
-	case len(args) == 0:
-		return catalog.List(cmd.OutOrStdout())
+	case f.schema == "" && invoke.OffersHealth(ctx, conn):
+		err = invoke.Health().List(cmd.OutOrStdout())
 	}
-	m, err := catalog.Method(args[0])
-	if err != nil {
-		return err
+	return errors.Join(err, catalog.List(cmd.OutOrStdout()))
+}
+
+func (f *callFlags) call(ctx context.Context, cmd *cobra.Command, conn *rpc.Conn, name string, requests []string) error {
+	opts := invoke.Options{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Warnings: cmd.ErrOrStderr(), AllowNonUTF8: f.allowNonUTF8}
+	var m invoke.Method
+	catalog, err := f.catalog(ctx, conn)
+	if err == nil {
+		m, err = catalog.Method(name)
 	}
-	return invoke.Call(ctx, conn, m, args[1:], invoke.Options{
-		In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Warnings: cmd.ErrOrStderr(), AllowNonUTF8: f.allowNonUTF8,
-	})
+	if err == nil {
+		return invoke.Call(ctx, conn, m, requests, opts)
+	}
+	if health, ok := invoke.HealthMethod(name); ok {
+		return invoke.CallHealth(ctx, conn, health, requests, opts)
+	}
+	return err
 }
 
 func (f *callFlags) catalog(ctx context.Context, conn *rpc.Conn) (*invoke.Catalog, error) {

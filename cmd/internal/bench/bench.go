@@ -65,7 +65,7 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 	if isUCX(cfg.Transport) {
 		return runUCX(ctx, cfg)
 	}
-	prepareHeap()
+	cfg.prepare()
 	var servers processes
 	defer func() { err = errors.Join(err, servers.stop()) }()
 	if cfg.Target == "" {

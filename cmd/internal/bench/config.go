@@ -32,6 +32,8 @@ type Config struct {
 
 	// The rest applies to Verbatim's transports.
 	Device, Controller, Recovery string
+	// Debug has every process keep what the page of rpc/debug shows.
+	Debug bool
 	// Pollers is that of rpc.Pollers, at both ends.
 	Pollers int
 	// Loss is the share of the soft device's packets to drop, in each direction.
@@ -128,6 +130,8 @@ func (c Config) checkSystem() error {
 		return errors.New(fullFlags + " do not apply to --replicas")
 	case c.Workload != c.plain() && !ours(c.Transport):
 		return fmt.Errorf("--borrow and --beside apply to Verbatim's transports, not to %s", c.Transport)
+	case c.Debug && !ours(c.Transport):
+		return fmt.Errorf("--debug applies to Verbatim's transports, not to %s", c.Transport)
 	case c.Pollers != 0 && !ours(c.Transport):
 		return fmt.Errorf("--pollers applies to Verbatim's transports, not to %s", c.Transport)
 	case (c.Connections > 1 || c.Rate > 0) && !hasCallers(c.Transport):

@@ -27,7 +27,7 @@ func Serve(ctx context.Context, cfg Config, address string, control io.Reader, o
 	if isUCX(cfg.Transport) {
 		return errors.New("ucx runs its own two programs on this machine, and so takes no --serve")
 	}
-	prepareHeap()
+	cfg.prepare()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	serve := systems[cfg.Transport].serve
@@ -85,6 +85,9 @@ func startServer(cfg Config, role string, flags ...string) (*process, error) {
 	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
 		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
 		"--reply-size="+strconv.Itoa(cfg.ReplySize), "--tls="+strconv.FormatBool(cfg.TLS), "--pollers="+strconv.Itoa(cfg.Pollers))}
+	if cfg.Debug {
+		flags = append(flags, "--debug")
+	}
 	if cfg.CPUProfile != "" {
 		flags = append(flags, "--cpuprofile="+cfg.CPUProfile+"."+role)
 	}

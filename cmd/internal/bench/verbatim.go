@@ -13,6 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
 	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/debug"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -93,6 +94,14 @@ func (c Config) withScheme(target string) string {
 		return target
 	}
 	return c.Transport + "://" + target
+}
+
+// prepare readies this process.
+func (c Config) prepare() {
+	prepareHeap()
+	if c.Debug {
+		debug.Handler()
+	}
 }
 
 // wrapWires puts something between each soft device and its socket.

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/debug"
+	"github.com/verbatim-rpc/verbatim/test/testsvc"
+	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
+)
+
+// play is the main function of a process that is to be diagnosed. It prints the addresses of its
+// page and its server, and ends with its input.
+func play(role string, args []string) {
+	page, calls := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
+	mux := http.NewServeMux()
+	mux.Handle("/debug/verbatim/", debug.Handler())
+	go func() { _ = http.Serve(page, mux) }()
+	fmt.Println(page.Addr(), calls.Addr())
+	go roles[role](calls, args)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+var roles = map[string]func(calls net.Listener, args []string){
+	// The argument is how long its handler takes.
+	"server": func(calls net.Listener, args []string) { serveAfter(calls, args[0]) },
+	"small server": func(calls net.Listener, args []string) {
+		serveAfter(calls, args[0], rpc.MaxMemory(4<<20))
+	},
+	"lossy server": func(calls net.Listener, args []string) {
+		devices := &auto.Devices{Wire: netem.New(netem.Faults{Seed: 1, Loss: 0.03}).Wrap}
+		serveAfter(calls, args[0], rpc.Transports(devices.Transports()...))
+	},
+	// The rest take a target.
+	"proxy": func(calls net.Listener, args []string) {
+		next := notesAt(args[0])
+		serve(calls, func(ctx context.Context) { _, _ = next.Unary(ctx, nil) })
+	},
+	"caller": func(_ net.Listener, args []string) { keepCalling(notesAt(args[0]), 8<<10) },
+	"uploader": func(_ net.Listener, args []string) {
+		client := notesAt(args[0])
+		for range 8 {
+			go keepCalling(client, 1<<20)
+		}
+	},
+	"idle reader": func(_ net.Listener, args []string) { must(notesAt(args[0]).Download(context.Background(), nil)) },
+	"reader": func(_ net.Listener, args []string) {
+		stream := must(notesAt(args[0]).Download(context.Background(), nil))
+		for _, err := stream.Recv(); err == nil; _, err = stream.Recv() {
+			time.Sleep(time.Millisecond)
+		}
+	},
+}
+
+func notesAt(target string) *testsvc.NotesClient {
+	return testsvc.NewNotesClient(must(rpc.NewClient(target)))
+}
+
+func keepCalling(client *testsvc.NotesClient, size int) {
+	for request := (&testsvc.Note{Data: make([]byte, size)}); ; time.Sleep(2 * time.Millisecond) {
+		_, _ = client.Unary(context.Background(), request, rpc.WaitForReady())
+	}
+}
+
+func serveAfter(calls net.Listener, delay string, opts ...rpc.ServerOption) {
+	d := must(time.ParseDuration(delay))
+	serve(calls, func(context.Context) { time.Sleep(d) }, opts...)
+}
+
+func serve(calls net.Listener, work func(context.Context), opts ...rpc.ServerOption) {
+	srv := rpc.NewServer(opts...)
+	testsvc.RegisterNotesServer(srv, workingServer{work: work})
+	_ = srv.Serve(calls)
+}
+
+type workingServer struct {
+	noteServer
+	work func(context.Context)
+}
+
+func (s workingServer) Unary(ctx context.Context, _ testsvc.NoteView) (*testsvc.Note, error) {
+	s.work(ctx)
+	return nil, nil
+}
+
+func (workingServer) Download(_ context.Context, _ testsvc.NoteView, out *rpc.Sender[*testsvc.Note]) (err error) {
+	for note := (&testsvc.Note{Data: make([]byte, 64<<10)}); err == nil; {
+		err = out.Send(note)
+	}
+	return err
+}
