@@ -9,7 +9,7 @@ import (
 // Timing every call would slow the smallest by a fifth. So a process times up to sampleSize calls
 // in a samplePeriod. If there are more, it starts to time those that are still in flight a period later.
 const (
-	sampleSize   = 64
+	sampleSize   = 32
 	samplePeriod = 10 * time.Millisecond
 )
 
