@@ -14,7 +14,7 @@ func TestMain(m *testing.M) {
 		return
 	}
 	if len(os.Args) > 1 && os.Args[1] == "play" {
-		play(os.Args[2], os.Args[3:])
+		play(os.Args[2])
 		return
 	}
 	os.Exit(m.Run())

@@ -1,15 +1,18 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/collective"
 	"github.com/verbatim-rpc/verbatim/rpc/debug"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
@@ -17,15 +20,16 @@ import (
 )
 
 // play is the main function of a process that is to be diagnosed. It prints the addresses of its
-// page and its server, and ends with its input.
-func play(role string, args []string) {
+// page and its server, reads its arguments from its input, and ends with that.
+func play(role string) {
 	page, calls := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
 	mux := http.NewServeMux()
 	mux.Handle("/debug/verbatim/", debug.Handler())
 	go func() { _ = http.Serve(page, mux) }()
 	fmt.Println(page.Addr(), calls.Addr())
-	go roles[role](calls, args)
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		go roles[role](calls, strings.Fields(lines.Text()))
+	}
 }
 
 func must[T any](v T, err error) T {
@@ -44,6 +48,14 @@ var roles = map[string]func(calls net.Listener, args []string){
 	"lossy server": func(calls net.Listener, args []string) {
 		devices := &auto.Devices{Wire: netem.New(netem.Faults{Seed: 1, Loss: 0.03}).Wrap}
 		serveAfter(calls, args[0], rpc.Transports(devices.Transports()...))
+	},
+	// The arguments are how long it computes for, its rank, and all the targets.
+	"rank": func(calls net.Listener, args []string) {
+		ctx, computes := context.Background(), must(time.ParseDuration(args[0]))
+		c := must(collective.Join(ctx, must(strconv.Atoi(args[1])), args[2:], collective.Listener(calls)))
+		for data := make([]float32, 256); collective.AllReduce(ctx, c, data, collective.Sum) == nil; {
+			time.Sleep(computes)
+		}
 	},
 	// The rest take a target.
 	"proxy": func(calls net.Listener, args []string) {

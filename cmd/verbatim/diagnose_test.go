@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -20,11 +21,20 @@ import (
 type player struct {
 	*os.Process
 	page, address string
+	in            io.Writer
 }
 
-func start(t *testing.T, role string, args ...string) (p player) {
+func start(t *testing.T, role, args string) player {
 	t.Helper()
-	cmd := exec.Command(must(os.Executable()), append([]string{"play", role}, args...)...)
+	p := prepare(t, role)
+	fmt.Fprintln(p.in, args)
+	return p
+}
+
+// prepare starts a process that waits for its arguments.
+func prepare(t *testing.T, role string) (p player) {
+	t.Helper()
+	cmd := exec.Command(must(os.Executable()), "play", role)
 	in, out := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
 	cmd.Stderr = t.Output()
 	if err := cmd.Start(); err != nil {
@@ -38,7 +48,7 @@ func start(t *testing.T, role string, args ...string) (p player) {
 	if _, err := fmt.Fscanln(out, &p.page, &p.address); err != nil {
 		t.Fatal(err)
 	}
-	p.Process = cmd.Process
+	p.Process, p.in = cmd.Process, in
 	return p
 }
 
@@ -119,6 +129,42 @@ func TestDiagnoseAServerThatIsNotThere(t *testing.T) {
 	mute := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer mute.Close()
 	expect(t, diagnosis.NoConnection, mute.Addr().String(), "", start(t, "caller", mute.Addr().String()).page)
+}
+
+// startJob starts a rank for each time of computing.
+func startJob(t *testing.T, computes ...string) (ranks []player, pages []string) {
+	var targets []string
+	for range computes {
+		p := prepare(t, "rank")
+		ranks, pages, targets = append(ranks, p), append(pages, p.page), append(targets, p.address)
+	}
+	for i, p := range ranks {
+		fmt.Fprintln(p.in, computes[i], i, strings.Join(targets, " "))
+	}
+	return ranks, pages
+}
+
+func TestDiagnoseALateRank(t *testing.T) {
+	t.Parallel()
+	_, pages := startJob(t, "5ms", "5ms", "50ms", "5ms")
+	expect(t, diagnosis.LateRank, "rank 2", "computes for longer", pages...)
+	expect(t, diagnosis.Unknown, "", "could not be read, such as rank 2", pages[:2]...)
+}
+
+func TestDiagnoseARankThatNeverComes(t *testing.T) {
+	t.Parallel()
+	_, pages := startJob(t, "0s", "1h", "0s")
+	expect(t, diagnosis.LateRank, "rank 1", "has not entered allreduce number 2", pages...)
+}
+
+func TestDiagnoseAStoppedRank(t *testing.T) {
+	t.Parallel()
+	ranks, pages := startJob(t, "10ms", "10ms", "10ms")
+	expect(t, diagnosis.None, "", "it is rank 0 of 3", append(pages, "--slow", "100ms")...)
+	if err := ranks[0].Signal(syscall.SIGSTOP); err != nil {
+		t.Fatal(err)
+	}
+	expect(t, diagnosis.DeadHost, "rank 0", "no answer came", pages...)
 }
 
 func TestDiagnoseAHealthyRun(t *testing.T) {

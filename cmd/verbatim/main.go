@@ -48,7 +48,7 @@ func newRootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDiagnoseCommand(), newDoctorCommand(),
-		newEncodeCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
+		newEncodeCommand(), newPathsCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
 	)
 	root.SetFlagErrorFunc(pointToHelp)
 	explainArguments(root)

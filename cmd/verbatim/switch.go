@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -12,7 +13,7 @@ import (
 
 func newSwitchCommand() *cobra.Command {
 	var allow []string
-	var verbose bool
+	var verbose, why bool
 	var cfg mcast.SwitchConfig
 	slotMemory := byteSize(64 << 20)
 	cmd := &cobra.Command{
@@ -52,16 +53,28 @@ network, and name that with --allow.`,
 				return err
 			}
 			fmt.Fprintln(cmd.OutOrStdout(), "switching on", s.Addr())
-			<-cmd.Context().Done()
+			var eachSecond <-chan time.Time
+			if why {
+				eachSecond = time.Tick(time.Second)
+			}
+			for told := make(map[string]uint64); cmd.Context().Err() == nil; {
+				select {
+				case <-eachSecond:
+					explainLosses(cmd.OutOrStdout(), s.Paths(), told)
+				case <-cmd.Context().Done():
+				}
+			}
 			stats := s.Stats()
 			fmt.Fprintf(cmd.OutOrStdout(), "packets: %d received, %d copies sent, %d spared, %d dropped, %d to be added\n",
 				stats.Received, stats.Copied, stats.Spared, stats.Dropped, stats.Contributions)
+			explainLosses(cmd.OutOrStdout(), s.Paths(), make(map[string]uint64))
 			return s.Close()
 		},
 	}
 	cmd.Flags().StringSliceVar(&allow, "allow", nil, "the networks in which senders and members must be (default any)")
 	cmd.Flags().StringVar(&cfg.Parent, "parent", "", "the `address` of the next switch toward the root, for allreduce")
 	cmd.Flags().Var(&slotMemory, "slot-memory", "the most memory for the sums of all jobs")
+	cmd.Flags().BoolVar(&why, "why", false, "say each second why packets were dropped or not copied, and not only at the end")
 	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "log each route and rank")
 	return cmd
 }

@@ -1,12 +1,6 @@
 package pathrec
 
-import (
-	"math"
-	"slices"
-)
-
-// maxWork bounds the steps of an exact search to a few seconds.
-const maxWork = 1e9
+import "slices"
 
 // A Choice is the nodes to record.
 type Choice struct {
@@ -46,54 +40,6 @@ func (g *Graph) Greedy(bits int) Choice {
 	}
 	slices.Sort(c.nodes)
 	return c
-}
-
-// Exact tries every choice of so many bits. If some tell all paths apart, it returns one with the fewest.
-func (g *Graph) Exact(bits int) (Choice, error) {
-	s, best := g.scorer(), g.Greedy(bits)
-	candidates, work := s.candidates(), 0.0
-	for size := len(best.nodes); size > 0; size-- {
-		if size == len(best.nodes) && best.Complete() {
-			continue
-		}
-		if best.Complete() && math.Exp2(float64(size)) < g.paths {
-			break
-		}
-		work += binomial(len(candidates), size) * float64((size+1)*(g.arcs+4*len(g.names)))
-		if work > maxWork {
-			return Choice{}, ErrTooLarge
-		}
-		c := Choice{graph: g}
-		s.search(candidates, make([]int, 0, size), &c)
-		if c.Complete() || !best.Complete() {
-			best = c
-		}
-		if !c.Complete() {
-			break
-		}
-	}
-	return best, nil
-}
-
-// search fills chosen to its capacity in every way from the candidates, and keeps the best.
-func (s *scorer) search(candidates, chosen []int, best *Choice) {
-	if len(chosen) == cap(chosen) {
-		if score := s.score(chosen); score.betterThan(best.Score) {
-			best.Score, best.nodes = score, slices.Clone(chosen)
-		}
-		return
-	}
-	for i := 0; len(candidates)-i >= cap(chosen)-len(chosen) && !best.Complete(); i++ {
-		s.search(candidates[i+1:], append(chosen, candidates[i]), best)
-	}
-}
-
-func binomial(n, k int) float64 {
-	ways := 1.0
-	for i := range k {
-		ways *= float64(n-i) / float64(i+1)
-	}
-	return ways
 }
 
 // Names returns the nodes, from that of the lowest bit.

@@ -7,7 +7,6 @@
 package pathrec
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -150,6 +149,3 @@ func (g *Graph) Paths() float64 { return g.paths }
 
 // Entropy is that of the paths, in bits. No choice has more.
 func (g *Graph) Entropy() float64 { return g.entropy }
-
-// ErrTooLarge says that an exact search would take too long.
-var ErrTooLarge = errors.New("there are too many choices to try them all")

@@ -122,8 +122,11 @@ func TestAChainNeedsABitForEachBranch(t *testing.T) {
 	if err != nil || len(c.nodes) != 40 || !c.Complete() || g.Paths() != 1<<40 {
 		t.Errorf("%d bits give %+v for %v paths: %v", len(c.nodes), c.Score, g.Paths(), err)
 	}
-	if _, err := g.Exact(20); !errors.Is(err, ErrTooLarge) {
-		t.Errorf("a search of 20 among 40 gave %v", err)
+	if c, err := g.Exact(20); err != nil || !near(c.Entropy, g.Entropy()/2) {
+		t.Errorf("20 bits give %+v: %v", c.Score, err)
+	}
+	if _, err := g.exact(20, 1000); !errors.Is(err, ErrTooLarge) {
+		t.Errorf("a search without time gave %v", err)
 	}
 }
 

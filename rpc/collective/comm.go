@@ -11,6 +11,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/reduce"
 	"github.com/verbatim-rpc/verbatim/internal/schedule"
 	"github.com/verbatim-rpc/verbatim/internal/spin"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -82,6 +83,9 @@ func (c *Comm) run(ctx context.Context, call *call) error {
 	}
 	defer c.busy.Store(false)
 	entered, before := c.history.now(), c.sent
+	if observe.Watching.Load() {
+		c.history.enter(entry{signature: call.signature, entered: entered})
+	}
 	span := c.tracer.start(ctx, c, &call.signature)
 	err := c.perform(ctx, call)
 	c.history.add(entry{call.signature, entered, c.history.now(), c.sent - before, err})

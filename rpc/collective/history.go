@@ -43,6 +43,8 @@ type history struct {
 	mu      sync.Mutex
 	calls   uint64
 	entries [historySize]entry
+	// current is the latest call to have started, while package debug watches.
+	current entry
 }
 
 type entry struct {

@@ -71,6 +71,7 @@ func join(ctx context.Context, cfg *config, rank, size int, targets []string) (*
 	if err := c.meet(ctx); err != nil {
 		return nil, err
 	}
+	c.show()
 	return c, nil
 }
 

@@ -146,6 +146,26 @@ func (s *Switch) Stats() SwitchStats {
 	return SwitchStats{len(s.routes), c.Received, c.Copied, c.Spared, c.Dropped, c.Contributions}
 }
 
+// A SwitchPath is a way through a switch's decisions, and the packets that have taken it. A sender's
+// packet takes one for each receiver.
+type SwitchPath struct {
+	// Steps ends with "accepted", "not copied" or "dropped".
+	Steps   []string
+	Packets uint64
+	// From is the sender of the latest. To is its receiver, if it got so far.
+	From, To netip.AddrPort
+}
+
+// Paths says what has become of the packets so far, and why. The commonest come first.
+func (s *Switch) Paths() (paths []SwitchPath) {
+	s.driver.Inspect(func() {
+		for _, p := range s.engine.Paths() {
+			paths = append(paths, SwitchPath(p))
+		}
+	})
+	return paths
+}
+
 // Close stops the switch. Its groups carry on by fan-out.
 func (s *Switch) Close() error { return s.close() }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/aggregate"
+	"github.com/verbatim-rpc/verbatim/internal/switchpath"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -43,16 +44,25 @@ func (s *Switch) CloseJob(id uint64) { s.jobs.Take(id) }
 func (s *Switch) add(now cc.Time, raw []byte) bool {
 	p, ok := aggregate.Parse(raw)
 	j, from := s.jobs.Get(p.Job), s.envelope.Source
+	s.pass(switchpath.Piece)
+	if !ok || j == nil {
+		return s.drop(switchpath.UnknownJob)
+	}
+	s.pass(switchpath.KnownJob)
 	switch {
-	case !ok || j == nil || p.Result && from != j.parent:
-		return false
+	case p.Result && from != j.parent:
+		return s.drop(switchpath.NotEnrolled)
 	case p.Result:
 	case p.Child >= len(j.children) || from.Addr() != j.children[p.Child].Addr():
-		return false
+		return s.drop(switchpath.NotEnrolled)
 	default:
 		j.children[p.Child] = from
 		s.counters.Contributions++
 	}
 	j.now = now
-	return j.aggregator.Handle(p)
+	s.pass(switchpath.Enrolled)
+	if !j.aggregator.Handle(p) {
+		return s.drop(switchpath.WrongSlot)
+	}
+	return s.accept()
 }

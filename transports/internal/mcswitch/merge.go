@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/switchpath"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -23,15 +24,16 @@ type merger struct {
 
 // acknowledged records a receiver's ACK or NAK, and reports whether it made sense.
 func (r *Route) acknowledged(l *leaf, psn roce.PSN, h roce.AETH) bool {
+	r.owner.pass(switchpath.Acknowledgement)
 	// An ACK names the last packet that arrived, a NAK the first that did not.
 	refusal := h.Syndrome
 	if refusal.IsACK() {
 		psn, refusal = psn.Add(1), 0
 	} else if !refusal.IsNAK() && !refusal.IsRNR() {
-		return false
+		return r.owner.drop(switchpath.BadSyndrome)
 	}
 	if psn.Sub(r.unseen) > 0 {
-		return false
+		return r.owner.drop(switchpath.Premature)
 	}
 	l.allowance = maxUnanswered
 	switch ahead := psn.Sub(l.next); {
@@ -40,7 +42,7 @@ func (r *Route) acknowledged(l *leaf, psn roce.PSN, h roce.AETH) bool {
 	case ahead == 0:
 		l.refusal = graver(l.refusal, refusal)
 	}
-	return true
+	return r.owner.accept()
 }
 
 // report tells the sender what holds for every receiver. A NAK acknowledges all
@@ -127,5 +129,8 @@ func (r *Route) notified(now cc.Time, l *leaf, raw []byte) {
 	l.notifications++
 	if l.notifications > most {
 		r.feedBack(now, raw)
+		r.owner.end(r.root.peer.Address, switchpath.Notification, switchpath.Accepted)
+	} else {
+		r.owner.end(r.root.peer.Address, switchpath.Notification, switchpath.LessCongested, switchpath.NotCopied)
 	}
 }

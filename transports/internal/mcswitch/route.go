@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/switchpath"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
@@ -111,11 +112,12 @@ func (r *Route) Close() {
 
 // replicate copies a packet of the sender's to each receiver that lacks it.
 func (r *Route) replicate(now cc.Time, psn roce.PSN, raw []byte, class uint8) bool {
+	s := r.owner
+	s.pass(switchpath.Data)
 	// Half-way round, a PSN would be both before reported and after unseen.
 	if ahead := psn.Sub(r.reported); ahead >= maxAhead || ahead < -maxAhead {
-		return false
+		return s.drop(switchpath.OutOfWindow)
 	}
-	s := r.owner
 	s.counters.Received++
 	if psn.Sub(r.last) <= 0 || psn == r.reported {
 		r.refused = 0 // the sender has gone back, so a further NAK is news
@@ -123,17 +125,22 @@ func (r *Route) replicate(now cc.Time, psn roce.PSN, raw []byte, class uint8) bo
 	r.last, r.class = psn, class
 	if psn.Sub(r.unseen) >= 0 {
 		r.unseen = psn.Add(1)
+		s.pass(switchpath.New)
+	} else {
+		s.pass(switchpath.Resent)
 	}
 	wanted := false
 	for i := range r.leaves {
 		l := &r.leaves[i]
 		if psn.Sub(l.next) < 0 {
 			s.counters.Spared++
+			s.end(l.peer.Address, switchpath.ReceiverHasIt, switchpath.NotCopied)
 			continue
 		}
 		wanted = true
 		if l.allowance == 0 {
 			s.counters.Dropped++
+			s.end(l.peer.Address, switchpath.ReceiverLacksIt, switchpath.ReceiverSilent, switchpath.Dropped)
 			continue
 		}
 		if psn == l.next && !fatal(l.refusal) {
@@ -141,6 +148,7 @@ func (r *Route) replicate(now cc.Time, psn roce.PSN, raw []byte, class uint8) bo
 		}
 		l.allowance--
 		s.counters.Copied++
+		s.end(l.peer.Address, switchpath.ReceiverLacksIt, switchpath.Accepted)
 		s.out.add(now, &l.port, raw, class)
 	}
 	r.repeat = r.repeat || !wanted

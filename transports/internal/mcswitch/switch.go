@@ -17,6 +17,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/aggregate"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
+	"github.com/verbatim-rpc/verbatim/internal/switchpath"
 	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -46,6 +47,7 @@ type Switch struct {
 	// stirred has the routes that may owe their senders a report.
 	stirred  []*Route
 	counters Counters
+	recorder recorder
 }
 
 // Counters count packets.
@@ -62,7 +64,7 @@ type Counters struct {
 // New returns a switch that owns wire. Its queue pair numbers come from random,
 // which must be unpredictable outside tests.
 func New(wire softroce.Wire, random rand.Source) *Switch {
-	s := &Switch{wire: wire, random: rand.New(random)}
+	s := &Switch{wire: wire, random: rand.New(random), recorder: recorder{Recording: switchpath.Chosen()}}
 	s.envelope.Destination, s.out.wire = wire.Addr(), wire
 	return s
 }
@@ -122,22 +124,33 @@ func (s *Switch) Receive(now cc.Time) bool {
 
 // admit checks one packet and acts on it, and reports whether it made sense.
 func (s *Switch) admit(now cc.Time, raw []byte, class uint8) bool {
+	s.recorder.signature = 0
 	if aggregate.Is(raw) {
 		return s.add(now, raw)
 	}
+	s.pass(switchpath.RoCE)
 	h, body, err := roce.Parse(raw)
-	if err != nil || len(raw) > largestPacket || h.Trimmed {
-		return false
+	if err != nil || len(raw) > largestPacket {
+		return s.drop(switchpath.Malformed)
+	} else if h.Trimmed {
+		return s.drop(switchpath.Trimmed)
 	}
-	// Hardware sends from a UDP port of its own choice.
+	s.pass(switchpath.Parsed)
 	p := s.ports.Get(verbs.QPN(h.DestQP))
-	if p == nil || p.peer.Address.Addr() != s.envelope.Source.Addr() {
-		return false
+	if p == nil {
+		return s.drop(switchpath.UnknownQP)
 	}
+	s.pass(switchpath.KnownQP)
+	// Hardware sends from a UDP port of its own choice.
+	if p.peer.Address.Addr() != s.envelope.Source.Addr() {
+		return s.drop(switchpath.Stranger)
+	}
+	s.pass(switchpath.FromPeer)
 	id, ok := s.icrc.Check(&s.envelope, raw)
 	if !ok {
-		return false
+		return s.drop(switchpath.Corrupt)
 	}
+	s.pass(switchpath.Intact)
 	s.envelope.ID = id
 	r := p.route
 	if !r.stirred {
@@ -152,7 +165,7 @@ func (s *Switch) admit(now cc.Time, raw []byte, class uint8) bool {
 		r.notified(now, p.leaf, raw)
 		return true
 	}
-	return false
+	return s.drop(switchpath.Unexpected)
 }
 
 // Flush has nothing to do: Receive sends all that it causes.
