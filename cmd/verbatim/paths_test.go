@@ -22,8 +22,8 @@ func TestPaths(t *testing.T) {
 		t.Errorf("got %s", clean)
 	}
 	for _, typed := range []string{
-		"\ufefffrom,to,weight\r\n" + strings.NewReplacer("\n", ",\r\n", "parser ", "parser,", " 9", ",9").Replace(pipeline),
-		"# tables\n\n" + strings.NewReplacer("parser ", "parser -> ", "route nat", "route->nat # rare", " 99", ";99%", "denied 1", "denied\t0.01").Replace(pipeline),
+		"\ufefffrom,to,weight\r\n" + strings.NewReplacer("\n", ",\r\n", `"no nat"`, "no nat", "bad header", "bad header", " ", ",").Replace(pipeline),
+		"# tables\n\n" + strings.NewReplacer("parser ", "parser -> ", "route nat", "route->nat # rare", " 99", "  99%", "denied 1", "denied\t0.01").Replace(pipeline),
 	} {
 		if got := toolOutput(t, typed, "paths", "-", "--json"); got != clean {
 			t.Errorf("%q gave %s", typed, got)
@@ -36,7 +36,8 @@ func TestPaths(t *testing.T) {
 		{pipeline, "- --decode 010", "--decode takes a number"},
 		{pipeline, "- --bits 65", "from 1 to 64"},
 		{"", "--bits 4", "33 nodes, and 21 paths"},
-		{"a b 0,5", "-", `line 1, "a b 0,5": want FROM TO`},
+		{"a;b;0,5", "-", `line 1, "a;b;0,5": want FROM TO`},
+		{"a b 1\na c 0,5", "-", "the third column is a weight"},
 		{"a b 1\na c", "-", `line 2, "a c": only some of the edges from "a"`},
 		{"my own graph\na b", "-", "a title needs #"},
 		{"a b -1", "-", "has the weight -1"},

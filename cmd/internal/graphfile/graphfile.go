@@ -18,14 +18,15 @@ import (
 const maxSize = 1 << 20
 
 var (
-	// A word is in quotes, or runs up to a separator. A comment is one word.
-	word = regexp.MustCompile(`"[^"]*"|#.*|->|(?:[^\s\p{Z},;"#-]|-[^>\s\p{Z},;"#]|-$)+`)
+	// A word is in quotes, or runs up to a space. A cell runs up to a separator. A comment is one of either.
+	word = regexp.MustCompile(`"[^"]*"|#.*|->|(?:[^\s\p{Z}"#-]|-[^>\s\p{Z}"#]|-$)+`)
+	cell = regexp.MustCompile(`"[^"]*"|#.*|[^,;\t"#]+`)
 	// header matches the titles of the columns.
 	header  = regexp.MustCompile(`(?i)^(from|source|src) (to|target|dst|destination)( \pL.*)?$`)
 	lineEnd = regexp.MustCompile(`\r\n?|\n`)
 )
 
-// Read takes lines of the form FROM TO [WEIGHT].
+// Read takes lines of the form FROM TO [WEIGHT]. If the first has cells, as a spreadsheet saves them, all do.
 func Read(r io.Reader) (*pathrec.Graph, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSize+1))
 	if err != nil {
@@ -34,9 +35,16 @@ func Read(r io.Reader) (*pathrec.Graph, error) {
 		return nil, errors.New("it is over 1 MiB, which no graph within the limits needs")
 	}
 	var edges []pathrec.Edge
+	columns := word
 	weighted := make(map[string]bool)
 	for i, line := range lineEnd.Split(string(text), -1) {
-		words := wordsOf(line)
+		if len(edges) == 0 {
+			columns = word
+			if len(split(cell, line)) > 1 && !strings.Contains(line, "->") {
+				columns = cell
+			}
+		}
+		words := split(columns, line)
 		if len(words) == 0 || len(edges) == 0 && header.MatchString(strings.Join(words, " ")) {
 			continue
 		}
@@ -52,10 +60,10 @@ func Read(r io.Reader) (*pathrec.Graph, error) {
 	return pathrec.New(edges)
 }
 
-func wordsOf(line string) (words []string) {
-	for _, w := range word.FindAllString(line, -1) {
-		if w != "->" && w[0] != '#' && strings.Trim(w, `" `) != "" {
-			words = append(words, strings.Trim(w, `" `))
+func split(columns *regexp.Regexp, line string) (words []string) {
+	for _, w := range columns.FindAllString(line, -1) {
+		if text := strings.TrimSpace(strings.Trim(w, `"`)); w != "->" && w[0] != '#' && text != "" {
+			words = append(words, text)
 		}
 	}
 	return words
@@ -69,7 +77,7 @@ func edgeOf(words []string) (e pathrec.Edge, err error) {
 	if len(words) == 3 {
 		number, percent := strings.CutSuffix(words[2], "%")
 		if e.Weight, err = strconv.ParseFloat(number, 64); err != nil {
-			return e, errors.New("the third column is a weight, such as 3, 0.25 or 25%; a title needs # before it")
+			return e, errors.New("the third column is a weight, such as 3000, 0.25 or 25%; a title needs # before it")
 		} else if percent {
 			e.Weight /= 100
 		}
