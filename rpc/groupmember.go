@@ -10,6 +10,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -101,6 +102,9 @@ func (m *member) Run(number uint64, request core.Received) {
 		*call = invocation{}
 		invocations.Put(call)
 	}()
+	if observe.Watching.Load() && observe.Sample() {
+		defer m.conn.core.TimeHandler(r.Method.Name)()
+	}
 	if m.track(call.ctx) {
 		reply, err = call.runUnary()
 	} else {

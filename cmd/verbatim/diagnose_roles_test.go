@@ -16,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/debug"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
 
@@ -55,6 +56,14 @@ var roles = map[string]func(calls net.Listener, args []string){
 		c := must(collective.Join(ctx, must(strconv.Atoi(args[1])), args[2:], collective.Listener(calls)))
 		for data := make([]float32, 256); collective.AllReduce(ctx, c, data, collective.Sum) == nil; {
 			time.Sleep(computes)
+		}
+	},
+	// The arguments are its quorum, and its members.
+	"writer": func(_ net.Listener, args []string) {
+		ctx := context.Background()
+		group := must(rpc.DialGroup(ctx, args[1:], rpc.GroupMode(mcast.FanOut), rpc.MaxLag(1<<30, time.Hour)))
+		for client := testsvc.NewNotesGroupClient(group); ; time.Sleep(5 * time.Millisecond) {
+			_, _ = client.Unary(ctx, nil, rpc.Quorum(must(strconv.Atoi(args[0]))))
 		}
 	},
 	// The rest take a target.

@@ -131,6 +131,15 @@ func TestDiagnoseAServerThatIsNotThere(t *testing.T) {
 	expect(t, diagnosis.NoConnection, mute.Addr().String(), "", start(t, "caller", mute.Addr().String()).page)
 }
 
+func TestDiagnoseALaggingReplica(t *testing.T) {
+	t.Parallel()
+	a, b, slow := start(t, "server", "0s"), start(t, "server", "0s"), start(t, "server", "30ms")
+	members := strings.Join([]string{a.address, b.address, slow.address}, " ")
+	ofTwo, ofAll := start(t, "writer", "2 "+members), start(t, "writer", "3 "+members)
+	expect(t, diagnosis.LaggingReplica, slow.address, "behind the others", ofTwo.page)
+	expect(t, diagnosis.LaggingReplica, slow.address, "The handler of testsvc.Notes/Unary is slow", ofAll.page, a.page, b.page, slow.page)
+}
+
 // startJob starts a rank for each time of computing.
 func startJob(t *testing.T, computes ...string) (ranks []player, pages []string) {
 	var targets []string
@@ -170,8 +179,10 @@ func TestDiagnoseAStoppedRank(t *testing.T) {
 func TestDiagnoseAHealthyRun(t *testing.T) {
 	t.Parallel()
 	server := start(t, "server", "0s")
-	pages := []string{server.page, start(t, "caller", server.address).page, start(t, "reader", "tcp://"+server.address).page}
-	expect(t, diagnosis.None, "", "has 2 connections", append(pages, "--slow", "250ms")...)
+	pages := []string{
+		server.page, start(t, "caller", server.address).page, start(t, "reader", "tcp://"+server.address).page, start(t, "writer", "1 "+server.address).page,
+	}
+	expect(t, diagnosis.None, "", "has 3 connections", append(pages, "--slow", "250ms")...)
 	if got := toolOutput(t, "", append([]string{"diagnose", "--slow", "250ms", "--watch", "0"}, pages...)...); !strings.HasPrefix(got, "Nothing is wrong.\n  - ") {
 		t.Errorf("got %q", got)
 	}

@@ -13,33 +13,51 @@ func (a *analysis) findLaggards() {
 	for _, s := range a.read {
 		for _, g := range s.Now.Groups {
 			for _, m := range g.Members {
-				if f, lags := a.judgeMember(s.Name, g, m); lags {
-					if why := a.find(m.Address); m.Address != "" && why != nil && why.Cause != LaggingReplica {
-						f.Evidence = append(f.Evidence, why.Sentence)
-					}
-					a.add(f)
+				f, lags := a.judgeMember(m, earlierMember(s.Earlier, g, m))
+				if !lags {
+					continue
 				}
+				furthest := slices.MaxFunc(g.Members, func(x, y snapshot.Member) int { return cmp.Compare(x.Position, y.Position) })
+				f.Evidence = []string{fmt.Sprintf("At %s, the writer, it is at call %d and the furthest member at %d; it has been evicted %s.",
+					s.Name, m.Position, furthest.Position, count(m.Evictions, "time"))}
+				if why := a.find(m.Address); m.Address != "" && why != nil && why.Cause != LaggingReplica {
+					f.Evidence = append(f.Evidence, why.Sentence)
+				}
+				a.add(f)
 			}
 		}
 	}
 }
 
-func (a *analysis) judgeMember(writer string, g snapshot.Group, m snapshot.Member) (_ Finding, lags bool) {
-	f := Finding{Cause: LaggingReplica, Blamed: m.Target, delay: max(m.Lag, m.MeanLag)}
-	f.Evidence = []string{fmt.Sprintf("At %s, the writer, it is at call %d, and the furthest member at %d.", writer, m.Position,
-		slices.MaxFunc(g.Members, func(x, y snapshot.Member) int { return cmp.Compare(x.Position, y.Position) }).Position)}
-	switch {
+// earlierMember returns nil unless the same member had answered no more calls at the first look.
+func earlierMember(p *snapshot.Process, g snapshot.Group, m snapshot.Member) *snapshot.Member {
+	if p == nil {
+		return nil
+	}
+	for _, before := range p.Groups {
+		i := slices.IndexFunc(before.Members, func(b snapshot.Member) bool { return b.Target == m.Target && b.Answers <= m.Answers })
+		if before.Name == g.Name && i >= 0 {
+			return &before.Members[i]
+		}
+	}
+	return nil
+}
+
+func (a *analysis) judgeMember(m snapshot.Member, earlier *snapshot.Member) (_ Finding, lags bool) {
+	f, recent := Finding{Cause: LaggingReplica, Blamed: m.Target, delay: m.Lag}, m
+	if earlier != nil && earlier.Answers < m.Answers {
+		recent.Answers, recent.Lateness = m.Answers-earlier.Answers, m.Lateness-earlier.Lateness
+	}
+	switch mean := recent.MeanLag(); {
 	case m.Out:
-		f.Sentence = fmt.Sprintf("The replica %s lags, and gets no calls from its group: %s.", m.Target, m.Cause)
+		f.Sentence = fmt.Sprintf("The replica %s lags, and does not count in its group: %s.", m.Target, m.Cause)
 	case m.Lag >= a.long():
 		f.Sentence = fmt.Sprintf("The replica %s lags %s behind the others of its group.", m.Target, Brief(m.Lag))
-	case m.MeanLag >= a.Slow:
-		f.Sentence = fmt.Sprintf("The replica %s lags: it answers %s after the first of its group, on average.", m.Target, Brief(m.MeanLag))
+	case mean >= a.Slow && m.Lateness >= a.long():
+		f.delay, f.past = mean, earlier != nil && earlier.Answers == m.Answers
+		f.Sentence = fmt.Sprintf("The replica %s lags: it answers %s after the first of its group, on average.", m.Target, Brief(mean))
 	default:
 		return f, false
-	}
-	if m.Evictions > 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("It has been evicted %s.", count(m.Evictions, "time")))
 	}
 	return f, true
 }

@@ -173,14 +173,20 @@ type Member struct {
 	State    string `json:"state"`
 	Position uint64 `json:"position"`
 	// Lag is the age of the oldest call that another member has answered, and this one has not.
-	// MeanLag is how long after the first its recent answers have come.
 	Lag      time.Duration `json:"lag_ns"`
-	MeanLag  time.Duration `json:"mean_lag_ns"`
 	LagBytes int64         `json:"lag_bytes"`
-	// Out says that it gets no calls, since it is down or has missed some.
+	// Lateness adds up how long after the first member's its Answers have come.
+	Answers  uint64        `json:"answers"`
+	Lateness time.Duration `json:"lateness_ns"`
+	// Out says that it does not count, since it is down or has missed some.
 	Out       bool   `json:"out,omitempty"`
 	Evictions uint64 `json:"evictions"`
 	Cause     string `json:"cause,omitempty"`
+}
+
+// MeanLag is its lateness for each answer.
+func (m Member) MeanLag() time.Duration {
+	return time.Duration(float64(m.Lateness) / float64(max(m.Answers, 1)))
 }
 
 // A Rank is one process's part in a job of collective operations.

@@ -33,19 +33,19 @@ func (c *Conn) enrol() {
 	}
 }
 
-// Watch has the connection keep what Describe needs.
-func (c *Conn) Watch() {
-	info := c.cfg.Info
-	ends := snapshot.Ends{Side: snapshot.ClientSide, Client: fmt.Sprint(info.Local), Server: fmt.Sprint(info.Peer)}
-	if c.serves() {
-		ends = snapshot.Ends{Side: snapshot.ServerSide, Client: ends.Server, Server: ends.Client}
-	}
+// Watch has the connection keep what Describe needs, and returns its name.
+func (c *Conn) Watch() snapshot.Ends {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.watch == nil {
-		c.watch = &watch{ends: ends}
+		local, peer := fmt.Sprint(c.cfg.Info.Local), fmt.Sprint(c.cfg.Info.Peer)
+		c.watch = &watch{ends: snapshot.Ends{Side: snapshot.ClientSide, Client: local, Server: peer}}
+		if c.serves() {
+			c.watch.ends = snapshot.Ends{Side: snapshot.ServerSide, Client: peer, Server: local}
+		}
 		c.timeAll()
 	}
+	return c.watch.ends
 }
 
 // sample reports whether a watched connection is to time a new call from its start.
@@ -141,6 +141,13 @@ func (c *Conn) Describe() (_ snapshot.Connection, calls []snapshot.Call, curves 
 
 func (c *Conn) describeCall(s *Stream) snapshot.Call {
 	return snapshot.Call{Ends: c.watch.ends, Method: s.Method, Stream: !s.Unary && s.conn != nil, Times: s.Clock.Times()}
+}
+
+// TimeHandler times one of a series of calls, which have no streams of their own, until stop.
+func (c *Conn) TimeHandler(method string) (stop func()) {
+	var clock observe.Clock
+	clock.Enter(snapshot.Handler)
+	return func() { observe.Record(snapshot.Call{Ends: c.Watch(), Method: method, Times: clock.Times()}) }
 }
 
 // Quota returns the one that the connection shares with the others of its server or client.

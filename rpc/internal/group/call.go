@@ -66,7 +66,9 @@ type Call struct {
 	first *Answer
 	// ok and failed count the answers that are done.
 	quorum, ok, failed int
-	// finished is woken when they all are.
+	// answeredAt is when the first came, if package debug watches.
+	answeredAt time.Duration
+	// finished is woken when all are done.
 	finished broadcast
 
 	// done is closed when the call is settled: it has its verdict, and nobody waits for the

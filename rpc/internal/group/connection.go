@@ -162,6 +162,9 @@ func (l *connection) receiveReply(r *core.Received) error {
 	}
 	l.answered++
 	l.repay(c)
+	if observe.Watching.Load() {
+		at.lateness.count(c)
+	}
 	c.takeReply(l, r.Header, r.Body)
 	s.record(l, c, outcome)
 	if l.incomplete && l.answered == l.completeAt && at.connection == l && at.stale == nil {

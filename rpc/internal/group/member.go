@@ -58,6 +58,7 @@ type member struct {
 	// absent says that the log of events has it as out of the group.
 	absent    bool
 	evictions uint64
+	lateness  lateness
 	// It is kept off feeds until unicastUntil, also if it joins again.
 	unicastUntil time.Duration
 }

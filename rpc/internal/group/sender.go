@@ -107,6 +107,7 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 		s.Close()
 		return nil, err
 	}
+	s.show()
 	return s, nil
 }
 

@@ -24,10 +24,12 @@ var sampler struct {
 	mu    sync.Mutex
 	began time.Duration
 	count int
-	due   []Sweeper
+	// timing says that a timer will end the period, and sweep those that are due.
+	timing bool
+	due    []Sweeper
 }
 
-// Sample reports whether a new call is to be timed. If not, a sweep must be due for it.
+// Sample reports whether a new call is to be timed from its start.
 func Sample() bool { return !sampler.full.Load() && takeSample() }
 
 func takeSample() bool {
@@ -40,6 +42,7 @@ func takeSample() bool {
 	s.count++
 	if s.count > sampleSize {
 		s.full.Store(true)
+		setTimer()
 	}
 	return s.count <= sampleSize
 }
@@ -50,7 +53,12 @@ func SweepSoon(w Sweeper) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.due = append(s.due, w)
-	if len(s.due) == 1 {
+	setTimer()
+}
+
+func setTimer() {
+	if !sampler.timing {
+		sampler.timing = true
 		time.AfterFunc(samplePeriod, sweep)
 	}
 }
@@ -59,7 +67,7 @@ func sweep() {
 	s := &sampler
 	s.mu.Lock()
 	due := s.due
-	s.due = nil
+	s.due, s.timing = nil, false
 	s.full.Store(false)
 	s.mu.Unlock()
 	for _, w := range due {
