@@ -38,11 +38,17 @@ type rank struct {
 	part           float64
 	running        bool
 	doneAt         time.Duration
+	// onDone, if set, is called whenever it has its result.
+	onDone func()
 }
 
 func (w *world) newRanks(c carrier) *ranks {
-	g := &ranks{carrier: c, timetable: w.cfg.timetable()}
-	for number, host := range w.placeRanks() {
+	return w.connectRanks(c, w.cfg.timetable(), w.placeRanks())
+}
+
+func (w *world) connectRanks(c carrier, t *timetable, hosts []fabric.Address) *ranks {
+	g := &ranks{carrier: c, timetable: t}
+	for number, host := range hosts {
 		g.all = append(g.all, &rank{ranks: g, number: number, host: host, to: map[int]channel{}, from: map[int]int64{}})
 	}
 	for _, r := range g.all {
@@ -66,12 +72,16 @@ func (w *world) newRanks(c carrier) *ranks {
 
 func (g *ranks) start() {
 	for _, r := range g.all {
-		r.sent, r.received = 0, 0
-		g.enter(r.host, func() {
-			r.running = true
-			r.proceed()
-		})
+		r.start()
 	}
+}
+
+func (r *rank) start() {
+	r.sent, r.received = 0, 0
+	r.enter(r.host, func() {
+		r.running = true
+		r.proceed()
+	})
 }
 
 func (g *ranks) progress() (share float64, end time.Duration) {
@@ -104,5 +114,8 @@ func (r *rank) proceed() {
 	}
 	if r.received == r.Steps {
 		r.running, r.doneAt = false, r.clock(r.host)
+		if r.onDone != nil {
+			r.onDone()
+		}
 	}
 }

@@ -65,6 +65,11 @@ type Config struct {
 	// Algorithm, Placement and Segment are those of an allreduce.
 	Algorithm, Placement string
 	Segment              cc.Bytes
+	// Fault is hidden in a training job.
+	Fault string
+	// A host's sketch has Buckets in each shared row, which keep so many Details. A switch mirrors one
+	// marked packet in Sampling.
+	Buckets, Details, Sampling int
 
 	// Wiring, if set, takes the place of Topology and of the fields that shape it.
 	Topology string
@@ -107,6 +112,7 @@ func Choices(flag string) []string {
 		"host":      {"nic", "socket"},
 		"mode":      {"switch", "multicast", "fanout"},
 		"algorithm": {"ring", "rabenseifner", "doubling", "switch", "rail", "rings"},
+		"fault":     {"slow-host", "dead-host", "lossy-link", "collision", "pause-storm", "none"},
 		"placement": {"ordered", "random"},
 		"topology":  slices.Sorted(maps.Keys(topologies)),
 		"fabric":    slices.Sorted(maps.Keys(fabrics)),

@@ -54,6 +54,9 @@ type Result struct {
 	// Classes are there if the flows have more than one controller.
 	Classes []Class `json:"classes,omitempty"`
 
+	*Monitoring
+	*Diagnosis
+
 	Pauses       uint64 `json:"pauses"`
 	Drops        uint64 `json:"drops"`
 	ControlDrops uint64 `json:"control_drops"`

@@ -181,6 +181,28 @@ func init() {
 		},
 		hosts:   func(c *Config) int { return c.Traffic.hosts(c.Wiring) },
 		traffic: (*world).replay,
+	}, {
+		Name: "monitor", Summary: "Hosts keep their flows' rates in WaveSketch, and switches sample congestion marks",
+		flags: "workload load buckets details sampling",
+		adjust: func(c *Config) {
+			c.Topology, c.Hosts, c.Rate, c.Duration, c.Marking = "fat-tree", 16, 100*Gbps, monitorPeriod, Marking{20e3, 200e3, 0.01}
+			c.Workload, c.Load, c.Buckets, c.Details, c.Sampling = builtIn[0], 0.25, 32, 55, 64
+		},
+		check:        (*Config).checkMonitor,
+		hosts:        func(*Config) int { return 2 },
+		needsPackets: true,
+		traffic:      (*world).monitored,
+	}, {
+		Name: "diagnose", Summary: "A training job hides a fault, which the analyser of verbatim diagnose must find",
+		flags: "fault size workload load",
+		adjust: func(c *Config) {
+			c.Topology, c.Hosts, c.Leaves, c.Rate, c.MTU, c.PortBuffer = "leaf-spine", 16, 4, 100*Gbps, 4096, 240e3
+			c.Fault, c.Size, c.Segment, c.Workload, c.Load, c.Duration = "slow-host", 4<<20, 64<<10, builtIn[2], 0.02, 0
+		},
+		check:        (*Config).checkTraining,
+		hosts:        func(c *Config) int { return c.Hosts },
+		needsPackets: true,
+		traffic:      (*world).train,
 	}}
 }
 

@@ -67,6 +67,9 @@ func (m *meter) result() *Result {
 	if m.job != nil {
 		m.job.report(r)
 	}
+	if m.monitor != nil {
+		r.Monitoring = m.monitor.report()
+	}
 	m.model.report(r)
 	r.Warnings = append(r.Warnings, m.warnings(r)...)
 	if c.Traffic != nil {

@@ -57,7 +57,7 @@ func (w *world) warnings(r *Result) (warnings []string) {
 	if ran := time.Duration(r.Duration * float64(time.Millisecond)); c.FailAt > 0 && c.FailAt >= ran {
 		warn("--fail-at is not within the run's %v", ran)
 	}
-	if fabrics[c.Fabric].Lossless && r.Drops > 0 && c.Loss == 0 && c.FailAt == 0 && (c.Wiring == nil || !c.Wiring.loses()) &&
+	if fabrics[c.Fabric].Lossless && r.Drops > 0 && c.Loss == 0 && c.FailAt == 0 && c.Fault == "" && (c.Wiring == nil || !c.Wiring.loses()) &&
 		!slices.ContainsFunc(w.classes, func(k *class) bool { return k.plan.Params()["speculative_tclass"] != "" }) {
 		warn("%s dropped packets, since the buffer is too small for its headroom", c.Fabric)
 	}

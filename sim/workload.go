@@ -30,6 +30,8 @@ var builtIn = []*Workload{
 	{Name: "mixed", points: []point{{32, 0}, {1e3, 0.5}, {200e3, 0.85}, {3e6, 1}}, continuous: true},
 	// Mostly small calls, with a few values of up to half a megabyte.
 	{Name: "calls", points: []point{{64, 0}, {512, 0.5}, {4096, 0.8}, {64e3, 0.95}, {500e3, 1}}, continuous: true},
+	// Only calls that are too small to congest a link.
+	{Name: "small", points: []point{{64, 0}, {4096, 0.5}, {16e3, 1}}, continuous: true},
 }
 
 // Mean is the mean size in bytes.

@@ -41,7 +41,7 @@ func LoadWorkload(name string, layout Layout) (*Workload, error) {
 	}
 	file, err := os.Open(name)
 	if err != nil {
-		return nil, fmt.Errorf("it is neither mixed nor calls, and no file: %w", err)
+		return nil, fmt.Errorf("it is not mixed, calls or small, and no file: %w", err)
 	}
 	defer file.Close()
 	return readWorkload(file, filepath.Base(name), layout)

@@ -29,6 +29,7 @@ const (
 	portStream
 	placementStream
 	firstHostStream
+	faultStream = 1 << 32
 )
 
 // A model moves flows through the network.
@@ -60,6 +61,7 @@ type world struct {
 	classes  []*class
 	model    model
 	job      job
+	monitor  *monitor
 	// random is for the traffic, and ports for its source ports.
 	random, ports *rand.Rand
 	now, step     time.Duration

@@ -36,6 +36,10 @@ func simSettings(files *simFiles) []*simSetting {
 
 	return []*simSetting{
 		nameFlag("algorithm", among("algorithm")+"; switch runs on a star, and the last two on rail-only, unless --topology says", func(c *config) *string { return &c.Algorithm }),
+		nameFlag("fault", among("fault")+"; the seed decides its place and strength", func(c *config) *string { return &c.Fault }),
+		count.flag("buckets", "in each of a sketch's two shared rows; its two rows of heavy flows have half as many", func(c *config) *int { return &c.Buckets }),
+		count.flag("details", "that each bucket keeps", func(c *config) *int { return &c.Details }),
+		count.flag("sampling", "a switch mirrors one in this many marked packets; a power of two", func(c *config) *int { return &c.Sampling }),
 		controllers.flag("cc", "controller: "+among("cc")+"; or a mix such as dcqcn+swift or dcqcn:3+swift", func(c *config) *string { return &c.Controller }),
 		nameFlag("recovery", "loss recovery: "+among("recovery")+"; unless set, a controller gets the one that it needs", func(c *config) *string { return &c.Recovery }),
 		nameFlag("fabric", among("fabric")+"; unless set, ndp for that controller", func(c *config) *string { return &c.Fabric }),
@@ -56,7 +60,7 @@ func simSettings(files *simFiles) []*simSetting {
 		traffic.flag("traffic", "flows: a file of HPCC's, a connection matrix of htsim, or CSV", func(c *config) **sim.Traffic { return &c.Traffic }),
 		share.flag("loss", "data packets lost at random, or on a trim fabric trimmed", func(c *config) *float64 { return &c.Loss }),
 		share.flag("ack-loss", "acknowledgements and other control packets lost at random", func(c *config) *float64 { return &c.AckLoss }),
-		workload.flag("workload", "message sizes: mixed, calls, or a file of weights or a CDF", func(c *config) **sim.Workload { return &c.Workload }),
+		workload.flag("workload", "message sizes: mixed, calls, small, or a file of weights or a CDF", func(c *config) **sim.Workload { return &c.Workload }),
 		share.flag("load", "that messages put on the hosts' links, headers included", func(c *config) *float64 { return &c.Load }),
 		size.flag("size", "of the vector, or of each flow; the run then lasts until they end", func(c *config) *cc.Bytes { return &c.Size }).
 			then(func(c *config) {

@@ -146,7 +146,7 @@ func TestSimRefusals(t *testing.T) {
 		"incast --param hpcc.ai=80":                        "which --cc does not name",
 		"incast --fail-at 1ms":                             "a star has none",
 		"incast --plot rates.svg":                          "rates.png",
-		"workload --workload absent.txt":                   "neither mixed nor calls",
+		"workload --workload absent.txt":                   "not mixed, calls or small",
 		"incast --spines 2,4":                              "without --topology leaf-spine",
 		"incast --distance 80km":                           "without --topology dumbbell",
 		"multipath --reroute 1us":                          "without --fail-at",

@@ -19,6 +19,10 @@ const DefaultSlow = 10 * time.Millisecond
 // Input is all that has been observed.
 type Input struct {
 	Sources []Source
+	// Links has the counters of the fabric, if those are known.
+	Links []snapshot.Link
+	// Forecast is how long an operation should take on that fabric.
+	Forecast time.Duration
 	// Slow is the mean wait from which calls are slow. A single wait is from 20 times that.
 	Slow time.Duration
 }
@@ -49,6 +53,10 @@ const (
 	UnreadStream   Cause = "unread-stream"
 	SlowHandler    Cause = "slow-handler"
 	PacketLoss     Cause = "packet-loss"
+	PauseStorm     Cause = "pause-storm"
+	LossyLink      Cause = "lossy-link"
+	Collision      Cause = "collision"
+	Congestion     Cause = "congestion"
 	BusyServer     Cause = "busy-server"
 	Unknown        Cause = "unknown"
 )
@@ -56,7 +64,7 @@ const (
 // precedence puts each cause before those that it can bring about, or that say less.
 var precedence = []Cause{
 	DeadHost, LateRank, LaggingReplica, FrozenServer, FrozenClient, DeadPath, NoConnection, FullQuota, UnreadStream,
-	SlowHandler, PacketLoss, BusyServer, Unknown,
+	SlowHandler, PauseStorm, LossyLink, Collision, Congestion, PacketLoss, BusyServer, Unknown,
 }
 
 // A Finding is one cause.

@@ -61,11 +61,10 @@ func (a *analysis) findInJobs() {
 		if hangs {
 			a.findAbsent(j, waiting)
 		}
-		if len(a.findings) == before {
-			a.findLate(j)
-		}
-		if len(a.findings) == before {
-			a.findLossyFlows(j)
+		for _, descend := range []func(job){a.findLate, a.findInFabric, a.findLossyFlows} {
+			if len(a.findings) == before {
+				descend(j)
+			}
 		}
 		if len(a.findings) == before {
 			a.admitIgnorance(j, waiting, hangs)
@@ -104,7 +103,8 @@ func (a *analysis) findAbsent(j job, waiting rank) {
 	evidence := fmt.Sprintf("%d of %s have entered %s number %d, and %s has waited there for %s.",
 		entered, count(waiting.Ranks, "rank"), op.Name, op.Number, waiting.name(), Brief(op.Took))
 	for _, r := range j {
-		if last := r.last(); last.Number < op.Number && !last.Unfinished {
+		// One that has not computed for longer than the other did has itself been held up.
+		if last := r.last(); last.Number < op.Number && !last.Unfinished && r.Idle >= op.Before+a.long() {
 			a.add(Finding{
 				Cause: LateRank, Blamed: r.name(), delay: r.Idle,
 				Sentence: fmt.Sprintf("The job waits for %s, which is late: it has not entered %s number %d.", r.name(), op.Name, op.Number),
@@ -143,12 +143,9 @@ func (a *analysis) findLate(j job) {
 			}
 		}
 	}
-	usual, usualWait := lowMedian(computed), highMedian(waited)
-	deviations := make([]time.Duration, len(j))
-	for i := range j {
-		deviations[i] = (computed[i] - usual).Abs()
-	}
-	least := max(a.long(), lateDeviations*lowMedian(deviations), time.Duration(lateShare*float64(usual+usualWait)))
+	usual, deviation := spread(computed)
+	usualWait := slices.Sorted(slices.Values(waited))[len(j)/2]
+	least := max(a.long(), lateDeviations*deviation, time.Duration(lateShare*float64(usual+usualWait)))
 	for i, r := range j {
 		if excess := computed[i] - usual; excess >= least && usualWait-waited[i] >= excess/2 {
 			a.add(Finding{
@@ -163,13 +160,18 @@ func (a *analysis) findLate(j job) {
 	}
 }
 
-func lowMedian[T cmp.Ordered](values []T) T {
-	return slices.Sorted(slices.Values(values))[(len(values)-1)/2]
-}
-func highMedian[T cmp.Ordered](values []T) T {
-	return slices.Sorted(slices.Values(values))[len(values)/2]
+// spread returns the median, which of two is the lower, and the median absolute deviation.
+func spread(values []time.Duration) (median, deviation time.Duration) {
+	sorted, middle := slices.Sorted(slices.Values(values)), (len(values)-1)/2
+	median = sorted[middle]
+	for i, v := range sorted {
+		sorted[i] = (v - median).Abs()
+	}
+	slices.Sort(sorted)
+	return median, sorted[middle]
 }
 
+// findLossyFlows is for those whose links are not known.
 func (a *analysis) findLossyFlows(j job) {
 	for _, r := range j {
 		for _, f := range r.Flows {
@@ -177,7 +179,7 @@ func (a *analysis) findLossyFlows(j job) {
 			if i := slices.IndexFunc(r.earlier, func(e snapshot.Flow) bool { return e.To == f.To }); i >= 0 {
 				earlier = &r.earlier[i].Traffic
 			}
-			if line, past := lossOf(f.Traffic, earlier); line != "" {
+			if line, past := lossOf(f.Traffic, earlier); line != "" && f.Path == nil {
 				link := fmt.Sprintf("the link between ranks %d and %d", min(r.Rank.Rank, f.To), max(r.Rank.Rank, f.To))
 				a.add(Finding{
 					Cause: PacketLoss, Blamed: link, past: past, delay: time.Duration(f.Retransmissions),

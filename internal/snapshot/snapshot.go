@@ -217,4 +217,8 @@ type Operation struct {
 type Flow struct {
 	To int `json:"to"`
 	Traffic
+	// Latency is the mean time from sending a message to its landing, and Path has the indexes of the
+	// links that it takes. They come from a fabric's telemetry, and so from no process.
+	Latency time.Duration `json:"-"`
+	Path    []int         `json:"-"`
 }

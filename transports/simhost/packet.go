@@ -20,6 +20,12 @@ type Hop roce.Hop
 // RecordHop adds a hop to a packet, if that asks for telemetry.
 func RecordHop(packet []byte, h Hop) { roce.RecordHop(packet, roce.Hop(h)) }
 
+// Numbers returns the queue pair that a packet is for, and its sequence number.
+func Numbers(packet []byte) (qp, psn uint32) {
+	h := roce.ParseBTH(packet)
+	return h.DestQP, uint32(h.PSN)
+}
+
 // Trim cuts a packet's payload off, as a full switch does, if its sender allows that.
 // One that is no larger than a trimmed packet passes as one, and stays whole.
 func Trim(packet []byte) ([]byte, bool) {

@@ -23,8 +23,12 @@ const (
 )
 
 // Plot writes a PNG of the runs' rates and queues over time, and of their slowdowns by
-// size if they have messages. A single run shows the rate of each flow.
+// size if they have messages. A single run shows the rate of each flow. Monitoring shows the
+// first run's replay of an event instead.
 func Plot(out io.Writer, runs []Run) error {
+	if runs[0].Monitoring != nil {
+		return replay(out, runs[0])
+	}
 	rate, queue := chart.NewPanel("time (ms)", "goodput (Gb/s)"), chart.NewPanel("time (ms)", "queue (KB)")
 	slowdown := chart.NewPanel("message size (bytes)", "mean slowdown")
 	figure := chart.NewFigure(heading(runs))

@@ -49,7 +49,7 @@ func Table(out io.Writer, runs []Run, overSeeds bool) error {
 			add(s.name, func(g group) string { return s.value(g.runs[0].Result) })
 		}
 	}
-	for _, c := range columns {
+	for _, c := range columnsOf(runs[0]) {
 		add(c.title, func(g group) string { return c.cell(g.runs) })
 	}
 	add("deadlocked", deadlocks)
@@ -64,7 +64,7 @@ func Table(out io.Writer, runs []Run, overSeeds bool) error {
 	if err := table.Flush(); err != nil {
 		return err
 	}
-	_, err := io.WriteString(out, warnings(runs))
+	_, err := io.WriteString(out, warnings(runs)+answers(runs, overSeeds))
 	return err
 }
 

@@ -64,3 +64,18 @@ func (s *node) avoid(to Address) []*Port {
 func (p *Port) reaches(to Address) bool {
 	return p.toHost || !p.cut && slices.ContainsFunc(p.peer.node.toward(to), func(next *Port) bool { return next.reaches(to) })
 }
+
+// Damage sets the chance that the link loses a packet which leaves by this port.
+func (p *Port) Damage(chance float64) {
+	link := *p.link
+	link.Loss, p.link = chance, &link
+}
+
+// Pause has a host send its switch a pause of PFC, or end one.
+func (h *Host) Pause(on bool) {
+	if on {
+		h.port.signal((*pause)(h.port.peer))
+	} else {
+		h.port.signal((*resume)(h.port.peer))
+	}
+}

@@ -14,6 +14,7 @@ type Partition struct {
 	index    int
 	random   *rand.Rand
 	counters Counters
+	tap      Tap
 	pool     pool
 	// usable is where a switch lists the ports that avoid a cut link.
 	usable []*Port

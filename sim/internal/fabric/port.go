@@ -148,7 +148,7 @@ func (p *Port) transmit() {
 	if packet == nil {
 		return
 	}
-	part := p.part
+	part, class := p.part, packet.Class
 	p.freeAt = max(p.freeAt, picoseconds(part.now)*perNanosecond) + picoseconds(p.perByte*float64(packet.size()))
 	if p.host == nil && packet.Service == Data {
 		p.node.leave(packet, p)
@@ -158,7 +158,11 @@ func (p *Port) transmit() {
 	part.counters.Hops++
 	p.sent += packet.size()
 	packet.in = p.peer
-	if p.cut || p.link.Loss > 0 && part.random.Float64() < p.link.Loss {
+	lost := p.cut || p.link.Loss > 0 && part.random.Float64() < p.link.Loss
+	if part.tap != nil {
+		part.tap(packet, p, packet.Class != class, lost)
+	}
+	if lost {
 		part.drop(packet)
 	} else {
 		part.post(p.far, p.free().Add(p.link.Delay), (*arrival)(packet))
