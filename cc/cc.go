@@ -112,4 +112,6 @@ type Stats struct {
 	Timeouts        uint64
 	Marks           uint64 // CNPs and echoed ECN marks
 	Trims           uint64
+	// Duplicates counts the packets of the opposite flow that came twice, as its needless resends do.
+	Duplicates uint64
 }

@@ -111,7 +111,7 @@ func (a *analysis) findWaits() {
 			f.Sentence = fmt.Sprintf("The %s at %s does not read its stream of %s, so the sender waits; read the stream or cancel it.", y.at, f.Blamed, nameOf(y.method))
 		case snapshot.Handler:
 			f.Cause = SlowHandler
-			f.Sentence = fmt.Sprintf("The handler of %s is slow on the server at %s, where it takes %s.", nameOf(y.method), f.Blamed, Brief(y.delay))
+			f.Sentence = fmt.Sprintf("The handler of %s is slow on the server at %s, and calls wait %s for it.", nameOf(y.method), f.Blamed, Brief(y.delay))
 			a.lookDownstream(&f, all)
 		case snapshot.Queue:
 			f.Cause = BusyServer

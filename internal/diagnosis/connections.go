@@ -8,13 +8,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/snapshot"
 )
 
-// A sender loses packets if it resends at least leastResent of them, and lossShare. Less can be
-// timers that expire early on a busy machine.
-const (
-	leastResent = 8
-	lossShare   = 0.005
-)
-
 // connection returns a process's end of a connection, or nil.
 func connection(p *snapshot.Process, ends snapshot.Ends) *snapshot.Connection {
 	if p == nil {
@@ -29,8 +22,7 @@ func connection(p *snapshot.Process, ends snapshot.Ends) *snapshot.Connection {
 
 // peerOf returns the source at the other end of a connection, if it has been read.
 func (a *analysis) peerOf(ends snapshot.Ends) *Source {
-	ends.Side = ends.Side.Other()
-	i := slices.IndexFunc(a.read, func(s Source) bool { return connection(s.Now, ends) != nil })
+	i := slices.IndexFunc(a.read, func(s Source) bool { return connection(s.Now, ends.Mirror()) != nil })
 	if i < 0 {
 		return nil
 	}
@@ -97,42 +89,4 @@ func (a *analysis) findSilentSources() {
 // silent reports whether either end of a connection has been found not to answer, which explains all else about it.
 func (a *analysis) silent(ends snapshot.Ends) bool {
 	return a.find(ends.Server, FrozenServer, DeadPath) != nil || a.find(ends.Client, FrozenClient, DeadPath) != nil
-}
-
-func (a *analysis) findLoss() {
-	for _, s := range a.read {
-		for _, c := range s.Now.Connections {
-			var earlier *snapshot.Traffic
-			if before := connection(s.Earlier, c.Ends); before != nil {
-				earlier = &before.Traffic
-			}
-			if line, past := lossOf(c.Traffic, earlier); line != "" && !a.silent(c.Ends) {
-				a.add(Finding{
-					Cause: PacketLoss, Blamed: c.Server, past: past,
-					Sentence: fmt.Sprintf("The network loses packets between %s and the server at %s, and calls wait while they are resent.", c.Client, c.Server),
-					Evidence: []string{fmt.Sprintf("%s, the %s, %s, over %s.", s.Name, c.Side, line, c.Way)},
-				})
-			}
-		}
-	}
-}
-
-// lossOf describes a sender's losses, if they matter. It judges by what was sent since earlier,
-// unless that is too little to tell.
-func lossOf(now snapshot.Traffic, earlier *snapshot.Traffic) (line string, past bool) {
-	lossy := func(t snapshot.Traffic) bool {
-		return t.Retransmissions >= leastResent && float64(t.Retransmissions) >= lossShare*float64(t.Packets)
-	}
-	t, when := now, "since it connected"
-	if earlier != nil && earlier.Packets <= now.Packets && earlier.Retransmissions <= now.Retransmissions {
-		recent := snapshot.Traffic{Packets: now.Packets - earlier.Packets, Retransmissions: now.Retransmissions - earlier.Retransmissions}
-		if lossy(recent) || lossShare*float64(recent.Packets) >= leastResent {
-			t, when = recent, "while it was watched"
-		}
-		past = recent.Retransmissions == 0
-	}
-	if !lossy(t) {
-		return "", false
-	}
-	return fmt.Sprintf("resent %d of %d packets (%.1f%%) %s", t.Retransmissions, t.Packets, 100*float64(t.Retransmissions)/float64(max(t.Packets, 1)), when), past
 }

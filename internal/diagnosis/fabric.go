@@ -102,8 +102,7 @@ func (a *analysis) compareFlows(j job) (flows []rankFlow, usual time.Duration) {
 	usual, deviation := spread(latencies)
 	for i := range flows {
 		f := &flows[i]
-		loss, _ := lossOf(f.Traffic, nil)
-		f.slow = loss != "" || f.Latency >= max(usual+lateDeviations*deviation, usual+a.Slow, time.Duration(slowFactor*float64(usual)))
+		f.slow = (tally{packets: f.Packets, resent: f.Retransmissions}).exceeds(lossShare) || f.Latency >= max(usual+lateDeviations*deviation, usual+a.Slow, time.Duration(slowFactor*float64(usual)))
 	}
 	slices.SortStableFunc(flows, func(x, y rankFlow) int { return cmp.Compare(y.Latency, x.Latency) })
 	return flows, usual

@@ -171,26 +171,6 @@ func spread(values []time.Duration) (median, deviation time.Duration) {
 	return median, sorted[middle]
 }
 
-// findLossyFlows is for those whose links are not known.
-func (a *analysis) findLossyFlows(j job) {
-	for _, r := range j {
-		for _, f := range r.Flows {
-			var earlier *snapshot.Traffic
-			if i := slices.IndexFunc(r.earlier, func(e snapshot.Flow) bool { return e.To == f.To }); i >= 0 {
-				earlier = &r.earlier[i].Traffic
-			}
-			if line, past := lossOf(f.Traffic, earlier); line != "" && f.Path == nil {
-				link := fmt.Sprintf("the link between ranks %d and %d", min(r.Rank.Rank, f.To), max(r.Rank.Rank, f.To))
-				a.add(Finding{
-					Cause: PacketLoss, Blamed: link, past: past, delay: time.Duration(f.Retransmissions),
-					Sentence: fmt.Sprintf("The job waits for %s, which loses packets.", link),
-					Evidence: []string{fmt.Sprintf("Toward rank %d, %s %s.", f.To, r.name(), line)},
-				})
-			}
-		}
-	}
-}
-
 // admitIgnorance is for a job that hangs, or mostly waits for ranks that have not been read.
 func (a *analysis) admitIgnorance(j job, waiting rank, hangs bool) {
 	f, missing := Finding{Cause: Unknown}, j[0].Ranks-len(j)

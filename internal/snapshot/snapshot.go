@@ -54,6 +54,9 @@ type Ends struct {
 	Server string `json:"server"`
 }
 
+// Mirror returns the connection as its other end reports it.
+func (e Ends) Mirror() Ends { return Ends{e.Side.Other(), e.Client, e.Server} }
+
 // Of returns the address of a side.
 func (e Ends) Of(side Side) string {
 	if side == ClientSide {
@@ -90,13 +93,15 @@ type Connection struct {
 	Curves []Curve `json:"curves,omitempty"`
 }
 
-// Traffic is what a sender knows of its packets.
+// Traffic is what one end knows of the packets.
 type Traffic struct {
 	RTT             time.Duration `json:"rtt_ns"`
 	Packets         uint64        `json:"packets"`
 	Retransmissions uint64        `json:"retransmissions"`
 	Timeouts        uint64        `json:"timeouts"`
 	Marks           uint64        `json:"marks"`
+	// Duplicates counts the peer's packets that came twice.
+	Duplicates uint64 `json:"duplicates"`
 }
 
 // A Curve is a rate over time.

@@ -183,6 +183,7 @@ func (l *link) Stats() transports.Stats {
 	busy.Timeouts += other.Timeouts
 	busy.Marks += other.Marks
 	busy.Trims += other.Trims
+	busy.Duplicates += other.Duplicates
 	stats := l.adapter.Stats(busy)
 	if l.soft != nil {
 		stats.Progress = l.soft.Progress()

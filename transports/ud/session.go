@@ -167,7 +167,7 @@ func (s *session) Sizes() (record, chunk int)   { return s.payload, s.chunkSize 
 func (s *session) Stats() transports.Stats {
 	stats := s.endpoint.adapter.Stats(s.sender.Stats())
 	stats.Dropped += s.endpoint.dropped
-	stats.Progress = s.progress
+	stats.Progress, stats.Duplicates = s.progress, s.receiver.Duplicates()
 	return stats
 }
 

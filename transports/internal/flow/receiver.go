@@ -27,9 +27,10 @@ type Receiver struct {
 	inGap     bool
 	reportGap bool
 
-	echo     uint32
-	echoedAt cc.Time
-	marks    uint16
+	echo       uint32
+	echoedAt   cc.Time
+	marks      uint16
+	duplicates uint64
 
 	reported Seq
 	owed     bool
@@ -73,7 +74,13 @@ func (r *Receiver) Accept(now cc.Time, seq Seq, t Transmission) {
 
 // Duplicate records a packet that had arrived before: an acknowledgement may
 // have been lost.
-func (r *Receiver) Duplicate(now cc.Time, t Transmission) { r.note(now, t) }
+func (r *Receiver) Duplicate(now cc.Time, t Transmission) {
+	r.duplicates++
+	r.note(now, t)
+}
+
+// Duplicates counts them.
+func (r *Receiver) Duplicates() uint64 { return r.duplicates }
 
 // Refuse records that go-back-N discarded seq, which is beyond Expected. A gap
 // is reported once, and again when the sender has gone back and missed it anew.

@@ -236,7 +236,9 @@ func (qp *queuePair) Stats() cc.Stats {
 	if qp.rc == nil {
 		return cc.Stats{}
 	}
-	return qp.rc.sender.Stats()
+	stats := qp.rc.sender.Stats()
+	stats.Duplicates = qp.rc.receiver.Duplicates()
+	return stats
 }
 
 func (qp *queuePair) Close() error {
