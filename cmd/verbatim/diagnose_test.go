@@ -117,7 +117,7 @@ func TestDiagnoseAFrozenServer(t *testing.T) {
 	for _, target := range []string{"rc://%s?device=soft", "tcp://%s"} {
 		pages = append(pages, start(t, "caller", fmt.Sprintf(target, server.address)).page)
 	}
-	expect(t, diagnosis.None, "", "has 2 connections", "--slow", "1s", server.page)
+	expect(t, diagnosis.None, "", "has 2 connections", append(pages, "--slow", "1s", server.page)...)
 	if err := server.Signal(syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
