@@ -47,8 +47,8 @@ func newRootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(
-		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDoctorCommand(),
-		newEncodeCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
+		newBenchCommand(), newCallCommand(), newCompatCommand(), newDecodeCommand(), newDiagnoseCommand(), newDoctorCommand(),
+		newEncodeCommand(), newPathsCommand(), newRXECommand(), newSimCommand(), newSwitchCommand(),
 	)
 	root.SetFlagErrorFunc(pointToHelp)
 	explainArguments(root)
