@@ -168,7 +168,7 @@ type decoded struct {
 // the input's table.
 func (call *clientCall) decode(codec Codec) (err error) {
 	in, lease := &call.input, call.options.lease
-	in.into, in.lent, in.borrowed = call.options.into, lease != nil, false
+	in.into, in.places, in.lent, in.borrowed = call.options.into, call.options.places, lease != nil, false
 	call.value, err = in.decode(codec)
 	if err != nil {
 		in.table, call.value = serde.Table{}, nil
@@ -183,11 +183,11 @@ func (call *clientCall) decode(codec Codec) (err error) {
 
 // openReply verifies a FlatBuffer that belongs to the garbage collector.
 func openReply(m *Method, head, body []byte) (serde.Table, error) {
-	t, err := (&received{head: head, body: body}).open(m.Reply, nil)
-	if err != nil {
-		return t, malformedReply(m, err)
+	in := Input{received: received{head: head, body: body}}
+	if _, err := (*tableCodec)(m.Reply).Decode(&in); err != nil {
+		return serde.Table{}, malformedReply(m, err)
 	}
-	return t, nil
+	return in.table, nil
 }
 
 func malformedReply(m *Method, err error) error {

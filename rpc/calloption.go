@@ -17,6 +17,7 @@ type CallOption struct {
 	header, trailer *metadata.MD
 	lease           *Lease
 	into            []byte
+	places          *places
 	waitForReady    bool
 	beforeSend      func(context.Context, transports.Info) (metadata.MD, error)
 	// codec is nil for a unary call whose stub takes a table.
@@ -44,11 +45,16 @@ func Borrow(lease *Lease) CallOption { return CallOption{lease: lease} }
 // Into has the reply's (payload) field land at the start of p, where the reply's view
 // then reads it. A larger payload fails the call with ResourceExhausted. The call may
 // write to all of p until it returns, even if it fails. On a stream, each Recv does.
-func Into(p []byte) CallOption {
+//
+// If the reply has several payloads, p and more are for those in the order of their ids.
+func Into(p []byte, more ...[]byte) CallOption {
 	if p == nil {
 		p = []byte{}
 	}
-	return CallOption{into: p}
+	if len(more) == 0 {
+		return CallOption{into: p}
+	}
+	return CallOption{into: p, places: &places{more: more}}
 }
 
 func (o *CallOption) codecOf(m *Method) Codec {
@@ -63,11 +69,14 @@ func (o *CallOption) pooled() bool { return o.lease != nil || o.codec != nil && 
 
 func (o *CallOption) check(m *Method) error {
 	switch {
-	case o.into == nil:
+	case o.into == nil && o.places == nil:
 	case m.Reply == nil:
-		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into needs a reply with a schema, and that of %s has none", m.Name)}
+		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into or rpc.Place needs a reply with a schema, and that of %s has none", m.Name)}
 	case !m.Reply.HasPayload:
-		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into needs a field of %s that is marked (payload)", m.Reply.Name)}
+		return &unexecuted{error: errorf(codes.InvalidArgument, "rpc.Into or rpc.Place needs a field of %s that is marked (payload)", m.Reply.Name)}
+	case o.places != nil && (o.places.placer != nil && o.into != nil || len(o.places.more) >= m.Reply.PayloadCount()):
+		return &unexecuted{error: errorf(codes.InvalidArgument, "give a call either rpc.Place, or rpc.Into with at most a buffer for each of the %d payloads of %s",
+			m.Reply.PayloadCount(), m.Reply.Name)}
 	}
 	return nil
 }
@@ -97,6 +106,9 @@ func (o *CallOption) add(opts []CallOption) {
 		o.lease, o.waitForReady = cmp.Or(more.lease, o.lease), more.waitForReady || o.waitForReady
 		if more.into != nil {
 			o.into = more.into
+		}
+		if more.places != nil {
+			o.places = more.places
 		}
 		if more.beforeSend != nil {
 			o.beforeSend = more.beforeSend

@@ -68,16 +68,17 @@ func (c *carriedCaller) openStream(ctx context.Context, m *Method, o CallOption)
 }
 
 func (o *CallOption) carried(m *Method) CarriedCall {
-	return CarriedCall{Method: m, Codec: intoCodec{o.codec, o.into}, Header: o.header, Trailer: o.trailer, WaitForReady: o.waitForReady}
+	return CarriedCall{Method: m, Codec: intoCodec{o.codec, o.into, o.places}, Header: o.header, Trailer: o.trailer, WaitForReady: o.waitForReady}
 }
 
-// An intoCodec honours [Into] for a carrier.
+// An intoCodec honours [Into] and [Place] for a carrier.
 type intoCodec struct {
 	Codec
-	into []byte
+	into   []byte
+	places *places
 }
 
 func (c intoCodec) Decode(in *Input) (any, error) {
-	in.into = c.into
+	in.into, in.places = c.into, c.places
 	return c.Codec.Decode(in)
 }

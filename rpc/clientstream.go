@@ -50,7 +50,7 @@ func OpenStream(ctx context.Context, c Caller, m *Method, codec Codec, opts ...C
 
 func (c *Conn) openStream(ctx context.Context, m *Method, options CallOption) (ClientStream, error) {
 	s := &clientStream{ctx: ctx}
-	s.conn, s.method, s.options = c, m, options
+	s.conn, s.method, s.options, s.stream.Placer = c, m, options, &s.clientCall
 	opening, err := s.opening(ctx, nil, false)
 	if err != nil {
 		return nil, err

@@ -112,8 +112,11 @@ func (*tableCodec) Encode(out Output, msg any) error {
 }
 
 func (c *tableCodec) Decode(in *Input) (_ any, err error) {
+	if c.HasPayload {
+		return nil, in.openPayloads((*serde.Type)(c))
+	}
 	in.last()
-	in.table, err = in.open((*serde.Type)(c), in.into)
+	in.table, err = (*serde.Type)(c).Verify(in.whole())
 	return nil, err
 }
 

@@ -55,6 +55,8 @@ type callState struct {
 	afterReply              []func()
 	// lent is the reply of a handler that has itself called AfterReply, or nil.
 	lent any
+	// claimed says that the payloads which a Placer placed are no longer the call's to discard.
+	claimed atomic.Bool
 	// reported says that atEnd have been called.
 	atEnd    []func(error)
 	reported bool

@@ -56,10 +56,8 @@ func encodeHeader(m *core.Message, h *header, method string, peer transports.Lim
 			return err
 		}
 	}
-	// A large payload travels as the whole body, and so lands in memory of its own.
-	if n := m.Builder.PayloadSize(); n > core.InlineLimit && m.Size-n <= core.InlineLimit {
-		last := len(m.Body) - 1
-		h.headPieces, h.headSize, m.Body, m.Size = m.Body[:last], m.Size-n, m.Body[last:], n
+	if m.Size > core.InlineLimit {
+		cutPayloads(m, h)
 	}
 	m.Header = h.append(m.Header[:0], method)
 	most := core.MaxHeader(peer, method != "")

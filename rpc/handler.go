@@ -61,6 +61,7 @@ func (c *handlerContext) Value(key any) any {
 func innermost(handler UnaryNext) UnaryNext {
 	return func(ctx context.Context, req any) (any, error) {
 		own := &handlerContext{Context: ctx, call: callOf(ctx)}
+		own.call.claimPayloads()
 		reply, err := handler(own, req)
 		if own.lends.Load() && reflect.ValueOf(reply).Comparable() {
 			state := own.call.state()

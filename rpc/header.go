@@ -30,7 +30,7 @@ type header struct {
 	status            *status.Status // nil for OK
 	// prefix is sent before a request's metadata, and may have keys that are dropped from that.
 	prefix metadata.MD
-	// head is the body up to its payload, if the message's own body is only that.
+	// head is the FlatBuffer without its large payloads, if the message's own body is only those.
 	// It is sent from headPieces, which have headSize bytes.
 	head       []byte
 	headPieces [][]byte

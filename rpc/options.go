@@ -55,6 +55,7 @@ type serverConfig struct {
 	maxConns, maxHandshakes, maxCalls int
 	borrow                            bool
 	relayTo                           chain.Policy
+	placer                            Placer
 }
 
 type (

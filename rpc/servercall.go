@@ -33,7 +33,7 @@ type invocation struct {
 
 var serverCalls = sync.Pool{New: func() any {
 	call := new(serverCall)
-	call.stream.Handler = call
+	call.stream.Handler, call.stream.Placer = call, call
 	return call
 }}
 
@@ -115,6 +115,8 @@ func (call *invocation) runUnary() (any, error) {
 		return nil, err
 	case r.direct != nil:
 		return r.direct(call.ctx, call.request.table)
+	case call.request.places != nil && !r.bare:
+		call.request.places.discardUnlessClaimed(call.ctx)
 	}
 	return r.intercepted(call.ctx, req)
 }
@@ -145,7 +147,11 @@ func (call *serverCall) runStream() error {
 
 // decodeRequest also makes the request the one that Retain keeps.
 func (in *Input) decodeRequest(ctx *callContext, codec Codec) (any, error) {
-	in.lent = ctx.conn.server.cfg.borrow
+	cfg := &ctx.conn.server.cfg
+	in.lent = cfg.borrow
+	if cfg.placer != nil {
+		in.places = ctx.places()
+	}
 	req, err := in.decode(codec)
 	if err != nil {
 		return nil, codecError(err, codes.InvalidArgument, "the request of %s is malformed", ctx.method.Name)

@@ -54,7 +54,11 @@ func interceptedCall(ctx context.Context, c Caller, m *Method, req any, options 
 	})(ctx, req)
 }
 
-var unaryCalls = sync.Pool{New: func() any { return new(clientCall) }}
+var unaryCalls = sync.Pool{New: func() any {
+	call := new(clientCall)
+	call.stream.Placer = call
+	return call
+}}
 
 func newUnary(c *Conn, m *Method) *clientCall {
 	call := unaryCalls.Get().(*clientCall)

@@ -39,9 +39,9 @@ type Builder struct {
 
 	segments [][]byte
 	refers   bool
-	prefixed bool      // the message follows its size
-	whole    [3][]byte // the parts of the message, if it is a view that is sent as it is
-	payload  []byte    // the last segment, if that is the root's payload
+	prefixed bool // the message follows its size
+	whole    bool // the segments are those of a view that is sent as it is
+	payloads int  // see Payloads
 
 	vtables       vtableCache
 	depth, tables int
@@ -77,13 +77,7 @@ func (b *Builder) build(m Message) ([][]byte, error) {
 		b.rewind()
 		return nil, err
 	}
-	if b.whole[0] != nil {
-		for _, part := range b.whole {
-			if len(part) > 0 {
-				b.segments = append(b.segments, part)
-			}
-		}
-	} else {
+	if !b.whole {
 		b.cut()
 	}
 	return b.segments, nil
@@ -131,12 +125,12 @@ func (b *Builder) rewind() {
 	}
 	if b.refers {
 		clear(b.segments)
-		clear(b.whole[:])
+		b.whole, b.payloads = false, 0
 	}
 	b.vtables.added = 0
 	b.start, b.used, b.base = 0, 0, 0
 	b.segments, b.refers, b.prefixed = b.segments[:0], false, false
-	b.depth, b.tables, b.err, b.payload = 0, 0, nil, nil
+	b.depth, b.tables, b.err = 0, 0, nil
 }
 
 func (b *Builder) fail(err error) {

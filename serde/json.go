@@ -204,8 +204,9 @@ func (p *printer) field(f *Field, v Table) {
 	case f.Kind == KindUint8 && f.Table != nil:
 		p.table(f.Table, v.Nested(f.Slot))
 	case f.Payload:
-		data := v.Payload(f.Slot)
-		p.array(len(data), func(i int) { p.value(f, data, uint32(i)) })
+		size, _ := f.Kind.Layout(nil)
+		data := v.PayloadOf(f)
+		p.array(len(data)/size, func(i int) { p.value(f, data, uint32(i*size)) })
 	case f.Flex && p.flex(v.Bytes(f.Slot)):
 	default:
 		size, _ := f.Kind.Layout(f.Struct)

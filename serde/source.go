@@ -85,8 +85,7 @@ func (u *Unpacker) Keep(t *Type, v Table) *Table {
 		return nil
 	}
 	u.kept = true
-	parts := t.partsOf(v)
-	return new(tableFrom(slices.Concat(parts[:]...), v.pos))
+	return new(tableFrom(slices.Concat(t.appendPieces(nil, v)...), v.pos))
 }
 
 // lacksFieldsOf reports whether v itself has a field of a newer schema.
@@ -145,7 +144,7 @@ func SameFloat[T float32 | float64](a, b T) bool {
 // SameNumbers reports whether s holds the elements of v.
 func SameNumbers[T Number](s []T, v Numbers[T]) bool {
 	if littleEndian {
-		return bytes.Equal(sliceBytes(s), v.data)
+		return bytes.Equal(AsBytes(s), v.data)
 	}
 	return SameElements(s, v.Len(), func(i int) bool {
 		var element [8]byte

@@ -9,7 +9,8 @@ import "slices"
 // describes it, which generated views guarantee.
 type Table struct {
 	message extent
-	// payload, if it is not nil, is where the root's (payload) field is to be read.
+	// payload, if it is not nil, is where the root's only (payload) field is to be read or, if
+	// that has no size, an elsewhere.
 	payload     *byte
 	pos, vtable uint32
 }
@@ -124,10 +125,10 @@ func GetStruct[S any](t Table, slot Slot, load func([]byte) S) (s S) {
 
 // Position returns the buffer that t lies in and its place there, which is what
 // the Init method of a type that flatc generates takes. The zero Table has none.
-// A message whose payload arrived apart from the rest is joined in a new buffer.
+// A message whose payloads arrived apart from the rest is joined in a new buffer.
 func (t Table) Position() (buf []byte, pos uint32) {
-	if rest := t.rest(); rest != nil {
-		return slices.Concat(t.buf(), rest), t.pos
+	if cut := t.cut(); cut != nil {
+		return slices.Concat(appendCut([][]byte{t.buf()}, cut)...), t.pos
 	}
 	return t.buf(), t.pos
 }

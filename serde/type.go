@@ -7,7 +7,7 @@ type Type struct {
 	Identifier string  // four bytes that Build puts after the root offset, or empty
 	Fields     []Field // by ascending slot, without deprecated ones
 	Slots      int     // that the schema has, deprecated ones included; if 0, those up to the last of Fields
-	HasPayload bool    // one of them has Payload set
+	HasPayload bool    // some of them have Payload set
 }
 
 // A Field describes one field of a table. A union is two fields, as on the
@@ -24,7 +24,7 @@ type Field struct {
 	Key      bool // orders the vectors that hold the table
 	Optional bool // a scalar that has no default
 	Flex     bool // bytes that are a FlexBuffer
-	Payload  bool // bytes that are placed apart: see [Type.PayloadOf]
+	Payload  bool // scalars that are placed apart: see [Table.PayloadOf]
 
 	Table  *Type       // for KindTable, and bytes that are a nested FlatBuffer
 	Struct *StructType // for KindStruct

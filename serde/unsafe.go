@@ -5,6 +5,7 @@ package serde
 
 import (
 	"encoding/binary"
+	"slices"
 	"unsafe"
 )
 
@@ -35,6 +36,17 @@ func (t *Table) setPayload(p []byte) {
 }
 
 func (t Table) payloadBytes() []byte { return unsafe.Slice(t.payload, t.message.payload&^split) }
+
+func (t *Table) setElsewhere(e *elsewhere) {
+	t.payload, t.message.payload = (*byte)(unsafe.Pointer(e)), 0
+}
+
+func (t Table) elsewhere() *elsewhere {
+	if t.message.payload != 0 {
+		return nil
+	}
+	return (*elsewhere)(unsafe.Pointer(t.payload))
+}
 
 func sizeOf[T Number]() int { return int(unsafe.Sizeof(T(0))) }
 
@@ -70,8 +82,20 @@ func Store[T Number](b []byte, v T) {
 // stringBytes returns the memory of s, which must not be written to.
 func stringBytes(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 
-// sliceBytes returns the memory of s.
-func sliceBytes[T Number | ~bool](s []T) []byte {
+// littleEndianBytes returns s as it is on the wire: in place, on most hosts.
+func littleEndianBytes[T Number | ~bool](s []T) []byte {
+	data := AsBytes(s)
+	if !littleEndian && len(data) > len(s) {
+		data = slices.Clone(data)
+		for element := range slices.Chunk(data, len(data)/len(s)) {
+			slices.Reverse(element)
+		}
+	}
+	return data
+}
+
+// AsBytes returns the memory of s, as for a payload to land in.
+func AsBytes[T Number | ~bool](s []T) []byte {
 	p := unsafe.SliceData(s)
 	return unsafe.Slice((*byte)(unsafe.Pointer(p)), len(s)*int(unsafe.Sizeof(*p)))
 }

@@ -40,7 +40,7 @@ func (v Numbers[T]) Unpack() []T {
 		return collect(v.Len(), v.At)
 	}
 	s := make([]T, v.Len())
-	copy(sliceBytes(s), v.data)
+	copy(AsBytes(s), v.data)
 	return s
 }
 

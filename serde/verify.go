@@ -64,9 +64,8 @@ type verifier struct {
 	depth, tables int
 	unshared      int   // tables that the message has yet room for without sharing
 	budget        int64 // bytes that may yet be reached
-	// apart is the size of a payload that follows buf, until it is found in a table at
-	// the depth root.
-	apart int64
+	// parts, if it is set, has the payloads that follow buf, for a table at the depth root.
+	parts *[]Part
 	root  int
 	align uint32 // the largest force_align of the vectors met
 }
@@ -215,16 +214,18 @@ func (v *verifier) string(ref int64) *fault {
 
 func (v *verifier) vector(f *Field, ref int64) (bad *fault) {
 	pos, ok := v.follow(ref)
+	v.align = max(v.align, f.Align)
 	if !ok {
+		if v.findPart(f, pos) {
+			return nil
+		}
 		return v.astray("vector", ref, pos)
 	}
-	v.align = max(v.align, f.Align)
 	n := int64(le.Uint32(v.buf[pos:]))
 	each, _ := f.Kind.Layout(f.Struct)
 	size := offsetSize + n*int64(each)
 	if !v.holds(pos, size, 1) {
-		if f.Payload && v.depth == v.root && pos+offsetSize == int64(len(v.buf)) && n == v.apart {
-			v.apart = 0
+		if v.findPart(f, pos) {
 			return nil
 		}
 		return v.misplaced("vector", pos, size, 1)

@@ -10,13 +10,13 @@ func WriteNumbers[T Number](b *Builder, s []T, align int) Offset {
 	if !littleEndian && sizeOf[T]() > 1 {
 		return WriteStructs(b, s, sizeOf[T](), align, func(v *T, dst []byte) { Store(dst, *v) })
 	}
-	return b.vector(len(s), sliceBytes(s), align, 0)
+	return b.vector(len(s), AsBytes(s), align, 0)
 }
 
 // WriteBools appends a vector, aligned to at least align, and returns its
 // position.
 func WriteBools(b *Builder, s []bool, align int) Offset {
-	return b.vector(len(s), sliceBytes(s), align, 0)
+	return b.vector(len(s), AsBytes(s), align, 0)
 }
 
 // WriteStructs appends a vector of elements that store encodes in size bytes

@@ -13,10 +13,7 @@ func WriteView(b *Builder, t *Type, v Table) Offset {
 	case v.buf() == nil || !v.isRoot() && !v.isPrefixedRoot():
 		return b.copyTable(t, v)
 	case b.depth == 0 && !b.prefixed && v.isRoot():
-		b.whole, b.refers = t.partsOf(v), true
-		if len(b.whole[2]) == 0 {
-			b.payload = b.whole[1]
-		}
+		b.sendWhole(t, v)
 		return 0
 	default:
 		return b.embed(t, v)
@@ -35,13 +32,22 @@ func WriteForwarded(b *Builder, t *Type, v Table, edited bool) Offset {
 // embed appends a whole message as a nested table. Offsets are relative, so its
 // bytes are valid at any position that preserves their alignment.
 func (b *Builder) embed(t *Type, v Table) Offset {
-	if !b.fits(int64(len(v.buf()) + len(v.rest()))) {
+	var room [3][]byte
+	pieces, size := t.appendPieces(room[:0], v), int64(0)
+	for _, piece := range pieces {
+		size += int64(len(piece))
+	}
+	if !b.fits(size) {
 		return 0
 	}
 	// The limits on depth and tables apply to the sum of both messages.
 	check := newVerifier(v.buf())
 	check.depth, check.tables = b.depth, b.tables
-	check.apart, check.root = int64(len(v.rest())), b.depth+1
+	var parts []Part
+	for _, p := range v.cut() {
+		parts = append(parts, Part{Before: p.Before, Size: p.Size})
+	}
+	check.parts, check.root = &parts, b.depth+1
 	if f := check.table(t, int64(v.pos)); f != nil {
 		b.fail(fmt.Errorf("a forwarded %s does not fit here: %v", t.Name, f))
 		return 0
@@ -50,7 +56,7 @@ func (b *Builder) embed(t *Type, v Table) Offset {
 
 	b.alloc(offsetSize, max(maxAlign, int(check.align))) // what follows these four bytes is aligned
 	pos := Offset(b.size())
-	for _, part := range t.partsOf(v) {
+	for _, part := range pieces {
 		if len(part) < referSize {
 			dst, _ := b.alloc(len(part), 1)
 			copy(dst, part)
@@ -111,7 +117,9 @@ func (f *Field) copied(v Table) bool {
 func (b *Builder) copyObject(f *Field, v Table) Offset {
 	switch {
 	case f.Payload:
-		return WriteNumbers(b, v.Payload(f.Slot), int(f.Align))
+		size, _ := f.Kind.Layout(nil)
+		data := v.PayloadOf(f)
+		return b.vector(len(data)/size, data, max(size, int(f.Align)), 0)
 	case f.Vector:
 		return b.copyVector(f, v)
 	case f.Kind == KindUnion:

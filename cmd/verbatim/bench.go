@@ -41,6 +41,7 @@ which take about four minutes. It then sets the goals beside their targets.`,
   verbatim bench --transport shm --callers 64 --async
   verbatim bench --compare --stream --protobuf --size 16KiB
   verbatim bench --transport ud --beside stream --cpuprofile cpu.prof
+  verbatim bench --compare --remote read --size 2MiB --callers 2
   verbatim bench --replicas 3 --mode multicast --size 1MiB --callers 4
   verbatim bench --replicas 3 --callers 64 --commit 1ms
   verbatim bench --serve :7000          # and on another machine:
@@ -57,6 +58,9 @@ which take about four minutes. It then sets the goals beside their targets.`,
 	flags.BoolVar(&f.Stream, "stream", false, "have each caller read a stream from the server, and count its messages as calls")
 	flags.BoolVar(&f.Protobuf, "protobuf", false, "send protobuf through gRPC's interfaces, as grpc does")
 	flags.BoolVar(&f.Deadline, "deadline", false, "give each call a context of its own, with a timeout")
+	flags.StringVar((*string)(&f.Remote), "remote", "", "read or write blocks of --size in a region that the server exposes, in place of calls")
+	flags.IntVar(&f.Blocks, "blocks", 0, "with --remote, scattered blocks in each read or write (default 1)")
+	flags.BoolVar(&f.Heap, "heap", false, "with --remote, register Go's own memory in place of that of rpc.NewArena")
 	flags.IntVar(&f.Rate, "rate", 0, "calls a second, on a fixed schedule (default: each as soon as the last has ended)")
 	flags.IntVar(&f.Connections, "connections", 1, "connections to deal the callers to")
 	flags.IntVar(&f.Pollers, "pollers", 0, "most pollers at each end (default: half of the cores for the server, and 1 for the client)")
@@ -127,7 +131,7 @@ func (f *benchFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 // workloadFlags make a comparison one of a single workload.
-var workloadFlags = []string{"size", "reply-size", "callers", "connections", "beside", "async", "stream", "protobuf", "deadline", "rate"}
+var workloadFlags = []string{"size", "reply-size", "callers", "connections", "beside", "async", "stream", "protobuf", "deadline", "rate", "remote", "blocks", "heap"}
 
 func (f *benchFlags) runComparison(cmd *cobra.Command) error {
 	workloads := []bench.Workload{f.Workload}

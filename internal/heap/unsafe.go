@@ -30,6 +30,12 @@ func PageAligned(n int) []byte {
 	return b[ToNextPage(b):][:n:n]
 }
 
+// UninitializedPages is Uninitialized for bytes that start on a page.
+func UninitializedPages(n int) []byte {
+	b := Uninitialized(n + PageSize)
+	return b[ToNextPage(b):][:n:n]
+}
+
 // ToNextPage returns how many bytes of b precede the first that starts a page.
 func ToNextPage(b []byte) int { return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % PageSize) }
 

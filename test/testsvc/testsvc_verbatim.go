@@ -6,6 +6,7 @@ package testsvc
 import (
 	"bytes"
 	"context"
+	"strconv"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/serde"
@@ -222,6 +223,107 @@ var (
 	verbatimMethodBlocksSwap  = &rpc.Method{Name: "/testsvc.Blocks/Swap", Request: TypeOfBlock, Reply: TypeOfBlock}
 	verbatimMethodBlocksTrade = &rpc.Method{Name: "/testsvc.Blocks/Trade", ClientStreams: true, ServerStreams: true, Request: TypeOfBlock, Reply: TypeOfBlock}
 )
+
+// LayersClient calls the service testsvc.Layers.
+//
+// Carries several payloads at once.
+type LayersClient struct{ caller rpc.Caller }
+
+// NewLayersClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewLayersClient(c rpc.Caller) *LayersClient { return &LayersClient{c} }
+
+// Swap calls testsvc.Layers.Swap.
+func (c *LayersClient) Swap(ctx context.Context, req LayerOrView, opts ...rpc.CallOption) (LayerView, error) {
+	return rpc.Call[LayerView](ctx, c.caller, verbatimMethodLayersSwap, req, opts...)
+}
+
+// Trade calls testsvc.Layers.Trade.
+func (c *LayersClient) Trade(ctx context.Context, opts ...rpc.CallOption) (*rpc.BidiStreamCall[LayerOrView, LayerView], error) {
+	return rpc.CallBidiStream[LayerOrView, LayerView](ctx, c.caller, verbatimMethodLayersTrade, opts...)
+}
+
+// LayersAsyncClient starts calls of the unary methods of testsvc.Layers, and does not wait for them.
+//
+// Carries several payloads at once.
+type LayersAsyncClient struct{ caller rpc.Caller }
+
+// NewLayersAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewLayersAsyncClient(c rpc.Caller) *LayersAsyncClient { return &LayersAsyncClient{c} }
+
+// Swap starts a call of testsvc.Layers.Swap.
+func (c *LayersAsyncClient) Swap(ctx context.Context, req LayerOrView, opts ...rpc.CallOption) *rpc.Future[LayerView] {
+	return rpc.CallAsync[LayerView, LayerView](ctx, c.caller, verbatimMethodLayersSwap, req, opts...)
+}
+
+// LayersGroupClient calls the unary methods of testsvc.Layers on every member of a group.
+//
+// Carries several payloads at once.
+type LayersGroupClient struct{ group *rpc.Group }
+
+// NewLayersGroupClient returns a client that calls the members of g.
+func NewLayersGroupClient(g *rpc.Group) *LayersGroupClient { return &LayersGroupClient{g} }
+
+// Swap calls testsvc.Layers.Swap on the group.
+func (c *LayersGroupClient) Swap(ctx context.Context, req LayerOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[LayerView], error) {
+	return rpc.CallGroup[LayerView](ctx, c.group, verbatimMethodLayersSwap, req, opts...)
+}
+
+// LayersServer implements the service testsvc.Layers.
+//
+// Carries several payloads at once.
+type LayersServer interface {
+	Swap(ctx context.Context, req LayerView) (*Layer, error)
+	Trade(ctx context.Context, in *rpc.Receiver[LayerView], out *rpc.Sender[*Layer]) error
+}
+
+// RegisterLayersServer makes r, usually an [*rpc.Server], serve testsvc.Layers with s.
+func RegisterLayersServer(r rpc.Registrar, s LayersServer) {
+	r.Register(rpc.Service{Name: "testsvc.Layers", Impl: s, Handlers: []rpc.Handler{
+		rpc.UnaryHandler(verbatimMethodLayersSwap, s.Swap),
+		rpc.BidiStreamHandler(verbatimMethodLayersTrade, s.Trade),
+	}})
+}
+
+// UnimplementedLayersServer answers every call with the code Unimplemented.
+// A [LayersServer] that embeds it keeps compiling when the service gains methods.
+type UnimplementedLayersServer struct{}
+
+// Swap implements [LayersServer].
+func (UnimplementedLayersServer) Swap(ctx context.Context, req LayerView) (*Layer, error) {
+	return nil, rpc.Unimplemented(verbatimMethodLayersSwap)
+}
+
+// Trade implements [LayersServer].
+func (UnimplementedLayersServer) Trade(ctx context.Context, in *rpc.Receiver[LayerView], out *rpc.Sender[*Layer]) error {
+	return rpc.Unimplemented(verbatimMethodLayersTrade)
+}
+
+var (
+	verbatimMethodLayersSwap  = &rpc.Method{Name: "/testsvc.Layers/Swap", Request: TypeOfLayer, Reply: TypeOfLayer}
+	verbatimMethodLayersTrade = &rpc.Method{Name: "/testsvc.Layers/Trade", ClientStreams: true, ServerStreams: true, Request: TypeOfLayer, Reply: TypeOfLayer}
+)
+
+// Grade is the enum testsvc.Grade.
+type Grade int16
+
+// The values of Grade.
+const (
+	GradeLow  Grade = 0
+	GradeHigh Grade = 1
+)
+
+// String returns the name that the schema gives to e.
+func (e Grade) String() string {
+	if name, ok := verbatimEnumGrade.Format(int64(e)); ok {
+		return name
+	}
+	return "Grade(" + strconv.FormatInt(int64(e), 10) + ")"
+}
+
+var verbatimEnumGrade = &serde.EnumType{Name: "testsvc.Grade", Kind: serde.KindInt16, Values: []serde.EnumValue{
+	{Name: "Low", Value: 0},
+	{Name: "High", Value: 1},
+}}
 
 // Note is the table testsvc.Note, for sending. It is received as [NoteView].
 //
@@ -558,8 +660,225 @@ var TypeOfBlock = &serde.Type{Name: "testsvc.Block", Fields: []serde.Field{
 	{Name: "inner", Slot: 3, Kind: serde.KindTable},
 }, Slots: 4, HasPayload: true}
 
+// Layer is the table testsvc.Layer, for sending. It is received as [LayerView].
+//
+// Has several payloads.
+type Layer struct {
+	Keys   []float32 `json:"keys"`
+	Slot   uint32    `json:"slot"`
+	Values []float64 `json:"values"`
+	Mask   []bool    `json:"mask"`
+	Grades []Grade   `json:"grades"`
+	Raw    []byte    `json:"raw"`
+	Inner  *Layer    `json:"inner"`
+
+	source *serde.Table // see LayerView.Forward
+}
+
+// LayerOrView is either [*Layer] or [LayerView].
+type LayerOrView interface {
+	serde.Message
+	isLayer()
+}
+
+func (*Layer) isLayer()    {}
+func (LayerView) isLayer() {}
+
+// VerbatimType implements [serde.Message].
+func (*Layer) VerbatimType() *serde.Type { return TypeOfLayer }
+
+// VerbatimWrite implements [serde.Message].
+func (x *Layer) VerbatimWrite(b *serde.Builder) serde.Offset {
+	if x == nil {
+		return serde.WriteView(b, TypeOfLayer, serde.Table{})
+	}
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfLayer, x.source, LayerView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
+	}
+	var w serde.TableWriter
+	if !w.Begin(b, TypeOfLayer, 7, 28, 4) {
+		return 0
+	}
+	if x.Keys != nil {
+		w.Reserve(0)
+	}
+	if x.Slot != 0 {
+		serde.Put(&w, 1, x.Slot)
+	}
+	if x.Values != nil {
+		w.Reserve(2)
+	}
+	if x.Mask != nil {
+		w.Reserve(3)
+	}
+	if x.Grades != nil {
+		w.Reserve(4)
+	}
+	if x.Raw != nil {
+		w.Reserve(5)
+	}
+	if x.Inner != nil {
+		w.Reserve(6)
+	}
+	w.Seal()
+	if x.Inner != nil {
+		w.Link(6, x.Inner.VerbatimWrite(b))
+	}
+	for _, large := range [...]bool{false, true} {
+		if x.Keys != nil && serde.IsLarge(x.Keys) == large {
+			w.Link(0, serde.WritePayload(b, x.Keys, 4))
+		}
+		if x.Values != nil && serde.IsLarge(x.Values) == large {
+			w.Link(2, serde.WritePayload(b, x.Values, 8))
+		}
+		if x.Mask != nil && serde.IsLarge(x.Mask) == large {
+			w.Link(3, serde.WritePayload(b, x.Mask, 1))
+		}
+		if x.Grades != nil && serde.IsLarge(x.Grades) == large {
+			w.Link(4, serde.WritePayload(b, x.Grades, 2))
+		}
+		if x.Raw != nil && serde.IsLarge(x.Raw) == large {
+			w.Link(5, serde.WritePayload(b, x.Raw, 1))
+		}
+	}
+	return w.End()
+}
+
+// LayerView reads the table testsvc.Layer in place.
+// The zero value has every field absent.
+type LayerView serde.Table
+
+// VerifyLayer checks buf and returns a view of it.
+// The bytes must not change while the view is in use.
+func VerifyLayer(buf []byte) (LayerView, error) {
+	t, err := TypeOfLayer.Verify(buf)
+	return LayerView(t), err
+}
+
+// Keys returns the field keys in place.
+func (v LayerView) Keys() serde.Numbers[float32] {
+	return serde.PayloadNumbers[float32](serde.Table(v), 0)
+}
+
+// HasKeys reports whether the field keys is present.
+func (v LayerView) HasKeys() bool { return serde.Table(v).Has(0) }
+
+// Slot returns the field slot.
+func (v LayerView) Slot() uint32 { return serde.Get[uint32](serde.Table(v), 1, 0) }
+
+// Values returns the field values in place.
+func (v LayerView) Values() serde.Numbers[float64] {
+	return serde.PayloadNumbers[float64](serde.Table(v), 2)
+}
+
+// HasValues reports whether the field values is present.
+func (v LayerView) HasValues() bool { return serde.Table(v).Has(2) }
+
+// Mask returns the field mask in place.
+func (v LayerView) Mask() serde.Values[bool] { return serde.PayloadBools(serde.Table(v), 3) }
+
+// HasMask reports whether the field mask is present.
+func (v LayerView) HasMask() bool { return serde.Table(v).Has(3) }
+
+// Grades returns the field grades in place.
+func (v LayerView) Grades() serde.Numbers[Grade] {
+	return serde.PayloadNumbers[Grade](serde.Table(v), 4)
+}
+
+// HasGrades reports whether the field grades is present.
+func (v LayerView) HasGrades() bool { return serde.Table(v).Has(4) }
+
+// Raw returns the field raw in place.
+func (v LayerView) Raw() []byte { return serde.Table(v).Payload(5) }
+
+// HasRaw reports whether the field raw is present.
+func (v LayerView) HasRaw() bool { return serde.Table(v).Has(5) }
+
+// Inner returns the field inner.
+func (v LayerView) Inner() LayerView { return LayerView(serde.Table(v).Table(6)) }
+
+// HasInner reports whether the field inner is present.
+func (v LayerView) HasInner() bool { return serde.Table(v).Has(6) }
+
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
+func (v LayerView) Unpack() *Layer {
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfLayer, serde.Table(v)); kept != nil {
+		x = LayerView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v LayerView) UnpackKnown() *Layer { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v LayerView) Forward() *Layer {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v LayerView) verbatimUnpack(u *serde.Unpacker) *Layer {
+	x := &Layer{source: u.Source(TypeOfLayer, serde.Table(v))}
+	x.Keys = serde.UnpackNumbers(u, v.Keys())
+	x.Slot = v.Slot()
+	x.Values = serde.UnpackNumbers(u, v.Values())
+	x.Mask = v.Mask().Unpack()
+	x.Grades = serde.UnpackNumbers(u, v.Grades())
+	x.Raw = u.Bytes(v.Raw())
+	if v.HasInner() {
+		x.Inner = v.Inner().verbatimUnpack(u)
+	}
+	return x
+}
+
+func (v LayerView) verbatimSame(x *Layer) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfLayer, x.source, serde.Table(v)) &&
+		(x.Keys != nil) == v.HasKeys() && (x.Keys == nil || serde.SameNumbers(x.Keys, v.Keys())) &&
+		x.Slot == v.Slot() &&
+		(x.Values != nil) == v.HasValues() && (x.Values == nil || serde.SameNumbers(x.Values, v.Values())) &&
+		(x.Mask != nil) == v.HasMask() && (x.Mask == nil || serde.SameElements(x.Mask, v.Mask().Len(), func(i int) bool { return x.Mask[i] == v.Mask().At(i) })) &&
+		(x.Grades != nil) == v.HasGrades() && (x.Grades == nil || serde.SameNumbers(x.Grades, v.Grades())) &&
+		(x.Raw != nil) == v.HasRaw() && (x.Raw == nil || bytes.Equal(x.Raw, v.Raw())) &&
+		(x.Inner != nil) == v.HasInner() && (x.Inner == nil || v.Inner().verbatimSame(x.Inner))
+}
+
+// String returns v as JSON.
+func (v LayerView) String() string { return string(TypeOfLayer.AppendJSON(nil, serde.Table(v))) }
+
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v LayerView) MarshalJSON() ([]byte, error) { return TypeOfLayer.JSON(serde.Table(v)) }
+
+// VerbatimType implements [serde.Message].
+func (LayerView) VerbatimType() *serde.Type { return TypeOfLayer }
+
+// VerbatimWrite implements [serde.Message].
+func (v LayerView) VerbatimWrite(b *serde.Builder) serde.Offset {
+	return serde.WriteView(b, TypeOfLayer, serde.Table(v))
+}
+
+// TypeOfLayer describes the table testsvc.Layer.
+var TypeOfLayer = &serde.Type{Name: "testsvc.Layer", Fields: []serde.Field{
+	{Name: "keys", Slot: 0, Kind: serde.KindFloat32, Vector: true, Payload: true},
+	{Name: "slot", Slot: 1, Kind: serde.KindUint32},
+	{Name: "values", Slot: 2, Kind: serde.KindFloat64, Vector: true, Payload: true},
+	{Name: "mask", Slot: 3, Kind: serde.KindBool, Vector: true, Payload: true},
+	{Name: "grades", Slot: 4, Kind: serde.KindInt16, Vector: true, Payload: true, Enum: verbatimEnumGrade},
+	{Name: "raw", Slot: 5, Kind: serde.KindUint8, Vector: true, Payload: true},
+	{Name: "inner", Slot: 6, Kind: serde.KindTable},
+}, Slots: 7, HasPayload: true}
+
 // Initializers cannot refer to each other in a cycle.
 func init() {
 	TypeOfNote.Fields[3].Table = TypeOfNote
 	TypeOfBlock.Fields[3].Table = TypeOfBlock
+	TypeOfLayer.Fields[6].Table = TypeOfLayer
 }

@@ -19,6 +19,28 @@ type Buffer struct {
 	key   uint32
 	arena *Arena // nil for the heap pool
 	place block
+	// keeper is set for a buffer from Adopt.
+	keeper Keeper
+}
+
+// A Keeper has memory of its own that a Buffer stands for.
+type Keeper interface {
+	// Free is called at the buffer's last release.
+	Free()
+}
+
+// Adopt gives b, which has no bytes and no references, one reference to what k keeps.
+func (b *Buffer) Adopt(k Keeper) {
+	b.keeper = k
+	b.refs.Store(1)
+}
+
+// Keeper returns what b has adopted, or nil. b may be nil.
+func (b *Buffer) Keeper() Keeper {
+	if b == nil {
+		return nil
+	}
+	return b.keeper
 }
 
 // Bytes returns the memory, at the length that was asked for. It starts with
@@ -55,9 +77,12 @@ func (b *Buffer) Release() {
 	if heap.Poisons {
 		heap.Poison(b.data)
 	}
-	if b.arena != nil {
+	switch {
+	case b.arena != nil:
 		b.arena.put(b)
-	} else {
+	case b.keeper != nil:
+		b.keeper.Free()
+	default:
 		put(b)
 	}
 }

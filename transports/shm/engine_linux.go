@@ -96,7 +96,7 @@ func (e *engine) ask() bool {
 }
 
 func (e *engine) look(l *link) (busy bool) {
-	if l.hasRoomAgain() {
+	if l.loans.Len() > 0 && l.collectLoans() || l.hasRoomAgain() {
 		busy = true
 		l.Wake()
 	}

@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	queue "github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/driver"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -35,6 +37,14 @@ type link struct {
 	pieces  [][]byte
 	failed  bool
 
+	// The oldest of loans is chunk number chunksSent.
+	loans      queue.Queue[loan]
+	chunksSent uint64
+	peer       peer
+	// landing is where the next chunk belongs, if that is placed.
+	landing [][]byte
+	placed  bool
+
 	// polled and woken say that it is in the engine's lists. readAt is when it last had traffic.
 	polled, woken bool
 	readAt        cc.Time
@@ -55,9 +65,16 @@ func start(s *transports.Setup, socket int, memory []byte, accepting bool) (tran
 	if accepting {
 		l.in, l.out = l.out, l.in
 	}
+	l.peer = peerOf(socket)
+	l.peer.markAddress, l.peer.markValue = l.in.markAddress, l.in.markValue
+	if l.peer.sameUser {
+		l.out.markAddress.Store(addressOf(mark()))
+		l.out.markValue.Store(binary.LittleEndian.Uint64(mark()))
+	}
 	d.Do(func() {
 		l.driver = d.NewLink(l, accepting, func() {
 			_, _ = setUp.Close(), unix.Munmap(memory) // nothing is left to flush
+			l.peer.close()
 			release()
 		})
 	})
@@ -68,10 +85,6 @@ func start(s *transports.Setup, socket int, memory []byte, accepting bool) (tran
 func (l *link) Sizes() (record, chunk int) { return maxRecord, maxChunk }
 func (l *link) Alloc(n int) *mem.Buffer    { return mem.Get(n) }
 func (l *link) Stats() transports.Stats    { return transports.Stats{} }
-
-// A chunk is copied in one step at either end, so there is never memory to let go of.
-func (l *link) Detach(uint64, bool) {}
-func (l *link) Divert(uint64)       {}
 
 func (l *link) Attach(e transports.Endpoint) {
 	l.end = e
@@ -90,6 +103,9 @@ func (l *link) Fail(cause error) {
 		return
 	}
 	l.failed = true
+	for i := range l.loans.Len() { // the peer may read on after the memory is given back
+		l.recall(l.loans.At(i))
+	}
 	if l.trimmer != nil {
 		l.trimmer.Stop()
 	}
@@ -124,10 +140,7 @@ func (l *link) writeEntry() bool {
 		l.out.write(kindRecord, record.Bytes())
 		record.Release()
 	case pending&transports.Chunks != 0 && l.awaitRoom(maxChunk+maxRecord): // a record may follow at once
-		l.pieces, _ = l.end.NextChunk(l.pieces[:0])
-		l.out.write(kindChunk, l.pieces...)
-		clear(l.pieces)
-		l.end.ChunkSent()
+		l.writeChunk()
 	default:
 		return false
 	}
@@ -155,6 +168,11 @@ func (l *link) read() bool {
 			err = l.end.Receive(entry)
 		case kindChunk:
 			err = l.land(entry)
+		case kindLoan:
+			var landed bool
+			if landed, err = l.borrow(entry); !landed {
+				kind, l.in.position = 0, l.in.position-uint64(span(len(entry)))
+			}
 		}
 		if err != nil {
 			l.Fail(err)
@@ -173,25 +191,6 @@ func (l *link) read() bool {
 	return true
 }
 
-// A consumer is an endpoint that can use some chunks where they lie, reading each byte once.
-type consumer interface {
-	Consume(chunk []byte) (used bool, err error)
-}
-
-func (l *link) land(chunk []byte) error {
-	if c, ok := l.end.(consumer); ok {
-		used, err := c.Consume(chunk)
-		if used {
-			return err
-		}
-	}
-	into, _ := l.end.NextLanding()
-	if into == nil || len(chunk) > len(into) {
-		return errRing
-	}
-	return l.end.Landed(copy(into, chunk))
-}
-
 // hasRoomAgain reports whether the peer has read since the link found no room.
 func (l *link) hasRoomAgain() bool {
 	return l.starving && min(l.out.consumed.Load(), l.out.position)+ringSize != l.out.limit
@@ -200,7 +199,7 @@ func (l *link) hasRoomAgain() bool {
 // park has the peer ring for whatever the link waits for. It must be looked at once more.
 func (l *link) park() {
 	l.in.parked.Store(1)
-	if l.starving {
+	if l.starving || l.loans.Len() > 0 {
 		l.out.starved.Store(1)
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbatim-rpc/verbatim/internal/arenas"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -121,7 +122,7 @@ func TestAnEntryIsNotReadTwice(t *testing.T) {
 }
 
 func TestMemoryThatCouldFaultIsRefused(t *testing.T) {
-	for name, c := range map[string]struct{ size, seals int }{"unsealed": {memorySize, 0}, "short": {memorySize / 2, seals}} {
+	for name, c := range map[string]struct{ size, seals int }{"unsealed": {memorySize, 0}, "short": {memorySize / 2, arenas.Seals}} {
 		file := must(unix.MemfdCreate(name, unix.MFD_ALLOW_SEALING))
 		if err := unix.Ftruncate(file, int64(c.size)); err != nil {
 			t.Fatal(err)

@@ -28,7 +28,10 @@ const (
 	kindRecord = 1
 	kindChunk  = 2
 	kindWrap   = 3
+	kindLoan   = 4
 )
+
+var largest = [...]int{kindRecord: maxRecord, kindChunk: maxChunk, kindLoan: maxLoan}
 
 var errRing = errors.New("the peer broke the protocol: it wrote nonsense to the shared memory")
 
@@ -41,6 +44,8 @@ type ring struct {
 	// consumed is the reader's position. parked says that the reader is not polling, and
 	// starved that the writer waits for room.
 	consumed, parked, starved *atomic.Uint64
+	// refused says that the reader cannot take loans. The others are the writer's mark.
+	refused, markAddress, markValue *atomic.Uint64
 	// limit is as far as the writer knows that it may write.
 	limit  uint64
 	copier memcopy.Across
@@ -48,10 +53,11 @@ type ring struct {
 
 func newRing(memory []byte, number int) ring {
 	const spacing = 2 * lineSize // processors fetch lines in pairs
-	control := memory[number*3*spacing:]
+	control, lending := memory[number*3*spacing:], memory[(6+number)*spacing:]
 	return ring{
 		data:     memory[controlSize+number*ringSize:][:ringSize],
 		consumed: word(control, 0), parked: word(control, spacing), starved: word(control, 2*spacing), limit: ringSize,
+		refused: word(lending, 0), markAddress: word(lending, 8), markValue: word(lending, 16),
 	}
 }
 
@@ -80,15 +86,22 @@ func (r *ring) write(kind uint64, pieces ...[]byte) {
 	for _, piece := range pieces {
 		size += len(piece)
 	}
-	if rest := ringSize - r.offset(); rest < span(size) {
-		r.publish(kindWrap, rest)
-	}
-	into := r.data[r.offset()+entryHeader:]
+	into := r.begin(size)
 	for _, piece := range pieces {
 		into = into[r.copier.Copy(into, piece):]
 	}
-	r.publish(kind|uint64(size)<<32, span(size))
+	r.commit(kind, size)
 }
+
+// begin returns the bytes of the next entry, which commit then shows to the reader.
+func (r *ring) begin(size int) []byte {
+	if rest := ringSize - r.offset(); rest < span(size) {
+		r.publish(kindWrap, rest)
+	}
+	return r.data[r.offset()+entryHeader:][:size]
+}
+
+func (r *ring) commit(kind uint64, size int) { r.publish(kind|uint64(size)<<32, span(size)) }
 
 func (r *ring) publish(header uint64, span int) {
 	at, lap := word(r.data, r.offset()), r.lap()
@@ -110,7 +123,7 @@ func (r *ring) next() (kind uint32, entry []byte, err error) {
 	case kind == kindWrap:
 		r.position += uint64(rest)
 		return kind, nil, nil
-	case span(size) > rest, kind != kindRecord && kind != kindChunk, size > maxChunk, kind == kindRecord && size > maxRecord:
+	case span(size) > rest, kind > kindLoan || kind == 0 || size > largest[kind]:
 		return 0, nil, errRing
 	}
 	entry = r.data[r.offset()+entryHeader:][:size]

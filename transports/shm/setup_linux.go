@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/verbatim-rpc/verbatim/internal/arenas"
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -158,7 +159,7 @@ func share(socket int, secret []byte) ([]byte, error) {
 	if err := unix.Ftruncate(file, memorySize); err != nil {
 		return nil, os.NewSyscallError("ftruncate", err)
 	}
-	if _, err := unix.FcntlInt(uintptr(file), unix.F_ADD_SEALS, seals); err != nil {
+	if _, err := unix.FcntlInt(uintptr(file), unix.F_ADD_SEALS, arenas.Seals); err != nil {
 		return nil, os.NewSyscallError("seal", err)
 	}
 	if _, err := unix.SendmsgN(socket, secret, unix.UnixRights(file), nil, unix.MSG_NOSIGNAL); err != nil {
@@ -167,16 +168,13 @@ func share(socket int, secret []byte) ([]byte, error) {
 	return mapMemory(file)
 }
 
-const seals = unix.F_SEAL_SHRINK | unix.F_SEAL_GROW | unix.F_SEAL_SEAL
-
-// mapMemory refuses a file in which an access could fault: one that can shrink, or is of huge pages.
 func mapMemory(file int) ([]byte, error) {
 	var stat unix.Stat_t
-	var system unix.Statfs_t
-	has, err := unix.FcntlInt(uintptr(file), unix.F_GET_SEALS, 0)
-	err = errors.Join(err, unix.Fstat(file, &stat), unix.Fstatfs(file, &system))
-	if err != nil || has&seals != seals || stat.Size != memorySize || system.Type != unix.TMPFS_MAGIC {
-		return nil, errors.Join(errors.New("the shared memory is not a sealed memfd of the agreed size"), err)
+	if err := checkSealed(file, &stat); err != nil {
+		return nil, err
+	}
+	if stat.Size != memorySize {
+		return nil, errUnsealed
 	}
 	memory, err := unix.Mmap(file, 0, memorySize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	return memory, os.NewSyscallError("mmap", err)

@@ -3,7 +3,8 @@
 //
 // Each direction is a ring, which its reader polls. A writer makes a system call only if the
 // reader has parked. The peer can write to the rings at any time, so whatever is read from
-// them is copied out once, and checked after that.
+// them is copied out once, and checked after that. What lies in a registered arena is not
+// copied to the ring, if the reader can copy it from there.
 package shm
 
 import (

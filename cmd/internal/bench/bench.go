@@ -79,7 +79,14 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 			_ = c.Close() // the figures are in by then
 		}
 	})
-	defer closeClients()
+	defer func() {
+		closeClients()
+		for _, c := range clients {
+			if own, ok := c.(*verbatimClient); ok && own.blocks != nil {
+				err = errors.Join(err, own.blocks.arena.Close()) // only now have the callers stopped
+			}
+		}
+	}()
 	if err != nil {
 		return result, err
 	}

@@ -19,6 +19,8 @@ var (
 	async     = callRate.with(func(w *Workload) { w.Async = true })
 	messages  = latency.with(func(w *Workload) { w.Stream = true })
 	paced     = latency.with(func(w *Workload) { w.Rate = 1000 })
+	reads     = calls(2<<20, 2).with(func(w *Workload) { w.Remote = Read })
+	writes    = reads.with(func(w *Workload) { w.Remote = Write })
 )
 
 // StandardDuration is the time for each measurement of the standard workloads, in all
@@ -56,6 +58,12 @@ func (w Workload) with(change func(*Workload)) Workload {
 }
 
 func (w Workload) borrowed() Workload { return w.with(func(w *Workload) { w.Borrow = true }) }
+
+// scattered is w in batches of small blocks.
+func (w Workload) scattered() Workload {
+	w.Size, w.Blocks = 16<<10, 256
+	return w
+}
 
 func (w Workload) beside(load Beside) Workload { return w.with(func(w *Workload) { w.Beside = load }) }
 

@@ -77,7 +77,7 @@ func (c Config) goroutines() int {
 
 // maxMessage is at least the default limit, and leaves room for the message around the payload.
 func (c Config) maxMessage() int {
-	return max(c.Size, c.ReplySize, 256<<20) + 1024
+	return max(c.payloadSize(), c.ReplySize, 256<<20) + 1024
 }
 
 func transportNames() []string { return append(slices.Sorted(maps.Keys(systems)), ucx, ucxShm) }
@@ -89,6 +89,7 @@ func (c *Config) Respell() {
 		c.Transport = scheme // it is what will be dialled, and so what the result must name
 	}
 	c.Beside = spelling.Name(c.Beside, Stream, Download, Sleepers)
+	c.Remote = spelling.Name(c.Remote, Read, Write)
 	c.Controller = spelling.Name(c.Controller, cc.Names()...)
 	c.Recovery = spelling.Name(c.Recovery, recovery.Names()...)
 	c.Mode = spelling.Name(c.Mode, modes...)
@@ -126,8 +127,10 @@ func (c Config) checkSystem() error {
 		return fmt.Errorf("%s apply to Verbatim's transports and grpc, not to %s", fullFlags, c.Transport)
 	case !c.basic() && c.Replicas > 0:
 		return errors.New(fullFlags + " do not apply to --replicas")
+	case c.Remote != "" && (c.Replicas > 0 || hasCallers(c.Transport) && !ours(c.Transport)):
+		return errors.New("--remote applies to Verbatim's transports, UCX and the floors, and not to --replicas")
 	case c.Workload != c.plain() && !ours(c.Transport):
-		return fmt.Errorf("--borrow and --beside apply to Verbatim's transports, not to %s", c.Transport)
+		return fmt.Errorf("--borrow, --beside, --blocks, --heap and --remote write apply to Verbatim's transports, not to %s", c.Transport)
 	case c.Pollers != 0 && !ours(c.Transport):
 		return fmt.Errorf("--pollers applies to Verbatim's transports, not to %s", c.Transport)
 	case (c.Connections > 1 || c.Rate > 0) && !hasCallers(c.Transport):

@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -15,6 +16,7 @@ func bestP50(r *Result) float64     { return r.BestP50Micros }
 func cpu(r *Result) float64         { return r.CPUMicrosPerCall }
 func p99(r *Result) float64         { return r.P99Micros }
 func rate(r *Result) float64        { return r.CallsPerSecond }
+func throughput(r *Result) float64  { return r.GbitPerSecond }
 func allocations(r *Result) float64 { return r.AllocsPerCall }
 
 // A target is a bound on a goal's value.
@@ -59,6 +61,19 @@ type goal struct {
 	targets targets
 }
 
+// unscattered as a peer is the same transport, with blocks of 2 MiB.
+const unscattered = "unscattered"
+
+func remoteGoals(w Workload) []goal {
+	return []goal{
+		{w, "rate over ucx-shm's", rate, ucxShm, targets{"shm": atLeast(0.8)}},
+		{w, "rate over a raw socket's", rate, tcpFloor, targets{"tcp": atLeast(0.9)}},
+		{w, "rate over the UDP floor's", rate, udpFloor, targets{"rc": atLeast(0.8)}},
+		{w.scattered(), "Gb/s over that of 2 MiB", throughput, unscattered, targets{"shm": atLeast(0.7), "tcp": atLeast(0.7), "rc": atLeast(0.7)}},
+		{w, "allocations a call", allocations, "", targets{"shm": noAllocation, "tcp": noAllocation, "rc": noAllocation}},
+	}
+}
+
 func faster(w Workload, t targets) goal { return goal{w, "rate over grpc-go's", rate, baseline, t} }
 
 func allocates(w Workload, t target) goal {
@@ -69,7 +84,9 @@ func prompt(load Beside) goal {
 	return goal{latency.beside(load), "p99 µs", p99, "", everywhere(below(1000))}
 }
 
-var goals = []goal{
+var goals = slices.Concat(callGoals, remoteGoals(reads), remoteGoals(writes))
+
+var callGoals = []goal{
 	{latency, "best p50 over ucx-shm's", bestP50, ucxShm, targets{"shm": atMost(4)}},
 	{latency, "p50 over ucx's", p50, ucx, targets{"tcp": atMost(1)}},
 	{latency, "p50 over the UDP floor's", p50, udpFloor, onSoftDevice(atMost(1.5))},
@@ -102,6 +119,9 @@ var goals = []goal{
 // value returns false if the goal is not the transport's, or results lack what it needs.
 func (g goal) value(results []Result, transport string) (float64, bool) {
 	own, peer := find(results, transport, g.workload), find(results, g.peer, g.workload.plain())
+	if g.peer == unscattered {
+		peer = find(results, transport, g.workload.with(func(w *Workload) { w.Size, w.Blocks = reads.Size, 0 }))
+	}
 	switch {
 	case own == nil || g.targets[transport].met == nil:
 		return 0, false

@@ -83,7 +83,7 @@ func startServer(cfg Config, role string, flags ...string) (*process, error) {
 		return nil, err
 	}
 	p := &process{cmd: exec.Command(self, "bench", "--serve=127.0.0.1:0", "--"+ChildFlag, "--transport="+cfg.Transport,
-		"--size="+strconv.Itoa(cfg.Size), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
+		"--size="+strconv.Itoa(cfg.Size*max(cfg.Blocks, 1)), "--borrow="+strconv.FormatBool(cfg.Borrow), "--device="+cfg.Device,
 		"--reply-size="+strconv.Itoa(cfg.ReplySize), "--tls="+strconv.FormatBool(cfg.TLS), "--pollers="+strconv.Itoa(cfg.Pollers))}
 	if cfg.CPUProfile != "" {
 		flags = append(flags, "--cpuprofile="+cfg.CPUProfile+"."+role)

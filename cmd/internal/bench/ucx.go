@@ -23,6 +23,8 @@ const (
 	ucx        = "ucx"
 	ucxShm     = "ucx-shm"
 	ucxProgram = "ucx_perftest"
+	// Beside --remote, the faster of these counts.
+	ucxMessages, ucxGet = "ucp_am_bw", "ucp_get"
 
 	// The tool runs for a count and not for a time, so the count grows from ucxFirstCount,
 	// by at most ucxGrowth times, until a run is long enough.
@@ -52,24 +54,33 @@ func runUCX(ctx context.Context, cfg Config) (Result, error) {
 			settings = append(settings, "posix")
 		}
 	}
-	cfg.Duration /= time.Duration(len(settings))
+	tests := []string{ucxMessages}
+	if cfg.Remote != "" && cfg.Transport == ucxShm {
+		tests = append(tests, ucxGet)
+	}
+	cfg.Duration /= time.Duration(len(settings) * len(tests))
 	var best Result
 	for _, tls := range settings {
-		r, err := measureUCX(ctx, cfg, tls)
-		if err != nil {
-			return Result{}, err
-		}
-		if r.CallsPerSecond > best.CallsPerSecond {
-			best = r
+		for _, test := range tests {
+			r, err := measureUCX(ctx, cfg, tls, test)
+			if err != nil {
+				return Result{}, err
+			}
+			if r.CallsPerSecond > best.CallsPerSecond {
+				best = r
+			}
 		}
 	}
 	return best, nil
 }
 
-func measureUCX(ctx context.Context, cfg Config, tls string) (Result, error) {
+func measureUCX(ctx context.Context, cfg Config, tls, oneWay string) (Result, error) {
 	// A ping-pong's answer is as large as its request, which would be unfair to large ones.
-	r := Result{Transport: cfg.Transport, Workload: cfg.Workload, Connection: "UCX_TLS=" + tls, OneWay: cfg.Callers > 1 || cfg.Size > floorPacket}
-	test, directions, d := []string{"-t", "ucp_am_bw", "-O", strconv.Itoa(cfg.Callers)}, 1.0, cfg.Duration
+	r := Result{Transport: cfg.Transport, Workload: cfg.Workload, Connection: "UCX_TLS=" + tls, OneWay: cfg.Callers > 1 || cfg.Size > floorPacket || cfg.Remote != ""}
+	if cfg.Remote != "" {
+		r.Connection += " " + oneWay
+	}
+	test, directions, d := []string{"-t", oneWay, "-O", strconv.Itoa(cfg.Callers)}, 1.0, cfg.Duration
 	if !r.OneWay {
 		test, directions, d = []string{"-t", "ucp_am_lat"}, 2, cfg.Duration/2 // a run gives one quantile
 	}

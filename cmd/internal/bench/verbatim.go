@@ -68,6 +68,7 @@ func serveVerbatim(ctx context.Context, cfg Config, address string, listening fu
 	echo.RegisterBenchServer(server, service)
 	echo.RegisterSourceServer(server, service)
 	registerProtobuf(interop.Registrar(server), service.replies)
+	echo.RegisterRegionsServer(server, regionServer{cfg.maxMessage()})
 	echo.RegisterLoadServer(server, loadServer{})
 	return serveTCP(ctx, address, listening, server.Serve, func() { _ = server.Close() })
 }
@@ -77,6 +78,7 @@ type verbatimClient struct {
 	workload Workload
 	protobuf *protobufClient
 	streams  streams
+	blocks   *blocks
 	faults   *netem.Injector
 }
 
@@ -114,6 +116,11 @@ func dialVerbatim(ctx context.Context, cfg Config) (client, error) {
 	if info := c.Info(); cfg.Loss > 0 && info.Device != softroce.Name {
 		return nil, errors.Join(fmt.Errorf("--loss needs the soft device, and the connection is %v", info), c.Close())
 	}
+	if cfg.Remote != "" {
+		if c.blocks, err = newBlocks(ctx, c.Conn, cfg); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+	}
 	if cfg.Protobuf {
 		c.protobuf = &protobufClient{conn: interop.ClientConn(c.Conn), workload: cfg.Workload}
 	}
@@ -126,6 +133,8 @@ func (c *verbatimClient) run(ctx context.Context, payload []byte, r *recorder) {
 		req.ReplySize = new(uint32(c.workload.ReplySize))
 	}
 	switch {
+	case c.workload.Remote != "":
+		c.moveBlocks(ctx, r)
 	case c.workload.Protobuf:
 		c.protobuf.run(ctx, payload, r)
 	case c.workload.Stream:

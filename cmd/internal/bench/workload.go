@@ -24,6 +24,11 @@ type Workload struct {
 	Deadline bool `json:"deadline,omitempty"`
 	// Rate, if not 0, is how many calls are due each second.
 	Rate int `json:"rate,omitempty"`
+	// Remote replaces each call by a read or a write of Blocks scattered blocks, or of one if that
+	// is 0. Their arenas are made by rpc.NewArena or, with Heap, of Go's memory.
+	Remote Remote `json:"remote,omitempty"`
+	Blocks int    `json:"blocks,omitempty"`
+	Heap   bool   `json:"heap,omitempty"`
 	// Borrow and Beside apply to Verbatim's transports.
 	Borrow bool   `json:"borrow,omitempty"`
 	Beside Beside `json:"beside,omitempty"`
@@ -35,14 +40,18 @@ func calls(size, callers int) Workload {
 
 // plain is the workload that a peer can run in w's place.
 func (w Workload) plain() Workload {
-	w.Borrow, w.Beside = false, ""
+	w.Borrow, w.Beside, w.Heap = false, "", false
+	if w.Remote != "" {
+		w.Remote, w.Size, w.Blocks = Read, w.payloadSize(), 0
+	}
 	return w
 }
 
 // basic reports whether w has nothing but a size, callers and a rate, and what plain drops.
 func (w Workload) basic() bool {
-	w.Rate = 0
-	return w.plain() == calls(w.Size, w.Callers)
+	w = w.plain()
+	w.Rate, w.Remote = 0, ""
+	return w == calls(w.Size, w.Callers)
 }
 
 // payloadSize is the bytes of a call that count as throughput.
@@ -50,7 +59,7 @@ func (w Workload) payloadSize() int {
 	if w.ReplySize > DefaultReplySize {
 		return max(w.Size, w.ReplySize)
 	}
-	return w.Size
+	return w.Size * max(w.Blocks, 1)
 }
 
 func (w Workload) check() error {
@@ -74,6 +83,21 @@ func (w Workload) check() error {
 	case w.Async && w.Rate > 0:
 		return errors.New("--async starts a call as soon as one ends, and so takes no --rate")
 	}
+	return w.checkRemote()
+}
+
+func (w Workload) checkRemote() error {
+	switch {
+	case w.Remote == "" && (w.Blocks != 0 || w.Heap):
+		return errors.New("--blocks and --heap need --remote")
+	case w.Remote == "":
+	case w.Remote != Read && w.Remote != Write:
+		return fmt.Errorf("--remote must be %s or %s, not %q", Read, Write, w.Remote)
+	case w.Async || w.Stream || w.Protobuf || w.Borrow || w.ReplySize != DefaultReplySize:
+		return errors.New("--async, --stream, --protobuf, --borrow and --reply-size apply to calls, not to --remote")
+	case w.Blocks < 0 || w.Blocks > 1<<20 || w.Size == 0 || w.payloadSize() > 1<<30 || w.payloadSize()*w.Callers > 4<<30:
+		return errors.New("with --remote, --size times --blocks must be from 1 byte to 1GiB, and at most 4GiB for all callers")
+	}
 	return nil
 }
 
@@ -84,6 +108,9 @@ func (w Workload) variants() (words []string) {
 		word string
 	}{
 		{w.ReplySize != DefaultReplySize, formatSize(w.ReplySize) + " replies"},
+		{w.Remote != "", "remote " + string(w.Remote)},
+		{w.Blocks > 1, "in batches of " + strconv.Itoa(w.Blocks)},
+		{w.Heap, "heap"},
 		{w.Async, "async"},
 		{w.Protobuf && !w.Stream, "protobuf"},
 		{w.Protobuf && w.Stream, "protobuf stream"},

@@ -45,7 +45,7 @@ func TestChanges(t *testing.T) {
 		{"size:", "height:", "warning: n.Tree.size was renamed to height"},
 		{"size: int", "size: uint", "warning: n.Tree.size changed type from int32 to uint32"},
 		{"color: Color", "color: byte", "warning: n.Tree.color changed type from Color (int8) to int8"},
-		{"(payload)", "", "warning: n.Leaf.blob is no longer the payload"},
+		{"(payload)", "", "warning: n.Leaf.blob is no longer a payload"},
 		{"x: int", `x: int (hash: "fnv1_32")`, "warning: the hash of n.Point.x changed"},
 		{"Green", "Lime", "warning: n.Color.Green was renamed to Lime"},
 		{"table Spare {}", "", "old.fbs:5:7: warning: n.Spare is gone"},

@@ -105,7 +105,7 @@ func (c *comparison) field(name string, was, is *schema.Field) {
 		c.breaks(is.Pos, "%s gained or lost nested_flatbuffer or flexbuffer; a reader with the attribute refuses other bytes", name)
 	}
 	if was.Payload && !is.Payload {
-		c.warn(is.Pos, "%s is no longer the payload; the wire is the same, but it lands neither on a page nor in the buffer of rpc.Into", name)
+		c.warn(is.Pos, "%s is no longer a payload; the wire is the same, but it lands neither on a page nor in the buffer of rpc.Into", name)
 	}
 	c.hash(name, was, is)
 }

@@ -141,7 +141,7 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 	values := r.arrange(n, t.Name, namesOf(t.Fields, func(f *serde.Field) string { return f.Name }))
 	r.pairUnions(t, values)
 	out := &table{typ: t}
-	var payload func() // it is written last
+	var last []func() // large payloads
 	for i, v := range values {
 		f := &t.Fields[i]
 		size, align := f.Kind.Layout(f.Struct)
@@ -155,7 +155,11 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 		case f.Kind == serde.KindUnion:
 			out.link(f, r.union(f, values[i-1], v))
 		case f.Payload:
-			payload = func() { out.link(f, r.vector(f, v)) }
+			if payload, large := r.payload(f, v); large {
+				last = append(last, func() { out.link(f, payload) })
+			} else {
+				out.link(f, payload)
+			}
 		case f.Vector:
 			out.link(f, r.vector(f, v))
 		case f.Kind == serde.KindTable:
@@ -175,8 +179,8 @@ func (r *reader) table(t *serde.Type, n *node) *table {
 			}
 		}
 	}
-	if payload != nil {
-		payload()
+	for _, link := range last {
+		link()
 	}
 	if offsetSize+out.size > math.MaxUint16 {
 		r.failf(n.at, "the fields of %s take %d bytes, and a table has at most 64 KiB", t.Name, out.size)

@@ -15,6 +15,18 @@ func (r *reader) elements(n *node) []node {
 	return n.items
 }
 
+// payload reads a payload field, and reports whether it is one of those that end a table.
+func (r *reader) payload(f *serde.Field, n *node) (_ object, large bool) {
+	var data []byte
+	for i := range r.elements(n) {
+		data = r.appendElement(data, elementOf(f), &n.items[i])
+	}
+	size, _ := f.Kind.Layout(nil)
+	return func(b *serde.Builder) serde.Offset {
+		return serde.WriteEncodedPayload(b, len(data)/size, data, max(int(f.Align), size))
+	}, serde.IsLarge(data)
+}
+
 // vector reads a vector of anything but unions.
 func (r *reader) vector(f *serde.Field, n *node) object {
 	align := int(f.Align)
@@ -42,9 +54,6 @@ func (r *reader) vector(f *serde.Field, n *node) object {
 		for i := range r.elements(n) {
 			data = r.appendElement(data, elementOf(f), &n.items[i])
 		}
-	}
-	if f.Payload {
-		return func(b *serde.Builder) serde.Offset { return serde.WritePayload(b, data, align) }
 	}
 	size, least := f.Kind.Layout(f.Struct)
 	if size == 1 && f.Struct == nil {

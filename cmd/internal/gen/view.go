@@ -124,8 +124,12 @@ func (g *generator) readVector(f *schema.Field) (result, expression string) {
 	t, element := f.Type, g.goType(f.Type.Element())
 	args := fmt.Sprintf("serde.Table(v), %d", f.ID)
 	switch {
-	case f.Payload:
+	case f.Payload && isBytes(t):
 		return "[]byte", fmt.Sprintf("serde.Table(v).Payload(%d)", f.ID)
+	case f.Payload && t.Base == schema.BaseBool:
+		return "serde.Values[bool]", "serde.PayloadBools(" + args + ")"
+	case f.Payload:
+		return "serde.Numbers[" + element + "]", "serde.PayloadNumbers[" + element + "](" + args + ")"
 	case isBytes(t):
 		return "[]byte", fmt.Sprintf("serde.Table(v).Bytes(%d)", f.ID)
 	case t.Base == schema.BaseString:

@@ -3,6 +3,7 @@ package gen
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 )
@@ -52,12 +53,31 @@ func (g *generator) write(t *schema.Table) {
 			g.ifPresent(f, g.link(f))
 		}
 	}
-	for _, f := range fields {
-		if f.Payload {
-			g.ifPresent(f, fmt.Sprintf("w.Link(%d, serde.WritePayload(b, %s, %d))", f.ID, g.value(f), max(f.Align, 1)))
-		}
-	}
+	g.writePayloads(slices.DeleteFunc(fields, func(f *schema.Field) bool { return !f.Payload }))
 	g.p("return w.End()\n}")
+}
+
+// writePayloads writes the large ones last.
+func (g *generator) writePayloads(payloads []*schema.Field) {
+	link := func(f *schema.Field) string {
+		size, _ := f.Type.Element().Layout()
+		return fmt.Sprintf("w.Link(%d, serde.WritePayload(b, %s, %d))", f.ID, g.value(f), max(f.Align, size))
+	}
+	switch len(payloads) {
+	case 0:
+	case 1:
+		g.ifPresent(payloads[0], link(payloads[0]))
+	default:
+		g.p("for _, large := range [...]bool{false, true} {")
+		for _, f := range payloads {
+			due := fmt.Sprintf("serde.IsLarge(%s) == large", g.value(f))
+			if !f.Required {
+				due = g.present(f) + " && " + due
+			}
+			g.p("if %s {\n%s\n}", due, link(f))
+		}
+		g.p("}")
+	}
 }
 
 // tableLayout returns the length of t's vtable in slots, and the most bytes and

@@ -111,18 +111,15 @@ func setKey(fields []*Field) {
 	}
 }
 
-// setPayload marks the payload among the fields of a table.
+// setPayload marks the payloads among the fields of a table.
 func setPayload(fields []*Field) {
-	var payload *Field
 	for _, f := range fields {
 		switch a := f.Attribute("payload"); {
 		case a == nil || f.Deprecated:
-		case payload != nil:
-			failf(a.Pos, "%s is the payload already, and there can be only one", payload.Name)
-		case !f.Type.Vector || f.Type.Base != BaseUint8 || f.Type.Enum != nil || f.Nested != nil || f.Flex:
-			failf(a.Pos, "payload applies only to a [ubyte] that is neither a nested_flatbuffer nor a flexbuffer")
+		case !f.Type.Vector || !f.Type.Element().IsScalar() || f.Nested != nil || f.Flex:
+			failf(a.Pos, "payload applies only to a vector of scalars that is neither a nested_flatbuffer nor a flexbuffer")
 		default:
-			payload, f.Payload = f, true
+			f.Payload = true
 		}
 	}
 }

@@ -211,7 +211,7 @@ func (c *Conn) evict(held int64) {
 		draining := !c.refuse(reason)
 		c.endStreams(reason)
 		for i := range c.inLinkCount {
-			if m := c.chunks.At(i).message; m != nil {
+			if m := c.chunks.At(i).message; m != nil && c.pinner == nil {
 				c.detachChunks(m, false)
 			}
 		}

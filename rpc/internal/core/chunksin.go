@@ -34,15 +34,18 @@ type chunksIn struct {
 
 // An arrival is a large body that has yet to land.
 type arrival struct {
-	// stream is nil once it has been abandoned. charge is then what it still holds.
+	// It is for a stream or an operation until it is abandoned. charge is then what it still holds.
 	stream *Stream
+	op     *operation
 	charge charge
 	serial uint64
 	// body is made for the first chunk, when a pool may have one that is still in the cache.
-	// lodged says that it is the stream's Into.
+	// lodged says that it lands in memory which its owner may want back at any time.
 	body   []byte
 	buffer *mem.Buffer
 	lodged bool
+	// scattered, if it has any bytes, stands in for what has not been announced of body.
+	scattered cursor
 	// Invariant: landed <= announced <= size. chunks counts its landings.
 	size, announced, landed, chunks int
 }
@@ -53,6 +56,8 @@ type landing struct {
 	// arrival is nil if the chunk is not wanted.
 	arrival      *arrival
 	offset, size int
+	// at is its place in a body that is scattered.
+	at cursor
 	// A spare has a charge unless it is the connection's first, or its arrival has one.
 	spare  *mem.Buffer
 	charge charge
@@ -60,20 +65,37 @@ type landing struct {
 	filled int
 }
 
-func (c *Conn) expect(s *Stream, size int) *arrival {
+// newArrival is for the latest large message.
+func (c *Conn) newArrival(size int, pieces [][]byte) *arrival {
 	a := arrivals.Get().(*arrival)
-	a.stream, a.serial, a.size = s, c.largeIn, size
-	if s.Unary && s.peerEnded && s.inbox.Len() == 0 && size <= len(s.Into) {
-		a.body, a.lodged = s.Into[:size:size], true
+	a.serial, a.size = c.largeIn, size
+	if pieces != nil {
+		a.scattered = cursor{rest: pieces, left: size}
 	}
-	s.incomplete++
 	c.arrivals.Put(a.serial, a)
 	return a
 }
 
-// place returns where a chunk of a belongs.
+func (c *Conn) expect(s *Stream, header []byte, size int) *arrival {
+	only := s.Unary && s.peerEnded && s.inbox.Len() == 0
+	var p Placement
+	if s.Placer != nil {
+		p = s.Placer.Place(header, size, only)
+	}
+	a := c.newArrival(size, p.Pieces)
+	a.stream, a.buffer, a.lodged = s, p.Owner, p.UsesInto
+	if p.Pieces == nil && only && size <= len(s.Into) {
+		a.body, a.lodged = s.Into[:size:size], true
+	}
+	s.incomplete++
+	return a
+}
+
+// place returns where a chunk belongs, unless it is split.
 func (c *Conn) place(l *landing) []byte {
 	switch a := l.arrival; {
+	case l.at.left > 0:
+		return l.at.piece[:l.size]
 	case a.body != nil:
 	case c.cfg.Borrow || a.stream.Borrow:
 		a.buffer = c.link.Alloc(a.size)
@@ -84,7 +106,8 @@ func (c *Conn) place(l *landing) []byte {
 	return l.arrival.body[l.offset:][:l.size]
 }
 
-func (l *landing) wanted() bool { return l.arrival != nil && l.arrival.stream != nil }
+func (l *landing) wanted() bool { return l.arrival != nil && l.arrival.wanted() }
+func (a *arrival) wanted() bool { return a.stream != nil || a.op != nil }
 
 func (c *Conn) landingAt(i int) *landing {
 	if i == c.landings.Len() {
@@ -103,6 +126,9 @@ func (c *Conn) receiveChunkFrame(f *frame) error {
 	l.arrival, l.size = a, size
 	if a != nil {
 		l.offset = a.announced
+		if a.scattered.left > 0 {
+			l.at = a.scattered.skip(size)
+		}
 		a.announced += size
 		a.chunks++
 	}
@@ -113,6 +139,10 @@ func (c *Conn) receiveChunkFrame(f *frame) error {
 func (c *Conn) NextLanding() (into []byte, owner *mem.Buffer) {
 	c.lockInLink()
 	defer c.unlock()
+	return c.nextLanding()
+}
+
+func (c *Conn) nextLanding() (into []byte, owner *mem.Buffer) {
 	if c.cause != nil {
 		return nil, nil
 	}
@@ -121,7 +151,7 @@ func (c *Conn) NextLanding() (into []byte, owner *mem.Buffer) {
 		size = l.size + c.overhead
 	}
 	switch {
-	case l.wanted() && c.seals == nil && (!c.copies || !l.arrival.lodged):
+	case l.wanted() && c.seals == nil && (!c.copies || !l.arrival.lodged) && !l.split():
 		into = c.place(l)
 		owner = l.arrival.buffer
 	case c.spareSize >= maxSpare:
@@ -179,13 +209,16 @@ func (c *Conn) takeChunk(l *landing) error {
 	if l.spare != nil {
 		data := l.spare.Bytes()[:l.filled]
 		into := data
-		if wanted {
+		if wanted && !l.split() {
 			into = c.place(l)
 		}
 		if c.seals == nil {
 			copy(into, data)
 		} else if _, err := c.seals.chunksIn.open(into[:0], data); err != nil {
 			return err
+		}
+		if wanted && l.split() {
+			l.at.write(data[:size])
 		}
 	}
 	if wanted {
@@ -206,27 +239,39 @@ func (c *Conn) releaseLanding(l *landing) {
 	}
 	a.chunks--
 	switch s := a.stream; {
-	case s == nil:
+	case !a.wanted():
 		c.discard(a)
-	case a.landed == a.size:
+	case a.landed < a.size:
+	case s == nil:
+		op := a.op
+		c.recycleArrival(a)
+		c.operationLanded(op)
+	default:
 		for i := range s.inbox.Len() {
 			if d := s.inbox.At(i); d.arrival == a {
 				d.Body, d.Buffer, d.arrival = a.body, a.buffer, nil
 				break
 			}
 		}
-		c.arrivals.Take(a.serial)
-		*a = arrival{}
-		arrivals.Put(a)
+		c.recycleArrival(a)
 		s.incomplete--
 		c.deliver(s)
 	}
 }
 
+func (c *Conn) recycleArrival(a *arrival) {
+	c.arrivals.Take(a.serial)
+	*a = arrival{}
+	arrivals.Put(a)
+}
+
 // abandon keeps an arrival, and its charge, only for the landings that the link may write to.
 func (c *Conn) abandon(a *arrival, ch charge) {
-	a.stream.incomplete--
-	a.stream, a.charge = nil, ch
+	if s := a.stream; s != nil {
+		s.incomplete--
+		s.pinned = s.pinned || a.lodged && c.pinner != nil
+	}
+	a.stream, a.op, a.charge = nil, nil, ch
 	c.arrivals.Take(a.serial)
 	for i := c.landed; i < c.landings.Len(); i++ {
 		switch l := c.landings.At(i); {

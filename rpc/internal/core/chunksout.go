@@ -47,8 +47,10 @@ type transfer struct {
 	// rest is what the link has not taken, and unscheduled what has no chunk yet.
 	rest        cursor
 	unscheduled int
-	serial      uint64
-	prev, next  *Message
+	// stops has the values of unscheduled at which a chunk must end.
+	stops      []int
+	serial     uint64
+	prev, next *Message
 	// chunks counts its entries in the connection's. A message that is spent waits only for
 	// those, and for its sender to finish copying.
 	chunks         int
@@ -58,8 +60,14 @@ type transfer struct {
 // announce writes the header of a large message, and has its chunks follow.
 func (c *Conn) announce(s *Stream, m *Message) {
 	c.write(s, m)
+	s.sending = append(s.sending, m)
+	c.takeTurns(m)
+}
+
+// takeTurns has the chunks of a large message follow the frame that has just been written.
+func (c *Conn) takeTurns(m *Message) {
 	c.largeOut++
-	m.serial, m.unscheduled, s.sending = c.largeOut, m.Size, append(s.sending, m)
+	m.serial, m.unscheduled = c.largeOut, m.Size
 	if c.turn == nil {
 		c.turn, m.prev = m, m
 	} else {
@@ -85,6 +93,9 @@ func (c *Conn) schedule() {
 	for c.turn != nil && c.scheduledSize < scheduleAhead && c.chunks.Len()-c.inLinkCount < maxScheduled {
 		m := c.turn
 		size := min(full, m.unscheduled)
+		if len(m.stops) > 0 && m.unscheduled-size <= m.stops[0] {
+			size, m.stops = m.unscheduled-m.stops[0], m.stops[1:]
+		}
 		c.writeFrame(&frame{kind: frameChunk, value: uint32(size), stream: streamID(m.serial)})
 		c.chunks.Push(chunk{message: m, size: size, record: c.begun})
 		m.chunks++
@@ -224,6 +235,7 @@ func (c *Conn) dropChunks(m *Message) {
 func (c *Conn) abandonRequests(s *Stream) {
 	c.stopSending(s, ErrEnded)
 	if m := s.current; m != nil {
+		s.pinned = c.pinner != nil
 		c.detachChunks(m, true)
 	}
 }
@@ -247,6 +259,7 @@ func (c *Conn) detach(s *Stream) {
 		c.copyRest(m)
 		if m.chunks > 0 && !c.copies && c.seals == nil {
 			c.doInLink(func() { c.detachChunks(m, false) })
+			c.awaitUnpinned()
 		}
 		m.copying = false
 	}

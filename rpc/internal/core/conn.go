@@ -49,6 +49,9 @@ type Conn struct {
 	// copies says that the link cannot give memory back early, and so gets copies.
 	copies bool
 	seals  *seals // nil in the clear
+	// These are the link, if it is one and sees the application's memory.
+	pinner   transports.Pinner
+	accessor transports.Accessor
 	// pending is written under mu.
 	pending atomic.Uint32
 	// greeted is closed at the peer's first frame, refusing when refusal is set, and ended
@@ -76,6 +79,8 @@ type Conn struct {
 	handlers
 	futures
 	progress
+	// remote is made for the first region or operation.
+	remote *remote
 }
 
 // New returns a connection that owns link, unless there is an error. Start it next.
@@ -99,6 +104,8 @@ func New(link transports.Link, cfg Config) (*Conn, error) {
 			return nil, err
 		}
 		c.overhead = tagSize
+	} else {
+		c.useDevice(link)
 	}
 	return c, nil
 }
@@ -199,6 +206,7 @@ func (c *Conn) Closed(cause error) {
 	c.refuse(cause)
 	c.closeChunksOut()
 	c.endStreams(cause)
+	c.closeRemote()
 	c.closeChunksIn()
 	c.closeRecords()
 	c.closeCredit()

@@ -52,6 +52,13 @@ const (
 	framePing
 	framePong
 	frameClose // the reason follows
+	// In these, stream numbers an operation of the end that started it.
+	frameRead   // a handle and ranges follow
+	frameWrite  // the same, and then their bytes as a large message
+	frameAsk    // a question for the peer's link follows
+	frameAnswer // value is an outcome, and the answer to a question follows
+	frameCancel
+	frameRevoked // header and value are the low and the high half of a handle
 )
 
 type frameFlags uint8
@@ -90,7 +97,7 @@ func (f *frame) payload() int {
 	switch {
 	case f.kind == frameMessage && f.value <= InlineLimit:
 		return int(f.value) + int(f.header)
-	case f.kind == frameMessage || f.kind == frameHeader || f.kind == frameClose:
+	case f.kind == frameMessage || f.kind == frameHeader || f.kind >= frameClose && f.kind <= frameAnswer:
 		return int(f.header)
 	}
 	return 0

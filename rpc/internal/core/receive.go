@@ -84,6 +84,11 @@ func (c *Conn) beginFrame(record []byte) ([]byte, error) {
 		if c.serves() || int(f.header) > MaxHeader(c.cfg.Limits, false) {
 			return nil, violation("it sent a header that it may not")
 		}
+	case frameRead, frameWrite, frameAsk, frameAnswer:
+		if f.header > maxOperationSize {
+			return nil, violation("it sent an operation of %d bytes", f.header)
+		}
+		borrow = true
 	default:
 		return record, nil
 	}
@@ -151,6 +156,8 @@ func (c *Conn) endFrame() error {
 			close(c.pong)
 			c.pong = nil
 		}
+	case frameRead, frameWrite, frameAsk, frameAnswer, frameCancel, frameRevoked:
+		return c.receiveRemote(f)
 	case frameClose:
 		return fmt.Errorf("%w: %.*q", transports.ErrPeerClosed, maxReason, c.payload)
 	default:
@@ -192,7 +199,7 @@ func (c *Conn) receiveMessage(f *frame) {
 	}
 	s.peerEnded, s.taken = d.End, s.taken+d.cost
 	if large {
-		d.arrival = c.expect(s, size)
+		d.arrival = c.expect(s, d.Header, size)
 	}
 	in := s.inbox.Extend() // field by field, since a copy would wait for the stores above
 	in.Header, in.Body, in.Buffer, in.End, in.arrival, in.cost = d.Header, d.Body, d.Buffer, d.End, d.arrival, d.cost

@@ -17,6 +17,8 @@ type Stream struct {
 	// large reply, which may be written to until Close returns.
 	Borrow bool
 	Into   []byte
+	// Placer, if it is set, is asked first where each large body is to land.
+	Placer Placer
 	// Timeout is what a client's call has left as it starts, or 0 if it has no deadline.
 	Timeout time.Duration
 
@@ -52,6 +54,8 @@ type streamState struct {
 	err error
 	// listed says that it is in Conn.streams, and peerEnded that the peer's last message has come.
 	listed, peerEnded bool
+	// pinned says that a device may still be using memory of the caller's.
+	pinned bool
 	// answered, if not nil, is closed when the server has said anything, with this header.
 	answered    chan struct{}
 	wasAnswered bool
@@ -209,6 +213,9 @@ func (s *Stream) Close() {
 	if s.Unary {
 		c.detach(s)
 	}
+	if s.pinned {
+		c.awaitUnpinned()
+	}
 }
 
 func (c *Conn) reset(s *Stream) {
@@ -254,7 +261,7 @@ func (c *Conn) forget(s *Stream) {
 	if s.onEnd != nil {
 		c.tellEnd(s)
 	}
-	s.done.Store(s.current == nil) // after this, it may be reused
+	s.done.Store(s.current == nil && !s.pinned) // after this, it may be reused
 	if waiting {
 		c.signal(ready)
 	}

@@ -225,6 +225,87 @@ var (
 	verbatimMethodLoadSleep    = &rpc.Method{Name: "/echo.Load/Sleep", Request: TypeOfPayload, Reply: TypeOfPayload}
 )
 
+// RegionsClient calls the service echo.Regions.
+//
+// Regions exposes memory to the caller's connection.
+type RegionsClient struct{ caller rpc.Caller }
+
+// NewRegionsClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewRegionsClient(c rpc.Caller) *RegionsClient { return &RegionsClient{c} }
+
+// Expose calls echo.Regions.Expose.
+func (c *RegionsClient) Expose(ctx context.Context, req RegionOrView, opts ...rpc.CallOption) (RegionView, error) {
+	return rpc.Call[RegionView](ctx, c.caller, verbatimMethodRegionsExpose, req, opts...)
+}
+
+// RegionsAsyncClient starts calls of the unary methods of echo.Regions, and does not wait for them.
+//
+// Regions exposes memory to the caller's connection.
+type RegionsAsyncClient struct{ caller rpc.Caller }
+
+// NewRegionsAsyncClient returns a client that calls through c, usually an [*rpc.Conn].
+func NewRegionsAsyncClient(c rpc.Caller) *RegionsAsyncClient { return &RegionsAsyncClient{c} }
+
+// Expose starts a call of echo.Regions.Expose.
+func (c *RegionsAsyncClient) Expose(ctx context.Context, req RegionOrView, opts ...rpc.CallOption) *rpc.Future[RegionView] {
+	return rpc.CallAsync[RegionView, RegionView](ctx, c.caller, verbatimMethodRegionsExpose, req, opts...)
+}
+
+// RegionsGroupClient calls the unary methods of echo.Regions on every member of a group.
+//
+// Regions exposes memory to the caller's connection.
+type RegionsGroupClient struct{ group *rpc.Group }
+
+// NewRegionsGroupClient returns a client that calls the members of g.
+func NewRegionsGroupClient(g *rpc.Group) *RegionsGroupClient { return &RegionsGroupClient{g} }
+
+// Expose calls echo.Regions.Expose on the group.
+func (c *RegionsGroupClient) Expose(ctx context.Context, req RegionOrView, opts ...rpc.GroupCallOption) (*rpc.GroupResult[RegionView], error) {
+	return rpc.CallGroup[RegionView](ctx, c.group, verbatimMethodRegionsExpose, req, opts...)
+}
+
+// RegionsAsyncGroupClient starts group calls of the unary methods of echo.Regions, in order, and does not wait for them.
+//
+// Regions exposes memory to the caller's connection.
+type RegionsAsyncGroupClient struct{ group *rpc.Group }
+
+// NewRegionsAsyncGroupClient returns a client that calls the members of g.
+func NewRegionsAsyncGroupClient(g *rpc.Group) *RegionsAsyncGroupClient {
+	return &RegionsAsyncGroupClient{g}
+}
+
+// Expose starts a call of echo.Regions.Expose on the group.
+func (c *RegionsAsyncGroupClient) Expose(ctx context.Context, req RegionOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[RegionView] {
+	return rpc.CallGroupAsync[RegionView, RegionView](ctx, c.group, verbatimMethodRegionsExpose, req, opts...)
+}
+
+// RegionsServer implements the service echo.Regions.
+//
+// Regions exposes memory to the caller's connection.
+type RegionsServer interface {
+	Expose(ctx context.Context, req RegionView) (*Region, error)
+}
+
+// RegisterRegionsServer makes r, usually an [*rpc.Server], serve echo.Regions with s.
+func RegisterRegionsServer(r rpc.Registrar, s RegionsServer) {
+	r.Register(rpc.Service{Name: "echo.Regions", Impl: s, Handlers: []rpc.Handler{
+		rpc.UnaryHandler(verbatimMethodRegionsExpose, s.Expose),
+	}})
+}
+
+// UnimplementedRegionsServer answers every call with the code Unimplemented.
+// A [RegionsServer] that embeds it keeps compiling when the service gains methods.
+type UnimplementedRegionsServer struct{}
+
+// Expose implements [RegionsServer].
+func (UnimplementedRegionsServer) Expose(ctx context.Context, req RegionView) (*Region, error) {
+	return nil, rpc.Unimplemented(verbatimMethodRegionsExpose)
+}
+
+var (
+	verbatimMethodRegionsExpose = &rpc.Method{Name: "/echo.Regions/Expose", Request: TypeOfRegion, Reply: TypeOfRegion}
+)
+
 // Payload is the table echo.Payload, for sending. It is received as [PayloadView].
 type Payload struct {
 	Data []byte `json:"data"`
@@ -368,4 +449,134 @@ var TypeOfPayload = &serde.Type{Name: "echo.Payload", Fields: []serde.Field{
 	{Name: "data", Slot: 0, Kind: serde.KindUint8, Vector: true},
 	{Name: "reply_size", Slot: 1, Kind: serde.KindUint32, Optional: true},
 	{Name: "commit_ns", Slot: 2, Kind: serde.KindInt64},
+}, Slots: 3}
+
+// Region is the table echo.Region, for sending. It is received as [RegionView].
+//
+// A request has the size and the kind of memory, and its reply the handle.
+type Region struct {
+	Size   uint32 `json:"size"`
+	Heap   bool   `json:"heap"`
+	Handle uint64 `json:"handle"`
+
+	source *serde.Table // see RegionView.Forward
+}
+
+// RegionOrView is either [*Region] or [RegionView].
+type RegionOrView interface {
+	serde.Message
+	isRegion()
+}
+
+func (*Region) isRegion()    {}
+func (RegionView) isRegion() {}
+
+// VerbatimType implements [serde.Message].
+func (*Region) VerbatimType() *serde.Type { return TypeOfRegion }
+
+// VerbatimWrite implements [serde.Message].
+func (x *Region) VerbatimWrite(b *serde.Builder) serde.Offset {
+	if x == nil {
+		return serde.WriteView(b, TypeOfRegion, serde.Table{})
+	}
+	if x.source != nil {
+		if pos, done := serde.WriteSource(b, TypeOfRegion, x.source, RegionView(*x.source).verbatimSame(x)); done {
+			return pos
+		}
+	}
+	var w serde.TableWriter
+	if !w.Begin(b, TypeOfRegion, 3, 13, 8) {
+		return 0
+	}
+	if x.Handle != 0 {
+		serde.Put(&w, 2, x.Handle)
+	}
+	if x.Size != 0 {
+		serde.Put(&w, 0, x.Size)
+	}
+	if x.Heap {
+		w.Bool(1, x.Heap)
+	}
+	w.Seal()
+	return w.End()
+}
+
+// RegionView reads the table echo.Region in place.
+// The zero value has every field absent.
+type RegionView serde.Table
+
+// VerifyRegion checks buf and returns a view of it.
+// The bytes must not change while the view is in use.
+func VerifyRegion(buf []byte) (RegionView, error) {
+	t, err := TypeOfRegion.Verify(buf)
+	return RegionView(t), err
+}
+
+// Size returns the field size.
+func (v RegionView) Size() uint32 { return serde.Get[uint32](serde.Table(v), 0, 0) }
+
+// Heap returns the field heap.
+func (v RegionView) Heap() bool { return serde.Table(v).Bool(1, false) }
+
+// Handle returns the field handle.
+func (v RegionView) Handle() uint64 { return serde.Get[uint64](serde.Table(v), 2, 0) }
+
+// Unpack returns a copy of v that shares no memory with it. If v has fields of
+// a newer schema, the copy can be sent only as a whole, unchanged message.
+func (v RegionView) Unpack() *Region {
+	var u serde.Unpacker
+	x := v.verbatimUnpack(&u)
+	if kept := u.Keep(TypeOfRegion, serde.Table(v)); kept != nil {
+		x = RegionView(*kept).verbatimUnpack(&u)
+		x.source = kept
+	}
+	return x
+}
+
+// UnpackKnown is like Unpack, but drops the fields and union members of a newer schema.
+func (v RegionView) UnpackKnown() *Region { return v.verbatimUnpack(&serde.Unpacker{Known: true}) }
+
+// Forward is like Unpack, but leaves vectors of bytes and numbers in v's memory.
+// Unless it is changed, the struct is sent as v is.
+func (v RegionView) Forward() *Region {
+	x := v.verbatimUnpack(&serde.Unpacker{InPlace: true})
+	x.source = (*serde.Table)(&v)
+	return x
+}
+
+func (v RegionView) verbatimUnpack(u *serde.Unpacker) *Region {
+	x := &Region{source: u.Source(TypeOfRegion, serde.Table(v))}
+	x.Size = v.Size()
+	x.Heap = v.Heap()
+	x.Handle = v.Handle()
+	return x
+}
+
+func (v RegionView) verbatimSame(x *Region) bool {
+	return x != nil &&
+		serde.SameSource(TypeOfRegion, x.source, serde.Table(v)) &&
+		x.Size == v.Size() &&
+		x.Heap == v.Heap() &&
+		x.Handle == v.Handle()
+}
+
+// String returns v as JSON.
+func (v RegionView) String() string { return string(TypeOfRegion.AppendJSON(nil, serde.Table(v))) }
+
+// MarshalJSON returns v as JSON, or an error if JSON cannot hold it.
+func (v RegionView) MarshalJSON() ([]byte, error) { return TypeOfRegion.JSON(serde.Table(v)) }
+
+// VerbatimType implements [serde.Message].
+func (RegionView) VerbatimType() *serde.Type { return TypeOfRegion }
+
+// VerbatimWrite implements [serde.Message].
+func (v RegionView) VerbatimWrite(b *serde.Builder) serde.Offset {
+	return serde.WriteView(b, TypeOfRegion, serde.Table(v))
+}
+
+// TypeOfRegion describes the table echo.Region.
+var TypeOfRegion = &serde.Type{Name: "echo.Region", Fields: []serde.Field{
+	{Name: "size", Slot: 0, Kind: serde.KindUint32},
+	{Name: "heap", Slot: 1, Kind: serde.KindBool},
+	{Name: "handle", Slot: 2, Kind: serde.KindUint64},
 }, Slots: 3}
