@@ -83,7 +83,8 @@ func configureDial(target string, opts []DialOption) *dialConfig {
 
 // Device names the device to use: "soft", an RDMA device such as "mlx5_0", or
 // "verbs" for any of those. In a target it is device=NAME. By default a server
-// meets each client with a device of the client's kind.
+// meets each client with a device of the client's kind. With commas between several
+// names, each rc connection uses them all.
 func Device(name string) Option { return option(func(c *config) { c.Device = name }) }
 
 // DevicePort picks a port of an RDMA device, counting from 1. In a target it is

@@ -14,8 +14,8 @@ import (
 )
 
 func pairOver(t *testing.T, transport string) func() *regiontest.Pair {
-	address, connect := regiontest.Serve(t, "127.0.0.1:0", rpc.Device("soft"))
-	return func() *regiontest.Pair { return connect(transport + "://" + address.String()) }
+	address, connect := regiontest.Serve(t, regiontest.Loopback, rpc.Device("soft"))
+	return func() *regiontest.Pair { return connect(transport + "://" + address[0]) }
 }
 
 func TestRegions(t *testing.T) {
@@ -24,9 +24,9 @@ func TestRegions(t *testing.T) {
 
 func TestRegionsUnderTLS(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
-	address, connect := regiontest.Serve(t, "127.0.0.1:0", rpc.TLS(serverTLS), rpc.Device("soft"))
+	address, connect := regiontest.Serve(t, regiontest.Loopback, rpc.TLS(serverTLS), rpc.Device("soft"))
 	over(t, []string{"shm", "rc"}, func(t *testing.T, transport string) {
-		connect(transport+"://"+address.String(), rpc.TLS(clientTLS)).Run(t, 2, 8)
+		connect(transport+"://"+address[0], rpc.TLS(clientTLS)).Run(t, 2, 8)
 	})
 }
 
@@ -34,8 +34,8 @@ func TestRegionsUnderLoss(t *testing.T) {
 	over(t, []string{"rc?recovery=gbn", "rc?recovery=irn", "rc?recovery=dcp", "rc?recovery=rack", "ud?recovery=irn"}, func(t *testing.T, way string) {
 		faults := netem.Faults{Seed: 3, Loss: 0.004, Duplicate: 0.004, Reorder: 0.004, Trim: 0.002}
 		devices := &auto.Devices{Wire: netem.New(faults).Wrap}
-		address, connect := regiontest.Serve(t, "127.0.0.1:0", rpc.Device("soft"), rpc.Transports(devices.Transports()...))
-		connect(way[:2]+"://"+address.String()+way[2:]).Run(t, 3, 12)
+		address, connect := regiontest.Serve(t, regiontest.Loopback, rpc.Device("soft"), rpc.Transports(devices.Transports()...))
+		connect(way[:2]+"://"+address[0]+way[2:]).Run(t, 3, 12)
 	})
 }
 

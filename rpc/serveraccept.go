@@ -48,7 +48,7 @@ func (s *Server) setUp(ctx context.Context, socket net.Conn) {
 	if err == nil {
 		err = s.adopt(link, info)
 	}
-	if err != nil && !errors.Is(err, auto.ErrRelayed) {
+	if err != nil && !errors.Is(err, auto.ErrRelayed) && !errors.Is(err, auto.ErrJoined) {
 		s.logSetUp(socket.RemoteAddr(), err)
 	}
 }

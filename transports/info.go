@@ -98,6 +98,8 @@ type Stats struct {
 	// Registered is the size of the device's registered pool, and RegisteredHeld
 	// the part that connections and borrowers hold.
 	Registered, RegisteredHeld int
+	// Devices counts those that still work, of a connection that was made with several.
+	Devices int
 	// Progress grows whenever any part of a chunk arrives or leaves, on a link that can tell.
 	Progress uint64
 }

@@ -24,6 +24,9 @@ const (
 	Size = 3 * mib
 )
 
+// Loopback is an address to serve on.
+var Loopback = []string{"127.0.0.1:0"}
+
 // An End is one end of a connection, and an arena of its own.
 type End struct {
 	rpc.Remote
@@ -48,15 +51,18 @@ func (g greeter) Unary(ctx context.Context, req testsvc.NoteView) (*testsvc.Note
 	return req.Forward(), nil
 }
 
-// Serve starts a server with the options, and returns its address and a way to connect to it.
-func Serve(t testing.TB, address string, opts ...rpc.ServerOption) (_ net.Addr, connect func(target string, opts ...rpc.DialOption) *Pair) {
-	listener, err := net.Listen("tcp", address)
-	check(t, err)
+// Serve starts a server with the options. It returns the addresses that it got, and a way to connect to it.
+func Serve(t testing.TB, addresses []string, opts ...rpc.ServerOption) (got []string, connect func(target string, opts ...rpc.DialOption) *Pair) {
 	srv, g := rpc.NewServer(opts...), greeter{remotes: make(chan rpc.Remote, 1)}
 	testsvc.RegisterNotesServer(srv, g)
-	go func() { _ = srv.Serve(listener) }() // a failure shows in Dial
 	t.Cleanup(func() { check(t, srv.Close()) })
-	return listener.Addr(), func(target string, opts ...rpc.DialOption) *Pair {
+	for _, address := range addresses {
+		listener, err := net.Listen("tcp", address)
+		check(t, err)
+		go func() { _ = srv.Serve(listener) }() // a failure shows in Dial
+		got = append(got, listener.Addr().String())
+	}
+	return got, func(target string, opts ...rpc.DialOption) *Pair {
 		t.Helper()
 		mapped, err := rpc.NewArena(Size)
 		check(t, err)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 )
 
 // Accept answers the dialling end of socket, with the transport that it asks
@@ -30,6 +31,9 @@ func Accept(ctx context.Context, socket net.Conn, cfg Config) (transports.Link, 
 		h.transport = t.Name()
 		return t.Accept(ctx, &h.setup)
 	})
+	if _, joined := link.(rdma.Joined); joined {
+		return nil, transports.Info{}, ErrJoined
+	}
 	if err == nil {
 		return link, h.describe(link), nil
 	}

@@ -52,6 +52,9 @@ func Dial(ctx context.Context, t Target) (link transports.Link, info transports.
 	if err := t.conflict(); err != nil {
 		return nil, info, err
 	}
+	if t.deviceCount() > 1 {
+		return t.dialSeveral(ctx)
+	}
 	t.Config = t.WithDefaults()
 	var skipped []transports.Skip
 	var l *setupConn

@@ -33,6 +33,8 @@ type Target struct {
 	Transport string
 	// Address is host:port.
 	Address string
+	// Also has further addresses of the same server, each for another pair of devices.
+	Also []string
 	Config
 }
 
@@ -90,7 +92,7 @@ func (t *Target) conflict() error {
 	case t.Device == softroce.Name && picksPort:
 		return errors.New("the soft device has no ports or GIDs to choose from; drop the options port and gid")
 	}
-	return nil
+	return t.checkSeveral()
 }
 
 func (t *Target) set(name, value string) error {
@@ -115,7 +117,13 @@ func (t *Target) set(name, value string) error {
 		}
 		t.Params[param] = value
 	case name == "device":
-		t.Device = spelling.Name(value, softroce.Name, transports.AnyHardware)
+		names := strings.Split(value, ",")
+		for i, name := range names {
+			names[i] = spelling.Name(strings.TrimSpace(name), softroce.Name, transports.AnyHardware)
+		}
+		t.Device = strings.Join(names, ",")
+	case name == "also":
+		err = t.setAlso(value)
 	case name == "cc":
 		t.Controller = spelling.Name(value, cc.Names()...)
 	case name == "recovery":
@@ -132,7 +140,7 @@ func (t *Target) set(name, value string) error {
 		n, err = number(0, 15)
 		t.ServiceLevel = uint8(n)
 	default:
-		err = fmt.Errorf("unknown option %q; choose from device, cc, cc.PARAMETER, recovery, port, gid, tclass, sl", name)
+		err = fmt.Errorf("unknown option %q; choose from device, also, cc, cc.PARAMETER, recovery, port, gid, tclass, sl", name)
 	}
 	return err
 }

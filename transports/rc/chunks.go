@@ -40,6 +40,9 @@ type chunk struct {
 	lent   int
 	size   int // with its prefix
 	sentAt cc.Time
+	// inArena says that a NIC is to read the application's own memory. Until it is posted the chunk
+	// then has a stage, staged or not, in case that memory is wanted back.
+	inArena, staged bool
 }
 
 func (l *link) hasChunk() bool {
@@ -73,6 +76,9 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 		// Each is signalled: its completion frees a stage, or ends a caller's wait.
 		id := chunkSend.id(l.chunksDone + uint64(l.postedChunks))
 		l.shared.sends = append(l.shared.sends, verbs.Send{ID: id, Gather: c.gather, Signaled: true, Awaited: true})
+		if c.inArena && !c.staged {
+			l.unstage(c)
+		}
 		c.sentAt = now
 		l.postedChunks++
 		l.credits.chunks--
@@ -111,9 +117,14 @@ func (l *link) takeChunk() bool {
 	return true
 }
 
-// Detach has nothing to do on hardware, which reads a stage or a buffer that the link holds.
+// Detach has nothing to do where hardware reads a stage, or a buffer that the link holds.
 func (l *link) Detach(chunk uint64, unread bool) {
-	switch {
+	index := int(chunk - l.chunksDone)
+	switch inArena := index < l.sending.Len() && l.sending.At(index).inArena; {
+	case inArena && index >= l.postedChunks:
+		l.restage(l.sending.At(index))
+	case inArena:
+		l.pin(chunk+1, 0)
 	case l.cause != nil || l.soft == nil:
 	case unread:
 		l.soft.Fill(chunkSend.id(chunk), driver.Zeros[:])
@@ -132,6 +143,7 @@ func (l *link) chunksSent(now cc.Time, serial uint64) {
 		l.end.ChunkSent()
 	}
 	l.quietSince[forChunks] = 0
+	l.unpin(false)
 	if l.hasChunk() {
 		l.Wake()
 	}

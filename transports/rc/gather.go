@@ -39,14 +39,32 @@ func (l *link) gather(c *chunk, pieces [][]byte) {
 		run := &c.gather[len(c.gather)-1]
 		run.Data = run.Data[:len(run.Data)+len(piece)]
 	}
-	if staged == nil {
+	c.staged = staged != nil
+	if !c.staged && !c.inArena {
 		l.unstage(c)
 	}
+}
+
+// restage copies all of a chunk that has not been posted to its stage.
+func (l *link) restage(c *chunk) {
+	whole := mem.Get(c.size)
+	defer whole.Release()
+	data := whole.Bytes()[:0]
+	for _, sge := range c.gather {
+		data = append(data, sge.Data...)
+	}
+	sge, _ := l.adapter.Memory.SGE(append(c.stage.Bytes()[:0], data...), c.stage)
+	clear(c.gather)
+	c.gather, c.staged, c.inArena = append(c.gather[:0], sge), true, false
 }
 
 func (l *link) inPlace(c *chunk, piece []byte) (verbs.SGE, bool) {
 	if l.adapter.Info.Soft {
 		return verbs.SGE{Data: piece}, true
+	}
+	if sge, ok := l.adapter.Memory.InArena(piece); ok {
+		c.inArena = true
+		return sge, true
 	}
 	sge, owner := l.adapter.Memory.Allocated(piece)
 	if owner != nil {

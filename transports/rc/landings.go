@@ -28,6 +28,8 @@ type landing struct {
 	// which the chunk is then copied.
 	buffer *mem.Buffer
 	into   []byte
+	// inArena says that a NIC writes to the application's own memory.
+	inArena bool
 }
 
 // supplyLandings is a soft device's way to get receives.
@@ -73,6 +75,10 @@ func (l *link) addAnnounced() bool {
 			l.addLanding(landing{buffer: owner}, sge)
 			return true
 		}
+		if sge, usable := l.adapter.Memory.InArena(into); usable {
+			l.addLanding(landing{inArena: true}, sge)
+			return true
+		}
 		l.unstaged = into
 	}
 	stage := l.take(forLandings, len(l.unstaged), true)
@@ -80,7 +86,7 @@ func (l *link) addAnnounced() bool {
 		return false
 	}
 	sge, _ := l.adapter.Memory.SGE(stage.Bytes()[:len(l.unstaged)], stage)
-	l.addLanding(landing{stage, l.unstaged}, sge)
+	l.addLanding(landing{buffer: stage, into: l.unstaged}, sge)
 	l.unstaged = nil
 	return true
 }
@@ -91,9 +97,11 @@ func (l *link) addLanding(at landing, sge verbs.SGE) {
 	l.landing.Push(at)
 }
 
-// Divert has only to stop a copy on hardware, which never writes to a caller's memory.
+// Divert has only to stop a copy on hardware, unless that writes to an arena.
 func (l *link) Divert(chunk uint64) {
 	switch index := int(chunk - l.landingsDone); {
+	case index < l.landing.Len() && l.landing.At(index).inArena:
+		l.pin(0, chunk+1)
 	case l.cause != nil:
 	case l.soft != nil:
 		l.chunkQP.Detach(chunkRecv.id(chunk))
@@ -116,6 +124,7 @@ func (l *link) chunkArrived(n int) error {
 		copy(at.into, at.buffer.Bytes()[:n])
 	}
 	l.releaseLanding(at)
+	l.unpin(false)
 	if l.soft == nil {
 		l.Wake() // there is room to post another
 	}

@@ -46,6 +46,7 @@ type link struct {
 	chunks
 	landings
 	probes
+	pins pins
 
 	// On hardware, holds counts the buffers that it has taken. waiting says that it is in the
 	// queue for one, and starved that this Flush found none.
@@ -95,7 +96,7 @@ func (l *link) Flush(now cc.Time) cc.Time {
 		l.check(err)
 	}
 	if l.soft == nil {
-		next = min(next, l.watch(now))
+		next = min(next, l.watch(now), l.watchPins(now))
 	}
 	return next
 }
@@ -139,8 +140,8 @@ func (l *link) explain(c *verbs.Completion) error {
 	return err
 }
 
-// Fail leaves the work to the next Flush. Only a soft device uses the endpoint's own memory,
-// and so must stop at once.
+// Fail leaves the work to the next Flush. A soft device stops at once, since nothing waits for it to
+// let go of the endpoint's memory.
 func (l *link) Fail(cause error) {
 	if l.cause != nil {
 		return
@@ -163,6 +164,7 @@ func (l *link) destroyed() {
 		l.popChunk()
 	}
 	l.unstaged = nil
+	l.unpin(true)
 	l.events.Closed(l.cause)
 }
 

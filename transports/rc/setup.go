@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	psnSpace   = 1 << 24
+	psnSpace   = rdma.PSNSpace
 	minCredits = 4
 	minRecord  = 4 << 10
 	minChunk   = 4 << 10
@@ -33,9 +33,6 @@ const (
 	// Wishes, of which a device grants what it can.
 	wantSGEs, softSGEs = 16, 32
 	wantInline         = 256
-
-	// hardwareTimeout is for a device that can retry for ever. A NIC takes a longer one.
-	hardwareTimeout = 130 * time.Millisecond
 )
 
 func (protocol) NewLink(adapter *rdma.Adapter, rtt time.Duration, do func(func())) (rdma.Link, error) {
@@ -198,18 +195,11 @@ func (l *link) chunkWithin(backlog cc.Bytes) int {
 	return min(l.sizes.chunk, max(int(backlog)/8&^(minChunk-1), minChunk))
 }
 
-func (l *link) connect(qp *rdma.QP, remote verbs.QPN, a rdma.Agreement) (err error) {
-	// Peers share receives, so one may have to wait for them. When to give up on a
-	// silent peer is for the watch on the TCP connection to say.
-	c := verbs.Connection{
-		Remote: a.Address, RemoteQP: remote, SendPSN: l.psn, RecvPSN: a.Offer.PSN, MTU: int(a.Path.MTU), Class: a.Class,
-		Timeout: hardwareTimeout, Outage: a.PeerTimeout, Retries: verbs.Forever, RNRRetries: verbs.Forever,
+func (l *link) connect(qp *rdma.QP, remote verbs.QPN, a rdma.Agreement) error {
+	c, err := a.Connection(l.adapter, l.plan)
+	if err != nil {
+		return err
 	}
-	if l.adapter.Info.Soft {
-		c.Timeout = rdma.MaxTimeout
-		if c.Flow, err = l.plan.To(a.Address).Flow(a.Path, a.Kind.Soft); err != nil {
-			return err
-		}
-	}
+	c.RemoteQP, c.SendPSN, c.RecvPSN = remote, l.psn, a.Offer.PSN
 	return qp.Connect(c)
 }

@@ -91,6 +91,8 @@ type QPConfig struct {
 	CQ CQ
 	// SRQ, if set, takes the place of an RC queue pair's receive queue.
 	SRQ SRQ
+	// Domain, if set, has an RC queue pair serve READs and WRITEs.
+	Domain Domain
 	// Limits holds depths that must be granted, and wishes for the rest.
 	Limits Limits
 }
@@ -127,6 +129,8 @@ type Connection struct {
 	// Retries and RNRRetries count resends, 0 to 6 or Forever, after a timeout
 	// and after the peer had no receive posted.
 	Retries, RNRRetries int
+	// Reads is how many READs may be in flight each way, and must be the same at both ends.
+	Reads int
 
 	Flow Flow
 }

@@ -1,6 +1,6 @@
 // Package verbs is what the RDMA transports are written against: a device with
-// queue pairs, completion queues and memory regions. It has only SEND and RECV,
-// so no remote key ever leaves the process.
+// queue pairs, completion queues and memory regions. No key of those regions works
+// for a peer: READ and WRITE reach only what a [Domain] exposes.
 //
 // A Device and everything made from it belong to one goroutine at a time,
 // except where a method says otherwise. No method waits for a peer, except to

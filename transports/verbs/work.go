@@ -26,6 +26,10 @@ type Send struct {
 	// Inline copies the message during PostSend; its memory needs no key.
 	Inline bool
 
+	// Op may make it a READ into Gather or a WRITE from it, at Remote.
+	Op     Op
+	Remote Remote
+
 	// Route and RemoteQP address a UD send.
 	Route    Route
 	RemoteQP QPN
@@ -90,7 +94,7 @@ var ErrQueueFull = errors.New("the work queue is full")
 // pair to the error state. The values are those of enum ibv_wc_status.
 type Status uint8
 
-// The outcomes that SEND and RECV can have.
+// The outcomes that requests can have.
 const (
 	Success          Status = 0
 	LocalLength      Status = 1
@@ -98,6 +102,7 @@ const (
 	LocalProtection  Status = 4
 	Flushed          Status = 5
 	RemoteInvalid    Status = 9
+	RemoteAccess     Status = 10
 	RemoteOperation  Status = 11
 	RetryExceeded    Status = 12
 	RNRRetryExceeded Status = 13
@@ -117,6 +122,8 @@ func (s Status) String() string {
 		return "the queue pair is in the error state"
 	case RemoteInvalid:
 		return "the peer refused the message as invalid"
+	case RemoteAccess:
+		return "the peer does not expose that memory with that right"
 	case RemoteOperation:
 		return "the peer failed to receive the message"
 	case RetryExceeded:

@@ -83,7 +83,7 @@ func Run(ctx context.Context, cfg Config) (result Result, err error) {
 		closeClients()
 		for _, c := range clients {
 			if own, ok := c.(*verbatimClient); ok && own.blocks != nil {
-				err = errors.Join(err, own.blocks.arena.Close()) // only now have the callers stopped
+				err = errors.Join(err, own.blocks.close(err == nil && result.Errors == 0))
 			}
 		}
 	}()

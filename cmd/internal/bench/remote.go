@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -34,8 +35,8 @@ func newArena(size int, heapMemory bool) (*rpc.Arena, error) {
 }
 
 // fill also touches memory, which would otherwise be one page of zeros that stays in the cache.
-func fill(b []byte, with byte) {
-	b[0] = with
+func fill(b []byte) {
+	b[0] = filler
 	for n := 1; n < len(b); n *= 2 {
 		copy(b[n:], b[:n])
 	}
@@ -52,7 +53,7 @@ func (s regionServer) Expose(ctx context.Context, req echo.RegionView) (*echo.Re
 	if err != nil {
 		return nil, err
 	}
-	fill(arena.Bytes(), filler)
+	fill(arena.Bytes())
 	region, err := rpc.RemoteOf(ctx).Expose(arena.Bytes(), rpc.Readable|rpc.Writable)
 	if err != nil {
 		return nil, errors.Join(err, arena.Close())
@@ -64,58 +65,54 @@ func (s regionServer) Expose(ctx context.Context, req echo.RegionView) (*echo.Re
 	return &echo.Region{Handle: region.Handle()}, nil
 }
 
-// blocks is a connection's region, and a batch of ranges for each of its callers.
+// blocks is a connection's region, and the batch of ranges that all its callers move. They share
+// their memory, as the transfers of the peers and of the floors do.
 type blocks struct {
-	arena   *rpc.Arena
-	handle  uint64
-	batches [][]rpc.Range
-	// connections is how many the callers are dealt to.
-	connections int
+	arena  *rpc.Arena
+	handle uint64
+	batch  []rpc.Range
 }
 
-// newBlocks scatters each batch at both ends: over every second block, in a random order.
+// newBlocks scatters the batch at both ends: over every second block, in a random order.
 func newBlocks(ctx context.Context, conn *rpc.Conn, cfg Config) (*blocks, error) {
-	count, b := max(cfg.Blocks, 1), &blocks{connections: max(cfg.Connections, 1)}
-	span, callers := (2*count-1)*cfg.Size, (cfg.Callers+b.connections-1)/b.connections
+	count := max(cfg.Blocks, 1)
+	span := (2*count - 1) * cfg.Size
 	region, err := echo.NewRegionsClient(conn).Expose(ctx, &echo.Region{Size: uint32(span), Heap: cfg.Heap})
 	if err != nil {
 		return nil, err
 	}
-	if b.arena, err = newArena(callers*span, cfg.Heap); err != nil {
+	b := &blocks{handle: region.Handle()}
+	if b.arena, err = newArena(span, cfg.Heap); err != nil {
 		return nil, err
 	}
-	b.handle = region.Handle()
+	own, random := b.arena.Bytes(), rand.New(rand.NewPCG(1, 2))
 	if cfg.Remote == Write {
-		fill(b.arena.Bytes(), filler)
-	} else {
-		fill(b.arena.Bytes(), 0)
+		fill(own)
 	}
-	random := rand.New(rand.NewPCG(1, 2))
-	for caller := range callers {
-		var batch []rpc.Range
-		there, own := random.Perm(count), b.arena.Bytes()[caller*span:]
-		for i, here := range random.Perm(count) {
-			batch = append(batch, rpc.Range{Offset: int64(2 * there[i] * cfg.Size), Data: own[2*here*cfg.Size:][:cfg.Size]})
-		}
-		b.batches = append(b.batches, batch)
+	there := random.Perm(count)
+	for i, here := range random.Perm(count) {
+		b.batch = append(b.batch, rpc.Range{Offset: int64(2 * there[i] * cfg.Size), Data: own[2*here*cfg.Size:][:cfg.Size]})
 	}
 	return b, nil
 }
 
 func (c *verbatimClient) moveBlocks(ctx context.Context, r *recorder) {
-	b, move := c.blocks, c.Remote().Read
+	move := c.Remote().Read
 	if c.workload.Remote == Write {
 		move = c.Remote().Write
 	}
-	batch := b.batches[r.caller/b.connections]
 	r.loop(func() error {
 		ctx, cancel := c.workload.callContext(ctx)
 		defer cancel()
-		return move(ctx, b.handle, batch...)
+		return move(ctx, c.blocks.handle, c.blocks.batch...)
 	})
-	for _, block := range batch {
-		if r.errors == 0 && r.calls > 0 && bytes.Count(block.Data, []byte{filler}) != len(block.Data) {
-			r.add(0, errors.New("a block does not hold the region's bytes"))
-		}
+}
+
+// close is for when the callers have stopped. If they have moved the blocks, it checks those.
+func (b *blocks) close(moved bool) error {
+	wrong := func(r rpc.Range) bool { return bytes.Count(r.Data, []byte{filler}) != len(r.Data) }
+	if moved && slices.ContainsFunc(b.batch, wrong) {
+		return errors.Join(errors.New("a block does not hold the region's bytes"), b.arena.Close())
 	}
+	return b.arena.Close()
 }

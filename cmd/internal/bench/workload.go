@@ -95,8 +95,8 @@ func (w Workload) checkRemote() error {
 		return fmt.Errorf("--remote must be %s or %s, not %q", Read, Write, w.Remote)
 	case w.Async || w.Stream || w.Protobuf || w.Borrow || w.ReplySize != DefaultReplySize:
 		return errors.New("--async, --stream, --protobuf, --borrow and --reply-size apply to calls, not to --remote")
-	case w.Blocks < 0 || w.Blocks > 1<<20 || w.Size == 0 || w.payloadSize() > 1<<30 || w.payloadSize()*w.Callers > 4<<30:
-		return errors.New("with --remote, --size times --blocks must be from 1 byte to 1GiB, and at most 4GiB for all callers")
+	case w.Blocks < 0 || w.Blocks > 1<<20 || w.Size == 0 || w.payloadSize() > 1<<30:
+		return errors.New("with --remote, --size times --blocks must be from 1 byte to 1GiB")
 	}
 	return nil
 }

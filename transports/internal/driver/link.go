@@ -63,15 +63,21 @@ func (l *Link) Start(e transports.Endpoint) { l.StartWith(e, func() error { retu
 func (l *Link) StartWith(e transports.Endpoint, first func() error) {
 	started := false
 	l.Do(func() {
-		started, l.endpoint = true, e
-		l.port.Attach(e)
-		l.port.Wake()
-		if err := first(); err != nil {
-			l.port.Fail(err)
-		}
+		started = true
+		l.Attach(e, first)
 	})
 	if !started {
 		e.Closed(l.cause)
+	}
+}
+
+// Attach is StartWith under the driver's lock, for a link that has not ended.
+func (l *Link) Attach(e transports.Endpoint, first func() error) {
+	l.endpoint = e
+	l.port.Attach(e)
+	l.port.Wake()
+	if err := first(); err != nil {
+		l.port.Fail(err)
 	}
 }
 

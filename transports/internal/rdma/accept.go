@@ -25,6 +25,10 @@ func (d *Devices) accept(h *handshake) error {
 	if err := h.setup.Receive(&h.request); err != nil {
 		return err
 	}
+	if err := d.meetBond(h); err != nil {
+		return err
+	}
+	h.setup.Options.Device = deviceFor(h.setup.Options.Device, h.request.Bond)
 	at, err := d.meet(h)
 	if err != nil {
 		return err
@@ -33,7 +37,7 @@ func (d *Devices) accept(h *handshake) error {
 	if at.hardware.Partition, partition, err = commonPartition(at.hardware.Partitions(), h.request.Partitions); err != nil {
 		return err
 	}
-	if h.Lease, err = d.acquire(at, true, h.setup.Options.Pollers); err != nil {
+	if err := d.lease(h, at, true); err != nil {
 		return unusable(err)
 	}
 	// Two ends that can reach each other agree on InfiniBand.

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/arenas"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
@@ -52,6 +53,8 @@ type Adapter struct {
 	// background runs what would hold up the poller. In virtual time it does so at once.
 	background func(func())
 	pending    sync.WaitGroup
+	// node is the NUMA node of the device.
+	node int
 	// now is the time of the latest turn.
 	now cc.Time
 
@@ -72,6 +75,10 @@ func NewAdapter(device verbs.Device, memlock int64) *Adapter {
 	a := &Adapter{Device: device, Info: device.Info(), FirstSequence: Random, Epoch: Random, Timing: &flow.Software}
 	a.background = func(f func()) { f() }
 	a.queues.Store(new([]*queue))
+	a.node = arenas.NoNode
+	if placed, ok := device.(interface{ Node() int }); ok {
+		a.node = placed.Node()
+	}
 	if !a.Info.Soft {
 		a.Memory.init(device, memlock, func(f func()) { a.background(f) })
 	}

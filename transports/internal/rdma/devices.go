@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +36,9 @@ type Devices struct {
 	KeepMapping time.Duration
 
 	adapters driver.Shared[place, *Adapter]
+	// groups have the devices of the connections that have several, and bonds those accepted, by token.
+	groups driver.Shared[bool, *group]
+	bonds  sync.Map
 	// registered is the size of their pools.
 	registered atomic.Int64
 }
@@ -58,7 +62,7 @@ func (d *Devices) findHardware(o transports.Options, path tcpinfo.Path, peerGID 
 	if d.Hardware != nil {
 		return place{}, nil
 	}
-	s := ibverbs.Selector{Device: o.Device, Port: o.Port, GID: ibverbs.AnyGID, Local: path.Local, Peer: path.Peer, PeerGID: peerGID}
+	s := ibverbs.Selector{Device: deviceFor(o.Device, nil), Port: o.Port, GID: ibverbs.AnyGID, Local: path.Local, Peer: path.Peer, PeerGID: peerGID}
 	if o.Device == transports.AnyHardware {
 		s.Device = ""
 	}
@@ -122,6 +126,9 @@ func (d *Devices) open(p place) (*Adapter, error) {
 	}
 	adapter := NewAdapter(device, d.memlock())
 	adapter.background, adapter.Memory.registered = adapter.pending.Go, &d.registered
+	if !adapter.Info.Soft {
+		adapter.Memory.watchArenas()
+	}
 	if d.FirstSequence != nil {
 		adapter.FirstSequence = d.FirstSequence
 	}

@@ -24,7 +24,7 @@ func (d *Devices) Dial(ctx context.Context, p Protocol, s *transports.Setup) (tr
 func (d *Devices) dial(ctx context.Context, h *handshake) (err error) {
 	s, o := h.setup, h.setup.Options
 	h.request = request{
-		Soft: o.Device == softroce.Name, Insist: s.Insist,
+		Soft: o.Device == softroce.Name, Insist: s.Insist, Bond: h.request.Bond,
 		Controller: o.Controller, Params: o.Params, Recovery: o.Recovery,
 		TrafficClass: o.TrafficClass, ServiceLevel: o.ServiceLevel,
 	}
@@ -44,7 +44,7 @@ func (d *Devices) dial(ctx context.Context, h *handshake) (err error) {
 	if h.request.Soft {
 		at = h.softPlace(peer.Soft)
 	}
-	if h.Lease, err = d.acquire(at, false, o.Pollers); err != nil {
+	if err := d.lease(h, at, false); err != nil {
 		return err
 	}
 	h.request.Controller, h.request.Recovery = peer.Controller, peer.Recovery

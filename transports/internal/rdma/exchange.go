@@ -23,6 +23,8 @@ type request struct {
 	// GID and Partitions describe the dialling end's RDMA device.
 	GID        netip.Addr     `json:"gid,omitzero"`
 	Partitions []ibverbs.PKey `json:"pkeys,omitempty"`
+	// Bond is set if the device is one of several.
+	Bond *membership `json:"bond,omitempty"`
 	// From and To are the ends of the TCP connection, as the dialling one sees them.
 	From netip.AddrPort `json:"from,omitzero"`
 	To   netip.AddrPort `json:"to,omitzero"`

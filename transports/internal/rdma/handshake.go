@@ -24,6 +24,7 @@ type handshake struct {
 	request  request
 
 	own   side
+	plan  Plan
 	link  Link
 	conn  *driver.Link
 	probe *probe
@@ -33,6 +34,10 @@ type handshake struct {
 	// outside the driver's lock.
 	connecting sync.Mutex
 	released   bool
+
+	// rail is set once an rc link has connected, and bonded if that is one of several.
+	rail   *rail
+	bonded *bonded
 
 	binding binding
 	// translated is where the peer's device is reached, if that is through translation.
@@ -65,7 +70,7 @@ func (h *handshake) open(peer Kind, accepting bool) error {
 		}
 		h.own.MTU = min(info.MTU, MTUOf(path))
 	}
-	h.own.Controller, h.own.Recovery = plan.Algorithm.Name, plan.Scheme.Name
+	h.plan, h.own.Controller, h.own.Recovery = plan, plan.Algorithm.Name, plan.Scheme.Name
 	if h.link, err = h.protocol.NewLink(h.Adapter, h.path.RTT, h.Driver.Do); err != nil {
 		return err
 	}
@@ -89,6 +94,9 @@ func (h *handshake) release() {
 	h.connecting.Lock()
 	defer h.connecting.Unlock()
 	h.released = true
+	if h.rail != nil {
+		h.rail.close()
+	}
 	h.Release()
 }
 
@@ -131,10 +139,12 @@ func (h *handshake) connect(peer side) error {
 	if h.released {
 		return h.conn.Cause()
 	}
-	return h.link.Connect(Agreement{
+	agreement := Agreement{
 		Offer: peer.Offer, Address: peer.Address, Kind: peer.Kind, Class: class,
 		Backlog: peer.Backlog, PeerTimeout: h.setup.Options.PeerTimeout, Path: path,
-	})
+	}
+	h.rail = h.newRail(agreement)
+	return h.link.Connect(agreement)
 }
 
 // trafficClass returns the class of this end's packets, and why.
@@ -155,14 +165,26 @@ func (h *handshake) patience() time.Duration { return max(h.setup.ProbeTimeout, 
 
 // finish hands the socket to the new connection, or undoes what was made.
 func (h *handshake) finish(err error) (transports.Link, error) {
+	if err == nil && h.bonded != nil {
+		err = h.join()
+	}
 	switch {
 	case err == nil:
 		h.watch.start(h.conn.Fail, h.pinged)
-		return probed{h.conn, h.probe}, nil
 	case h.conn != nil:
 		_ = h.conn.Close() // it cannot fail
 	case h.Release != nil:
 		h.Release()
 	}
-	return nil, err
+	switch {
+	case h.bonded != nil:
+		return h.leave(err)
+	case err != nil:
+		return nil, err
+	case h.rail == nil:
+		return probed{h.conn, h.probe}, nil
+	}
+	l := railed{probed{h.conn, h.probe}, &accessor{driver: h.Driver, link: h.conn}}
+	l.rails[0].Store(h.rail)
+	return l, nil
 }

@@ -29,6 +29,7 @@ type Memory struct {
 	arena   *mem.Arena // nil if the device needs no registration
 	device  verbs.Device
 	adopted adoptions
+	arenas  *registrations
 	region  int
 	limit   int64
 	// registered is the size of the pools of all the devices that share the limit.
@@ -57,6 +58,7 @@ func (m *Memory) init(device verbs.Device, memlock int64, background func(func()
 
 func (m *Memory) close() error {
 	m.refused.Store(0)
+	m.arenas.close()
 	size, _ := m.arena.Usage()
 	m.registered.Add(-int64(size))
 	return errors.Join(m.arena.Close(), m.adopted.close())

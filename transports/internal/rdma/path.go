@@ -9,7 +9,7 @@ import (
 const (
 	minMTU = 256
 	// packetOverhead is IPv6, UDP, the longest transport headers and the ICRC.
-	packetOverhead = 40 + 8 + 24 + 4
+	packetOverhead = 40 + 8 + 40 + 4
 )
 
 // MTUOf returns the largest RoCE MTU that a path carries.

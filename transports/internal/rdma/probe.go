@@ -88,14 +88,16 @@ type probed struct {
 }
 
 func (l probed) Start(e transports.Endpoint) {
-	l.StartWith(e, func() error {
-		early := l.probe.early
-		l.probe.early = nil
-		for _, record := range early {
-			if err := e.Receive(record); err != nil {
-				return err
-			}
+	l.StartWith(e, func() error { return l.probe.replay(e) })
+}
+
+func (p *probe) replay(e transports.Endpoint) error {
+	early := p.early
+	p.early = nil
+	for _, record := range early {
+		if err := e.Receive(record); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
 }

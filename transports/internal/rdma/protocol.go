@@ -11,6 +11,12 @@ import (
 // MaxTimeout caps the backoff of a software sender's retransmission timer.
 const MaxTimeout = 250 * time.Millisecond
 
+// hardwareTimeout is for a device that can retry for ever. A NIC takes a longer one.
+const hardwareTimeout = 130 * time.Millisecond
+
+// PSNSpace bounds packet numbers on RC, and those of queue pairs.
+const PSNSpace = 1 << 24
+
 // A Protocol is a transport over verbs.
 type Protocol interface {
 	Name() string
@@ -76,4 +82,18 @@ type Agreement struct {
 	// Backlog is that of the peer's device, and PeerTimeout is as in transports.Options.
 	Backlog     cc.Bytes
 	PeerTimeout time.Duration
+}
+
+// Connection describes an RC queue pair's, but for its numbers. Peers share receives, so one may
+// have to wait for them. When to give up on a silent peer is for others to say.
+func (a Agreement) Connection(own *Adapter, plan Plan) (c verbs.Connection, err error) {
+	c = verbs.Connection{
+		Remote: a.Address, MTU: int(a.Path.MTU), Class: a.Class,
+		Timeout: hardwareTimeout, Outage: a.PeerTimeout, Retries: verbs.Forever, RNRRetries: verbs.Forever,
+	}
+	if own.Info.Soft {
+		c.Timeout = MaxTimeout
+		c.Flow, err = plan.To(a.Address).Flow(a.Path, a.Kind.Soft)
+	}
+	return c, err
 }

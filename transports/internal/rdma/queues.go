@@ -70,9 +70,17 @@ func (a *Adapter) Command(do func(func()), f func()) {
 func (a *Adapter) MakeQP(kind verbs.QPType, limits verbs.Limits, srq *SRQ) (*QP, error) {
 	config := verbs.QPConfig{Type: kind, Limits: limits}
 	if srq != nil {
-		config.SRQ, limits.RecvDepth = srq.SRQ, 0
+		config.SRQ = srq.SRQ
 	}
-	e, err := a.reserveEntries(limits.SendDepth + limits.RecvDepth)
+	return a.makeQP(config)
+}
+
+func (a *Adapter) makeQP(config verbs.QPConfig) (*QP, error) {
+	count := config.Limits.SendDepth
+	if config.SRQ == nil {
+		count += config.Limits.RecvDepth
+	}
+	e, err := a.reserveEntries(count)
 	if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-// Package roce encodes and parses the RoCEv2 packets that SEND and RECV need,
+// Package roce encodes and parses the RoCEv2 packets of SEND, READ and WRITE,
 // as the payload of a UDP datagram: transport headers, payload, padding and ICRC.
 package roce
 

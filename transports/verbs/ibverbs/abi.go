@@ -41,6 +41,7 @@ type cMR struct {
 	_    [4]uintptr
 	_    uint32
 	lkey uint32 `c:"lkey"`
+	rkey uint32 `c:"rkey"`
 }
 
 // ibv_qp
@@ -53,17 +54,21 @@ type cQP struct {
 
 // ibv_device_attr
 type cDeviceAttr struct {
-	_        structs.HostLayout
-	_        [12]uint64
-	_        [4]uint32
-	maxQPWR  int32 `c:"max_qp_wr"`
-	_        uint32
-	maxSGE   int32 `c:"max_sge"`
-	_        [2]int32
-	maxCQE   int32 `c:"max_cqe"`
-	_        [20]int32
-	maxSRQWR int32 `c:"max_srq_wr"`
-	_        [3]int32
+	_              structs.HostLayout
+	_              [12]uint64
+	_              [4]uint32
+	maxQPWR        int32 `c:"max_qp_wr"`
+	_              uint32
+	maxSGE         int32 `c:"max_sge"`
+	_              [2]int32
+	maxCQE         int32 `c:"max_cqe"`
+	_              [2]int32
+	maxReadsServed int32 `c:"max_qp_rd_atom"`
+	_              [2]int32
+	maxReads       int32 `c:"max_qp_init_rd_atom"`
+	_              [14]int32
+	maxSRQWR       int32 `c:"max_srq_wr"`
+	_              [3]int32
 }
 
 // ibv_port_attr
@@ -142,7 +147,7 @@ type cQPAttr struct {
 	recvPSN         uint32 `c:"rq_psn"`
 	sendPSN         uint32 `c:"sq_psn"`
 	destQP          uint32 `c:"dest_qp_num"`
-	_               uint32
+	access          uint32 `c:"qp_access_flags"`
 	_               cQPCap
 	path            cAHAttr `c:"ah_attr"`
 	_               cAHAttr
@@ -215,6 +220,8 @@ type cAsyncEvent struct {
 
 const (
 	accessLocalWrite      = 1
+	accessRemoteWrite     = 2
+	accessRemoteRead      = 4
 	accessRelaxedOrdering = 1 << 20
 
 	portActive          = 4
@@ -230,7 +237,9 @@ const (
 	stateRTS   = 3
 	stateError = 6
 
+	opcodeWrite  = 0
 	opcodeSend   = 2
+	opcodeRead   = 4
 	sendSignaled = 1 << 1
 	sendInline   = 1 << 3
 )

@@ -53,7 +53,7 @@ func TestCreateLowersItsWishes(t *testing.T) {
 			},
 		}}
 		for _, wish := range []cQPCap{{sendWRs: 100, recvWRs: 50, sendSGEs: 1, inline: 256}, {sendWRs: 7, sendSGEs: 30}} {
-			_, got, err := d.createWithin(cQPInitAttr{cap: wish})
+			_, got, err := d.createWithin(d.pd, cQPInitAttr{cap: wish})
 			want := wish
 			want.sendSGEs, want.inline = got.sendSGEs, min(wish.inline, uint32(test.Inline&^31))
 			if !errors.Is(err, test.wantErr) || err == nil && (got != want || 4*got.sendSGEs < 3*min(wish.sendSGEs, uint32(test.SendSGEs))-3) {

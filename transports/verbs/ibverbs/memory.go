@@ -25,15 +25,23 @@ type region struct {
 }
 
 func (d *device) Register(b []byte) (verbs.MR, error) {
+	r, err := d.register(d.pd, b, d.lib.access)
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (d *device) register(pd handle, b []byte, access int32) (*region, error) {
 	d.closing.RLock()
 	defer d.closing.RUnlock()
-	if d.context == nil {
+	if d.context == nil || pd == 0 {
 		return nil, errClosed
 	}
 	if len(b) == 0 {
 		return nil, errors.New("cannot register no memory")
 	}
-	mr, err := create(d.lib, func() *cMR { return d.lib.regMR(d.pd, &b[0], uintptr(len(b)), d.lib.access) })
+	mr, err := create(d.lib, func() *cMR { return d.lib.regMR(pd, &b[0], uintptr(len(b)), access) })
 	if err != nil {
 		return nil, d.wrap(fmt.Sprintf("register %d bytes", len(b)), blameMemlock(err))
 	}

@@ -137,12 +137,17 @@ func (qp *qp) stageSends(sends []verbs.Send) (n int, err error) {
 		if qp.kind == verbs.UD {
 			wr.ah, wr.remoteQP, wr.remoteQKey = s.Route.(*route).ah, uint32(s.RemoteQP), verbs.QKey
 		}
+		if s.Op != verbs.OpSend { // wr.rdma shares its place with wr.ud
+			wr.opcode, wr.ah, wr.remoteQP = opcodes[s.Op], handle(s.Remote.Address), s.Remote.Key
+		}
 		if n > 0 {
 			scratch.sends[n-1].next = address(wr)
 		}
 	}
 	return n, err
 }
+
+var opcodes = [...]uint32{verbs.OpWrite: opcodeWrite, verbs.OpRead: opcodeRead}
 
 // errEmptySGE guards against NICs that read a length of zero as 2 GiB.
 var errEmptySGE = errors.New("an SGE is empty")
@@ -162,6 +167,8 @@ func (qp *qp) checkSend(s *verbs.Send) error {
 		return fmt.Errorf("a send has %d SGEs, and the limit is %d", len(s.Gather), qp.limits.SendSGEs)
 	case s.Inline && length > qp.limits.Inline:
 		return fmt.Errorf("a send has %d bytes inline, and the limit is %d", length, qp.limits.Inline)
+	case s.Op != verbs.OpSend && (s.Op > verbs.OpRead || qp.kind != verbs.RC || len(s.Gather) != 1 || s.Inline):
+		return errors.New("a READ or a WRITE needs an RC queue pair and one SGE, and is not inline")
 	case length > qp.maxMessage:
 		return fmt.Errorf("a send has %d bytes, and the limit is %d", length, qp.maxMessage)
 	case qp.kind == verbs.UD:

@@ -55,7 +55,7 @@ func (d *device) NewQP(config verbs.QPConfig) (verbs.QP, error) {
 	if err != nil {
 		return nil, d.wrap("create a queue pair", err)
 	}
-	if err := qp.start(); err != nil {
+	if err := qp.start(config.Domain != nil); err != nil {
 		return nil, errors.Join(d.wrap("start a queue pair", err), qp.Close())
 	}
 	return qp, nil
@@ -98,7 +98,15 @@ func (d *device) newQP(config verbs.QPConfig) (*qp, error) {
 	if srq != nil {
 		attr.cap.recvWRs, attr.cap.recvSGEs, limits.RecvDepth = 0, 0, 0
 	}
-	c, granted, err := d.createWithin(attr)
+	pd := d.pd
+	if config.Domain != nil {
+		own, ok := config.Domain.(*domain)
+		if !ok || own.device != d || own.pd == 0 {
+			return nil, errors.New("it needs an open domain of the same device")
+		}
+		pd = own.pd
+	}
+	c, granted, err := d.createWithin(pd, attr)
 	if err != nil {
 		return nil, blameMemlock(err)
 	}
@@ -136,11 +144,11 @@ func (d *device) nextSerial() uint32 {
 // the inline limit, and the SGE limit varies with the type of queue pair. Both
 // compete for room in a work queue entry, so the larger claim gives way. Drivers
 // refuse with EINVAL or ENOMEM, and bnxt_re with no errno at all.
-func (d *device) createWithin(wish cQPInitAttr) (*cQP, cQPCap, error) {
+func (d *device) createWithin(pd handle, wish cQPInitAttr) (*cQP, cQPCap, error) {
 	const sgeSize, inlineStep = 16, 32
 	for {
 		attr := wish
-		c, err := create(d.lib, func() *cQP { return d.lib.createQP(d.pd, &attr) })
+		c, err := create(d.lib, func() *cQP { return d.lib.createQP(pd, &attr) })
 		switch limits := &wish.cap; {
 		case !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOMEM) && !errors.Is(err, noErrno):
 			return c, attr.cap, err
@@ -155,11 +163,14 @@ func (d *device) createWithin(wish cQPInitAttr) (*cQP, cQPCap, error) {
 }
 
 // start takes a new queue pair as far as it can go without a peer.
-func (qp *qp) start() error {
+func (qp *qp) start(serves bool) error {
 	const common = attrPKeyIndex | attrPort
 	attr := cQPAttr{state: stateInit, port: uint8(qp.device.port.Number), pkeyIndex: qp.device.pkeyIndex, qkey: verbs.QKey}
+	if serves {
+		attr.access = accessRemoteRead | accessRemoteWrite
+	}
 	if qp.kind == verbs.RC {
-		return qp.modify(attr, common|attrAccessFlags) // no remote access
+		return qp.modify(attr, common|attrAccessFlags)
 	}
 	if err := qp.modify(attr, common|attrQKey); err != nil {
 		return err
@@ -177,7 +188,7 @@ func (qp *qp) Restart() error {
 	err := qp.modify(cQPAttr{state: stateReset}, 0)
 	if err == nil {
 		qp.failed.Store(false)
-		err = qp.start()
+		err = qp.start(false)
 	}
 	return qp.device.wrap("restart a queue pair", err)
 }
@@ -217,13 +228,14 @@ func (qp *qp) connect(c verbs.Connection) error {
 	if err != nil {
 		return err
 	}
+	reads := uint8(max(min(c.Reads, d.MaxReads()), 1))
 	ready := cQPAttr{
 		state:           stateRTR,
 		path:            path,
 		pathMTU:         uint32(bits.TrailingZeros(uint(c.MTU / 128))),
 		destQP:          uint32(c.RemoteQP),
 		recvPSN:         c.RecvPSN,
-		maxDestRdAtomic: 1,
+		maxDestRdAtomic: reads,
 		minRNRTimer:     rnrTimer,
 	}
 	err = resolving(func() error {
@@ -241,7 +253,7 @@ func (qp *qp) connect(c verbs.Connection) error {
 		timeout:     timeoutCode(c.Timeout),
 		retries:     uint8(c.Retries),
 		rnrRetries:  uint8(c.RNRRetries),
-		maxRdAtomic: 1,
+		maxRdAtomic: reads,
 	}, attrSendPSN|attrTimeout|attrRetries|attrRNRRetries|attrMaxRdAtomic)
 	qp.canSend.Store(err == nil)
 	return err

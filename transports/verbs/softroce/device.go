@@ -117,6 +117,7 @@ func (d *Device) NewQP(cfg verbs.QPConfig) (verbs.QP, error) {
 		qp.num = verbs.QPN(firstQPN + d.random.IntN(lastQPN-firstQPN))
 	}
 	qp.timer.Task = qp
+	qp.domain, _ = cfg.Domain.(*domain)
 	d.qps.Put(qp.num, qp)
 	return qp, nil
 }
@@ -212,4 +213,4 @@ func checkMTU(mtu int) error {
 }
 
 // largestPacket bounds what any peer may send.
-const largestPacket = roce.BTHSize + roce.PlacementSize + maxMTU + roce.TelemetrySize + roce.ICRCSize
+const largestPacket = roce.BTHSize + roce.PlacementSize + roce.RETHSize + maxMTU + roce.TelemetrySize + roce.ICRCSize

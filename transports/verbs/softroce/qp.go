@@ -22,6 +22,7 @@ type queuePair struct {
 	num    verbs.QPN
 	limits verbs.Limits
 	rc     *connection // once connected
+	domain *domain
 	failed bool
 	// borrower, if set, takes the place of receives on UD.
 	borrower func(cc.Time, verbs.Datagram)
@@ -52,6 +53,7 @@ type sendRequest struct {
 	// On RC the message is packets first to before end.
 	first, end flow.Seq
 	message    uint32
+	remote     verbs.Remote
 
 	route                *route
 	remoteQP             verbs.QPN
@@ -111,12 +113,18 @@ func (qp *queuePair) postSend(wr *verbs.Send) error {
 		return errors.New("softroce: a message must be under 2 GiB")
 	case qp.sendSlots == qp.limits.SendDepth:
 		return verbs.ErrQueueFull
+	case qp.kind == verbs.UD && wr.Op != verbs.OpSend:
+		return errors.New("softroce: a READ or a WRITE needs an RC queue pair")
+	case qp.rc != nil && (wr.Op != verbs.OpSend || qp.rc.op != verbs.OpSend):
+		if err := qp.rc.admit(wr); err != nil {
+			return err
+		}
 	}
 	qp.sendSlots++
 	s := qp.sends.Extend()
 	s.id, s.length, s.signaled, s.copied = wr.ID, length, wr.Signaled, wr.Inline
 	s.awaited, s.route, s.remoteQP, s.trimmable = wr.Awaited, to, wr.RemoteQP, wr.Trimmable
-	s.telemetry, s.path = wr.Telemetry, wr.Path
+	s.telemetry, s.path, s.remote = wr.Telemetry, wr.Path, wr.Remote
 	for _, sge := range wr.Gather {
 		s.pieces = append(s.pieces, sge.Data)
 	}

@@ -63,7 +63,7 @@ func (qp *queuePair) Connect(c verbs.Connection) error {
 	rc := &connection{
 		qp: qp, out: &qp.device.out, route: route, remoteQP: uint32(c.RemoteQP), mtu: c.MTU,
 		softPeer: c.Flow.SoftPeer, selective: scheme.Selective, trimming: scheme.Trimming, multipath: c.Flow.Multipath,
-		requester: requester{sendPSN: roce.PSN(c.SendPSN), retries: c.Retries, rnrRetries: c.RNRRetries},
+		requester: requester{sendPSN: roce.PSN(c.SendPSN), retries: c.Retries, rnrRetries: c.RNRRetries, reads: c.Reads},
 		responder: responder{recvPSN: roce.PSN(c.RecvPSN)},
 	}
 	if scheme.Selective || c.Flow.Echo || c.Flow.Telemetry {
@@ -104,7 +104,7 @@ func checkFlow(f *verbs.Flow) error {
 func (c *connection) receive(now cc.Time, p *packet) bool {
 	op := p.Opcode ^ c.extended
 	switch {
-	case op.IsSend():
+	case op.IsSend() || op.IsWrite():
 		ok := c.receiveSend(now, op, p)
 		c.notify = c.receiver.TakeNotification() || c.notify
 		if ok && !c.plain && !p.Trimmed {
@@ -114,8 +114,13 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 		}
 		c.qp.wake(c.responseDeadline())
 		return ok
+	case op.IsReadResponse():
+		return c.reader != nil && c.receiveResponse(now, op, p)
 	case p.Trimmed:
 		return false
+	case op == roce.ReadRequest:
+		c.qp.wake(wheel.Now)
+		return c.receiveReadRequest(now, p)
 	case op == roce.Acknowledge:
 		return c.receiveAck(now, p)
 	case p.Opcode == roce.TrimNotice && c.trimming:
@@ -133,6 +138,9 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 
 func (c *connection) flush(now cc.Time) cc.Time {
 	more := !c.qp.failed && c.request(now)
+	if c.responses.Len() > 0 && !c.qp.failed && c.sendResponses(now) {
+		return wheel.Now // an acknowledgement that overtook them would say that they were lost
+	}
 	c.respond(now)
 	deadline := cc.Never
 	if c.reservation != nil {

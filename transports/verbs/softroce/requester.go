@@ -3,7 +3,6 @@ package softroce
 import (
 	"encoding/binary"
 	"fmt"
-	"sort"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports/internal/flow"
@@ -19,6 +18,10 @@ type requester struct {
 	// Invariant: sender.Oldest() <= sender.Unsent() <= posted.
 	posted   flow.Seq
 	messages uint32
+	// op is what it does. Of READs it may have so many reads in flight, and has a reader.
+	op     verbs.Op
+	reads  int
+	reader *reader
 
 	retries, rnrRetries int
 	// rnrCount counts the NAKs for the oldest message.
@@ -36,6 +39,9 @@ func (c *connection) number(s *sendRequest) {
 
 // request sends a burst of packets, and reports whether more could follow.
 func (c *connection) request(now cc.Time) bool {
+	if c.reader != nil {
+		c.takeArrivals(now)
+	}
 	if expiry := c.sender.Expire(now); c.retries != verbs.Forever && expiry.Count > c.retries {
 		c.failSend(verbs.RetryExceeded)
 		return false
@@ -46,6 +52,9 @@ func (c *connection) request(now cc.Time) bool {
 		c.route.Check(now)
 	}
 	c.sender.Begin(now)
+	if c.reader != nil {
+		return c.ask(now)
+	}
 	var s *sendRequest
 	for sent, burst := 0, c.qp.device.timing.Burst; ; {
 		if c.reservation != nil {
@@ -56,8 +65,7 @@ func (c *connection) request(now cc.Time) bool {
 			return ok
 		}
 		if s == nil || seq < s.first || seq >= s.end {
-			sends := &c.qp.sends
-			s = sends.At(sort.Search(sends.Len(), func(i int) bool { return sends.At(i).end > seq }))
+			s = c.sendOf(seq)
 		}
 		sent += max(c.transmit(now, s, seq), roce.BTHSize)
 	}
@@ -73,11 +81,20 @@ func (c *connection) transmit(now cc.Time, s *sendRequest, seq flow.Seq) int {
 	t := c.sender.Sent(now, seq, n, last && (!c.softPeer || s.end == c.posted && (s.awaited || s.first+1 < s.end)))
 	c.rnrWaiting = false
 
-	h := c.header(roce.SendOpcode(first, last)|c.extended, c.sendPSN.Add(uint64(seq)))
+	// Each packet of a WRITE is a whole one. It can then land out of order, and all have one size
+	// and share a batch.
+	op := roce.WriteOnly
+	if c.op == verbs.OpSend {
+		op = roce.SendOpcode(first, last)
+	}
+	h := c.header(op|c.extended, c.sendPSN.Add(uint64(seq)))
 	h.AckReq, h.Trimmable = t.Prompt, c.trimming
 	headers := c.out.begin(h, n)
 	if c.extended != 0 {
 		headers = roce.Placement{Message: s.message, Offset: uint32(offset), Stamp: t.Stamp}.Append(headers)
+	}
+	if op == roce.WriteOnly {
+		headers = s.reth(offset, n).Append(headers)
 	}
 	r := c.route
 	if !c.plain {
@@ -109,7 +126,9 @@ func (c *connection) receiveAck(now cc.Time, p *packet) bool {
 		echo := roce.ParseEcho(p.body[roce.AETHSize:])
 		ack = flow.Ack{Echo: echo.Stamp, Held: echo.Held, Marks: echo.Marks, Selective: p.body[roce.AETHSize+roce.EchoSize:]}
 		if c.telemetry != nil {
-			c.sender.Telemetry(now, ack.Selective)
+			if c.reader == nil {
+				c.sender.Telemetry(now, ack.Selective)
+			}
 			ack.Selective = ack.Selective[roce.TelemetrySize:]
 		}
 	default:
@@ -117,6 +136,9 @@ func (c *connection) receiveAck(now cc.Time, p *packet) bool {
 	}
 	// An ACK names the last packet that arrived, a NAK the first that did not.
 	syndrome, psn := roce.ParseAETH(p.body).Syndrome, p.PSN
+	if c.reader != nil {
+		return c.heedAsReader(now, syndrome, psn)
+	}
 	if syndrome.IsACK() {
 		psn = psn.Add(1)
 	} else if !syndrome.IsNAK() && !syndrome.IsRNR() {
@@ -157,6 +179,8 @@ func (c *connection) heed(now cc.Time, syndrome roce.Syndrome) {
 		c.sender.Pause(now.Add(syndrome.RNRWait()))
 	case syndrome == roce.NAKInvalidRequest:
 		c.failSend(verbs.RemoteInvalid)
+	case syndrome == roce.NAKRemoteAccess:
+		c.failSend(verbs.RemoteAccess)
 	default:
 		c.failSend(verbs.RemoteOperation)
 	}

@@ -24,6 +24,7 @@ type responder struct {
 	trims   []trimNotice
 	// scratch holds a selective acknowledgement, on connections that send them.
 	scratch []byte
+	exposed
 }
 
 type trimNotice struct {
@@ -31,15 +32,11 @@ type trimNotice struct {
 	stamp uint32
 }
 
-// receiveSend takes one packet of a message.
+// receiveSend takes one packet of a SEND or a WRITE.
 func (c *connection) receiveSend(now cc.Time, op roce.Opcode, p *packet) bool {
-	payload := p.body
-	var at roce.Placement
-	if c.extended != 0 {
-		if len(payload) < roce.PlacementSize {
-			return false
-		}
-		at, payload = roce.ParsePlacement(payload), payload[roce.PlacementSize:]
+	at, payload, ok := c.cutPlacement(p.body)
+	if !ok {
+		return false
 	}
 	if p.Trimmed {
 		if c.trimming && len(c.trims) < flow.MaxSpan {
@@ -47,8 +44,16 @@ func (c *connection) receiveSend(now cc.Time, op roce.Opcode, p *packet) bool {
 		}
 		return c.trimming
 	}
+	var reth roce.RETH
+	if op == roce.WriteFirst || op == roce.WriteOnly {
+		if len(payload) < roce.RETHSize {
+			return false
+		}
+		reth, payload = roce.ParseRETH(payload), payload[roce.RETHSize:]
+	}
+	last := op.Last() || op == roce.WriteLast || op == roce.WriteOnly
 	seq, ok := extend(p.PSN, c.recvPSN, c.receiver.Expected())
-	if !ok || len(payload) > c.mtu || !op.Last() && len(payload) != c.mtu || c.selective && !c.receiver.InSpan(seq) {
+	if !ok || len(payload) > c.mtu || !last && len(payload) != c.mtu || c.selective && !c.receiver.InSpan(seq) {
 		return false
 	}
 	if p.marked() {
@@ -60,11 +65,13 @@ func (c *connection) receiveSend(now cc.Time, op roce.Opcode, p *packet) bool {
 	case c.receiver.Has(seq):
 		c.receiver.Duplicate(now, t)
 		return true
-	case c.selective:
-		return c.placeAnywhere(now, op, seq, t, at, payload)
-	case seq > c.receiver.Expected():
+	case !c.selective && seq > c.receiver.Expected():
 		c.receiver.Refuse(now, seq)
 		return true
+	case op.IsWrite():
+		return c.placeWrite(now, op, seq, t, reth, payload)
+	case c.selective:
+		return c.placeAnywhere(now, op, seq, t, at, payload)
 	}
 	return c.placeInOrder(now, op, seq, t, payload)
 }
@@ -200,6 +207,8 @@ func (c *connection) acknowledge(now cc.Time) {
 	syndrome, psn := c.refusal, c.recvPSN.Add(uint64(ack.Expected))
 	c.refusal = 0
 	switch {
+	case syndrome == roce.NAKRemoteAccess:
+		psn = c.refusedPSN
 	case syndrome != 0:
 	case ack.Gap && !c.selective:
 		syndrome = roce.NAKSequence

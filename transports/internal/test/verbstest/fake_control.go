@@ -12,17 +12,19 @@ type Op string
 
 // The methods of a fake, and of what it makes, that return an error.
 const (
-	OpRegister Op = "Register"
-	OpNewCQ    Op = "NewCQ"
-	OpNewSRQ   Op = "NewSRQ"
-	OpNewQP    Op = "NewQP"
-	OpNewRoute Op = "NewRoute"
-	OpConnect  Op = "Connect"
-	OpPostSend Op = "PostSend"
-	OpPostRecv Op = "PostRecv"
-	OpPoll     Op = "Poll"
-	OpArm      Op = "Arm"
-	OpAbort    Op = "Abort"
+	OpRegister  Op = "Register"
+	OpNewCQ     Op = "NewCQ"
+	OpNewSRQ    Op = "NewSRQ"
+	OpNewQP     Op = "NewQP"
+	OpNewDomain Op = "NewDomain"
+	OpExpose    Op = "Expose"
+	OpNewRoute  Op = "NewRoute"
+	OpConnect   Op = "Connect"
+	OpPostSend  Op = "PostSend"
+	OpPostRecv  Op = "PostRecv"
+	OpPoll      Op = "Poll"
+	OpArm       Op = "Arm"
+	OpAbort     Op = "Abort"
 	// OpClose is Close of anything. The object is freed even if the call fails.
 	OpClose Op = "Close"
 )
@@ -114,7 +116,7 @@ func (d *FakeDevice) Raise(e verbs.Event) {
 
 // Objects counts what is open on a device. Its zero value means no leak.
 type Objects struct {
-	QPs, SRQs, CQs, MRs, Routes int //nolint:revive // queue pairs, not queries per second
+	QPs, SRQs, CQs, MRs, Routes, Domains int //nolint:revive // queue pairs, not queries per second
 	// Locked is the registered memory in bytes, each region in whole pages.
 	Locked int64
 }
@@ -127,5 +129,5 @@ func (d *FakeDevice) Objects() Objects {
 }
 
 func (d *FakeDevice) objects() Objects {
-	return Objects{QPs: len(d.qps), SRQs: len(d.srqs), CQs: len(d.cqs), MRs: len(d.mrs), Routes: d.routes, Locked: d.locked}
+	return Objects{QPs: len(d.qps), SRQs: len(d.srqs), CQs: len(d.cqs), MRs: len(d.mrs), Routes: d.routes, Domains: d.domains, Locked: d.locked}
 }

@@ -7,6 +7,8 @@ const maxAccesses = 1 << 12
 type Counters struct {
 	// Sends and Receives count messages that left and that landed.
 	Sends, Receives int
+	// Reads and Writes count those that a peer did to its memory.
+	Reads, Writes int
 	// Posts counts calls that posted requests, each of which rings a doorbell.
 	Posts       int
 	Completions int
@@ -24,6 +26,8 @@ type Counters struct {
 func (c *Counters) Add(other Counters, times int) {
 	c.Sends += times * other.Sends
 	c.Receives += times * other.Receives
+	c.Reads += times * other.Reads
+	c.Writes += times * other.Writes
 	c.Posts += times * other.Posts
 	c.Completions += times * other.Completions
 	c.Copied += times * other.Copied

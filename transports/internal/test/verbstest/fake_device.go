@@ -48,14 +48,15 @@ type FakeDevice struct {
 	info   verbs.Info
 	pipe   [2]int       // readable on a notification or an event
 	users  atomic.Int32 // goroutines inside methods that admit only one
+	node   atomic.Int32
 
-	now    cc.Time // of the latest Flush
-	qps    []*fakeQP
-	cqs    []*fakeCQ
-	srqs   []*fakeSRQ
-	mrs    map[uint32]*fakeMR
-	routes int
-	locked int64
+	now             cc.Time // of the latest Flush
+	qps             []*fakeQP
+	cqs             []*fakeCQ
+	srqs            []*fakeSRQ
+	mrs             map[uint32]*fakeMR
+	routes, domains int
+	locked          int64
 
 	events      ring.Queue[verbs.Event]
 	shownEvents int // how many of events NextEvent can see
@@ -244,7 +245,7 @@ func (d *FakeDevice) Close() error {
 		srq.closed = true
 	}
 	clear(d.mrs)
-	d.qps, d.cqs, d.srqs, d.routes, d.locked = nil, nil, nil, 0, 0
+	d.qps, d.cqs, d.srqs, d.routes, d.domains, d.locked = nil, nil, nil, 0, 0, 0
 	for _, fd := range d.pipe {
 		if err := unix.Close(fd); err != nil {
 			_ = d.misuse("the descriptor was closed by its user: %w", err)

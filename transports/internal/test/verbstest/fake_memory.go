@@ -24,18 +24,26 @@ func (d *FakeDevice) Register(b []byte) (verbs.MR, error) {
 	if err := d.admit(OpRegister, d.closed); err != nil {
 		return nil, err
 	}
-	if len(b) == 0 {
-		return nil, d.misuse("Register of no memory")
-	}
-	if limit := d.config.Memlock; limit > 0 && d.locked+pinned(b) > limit {
-		return nil, fmt.Errorf("%s: register %d bytes: %w: %d of the memlock limit's %d bytes are in use; raise it with ulimit -l",
-			d.info.Name, len(b), syscall.ENOMEM, d.locked, limit)
+	if err := d.lock(b); err != nil {
+		return nil, err
 	}
 	d.fabric.lastKey++
 	mr := &fakeMR{device: d, key: d.fabric.lastKey, memory: b}
 	d.mrs[mr.key] = mr
-	d.locked += pinned(b)
 	return mr, nil
+}
+
+// lock counts b against the memlock limit.
+func (d *FakeDevice) lock(b []byte) error {
+	if len(b) == 0 {
+		return d.misuse("Register of no memory")
+	}
+	if limit := d.config.Memlock; limit > 0 && d.locked+pinned(b) > limit {
+		return fmt.Errorf("%s: register %d bytes: %w: %d of the memlock limit's %d bytes are in use; raise it with ulimit -l",
+			d.info.Name, len(b), syscall.ENOMEM, d.locked, limit)
+	}
+	d.locked += pinned(b)
+	return nil
 }
 
 func (m *fakeMR) Key() uint32 { return m.key }

@@ -17,6 +17,7 @@ type fakeQP struct {
 	num    verbs.QPN
 	kind   verbs.QPType
 	cq     *fakeCQ
+	domain *fakeDomain
 	limits verbs.Limits
 	conn   verbs.Connection // its PSNs are those of the next packet each way
 
@@ -43,6 +44,8 @@ type pendingSend struct {
 	checksum uint32 // of gather when it was posted
 	route    *fakeRoute
 	remoteQP verbs.QPN
+	op       verbs.Op
+	remote   verbs.Remote
 }
 
 // NewQP implements verbs.Device.
@@ -75,6 +78,7 @@ func (d *FakeDevice) NewQP(config verbs.QPConfig) (verbs.QP, error) {
 	d.fabric.lastQP++
 	qp := &fakeQP{device: d, num: d.fabric.lastQP, kind: config.Type, cq: cq, limits: limits, recvs: recvs, srq: srq}
 	qp.sendQueue.used, qp.recvQueue.used = new(int), &recvs.used
+	qp.domain, _ = config.Domain.(*fakeDomain)
 	d.qps = append(d.qps, qp)
 	return qp, nil
 }
@@ -143,6 +147,8 @@ func (qp *fakeQP) postSend(s *verbs.Send) error {
 		return d.misuse("datagram %d needs a route of this device", s.ID)
 	case len(s.Gather) > qp.limits.SendSGEs:
 		return d.misuse("send %d has %d SGEs, and the limit is %d", s.ID, len(s.Gather), qp.limits.SendSGEs)
+	case qp.domain != nil || s.Op != verbs.OpSend && (qp.kind != verbs.RC || len(s.Gather) != 1 || s.Inline):
+		return d.misuse("request %d is on a queue pair with a domain, or is a READ or a WRITE without one SGE on RC", s.ID)
 	case s.Inline && length > qp.limits.Inline:
 		return d.misuse("send %d has %d bytes inline, and the limit is %d", s.ID, length, qp.limits.Inline)
 	case *qp.sendQueue.used >= qp.limits.SendDepth:
@@ -153,7 +159,7 @@ func (qp *fakeQP) postSend(s *verbs.Send) error {
 	*qp.sendQueue.used++
 	p := qp.sends.Extend()
 	*p = pendingSend{
-		id: s.ID, signaled: s.Signaled, length: length, route: route, remoteQP: s.RemoteQP,
+		id: s.ID, signaled: s.Signaled, length: length, route: route, remoteQP: s.RemoteQP, op: s.Op, remote: s.Remote,
 		gather: p.gather[:0], inline: p.inline[:0],
 	}
 	if s.Inline {

@@ -79,7 +79,7 @@ func (qp *fakeQP) transmit(s *pendingSend) (left bool, status verbs.Status) {
 			return false, verbs.LocalProtection
 		}
 	}
-	if sum := checksum(s.gather); sum != s.checksum {
+	if sum := checksum(s.gather); sum != s.checksum && s.op != verbs.OpRead {
 		_ = d.misuse("the memory of send %d on queue pair %d changed before it completed", s.id, qp.num)
 		s.checksum = sum
 	}
@@ -108,6 +108,13 @@ func (qp *fakeQP) transmitMessage(s *pendingSend) (left bool, status verbs.Statu
 		peer.device.raise(verbs.Event{Kind: verbs.QPFailed, QP: peer.num, Cause: err.Error()})
 		return false, verbs.RemoteInvalid
 	}
+	if s.op != verbs.OpSend {
+		if status := peer.serve(s, conn.Reads); status != verbs.Success {
+			return false, status
+		}
+		qp.advancePSN(peer, s)
+		return true, verbs.Success
+	}
 	if peer.recvs.Len() == 0 {
 		peer.device.counters.NotReady++
 		qp.naks++
@@ -123,10 +130,15 @@ func (qp *fakeQP) transmitMessage(s *pendingSend) (left bool, status verbs.Statu
 	case verbs.LocalProtection:
 		return false, verbs.RemoteOperation
 	}
+	qp.advancePSN(peer, s)
+	return true, verbs.Success
+}
+
+func (qp *fakeQP) advancePSN(peer *fakeQP, s *pendingSend) {
+	conn := &qp.conn
 	packets := max(1, (s.length+conn.MTU-1)/conn.MTU)
 	conn.SendPSN = (conn.SendPSN + uint32(packets)) & psnMask
 	peer.conn.RecvPSN = conn.SendPSN
-	return true, verbs.Success
 }
 
 // expects reports whether the sender's next packet is the one that qp awaits.
