@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/internal/arenas"
+	"github.com/verbatim-rpc/verbatim/transports/internal/memcopy"
 )
 
 // maxMappings bounds the arenas of one peer that stay mapped.
@@ -65,7 +66,7 @@ func (p *peer) read(into [][]byte, table []byte) bool {
 			}
 			n := min(left, uint64(len(room)))
 			if mapped != nil {
-				mapped = mapped[copy(room[:n], mapped):]
+				mapped = mapped[memcopy.Bulk(room[:n], mapped):]
 			} else {
 				p.local = append(p.local, iovec(room[:n]))
 			}
