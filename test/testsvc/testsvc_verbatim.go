@@ -268,6 +268,21 @@ func (c *LayersGroupClient) Swap(ctx context.Context, req LayerOrView, opts ...r
 	return rpc.CallGroup[LayerView](ctx, c.group, verbatimMethodLayersSwap, req, opts...)
 }
 
+// LayersAsyncGroupClient starts group calls of the unary methods of testsvc.Layers, in order, and does not wait for them.
+//
+// Carries several payloads at once.
+type LayersAsyncGroupClient struct{ group *rpc.Group }
+
+// NewLayersAsyncGroupClient returns a client that calls the members of g.
+func NewLayersAsyncGroupClient(g *rpc.Group) *LayersAsyncGroupClient {
+	return &LayersAsyncGroupClient{g}
+}
+
+// Swap starts a call of testsvc.Layers.Swap on the group.
+func (c *LayersAsyncGroupClient) Swap(ctx context.Context, req LayerOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[LayerView] {
+	return rpc.CallGroupAsync[LayerView, LayerView](ctx, c.group, verbatimMethodLayersSwap, req, opts...)
+}
+
 // LayersServer implements the service testsvc.Layers.
 //
 // Carries several payloads at once.

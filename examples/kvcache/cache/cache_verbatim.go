@@ -43,6 +43,17 @@ func (c *CacheGroupClient) Locate(ctx context.Context, req WantedOrView, opts ..
 	return rpc.CallGroup[PlacesView](ctx, c.group, verbatimMethodCacheLocate, req, opts...)
 }
 
+// CacheAsyncGroupClient starts group calls of the unary methods of cache.Cache, in order, and does not wait for them.
+type CacheAsyncGroupClient struct{ group *rpc.Group }
+
+// NewCacheAsyncGroupClient returns a client that calls the members of g.
+func NewCacheAsyncGroupClient(g *rpc.Group) *CacheAsyncGroupClient { return &CacheAsyncGroupClient{g} }
+
+// Locate starts a call of cache.Cache.Locate on the group.
+func (c *CacheAsyncGroupClient) Locate(ctx context.Context, req WantedOrView, opts ...rpc.GroupCallOption) *rpc.GroupFuture[PlacesView] {
+	return rpc.CallGroupAsync[WantedView, PlacesView](ctx, c.group, verbatimMethodCacheLocate, req, opts...)
+}
+
 // CacheServer implements the service cache.Cache.
 type CacheServer interface {
 	Locate(ctx context.Context, req WantedView) (*Places, error)

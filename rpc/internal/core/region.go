@@ -179,6 +179,9 @@ func (c *Conn) serve(f *frame, payload []byte) error {
 		c.answer(f.stream, outcomeForbidden)
 		return nil
 	}
+	if link, ok := c.link.(interface{ Served() }); ok {
+		link.Served()
+	}
 	op := c.remote.newOperation(c)
 	op.id, op.region = f.stream, region
 	c.remote.served[op.id] = op

@@ -96,6 +96,8 @@ type Driver struct {
 	// the token was last let go.
 	sparse bool
 	leftAt cc.Time
+	// served stands in for the event that a request without a job does not make.
+	served bool
 	// streak counts the callers in a row that have polled for themselves alone.
 	streak int
 }

@@ -102,6 +102,10 @@ func (l *Link) Wait(ready chan struct{}, cancel <-chan struct{}, flush bool) boo
 // Signal implements [transports.Poller].
 func (l *Link) Signal(ready chan struct{}) { l.driver.emit(event{ready: ready}) }
 
+// Served says that the endpoint has served a request with no job, so that more can be expected.
+// It is to be called in the link.
+func (l *Link) Served() { l.driver.served = true }
+
 // Run implements [transports.Poller].
 func (l *Link) Run(job transports.Job) { l.driver.emit(event{job: job}) }
 

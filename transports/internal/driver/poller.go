@@ -121,7 +121,9 @@ func (d *Driver) pollForAll() bool {
 			d.sparse = false
 			d.settle()
 		}
-		busy = busy || d.next < len(d.events) || d.deadline <= now
+		if !busy {
+			busy, d.served = d.next < len(d.events) || d.deadline <= now || d.served, false
+		}
 		d.spin.progress(now)
 		if d.next == len(d.events) {
 			d.spin.toil(now)
