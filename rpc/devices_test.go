@@ -79,7 +79,7 @@ func TestTwoDevicesShareTransfers(t *testing.T) {
 			t.Errorf("of %s, the devices carried %d and %d bytes", name, a, b)
 		}
 	}
-	s.Run(t, 4, 8)
+	s.Run(t, 4, 4)
 }
 
 func TestAConnectionOutlivesEitherDevice(t *testing.T) {

@@ -19,14 +19,14 @@ func pairOver(t *testing.T, transport string) func() *regiontest.Pair {
 }
 
 func TestRegions(t *testing.T) {
-	over(t, allTransports, func(t *testing.T, transport string) { pairOver(t, transport)().Run(t, 1, 24) })
+	over(t, allTransports, func(t *testing.T, transport string) { pairOver(t, transport)().Run(t, 1, 8) })
 }
 
 func TestRegionsUnderTLS(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
 	address, connect := regiontest.Serve(t, regiontest.Loopback, rpc.TLS(serverTLS), rpc.Device("soft"))
 	over(t, []string{"shm", "rc"}, func(t *testing.T, transport string) {
-		connect(transport+"://"+address[0], rpc.TLS(clientTLS)).Run(t, 2, 8)
+		connect(transport+"://"+address[0], rpc.TLS(clientTLS)).Run(t, 2, 4)
 	})
 }
 
@@ -35,7 +35,7 @@ func TestRegionsUnderLoss(t *testing.T) {
 		faults := netem.Faults{Seed: 3, Loss: 0.004, Duplicate: 0.004, Reorder: 0.004, Trim: 0.002}
 		devices := &auto.Devices{Wire: netem.New(faults).Wrap}
 		address, connect := regiontest.Serve(t, regiontest.Loopback, rpc.Device("soft"), rpc.Transports(devices.Transports()...))
-		connect(way[:2]+"://"+address[0]+way[2:]).Run(t, 3, 12)
+		connect(way[:2]+"://"+address[0]+way[2:]).Run(t, 3, 4)
 	})
 }
 

@@ -41,7 +41,7 @@ which take about four minutes. It then sets the goals beside their targets.`,
   verbatim bench --transport shm --callers 64 --async
   verbatim bench --compare --stream --protobuf --size 16KiB
   verbatim bench --transport ud --beside stream --cpuprofile cpu.prof
-  verbatim bench --compare --remote read --size 2MiB --callers 2
+  verbatim bench --compare --remote read --size 2MiB
   verbatim bench --replicas 3 --mode multicast --size 1MiB --callers 4
   verbatim bench --replicas 3 --callers 64 --commit 1ms
   verbatim bench --serve :7000          # and on another machine:

@@ -146,12 +146,16 @@ func (mirror) Call(_ context.Context, req echo.PayloadView) (*echo.Payload, erro
 }
 
 func serveEcho(t *testing.T, on end) {
+	serve(t, on, func(server *rpc.Server) { echo.RegisterBenchServer(server, mirror{}) })
+}
+
+func serve(t *testing.T, on end, register func(*rpc.Server)) {
 	listener, err := net.Listen("tcp", fmt.Sprint(":", echoPort)) // the link is the only network
 	if err != nil {
 		t.Fatal(err)
 	}
 	server := rpc.NewServer(rpc.Device(on.device))
-	echo.RegisterBenchServer(server, mirror{})
+	register(server)
 	served := make(chan error, 1)
 	go func() { served <- server.Serve(listener) }()
 	t.Cleanup(func() {

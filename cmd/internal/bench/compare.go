@@ -19,7 +19,7 @@ var (
 	async     = callRate.with(func(w *Workload) { w.Async = true })
 	messages  = latency.with(func(w *Workload) { w.Stream = true })
 	paced     = latency.with(func(w *Workload) { w.Rate = 1000 })
-	reads     = calls(2<<20, 2).with(func(w *Workload) { w.Remote = Read })
+	reads     = calls(2<<20, 1).with(func(w *Workload) { w.Remote = Read })
 	writes    = reads.with(func(w *Workload) { w.Remote = Write })
 )
 

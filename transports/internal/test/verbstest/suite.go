@@ -36,6 +36,8 @@ func Run(t *testing.T, open func(t *testing.T) (a, b verbs.Device)) {
 		{"RC/SharedCQ", testSharedCQ},
 		{"RC/SharedReceives", testSharedReceives},
 		{"RC/Detach", testDetach},
+		{"RC/ReadAndWrite", testReadAndWrite},
+		{"RC/RefusedAccess", testRefusedAccess},
 
 		{"RC/SendQueueFull", testSendQueueFull},
 		{"RC/RecvQueueFull", testRecvQueueFull},
