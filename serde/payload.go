@@ -3,6 +3,7 @@ package serde
 import (
 	"cmp"
 	"slices"
+	"sync"
 )
 
 // A table may mark vectors of scalars (payload). As the root of a message, the table writes
@@ -57,17 +58,21 @@ func (t *Type) VerifyParts(parts []Part) (Table, bool) {
 		if len(p.Before) < offsetSize || p.Size <= 0 || p.Size > MaxSize || p.Data != nil && len(p.Data) != p.Size {
 			return Table{}, false
 		}
-		size, p.Field = size+int64(len(p.Before))+int64(p.Size), nil
+		size += int64(len(p.Before)) + int64(p.Size)
 	}
 	if len(parts) == 0 || len(parts[0].Before) < minSize || size > MaxSize {
 		return Table{}, false
 	}
 	head := parts[0].Before
 	v := newVerifier(head)
-	v.parts, v.root = &parts, 1
+	v.takeParts(parts)
+	defer v.dropParts()
 	pos, ok := v.follow(0)
-	if !ok || v.table(t, pos) != nil || slices.ContainsFunc(parts, func(p Part) bool { return p.Field == nil }) {
+	if !ok || v.table(t, pos) != nil || slices.ContainsFunc(*v.parts, func(p Part) bool { return p.Field == nil }) {
 		return Table{}, false
+	}
+	for i := range parts {
+		parts[i].Field = (*v.parts)[i].Field
 	}
 	table := tableFrom(head, uint32(pos))
 	if t.PayloadCount() == 1 && parts[0].Data != nil {
@@ -77,6 +82,23 @@ func (t *Type) VerifyParts(parts []Part) (Table, bool) {
 		table.setElsewhere(&elsewhere{cut: slices.Clone(parts)})
 	}
 	return table, true
+}
+
+// partLists has copies for verifiers, since whatever one points to is moved to the heap.
+var partLists = sync.Pool{New: func() any { return new([]Part) }}
+
+// takeParts says that the next table is a root in these parts. dropParts must follow.
+func (v *verifier) takeParts(parts []Part) {
+	v.parts, v.root = partLists.Get().(*[]Part), v.depth+1
+	for _, p := range parts {
+		*v.parts = append(*v.parts, Part{Before: p.Before, Size: p.Size})
+	}
+}
+
+func (v *verifier) dropParts() {
+	clear(*v.parts)
+	*v.parts = (*v.parts)[:0]
+	partLists.Put(v.parts)
 }
 
 // findPart reports whether the vector of field f, which starts at pos, is a part of its own.

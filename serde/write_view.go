@@ -43,11 +43,10 @@ func (b *Builder) embed(t *Type, v Table) Offset {
 	// The limits on depth and tables apply to the sum of both messages.
 	check := newVerifier(v.buf())
 	check.depth, check.tables = b.depth, b.tables
-	var parts []Part
-	for _, p := range v.cut() {
-		parts = append(parts, Part{Before: p.Before, Size: p.Size})
+	if cut := v.cut(); cut != nil {
+		check.takeParts(cut)
+		defer check.dropParts()
 	}
-	check.parts, check.root = &parts, b.depth+1
 	if f := check.table(t, int64(v.pos)); f != nil {
 		b.fail(fmt.Errorf("a forwarded %s does not fit here: %v", t.Name, f))
 		return 0

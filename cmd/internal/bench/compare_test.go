@@ -105,7 +105,7 @@ func TestPlotHasAPanelForEachWorkload(t *testing.T) {
 	if err := c.Plot(&file); err != nil {
 		t.Fatal(err)
 	}
-	if size, err := png.DecodeConfig(&file); err != nil || size.Width/panelWidth != 3 || size.Height/panelHeight != 6 {
+	if size, err := png.DecodeConfig(&file); err != nil || size.Width/panelWidth != 3 || size.Height/panelHeight != 7 {
 		t.Errorf("%d by %d pixels, %v", size.Width, size.Height, err)
 	}
 }

@@ -45,7 +45,7 @@ func (c *Conn) useDevice(link transports.Link) {
 func (c *Conn) remoteState() *remote {
 	if c.remote == nil {
 		c.remote = &remote{regions: make(map[uint64]*Region), served: make(map[streamID]*operation)}
-		c.remote.initiator.init()
+		c.remote.init()
 	}
 	return c.remote
 }

@@ -63,11 +63,8 @@ type extent struct {
 	offset, left int
 }
 
-// find returns what a request names, if that is allowed. d may be nil.
+// find returns what a request names, if that is allowed.
 func (d *domain) find(h roce.RETH, writes bool) (extent, bool) {
-	if d == nil {
-		return extent{}, false
-	}
 	w := d.windows[h.Key]
 	if w == nil || writes && !w.writable || !writes && !w.readable ||
 		h.Address > uint64(len(w.memory)) || uint64(h.Length) > uint64(len(w.memory))-h.Address {

@@ -104,7 +104,7 @@ func checkFlow(f *verbs.Flow) error {
 func (c *connection) receive(now cc.Time, p *packet) bool {
 	op := p.Opcode ^ c.extended
 	switch {
-	case op.IsSend() || op.IsWrite():
+	case op.IsSend() || op.IsWrite() && c.qp.domain != nil:
 		ok := c.receiveSend(now, op, p)
 		c.notify = c.receiver.TakeNotification() || c.notify
 		if ok && !c.plain && !p.Trimmed {
@@ -118,7 +118,7 @@ func (c *connection) receive(now cc.Time, p *packet) bool {
 		return c.reader != nil && c.receiveResponse(now, op, p)
 	case p.Trimmed:
 		return false
-	case op == roce.ReadRequest:
+	case op == roce.ReadRequest && c.qp.domain != nil:
 		c.qp.wake(wheel.Now)
 		return c.receiveReadRequest(now, p)
 	case op == roce.Acknowledge:

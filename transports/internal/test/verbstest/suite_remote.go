@@ -17,7 +17,7 @@ func (r *rig) newDomain() verbs.Domain {
 	return domain
 }
 
-// reach returns a queue pair of the first device that is connected to one in a domain, which may be nil.
+// reach returns a queue pair of the first device that is connected to one in a domain.
 func (r *rig) reach(domain verbs.Domain) *end {
 	cq, err := r.b.NewCQ(16)
 	r.must(err)
