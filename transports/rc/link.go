@@ -82,7 +82,7 @@ func (l *link) Flush(now cc.Time) cc.Time {
 	if l.adapter.Down {
 		// A SEND would end the queue pair on Soft-RoCE, and use up a NIC's retries.
 		l.events.Stalled(now, "the port of "+l.adapter.Info.Name+" is down")
-		return now.Add(rdma.MaxTimeout)
+		return min(now.Add(rdma.MaxTimeout), l.watchPins(now))
 	}
 	if l.soft == nil {
 		l.check(l.earnCredits())
