@@ -184,7 +184,7 @@ func placeEarly(t *serde.Type, encoded []byte, size int, into []byte, places *pl
 	}
 	p := newPlacement(into, places)
 	p.parts = appendParts(p.parts, h.head, size)
-	message, ok := t.VerifyParts(p.parts)
+	message, ok := t.VerifyInParts(p.parts)
 	if !ok {
 		p.buffer.Release()
 		return core.Placement{}
@@ -263,14 +263,14 @@ func (in *Input) settle(p *placement, t *serde.Type, table serde.Table, f *serde
 	default:
 		into = heap.UninitializedPages(len(data))
 	}
-	table, _ = t.MovePayload(table, f, into) // it has room
+	table, _ = t.MovePayloadOf(table, f, into) // it has room
 	return table, nil
 }
 
 func (r *received) verify(t *serde.Type) (serde.Table, error) {
 	if r.head != nil {
 		var room [1]serde.Part
-		if table, ok := t.VerifyParts(r.parts(room[:])); ok {
+		if table, ok := t.VerifyInParts(r.parts(room[:])); ok {
 			return table, nil
 		}
 	}

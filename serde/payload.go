@@ -39,7 +39,7 @@ type Part struct {
 	// Data has Size bytes, or is nil while they have yet to arrive.
 	Size int
 	Data []byte
-	// Field is set by [Type.VerifyParts].
+	// Field is set by [Type.VerifyInParts].
 	Field *Field
 }
 
@@ -49,9 +49,9 @@ type elsewhere struct {
 	cut, moved []Part
 }
 
-// VerifyParts is [Type.Verify] for a message in parts. It reports false if that is invalid, or
+// VerifyInParts is [Type.Verify] for a message in parts. It reports false if that is invalid, or
 // if any part is not just one payload field of the root. A payload without Data reads as empty.
-func (t *Type) VerifyParts(parts []Part) (Table, bool) {
+func (t *Type) VerifyInParts(parts []Part) (Table, bool) {
 	size := int64(0)
 	for i := range parts {
 		p := &parts[i]
@@ -170,9 +170,9 @@ func partOf(parts []Part, slot Slot) *Part {
 	return nil
 }
 
-// MovePayload returns v reading its payload f from the start of p, to which it is copied
+// MovePayloadOf returns v reading its payload f from the start of p, to which it is copied
 // unless it is there. It reports false if p is too short.
-func (t *Type) MovePayload(v Table, f *Field, p []byte) (Table, bool) {
+func (t *Type) MovePayloadOf(v Table, f *Field, p []byte) (Table, bool) {
 	data := v.PayloadOf(f)
 	switch {
 	case len(data) > len(p):
@@ -229,7 +229,7 @@ func (t *Type) appendPieces(pieces [][]byte, v Table) [][]byte {
 	case v.message.payload&split != 0:
 		return append(pieces, buf, v.payloadBytes())
 	case v.payload != nil:
-		splice(t.Fields[slices.IndexFunc(t.Fields, func(f Field) bool { return f.Payload })].Slot, v.payloadBytes())
+		splice(t.firstPayload().Slot, v.payloadBytes())
 	}
 	if at < len(buf) || e != nil && len(e.cut) > 0 {
 		pieces = append(pieces, buf[at:])

@@ -11,18 +11,12 @@ import (
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
-var blockData = &testsvc.TypeOfBlock.Fields[1]
-
-func inTwo(head, payload []byte) []serde.Part {
-	return []serde.Part{{Before: head, Size: len(payload), Data: payload}}
-}
-
 func splitBlock(t testing.TB) (block *testsvc.Block, head, payload []byte) {
 	block = &testsvc.Block{Before: "b", Data: bytes.Repeat([]byte{7}, 600), After: "a", Inner: &testsvc.Block{Data: make([]byte, 700)}}
 	var b serde.Builder
 	segments, err := b.Build(block)
 	last := len(segments) - 1
-	if err != nil || b.Payloads() != 1 || &segments[last][0] != &block.Data[0] {
+	if err != nil || b.PayloadSize() != 600 || &segments[last][0] != &block.Data[0] {
 		t.Fatalf("the payload is not the last of %d segments: %v", len(segments), err)
 	}
 	return block, slices.Concat(segments[:last]...), segments[last]
@@ -31,12 +25,12 @@ func splitBlock(t testing.TB) (block *testsvc.Block, head, payload []byte) {
 func TestAMessageInTwoPartsIsAWholeOne(t *testing.T) {
 	block, head, payload := splitBlock(t)
 	whole, err := testsvc.VerifyBlock(slices.Concat(head, payload))
-	table, ok := testsvc.TypeOfBlock.VerifyParts(inTwo(head, payload))
+	table, ok := testsvc.TypeOfBlock.VerifyParts(head, payload)
 	if err != nil || !ok {
 		t.Fatal(err, ok)
 	}
-	moved, ok := testsvc.TypeOfBlock.MovePayload(serde.Table(whole), blockData, make([]byte, 601))
-	if _, fits := testsvc.TypeOfBlock.MovePayload(table, blockData, make([]byte, 599)); fits || !ok {
+	moved, ok := testsvc.TypeOfBlock.MovePayload(serde.Table(whole), make([]byte, 601))
+	if _, fits := testsvc.TypeOfBlock.MovePayload(table, make([]byte, 599)); fits || !ok {
 		t.Errorf("600 bytes fit in 599: %v, and in 601: %v", fits, ok)
 	}
 	for _, view := range []testsvc.BlockView{testsvc.BlockView(table), testsvc.BlockView(moved)} {
@@ -57,11 +51,11 @@ func TestAMessageInTwoPartsIsAWholeOne(t *testing.T) {
 	}
 	for _, cut := range []int{len(head) - 4, len(head) + 4} {
 		joined := slices.Concat(head, payload)
-		if _, ok := testsvc.TypeOfBlock.VerifyParts(inTwo(joined[:cut], joined[cut:])); ok {
+		if _, ok := testsvc.TypeOfBlock.VerifyParts(joined[:cut], joined[cut:]); ok {
 			t.Errorf("a cut at %d, where the payload starts at %d, was accepted", cut, len(head))
 		}
 	}
-	if _, ok := testsvc.TypeOfNote.VerifyParts(inTwo(head, payload)); ok {
+	if _, ok := testsvc.TypeOfNote.VerifyParts(head, payload); ok {
 		t.Error("a type without a payload was accepted in two parts")
 	}
 }
@@ -71,7 +65,7 @@ func FuzzVerifyParts(f *testing.F) {
 	_, head, payload := splitBlock(f)
 	f.Add(head, payload)
 	f.Fuzz(func(t *testing.T, head, payload []byte) {
-		table, ok := testsvc.TypeOfBlock.VerifyParts(inTwo(head, payload))
+		table, ok := testsvc.TypeOfBlock.VerifyParts(head, payload)
 		if !ok {
 			return
 		}
@@ -80,6 +74,10 @@ func FuzzVerifyParts(f *testing.F) {
 			t.Errorf("the parts are %v, and the whole %v, %v", got, whole, err)
 		}
 	})
+}
+
+func inTwo(head, payload []byte) []serde.Part {
+	return []serde.Part{{Before: head, Size: len(payload), Data: payload}}
 }
 
 func splitLayer(t testing.TB) (layer *testsvc.Layer, parts []serde.Part) {
@@ -104,7 +102,7 @@ func TestSeveralPayloadsOfAnyScalar(t *testing.T) {
 	layer, parts := splitLayer(t)
 	encoded := marshal(t, layer)
 	whole := verify(t, testsvc.VerifyLayer, encoded)
-	cut, ok := testsvc.TypeOfLayer.VerifyParts(parts)
+	cut, ok := testsvc.TypeOfLayer.VerifyInParts(parts)
 	if !ok || parts[1].Field.Name != "values" {
 		t.Fatal("the parts do not verify")
 	}
@@ -112,7 +110,7 @@ func TestSeveralPayloadsOfAnyScalar(t *testing.T) {
 	for _, table := range tables {
 		for i := range testsvc.TypeOfLayer.Fields {
 			if f := &testsvc.TypeOfLayer.Fields[i]; f.Payload {
-				table, _ = testsvc.TypeOfLayer.MovePayload(table, f, make([]byte, 1000))
+				table, _ = testsvc.TypeOfLayer.MovePayloadOf(table, f, make([]byte, 1000))
 				tables = append(tables, table)
 			}
 		}
@@ -134,12 +132,12 @@ func TestSeveralPayloadsOfAnyScalar(t *testing.T) {
 	}
 
 	parts[0].Data, parts[1].Data = nil, nil
-	if early, ok := testsvc.TypeOfLayer.VerifyParts(parts); !ok || testsvc.LayerView(early).Slot() != 7 || testsvc.LayerView(early).Keys().Len() != 0 {
+	if early, ok := testsvc.TypeOfLayer.VerifyInParts(parts); !ok || testsvc.LayerView(early).Slot() != 7 || testsvc.LayerView(early).Keys().Len() != 0 {
 		t.Error("a message does not read as it should before its payloads have arrived")
 	}
 	for _, sizes := range [][2]int{{800, 812}, {804, 800}, {808, 808}} {
 		parts[0].Size, parts[1].Size = sizes[0], sizes[1]
-		if _, ok := testsvc.TypeOfLayer.VerifyParts(parts); ok {
+		if _, ok := testsvc.TypeOfLayer.VerifyInParts(parts); ok {
 			t.Errorf("payloads of %v bytes were taken for those of 804 and 808", sizes)
 		}
 	}
@@ -149,7 +147,7 @@ func FuzzVerifySeveralParts(f *testing.F) {
 	_, p := splitLayer(f)
 	f.Add(p[0].Before, p[0].Data, p[1].Before, p[1].Data, p[2].Before, p[2].Data)
 	f.Fuzz(func(t *testing.T, a, b, c, d, e, g []byte) {
-		table, ok := testsvc.TypeOfLayer.VerifyParts(slices.Concat(inTwo(a, b), inTwo(c, d), inTwo(e, g)))
+		table, ok := testsvc.TypeOfLayer.VerifyInParts(slices.Concat(inTwo(a, b), inTwo(c, d), inTwo(e, g)))
 		if !ok {
 			return
 		}

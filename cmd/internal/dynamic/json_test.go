@@ -170,10 +170,10 @@ func TestPayloadEndsItsMessage(t *testing.T) {
 	}
 	var b serde.Builder
 	segments, err := b.Build(m)
-	if err != nil || len(segments) != 2 || b.Payloads() != 1 || len(segments[1]) != 600 || !typ.HasPayload {
-		t.Fatalf("got %d segments, %d payloads and %v", len(segments), b.Payloads(), err)
+	if err != nil || len(segments) != 2 || b.PayloadSize() != 600 || !typ.HasPayload {
+		t.Fatalf("got %d segments, a payload of %d bytes and %v", len(segments), b.PayloadSize(), err)
 	}
-	if _, ok := typ.VerifyParts([]serde.Part{{Before: segments[0], Size: 600, Data: segments[1]}}); !ok {
+	if _, ok := typ.VerifyParts(segments[0], segments[1]); !ok {
 		t.Error("the parts do not verify")
 	}
 }
