@@ -52,9 +52,17 @@ const (
 	framePing
 	framePong
 	frameClose // the reason follows
-	frameAsk   // the client wants to know of the stream's time at the server
-	frameTime  // it has spent header<<32|value ns in the stage that flags has
-	frameWait  // it is in that stage, and has been for so long
+	// In these, stream numbers an operation of the end that started it.
+	frameRead   // a handle and ranges follow
+	frameWrite  // the same, and then their bytes as a large message
+	frameAsk    // a question for the peer's link follows
+	frameAnswer // value is an outcome, and the answer to a question follows
+	frameCancel
+	frameRevoked // header and value are the low and the high half of a handle
+	// These concern a call again.
+	frameAskTime // the client wants to know of the stream's time at the server
+	frameTime    // it has spent header<<32|value ns in the stage that flags has
+	frameWait    // it is in that stage, and has been for so long
 )
 
 type frameFlags uint8
@@ -95,7 +103,7 @@ func (f *frame) payload() int {
 	switch {
 	case f.kind == frameMessage && f.value <= InlineLimit:
 		return int(f.value) + int(f.header)
-	case f.kind == frameMessage || f.kind == frameHeader || f.kind == frameClose:
+	case f.kind == frameMessage || f.kind == frameHeader || f.kind >= frameClose && f.kind <= frameAnswer:
 		return int(f.header)
 	}
 	return 0

@@ -39,7 +39,7 @@ func FuzzEnds(f *testing.F) {
 		{fr(frameMessage, open|holds, 3, 1, 0), fr(frameMessage, 0, 3, 0, 6), fr(frameOffer, open, 4, 0, 12), fr(frameOffer, open, 5, 0, 12), {stepWait, 0, 0, 0, 0}, send},
 		{fr(frameGrant, 0, 1, 0, 0), send, fr(frameMessage, end, 1, 0, 9), announce, {stepLanding, 0, 0, 0, 0}, {stepCancel, 0, 1, 0, 0}, chunk},
 		{fr(frameCredit, open, 0, 0, 12), fr(frameCredit, 0, 0, 0, 12), fr(frameGrant, 0, 2, 0, 0), fr(frameWindow, 0, 2, 12, 0), send, fr(frameHeader, 0, 2, 3, 0), fr(frameRecall, 0, 0, 0, 1), fr(frameClose, 0, 0, 3, 0)},
-		{fr(frameOffer, open, 8|1, 0, 10), fr(frameAsk, 0, 1, 0, 0), fr(frameMessage, open|end|granted|unary, 1, 1, 9), announce, chunk, fr(frameTime, 6, 1, 15, 15), fr(frameWait, 15, 2, 1, 1), send},
+		{fr(frameOffer, open, 8|1, 0, 10), fr(frameAskTime, 0, 1, 0, 0), fr(frameMessage, open|end|granted|unary, 1, 1, 9), announce, chunk, fr(frameTime, 6, 1, 15, 15), fr(frameWait, 15, 2, 1, 1), send},
 		{chunk, chunk, fr(frameReturn, open, 0, 0, 6), {stepRecord, 0, 0, 0, 3}},
 		slices.Repeat([][]byte{chunk}, 100),
 	} {

@@ -91,7 +91,7 @@ func (c *Conn) timeAll() {
 		if s.sent == 0 && s.queue.Len() > 0 {
 			(*s.queue.At(0)).flags |= flagTimed
 		}
-		c.writeFrame(&frame{kind: frameAsk, flags: flagEnd, stream: s.id})
+		c.writeFrame(&frame{kind: frameAskTime, flags: flagEnd, stream: s.id})
 	}
 }
 
@@ -109,7 +109,7 @@ func (c *Conn) Probe() (pong <-chan struct{}, heard func() bool) {
 	for i, s := range c.calls() {
 		if !c.serves() && c.pong == nil && (i < maxAsked || s.offered && s.sent == 0) {
 			s.Clock.SetServerWait(nil)
-			c.control(frame{kind: frameAsk, stream: s.id})
+			c.control(frame{kind: frameAskTime, stream: s.id})
 		}
 	}
 	before := c.watch.received
