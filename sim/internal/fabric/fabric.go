@@ -6,7 +6,9 @@
 //
 //   - A [Topology] lays out switches and links, and tells each switch which of its ports
 //     lead toward a host. See topology.go.
-//   - A [Routing] picks one of those for a packet. See routing.go.
+//   - A [Routing] picks one of those for a packet. See routing.go. A [Router] may also take
+//     detours, and puts packets in virtual networks. See course.go.
+//   - A [Queuing] picks a lane of such a network. See lanes.go.
 //   - A [Mode] equips a switch's links. It may give the sending end a queue, which picks the
 //     next packet to leave, and the receiving end a guard, which takes packets in and is the
 //     other half of flow control. See pfc.go for the simplest.
@@ -44,6 +46,10 @@ type Config struct {
 	Seed    uint64
 	Mode    Mode
 	Routing Routing
+	// Router, if set, takes the place of Routing.
+	Router Router
+	// Lanes are for the mode Credit.
+	Lanes Lanes
 	// Buffer is shared by the ports of a switch. If PortBuffer is set, each input
 	// has that much to itself instead.
 	Buffer, PortBuffer cc.Bytes
@@ -93,6 +99,9 @@ type Network struct {
 	searched bool
 	// avoiding says that computed routes must leave out the links that have been cut.
 	avoiding bool
+	// geometry is nil unless the topology has virtual networks.
+	geometry geometry
+	routes   routes
 
 	runner
 }
@@ -107,6 +116,7 @@ func New(cfg Config, topology Topology) *Network {
 		n.findRoutes()
 	}
 	n.divide()
+	n.chooseRoutes()
 	for _, s := range n.switches {
 		cfg.Mode.equip(s)
 	}

@@ -34,6 +34,7 @@ func (s *node) replicate(p *Packet) {
 		twin := s.part.pool.get()
 		twin.From, twin.To, twin.Size, twin.SourcePort, twin.Class = p.From, p.To, p.Size, p.SourcePort, p.Class
 		twin.Service, twin.Path, twin.in, twin.Data = p.Service, p.Path, p.in, append(twin.Data, p.Data...)
+		twin.lane = p.lane
 		s.forward(twin, out)
 	}
 	s.part.pool.put(p)

@@ -33,9 +33,12 @@ type Packet struct {
 
 	// hopsLeft is where PortFC counts it, and hopsLeftNext where the next switch will.
 	hopsLeft, hopsLeftNext uint8
+	// lane is that of its link, or of the next once it has been routed.
+	lane   uint8
+	course course
 	// in is the port that it arrives at, or last did.
 	in *Port
-	// via is its way out of the next switch, if that was chosen in advance.
+	// via is its way out of the next switch, if that was chosen in advance, or of this one while it waits at an input.
 	via  *Port
 	next *Packet
 	// since is when it joined a queue that does not keep it long.

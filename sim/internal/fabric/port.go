@@ -159,6 +159,7 @@ func (p *Port) transmit() {
 	p.sent += packet.size()
 	packet.in = p.peer
 	if p.cut || p.link.Loss > 0 && part.random.Float64() < p.link.Loss {
+		p.refund(packet)
 		part.drop(packet)
 	} else {
 		part.post(p.far, p.free().Add(p.link.Delay), (*arrival)(packet))

@@ -35,6 +35,14 @@ func (s *node) inputs() (ports []*Port) {
 }
 
 func (s *node) receive(p *Packet) {
+	if in, credited := p.in.guard.(*laneInput); credited && p.Service == Data {
+		in.receive(p)
+	} else {
+		s.dispatch(p)
+	}
+}
+
+func (s *node) dispatch(p *Packet) {
 	if p.To < 0 {
 		s.replicate(p)
 		return
