@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,7 +40,7 @@ func (c *Config) check(s *Scenario) error {
 			return err
 		}
 	}
-	if err := c.checkFabric(s); err != nil {
+	if err := cmp.Or(c.checkFabric(s), c.checkCluster(s), c.checkRouting(s), c.checkLanes()); err != nil {
 		return err
 	}
 	flows := 0
@@ -93,12 +94,13 @@ func (c *Config) checkRanges() error {
 		within("stagger", c.Stagger, 0, time.Second),
 		within("fail-at", c.FailAt, 0, maxDuration),
 		within("reroute", c.Reroute, 0, maxDuration),
+		c.checkLaneRanges(),
 	}
 	if c.Wiring == nil {
 		errs = append(errs, oneOf("topology", c.Topology))
 	}
 	if c.Load != 0 || c.Algorithm == "" {
-		errs = append(errs, within("load", c.Load, 0.001, 2))
+		errs = append(errs, within("load", c.Load, 0.001, max(2, float64(len(c.Weights)))))
 	}
 	if c.TrunkRate != 0 {
 		errs = append(errs, within("trunk-rate, in Gb/s,", c.TrunkRate/Gbps, 0.001, 10000))
@@ -170,7 +172,7 @@ func (c Config) Lacks(flag string) string {
 	case is("transport") && c.Scenario == "replicate" && c.Mode != "fanout":
 		return "--mode fanout"
 	}
-	return ""
+	return whole.lacksForLanes(flag)
 }
 
 func oneOf(flag, value string) error {

@@ -65,7 +65,7 @@ func (c *Config) chooseRecovery(k *class, s *Scenario, rtt time.Duration) error 
 	if c.Recovery != "" || c.protocol() != c.Transport {
 		return c.plan(k, rtt)
 	}
-	if slices.Contains(trimming, k.controller) {
+	if slices.Contains(trimming, k.controller) || routings[c.Routing].reorders {
 		k.recovery = "dcp"
 	}
 	if err := c.plan(k, rtt); err != nil || !k.plan.KeepsToOnePath {

@@ -56,6 +56,10 @@ type Config struct {
 	Load     float64
 	Traffic  *Traffic
 	Weights  []float64
+	// Pattern is the traffic of the scenario load. HotShare of the hosts send to a hotspot, and a Shift of 0 is half of them.
+	Pattern  string
+	HotShare float64
+	Shift    int
 	Replicas int
 	// Mode is how replicas are reached: "switch", "multicast" or "fanout".
 	Mode string
@@ -79,8 +83,22 @@ type Config struct {
 	Delay                       time.Duration
 	// Distance is the length of a dumbbell's link, in kilometres.
 	Distance float64
+	// Shape, if set, takes the place of Hosts in a dragonfly, a Slim Fly, a torus or a KNS. Without
+	// it, the last two have equal sides in so many Dimensions.
+	Shape      []int
+	Dimensions int
 
 	Fabric, Routing string
+	// Threshold is DFAR's, in packets. It learns them if this is negative.
+	Threshold float64
+	// A credit fabric has so many Lanes, or if that is 0, those that Routing and Queuing need. Queuing
+	// may be empty. ClassLanes is "separate" or "shared". AllowDeadlock accepts too few lanes.
+	Lanes               int
+	Queuing, ClassLanes string
+	Speedup             float64
+	AllowDeadlock       bool
+	// FailedLinks is the share of a tree's trunks that are down from the start.
+	FailedLinks float64
 	// Buffer is shared by the ports of a switch. If PortBuffer is set, each input has that much to
 	// itself instead. If both are 0, each has one BDP of the longest link, or two with Priorities.
 	Buffer, PortBuffer cc.Bytes
@@ -99,19 +117,22 @@ const Gbps cc.Rate = 1e9 / 8
 // Choices lists the values of a flag that takes one of a few.
 func Choices(flag string) []string {
 	return map[string][]string{
-		"cc":        cc.Names(),
-		"recovery":  recovery.Names(),
-		"model":     {"packet", "flow"},
-		"transport": {"rc", "ud"},
-		"tuning":    {"fabric", "none"},
-		"host":      {"nic", "socket"},
-		"mode":      {"switch", "multicast", "fanout"},
-		"algorithm": {"ring", "rabenseifner", "doubling", "switch", "rail", "rings"},
-		"placement": {"ordered", "random"},
-		"topology":  slices.Sorted(maps.Keys(topologies)),
-		"fabric":    slices.Sorted(maps.Keys(fabrics)),
-		"routing":   slices.Sorted(maps.Keys(routings)),
-		"mtu":       {"256", "512", "1024", "2048", "4096"},
+		"cc":          cc.Names(),
+		"recovery":    recovery.Names(),
+		"model":       {"packet", "flow"},
+		"transport":   {"rc", "ud"},
+		"tuning":      {"fabric", "none"},
+		"host":        {"nic", "socket"},
+		"mode":        {"switch", "multicast", "fanout"},
+		"algorithm":   {"ring", "rabenseifner", "doubling", "switch", "rail", "rings"},
+		"placement":   {"ordered", "random"},
+		"topology":    slices.Sorted(maps.Keys(topologies)),
+		"fabric":      slices.Sorted(maps.Keys(fabrics)),
+		"routing":     slices.Sorted(maps.Keys(routings)),
+		"queuing":     slices.Sorted(maps.Keys(queuings)),
+		"traffic":     slices.Sorted(maps.Keys(patterns)),
+		"class-lanes": {"separate", "shared"},
+		"mtu":         {"256", "512", "1024", "2048", "4096"},
 	}[flag]
 }
 
@@ -132,8 +153,11 @@ func (c Config) complete() (*Config, *Scenario, error) {
 	}
 	if c.Fabric == "" && slices.Contains(c.controllers(), "ndp") {
 		c.Fabric = "ndp"
+	} else if c.Fabric == "" && c.wantsCredit(usual.Fabric) {
+		c.Fabric = "credit"
 	}
 	c.Fabric, c.InsideRate = cmp.Or(c.Fabric, usual.Fabric), cmp.Or(c.InsideRate, 4*c.Rate)
+	c.takeShape()
 	return &c, s, nil
 }
 

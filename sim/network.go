@@ -17,12 +17,12 @@ import (
 var (
 	fabrics = map[string]fabric.Mode{
 		"pfc": fabric.PFC, "lossy": fabric.Lossy, "trim": fabric.Trim, "ndp": fabric.NDP, "portfc": fabric.PortFC,
-		"bifrost": fabric.Bifrost, "bifrostx": fabric.BifrostX, "slit": fabric.SLIT, "fq": fabric.FairQueuing,
+		"bifrost": fabric.Bifrost, "bifrostx": fabric.BifrostX, "slit": fabric.SLIT, "fq": fabric.FairQueuing, "credit": fabric.Credit,
 	}
-	routings   = map[string]fabric.Routing{"ecmp": fabric.ECMP, "spray": fabric.Spray, "adaptive": fabric.Adaptive}
 	topologies = map[string]func(shape) fabric.Topology{
 		"star": shape.star, "dumbbell": shape.dumbbell, "leaf-spine": shape.leafSpine, "fat-tree": shape.fatTree,
 		"bcube": shape.bcube, "rail-only": shape.railOnly, "astral": shape.astral,
+		"dragonfly": shape.dragonfly, "slim-fly": shape.slimFly, "torus": shape.torus, "kns": shape.kns,
 	}
 )
 
@@ -120,16 +120,20 @@ func newNetwork(c *Config, s *Scenario, telemetry bool) *fabric.Network {
 	}
 
 	cfg := fabric.Config{
-		Seed: c.Seed, Mode: fabrics[c.Fabric], Routing: routings[c.Routing], Buffer: c.Buffer, PortBuffer: c.PortBuffer,
+		Seed: c.Seed, Mode: fabrics[c.Fabric], Buffer: c.Buffer, PortBuffer: c.PortBuffer,
 		Frame: c.frame(), Marking: c.marking(), Loss: c.Loss, ControlLoss: c.AckLoss, Priorities: c.Priorities, Trim: trim,
 		Threads: cmp.Or(c.Threads, runtime.GOMAXPROCS(0)), Serial: c.Traffic != nil && len(c.Traffic.triggers) > 0,
 	}
 	for _, weight := range c.Weights {
 		cfg.Weights = append(cfg.Weights, weight/slices.Min(c.Weights))
 	}
-	if telemetry {
+	if s.Name == "load" {
+		// Bare packets have no headers to keep, or to record hops in.
+		cfg.Trim = func(packet []byte) ([]byte, bool) { return packet, false }
+	} else if telemetry {
 		cfg.Observe = recordHop
 	}
+	c.equipLanes(&cfg, bdp)
 	if cfg.Buffer == 0 && cfg.PortBuffer == 0 {
 		cfg.PortBuffer = max(cc.Bytes(min(c.Priorities, 2))*bdp, 4*cfg.Frame)
 	}

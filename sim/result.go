@@ -16,6 +16,9 @@ type Result struct {
 	Params     cc.Params `json:"cc_params,omitempty"`
 	Recovery   string    `json:"recovery,omitempty"`
 	Fabric     string    `json:"fabric,omitempty"`
+	Routing    string    `json:"routing,omitempty"`
+	Queuing    string    `json:"queuing,omitempty"`
+	Lanes      int       `json:"lanes,omitempty"`
 	Transport  string    `json:"transport,omitempty"`
 	Topology   string    `json:"topology"`
 	Hosts      int       `json:"hosts"`
@@ -50,6 +53,7 @@ type Result struct {
 	// PeakBuffer is the most that the switch at the far end of that port's link held of its traffic.
 	PeakBuffer cc.Bytes `json:"peak_buffer_bytes,omitempty"`
 
+	Loads
 	Latencies
 	// Classes are there if the flows have more than one controller.
 	Classes []Class `json:"classes,omitempty"`

@@ -17,6 +17,8 @@ type Scenario struct {
 	Name, Summary string
 	// flags are those that it takes, of the ones that only some scenarios do.
 	flags string
+	// ignores are those that it does not take, of the rest.
+	ignores string
 	// adjust turns the common defaults into the scenario's.
 	adjust func(*Config)
 	check  func(*Config) error
@@ -181,7 +183,7 @@ func init() {
 		},
 		hosts:   func(c *Config) int { return c.Traffic.hosts(c.Wiring) },
 		traffic: (*world).replay,
-	}}
+	}, loadScenario}
 }
 
 // LookupScenario finds a scenario by its name.
@@ -204,6 +206,7 @@ func (s *Scenario) Defaults() Config {
 		Senders: 4, Receivers: 1, Load: 0.7, Replicas: 3, Mode: "switch", Priorities: 1,
 		Topology: "star", Leaves: 2, Spines: 4, Levels: 2, GPUs: 8, Rate: 40 * Gbps, Delay: time.Microsecond, Distance: 80,
 		Fabric: "pfc", Routing: "ecmp", Buffer: 12e6, Marking: Marking{Chance: 0.01}, SlowLink: 1, Reroute: time.Millisecond,
+		Dimensions: 2, Threshold: -1, ClassLanes: "separate", Speedup: 1,
 	}
 	s.adjust(&c)
 	return c
@@ -212,5 +215,5 @@ func (s *Scenario) Defaults() Config {
 // Uses reports whether a flag can matter to the scenario.
 func (s *Scenario) Uses(flag string) bool {
 	takes := func(s *Scenario) bool { return slices.Contains(strings.Fields(s.flags), flag) }
-	return takes(s) || !slices.ContainsFunc(Scenarios, takes)
+	return takes(s) || !slices.ContainsFunc(Scenarios, takes) && !slices.Contains(strings.Fields(s.ignores), flag)
 }

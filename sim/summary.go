@@ -68,6 +68,7 @@ func (m *meter) result() *Result {
 		m.job.report(r)
 	}
 	m.model.report(r)
+	m.describeLanes(r)
 	r.Warnings = append(r.Warnings, m.warnings(r)...)
 	if c.Traffic != nil {
 		for i := range r.Trace.Messages {

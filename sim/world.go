@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"math/rand/v2"
@@ -25,7 +26,8 @@ const (
 // Each use of the seed has its own stream, so that runs which differ in a scheme
 // still have the same traffic.
 const (
-	trafficStream = 1 + iota
+	failureStream = iota
+	trafficStream
 	portStream
 	placementStream
 	firstHostStream
@@ -126,6 +128,9 @@ func newWorld(given Config) (*world, error) {
 	w := &world{
 		cfg: cfg, scenario: s, net: newNetwork(cfg, s, telemetry), step: longestStep,
 		random: rand.New(rand.NewPCG(cfg.Seed, trafficStream)), ports: rand.New(rand.NewPCG(cfg.Seed, portStream)),
+	}
+	if err := cmp.Or(cfg.failLinks(w.net), cfg.checkLaneSize(w.net)); err != nil {
+		return nil, err
 	}
 	if lookahead := w.net.Lookahead(); lookahead > 0 && len(w.net.Hosts()) > manyHosts {
 		w.step = min(w.step, lookahead)

@@ -29,6 +29,7 @@ scenario's defaults.`,
   verbatim sim workload --recovery gbn,irn --fabric pfc,lossy --load 0.7
   verbatim sim loss --recovery gbn,irn,dcp --loss 0.001,0.05 --json
   verbatim sim allreduce --algorithm ring,rabenseifner,switch,rail --size 16MiB
+  verbatim sim load --traffic adversarial --routing minimal,ugal --load 0.1,0.3,0.5
   verbatim sim workload --hosts 131072 --duration 10us --cc dcqcn+swift`,
 		// Only an unknown scenario gets here, and its name is a better complaint than its flags.
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
@@ -42,9 +43,9 @@ scenario's defaults.`,
 		},
 	}
 	for _, s := range sim.Scenarios {
-		cmd.AddCommand(newScenarioCommand(s))
+		cmd.AddCommand((&simFlags{scenario: s}).command())
 	}
-	cmd.AddCommand(newForecastCommand())
+	cmd.AddCommand(newCheckCommand(), newForecastCommand())
 	return cmd
 }
 
@@ -55,16 +56,18 @@ type simFlags struct {
 	files    simFiles
 	seeds    int
 
+	allowDeadlock bool
+
 	plot, plotBy, csv string
 	json              bool
 }
 
-func newScenarioCommand(s *sim.Scenario) *cobra.Command {
-	f := &simFlags{scenario: s}
+func (f *simFlags) command() *cobra.Command {
+	s := f.scenario
 	cmd := &cobra.Command{Use: s.Name, Short: s.Summary, Args: cobra.NoArgs, RunE: f.run}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	f.settings = simSettings(&f.files)
+	f.settings = withLaneSettings(s, simSettings(&f.files))
 	for _, setting := range f.settings {
 		setting.fallback = setting.get(new(s.Defaults()))
 		flags.Var(setting, setting.name, setting.usage)
@@ -76,9 +79,10 @@ func newScenarioCommand(s *sim.Scenario) *cobra.Command {
 	flags.Lookup("workload-form").Hidden = !s.Uses("workload")
 	flags.Var((*byteSize)(&f.files.layout.Unit), "workload-unit", "what a size of 1 in the file stands for, such as 1460 for packets (default: told from the layout)")
 	flags.Lookup("workload-unit").Hidden = !s.Uses("workload")
-	if s.Uses("traffic") {
+	if s.Name == "replay" {
 		flags.StringVar(&f.files.startUnit, "start-unit", "", "of the starts in a connection matrix: ps, ns or us (default ps)")
 	}
+	flags.BoolVar(&f.allowDeadlock, "allow-deadlock", false, "run a routing with too few lanes, to watch it deadlock")
 	flags.IntVar(&f.seeds, "seeds", 0, "run the seeds from 1 to `N`, and show their means")
 	flags.StringVar(&f.plot, "plot", "", "draw rates, queues and slowdowns in this PNG `file`")
 	flags.StringVar(&f.plotBy, "plot-by", "", "draw the results against this `setting`, which has a list, and not against time")
@@ -117,6 +121,9 @@ func (f *simFlags) checkOutputs(runs []simRun) error {
 	swept := slices.DeleteFunc(slices.Clone(runs[0].varied), func(s report.Setting) bool { return s.Name == "seed" })
 	if f.plot != "" && f.plotBy == "" && runs[0].Algorithm != "" && len(swept) > 0 {
 		f.plotBy = swept[len(swept)-1].Name
+	}
+	if f.plot != "" && f.plotBy == "" && f.scenario.Name == "load" && slices.ContainsFunc(swept, func(s report.Setting) bool { return s.Name == "load" }) {
+		f.plotBy = "load"
 	}
 	hasSizes := func(r simRun) bool { return r.Algorithm == "" && (r.Size > 0 || r.Workload != nil || r.Traffic != nil) }
 	switch {

@@ -25,6 +25,7 @@ func (f *simFlags) combinations() ([]simRun, error) {
 	base := f.scenario.Defaults()
 	// Unless they are given, these follow the controller and the algorithm.
 	base.Recovery, base.Fabric, base.Topology = "", "", ""
+	base.AllowDeadlock = f.allowDeadlock
 	base.Params = map[string]string{}
 	for key, value := range f.params {
 		if controller, name, scoped := strings.Cut(key, "."); scoped {

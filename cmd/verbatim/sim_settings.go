@@ -38,7 +38,7 @@ func simSettings(files *simFiles) []*simSetting {
 		nameFlag("algorithm", among("algorithm")+"; switch runs on a star, and the last two on rail-only, unless --topology says", func(c *config) *string { return &c.Algorithm }),
 		controllers.flag("cc", "controller: "+among("cc")+"; or a mix such as dcqcn+swift or dcqcn:3+swift", func(c *config) *string { return &c.Controller }),
 		nameFlag("recovery", "loss recovery: "+among("recovery")+"; unless set, a controller gets the one that it needs", func(c *config) *string { return &c.Recovery }),
-		nameFlag("fabric", among("fabric")+"; unless set, ndp for that controller", func(c *config) *string { return &c.Fabric }),
+		nameFlag("fabric", among("fabric")+"; unless set, ndp for that controller, and credit where there are lanes", func(c *config) *string { return &c.Fabric }),
 		nameFlag("model", "packet, or flow for a quick approximation by rates", func(c *config) *string { return &c.Model }),
 		nameFlag("transport", "rc or ud", func(c *config) *string { return &c.Transport }),
 		nameFlag("mode", "switch, multicast or fanout", func(c *config) *string { return &c.Mode }),

@@ -153,7 +153,7 @@ func TestSimRefusals(t *testing.T) {
 		"replicate --transport ud":                         "without --mode fanout",
 		"bcube --hosts 16384":                              "4096 servers",
 		"hotspot --workload-form cdf":                      "without --workload",
-		"incast --topology torus":                          "no file, and none of astral",
+		"incast --topology mesh":                           "no file, and none of astral",
 		"incast --cc swift+swift":                          "names swift twice",
 		"incast --cc swift:0+dcqcn":                        "share must be",
 		"incast --csv flows.csv":                           "give them a --size",

@@ -75,6 +75,11 @@ func facts(r Run) []string {
 	facts := []string{"cc " + r.Controller, "recovery " + r.Recovery, "fabric " + r.Fabric, r.Transport}
 	if r.Model == "flow" {
 		facts = []string{"flow model (an approximation)"}
+	} else if r.Pattern != "" {
+		facts = []string{r.Pattern + " traffic", fmt.Sprint("load ", r.OfferedLoad), "fabric " + r.Fabric}
+	}
+	if r.Lanes > 0 {
+		facts = append(facts, "routing "+r.Routing, "queuing "+r.Queuing, fmt.Sprint("lanes ", r.Lanes))
 	}
 	facts = append(facts, fmt.Sprintf("%s of %d hosts", r.Topology, r.Hosts))
 	switch {

@@ -19,6 +19,8 @@ var implied = []struct {
 	{"topology", func(r *result) string { return r.Topology }},
 	{"recovery", func(r *result) string { return r.Recovery }},
 	{"fabric", func(r *result) string { return r.Fabric }},
+	{"queuing", func(r *result) string { return r.Queuing }},
+	{"lanes", func(r *result) string { return strings.TrimPrefix(fmt.Sprint(r.Lanes), "0") }},
 }
 
 // Table writes what the runs have in common, and then a row for each, and their warnings.
