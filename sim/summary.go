@@ -71,6 +71,7 @@ func (m *meter) result() *Result {
 		r.Monitoring = m.monitor.report()
 	}
 	m.model.report(r)
+	m.describeLanes(r)
 	r.Warnings = append(r.Warnings, m.warnings(r)...)
 	if c.Traffic != nil {
 		for i := range r.Trace.Messages {

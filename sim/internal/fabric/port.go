@@ -163,6 +163,7 @@ func (p *Port) transmit() {
 		part.tap(packet, p, packet.Class != class, lost)
 	}
 	if lost {
+		p.refund(packet)
 		part.drop(packet)
 	} else {
 		part.post(p.far, p.free().Add(p.link.Delay), (*arrival)(packet))
