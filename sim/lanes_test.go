@@ -71,7 +71,7 @@ func TestDetoursLiftADragonflysWorstCase(t *testing.T) {
 	}
 }
 
-func verdict(t *testing.T, changes ...func(*Config)) *Verdict {
+func checkReport(t *testing.T, changes ...func(*Config)) *Verdict {
 	t.Helper()
 	v, err := CheckDeadlock(t.Context(), scenarioConfig(t, "load", changes...))
 	if err != nil {
@@ -92,14 +92,14 @@ func TestEveryRoutingIsFreeOfDeadlockUntilItsLanesMerge(t *testing.T) {
 			}
 			for _, shape := range shapes {
 				network := func(c *Config) { c.Topology, c.Routing, c.Shape, c.Hosts = topology, name, shape, shape[0] }
-				v := verdict(t, network)
+				v := checkReport(t, network)
 				if !v.DeadlockFree || v.Dependencies == 0 || name == "d3r" && v.Lanes != 2 {
 					t.Errorf("%+v", v)
 				}
 				if v.Lanes == 1 {
 					continue
 				}
-				merged := verdict(t, network, queued("", 1))
+				merged := checkReport(t, network, queued("", 1))
 				for i, channel := range merged.Cycle {
 					if channel.To != merged.Cycle[(i+1)%len(merged.Cycle)].From {
 						t.Errorf("no cycle: %+v", merged)
@@ -156,7 +156,7 @@ func TestQueuingSchemesSpareAHotspotsVictims(t *testing.T) {
 	} {
 		network := on(test.topology, 36, test.routing)
 		single, scheme := load(t, network, offering("hotspot", 1)), load(t, network, offering("hotspot", 1), queued(test.queuing, 0))
-		if *scheme.VictimLoad < 1.2**single.VictimLoad || !verdict(t, network, queued(test.queuing, 0)).DeadlockFree {
+		if *scheme.VictimLoad < 1.2**single.VictimLoad || !checkReport(t, network, queued(test.queuing, 0)).DeadlockFree {
 			t.Error(single, scheme)
 		}
 	}
