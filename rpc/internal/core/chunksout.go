@@ -134,7 +134,11 @@ func (c *Conn) NextChunk(pieces [][]byte) ([][]byte, bool) {
 	if m == nil {
 		ch.size = 0
 	} else if s := m.stream; s != nil {
-		m.unsent, s.unsent = m.unsent-ch.size, s.unsent-ch.size
+		taken := ch.size
+		if m.rest.left == ch.size {
+			taken = m.unsent // its bookkeeping goes with its last chunk
+		}
+		m.unsent, s.unsent = m.unsent-taken, s.unsent-taken
 		if s.unsent < sendAhead && s.current == nil {
 			c.wakeSender(s)
 		}

@@ -150,6 +150,7 @@ func (c *Conn) resume(s *Stream) {
 		c.restage(s)
 		if m.large() {
 			c.announce(s, m)
+			c.wakeSender(s)
 		} else {
 			c.write(s, m)
 			c.finish(m)
@@ -190,12 +191,18 @@ func (c *Conn) free(m *Message) {
 	m.Free()
 }
 
-// holdAhead charges the quota for a message that outlasts its Send, if there is room.
+// holdAhead charges the quota for a message that outlasts its Send, if there is room. One that is
+// already leaving need not compete with streams that nobody reads.
 func (c *Conn) holdAhead(s *Stream, m *Message) bool {
-	if s.sendWindow == 0 && c.quota.HalfFull(quota.ReadAhead) || !c.quota.TryTake(quota.ReadAhead, m.weight()) {
+	switch size := m.weight(); {
+	case (s.sendWindow > 0 || !c.quota.HalfFull(quota.ReadAhead)) && c.quota.TryTake(quota.ReadAhead, size):
+		m.charge = charge{use: quota.ReadAhead, size: size}
+	case m.serial != 0 && !c.quota.HalfFull(quota.Replies) && c.quota.TryTake(quota.Replies, size):
+		m.charge = charge{use: quota.Replies, size: size}
+		c.replies += size
+	default:
 		return false
 	}
-	m.charge = charge{use: quota.ReadAhead, size: m.weight()}
 	return true
 }
 

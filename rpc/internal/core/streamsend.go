@@ -76,12 +76,10 @@ func (c *Conn) settle(s *Stream, cancel <-chan struct{}) (err error) {
 	if m := s.current; m != nil && m.Refers && m.Size > sendAhead {
 		c.awaitDeparture(s, patience+time.Duration(m.Size), cancel)
 	}
-	if m := s.current; m != nil && !c.holdAhead(s, m) {
-		for s.current != nil && s.err == nil && err == nil {
-			if !c.waitToSend(s, cancel) {
-				err = ErrCancelled
-				c.reset(s) // the message can be neither kept nor left out
-			}
+	for err == nil && s.current != nil && !c.holdAhead(s, s.current) && s.err == nil {
+		if !c.waitToSend(s, cancel) {
+			err = ErrCancelled
+			c.reset(s) // the message can be neither kept nor left out
 		}
 	}
 	c.detach(s)
