@@ -178,10 +178,16 @@ func TestASeedDecidesEverything(t *testing.T) {
 	long(t)
 	for _, s := range Scenarios {
 		for _, transport := range []string{"rc", "ud"} {
+			if transport == "ud" && (s.Name == "monitor" || s.Name == "diagnose") {
+				continue // they tell flows apart by their queue pairs
+			}
 			with := func(seed uint64) *Result {
 				r := run(t, s.Name, func(c *Config) {
 					c.Seed, c.Transport, c.Loss, c.Distance, c.Rate, c.Duration = seed, transport, 0.02, 2, 10*Gbps, ms/2
 					c.Hosts, c.Size, c.Stagger = min(c.Hosts, 8), min(c.Size, 64<<10), 0
+					if s.Name == "diagnose" {
+						c.Size = 1 << 20
+					}
 					if s.Name == "replay" {
 						c.Traffic = loadTraffic(t, "from,to,bytes\n0,5,200000\n1,5,200000")
 					}

@@ -104,9 +104,10 @@ func (t *training) report(r *Result) {
 		in.Sources = append(in.Sources, diagnosis.Source{Name: diagnosis.RankName(trainer.number), Now: t.observe(trainer)})
 	}
 	found := diagnosis.Analyse(in).Finding
-	if found.Cause == diagnosis.LateRank {
+	switch found.Cause {
+	case diagnosis.LateRank:
 		found.Cause = "slow-host"
-	} else if found.Cause == diagnosis.None {
+	case diagnosis.None:
 		found.Evidence = nil // a line for each rank
 	}
 	r.Diagnosis = &Diagnosis{t.injected, strings.TrimSpace(string(found.Cause) + " " + found.Blamed), found.Sentence, found.Evidence}

@@ -56,7 +56,6 @@ type branch struct {
 }
 
 var (
-	accepted  = []branch{{Accepted, 1}}
 	notCopied = []branch{{NotCopied, 1}}
 	dropped   = []branch{{Dropped, 1}}
 )

@@ -70,7 +70,7 @@ func TestTheLargestDetailsAreKept(t *testing.T) {
 		for sums, size := exact, 2.0; size <= 256; size *= 2 {
 			var next []float64
 			for pair := range slices.Chunk(sums, 2) {
-				next, energies = append(next, pair[0]+pair[1]), append(energies, math.Pow(pair[0]-pair[1], 2)/size)
+				next, energies = append(next, pair[0]+pair[1]), append(energies, (pair[0]-pair[1])*(pair[0]-pair[1])/size)
 			}
 			sums = next
 		}
