@@ -4,10 +4,12 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/internal/snapshot"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
@@ -40,9 +42,15 @@ type member struct {
 	membership atomic.Pointer[transports.Membership]
 
 	mu sync.Mutex
-	// running has the contexts of the calls that may not have returned.
-	running   ring.Queue[*callContext]
+	// running has the calls that may not have returned.
+	running   ring.Queue[runningCall]
 	cancelled bool
+}
+
+type runningCall struct {
+	ctx *callContext
+	// began is zero unless package debug watches.
+	began time.Time
 }
 
 // acceptGroup returns nil unless method opens one of a group's streams, for the first time.
@@ -60,6 +68,7 @@ func (c *serverConn) acceptGroup(method []byte) *core.Stream {
 			Options: s.cfg.Options, Transports: s.cfg.Transports, RelayTo: s.cfg.relayTo,
 		})
 		c.member = m
+		c.link.AfterEnd(observe.Show(m.show))
 	}
 	return c.member.receiver.Accept(name)
 }
@@ -114,13 +123,30 @@ func (m *member) Run(number uint64, request core.Received) {
 
 // track has Cancel reach a call. It reports false if that has been called.
 func (m *member) track(ctx *callContext) bool {
+	call := runningCall{ctx: ctx}
+	if observe.Watching.Load() {
+		call.began = time.Now()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for m.running.Len() > 0 && (*m.running.At(0)).cancelled.Load() != running {
+	for m.running.Len() > 0 && m.running.At(0).ctx.cancelled.Load() != running {
 		m.running.Pop()
 	}
-	m.running.Push(ctx)
+	m.running.Push(call)
 	return !m.cancelled
+}
+
+// show puts the running handlers on the page of package debug, since they have no streams of their own.
+func (m *member) show(p *snapshot.Process) {
+	ends := m.conn.core.Watch()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for i := range m.running.Len() {
+		if call := m.running.At(i); !call.began.IsZero() && call.ctx.cancelled.Load() == running {
+			wait := &snapshot.Wait{Stage: snapshot.Handler, At: snapshot.ServerSide, For: time.Since(call.began)}
+			p.Calls = append(p.Calls, snapshot.Call{Ends: ends, Method: call.ctx.method.Name, Times: snapshot.Times{snapshot.Handler: wait.For}, Wait: wait})
+		}
+	}
 }
 
 func (m *member) Cancel() {
@@ -128,7 +154,7 @@ func (m *member) Cancel() {
 	defer m.mu.Unlock()
 	m.cancelled = true
 	for m.running.Len() > 0 {
-		m.running.Pop().cancel()
+		m.running.Pop().ctx.cancel()
 	}
 }
 

@@ -161,6 +161,40 @@ func TestASlowCallIsFoundAmongManyQuickOnes(t *testing.T) {
 	}
 }
 
+// No member is behind another, so only the members can say what the writer waits for.
+func TestAGroupsRunningHandlerIsShown(t *testing.T) {
+	debug.Handler()
+	r := newRig(t, "tcp")
+	group := must(rpc.DialGroup(t.Context(), []string{r.server.Target("tcp")}))
+	defer group.Close()
+	r.calls.Go(func() { must(testsvc.NewNotesGroupClient(group).Unary(t.Context(), &testsvc.Note{Text: "held"})) })
+	<-r.entered
+	shown := func() bool {
+		return slices.ContainsFunc(r.look().Calls, func(c snapshot.Call) bool {
+			return strings.HasSuffix(c.Method, "Notes/Unary") && c.Wait.Stage == snapshot.Handler && !c.Stream
+		})
+	}
+	if !shown() {
+		t.Errorf("the calls are %+v", r.look().Calls)
+	}
+	r.finish()
+	testutil.Eventually(t, "the call to leave the page", func() bool { return !shown() })
+}
+
+func TestALongReasonIsCut(t *testing.T) {
+	debug.Handler()
+	reason := errors.New("reason" + strings.Repeat("x", 1<<20))
+	client := must(rpc.NewClient("nowhere.invalid:1", rpc.Resolver(func(context.Context, string) ([]string, error) { return nil, reason })))
+	var call sync.WaitGroup
+	defer call.Wait()
+	defer client.Close()
+	call.Go(func() { _, _ = testsvc.NewNotesClient(client).Unary(t.Context(), nil, rpc.WaitForReady()) })
+	testutil.Eventually(t, "the reason", func() bool { return strings.Contains(get("/?format=json").Body.String(), "reasonxxx") })
+	if size := get("/?format=json").Body.Len(); size > 1<<19 {
+		t.Errorf("the page has %d bytes", size)
+	}
+}
+
 func TestCurvesAddUpToWhatWasSent(t *testing.T) {
 	debug.Handler()
 	r := newRig(t, "rc")

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -62,10 +63,10 @@ func Traffic(s transports.Stats) snapshot.Traffic {
 	}
 }
 
-// Text returns an error's text, or nothing for nil.
+// Text returns the start of an error's text, which may be a peer's and of any length, or nothing for nil.
 func Text(err error) string {
 	if err == nil {
 		return ""
 	}
-	return err.Error()
+	return fmt.Sprintf("%.2000s", err.Error())
 }
