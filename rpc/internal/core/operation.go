@@ -279,7 +279,7 @@ func (c *Conn) receiveAnswer(f *frame, payload []byte) error {
 // conclude ends an operation that this end started.
 func (c *Conn) conclude(op *operation, err error) {
 	r := c.remote
-	c.letGo(op, true)
+	c.letGo(op, err == nil) // a NIC may yet land the chunks of a write that was refused
 	delete(r.started, op.id)
 	<-r.slots
 	if !op.cancelled {

@@ -14,9 +14,9 @@ import (
 // remote is a connection's part in both.
 type remote struct {
 	regions map[uint64]*Region
-	// served are the peer's operations, of which questions are being answered.
+	// served are the peer's operations, and answering counts those that a goroutine will answer.
 	served    map[streamID]*operation
-	questions int
+	answering int
 	spare     []*operation
 	initiator
 }
@@ -123,22 +123,44 @@ func (c *Conn) receiveRemote(f *frame) error {
 		}
 		return nil
 	case frameCancel:
-		if op := r.served[f.stream]; op != nil {
-			c.dropServed(op, true)
-		}
-		c.answer(f.stream, outcomeCancelled)
-		return nil
+		return c.receiveCancel(f.stream)
 	}
 	// A read can be over for the peer while its last chunks are unacknowledged.
-	if r.served[f.stream] != nil || len(r.served) >= maxOperations+c.chunks.Len() || r.questions > maxOperations {
+	if r.served[f.stream] != nil || len(r.served) >= maxOperations+c.chunks.Len() || r.answering > maxOperations {
 		return violation("it may not start operation %d", f.stream)
 	}
 	if f.kind == frameAsk {
-		r.questions++
+		r.answering++
 		go c.answerQuestion(f.stream, append([]byte{}, payload...))
 		return nil
 	}
 	return c.serve(f, payload)
+}
+
+// receiveCancel answers once no more of the operation can land, since the peer may then write
+// to the same place by another way.
+func (c *Conn) receiveCancel(id streamID) error {
+	r, pinned := c.remote, false
+	if op := r.served[id]; op != nil {
+		pinned = op.arrival != nil && c.pinner != nil
+		c.dropServed(op, true)
+	}
+	switch {
+	case !pinned:
+		c.answer(id, outcomeCancelled)
+	case r.answering > maxOperations:
+		return violation("it has too many operations")
+	default:
+		r.answering++
+		go func() {
+			c.pinner.AwaitUnpinned()
+			c.mu.Lock()
+			defer c.unlock()
+			r.answering--
+			c.answer(id, outcomeCancelled)
+		}()
+	}
+	return nil
 }
 
 func (c *Conn) answer(id streamID, o outcome) {
@@ -152,7 +174,7 @@ func (c *Conn) answerQuestion(id streamID, question []byte) {
 	}
 	c.mu.Lock()
 	defer c.unlock()
-	c.remote.questions--
+	c.remote.answering--
 	if c.cause == nil {
 		c.controls += 1 + len(answer)/frameSize
 		c.writeFrame(&frame{kind: frameAnswer, header: uint32(len(answer)), stream: id})

@@ -83,6 +83,9 @@ func (c *Conn) settle(s *Stream, cancel <-chan struct{}) (err error) {
 		}
 	}
 	c.detach(s)
+	if !c.serves() && s.pinned { // a server's stream may have been reused by now
+		c.awaitUnpinned()
+	}
 	return err
 }
 
