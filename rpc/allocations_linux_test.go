@@ -67,3 +67,22 @@ func TestClientAllocatesNoMoreThanAConn(t *testing.T) {
 		t.Errorf("a call that borrows makes %v allocations", n)
 	}
 }
+
+// It measures the whole process, and so must not be parallel.
+func TestReadsAndWritesAllocateNothing(t *testing.T) {
+	if race {
+		t.Skip("the race detector empties pools at random")
+	}
+	over(t, allTransports, func(t *testing.T, transport string) {
+		p := pairOver(t, transport)()
+		handle, ctx := p.Server.Share(t, p.Server.Memory, rpc.Readable|rpc.Writable).Handle(), bounded(t)
+		both := func() {
+			check(t, p.Client.Read(ctx, handle, rpc.Range{Data: p.Client.Memory[:100*kib]}))
+			check(t, p.Client.Write(ctx, handle, rpc.Range{Data: p.Client.Memory[:16*kib]}, rpc.Range{Offset: mib, Data: p.Client.Memory[:16*kib]}))
+		}
+		both()
+		if n := testing.AllocsPerRun(100, both); n != 0 {
+			t.Errorf("a read and a write allocate %v times", n)
+		}
+	})
+}

@@ -17,7 +17,6 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
-	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/reduce"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
@@ -287,34 +286,6 @@ func TestNamedAndFloatTypesReduce(t *testing.T) {
 	reduces(t, j, func(i int) BFloat16 { return NewBFloat16(float32(i)) }, 6, -30, -2, 5)
 	if got := NewBFloat16(1.00390625 + 1e-6).Float32(); got != 1.0078125 {
 		t.Errorf("a value just past a tie rounds to %v", got)
-	}
-}
-
-func TestASteadyStateAllocatesNothing(t *testing.T) {
-	if heap.Poisons {
-		t.Skip("the race detector empties pools at random")
-	}
-	for _, target := range []string{"ADDRESS", "tcp://ADDRESS"} {
-		j, ctx := startJob(t, 2, target), patient(t)
-		j.do(t, func(c *Comm) (err error) {
-			v := make([]float32, 150_000)
-			round := func() {
-				for _, part := range [][]float32{v[:16], v[:16<<10], v} {
-					if failure := AllReduce(ctx, c, part, Sum); failure != nil {
-						err = failure
-					}
-				}
-			}
-			const rounds = 50
-			if c.Rank() == 1 {
-				for range rounds + 1 {
-					round()
-				}
-			} else if n := testing.AllocsPerRun(rounds, round); n > 0 {
-				return fmt.Errorf("%s: %v allocations", target, n)
-			}
-			return err
-		})
 	}
 }
 

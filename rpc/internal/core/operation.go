@@ -26,6 +26,8 @@ type initiator struct {
 	slots chan struct{}
 	// unsettled counts the writes that were cancelled, and that the peer may still be taking in.
 	unsettled int
+	// settled, if it is not nil, is closed when none is left.
+	settled chan struct{}
 }
 
 func (i *initiator) init() {
@@ -122,7 +124,10 @@ func (c *Conn) letGo(op *operation, unread bool) {
 // Access reads or writes ranges of a region of the peer's, by which right it needs. When it
 // returns, their memory is not in use.
 func (c *Conn) Access(ctx context.Context, handle uint64, need transports.Rights, ranges []transports.Range) (err error) {
-	if c.accessor != nil && c.isSettled() {
+	if c.accessor != nil {
+		if !c.awaitSettled(ctx) {
+			return ErrCancelled
+		}
 		own := rangeLists.Get().(*[]transports.Range)
 		*own = append(*own, ranges...)
 		defer func() {
@@ -149,11 +154,25 @@ func (c *Conn) Access(ctx context.Context, handle uint64, need transports.Rights
 // rangeLists has copies for an accessor, so that a caller's list can stay on its stack.
 var rangeLists = sync.Pool{New: func() any { return new([]transports.Range) }}
 
-// isSettled reports whether no cancelled write could land after one that goes another way.
-func (c *Conn) isSettled() bool {
+// awaitSettled waits until no cancelled write could land after one that goes another way.
+func (c *Conn) awaitSettled(ctx context.Context) bool {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.remoteState().unsettled == 0
+	r := c.remoteState()
+	if r.unsettled > 0 && r.settled == nil {
+		r.settled = make(chan struct{})
+	}
+	settled := r.settled
+	c.mu.Unlock()
+	if settled == nil {
+		return true
+	}
+	select {
+	case <-settled:
+	case <-c.ended:
+	case <-ctx.Done():
+		return false
+	}
+	return true
 }
 
 // Ask implements [transports.Host].
@@ -289,6 +308,10 @@ func (c *Conn) conclude(op *operation, err error) {
 	}
 	if op.kind == frameWrite {
 		r.unsettled--
+		if r.unsettled == 0 && r.settled != nil {
+			close(r.settled)
+			r.settled = nil
+		}
 	}
 	r.recycle(op)
 }

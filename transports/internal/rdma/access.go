@@ -45,6 +45,8 @@ type accessor struct {
 
 	mu    sync.Mutex
 	known map[uint64]*keys
+	// forgotten counts the times that keys were withdrawn.
+	forgotten uint64
 	// change, if anyone waits for it, is closed when a lane has opened or gone.
 	change chan struct{}
 }
@@ -152,7 +154,7 @@ func (a *accessor) awaitArenas(ctx context.Context, t *transfer, ranges []transp
 
 func (a *accessor) keysOf(ctx context.Context, handle uint64) *keys {
 	a.mu.Lock()
-	k := a.known[handle]
+	k, forgotten := a.known[handle], a.forgotten
 	a.mu.Unlock()
 	if k != nil || handle == 0 {
 		return k
@@ -163,6 +165,9 @@ func (a *accessor) keysOf(ctx context.Context, handle uint64) *keys {
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.forgotten != forgotten {
+		return nil // they may be stale already, and a NIC reuses keys
+	}
 	if a.known == nil || len(a.known) == maxKeys {
 		a.known = make(map[uint64]*keys)
 	}
@@ -184,12 +189,14 @@ func (a *accessor) Forget(handle uint64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.known, handle)
+	a.forgotten++
 }
 
 func (a *accessor) forgetAll() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.known = nil
+	a.forgotten++
 }
 
 func (a *accessor) changed() {
