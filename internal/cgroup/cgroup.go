@@ -1,14 +1,16 @@
 // Package cgroup finds the CPU quota that Linux holds a process to, as in a container.
-// Its functions take the root of the file system, and know both versions of cgroups.
+// It knows both versions of cgroups.
 package cgroup
 
 import (
 	"fmt"
 	"io/fs"
 	"math"
+	"os"
 	"path"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const mount = "sys/fs/cgroup"
@@ -45,6 +47,11 @@ func locate(root fs.FS, hierarchy, name string) string {
 	}
 	return dir
 }
+
+// Rationed reports whether this process has a quota of one core or less. Spinning would use that
+// up, and everything would then wait for the next period of 100 ms. The first call reads files, so
+// it belongs in set-up.
+var Rationed = sync.OnceValue(func() bool { return Cores(os.DirFS("/")) <= 1 })
 
 // Cores returns how many cores' time this process may use, by the lowest quota of its
 // group and those above it. It is infinite if none can be found.

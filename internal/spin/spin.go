@@ -4,10 +4,8 @@ package spin
 
 import (
 	"cmp"
-	"os"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -50,13 +48,13 @@ var (
 	epoch = time.Now()
 	// loops counts the open ones of this process, and waiting those between Begin and End.
 	loops, waiting atomic.Int32
-	// Spinning would use up a quota of one core, and everything would then wait for its next period.
-	rationed = sync.OnceValue(func() bool { return cgroup.Cores(os.DirFS("/")) <= 1 })
 )
 
 // A Loop polls a set of engines. It belongs to one goroutine at a time.
 type Loop struct {
-	engines   []polled
+	engines []polled
+	// rationed says that a CPU quota rules spinning out.
+	rationed  bool
 	contended bool
 	sharedAt  time.Duration
 }
@@ -69,7 +67,7 @@ type polled struct {
 // New returns a loop without engines.
 func New() *Loop {
 	loops.Add(1)
-	return new(Loop)
+	return &Loop{rationed: cgroup.Rationed()}
 }
 
 // Close is called once, from any goroutine.
@@ -152,7 +150,7 @@ func (l *Loop) turn() (active, all bool) {
 // pause follows a turn without traffic, and reports whether another is worth it.
 func (l *Loop) pause(now, paused time.Duration, all bool) bool {
 	others := waiting.Load() - 1
-	if paused > maxSpin || len(l.engines) == 0 || rationed() || others > 0 && int(others) >= runtime.GOMAXPROCS(0) {
+	if paused > maxSpin || len(l.engines) == 0 || l.rationed || others > 0 && int(others) >= runtime.GOMAXPROCS(0) {
 		return false
 	}
 	if l.contended || paused > yieldAfter {

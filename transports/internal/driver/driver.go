@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/cgroup"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
@@ -109,6 +110,7 @@ func New(engine Engine) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{waiter: waiter, engine: engine, handoff: make(chan struct{}, 1), stopping: make(chan struct{})}
+	d.spin.rationed = cgroup.Rationed()
 	d.relay.done = make(chan struct{}, 1)
 	d.timerAt.Store(int64(cc.Never))
 	go d.watchdog()

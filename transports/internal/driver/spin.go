@@ -1,14 +1,11 @@
 package driver
 
 import (
-	"os"
 	"runtime"
 	"runtime/metrics"
-	"sync"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/cgroup"
 	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
 )
 
@@ -43,12 +40,10 @@ const (
 	goschedSpare  = 8 * time.Millisecond
 )
 
-// rationed reports whether the process has a CPU quota of one core or less. Spinning
-// would use that up, and every call would then wait for the next period of 100 ms.
-var rationed = sync.OnceValue(func() bool { return cgroup.Cores(os.DirFS("/")) <= 1 })
-
 // A spinner decides whether polling again is better than parking.
 type spinner struct {
+	// rationed says that a CPU quota rules spinning out.
+	rationed bool
 	spinning bool
 	// since is when the current wait began, or 0.
 	since          cc.Time
@@ -86,7 +81,7 @@ func (s *spinner) toil(now cc.Time) {
 // engine's next work is at deadline.
 func (s *spinner) wait(now, deadline cc.Time) bool {
 	if !s.spinning {
-		if rationed() {
+		if s.rationed {
 			return false
 		}
 		s.since = now
