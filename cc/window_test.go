@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func TestSlowStartDoubles(t *testing.T) {
@@ -199,7 +201,7 @@ func (s *script) busyFlow(i int) {
 
 func TestEventsDoNotAllocate(t *testing.T) {
 	forBuiltIn(t, "", func(s *script) {
-		allocations := testing.AllocsPerRun(5, func() {
+		allocations := testutil.Allocations(0, 5, func() {
 			for i := range 1024 {
 				s.busyFlow(i)
 			}

@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"runtime"
+	"runtime/debug"
 	"testing"
 
 	"google.golang.org/grpc"
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
@@ -99,20 +100,18 @@ func TestProtobufStreamsAllocateOnlyWhatIsDecoded(t *testing.T) {
 		return each(func() (any, error) { return m, s.RecvMsg(m) }, s.SendMsg)
 	})
 	s := must(interop.ClientConn(srv.Dial("tcp")).NewStream(bounded(t), &swapDesc, blobMethod))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // collections empty pools
 	for _, size := range []int{1 << 10, 16 << 10, 1 << 20} {
 		req, reply := wrapperspb.Bytes(make([]byte, size)), new(blobValue)
-		const rounds = 100
-		var before, after runtime.MemStats
-		for i := range 2 * rounds {
-			if i == rounds {
-				runtime.ReadMemStats(&before)
-			}
-			check(t, errors.Join(s.SendMsg(req), s.RecvMsg(reply)))
-		}
-		runtime.ReadMemStats(&after)
-		copies, objects := float64(after.TotalAlloc-before.TotalAlloc)/rounds/float64(size), float64(after.Mallocs-before.Mallocs)/rounds
-		t.Logf("%d bytes: %.2f times as many allocated, in %.1f objects", size, copies, objects)
-		if copies > 2.9 || len(reply.GetValue()) != size {
+		const rounds, limit = 10, 2.9
+		copies := testutil.Steady(limit, func() float64 {
+			return testutil.AllocatedBytes(func() {
+				for range rounds {
+					check(t, errors.Join(s.SendMsg(req), s.RecvMsg(reply)))
+				}
+			}) / rounds / float64(size)
+		})
+		if copies > limit || len(reply.GetValue()) != size {
 			t.Errorf("a round trip of %d bytes allocates %.1f times that, and decoding needs 2", size, copies)
 		}
 	}

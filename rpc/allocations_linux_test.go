@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -45,8 +46,7 @@ func TestAllocations(t *testing.T) {
 			for _, size := range []int{64, 4 * kib, mib, slowSize} {
 				ctx, req := bounded(t), patterned(1, size)
 				call := func() { must(tc.client.Unary(ctx, req, tc.option)) }
-				testing.AllocsPerRun(20, call) // pools and queues grow
-				got := testing.AllocsPerRun(100, call)
+				got := testutil.Allocations(tc.most, 100, call)
 				t.Logf("%s, %d bytes: %v", tc.name, size, got)
 				if got > tc.most {
 					t.Errorf("want at most %v allocations for both ends together", tc.most)
@@ -63,7 +63,7 @@ func TestClientAllocatesNoMoreThanAConn(t *testing.T) {
 	var lease rpc.Lease
 	defer lease.Release()
 	c, ctx := clientAt(t, serve(t, everyKind(func(context.Context) error { return nil }), rpc.BorrowRequests()).Target("tcp")), t.Context()
-	if n := testing.AllocsPerRun(500, func() { must(c.Unary(ctx, nil, rpc.Borrow(&lease))) }); n > 0 {
+	if n := testutil.Allocations(0, 500, func() { must(c.Unary(ctx, nil, rpc.Borrow(&lease))) }); n > 0 {
 		t.Errorf("a call that borrows makes %v allocations", n)
 	}
 }
@@ -81,7 +81,7 @@ func TestReadsAndWritesAllocateNothing(t *testing.T) {
 			check(t, p.Client.Write(ctx, handle, rpc.Range{Data: p.Client.Memory[:16*kib]}, rpc.Range{Offset: mib, Data: p.Client.Memory[:16*kib]}))
 		}
 		both()
-		if n := testing.AllocsPerRun(100, both); n != 0 {
+		if n := testutil.Allocations(0, 100, both); n != 0 {
 			t.Errorf("a read and a write allocate %v times", n)
 		}
 	})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/serde"
@@ -150,13 +151,14 @@ func TestRule6ALargePayloadIsNotCopied(t *testing.T) {
 	over(t, allTransports, func(t *testing.T, transport string) {
 		stub := testsvc.NewBlocksClient(serveBlocks(t).Dial(transport))
 		req, own := &block{Before: "odd", Data: pattern(1, 16*mib)}, make([]byte, 16*mib)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		must(stub.Swap(bounded(t), req, rpc.Into(own)))
-		runtime.ReadMemStats(&after)
-		// The server's request is one allocation, and the collector's headroom may be another.
-		if extra := (after.TotalAlloc - before.TotalAlloc) % (32 * mib); extra > 24*mib || extra < 16*mib {
-			t.Errorf("a call with 16 MiB each way allocated %d bytes", after.TotalAlloc-before.TotalAlloc)
+		// The server's request takes 16 MiB.
+		const limit = 24 * mib
+		if n := testutil.Steady(limit, func() float64 {
+			runtime.GC()
+			runtime.GC() // which empties the pools, where a copy could hide
+			return testutil.AllocatedBytes(func() { must(stub.Swap(bounded(t), req, rpc.Into(own))) })
+		}); n > limit {
+			t.Errorf("a call with 16 MiB each way allocated %.0f bytes", n)
 		}
 	})
 }

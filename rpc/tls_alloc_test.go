@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -29,8 +30,7 @@ func TestTLSCostsNoAllocationWhenBorrowing(t *testing.T) {
 		for _, size := range []int{64, 8 * kib, 300 * kib} {
 			ctx, req := bounded(t), &note{Data: make([]byte, size)}
 			call := func() { must(c.Unary(ctx, req, rpc.Borrow(&lease))) }
-			testing.AllocsPerRun(20, call) // pools and queues grow
-			if allocs := testing.AllocsPerRun(100, call); allocs != 0 {
+			if allocs := testutil.Allocations(0, 100, call); allocs != 0 {
 				t.Errorf("a call of %d bytes costs %v allocations", size, allocs)
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
@@ -79,7 +80,7 @@ func TestWarmBuilderDoesNotAllocate(t *testing.T) {
 		"forwarded":   &fixture.All{Put: verify(t, fixture.VerifyPut, marshal(t, &fixture.Put{Key: "k"})).Forward()},
 	} {
 		var b serde.Builder
-		if n := testing.AllocsPerRun(10, func() { build(t, &b, m); b.Reset() }); n != 0 {
+		if n := testutil.Allocations(0, 10, func() { build(t, &b, m); b.Reset() }); n != 0 {
 			t.Errorf("%s: %v allocations", name, n)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	flatbuffers "github.com/google/flatbuffers/go"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
@@ -126,7 +127,7 @@ func TestKeyedVectorsAreSortedAndSearched(t *testing.T) {
 	var b serde.Builder
 	sorted, long := extra(t), strings.Repeat("k", 100)
 	build(t, &b, sorted)
-	if n := testing.AllocsPerRun(10, func() {
+	if n := testutil.Allocations(0, 10, func() {
 		v.EntriesByKey(long)
 		_, _ = b.Build(sorted)
 	}); n != 0 {

@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/serde/internal/fixture"
 )
@@ -46,7 +47,7 @@ func TestViewsReadInPlace(t *testing.T) {
 
 func TestReadingDoesNotAllocate(t *testing.T) {
 	buf, sum := marshal(t, sample()), 0
-	n := testing.AllocsPerRun(10, func() {
+	n := testutil.Allocations(0, 10, func() {
 		v := verify(t, fixture.VerifyAll, buf)
 		again, _ := v.Payload().Again()
 		sum = len(v.NameBytes()) + int(v.Box().Id[0]) + int(again.Version()) + len(v.Names().BytesAt(1)) + int(v.Levels().At(1))

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func TestMapMatchesBuiltin(t *testing.T) {
@@ -42,7 +44,7 @@ func TestKeysInSequenceAllocateNothing(t *testing.T) {
 	var m Map[uint32, int]
 	value, next := new(int), uint32(1)
 	m.Put(0, value) // it outlives the others
-	allocs := testing.AllocsPerRun(10, func() {
+	allocs := testutil.Allocations(0, 10, func() {
 		for range 2 * maxSlots {
 			m.Put(next, value)
 			if next > live {

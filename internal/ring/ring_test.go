@@ -3,6 +3,8 @@ package ring
 import (
 	"math/rand/v2"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func TestQueueMatchesSlice(t *testing.T) {
@@ -49,7 +51,7 @@ func TestSkipKeepsAndPopClears(t *testing.T) {
 
 func TestWorkingSizeAllocatesNothing(t *testing.T) {
 	var q Queue[int]
-	allocs := testing.AllocsPerRun(10, func() {
+	allocs := testutil.Allocations(0, 10, func() {
 		for i := range 100 {
 			q.Push(i)
 		}

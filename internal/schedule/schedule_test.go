@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 // run executes a plan on vectors of any type. Every send starts as early as the rules allow, so a
@@ -194,7 +196,7 @@ func TestRailsKeepToTheirRailAndShareTheNICs(t *testing.T) {
 
 func TestAStepOfAHugeJobAllocatesNothing(t *testing.T) {
 	for algorithm := range Rail + 1 {
-		allocations := testing.AllocsPerRun(1, func() {
+		allocations := testutil.Allocations(0, 1, func() {
 			s := New(Plan{Algorithm: algorithm, Ranks: 1 << 17, Length: 1 << 30, PerHost: 8, Ratio: 2})
 			step := s.Step(77777, s.Steps-1)
 			if back := s.Step(step.To, s.Steps-1); back.From != 77777 || back.Receive != step.Send {

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func curveOf(shape Shape, counts []float64) *Curve {
@@ -106,7 +108,7 @@ func TestAPeriodEndsAndItsMemoryIsReused(t *testing.T) {
 	if c.Add(1000+2048, 1) {
 		t.Error("a window beyond the period was counted")
 	}
-	allocations := testing.AllocsPerRun(5, func() {
+	allocations := testutil.Allocations(0, 5, func() {
 		c.Reset()
 		for w := range int64(2048) {
 			c.Add(w, w%7)

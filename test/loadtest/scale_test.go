@@ -5,7 +5,6 @@ package loadtest
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"syscall"
@@ -170,11 +169,7 @@ func memoryPerByte(t testing.TB, conn *rpc.Conn, size int) float64 {
 	defer debug.SetMemoryLimit(debug.SetMemoryLimit(500 * mib)) // as for a child
 	filler()
 	liveMemory()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	echo(bounded(t), t, conn, size)
-	runtime.ReadMemStats(&after)
-	return float64(after.TotalAlloc-before.TotalAlloc) / float64(size)
+	return testutil.AllocatedBytes(func() { echo(bounded(t), t, conn, size) }) / float64(size)
 }
 
 // BenchmarkMessageSize reports what an echo costs both ends for each of its bytes.
@@ -206,12 +201,9 @@ func TestMemoryIsLinearInMessageSize(t *testing.T) {
 			// pool's sizes are up to a quarter apart.
 			limit := 1.25 * map[bool]float64{false: 2, true: 4}[p.sealed]
 			for _, size := range []int{6 * mib / 10, 6 * mib} {
-				each := memoryPerByte(t, conn, size)
 				// Chunks that overtake the lost record which announces them land in spare buffers,
 				// of which a connection has up to 4 MiB. That is rare, and does not grow with the size.
-				for again := 0; p.lossy && each > limit && again < 2; again++ {
-					each = memoryPerByte(t, conn, size)
-				}
+				each := testutil.Steady(limit, func() float64 { return memoryPerByte(t, conn, size) })
 				if each > limit {
 					t.Errorf("an echo of %d bytes takes %.2f for each, and may take %.2f", size, each, limit)
 				}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func TestClassesFitClosely(t *testing.T) {
@@ -85,7 +86,7 @@ func TestReuseAllocatesNothing(t *testing.T) {
 		t.Skip("under the race detector, sync.Pool drops items")
 	}
 	arena := newTestArena(t, 1<<20)
-	allocs := testing.AllocsPerRun(100, func() {
+	allocs := testutil.Allocations(0, 100, func() {
 		Get(5000).Release()
 		arena.Get(5000, 0).Release()
 	})

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/internal/roce"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
@@ -206,7 +207,7 @@ func TestRunsAreNotCopied(t *testing.T) {
 	if injector.Counts().Lost == 0 || bytes.Count(data, []byte{0}) != sent {
 		t.Errorf("%d bytes were sent, %d of them from the caller's memory: %+v", sent, bytes.Count(data, []byte{0}), injector.Counts())
 	}
-	if allocs := testing.AllocsPerRun(100, send); allocs != 0 {
+	if allocs := testutil.Allocations(0, 100, send); allocs != 0 {
 		t.Errorf("%v allocations", allocs)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 var (
@@ -131,7 +133,7 @@ func TestPacketsCostNoAllocation(t *testing.T) {
 	var icrc ICRC
 	packet, sent := make([]byte, 4112), overIPv4
 	sent.ID = 7
-	allocs := testing.AllocsPerRun(10, func() {
+	allocs := testutil.Allocations(0, 10, func() {
 		BTH{Opcode: SendOnly}.Append(packet[:0])
 		icrc.Seal(&sent, packet)
 		_, _, err := Parse(packet)

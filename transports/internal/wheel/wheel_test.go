@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 type taskFunc func(cc.Time) cc.Time
@@ -129,7 +130,7 @@ func TestRunAllocatesNothing(t *testing.T) {
 		w.Wake(&Timer{Task: taskFunc(func(now cc.Time) cc.Time { return now + cc.Time(i)*200_000 })}, Now)
 	}
 	now := cc.Time(1)
-	allocs := testing.AllocsPerRun(10, func() {
+	allocs := testutil.Allocations(0, 10, func() {
 		for range 1000 {
 			now += 50_000
 			w.Run(now)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/rdmatest"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/verbstest"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -76,7 +77,7 @@ func TestDeviceBatchesWithoutAllocating(t *testing.T) {
 	}
 	done := make([]verbs.Completion, len(l.recvs)+1)
 	start := time.Now()
-	allocations := testing.AllocsPerRun(20, func() {
+	allocations := testutil.Allocations(0, 20, func() {
 		if err := d.Arm(); err != nil {
 			t.Fatal(err)
 		}

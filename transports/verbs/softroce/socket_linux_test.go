@@ -141,12 +141,12 @@ func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 		for range 20 {
 			round()
 		}
-		if allocs := testing.AllocsPerRun(50, round); allocs != 0 {
+		if allocs := testutil.Allocations(0, 50, round); allocs != 0 {
 			t.Errorf("%v allocations in a round on RC", allocs)
 		}
 
 		r.faults.Set(netem.Faults{})
-		allocs := testing.AllocsPerRun(50, func() {
+		allocs := testutil.Allocations(0, 50, func() {
 			completed, want = 0, 4
 			post(to.PostRecv(recvs))
 			post(from.PostSend(datagram))
