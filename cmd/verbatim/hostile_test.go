@@ -4,19 +4,30 @@ import (
 	"context"
 	"errors"
 	"io"
+	"reflect"
 	"strings"
 	"testing"
 
-	"github.com/verbatim-rpc/verbatim/cmd/internal/reflectsvc"
+	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/reflection"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
 
-// describer is a reflection service that gives its own text as the schema.
-type describer string
-
-func (d describer) List(context.Context, reflectsvc.ListRequestView) (*reflectsvc.ListReply, error) {
-	return &reflectsvc.ListReply{Services: []*reflectsvc.Service{{Name: "S", Schema: string(d)}}}, nil
+// describing returns a server whose reflection service gives src as its only schema. The type of
+// the reply is internal to that service's package.
+func describing(t *testing.T, src string) *rpctest.Server {
+	srv := rpctest.NewServer(t, rpc.InterceptUnary(func(ctx context.Context, m *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
+		reply, err := next(ctx, req)
+		if strings.HasSuffix(m.Name, ".Reflection/List") {
+			services := reflect.ValueOf(reply).Elem().FieldByName("Services")
+			services.SetLen(1)
+			services.Index(0).Elem().FieldByName("Schema").SetString(src)
+		}
+		return reply, err
+	}))
+	reflection.Register(srv)
+	return srv
 }
 
 func TestCallRefusesHarmfulSchemas(t *testing.T) {
@@ -25,8 +36,7 @@ func TestCallRefusesHarmfulSchemas(t *testing.T) {
 		"namespace " + strings.Repeat("a.", 999) + "a;": "more than 255 characters",
 		strings.Repeat(" ", 4<<20+1):                    "exceed 4 MiB",
 	} {
-		srv := rpctest.NewServer(t)
-		reflectsvc.RegisterReflectionServer(srv, describer(src))
+		srv := describing(t, src)
 		if got := toolOutput(t, "", "call", srv.Target("tcp")); !strings.Contains(got, want) {
 			t.Errorf("got %q, want an error with %q", got, want)
 		}
@@ -53,10 +63,9 @@ func (d *fullDisk) Write(p []byte) (int, error) {
 
 // A schema can make each byte of a reply print as hundreds.
 func TestCallPrintsInPieces(t *testing.T) {
-	srv := rpctest.NewServer(t)
+	srv := describing(t, `namespace testsvc; enum E : ubyte { `+strings.Repeat("x", 255)+` }
+		table Note { id: ulong; text: string; data: [E]; } rpc_service Notes { Unary(Note): Note; }`)
 	testsvc.RegisterNotesServer(srv, bulkyServer{})
-	reflectsvc.RegisterReflectionServer(srv, describer(`namespace testsvc; enum E : ubyte { `+strings.Repeat("x", 255)+` }
-		table Note { id: ulong; text: string; data: [E]; } rpc_service Notes { Unary(Note): Note; }`))
 	var disk fullDisk
 	if err := runTool(t, nil, &disk, "call", srv.Target("tcp"), "Unary"); !errors.Is(err, errFull) || len(disk) != 1 || disk[0] > 1<<20 {
 		t.Errorf("got %v after writes of %v bytes", err, disk)

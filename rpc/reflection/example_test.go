@@ -1,7 +1,12 @@
 package reflection_test
 
 import (
+	"context"
 	"fmt"
+	"log"
+	"maps"
+	"net"
+	"strings"
 
 	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -21,4 +26,36 @@ func ExampleRegister() {
 	// /kv.Store/Put
 	// /kv.Store/Watch
 	// /verbatim.reflection.v1.Reflection/List
+}
+
+func ExampleSchemas() {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := rpc.NewServer()
+	defer server.Close()
+	kv.RegisterStoreServer(server, kv.UnimplementedStoreServer{})
+	reflection.Register(server)
+	go func() { _ = server.Serve(listener) }()
+
+	ctx := context.Background()
+	conn, err := rpc.Dial(ctx, listener.Addr().String())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+	schemas, err := reflection.Schemas(ctx, conn)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	_, service, _ := strings.Cut(maps.Collect(schemas)["kv.Store"], "rpc_service ")
+	fmt.Print(service)
+	// Output:
+	// Store {
+	//   Get(kv.Key): kv.Event;
+	//   Put(kv.PutRequest): kv.PutReply;
+	//   Watch(kv.Key): kv.Event (streaming: "server");
+	// }
 }

@@ -12,10 +12,11 @@ package reflection
 
 import (
 	"context"
+	"iter"
 	"strings"
 
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/rpc/internal/reflectsvc"
+	"github.com/verbatim-rpc/verbatim/rpc/reflection/internal/reflectsvc"
 )
 
 // A Server serves methods and can list them. [*rpc.Server] is one.
@@ -27,6 +28,23 @@ type Server interface {
 // Register adds the reflection service to s. It describes whatever s serves at
 // the time of each call, so the order of registration does not matter.
 func Register(s Server) { reflectsvc.RegisterReflectionServer(s, service{s}) }
+
+// Schemas asks a server for its services. It yields the full name of each, with a schema that
+// defines the service and all that it uses. A server without [Register] gives Unimplemented.
+func Schemas(ctx context.Context, c rpc.Caller) (iter.Seq2[string, string], error) {
+	reply, err := reflectsvc.NewReflectionClient(c).List(ctx, &reflectsvc.ListRequest{})
+	if err != nil {
+		return nil, err
+	}
+	// Services may share one string, so copies of all could be far larger than the reply.
+	return func(yield func(name, schema string) bool) {
+		for _, s := range reply.Services().All() {
+			if !yield(s.Name(), s.Schema()) {
+				return
+			}
+		}
+	}, nil
+}
 
 type service struct{ server Server }
 

@@ -15,9 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/dynamic"
-	"github.com/verbatim-rpc/verbatim/cmd/internal/reflectsvc"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/reflection"
 )
 
 // A Catalog is the methods that can be called.
@@ -64,15 +64,15 @@ const maxSchemas = 4 << 20
 
 // Reflect asks a server for its methods.
 func Reflect(ctx context.Context, conn rpc.Caller) (*Catalog, error) {
-	reply, err := reflectsvc.NewReflectionClient(conn).List(ctx, &reflectsvc.ListRequest{})
+	schemas, err := reflection.Schemas(ctx, conn)
 	if status.Code(err) == codes.Unimplemented {
 		return nil, errors.New("the server does not offer reflection; add reflection.Register to it, or give --schema FILE.fbs")
 	} else if err != nil {
 		return nil, err
 	}
 	c, size := new(Catalog), 0
-	for _, described := range reply.Services().All() {
-		size += len(described.SchemaBytes())
+	for serviceName, text := range schemas {
+		size += len(text)
 		if size > maxSchemas {
 			return nil, fmt.Errorf("the server's schemas exceed %d MiB, so give --schema FILE.fbs", maxSchemas>>20)
 		}
@@ -82,13 +82,13 @@ func Reflect(ctx context.Context, conn rpc.Caller) (*Catalog, error) {
 			if path != name {
 				return nil, fs.ErrNotExist
 			}
-			return described.SchemaBytes(), nil
+			return []byte(text), nil
 		}}.Load(name)
 		if err != nil {
-			return nil, fmt.Errorf("the server's description of %q is invalid, so give --schema FILE.fbs: %w", described.Name(), err)
+			return nil, fmt.Errorf("the server's description of %q is invalid, so give --schema FILE.fbs: %w", serviceName, err)
 		}
 		c.add(s)
-		c.services = append(c.services, service{described.Name(), described.Schema()})
+		c.services = append(c.services, service{serviceName, text})
 	}
 	return c, nil
 }

@@ -1,12 +1,12 @@
 package invoke
 
 import (
+	"maps"
 	"os"
 	"reflect"
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/dynamic"
-	"github.com/verbatim-rpc/verbatim/cmd/internal/reflectsvc"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/reflection"
@@ -29,24 +29,16 @@ func TestListDescribesWhatIsServed(t *testing.T) {
 	srv := rpctest.NewServer(t)
 	reflection.Register(srv)
 	testsvc.RegisterNotesServer(srv, testsvc.UnimplementedNotesServer{})
-	reply, err := reflectsvc.NewReflectionClient(srv.Dial("tcp")).List(t.Context(), &reflectsvc.ListRequest{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	notes, ok := reply.ServicesByKey("testsvc.Notes")
-	if !ok {
-		t.Fatalf("got %v", reply)
-	}
 	var types dynamic.Types
 	var got []*rpc.Method
-	for _, m := range parse(t, notes.Schema()).Services[0].Methods {
+	for _, m := range parse(t, reflected(t, srv, "testsvc.Notes")).Services[0].Methods {
 		got = append(got, &rpc.Method{
 			Name: "/testsvc.Notes/" + m.Name, ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams,
 			Request: types.Table(m.Request), Reply: types.Table(m.Reply),
 		})
 	}
 	if !reflect.DeepEqual(got, srv.Methods()[:4]) {
-		t.Errorf("the methods differ from those of\n%s", notes.Schema())
+		t.Errorf("the methods differ from those of\n%s", reflected(t, srv, "testsvc.Notes"))
 	}
 }
 
@@ -64,12 +56,20 @@ func written(t *testing.T, src string) (string, *serde.Type) {
 	srv := rpctest.NewServer(t)
 	defer srv.Close()
 	reflection.Register(listing{srv, []*rpc.Method{{Name: "/S/M", Request: root, Reply: root}}})
-	reply, err := reflectsvc.NewReflectionClient(srv.Dial("tcp")).List(t.Context(), &reflectsvc.ListRequest{})
+	return reflected(t, srv, "S"), root
+}
+
+// reflected returns the schema that a server gives for one of its services.
+func reflected(t *testing.T, srv *rpctest.Server, service string) string {
+	schemas, err := reflection.Schemas(t.Context(), srv.Dial("tcp"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	service, _ := reply.ServicesByKey("S")
-	return service.Schema(), root
+	text, ok := maps.Collect(schemas)[service]
+	if !ok {
+		t.Fatalf("the server does not list %s", service)
+	}
+	return text
 }
 
 const attributed = `attribute "payload"; struct S { h: uint (key, hash: "fnv1_32"); }
