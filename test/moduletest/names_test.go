@@ -17,7 +17,7 @@ import (
 // Users may rely on whatever they can import, so each such name needs a place in the manual.
 func TestEveryExportedNameIsDocumented(t *testing.T) {
 	pages := slices.DeleteFunc(glob(t, "docs/*.md"), func(page string) bool { return filepath.Base(page) == "architecture.md" })
-	manual := read(t, append(pages, glob(t, "README.md")...))
+	manual := read(t, append(pages, glob(t, "README.md", "docs/guides/*.md")...))
 	// The fixture's stubs use most of what the generator can write, and its source has the rest.
 	stubs := strings.Join(read(t, glob(t, "serde/internal/fixture/*_verbatim.go", "test/testsvc/*_verbatim.go", "cmd/internal/gen/*.go")), "\n")
 	for _, folder := range publicFolders(t) {

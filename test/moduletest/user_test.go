@@ -6,15 +6,13 @@ import (
 	"testing"
 )
 
-func TestAnotherModuleGeneratesStubsAndCalls(t *testing.T) {
+// userModule returns the folder of a new module, example.com/app, that requires the checkout.
+func userModule(t *testing.T) string {
 	checkout, err := filepath.Abs(root)
 	if err != nil {
 		t.Fatal(err)
 	}
 	dir := t.TempDir()
-	if err := os.CopyFS(dir, os.DirFS("testdata/user")); err != nil {
-		t.Fatal(err)
-	}
 	// Starting from this module's requirements stands in for "go get", which needs
 	// the network.
 	for _, name := range []string{"go.mod", "go.sum"} {
@@ -26,8 +24,16 @@ func TestAnotherModuleGeneratesStubsAndCalls(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	goCommand(t, dir, "mod", "edit", "-module=example.com/user", "-require="+module+"@v0.0.0",
+	goCommand(t, dir, "mod", "edit", "-module=example.com/app", "-require="+module+"@v0.0.0",
 		"-replace="+module+"="+checkout, "-tool="+module+"/cmd/verbatim-gen")
+	return dir
+}
+
+func TestAnotherModuleGeneratesStubsAndCalls(t *testing.T) {
+	dir := userModule(t)
+	if err := os.CopyFS(dir, os.DirFS("testdata/user")); err != nil {
+		t.Fatal(err)
+	}
 	goCommand(t, dir, "generate", "./...")
 
 	const want = "rc: 6.5 [1 2 3.5]\nud: 6.5 [1 2 3.5]\ntcp: 6.5 [1 2 3.5]\n"
