@@ -2,6 +2,8 @@ package rpc
 
 import (
 	"context"
+	"log/slog"
+	"runtime/debug"
 
 	"google.golang.org/grpc/codes"
 
@@ -15,7 +17,8 @@ type Placer interface {
 	// Place returns memory for a payload that is not empty, or nil to leave that to Verbatim.
 	Place(Payload) []byte
 	// Discard gives back memory from Place whose message will not be delivered: to a handler,
-	// or by a call or a Recv. Nothing writes to it any more.
+	// or by a call or a Recv. Nothing writes to it any more. A panic in Place fails the call, but
+	// here no call is left to fail, and so one ends the process.
 	Discard([]byte)
 }
 
@@ -65,11 +68,19 @@ func (p *places) ask(t *serde.Type, message serde.Table, f *serde.Field, size in
 		return nil, nil
 	}
 	defer func() {
-		if recover() != nil {
-			err = errorf(codes.Internal, "the rpc.Placer panicked at the field %s of %s", f.Name, t.Name)
+		if v := recover(); v != nil {
+			p.logger().Error("rpc: a Placer panicked", "type", t.Name, "field", f.Name, "panic", v, "stack", string(debug.Stack()))
+			err = errorf(codes.Internal, "the rpc.Placer panicked at the field %s of %s; the receiver's log has the details", f.Name, t.Name)
 		}
 	}()
 	return p.placer.Place(Payload{Context: p.ctx, Type: t, Message: message, Field: f.Name, Size: size}), nil
+}
+
+func (p *places) logger() *slog.Logger {
+	if call, ok := p.ctx.(*callContext); ok {
+		return call.conn.server.logger()
+	}
+	return slog.Default()
 }
 
 // discardUnlessClaimed is for a request that interceptors may keep from its handler.

@@ -225,7 +225,7 @@ func TestPlacedMemoryComesBackIfItsMessageDoesNot(t *testing.T) {
 	})
 	over(t, allTransports, func(t *testing.T, transport string) {
 		var here, there allotter
-		stub := testsvc.NewLayersClient(serveLayers(t, there.claim, rpc.PlaceRequests(&there), refuse).Dial(transport))
+		stub := testsvc.NewLayersClient(serveLayers(t, there.claim, rpc.PlaceRequests(&there), refuse, quiet).Dial(transport))
 		for _, n := range []int{10, 50000} {
 			_, err := stub.Swap(bounded(t), newLayer(403, n, n, 0))
 			wantCode(t, err, codes.PermissionDenied, "not you")

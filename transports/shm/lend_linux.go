@@ -2,6 +2,7 @@ package shm
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -36,6 +37,28 @@ type piece struct {
 	address, inode, descriptor, size uint64
 }
 
+// The ways in which a reader gets a piece. Yama, for one, forbids only the first. A reader that
+// fails at a way refuses that from then on.
+const (
+	byKernel = 1 << iota
+	byMapping
+)
+
+// waysOf returns those that the pieces in a loan's table need.
+func waysOf(table []byte) (ways uint64) {
+	for b := range slices.Chunk(table, pieceSize) {
+		ways |= wayOf(parsePiece(b).inode != 0)
+	}
+	return ways
+}
+
+func wayOf(inFile bool) uint64 {
+	if inFile {
+		return byMapping
+	}
+	return byKernel
+}
+
 func (p piece) put(b []byte) {
 	for i, n := range [...]uint64{p.address, p.inode, p.descriptor, p.size} {
 		binary.LittleEndian.PutUint64(b[8*i:], n)
@@ -53,21 +76,23 @@ type loan struct {
 	pieces [][]byte
 	entry  []byte
 	end    uint64
+	ways   uint64
 }
 
 // lend writes a chunk as a loan, if it can be one.
 func (l *link) lend(pieces [][]byte) bool {
-	if !l.peer.sameUser || len(pieces) > maxPieces || l.out.refused.Load() != 0 {
+	if !l.peer.sameUser || len(pieces) > maxPieces {
 		return false
 	}
-	size := 0
+	size, ways := 0, uint64(0)
 	for _, data := range pieces {
-		if a, _ := arenas.Find(data); a == nil {
+		a, _ := arenas.Find(data)
+		if a == nil {
 			return false
 		}
-		size += len(data)
+		size, ways = size+len(data), ways|wayOf(a.File != nil)
 	}
-	if size < max(minLoan, minPiece*len(pieces)) {
+	if size < max(minLoan, minPiece*len(pieces)) || l.out.refused.Load()&ways != 0 {
 		return false
 	}
 	entry := l.out.begin(loanHeader + len(pieces)*pieceSize + size)
@@ -82,7 +107,7 @@ func (l *link) lend(pieces [][]byte) bool {
 	}
 	l.out.commit(kindLoan, len(entry))
 	next := l.loans.Extend()
-	next.pieces, next.entry, next.end = append(next.pieces[:0], pieces...), entry, l.out.position
+	*next = loan{pieces: append(next.pieces[:0], pieces...), entry: entry, end: l.out.position, ways: ways}
 	return true
 }
 
@@ -101,10 +126,10 @@ func (l *link) writeChunk() {
 // collectLoans tells the endpoint of the chunks that are no longer needed, and reports whether
 // there were any.
 func (l *link) collectLoans() (collected bool) {
-	refused := l.out.refused.Load() != 0
+	refused := l.out.refused.Load()
 	for l.loans.Len() > 0 {
 		oldest := l.loans.At(0)
-		if refused {
+		if refused&oldest.ways != 0 {
 			l.recall(oldest)
 		}
 		if len(oldest.pieces) > 0 && l.out.consumed.Load() < oldest.end {
@@ -159,11 +184,12 @@ func (l *link) borrow(entry []byte) (landed bool, err error) {
 	if err := l.findLanding(len(room)); err != nil {
 		return false, err
 	}
-	if state.Load() == loanOpen && l.in.refused.Load() == 0 && l.peer.read(l.landing, table) && state.CompareAndSwap(loanOpen, loanTaken) {
+	ways := waysOf(table)
+	if state.Load() == loanOpen && l.in.refused.Load()&ways == 0 && l.peer.read(l.landing, table) && state.CompareAndSwap(loanOpen, loanTaken) {
 		return true, l.landed(len(room))
 	}
 	if state.Load() != loanCopied {
-		if l.in.refused.Swap(1) == 0 {
+		if l.in.refused.Or(ways)&ways != ways {
 			l.ring()
 		}
 		return false, nil

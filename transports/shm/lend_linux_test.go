@@ -45,3 +45,19 @@ func TestBadLoansAreRefused(t *testing.T) {
 		p.close()
 	}
 }
+
+func TestARefusalEndsOnlyLoansOfItsKind(t *testing.T) {
+	arenaFor := map[uint64]*arenas.Arena{byMapping: must(arenas.New(minLoan)), byKernel: must(arenas.Register(make([]byte, minLoan)))}
+	for needs, arena := range arenaFor {
+		defer arena.Close()
+		for refused := range arenaFor {
+			l := link{out: newRing(make([]byte, memorySize), 0), peer: peer{sameUser: true}}
+			l.out.refused.Store(refused)
+			if lent := l.out.hasRoom(maxLoan) && l.lend([][]byte{arena.Memory}); lent != (needs != refused) {
+				t.Errorf("a chunk that needs way %d was lent to a reader that refuses way %d: %v", needs, refused, lent)
+			} else if lent && waysOf(l.loans.At(0).entry[loanHeader:][:pieceSize]) != needs {
+				t.Errorf("the reader would not take the loan for one of way %d", needs)
+			}
+		}
+	}
+}

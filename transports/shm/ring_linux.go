@@ -44,7 +44,7 @@ type ring struct {
 	// consumed is the reader's position. parked says that the reader is not polling, and
 	// starved that the writer waits for room.
 	consumed, parked, starved *atomic.Uint64
-	// refused says that the reader cannot take loans. The others are the writer's mark.
+	// refused has the ways in which the reader cannot take loans. The others are the writer's mark.
 	refused, markAddress, markValue *atomic.Uint64
 	// limit is as far as the writer knows that it may write.
 	limit  uint64

@@ -135,6 +135,11 @@ func (c *Conn) receiveChunkFrame(f *frame) error {
 	return c.completeLandings()
 }
 
+// landsCopy reports whether a's chunks must not land in their place, for the reasons of sendsCopy.
+func (c *Conn) landsCopy(a *arrival) bool {
+	return c.seals != nil || c.copies && a.lodged || c.pinner != nil && a.op != nil
+}
+
 // NextLanding implements [transports.Endpoint].
 func (c *Conn) NextLanding() (into []byte, owner *mem.Buffer) {
 	c.lockInLink()
@@ -151,7 +156,7 @@ func (c *Conn) nextLanding() (into []byte, owner *mem.Buffer) {
 		size = l.size + c.overhead
 	}
 	switch {
-	case l.wanted() && c.seals == nil && (!c.copies || !l.arrival.lodged) && !l.split():
+	case l.wanted() && !c.landsCopy(l.arrival) && !l.split():
 		into = c.place(l)
 		owner = l.arrival.buffer
 	case c.spareSize >= maxSpare:

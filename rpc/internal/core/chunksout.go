@@ -39,8 +39,9 @@ type chunk struct {
 
 // transfer is the state of a message in a connection.
 type transfer struct {
-	flags  frameFlags
-	charge charge
+	flags       frameFlags
+	ofOperation bool
+	charge      charge
 	// stream is nil once that may be reused. unsent is the message's part of its unsent.
 	stream *Stream
 	unsent int
@@ -115,8 +116,15 @@ func (c *Conn) schedule() {
 func (c *Conn) offerChunk() {
 	const few = 2
 	ready := c.inLinkCount < c.chunks.Len() && c.chunks.At(c.inLinkCount).record <= c.taken
-	rationed := (c.seals != nil || c.copies) && c.inLinkCount >= few && c.quota.HalfFull(quota.Replies)
+	rationed := ready && c.inLinkCount >= few && c.sendsCopy(c.chunks.At(c.inLinkCount).message) && c.quota.HalfFull(quota.Replies)
 	c.setPending(transports.Chunks, ready && !rationed)
+}
+
+// sendsCopy reports whether the link gets copies of the chunks of m, which may be nil. A NIC gives
+// memory back only once the peer has done its part, and neither Revoke nor an operation's deadline
+// may wait for that. So it sees an operation's memory only by READ and WRITE, which can be stopped.
+func (c *Conn) sendsCopy(m *Message) bool {
+	return c.seals != nil || m != nil && (c.copies || c.pinner != nil && m.ofOperation)
 }
 
 // NextChunk implements [transports.Endpoint]. The chunk of a stream that has ended is empty.
@@ -146,7 +154,7 @@ func (c *Conn) NextChunk(pieces [][]byte) ([][]byte, bool) {
 	if c.watch != nil {
 		c.watch.sent.Add(ch.size)
 	}
-	if c.seals != nil || c.copies && m != nil {
+	if c.sendsCopy(m) {
 		pieces = append(pieces, c.copyChunk(ch))
 	} else {
 		for left := ch.size; left > 0; left -= len(pieces[len(pieces)-1]) {
@@ -264,7 +272,7 @@ func (c *Conn) detach(s *Stream) {
 	if m != nil && m.Refers {
 		m.copying = true
 		c.copyRest(m)
-		if m.chunks > 0 && !c.copies && c.seals == nil {
+		if m.chunks > 0 && !c.sendsCopy(m) {
 			c.doInLink(func() { c.detachChunks(m, false) })
 			c.awaitUnpinned()
 		}

@@ -88,6 +88,7 @@ func (op *operation) add(piece []byte) {
 func (c *Conn) transmit(op *operation) {
 	m := NewMessage()
 	m.Size, m.rest, op.message = op.size, cursor{rest: op.pieces, left: op.size}, m
+	m.ofOperation = true
 	m.OnFree(op.onFree)
 	c.takeTurns(m)
 }
@@ -226,7 +227,6 @@ func (c *Conn) operate(ctx context.Context, kind frameKind, begin func(*operatio
 	}
 	answer, err := op.answer, op.err
 	r.recycle(op)
-	c.awaitUnpinned()
 	return answer, err
 }
 
@@ -266,7 +266,6 @@ func (c *Conn) cancel(op *operation) (cancelled bool) {
 			c.control(frame{kind: frameCancel, stream: op.id})
 		}
 	})
-	c.awaitUnpinned()
 	return cancelled
 }
 
@@ -298,7 +297,7 @@ func (c *Conn) receiveAnswer(f *frame, payload []byte) error {
 // conclude ends an operation that this end started.
 func (c *Conn) conclude(op *operation, err error) {
 	r := c.remote
-	c.letGo(op, err == nil) // a NIC may yet land the chunks of a write that was refused
+	c.letGo(op, true) // the peer has landed all of it that it ever will
 	delete(r.started, op.id)
 	<-r.slots
 	if !op.cancelled {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"sync/atomic"
@@ -13,16 +14,14 @@ import (
 // A pinLink is a handLink whose device keeps memory until it is awaited, as a NIC does.
 type pinLink struct {
 	plainLink
-	pinned, zeroed atomic.Bool
-	woken          chan struct{}
-	// unpin, if it is set, holds AwaitUnpinned up. onWait stands in for the next wait.
-	unpin  chan struct{}
+	pinned atomic.Bool
+	// onWait stands in for the next wait.
 	onWait func()
 }
 
 func startPinned(t *testing.T, cfg Config) (*Conn, *pinLink) {
 	hand := new(handLink)
-	link := &pinLink{plainLink: plainLink{hand}, woken: make(chan struct{}, 1)}
+	link := &pinLink{plainLink: plainLink{hand}}
 	cfg.Limits, cfg.Account = testLimits, NewAccount(64*mib)
 	hand.conn = must(New(link, cfg))
 	hand.conn.Start()
@@ -30,21 +29,10 @@ func startPinned(t *testing.T, cfg Config) (*Conn, *pinLink) {
 	return hand.conn, link
 }
 
-func (*pinLink) Pins() bool      { return true }
-func (l *pinLink) Wake()         { signal(l.woken) }
-func (l *pinLink) Divert(uint64) { l.pinned.Store(true) }
-
-func (l *pinLink) Detach(_ uint64, unread bool) {
-	l.pinned.Store(true)
-	l.zeroed.Store(unread)
-}
-
-func (l *pinLink) AwaitUnpinned() {
-	if l.unpin != nil {
-		<-l.unpin
-	}
-	l.pinned.Store(false)
-}
+func (*pinLink) Pins() bool            { return true }
+func (l *pinLink) Divert(uint64)       { l.pinned.Store(true) }
+func (l *pinLink) Detach(uint64, bool) { l.pinned.Store(true) }
+func (l *pinLink) AwaitUnpinned()      { l.pinned.Store(false) }
 
 func (l *pinLink) Wait(ready chan struct{}, cancel <-chan struct{}, flush bool) bool {
 	if f := l.onWait; f != nil {
@@ -65,48 +53,86 @@ func encoded(f frame, words ...uint64) []byte {
 }
 
 // holdChunk takes c's records and then one chunk, which stays in the link.
-func holdChunk(t *testing.T, c *Conn) {
+func holdChunk(c *Conn) [][]byte {
 	for c.Pending()&transports.Records != 0 {
 		c.NextRecord().Release()
 	}
-	if _, ok := c.NextChunk(nil); !ok {
-		t.Fatal("no chunk was ready")
+	pieces, ok := c.NextChunk(nil)
+	if !ok {
+		panic("no chunk was ready")
+	}
+	return pieces
+}
+
+// A paused peer could otherwise hold up Revoke, or an operation past its deadline.
+func TestOperationsByMessagesLendNoMemoryToTheDevice(t *testing.T) {
+	memory := bytes.Repeat([]byte{7}, kib)
+	lent := func(pieces ...[]byte) bool {
+		return len(pieces) != 1 || len(pieces[0]) != kib || &pieces[0][0] == &memory[0]
+	}
+	for _, kind := range []frameKind{frameRead, frameWrite} {
+		owner, _ := startPinned(t, Config{Accept: acceptEcho})
+		region := must(owner.Expose(memory, transports.Readable|transports.Writable, func() {}))
+		must(0, owner.Receive(encoded(frame{kind: kind, header: handleSize + rangeSize, stream: 1}, region.Handle(), 0, kib)))
+		if lent(nextMove(owner, kind == frameRead)...) {
+			t.Errorf("the device got the region's memory for a frame of kind %d", kind)
+		}
+	}
+	for _, need := range []transports.Rights{transports.Readable, transports.Writable} {
+		user, link := startPinned(t, Config{})
+		link.onWait = func() {
+			if need == transports.Readable {
+				must(0, user.Receive(encoded(frame{kind: frameAnswer, value: uint32(outcomeData), stream: 1})))
+			}
+			if lent(nextMove(user, need == transports.Writable)...) {
+				t.Errorf("the device got the caller's memory for the right %d", need)
+			}
+			must(0, user.Receive(encoded(frame{kind: frameAnswer, value: uint32(outcomeUnknown), stream: 1})))
+		}
+		if err := user.Access(t.Context(), 1, need, []transports.Range{{Data: memory}}); !errors.Is(err, ErrUnknownHandle) || link.pinned.Load() {
+			t.Errorf("the operation ended with %v, and the device has its memory: %v", err, link.pinned.Load())
+		}
 	}
 }
 
-// The answer lets the writer go on by RDMA, which a chunk that is still due could overwrite.
-func TestACancelledWriteIsAnsweredOnceItCannotLand(t *testing.T) {
-	c, link := startPinned(t, Config{Accept: acceptEcho})
-	link.unpin = make(chan struct{})
-	defer close(link.unpin)
-	region := must(c.Expose(make([]byte, kib), transports.Writable, func() {}))
-	must(0, c.Receive(encoded(frame{kind: frameWrite, header: handleSize + rangeSize, stream: 1}, region.Handle(), 0, kib)))
+// nextMove returns the memory that the link gets for the first large message, of 1 KiB, that c sends or receives.
+func nextMove(c *Conn, sends bool) [][]byte {
+	if sends {
+		return holdChunk(c)
+	}
 	must(0, c.Receive(encoded(frame{kind: frameChunk, value: kib, stream: 1})))
-	c.NextLanding()
-	must(0, c.Receive(encoded(frame{kind: frameCancel, stream: 1})))
-	answered := func() bool {
-		records, _ := take(c)
-		return bytes.Contains(bytes.Join(records, nil), encoded(frame{kind: frameAnswer, value: uint32(outcomeCancelled), stream: 1}))
-	}
-	if answered() {
-		t.Fatal("it was answered while the device could write to the region")
-	}
-	link.unpin <- struct{}{}
-	for !answered() {
-		<-link.woken
-	}
+	return c.NextLandings(nil)
 }
 
-// A NIC lands what it has receives for, even in a region that is being revoked.
-func TestARefusedWriteSendsNoZeros(t *testing.T) {
-	c, link := startPinned(t, Config{})
-	link.onWait = func() {
-		holdChunk(t, c)
-		must(0, c.Receive(encoded(frame{kind: frameAnswer, value: uint32(outcomeUnknown), stream: 1})))
+// An accessLink has READ and WRITE, and uses them for each operation but the first.
+type accessLink struct {
+	transports.Accessor // nil
+	accesses            int
+}
+
+func (l *accessLink) Access(_ context.Context, _ uint64, _ transports.Rights, ranges []transports.Range) ([]transports.Range, error) {
+	l.accesses++
+	if l.accesses == 1 {
+		return ranges, nil
 	}
-	err := c.Access(t.Context(), 1, transports.Writable, []transports.Range{{Data: make([]byte, kib)}})
-	if !errors.Is(err, ErrUnknownHandle) || link.zeroed.Load() {
-		t.Errorf("the write ended with %v, and the link may send zeros: %v", err, link.zeroed.Load())
+	return nil, nil
+}
+
+// The chunks of the cancelled write could otherwise land over the later one.
+func TestAWriteByRDMAWaitsForACancelledOneByMessages(t *testing.T) {
+	c, link := startPinned(t, Config{})
+	device, ranges := new(accessLink), []transports.Range{{Data: make([]byte, kib)}}
+	c.accessor = device
+	ctx, cancel := context.WithCancel(t.Context())
+	link.onWait = cancel
+	for range 2 {
+		if err := c.Access(ctx, 1, transports.Writable, ranges); !errors.Is(err, ErrCancelled) || device.accesses != 1 {
+			t.Fatalf("got %v, and the device has been offered %d writes", err, device.accesses)
+		}
+	}
+	must(0, c.Receive(encoded(frame{kind: frameAnswer, value: uint32(outcomeCancelled), stream: 1})))
+	if err := c.Access(t.Context(), 1, transports.Writable, ranges); err != nil || device.accesses != 2 {
+		t.Errorf("once the peer had answered, got %v, and the device had been offered %d writes", err, device.accesses)
 	}
 }
 
@@ -124,7 +150,7 @@ func TestSendWaitsForTheDeviceIfTheServerEndsItsStream(t *testing.T) {
 		must(0, c.Open(s, opening))
 		link.onWait = func() {
 			must(0, c.Receive(encoded(frame{kind: frameGrant, header: 1, stream: 1})))
-			holdChunk(t, c)
+			holdChunk(c)
 			must(0, c.Receive(encoded(frame{kind: frameMessage, flags: flagEnd, stream: 1})))
 			ended = true
 		}

@@ -14,7 +14,7 @@ import (
 // remote is a connection's part in both.
 type remote struct {
 	regions map[uint64]*Region
-	// served are the peer's operations, and answering counts those that a goroutine will answer.
+	// served are the peer's operations, and answering counts its questions.
 	served    map[streamID]*operation
 	answering int
 	spare     []*operation
@@ -88,7 +88,6 @@ func (r *Region) revoke() {
 			}
 		}
 	})
-	c.awaitUnpinned()
 	c.unlock()
 	if c.accessor != nil && c.accessor.Withdraw(r.handle) {
 		c.mu.Lock()
@@ -123,7 +122,12 @@ func (c *Conn) receiveRemote(f *frame) error {
 		}
 		return nil
 	case frameCancel:
-		return c.receiveCancel(f.stream)
+		// The peer may next write to the same place by another way, so the answer comes second.
+		if op := r.served[f.stream]; op != nil {
+			c.dropServed(op, true)
+		}
+		c.answer(f.stream, outcomeCancelled)
+		return nil
 	}
 	// A read can be over for the peer while its last chunks are unacknowledged.
 	if r.served[f.stream] != nil || len(r.served) >= maxOperations+c.chunks.Len() || r.answering > maxOperations {
@@ -135,32 +139,6 @@ func (c *Conn) receiveRemote(f *frame) error {
 		return nil
 	}
 	return c.serve(f, payload)
-}
-
-// receiveCancel answers once no more of the operation can land, since the peer may then write
-// to the same place by another way.
-func (c *Conn) receiveCancel(id streamID) error {
-	r, pinned := c.remote, false
-	if op := r.served[id]; op != nil {
-		pinned = op.arrival != nil && c.pinner != nil
-		c.dropServed(op, true)
-	}
-	switch {
-	case !pinned:
-		c.answer(id, outcomeCancelled)
-	case r.answering > maxOperations:
-		return violation("it has too many operations")
-	default:
-		r.answering++
-		go func() {
-			c.pinner.AwaitUnpinned()
-			c.mu.Lock()
-			defer c.unlock()
-			r.answering--
-			c.answer(id, outcomeCancelled)
-		}()
-	}
-	return nil
 }
 
 func (c *Conn) answer(id streamID, o outcome) {

@@ -39,8 +39,8 @@ func (l *landing) split() bool { return len(l.at.piece) < l.at.left }
 func (c *Conn) NextLandings(pieces [][]byte) [][]byte {
 	c.lockInLink()
 	defer c.unlock()
-	if c.placed < c.announced && c.seals == nil && !c.copies {
-		if l := c.landings.At(c.placed); l.wanted() && l.split() {
+	if c.placed < c.announced {
+		if l := c.landings.At(c.placed); l.wanted() && l.split() && !c.copies && !c.landsCopy(l.arrival) {
 			for at := l.at; at.left > 0; {
 				pieces = append(pieces, at.next(at.left))
 			}

@@ -44,6 +44,15 @@ func TestRegionsOnANIC(t *testing.T) {
 	}
 }
 
+func TestRegionsByMessagesOnANIC(t *testing.T) {
+	n := connectNICs(t, "verbs", nil)
+	n.Client.Memory = make([]byte, regiontest.Size) // outside any arena
+	n.Run(t, 2, 8)
+	if near, far := n.near.Counters(), n.far.Counters(); far.Reads+far.Writes > 0 {
+		t.Errorf("the client used READ or WRITE: %+v, %+v", near, far)
+	}
+}
+
 // copied returns how many bytes the processor copied for move, which uses both arenas.
 func (n nics) copied(move func()) int {
 	claim := func() int {

@@ -1,0 +1,37 @@
+package rdma
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+
+	"github.com/verbatim-rpc/verbatim/transports"
+)
+
+// A keyHost answers each question with keys, once meanwhile has run.
+type keyHost struct {
+	transports.Host // nil
+	meanwhile       func()
+	asked           int
+}
+
+func (h *keyHost) Ask(context.Context, []byte) ([]byte, error) {
+	h.asked++
+	h.meanwhile()
+	return json.Marshal(keys{Size: 1, Rights: transports.Writable})
+}
+
+// A NIC may give the key of a revoked region to the next, which a WRITE would then reach.
+func TestKeysThatARevocationOvertookAreNotUsed(t *testing.T) {
+	const handle = 7
+	a, host := new(accessor), new(keyHost)
+	a.UseHost(host)
+	host.meanwhile = func() { a.Forget(handle) }
+	if k := a.keysOf(t.Context(), handle); k != nil {
+		t.Errorf("got the stale keys %+v", k)
+	}
+	host.meanwhile = func() {}
+	if a.keysOf(t.Context(), handle) == nil || a.keysOf(t.Context(), handle) == nil || host.asked != 2 {
+		t.Errorf("fresh keys were not kept: the peer was asked %d times", host.asked)
+	}
+}
