@@ -8,7 +8,7 @@ import (
 
 // Faults say what happens to the packets of rc and ud, in each direction. They
 // strike at the server's socket, so they reach every client, in any process. The
-// transport tcp and the set-up of connections are left to the kernel.
+// transports shm and tcp, and the set-up of connections, are not touched.
 type Faults struct {
 	// Loss, Duplicate, Reorder and Corrupt are chances per packet, from 0 to 1.
 	// Reorder holds a packet back for up to 200 µs, and Corrupt flips one bit.

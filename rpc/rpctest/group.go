@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 
@@ -22,7 +23,7 @@ type Group struct {
 	members []*Server
 	setUp   func(member int, srv *rpc.Server)
 	opts    []rpc.ServerOption
-	relay   *mcast.Switch
+	sw      *mcast.Switch
 }
 
 // NewGroup starts n servers, and calls setUp to register each one's services, again
@@ -32,13 +33,15 @@ func NewGroup(t TB, n int, setUp func(member int, srv *rpc.Server), opts ...rpc.
 	g, seed := &Group{t: t, setUp: setUp, opts: opts}, seedFor(t)
 	for i := range n {
 		g.members = append(g.members, newServer(t, seed+uint64(i)))
-		g.start(i, "127.0.0.1:0")
+		listener := listen(t, "127.0.0.1:0")
+		holdPort(t, listener)
+		g.start(i, listener)
 	}
 	// The kernel could give an ephemeral port to a soft device while the switch is down.
 	const lowest, ephemeral, attempts = 10000, 32768, 16
 	var err error
-	for attempt := 0; g.relay == nil && attempt < attempts; attempt++ {
-		g.relay, err = mcast.ListenSwitch(fmt.Sprint("127.0.0.1:", lowest+rand.IntN(ephemeral-lowest)), mcast.SwitchConfig{})
+	for attempt := 0; g.sw == nil && attempt < attempts; attempt++ {
+		g.sw, err = mcast.ListenSwitch(fmt.Sprint("127.0.0.1:", lowest+rand.IntN(ephemeral-lowest)), mcast.SwitchConfig{})
 	}
 	if err != nil {
 		t.Fatalf("rpctest: %v", err)
@@ -47,18 +50,33 @@ func NewGroup(t TB, n int, setUp func(member int, srv *rpc.Server), opts ...rpc.
 	return g
 }
 
-func (g *Group) start(i int, address string) {
+// holdPort keeps a connection to a member's port open until the test ends. The kernel then gives
+// that port to no other socket while the member is down, and still lets it listen there again.
+func holdPort(t TB, listener net.Listener) {
+	t.Helper()
+	hold := func(conn net.Conn, err error) {
+		if err != nil {
+			_ = listener.Close() // nobody serves it yet
+			t.Fatalf("rpctest: %v", err)
+		}
+		t.Cleanup(func() { _ = conn.Close() })
+	}
+	hold(net.Dial("tcp", listener.Addr().String()))
+	hold(listener.Accept())
+}
+
+func (g *Group) start(i int, listener net.Listener) {
 	g.t.Helper()
 	s := g.members[i]
 	own := []rpc.ServerOption{rpc.InterceptUnary(s.gate.intercept), rpc.RelayTo(netip.MustParsePrefix("127.0.0.1/32"))}
-	s.start(address, slices.Concat(own, g.opts), func(srv *rpc.Server) { g.setUp(i, srv) })
+	s.start(listener, slices.Concat(own, g.opts), func(srv *rpc.Server) { g.setUp(i, srv) })
 }
 
 // Member returns a member's server, whose faults and counts outlast its restarts.
 func (g *Group) Member(i int) *Server { return g.members[i] }
 
 // Switch returns the switch, until it is restarted.
-func (g *Group) Switch() *mcast.Switch { return g.relay }
+func (g *Group) Switch() *mcast.Switch { return g.sw }
 
 // Targets returns the members' targets for a transport.
 func (g *Group) Targets(transport string) (targets []string) {
@@ -75,7 +93,7 @@ func (g *Group) Dial(transport string, opts ...rpc.GroupOption) *rpc.Group {
 	g.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), dialTimeout)
 	defer cancel()
-	group, err := rpc.DialGroup(ctx, g.Targets(transport), append([]rpc.GroupOption{rpc.Switch(g.relay.Addr().String())}, opts...)...)
+	group, err := rpc.DialGroup(ctx, g.Targets(transport), append([]rpc.GroupOption{rpc.Switch(g.sw.Addr().String())}, opts...)...)
 	if err != nil {
 		g.t.Fatalf("rpctest: %v", err)
 	}
@@ -106,12 +124,12 @@ func (g *Group) Kill(i int) { g.members[i].stop() }
 func (g *Group) Restart(i int) {
 	g.t.Helper()
 	g.Kill(i)
-	g.start(i, g.members[i].address)
+	g.start(i, listen(g.t, g.members[i].address))
 }
 
 // KillSwitch closes the switch.
 func (g *Group) KillSwitch() {
-	if err := g.relay.Close(); err != nil {
+	if err := g.sw.Close(); err != nil {
 		g.t.Errorf("rpctest: %v", err)
 	}
 }
@@ -120,9 +138,9 @@ func (g *Group) KillSwitch() {
 func (g *Group) RestartSwitch() {
 	g.t.Helper()
 	g.KillSwitch()
-	relay, err := mcast.ListenSwitch(g.relay.Addr().String(), mcast.SwitchConfig{})
+	sw, err := mcast.ListenSwitch(g.sw.Addr().String(), mcast.SwitchConfig{})
 	if err != nil {
 		g.t.Fatalf("rpctest: %v", err)
 	}
-	g.relay = relay
+	g.sw = sw
 }

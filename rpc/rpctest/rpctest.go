@@ -58,7 +58,7 @@ type Server struct {
 func NewServer(t TB, opts ...rpc.ServerOption) *Server {
 	t.Helper()
 	s := newServer(t, seedFor(t))
-	s.start("127.0.0.1:0", opts, func(*rpc.Server) {})
+	s.start(listen(t, "127.0.0.1:0"), opts, func(*rpc.Server) {})
 	return s
 }
 
@@ -74,14 +74,19 @@ func newServer(t TB, seed uint64) *Server {
 	return s
 }
 
-// start serves on address, once setUp has had the server.
-func (s *Server) start(address string, opts []rpc.ServerOption, setUp func(*rpc.Server)) {
-	t := s.t
+func listen(t TB, address string) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		t.Fatalf("rpctest: %v", err)
 	}
+	return listener
+}
+
+// start serves on listener, once setUp has had the server.
+func (s *Server) start(listener net.Listener, opts []rpc.ServerOption, setUp func(*rpc.Server)) {
+	t := s.t
+	t.Helper()
 	devices := &auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return gatedWire{s.injector.Wrap(w), &s.gate} }}
 	opts = append([]rpc.ServerOption{rpc.Device(softroce.Name)}, opts...)
 	server := rpc.NewServer(append(opts, rpc.Transports(devices.Transports()...))...)
