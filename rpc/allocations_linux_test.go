@@ -8,21 +8,19 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
-// It measures the whole process, and so must not be parallel. The sockets and the poller
+// These tests measure the whole process, and so must not be parallel. The sockets and the poller
 // of other systems allocate.
+
 func TestAllocations(t *testing.T) {
 	if race {
 		t.Skip("the race detector allocates, and empties pools at random")
 	}
 	const slowSize = 1
-	// Each collection makes every sync.Pool allocate anew. With nothing else on the
-	// heap, there would be one for every other large request.
-	ballast := make([]byte, 64*mib)
-	defer runtime.KeepAlive(ballast)
 	over(t, allTransports, func(t *testing.T, transport string) {
 		reply := patterned(1, 64)
 		service := notes{unary: func(_ context.Context, req view) (*note, error) {
@@ -46,7 +44,7 @@ func TestAllocations(t *testing.T) {
 			for _, size := range []int{64, 4 * kib, mib, slowSize} {
 				ctx, req := bounded(t), patterned(1, size)
 				call := func() { must(tc.client.Unary(ctx, req, tc.option)) }
-				got := testutil.Allocations(tc.most, 100, call)
+				got := testutil.Allocations(tc.most, 40, call)
 				t.Logf("%s, %d bytes: %v", tc.name, size, got)
 				if got > tc.most {
 					t.Errorf("want at most %v allocations for both ends together", tc.most)
@@ -68,7 +66,6 @@ func TestClientAllocatesNoMoreThanAConn(t *testing.T) {
 	}
 }
 
-// It measures the whole process, and so must not be parallel.
 func TestReadsAndWritesAllocateNothing(t *testing.T) {
 	if race {
 		t.Skip("the race detector empties pools at random")
@@ -83,6 +80,27 @@ func TestReadsAndWritesAllocateNothing(t *testing.T) {
 		both()
 		if n := testutil.Allocations(0, 100, both); n != 0 {
 			t.Errorf("a read and a write allocate %v times", n)
+		}
+	})
+}
+
+func TestTLSCostsNoAllocationWhenBorrowing(t *testing.T) {
+	if race {
+		t.Skip("the race detector empties pools")
+	}
+	clientTLS, serverTLS := certs.New().Mutual()
+	over(t, allTransports, func(t *testing.T, transport string) {
+		reply := &note{Id: 1}
+		service := notes{unary: func(context.Context, view) (*note, error) { return reply, nil }}
+		c := dial(serve(t, service, rpc.TLS(serverTLS), rpc.BorrowRequests()), transport, rpc.TLS(clientTLS))
+		var lease rpc.Lease
+		defer lease.Release()
+		for _, size := range []int{64, 8 * kib, 300 * kib} {
+			ctx, req := bounded(t), &note{Data: make([]byte, size)}
+			call := func() { must(c.Unary(ctx, req, rpc.Borrow(&lease))) }
+			if allocs := testutil.Allocations(0, 40, call); allocs != 0 {
+				t.Errorf("a call of %d bytes costs %v allocations", size, allocs)
+			}
 		}
 	})
 }

@@ -22,7 +22,7 @@ import (
 // These tests follow the rules of "Who owns a buffer" in docs/rpc.md.
 
 // intact reports whether a message's data is the pattern of its id.
-func intact(v view) bool { return bytes.Equal(v.Data(), pattern(v.Id(), len(v.Data()))) }
+func intact(v view) bool { return bytes.Equal(v.Data(), sharedPattern(v.Id(), len(v.Data()))) }
 
 func patterned(id, size int) *note { return &note{Id: uint64(id), Data: pattern(uint64(id), size)} }
 
@@ -32,7 +32,7 @@ func churn(t *testing.T, c client) {
 	var lease rpc.Lease
 	defer lease.Release()
 	for i, size := range slices.Concat(sizes, sizes, make([]int, 300)) {
-		must(c.Unary(bounded(t), patterned(1000+i, size), rpc.Borrow(&lease)))
+		must(c.Unary(bounded(t), &note{Id: uint64(1000 + i), Data: sharedPattern(uint64(1000+i), size)}, rpc.Borrow(&lease)))
 	}
 }
 
@@ -297,15 +297,21 @@ func TestReleasedBuffersArePoisoned(t *testing.T) {
 		t.Skip("buffers are poisoned only under -race")
 	}
 	over(t, allTransports, func(t *testing.T, transport string) {
-		kept := make(chan []byte, 2)
+		kept, released := make(chan []byte, 2), make(chan struct{}, 2)
+		// An interceptor's AfterReply comes once the request has been released, and a handler's earlier.
+		tell := rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
+			rpc.AfterReply(ctx, func() { released <- struct{}{} })
+			return next(ctx, req)
+		})
 		c := dial(serve(t, notes{unary: func(_ context.Context, req view) (*note, error) {
 			kept <- req.Data()
 			return patterned(1, int(req.Id())), nil
-		}}, rpc.BorrowRequests()), transport)
+		}}, rpc.BorrowRequests(), tell), transport)
 		var lease rpc.Lease
 		must(c.Unary(bounded(t), &note{Data: make([]byte, mib)}))
 		request := <-kept
-		// This call is handled after the first has ended, and needs no buffer of its size.
+		await(t, released)
+		// This call needs no buffer of the first one's size.
 		reply := must(c.Unary(bounded(t), &note{Id: 2 * mib}, rpc.Borrow(&lease))).Data()
 		<-kept
 		lease.Release()

@@ -3,9 +3,9 @@ package rpc
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,10 +14,6 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/transports"
 )
-
-// restartGrace is how long calls wait after the last connection is lost, so that
-// a quick restart fails none.
-const restartGrace = time.Second
 
 var errClientClosed = &unexecuted{error: errorf(codes.Canceled, "the client has been closed: %w", transports.ErrClosed)}
 
@@ -49,12 +45,20 @@ type Client struct {
 // addresses: "rc://a:7000,b:7000?cc=timely". It fails only if the target or an
 // option is wrong, since it connects at the first call.
 //
-// It keeps a connection to every address of every host, and gives them calls in
-// turn. It reconnects with backoff, looks names up again, and moves away from a
-// server that shuts down. It repeats a call only if that surely did not run.
+// The client keeps a connection to every address of every host, and gives them calls
+// in turn. It pings those in use each second. One that has not answered for 2 s gets
+// no calls until it does, unless no other answers either.
 //
-// A call waits while the client connects. It fails with Unavailable once every
-// address has been tried in vain, unless it has [WaitForReady].
+// After a failure it waits from 50 ms to 5 s, with jitter, before it connects again.
+// When its last connection is lost, it tries every address at once. It looks names up
+// every 30 s and whenever an address fails, and keeps the last addresses if that fails.
+// Calls that are running on an address which has gone are allowed to finish.
+//
+// A call waits while the client connects. Unless it has [WaitForReady], it fails with
+// Unavailable once every address has been tried in vain, but no sooner than 1 s after
+// the last connection was lost. A call moves to another server only if it surely did
+// not run: its connection had stopped taking calls, or it is unary and the server
+// refused it for a limit.
 func NewClient(target string, opts ...DialOption) (*Client, error) {
 	c := &Client{cfg: configureDial(target, opts), changed: make(chan struct{}), conns: make(map[*Conn]bool)}
 	c.life, c.end = context.WithCancel(context.Background())
@@ -69,22 +73,6 @@ func NewClient(target string, opts ...DialOption) (*Client, error) {
 	return c, nil
 }
 
-// splitTarget gives each address of target the scheme and the options.
-func splitTarget(target string) (targets []string) {
-	addresses, query, _ := strings.Cut(target, "?")
-	if query != "" {
-		query = "?" + query
-	}
-	scheme := ""
-	if name, rest, ok := strings.Cut(addresses, "://"); ok {
-		scheme, addresses = name+"://", rest
-	}
-	for address := range strings.SplitSeq(addresses, ",") {
-		targets = append(targets, scheme+strings.TrimSpace(address)+query)
-	}
-	return targets
-}
-
 // Close ends the connections. Calls in progress and later ones fail with Canceled.
 func (c *Client) Close() error {
 	c.mu.Lock()
@@ -94,6 +82,24 @@ func (c *Client) Close() error {
 	c.mu.Unlock()
 	c.work.Wait()
 	return nil
+}
+
+// Info is [Conn.Info] for each connection that takes calls, by the server's IP address and port.
+// There are none before the first call.
+func (c *Client) Info() map[string]transports.Info { return byServer(c, (*Conn).Info) }
+
+// Stats is [Conn.Stats] for the same connections. A server's counts start again when it is reconnected.
+func (c *Client) Stats() map[string]transports.Stats { return byServer(c, (*Conn).Stats) }
+
+func byServer[T any](c *Client, of func(*Conn) T) map[string]T {
+	c.mu.Lock()
+	conns := slices.Collect(maps.Keys(c.conns))
+	c.mu.Unlock()
+	all := make(map[string]T, len(conns))
+	for _, conn := range conns {
+		all[fmt.Sprint(conn.Info().Peer)] = of(conn)
+	}
+	return all
 }
 
 func (c *Client) configuration() *dialConfig { return c.cfg }
@@ -142,117 +148,4 @@ func pick(ready []*Conn, turn uint32) *Conn {
 		signal(conn.used)
 	}
 	return conn
-}
-
-// awaitConns returns at least one connection.
-func (c *Client) awaitConns(ctx context.Context, m *Method, waitForReady bool) ([]*Conn, error) {
-	defer c.timeWait(ctx, m)()
-	for {
-		ready, changed, hopeless, failure := c.survey()
-		switch {
-		case c.life.Err() != nil:
-			return nil, errClientClosed
-		case len(ready) > 0:
-			return ready, nil
-		case hopeless && !waitForReady:
-			return nil, &unexecuted{error: errorf(codes.Unavailable, "no server can be reached: %w", failure)}
-		case ctx.Err() != nil && failure != nil:
-			return nil, &unexecuted{error: errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection: %w", ctx.Err(), failure)}
-		case ctx.Err() != nil:
-			return nil, &unexecuted{error: errorf(statusOf(ctx.Err()).Code(), "%w while waiting for a connection", ctx.Err())}
-		}
-		select {
-		case <-changed:
-		case <-c.life.Done():
-		case <-ctx.Done():
-		}
-	}
-}
-
-// survey starts the client if need be. It joins the latest failure of each address, and reports
-// whether every address has one that counts.
-func (c *Client) survey() (ready []*Conn, changed <-chan struct{}, hopeless bool, failure error) {
-	const mostNamed = 4
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var errs []error
-	hopeless = true
-	for _, h := range c.hosts {
-		if !c.started && c.life.Err() == nil {
-			c.work.Go(h.follow)
-		}
-		for r := range h.retriers {
-			hopeless = hopeless && r.failure != nil && !r.failedAttempt.Before(c.graceEnd)
-			if r.failure != nil && len(errs) < mostNamed {
-				errs = append(errs, r.failure)
-			}
-		}
-	}
-	c.started = true
-	return *c.ready.Load(), c.changed, hopeless, errors.Join(errs...)
-}
-
-// offer has conn take its turn at calls.
-func (c *Client) offer(conn *Conn, r *retrier) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r.failure = nil
-	if c.life.Err() == nil {
-		c.conns[conn] = true
-		c.publish()
-		c.announce()
-	}
-}
-
-func (c *Client) setAnswering(conn *Conn, answers bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if answered, offered := c.conns[conn]; offered && answered != answers {
-		c.conns[conn] = answers
-		c.publish()
-	}
-}
-
-// publish sets ready, under mu.
-func (c *Client) publish() {
-	all := slices.Collect(maps.Keys(c.conns))
-	ready := slices.DeleteFunc(slices.Clone(all), func(conn *Conn) bool { return !c.conns[conn] })
-	if len(ready) == 0 {
-		ready = all
-	}
-	c.ready.Store(&ready)
-}
-
-// withdraw gives conn no more calls. If it was the last, every address is tried
-// again at once: some may have come back during their backoff.
-func (c *Client) withdraw(conn *Conn) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if _, offered := c.conns[conn]; !offered {
-		return
-	}
-	delete(c.conns, conn)
-	c.publish()
-	if len(c.conns) == 0 {
-		c.graceEnd = time.Now().Add(restartGrace)
-		for _, h := range c.hosts {
-			for r := range h.retriers {
-				signal(r.hurry)
-			}
-		}
-	}
-}
-
-// fail records why the attempt that began at the given time failed.
-func (c *Client) fail(r *retrier, began time.Time, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	r.failure, r.failedAttempt = err, began
-	c.announce()
-}
-
-// announce wakes the waiting calls, under mu.
-func (c *Client) announce() {
-	close(c.changed)
-	c.changed = make(chan struct{})
 }

@@ -184,6 +184,7 @@ func TestClientIsLazyAndSpreadsCalls(t *testing.T) {
 }
 
 func TestClientBacksOffUntilTheServerComes(t *testing.T) {
+	t.Parallel()
 	s, began := newSite(t), time.Now()
 	c := clientOf(t, "tcp", []*site{s})
 	for ctx := bounded(t); time.Since(began) < 200*time.Millisecond; time.Sleep(time.Millisecond) {
@@ -251,6 +252,7 @@ func TestClientPassesOverABusyServer(t *testing.T) {
 }
 
 func TestClientFollowsItsName(t *testing.T) {
+	t.Parallel()
 	s := newSite(t).start()
 	var moved atomic.Bool
 	_, port, _ := net.SplitHostPort(s.Addr().String())

@@ -14,8 +14,8 @@ const (
 	// A connection that ends sooner than steadyAfter does not reset the backoff.
 	steadyAfter = time.Second
 	// A Client pings each connection that it uses every pingEvery, and prefers the others to one
-	// that has not answered in pingPatience.
-	pingEvery, pingPatience = time.Second, 2 * time.Second
+	// that has not answered in pingTimeout.
+	pingEvery, pingTimeout = time.Second, 2 * time.Second
 )
 
 // keepConnected keeps a Client connected to one address, until r is retired.
@@ -31,7 +31,7 @@ func (h *host) keepConnected(r *retrier, target auto.Target) {
 		} else {
 			c.use(r, conn)
 		}
-		signal(h.lookUp.hurry) // the server may have moved
+		signal(h.lookUp.retryNow) // the server may have moved
 		if !r.pause(leastBackoff, r.backoff.NextBackOff()) {
 			return
 		}
@@ -61,17 +61,17 @@ func (c *Client) use(r *retrier, conn *Conn) {
 // ping pings conn for as long as calls go to it. An idle client sends nothing.
 func (c *Client) ping(r *retrier, conn *Conn) {
 	var pong <-chan struct{}
-	var late, rested <-chan time.Time
+	var late, nextPing <-chan time.Time
 	for used := conn.used; ; {
 		select {
 		case <-used:
-			used, pong, late = nil, conn.core.Ping(), time.After(pingPatience)
+			used, pong, late = nil, conn.core.Ping(), time.After(pingTimeout)
 		case <-late:
 			c.setAnswering(conn, false)
 		case <-pong:
 			c.setAnswering(conn, true)
-			pong, late, rested = nil, nil, time.After(pingEvery)
-		case <-rested:
+			pong, late, nextPing = nil, nil, time.After(pingEvery)
+		case <-nextPing:
 			used = conn.used
 		case <-conn.core.Refusing():
 			return

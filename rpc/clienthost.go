@@ -92,5 +92,5 @@ func (h *host) setAddresses(addresses []string, port string) {
 			c.work.Go(func() { h.keepConnected(r, target) })
 		}
 	}
-	c.announce()
+	c.wakeCalls()
 }

@@ -21,9 +21,9 @@ const (
 type retrier struct {
 	life   context.Context
 	retire context.CancelFunc
-	// hurry cuts a wait short, and starts the backoff afresh.
-	hurry   chan struct{}
-	backoff backoff.ExponentialBackOff
+	// retryNow cuts a wait short, and starts the backoff afresh.
+	retryNow chan struct{}
+	backoff  backoff.ExponentialBackOff
 
 	// The client's mu guards these. failure is nil unless the latest attempt failed,
 	// and failedAttempt is when that began.
@@ -32,14 +32,14 @@ type retrier struct {
 }
 
 func newRetrier(ctx context.Context) *retrier {
-	r := &retrier{hurry: make(chan struct{}, 1), backoff: backoff.ExponentialBackOff{
+	r := &retrier{retryNow: make(chan struct{}, 1), backoff: backoff.ExponentialBackOff{
 		InitialInterval: leastBackoff, MaxInterval: mostBackoff, Multiplier: backoffFactor, RandomizationFactor: backoffJitter,
 	}}
 	r.life, r.retire = context.WithCancel(ctx)
 	return r
 }
 
-// pause waits for usual, or for least if it is hurried. It returns false if r is retired first.
+// pause waits for usual, or for least after retryNow. It returns false if r is retired first.
 func (r *retrier) pause(least, usual time.Duration) bool {
 	began, timer := time.Now(), time.NewTimer(usual)
 	defer timer.Stop()
@@ -49,7 +49,7 @@ func (r *retrier) pause(least, usual time.Duration) bool {
 			return true
 		case <-r.life.Done():
 			return false
-		case <-r.hurry:
+		case <-r.retryNow:
 			r.backoff.Reset()
 			timer.Reset(min(least, usual) - time.Since(began))
 		}

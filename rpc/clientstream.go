@@ -87,7 +87,7 @@ func (s *clientStream) Send(req any) error {
 		return io.EOF
 	}
 	s.sendClosed = !s.method.ClientStreams
-	m, err := encodePlain(s.options.codec, req, s.conn.peer)
+	m, err := encode(nil, "", s.options.codec, req, s.conn.peer)
 	if err != nil {
 		return s.abort(err)
 	}

@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,10 +41,16 @@ type Conn struct {
 //
 //	[auto|shm|rc|ud|tcp]://host:port?device=NAME&cc=NAME&recovery=NAME
 //
-// with the further options cc.PARAMETER, port, gid, tclass and sl. The default,
-// auto, takes the first of these that proves to work: shared memory, rc on
-// RDMA devices, TCP. An explicit choice never falls back. The context bounds
-// the set-up, and not the connection's life.
+// with the further options cc.PARAMETER, port, gid, tclass, sl and also. An option in
+// the target overrides the same one in opts. The second form is a URL, so values take
+// percent escapes. An IPv6 zone is written [fe80::1%25eth0]:7000, or with a plain %.
+//
+// The default, auto, takes the first of these that proves to work: shared memory, rc on
+// RDMA devices, TCP. An explicit choice never falls back. The context bounds the set-up,
+// and not the connection's life.
+//
+// The error has the code InvalidArgument if the target or an option is wrong, that of
+// the context if it ended, and otherwise Unavailable.
 func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error) {
 	cfg := configureDial(target, opts)
 	parsed, err := cfg.parse(target)
@@ -61,15 +66,6 @@ func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error)
 		return nil, errorf(code, "dial %s: %w", target, err)
 	}
 	return conn, nil
-}
-
-// parse finds the mistakes in a target and in the options.
-func (c *dialConfig) parse(target string) (auto.Target, error) {
-	parsed, err := auto.ParseTarget(target, c.Config)
-	if err = cmp.Or(err, c.checkLimits()); err != nil {
-		return auto.Target{}, &localError{codes.InvalidArgument, err}
-	}
-	return parsed, nil
 }
 
 // dial returns once the server has started its end. One that shuts down drops the connections

@@ -82,25 +82,24 @@ func TestDeadlineIsPassedOn(t *testing.T) {
 	})
 }
 
-// A request that is held up makes the handler's deadline later than the client's
-// reset, which then reads as a cancellation. So each way gets several tries.
+// This needs virtual time. A request that is held up makes the handler's deadline later than the
+// client's reset, which then reads as a cancellation.
 func TestDeadlineReachesTheHandler(t *testing.T) {
-	t.Parallel()
-	atOnce(t, allTransports, func(t *testing.T, transport string) {
-		for kindName, call := range kinds {
-			for name, wait := range waits {
-				seen := make(chan error, 100)
-				c := dial(serve(t, everyKind(func(ctx context.Context) error {
-					err := wait(ctx)
-					seen <- err
-					return err
-				})), transport)
-				eventually(t, kindName+" sees its deadline by "+name, func() bool {
-					ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
-					defer cancel()
-					wantCode(t, call(ctx, c, nil), codes.DeadlineExceeded, "")
-					return len(seen) > 0 && errors.Is(<-seen, context.DeadlineExceeded)
-				})
+	virtually(t, func(t *testing.T) {
+		for name, wait := range waits {
+			seen := make(chan error, 1)
+			c := serveVirtually(t, everyKind(func(ctx context.Context) error {
+				err := wait(ctx)
+				seen <- err
+				return err
+			})).dial(near)
+			for kindName, call := range kinds {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				wantCode(t, call(ctx, c.client, nil), codes.DeadlineExceeded, "")
+				cancel()
+				if err := <-seen; !errors.Is(err, context.DeadlineExceeded) {
+					t.Errorf("by %s, the handler of %s saw %v", name, kindName, err)
+				}
 			}
 		}
 	})

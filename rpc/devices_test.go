@@ -2,7 +2,6 @@ package rpc_test
 
 import (
 	"fmt"
-	"net"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -83,6 +82,7 @@ func TestTwoDevicesShareTransfers(t *testing.T) {
 }
 
 func TestAConnectionOutlivesEitherDevice(t *testing.T) {
+	t.Parallel()
 	var cases sync.WaitGroup
 	for i := range 6 {
 		lost, kind := i%2, []string{"regions", "calls", "sealed"}[i/2]
@@ -107,8 +107,7 @@ func TestAConnectionOutlivesEitherDevice(t *testing.T) {
 func TestEveryDeviceMustLeadToTheSameServer(t *testing.T) {
 	one, _ := regiontest.Serve(t, regiontest.Loopback)
 	other, _ := regiontest.Serve(t, regiontest.Loopback, rpc.Transports(new(auto.Devices).Transports()...))
-	closed := must(net.Listen("tcp", "127.0.0.1:0"))
-	check(t, closed.Close())
+	closed := newSite(t) // it hangs up
 	for _, c := range []struct {
 		target string
 		code   codes.Code

@@ -8,29 +8,19 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// encode makes a message for a peer with these limits. It has a body if h says so.
-// A request has a method.
+// encode makes a message for a peer with these limits. It has a body if h says so, and a method if
+// it is a request. A nil h stands for a body alone, which spares most of a stream's messages the
+// work on a header.
 func encode(h *header, method string, codec Codec, body any, peer transports.Limits) (m *core.Message, err error) {
 	m = core.NewMessage()
-	if h.hasBody {
+	if h == nil || h.hasBody {
 		err = encodeBody(m, codec, body, peer)
 	}
-	if err == nil {
+	if h == nil && m.Size > core.InlineLimit {
+		h = &header{hasBody: true} // for what precedes its payloads
+	}
+	if err == nil && h != nil {
 		err = encodeHeader(m, h, method, peer)
-	}
-	if err != nil {
-		m.Free()
-		return nil, err
-	}
-	return m, nil
-}
-
-// encodePlain is encode for a stream's message, which has a header only if it is large.
-func encodePlain(codec Codec, body any, peer transports.Limits) (*core.Message, error) {
-	m := core.NewMessage()
-	err := encodeBody(m, codec, body, peer)
-	if err == nil && m.Size > core.InlineLimit {
-		err = encodeHeader(m, &header{hasBody: true}, "", peer)
 	}
 	if err != nil {
 		m.Free()

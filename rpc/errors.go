@@ -44,7 +44,9 @@ func (e *localError) Unwrap() error              { return e.cause }
 // NotExecuted reports whether err is that of a call which surely did not run:
 // it never left, or the server refused it before any handler or interceptor saw
 // it. Such a call is safe to repeat. After any other error it may have run. If an
-// interceptor tried the call several times, it speaks of all the attempts.
+// interceptor tried the call several times, it is true only if no attempt can have run.
+//
+// A handler that returns such an error has itself run, so it is false at that handler's client.
 func NotExecuted(err error) bool { return attempts.NoneRan(err) }
 
 // unexecuted marks a status for NotExecuted. The mark does not travel with an

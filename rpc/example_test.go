@@ -2,17 +2,20 @@ package rpc_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/examples/kvstore/kv"
+	"github.com/verbatim-rpc/verbatim/internal/certs"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -36,14 +39,19 @@ func (phrasebook) Watch(_ context.Context, _ kv.KeyView, out *rpc.Sender[*kv.Eve
 	return nil
 }
 
-// openPhrasebook starts a server and connects to it, as the package's example does.
 func openPhrasebook(opts ...rpc.ServerOption) (client *kv.StoreClient, stop func()) {
+	conn, stop := dialPhrasebook(opts...)
+	return kv.NewStoreClient(conn), stop
+}
+
+// dialPhrasebook starts a server and connects to it, as the package's example does.
+func dialPhrasebook(opts ...rpc.ServerOption) (conn *rpc.Conn, stop func()) {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	server := rpc.NewServer(opts...)
 	kv.RegisterStoreServer(server, phrasebook{})
 	go func() { _ = server.Serve(listener) }()
-	conn := must(rpc.Dial(context.Background(), listener.Addr().String()))
-	return kv.NewStoreClient(conn), func() { _, _ = conn.Close(), server.Close() }
+	conn = must(rpc.Dial(context.Background(), listener.Addr().String()))
+	return conn, func() { _, _ = conn.Close(), server.Close() }
 }
 
 func Example() {
@@ -94,6 +102,91 @@ func ExampleServerStreamCall() {
 	// Output:
 	// hello
 	// bonjour
+}
+
+func ExampleFuture() {
+	conn, stop := dialPhrasebook()
+	defer stop()
+
+	// One goroutine starts all the calls, and only then waits for them.
+	client := kv.NewStoreAsyncClient(conn)
+	var calls []*rpc.Future[kv.EventView]
+	for _, key := range []string{"greeting", "farewell"} {
+		calls = append(calls, client.Get(context.Background(), &kv.Key{Key: key}))
+	}
+	for _, call := range calls {
+		event, err := call.Wait()
+		fmt.Printf("%q %v\n", event.Value(), status.Code(err))
+	}
+	// Output:
+	// "hello" OK
+	// "" NotFound
+}
+
+func ExampleNotExecuted() {
+	client, stop := openPhrasebook(rpc.MaxMessageSize(1000))
+	defer stop()
+
+	for _, key := range []string{"farewell", strings.Repeat("long", 1000)} {
+		_, err := client.Get(context.Background(), &kv.Key{Key: key})
+		fmt.Println(status.Code(err), rpc.NotExecuted(err))
+	}
+	// Output:
+	// NotFound false
+	// ResourceExhausted true
+}
+
+// pooledStore answers from buffers that it reuses.
+type pooledStore struct {
+	kv.UnimplementedStoreServer
+	free chan []byte
+}
+
+func (s pooledStore) Get(ctx context.Context, req kv.KeyView) (*kv.Event, error) {
+	buffer := <-s.free
+	rpc.AfterReply(ctx, func() { s.free <- buffer })
+	return &kv.Event{Value: buffer[:copy(buffer, req.Key())]}, nil
+}
+
+func ExampleAfterReply() {
+	store := pooledStore{free: make(chan []byte, 1)}
+	store.free <- make([]byte, 1<<20)
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	server := rpc.NewServer()
+	defer server.Close()
+	kv.RegisterStoreServer(server, store)
+	go func() { _ = server.Serve(listener) }()
+
+	ctx := context.Background()
+	conn := must(rpc.Dial(ctx, listener.Addr().String()))
+	defer conn.Close()
+	for _, key := range []string{"first", "second"} {
+		event, err := kv.NewStoreClient(conn).Get(ctx, &kv.Key{Key: key})
+		fmt.Println(string(event.Value()), err)
+	}
+	// Output:
+	// first <nil>
+	// second <nil>
+}
+
+func ExampleTLS() {
+	// A real program loads its certificates, as with tls.LoadX509KeyPair.
+	authority := certs.New()
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	server := rpc.NewServer(rpc.TLS(&tls.Config{Certificates: []tls.Certificate{authority.Issue("store.example")}}))
+	defer server.Close()
+	go func() { _ = server.Serve(listener) }()
+
+	ctx, address := context.Background(), listener.Addr().String()
+	conn := must(rpc.Dial(ctx, address, rpc.TLS(&tls.Config{RootCAs: authority.Pool, ServerName: "store.example"})))
+	defer conn.Close()
+	fmt.Println("sealed:", conn.Info().Sealed)
+
+	_, err := rpc.Dial(ctx, address)
+	fmt.Println("without TLS:", status.Code(err))
+	// Output:
+	// sealed: true
+	// without TLS: Unavailable
 }
 
 func ExampleBorrow() {

@@ -3,7 +3,6 @@ package rpc
 import (
 	"math"
 	"net"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
@@ -39,6 +38,3 @@ func IgnoreLimits(c *Conn) *Conn {
 // ServerQuota and ClientQuota count what MaxMemory bounds.
 func ServerQuota(s *Server) *quota.Quota { return s.cfg.account.Quota }
 func ClientQuota(c *Conn) *quota.Quota   { return c.cfg.account.Quota }
-
-// SetLinger replaces drainLinger. Call it before Shutdown.
-func SetLinger(s *Server, d time.Duration) { s.linger = d }

@@ -26,11 +26,17 @@ func (f *Future[Reply]) Done() <-chan struct{} { return f.channel() }
 // CallAsync starts a unary call, and returns when req is the caller's again. Generated async
 // clients use it.
 //
-// The call needs no goroutine, unless it has interceptors or must wait for a connection.
+// A call that is alone on its connection leaves at once. While others are in progress, calls that
+// are started together leave together: when one is waited for, when there are 16, or after a
+// millisecond at most. They are not ordered.
+//
+// A call that has interceptors, or must wait for a [Client] to connect, runs on a goroutine with a
+// copy of req. Any other needs none, and stays with the server that it was started on, even if that
+// refuses it. [NotExecuted] then says that it is safe to start again.
 func CallAsync[Req, Reply serde.View](ctx context.Context, c Caller, m *Method, req serde.Message, opts ...CallOption) *Future[Reply] {
 	f := new(Future[Reply])
 	if !f.begin(ctx, c, m, req, opts) {
-		f.beginApart(m, req, func(req serde.Table) (serde.Table, error) {
+		f.beginOnGoroutine(m, req, func(req serde.Table) (serde.Table, error) {
 			reply, err := Call[Reply](ctx, c, m, any(Req(req)).(serde.Message), opts...)
 			return serde.Table(reply), err
 		})
@@ -49,26 +55,26 @@ type future struct {
 	// only under both locks.
 	mu   sync.Mutex
 	call *clientCall
-	// bell is made only for Done, or a context that can end.
-	bell *bell
+	// ended is made only for Done, or a context that can end.
+	ended *event
 }
 
-// A bell tells of a call's end.
-type bell struct {
+// An event happens once, at a call's end.
+type event struct {
 	once sync.Once
 	done chan struct{}
 	// unwatch, if set, stops the watch on the call's context.
 	unwatch func() bool
 }
 
-func newBell() *bell { return &bell{done: make(chan struct{})} }
+func newEvent() *event { return &event{done: make(chan struct{})} }
 
-func (b *bell) ring() {
-	b.once.Do(func() {
-		if b.unwatch != nil {
-			b.unwatch()
+func (e *event) fire() {
+	e.once.Do(func() {
+		if e.unwatch != nil {
+			e.unwatch()
 		}
-		close(b.done)
+		close(e.done)
 	})
 }
 
@@ -97,9 +103,9 @@ func (f *future) begin(ctx context.Context, c Caller, m *Method, req serde.Messa
 	if ctx.Done() != nil {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		f.bell = newBell()
-		f.bell.unwatch = context.AfterFunc(ctx, f.resolve)
-		call.stream.OnEnd(f.bell.ring, false)
+		f.ended = newEvent()
+		f.ended.unwatch = context.AfterFunc(ctx, f.resolve)
+		call.stream.OnEnd(f.ended.fire, false)
 	}
 	return true
 }
@@ -115,17 +121,17 @@ func copyRequest(m *Method, req serde.Message) (copied serde.Table, err error) {
 	return copied, nil
 }
 
-// beginApart runs call on a goroutine, with a copy of req.
-func (f *future) beginApart(m *Method, req serde.Message, call func(serde.Table) (serde.Table, error)) {
+// beginOnGoroutine runs call on a goroutine, with a copy of req.
+func (f *future) beginOnGoroutine(m *Method, req serde.Message, call func(serde.Table) (serde.Table, error)) {
 	copied, err := copyRequest(m, req)
 	if err != nil {
 		f.err = err
 		return
 	}
-	f.bell = newBell()
+	f.ended = newEvent()
 	go func() {
 		f.reply, f.err = call(copied)
-		f.bell.ring()
+		f.ended.fire()
 	}()
 }
 
@@ -150,14 +156,14 @@ func (f *future) resolve() {
 func (f *future) channel() <-chan struct{} {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.bell == nil {
-		f.bell = newBell()
+	if f.ended == nil {
+		f.ended = newEvent()
 		if f.call == nil {
-			f.bell.ring()
+			f.ended.fire()
 		}
 	}
 	if f.call != nil {
-		f.call.stream.OnEnd(f.bell.ring, true)
+		f.call.stream.OnEnd(f.ended.fire, true)
 	}
-	return f.bell.done
+	return f.ended.done
 }

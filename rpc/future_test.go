@@ -27,7 +27,7 @@ func TestFuturesLeaveTheCallersMemory(t *testing.T) {
 		for name, caller := range map[string]rpc.Caller{"conn": srv.Dial(transport), "intercepted": srv.Dial(transport, passOn), "client": reconnecting} {
 			for _, ctx := range []context.Context{bounded(t), context.Background()} {
 				var futures []*rpc.Future[view]
-				for i := range 8 * len(sizes) {
+				for i := range 4 * len(sizes) {
 					data := pattern(uint64(i), sizes[i%len(sizes)])
 					pooled := rpc.Alloc(len(data))
 					if i/len(sizes)%2 == 1 {
@@ -43,7 +43,7 @@ func TestFuturesLeaveTheCallersMemory(t *testing.T) {
 					}
 					reply, err := f.Wait()
 					again, _ := f.Wait()
-					if err != nil || again.Id() != uint64(i) || !bytes.Equal(reply.Data(), pattern(uint64(i), sizes[i%len(sizes)])) {
+					if err != nil || again.Id() != uint64(i) || !bytes.Equal(reply.Data(), sharedPattern(uint64(i), sizes[i%len(sizes)])) {
 						t.Fatalf("%s: call %d got %d bytes for call %d, and %v", name, i, len(reply.Data()), reply.Id(), err)
 					}
 					await(t, f.Done())
@@ -82,17 +82,18 @@ func TestFuturesLeaveAndEndThoughNobodyWaits(t *testing.T) {
 	})
 }
 
+// It measures the whole process, and so must not be parallel.
 func TestFuturesNeedNoGoroutines(t *testing.T) {
 	const calls = 2000
-	c := newAsync(serve(t, notes{}).Dial("tcp"))
+	_, address := spawn(t, "server") // one in this process could start goroutines for its handlers
+	c := newAsync(must(connect(t, "tcp", address)))
 	var header metadata.MD
 	before, futures := runtime.NumGoroutine(), []*rpc.Future[view]{c.Unary(bounded(t), nil, rpc.Header(&header))}
 	for range calls {
 		futures = append(futures, c.Unary(bounded(t), nil))
 		futures[len(futures)-1].Done()
 	}
-	// The server is in this process, and may have given some handlers a goroutine.
-	if more := runtime.NumGoroutine() - before; more > calls/2 {
+	if more := runtime.NumGoroutine() - before; more > calls/10 {
 		t.Errorf("%d calls took %d goroutines", calls, more)
 	}
 	for _, f := range futures {

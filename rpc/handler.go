@@ -22,6 +22,9 @@ func callOf(ctx context.Context) *callContext {
 // the handler returns, so the bytes that it refers to must not change until f is called.
 // If ctx is not a handler's there is no reply to wait for.
 //
+// Give a pooled buffer back in f, and not in a deferred call: Go runs that just before
+// the handler returns, and so before even the copy is made.
+//
 // An interceptor may call it too, which does not spare the copy.
 func AfterReply(ctx context.Context, f func()) {
 	call := callOf(ctx)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
@@ -31,8 +31,10 @@ import (
 const (
 	// patience bounds every wait. Only a failing test takes that long.
 	patience = 60 * time.Second
-	race     = heap.Poisons
-	kib, mib = 1 << 10, 1 << 20
+	// shortTimeout is the least PeerTimeout.
+	shortTimeout = 2 * time.Second
+	race         = heap.Poisons
+	kib, mib     = 1 << 10, 1 << 20
 )
 
 type (
@@ -44,7 +46,7 @@ type (
 )
 
 var (
-	allTransports  = []string{"shm", "rc", "ud", "tcp"}
+	allTransports  = testutil.Transports("shm", "rc", "ud", "tcp")
 	rdmaTransports = []string{"rc", "ud"}
 	// sizes lie on both sides of those at which a message is copied, referred to,
 	// cut into packets, announced and cut into chunks.
@@ -262,19 +264,20 @@ func eventually(t *testing.T, what string, holds func() bool) {
 	}
 }
 
-// pattern returns n bytes that depend on seed.
-func pattern(seed uint64, n int) []byte {
-	b := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8), byte(seed >> 16), byte(seed >> 24)}).Read(b)
-	return b
+// sharedPattern returns n bytes that depend on seed, and must not be changed.
+func sharedPattern(seed uint64, n int) []byte {
+	return testutil.Pattern(int(uint16(seed)+uint16(seed>>16)), n)
 }
+
+// pattern returns a copy of those.
+func pattern(seed uint64, n int) []byte { return bytes.Clone(sharedPattern(seed, n)) }
 
 // roundTrip makes one unary call to an echoing method, and checks the reply.
 func roundTrip(t *testing.T, c client, id uint64, size int) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	data := pattern(id, size)
+	data := sharedPattern(id, size)
 	if reply, err := c.Unary(ctx, &note{Id: id, Data: data}); err != nil {
 		t.Errorf("call %d, of %d bytes: %v", id, size, err)
 	} else if reply.Id() != id || !bytes.Equal(reply.Data(), data) {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 )
@@ -19,10 +18,8 @@ const (
 	defaultMaxHandshakes = 256
 	defaultMaxCalls      = 16384
 
-	// handshakePatience is how long a handshake is safe from eviction.
-	handshakePatience = 2 * time.Second
-	// pairCost is what a pair of metadata counts beyond its bytes, as in HTTP/2.
-	pairCost = 32
+	// handshakeGrace is how long a handshake is safe from eviction.
+	handshakeGrace = 2 * time.Second
 )
 
 // MaxConnections bounds the connections of a server, 16,384 by default. Further
@@ -39,7 +36,8 @@ func MaxHandshakes(n int) ServerOption {
 }
 
 // MaxConcurrentCalls bounds the calls that one connection has running, 16,384 by
-// default. Further ones fail with ResourceExhausted.
+// default. Further ones fail with ResourceExhausted. A cancelled call counts until its
+// handler returns.
 func MaxConcurrentCalls(n int) ServerOption {
 	return serverOption(func(c *serverConfig) { c.maxCalls = n })
 }
@@ -47,6 +45,10 @@ func MaxConcurrentCalls(n int) ServerOption {
 // MaxMemory bounds the bytes of messages and calls that a server holds, over all its
 // connections. When it is full, clients wait. By default it is a quarter of GOMEMLIMIT or of the
 // cgroup's memory limit, whichever is lower, and 1 GiB if there is neither.
+//
+// A unary request counts until its handler returns, so a server that calls itself needs room for
+// the whole chain of calls. A server runs one stream for every 9 KiB, and further ones wait to
+// start. Each stream may queue 256 KiB and one message more while there is room.
 //
 // As a last resort, the server closes the connection that has held the most without any
 // progress for 10 s. For a client it bounds what streams queue and read ahead.
@@ -69,12 +71,12 @@ var cgroupLimit = sync.OnceValue(func() int64 {
 })
 
 // PeerTimeout sets how long the peer's machine may be silent before a connection ends: 20 s by
-// default, and at least 2 s. A process that is busy or paused keeps its connections.
+// default, and from 2 s to a day. A process that is busy or paused keeps its connections.
 func PeerTimeout(d time.Duration) Option { return option(func(c *config) { c.PeerTimeout = d }) }
 
 // MaxMetadataSize bounds the metadata that this end accepts with one message, 64 KiB
-// by default. A pair counts as its key, its value and 32 bytes. More fails the call
-// with ResourceExhausted.
+// by default and at most 1 GiB. A pair counts as its key, its value and 32 bytes. More
+// fails the call with ResourceExhausted.
 func MaxMetadataSize(bytes int) Option {
 	return option(func(c *config) { c.Limits.MaxMetadata = bytes })
 }
@@ -96,15 +98,6 @@ func (c *config) checkLimits() error {
 // settle derives what the options imply.
 func (c *config) settle() {
 	c.limits, c.account = c.WithDefaults().Limits, core.NewAccount(c.maxMemory)
-}
-
-func metadataSize(md metadata.MD) (size int) {
-	for key, values := range md {
-		for _, value := range values {
-			size += len(key) + len(value) + pairCost
-		}
-	}
-	return size
 }
 
 func (c *serverConfig) fullError() error {

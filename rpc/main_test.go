@@ -3,6 +3,7 @@ package rpc_test
 import (
 	"bufio"
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -24,8 +25,15 @@ import (
 const roleVariable = "VERBATIM_TEST_ROLE"
 
 func TestMain(m *testing.M) {
+	// This stands for a program's own data. Without any, there would be a collection for every
+	// other large message, and each would empty the pools.
+	defer runtime.KeepAlive(make([]byte, 64*mib))
 	switch role := os.Getenv(roleVariable); role {
 	case "":
+		// The parallel tests mostly wait for timeouts, and so need no core each.
+		if err := flag.Set("test.parallel", "16"); err != nil {
+			panic(err)
+		}
 		goleak.VerifyTestMain(m)
 	case "server":
 		go runServer()
@@ -77,14 +85,14 @@ func spawn(t *testing.T, role string) (*os.Process, string) {
 }
 
 // connect dials a server that rpctest did not start.
-func connect(t *testing.T, transport, address string) (*rpc.Conn, error) {
+func connect(t *testing.T, transport, address string, opts ...rpc.DialOption) (*rpc.Conn, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	target := transport + "://" + address
 	if slices.Contains(rdmaTransports, transport) {
 		target += "?device=soft"
 	}
-	conn, err := rpc.Dial(ctx, target)
+	conn, err := rpc.Dial(ctx, target, opts...)
 	if err == nil {
 		t.Cleanup(func() { _ = conn.Close() })
 	}

@@ -14,7 +14,9 @@ import (
 //
 // As in gRPC, a key has only letters, digits, '-', '_' and '.', and a value is printable
 // ASCII unless its key ends with "-bin". Anything else is refused with Internal. Keys are
-// made lower case, and those that gRPC reserves, such as "content-type", are dropped.
+// made lower case. Those that gRPC reserves are dropped: any that starts with ":", and
+// content-type, user-agent, te, grpc-encoding, grpc-message, grpc-message-type,
+// grpc-status and grpc-timeout. The same rules hold for a request's metadata.
 func SetHeader(ctx context.Context, md metadata.MD) error {
 	return setMetadata(ctx, md, ReplyMetadata.SetHeader)
 }
@@ -140,4 +142,16 @@ func orEmpty(md metadata.MD) metadata.MD {
 		return metadata.MD{}
 	}
 	return md
+}
+
+// pairCost is what a pair of metadata counts beyond its bytes, as in HTTP/2.
+const pairCost = 32
+
+func metadataSize(md metadata.MD) (size int) {
+	for key, values := range md {
+		for _, value := range values {
+			size += len(key) + len(value) + pairCost
+		}
+	}
+	return size
 }

@@ -99,7 +99,8 @@ func Unimplemented(m *Method) error {
 // A Receiver is a handler's stream of requests.
 type Receiver[Req serde.View] struct{ stream ServerStream }
 
-// Recv returns the next request, or io.EOF after the last. It may run beside
+// Recv returns the next request, or io.EOF after the last. It gives io.EOF only if
+// every request has arrived, and so never for a cancelled upload. It may run beside
 // Send, but not beside another Recv.
 func (r *Receiver[Req]) Recv() (Req, error) {
 	if s, plain := r.stream.(*serverStream); plain {

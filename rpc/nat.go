@@ -21,13 +21,3 @@ func Advertise(address string) ServerOption {
 func AllowAdvertised(networks ...netip.Prefix) DialOption {
 	return dialOption(func(c *dialConfig) { c.AllowAdvertised = append(c.AllowAdvertised, networks...) })
 }
-
-// addresses lists each host:port of the target. A group's configuration has none.
-func (c *dialConfig) addresses() (addresses []string) {
-	for _, single := range splitTarget(c.target) {
-		if parsed, err := c.parse(single); err == nil {
-			addresses = append(addresses, parsed.Address)
-		}
-	}
-	return addresses
-}

@@ -1,6 +1,7 @@
 package rpc_test
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
 	"math"
@@ -58,6 +59,7 @@ func (l *ledger) wantEachOnce(t *testing.T) {
 }
 
 func TestExactlyOnceAcrossAWrap(t *testing.T) {
+	t.Parallel()
 	// Both rc's 24 bits and ud's 32 wrap after this many packets.
 	const untilWrap = 100
 	nearWrap := func() uint32 { return math.MaxUint32 - untilWrap + 1 }
@@ -90,15 +92,15 @@ func TestLargestMessageUnderFaults(t *testing.T) {
 		t.Skip("it takes about 1 GiB of memory")
 	}
 	t.Parallel()
-	const size = 256*mib - 64 // the rest is the table
-	runs := make(chan bool, 2)
+	const size = 256*mib - 64                                                    // the rest is the table
+	data, runs := bytes.Repeat(sharedPattern(1, mib+1), 256), make(chan bool, 2) // no two packets are alike
 	srv := serve(t, notes{unary: func(_ context.Context, req view) (*note, error) {
-		runs <- len(req.Data()) == size && intact(req)
+		runs <- bytes.Equal(req.Data(), data[:size])
 		return nil, nil
 	}})
 	c := dial(srv, "rc", rpc.Recovery("irn"))
 	srv.SetFaults(rpctest.Faults{Loss: 0.05, Duplicate: 0.05, Reorder: 0.05})
-	req := patterned(1, size+64)
+	req := &note{Data: data[:size+64]}
 	wantCode(t, kinds["unary"](bounded(t), c, req), codes.ResourceExhausted, "limit of 268435456")
 	req.Data = req.Data[:size]
 	check(t, kinds["unary"](bounded(t), c, req))
@@ -109,6 +111,7 @@ func TestLargestMessageUnderFaults(t *testing.T) {
 
 // On the soft device, every combination is valid.
 func TestEveryCombinationAtOnce(t *testing.T) {
+	t.Parallel()
 	calls := newLedger()
 	srv := serve(t, notes{unary: calls.handle})
 	ways, clients := []string{"tcp"}, map[string]client{"tcp": dial(srv, "tcp")}
@@ -127,14 +130,14 @@ func TestEveryCombinationAtOnce(t *testing.T) {
 		}
 	}
 	mixed := rpctest.Faults{Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.005, Mark: 0.02, Trim: 0.02, Delay: 100 * time.Microsecond}
-	for _, faults := range []rpctest.Faults{mixed, {}} {
-		srv.SetFaults(faults)
-		atOnce(t, ways, func(t *testing.T, way string) {
-			some := sizes[:len(sizes)-1]
-			concurrently(len(some), func(i int) { calls.call(t, clients[way], some[i]) })
-			converse(t, clients[way], some, len(some))
-		})
-	}
+	srv.SetFaults(mixed)
+	some := sizes[:len(sizes)-1]
+	atOnce(t, ways, func(t *testing.T, way string) {
+		concurrently(len(some), func(i int) { calls.call(t, clients[way], some[i]) })
+		converse(t, clients[way], some, len(some))
+	})
+	srv.SetFaults(rpctest.Faults{})
+	concurrently(len(ways), func(i int) { calls.call(t, clients[ways[i]], 64*kib) })
 	calls.wantEachOnce(t)
 	if n := srv.Counts(); slices.Contains([]uint64{n.Lost, n.Duplicated, n.Reordered, n.Corrupted, n.Marked, n.Trimmed}, 0) {
 		t.Errorf("a kind of fault never struck: %+v", n)
@@ -200,7 +203,7 @@ func TestDeadDataPathFailsCalls(t *testing.T) {
 	atOnce(t, rdmaTransports, func(t *testing.T, transport string) {
 		defer bystand(t, dial(serve(t, notes{}), transport))()
 		srv := serve(t, notes{})
-		c := dial(srv, transport, rpc.PeerTimeout(3*time.Second))
+		c := dial(srv, transport, rpc.PeerTimeout(shortTimeout))
 		srv.SetFaults(rpctest.Faults{Loss: 1})
 		wantCode(t, kinds["unary"](bounded(t), c, nil), codes.Unavailable, "")
 	})

@@ -100,12 +100,19 @@ func GID(index int) Option { return option(func(c *config) { c.GID = &index }) }
 func MaxMessageSize(n int) Option { return option(func(c *config) { c.Limits.MaxMessage = n }) }
 
 // Pollers sets how many goroutines may poll the network at once, and so how many
-// cores can move messages and run quick handlers. Each connection stays with one: that
-// which had the fewest. A server's default is half of GOMAXPROCS, from 1 to 16, and
-// that of the connections which a process dials is 1. An n of 0 keeps the default.
+// cores can move messages and run quick handlers. A server's default is half of
+// GOMAXPROCS, from 1 to 16, and that of the connections which a process dials is 1.
+// An n of 0 keeps the default.
 //
-// The soft device has one poller on a fixed [UDPPort]. An RDMA device has at most one
-// for each 256 MiB of the memlock limit.
+// The number holds separately for shared memory, for TCP, and for each device and local
+// address. Servers in one process share their pollers. A poller starts with its first
+// connection and ends with its last. A new connection goes to the one that has the
+// fewest, or to any that runs if no other can start, and stays there.
+//
+// On the soft device each poller has a UDP port of its own, so there is only one on a
+// fixed [UDPPort], and on port 4791 facing an RDMA device. On an RDMA device each has its
+// own queues and registered memory, so there is at most one for each 256 MiB of the
+// memlock limit, and at least one.
 func Pollers(n int) Option { return option(func(c *config) { c.Pollers = n }) }
 
 // defaultPollers leaves half of the cores to handlers, since a poller spins. Where

@@ -2,6 +2,7 @@ package rpc_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
 	"runtime"
 	"sync"
@@ -90,10 +91,17 @@ func TestPollersRunAtOnceAndLeaveNothing(t *testing.T) {
 	eventually(t, "every buffer is released", func() bool { return mem.Held() <= held })
 }
 
-func freeUDPPort() int {
-	socket := must(net.ListenPacket("udp", "127.0.0.1:0"))
-	defer socket.Close()
-	return socket.LocalAddr().(*net.UDPAddr).Port
+// freeUDPPort returns one below those that the kernel picks, which another socket could get meanwhile.
+func freeUDPPort(t *testing.T) int {
+	for range 100 {
+		port := 5000 + rand.IntN(5000)
+		if socket, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port}); err == nil {
+			check(t, socket.Close())
+			return port
+		}
+	}
+	t.Fatal("no UDP port is free")
+	return 0
 }
 
 // It changes GOMAXPROCS, and so must not be parallel.
@@ -108,7 +116,7 @@ func TestNumberOfSoftPollers(t *testing.T) {
 		"six cores":       {6, 5, rpc.Pollers(0), 3},
 		"few connections": {6, 2, rpc.Pollers(0), 2},
 		"a choice":        {6, 3, rpc.Pollers(1), 1},
-		"a fixed port":    {6, 3, rpc.UDPPort(freeUDPPort()), 1},
+		"a fixed port":    {6, 3, rpc.UDPPort(freeUDPPort(t)), 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var sockets atomic.Int32

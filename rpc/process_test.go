@@ -12,13 +12,16 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
 const (
 	// noticeWithin is far more than the death of a process takes to notice.
 	noticeWithin = 10 * time.Second
-	// pause is longer than a running peer may stay silent on the data path.
-	pause = 6 * time.Second
+	// pause is longer than a running peer may stay silent on the data path, which is the
+	// timeout and the second after which a flow counts as stalled.
+	pause = shortTimeout + 2*time.Second
 )
 
 // stop stops a child, and waits until all its threads have.
@@ -64,14 +67,14 @@ type chatEnd struct {
 }
 
 // spawnClient starts a client process that echoes on a stream, beside a bystander.
-func spawnClient(t *testing.T, transport string) (child *os.Process, end chatEnd, undisturbed func()) {
+func spawnClient(t *testing.T, transport string, opts ...rpc.ServerOption) (child *os.Process, end chatEnd, undisturbed func()) {
 	t.Helper()
 	ends := make(chan chatEnd, 1)
 	srv := serve(t, notes{chat: func(ctx context.Context, in receiver, out sender) error {
 		ends <- chatEnd{ctx, in, out}
 		<-ctx.Done()
 		return nil
-	}})
+	}}, opts...)
 	other := dial(srv, transport)
 	child, _ = spawn(t, srv.Target(transport))
 	return child, await(t, ends), func() { roundTrip(t, other, 1, mib) }
@@ -108,12 +111,12 @@ func TestPausedPeerKeepsItsConnection(t *testing.T) {
 			if paused == "server" {
 				var address string
 				child, address = spawn(t, "server")
-				c := newClient(must(connect(t, transport, address)))
+				c := newClient(must(connect(t, transport, address, rpc.PeerTimeout(shortTimeout))))
 				exchange = func() error { return received(c.Unary(bounded(t), want)) }
 				undisturbed = bystand(t, dial(serve(t, notes{}), transport))
 			} else {
 				var end chatEnd
-				child, end, undisturbed = spawnClient(t, transport)
+				child, end, undisturbed = spawnClient(t, transport, rpc.PeerTimeout(shortTimeout))
 				exchange = func() error { return errors.Join(end.out.Send(want), received(end.in.Recv())) }
 			}
 			check(t, exchange())

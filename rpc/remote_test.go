@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/regiontest"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
@@ -25,12 +26,13 @@ func TestRegions(t *testing.T) {
 func TestRegionsUnderTLS(t *testing.T) {
 	clientTLS, serverTLS := certs.New().Mutual()
 	address, connect := regiontest.Serve(t, regiontest.Loopback, rpc.TLS(serverTLS), rpc.Device("soft"))
-	over(t, []string{"shm", "rc"}, func(t *testing.T, transport string) {
+	over(t, testutil.Transports("shm", "rc"), func(t *testing.T, transport string) {
 		connect(transport+"://"+address[0], rpc.TLS(clientTLS)).Run(t, 2, 4)
 	})
 }
 
 func TestRegionsUnderLoss(t *testing.T) {
+	t.Parallel()
 	over(t, []string{"rc?recovery=gbn", "rc?recovery=irn", "rc?recovery=dcp", "rc?recovery=rack", "ud?recovery=irn"}, func(t *testing.T, way string) {
 		faults := netem.Faults{Seed: 3, Loss: 0.004, Duplicate: 0.004, Reorder: 0.004, Trim: 0.002}
 		devices := &auto.Devices{Wire: netem.New(faults).Wrap}

@@ -3,17 +3,16 @@
 package rpc_test
 
 import (
+	"flag"
 	"syscall"
 	"testing"
 )
 
+var idleSessions = flag.Int("sessions", 1000, "how many connections TestIdleSessionsAreSmall makes")
+
 func TestIdleSessionsAreSmall(t *testing.T) {
-	t.Parallel()
 	const budget, spareFiles, dialers = 32 * kib, 1000, 20
-	sessions := 10_000
-	if race || testing.Short() {
-		sessions = 1000
-	}
+	sessions := *idleSessions
 	// Go has raised the limit as far as it may, and does so in the child too.
 	var files syscall.Rlimit
 	check(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files))

@@ -38,7 +38,6 @@ type Server struct {
 	stopAccepting context.CancelFunc
 	stopped       chan struct{}
 	stopOnce      sync.Once
-	linger        time.Duration
 	// work counts listeners, set-ups, and connections with a handler running. It
 	// is added to under mu, or by something that it counts.
 	work sync.WaitGroup
@@ -54,14 +53,15 @@ type Server struct {
 	warnOfDevice, warnOfFiles rate.Sometimes
 }
 
-// NewServer returns a server with no services.
+// NewServer returns a server with no services. A mistake in the options is reported by
+// Serve, or earlier by [Server.Check].
 func NewServer(opts ...ServerOption) *Server {
 	s := &Server{
 		cfg: serverConfig{
 			maxConns: defaultMaxConns, maxHandshakes: defaultMaxHandshakes, maxCalls: defaultMaxCalls, config: config{maxMemory: defaultMaxMemory()},
 		},
 		warnOfDevice: rate.Sometimes{Interval: time.Minute}, warnOfFiles: rate.Sometimes{Interval: time.Minute},
-		stopped: make(chan struct{}), linger: drainLinger,
+		stopped:   make(chan struct{}),
 		listeners: make(map[*net.Listener]struct{}), conns: make(map[*serverConn]struct{}),
 	}
 	for _, opt := range opts {
@@ -72,7 +72,7 @@ func NewServer(opts ...ServerOption) *Server {
 	s.cfg.account.OnEvict = func(info transports.Info, reason error) {
 		s.logger().Warn("rpc: a stalled connection was closed", "peer", info.Peer, "error", reason)
 	}
-	s.handshakes = handshakes.New(max(s.cfg.maxHandshakes, 1), handshakePatience) // Serve refuses less
+	s.handshakes = handshakes.New(max(s.cfg.maxHandshakes, 1), handshakeGrace) // Serve refuses less
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.routes.Store(&map[string]*route{})
@@ -144,12 +144,16 @@ func (s *Server) closeListener(l *net.Listener) {
 	}
 }
 
-// Shutdown stops the server gracefully. It closes the listeners, has clients
-// start no more calls, and waits until those in progress have been answered. If
-// ctx ends first, it calls Close and returns the context's error.
+// Shutdown stops the server gracefully. It closes the listeners, has clients start no
+// more calls, and waits until those in progress have been answered. If ctx ends first,
+// it calls Close and returns the context's error.
+//
+// A client confirms that its replies have arrived by closing its connection. One that
+// has no call running and sends nothing for 5 s is not waited for. Handlers are not told
+// of a shutdown, so a stream that never ends holds it up until ctx ends.
 func (s *Server) Shutdown(ctx context.Context) error {
 	for _, c := range s.refuse() {
-		c.core.Drain(s.linger)
+		c.core.Drain(drainLinger)
 	}
 	go func() {
 		s.work.Wait()

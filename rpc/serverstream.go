@@ -154,7 +154,7 @@ func (s *serverStream) Send(reply any) error {
 	case s.ctx.Err() != nil:
 		return s.interruption()
 	}
-	m, err := encodePlain(s.codec, reply, s.ctx.conn.peer)
+	m, err := encode(nil, "", s.codec, reply, s.ctx.conn.peer)
 	if err != nil {
 		return s.fail(err)
 	}

@@ -82,30 +82,19 @@ func TestShutdownServesACallInTransit(t *testing.T) {
 	})
 }
 
-func TestShutdownWaitsForASlowRequest(t *testing.T) {
-	over(t, allTransports, func(t *testing.T, transport string) {
-		const linger = 5 * time.Millisecond
-		started, proceed := make(chan struct{}, 2), make(chan struct{})
-		srv := serve(t, everyKind(func(context.Context) error {
-			started <- struct{}{}
-			<-proceed
-			return nil
-		}), rpc.MaxMemory(3*mib/2))
-		rpc.SetLinger(srv.Server, linger)
-		call := func(c client) <-chan error {
-			return start(func() error { return kinds["unary"](bounded(t), c, &note{Data: make([]byte, mib)}) })
+func TestShutdownWaitsForARequestThatWaitsForMemory(t *testing.T) {
+	virtually(t, func(t *testing.T) {
+		proceed, large := make(chan struct{}), &note{Data: make([]byte, mib)}
+		srv := serveVirtually(t, everyKind(func(context.Context) error { <-proceed; return nil }), rpc.MaxMemory(3*mib/2))
+		first, second := callWith(t.Context(), srv.dial(near), large), callWith(t.Context(), srv.dial(near), large)
+		time.Sleep(time.Second)
+		if !rpc.ServerQuota(srv.Server).Short() {
+			t.Error("nobody waits for memory")
 		}
-		first := call(dial(srv, transport))
-		await(t, started)
-		second := call(dial(srv, transport))
-		eventually(t, "the second request waits for memory", func() bool { return rpc.ServerQuota(srv.Server).Short() })
-		stopped := start(func() error { return srv.Shutdown(bounded(t)) })
-		time.Sleep(10 * linger)
+		stopped := start(func() error { return srv.Shutdown(t.Context()) })
+		time.Sleep(time.Minute)
 		close(proceed)
-		await(t, started)
-		// The replies may be cut off, since a linger this short does not wait for them.
-		_, _ = await(t, first), await(t, second)
-		check(t, await(t, stopped))
+		check(t, errors.Join(<-first, <-second, <-stopped))
 	})
 }
 

@@ -38,7 +38,7 @@ func converse(t *testing.T, c client, sizes []int, n int) {
 		t.Error(err)
 		return
 	}
-	data := func(i int) []byte { return pattern(uint64(i), sizes[i%len(sizes)]) }
+	data := func(i int) []byte { return sharedPattern(uint64(i), sizes[i%len(sizes)]) }
 	sent := start(func() error {
 		for i := range n {
 			if err := chat.Send(&note{Id: uint64(i), Data: data(i)}); err != nil {

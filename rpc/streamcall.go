@@ -29,6 +29,9 @@ func CallBidiStream[Req serde.Message, Reply serde.View](ctx context.Context, c 
 // Send queues a request, waiting only while the server is too far behind. When it
 // returns, the request's memory is the caller's again. It returns io.EOF if the
 // call has ended, and Recv then says how.
+//
+// A message that is sent alone leaves at once. Those that follow each other closely
+// leave together, and after a run of hundreds the last may wait up to a millisecond.
 func (c *BidiStreamCall[Req, Reply]) Send(req Req) error { return c.stream.Send(req) }
 
 // CloseSend tells the server that no more requests follow.

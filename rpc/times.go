@@ -14,7 +14,7 @@ import (
 type Times struct {
 	// Connection is a [Client]'s wait for one.
 	Connection time.Duration
-	// Credit is the wait for leave to send. On a stream, that lasts while its reader is behind.
+	// Credit is the wait until the receiver allows the message. On a stream, that lasts while its reader is behind.
 	Credit time.Duration
 	// Quota is the wait for room in the receiver's [MaxMemory].
 	Quota time.Duration
@@ -120,7 +120,7 @@ func (c *Client) timeWait(ctx context.Context, m *Method) (stop func()) {
 	}
 	remove := observe.Show(func(p *snapshot.Process) {
 		call := describe()
-		_, _, _, failure := c.survey()
+		_, _, _, failure := c.connectivity()
 		call.Wait = new(clock.Wait(snapshot.ClientSide))
 		call.Wait.Cause = observe.Text(failure)
 		p.Calls = append(p.Calls, call)

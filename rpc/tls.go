@@ -11,7 +11,9 @@ import (
 //
 // A server's configuration needs a certificate, or Serve fails, and ClientAuth if
 // TLS is to be mutual. A client's ServerName defaults to the target's host, and nil
-// trusts the system's roots. The configuration is copied; its NextProtos are not used.
+// trusts the system's roots. The configuration is copied. Its callbacks, such as
+// GetCertificate, run for each new connection. NextProtos, session tickets and
+// renegotiation are not used.
 func TLS(c *tls.Config) Option {
 	c = c.Clone()
 	if c == nil {
