@@ -55,8 +55,11 @@ func (m *Message) Free() {
 	if cap(m.Header) > InlineLimit {
 		m.Header = nil
 	}
-	m.Header, m.Body, m.Size, m.Refers, m.Pieces = m.Header[:0], nil, 0, false, [2][]byte{}
-	m.held, m.onFree, m.transfer = m.held[:0], m.onFree[:0], transfer{}
+	m.Header, m.Body, m.Size, m.Refers = m.Header[:0], nil, 0, false
+	m.held, m.onFree = m.held[:0], m.onFree[:0]
+	// In a list of assignments, these would be zeroed on the stack and then copied, which stalls.
+	m.Pieces = [2][]byte{}
+	m.transfer = transfer{}
 	messages.Put(m)
 }
 
