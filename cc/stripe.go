@@ -103,10 +103,7 @@ func (s *stripe) Limit(now Time) (Bytes, Rate) {
 	window, rate := s.stripes[0].Limit(now)
 	for _, own := range s.inUse()[1:] {
 		w, r := own.Limit(now)
-		window = min(window, w)
-		if rate == Unpaced || r != Unpaced && r < rate {
-			rate = r
-		}
+		window, rate = min(window, w), slower(rate, r)
 	}
 	count := len(s.inUse())
 	return window * Bytes(count), rate * Rate(count)

@@ -1,5 +1,6 @@
-// Package spin lets one goroutine poll several engines while it waits for all of them. A rank of
-// a collective operation does: its links may be of several transports, dialled and accepted.
+// Package spin is for goroutines that poll while they wait. A [Core] says when one should yield.
+// A [Loop] polls several engines, as a rank of a collective operation must: its links may be of
+// several transports, dialled and accepted.
 package spin
 
 import (
@@ -8,8 +9,6 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"github.com/verbatim-rpc/verbatim/internal/cgroup"
 )
 
 // An Engine moves the traffic of some links, and is polled by whoever holds its token.
@@ -35,8 +34,7 @@ const (
 	maxSpin = time.Millisecond
 	// Most pauses end within briefTurns, and are not worth reading the clock for.
 	briefTurns = 8
-	// A peer may need this very core. It is offered after yieldAfter, or at once if the last
-	// offer was slow and so found a taker.
+	// These are the Policy of a rank, whose peer may well keep the core for long.
 	yieldAfter = 10 * time.Microsecond
 	slowYield  = 2 * time.Microsecond
 	// Other goroutines get to run every shareEvery. That wakes a thread if a P is idle, so it is
@@ -44,19 +42,14 @@ const (
 	shareEvery = 2 * time.Millisecond
 )
 
-var (
-	epoch = time.Now()
-	// loops counts the open ones of this process, and waiting those between Begin and End.
-	loops, waiting atomic.Int32
-)
+// loops counts the open ones of this process, and waiting those between Begin and End.
+var loops, waiting atomic.Int32
 
 // A Loop polls a set of engines. It belongs to one goroutine at a time.
 type Loop struct {
-	engines []polled
-	// rationed says that a CPU quota rules spinning out.
-	rationed  bool
-	contended bool
-	sharedAt  time.Duration
+	engines  []polled
+	core     Core
+	sharedAt time.Duration
 }
 
 type polled struct {
@@ -67,7 +60,7 @@ type polled struct {
 // New returns a loop without engines.
 func New() *Loop {
 	loops.Add(1)
-	return &Loop{rationed: cgroup.Rationed()}
+	return &Loop{core: NewCore(Policy{After: yieldAfter, Slow: slowYield})}
 }
 
 // Close is called once, from any goroutine.
@@ -123,12 +116,12 @@ func (l *Loop) Until(done *atomic.Bool, cancel <-chan struct{}) bool {
 		switch {
 		case active:
 			idle, pausedAt = 0, 0
-		case idle > briefTurns || l.contended || !all:
-			now := time.Since(epoch)
+		case idle > briefTurns || l.core.contended || !all:
+			now := Now()
 			pausedAt = cmp.Or(pausedAt, now)
 			stop = !l.pause(now, now-pausedAt, all)
 		}
-		if stop || closed(cancel) {
+		if stop || Closed(cancel) {
 			l.release(true)
 			return false
 		}
@@ -150,25 +143,15 @@ func (l *Loop) turn() (active, all bool) {
 // pause follows a turn without traffic, and reports whether another is worth it.
 func (l *Loop) pause(now, paused time.Duration, all bool) bool {
 	others := waiting.Load() - 1
-	if paused > maxSpin || len(l.engines) == 0 || l.rationed || others > 0 && int(others) >= runtime.GOMAXPROCS(0) {
+	if paused > maxSpin || len(l.engines) == 0 || l.core.Rationed || others > 0 && int(others) >= runtime.GOMAXPROCS(0) {
 		return false
 	}
-	if l.contended || paused > yieldAfter {
-		yield()
-		l.contended = time.Since(epoch)-now > slowYield
+	if l.core.Due(paused) {
+		l.core.Yield(now)
 	}
 	if !all || now-l.sharedAt > shareEvery || paused > yieldAfter && loops.Load() > 1 {
 		l.sharedAt = now
 		runtime.Gosched()
 	}
 	return true
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

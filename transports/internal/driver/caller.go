@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 // flush has l flushed, at once if nobody is polling.
@@ -72,7 +73,7 @@ func (d *Driver) pollForSelf(ready chan struct{}, cancel <-chan struct{}) (signa
 			d.spin.progress(now)
 		}
 		switch {
-		case signalled || len(ready) > 0 || closed(cancel):
+		case signalled || len(ready) > 0 || spin.Closed(cancel):
 			if d.deadline <= now || d.queued.Load() {
 				now, _ = d.turn(false)
 			}
@@ -92,15 +93,6 @@ func (d *Driver) unhurried() int32 {
 		return 1
 	}
 	return math.MaxInt32
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 // noteGap is for one who has taken the token to start something new.

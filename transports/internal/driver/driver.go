@@ -13,11 +13,10 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/cgroup"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
 )
@@ -36,10 +35,8 @@ type Engine interface {
 	Close() error
 }
 
-var epoch = time.Now().Add(-time.Hour)
-
 // Now reads the clock that engines are driven by.
-func Now() cc.Time { return cc.Time(time.Since(epoch)) }
+func Now() cc.Time { return cc.Time(spin.Now()) }
 
 // A Driver drives one engine.
 type Driver struct {
@@ -110,7 +107,7 @@ func New(engine Engine) (*Driver, error) {
 		return nil, err
 	}
 	d := &Driver{waiter: waiter, engine: engine, handoff: make(chan struct{}, 1), stopping: make(chan struct{})}
-	d.spin.rationed = cgroup.Rationed()
+	d.spin.core = spin.NewCore(yielding)
 	d.relay.done = make(chan struct{}, 1)
 	d.timerAt.Store(int64(cc.Never))
 	go d.watchdog()

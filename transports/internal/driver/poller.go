@@ -126,7 +126,7 @@ func (d *Driver) pollForAll() bool {
 		}
 		d.spin.progress(now)
 		if d.next == len(d.events) {
-			d.spin.toil(now)
+			d.spin.movedBulk(now)
 		}
 		woken, ok := d.dispatchBatch(now)
 		if !ok {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/transports/internal/poll"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 const (
@@ -19,18 +19,11 @@ const (
 	// maxSkips bounds how many waits go without spinning after spins have failed.
 	maxSkips = 63
 
-	// A spinner yields its core after yieldAfter, since the peer may need that
-	// very core; at once, if the last yield was slow and so found a taker.
+	// A spinner yields its core after yieldAfter.
 	yieldAfter = 20 * time.Microsecond
-	slowYield  = 5 * time.Microsecond
 	// One that moves bulk data yields every yieldBusy. The runtime wakes a thread for each goroutine
 	// that becomes ready, and with no core free it could wait a whole time slice.
 	yieldBusy = 100 * time.Microsecond
-	// A taker that keeps the core for hoggedYield is not the peer. Yielding to it
-	// stops for hogPenalty times as long.
-	hoggedYield   = 500 * time.Microsecond
-	hogPenalty    = 50
-	maxHogPenalty = 250 * time.Millisecond
 
 	// A spinner lets other goroutines run, or they could be 10 ms late. While another P
 	// is idle they have that one, and a Gosched would only wake its thread. Then it waits
@@ -40,19 +33,18 @@ const (
 	goschedSpare  = 8 * time.Millisecond
 )
 
+var yielding = spin.Policy{After: yieldAfter, Slow: 5 * time.Microsecond, Hogged: 500 * time.Microsecond}
+
 // A spinner decides whether polling again is better than parking.
 type spinner struct {
-	// rationed says that a CPU quota rules spinning out.
-	rationed bool
+	core     spin.Core
 	spinning bool
 	// since is when the current wait began, or 0.
 	since          cc.Time
 	skips, backoff int
 
 	// restedAt is when it last yielded, or had nothing to do.
-	restedAt     cc.Time
-	contended    bool
-	noYieldUntil cc.Time
+	restedAt cc.Time
 
 	// shareAt is when to think of other goroutines again, and sharedAt when they last ran.
 	shareAt, sharedAt cc.Time
@@ -70,8 +62,8 @@ func (s *spinner) progress(now cc.Time) {
 	s.share(now)
 }
 
-// toil records a turn that only moved bulk data.
-func (s *spinner) toil(now cc.Time) {
+// movedBulk records a turn that only moved bulk data.
+func (s *spinner) movedBulk(now cc.Time) {
 	if now.Sub(s.restedAt) > yieldBusy {
 		s.yield(now)
 	}
@@ -81,7 +73,7 @@ func (s *spinner) toil(now cc.Time) {
 // engine's next work is at deadline.
 func (s *spinner) wait(now, deadline cc.Time) bool {
 	if !s.spinning {
-		if s.rationed {
+		if s.core.Rationed {
 			return false
 		}
 		s.since = now
@@ -98,26 +90,14 @@ func (s *spinner) wait(now, deadline cc.Time) bool {
 		return false
 	}
 	s.restedAt = now
-	if s.contended || spun > yieldAfter {
+	if s.core.Due(spun) {
 		s.yield(now)
 	}
 	s.share(now)
 	return true
 }
 
-func (s *spinner) yield(now cc.Time) {
-	s.restedAt = now
-	if now < s.noYieldUntil {
-		return
-	}
-	poll.Yield()
-	s.restedAt = Now()
-	took := s.restedAt.Sub(now)
-	s.contended = took > slowYield
-	if took > hoggedYield {
-		s.noYieldUntil = now.Add(min(hogPenalty*took, maxHogPenalty))
-	}
-}
+func (s *spinner) yield(now cc.Time) { s.restedAt = cc.Time(s.core.Yield(time.Duration(now))) }
 
 func (s *spinner) share(now cc.Time) {
 	if now < s.shareAt {

@@ -5,7 +5,6 @@ package poll
 import (
 	"errors"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -182,6 +181,3 @@ func pollFDs(interests []Interest) []unix.PollFd {
 	}
 	return fds
 }
-
-// Yield offers the core to another goroutine.
-func Yield() { runtime.Gosched() }
