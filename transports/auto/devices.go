@@ -1,39 +1,16 @@
 package auto
 
-import (
-	"sync"
+import "github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 
-	"github.com/verbatim-rpc/verbatim/transports"
-	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
-	"github.com/verbatim-rpc/verbatim/transports/verbs"
-	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
-)
-
-// Devices runs rc and ud on other devices than those which the process shares. Its fields
-// must not change once it is in use.
-type Devices struct {
-	// Wire wraps the socket of each soft device.
-	Wire func(softroce.Wire) softroce.Wire
-	// Hardware opens a device in place of libibverbs. Memlock is then how many bytes
-	// may be registered, and 0 sets no limit.
-	Hardware func() (verbs.Device, error)
-	Memlock  int64
-	// FirstSequence numbers the first packet of each connection, in place of a random number.
-	FirstSequence func() uint32
-
-	once    sync.Once
-	devices *rdma.Devices
-}
-
-// Transport returns "rc" or "ud" on d, to use in place of the registered one.
-func (d *Devices) Transport(name string) transports.Transport { return d.shared().Transport(name) }
-
-// Transports returns both on d.
-func (d *Devices) Transports() []transports.Transport { return d.shared().Transports() }
-
-func (d *Devices) shared() *rdma.Devices {
-	d.once.Do(func() {
-		d.devices = &rdma.Devices{Wire: d.Wire, Hardware: d.Hardware, Memlock: d.Memlock, FirstSequence: d.FirstSequence}
-	})
-	return d.devices
-}
+// Devices runs rc and ud on devices of your own, apart from those that the process shares. Its
+// method Transport(name) returns "rc" or "ud" on them, and Transports() returns both. Give those
+// to rpc.Transports.
+//
+// Its fields are optional, and must not change once it is in use:
+//
+//	Wire          func(softroce.Wire) softroce.Wire // wraps the socket of each soft device
+//	Hardware      func() (verbs.Device, error)      // opens a device in place of libibverbs
+//	Memlock       int64                             // the bytes that those may register; 0 for any
+//	FirstSequence func() uint32                     // numbers a connection's first packet; random by default
+//	KeepMapping   time.Duration                     // the time between packets that keep a NAT's mapping; 10 s by default
+type Devices = rdma.Devices

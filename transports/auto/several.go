@@ -54,7 +54,7 @@ func (t *Target) checkSeveral() error {
 
 // dialSeveral sets up each device in turn. All must work.
 func (t *Target) dialSeveral(ctx context.Context) (link transports.Link, info transports.Info, _ error) {
-	bonding := rdma.NewBonding(rdma.DevicesOf(t.Transports))
+	bonding := rdma.NewBonding(t.Transports)
 	names, addresses := strings.Split(t.Device, ","), append([]string{t.Address}, t.Also...)
 	for i := range t.deviceCount() {
 		one := *t

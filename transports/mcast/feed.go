@@ -50,7 +50,7 @@ type leasedEnd[E feed.End] struct {
 }
 
 func (t *leasedEnd[E]) open(o FeedOptions, need rdma.Need, newEnd func(*rdma.Adapter) (E, error)) error {
-	lease, err := rdma.DevicesOf(o.Transports).Lease(need)
+	lease, err := rdma.NewLease(o.Transports, need)
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package mem
 import (
 	"errors"
 	"math/bits"
+	"slices"
 	"sync"
 
 	"github.com/verbatim-rpc/verbatim/internal/heap"
@@ -18,7 +19,7 @@ type Region interface {
 }
 
 // An Arena hands out page-aligned buffers from a few large regions, each
-// registered once. It grows only when told to, since registering is too slow
+// registered once. It grows and shrinks only when told to, since those are too slow
 // for a polling goroutine. It is safe for concurrent use.
 type Arena struct {
 	register func([]byte) (Region, error)
@@ -41,6 +42,8 @@ type region struct {
 	index []int32
 	// owners has each buffer that is out, at its first page.
 	owners []*Buffer
+	// unused says that it has had no buffer out since the last Shrink.
+	unused bool
 }
 
 type block struct {
@@ -77,6 +80,29 @@ func (a *Arena) Grow(size int) error {
 	return nil
 }
 
+// Shrink deregisters the regions that have had no buffer out since its previous call, and
+// returns their size.
+func (a *Arena) Shrink() (freed int, err error) {
+	var unused []*region
+	a.mu.Lock()
+	a.regions = slices.DeleteFunc(a.regions, func(r *region) bool {
+		if r.unused {
+			unused, freed = append(unused, r), freed+len(r.data)
+			return true
+		}
+		r.unused = len(r.free[len(r.free)-1]) > 0
+		return false
+	})
+	if freed > 0 {
+		a.size, a.spare = a.size-freed, nil // spare buffers point into their last regions
+	}
+	a.mu.Unlock()
+	for _, r := range unused {
+		err = errors.Join(err, r.Close())
+	}
+	return freed, err
+}
+
 // Get returns a buffer of n bytes with one reference, or nil if there is no
 // room for it or it would leave less than reserve bytes free.
 func (a *Arena) Get(n, reserve int) *Buffer {
@@ -100,7 +126,7 @@ func (a *Arena) Get(n, reserve int) *Buffer {
 		start := int(page) * PageSize
 		b.data, b.key, b.place = r.data[start:start+n:start+n], r.Key(), block{r, page, order}
 		b.refs.Store(1)
-		r.owners[page] = b
+		r.owners[page], r.unused = b, false
 		a.held += PageSize << order
 		return b
 	}

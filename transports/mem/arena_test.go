@@ -137,6 +137,21 @@ func TestArenaClose(t *testing.T) {
 	}
 }
 
+func TestShrinkFreesOnlyWhatStayedUnused(t *testing.T) {
+	a := newTestArena(t, PageSize, PageSize, PageSize)
+	held := a.Get(1, 0)
+	for i, want := range []int{0, PageSize, 0} {
+		a.Get(1, 0).Release() // which takes the second region
+		if freed, err := a.Shrink(); freed != want || err != nil {
+			t.Errorf("call %d freed %d bytes, want %d: %v", i, freed, want, err)
+		}
+	}
+	held.Release()
+	if size, _ := a.Usage(); size != 2*PageSize || a.model[0].closed+a.model[1].closed != 0 || a.model[2].closed != 1 {
+		t.Errorf("%d bytes are left, or the wrong region was closed", size)
+	}
+}
+
 func TestFailedGrowAddsNothing(t *testing.T) {
 	refusal := errors.New("memlock")
 	a := NewArena(func([]byte) (Region, error) { return nil, refusal })

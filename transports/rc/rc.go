@@ -23,12 +23,12 @@ func (Transport) Name() string { return protocol{}.Name() }
 
 // Dial implements [transports.Transport].
 func (Transport) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
-	return rdma.Machine.Dial(ctx, protocol{}, s)
+	return rdma.Dial(ctx, protocol{}, s)
 }
 
 // Accept implements [transports.Transport].
-func (Transport) Accept(_ context.Context, s *transports.Setup) (transports.Link, error) {
-	return rdma.Machine.Accept(protocol{}, s)
+func (Transport) Accept(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+	return rdma.Accept(ctx, protocol{}, s)
 }
 
 type protocol struct{}

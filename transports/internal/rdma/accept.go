@@ -1,7 +1,6 @@
 package rdma
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -10,16 +9,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
-
-// Accept makes the accepting end of a connection.
-func (d *Devices) Accept(p Protocol, s *transports.Setup) (transports.Link, error) {
-	d = cmp.Or(d, &machine)
-	h, err := newHandshake(p, s)
-	if err != nil {
-		return nil, errors.Join(s.Receive(&request{}), err)
-	}
-	return h.finish(d.accept(h))
-}
 
 func (d *Devices) accept(h *handshake) error {
 	if err := h.setup.Receive(&h.request); err != nil {

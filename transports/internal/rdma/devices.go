@@ -22,18 +22,14 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// Devices opens devices and shares them among connections. The zero value, and
-// a nil pointer, use the machine's own; tests set the fields.
+// Devices opens devices and shares them among connections. It is public as auto.Devices, whose
+// comment describes the fields.
 type Devices struct {
-	// Wire wraps the socket of each soft device.
-	Wire func(softroce.Wire) softroce.Wire
-	// Hardware stands in for libibverbs, and Memlock then for the process's limit.
-	Hardware func() (verbs.Device, error)
-	Memlock  int64
-	// FirstSequence replaces Adapter.FirstSequence, to start just before a wrap.
+	Wire          func(softroce.Wire) softroce.Wire
+	Hardware      func() (verbs.Device, error)
+	Memlock       int64
 	FirstSequence func() uint32
-	// KeepMapping replaces the time between the binding requests that keep a NAT's mapping.
-	KeepMapping time.Duration
+	KeepMapping   time.Duration
 
 	adapters driver.Shared[place, *Adapter]
 	// groups have the devices of the connections that have several, and bonds those accepted, by token.
@@ -43,6 +39,7 @@ type Devices struct {
 	registered atomic.Int64
 }
 
+// machine has the devices of the registered transports.
 var machine Devices
 
 // A place says which device to open, and which connections share it.
@@ -125,7 +122,7 @@ func (d *Devices) open(p place) (*Adapter, error) {
 		return nil, err
 	}
 	adapter := NewAdapter(device, d.memlock())
-	adapter.background, adapter.Memory.registered = adapter.pending.Go, &d.registered
+	adapter.background, adapter.Memory.registered, adapter.Memory.realTime = adapter.pending.Go, &d.registered, true
 	if !adapter.Info.Soft {
 		adapter.Memory.watchArenas()
 	}

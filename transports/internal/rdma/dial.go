@@ -11,16 +11,6 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
-// Dial makes the dialling end of a connection, on the device of s.Options.
-func (d *Devices) Dial(ctx context.Context, p Protocol, s *transports.Setup) (transports.Link, error) {
-	d = cmp.Or(d, &machine)
-	h, err := newHandshake(p, s)
-	if err != nil {
-		return nil, err
-	}
-	return h.finish(d.dial(ctx, h))
-}
-
 func (d *Devices) dial(ctx context.Context, h *handshake) (err error) {
 	s, o := h.setup, h.setup.Options
 	h.request = request{

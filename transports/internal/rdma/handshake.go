@@ -159,9 +159,18 @@ func (h *handshake) trafficClass(peer side) (uint8, string) {
 	}
 }
 
+// SoftProbeRTTs is how many round trips a probe between soft devices may take. On a narrow path,
+// each end in turn must time out and check the path's size.
+const SoftProbeRTTs = 40
+
 // patience is how long to wait for an answer on the data path. A far peer's takes
 // a round trip or two however good the path is.
-func (h *handshake) patience() time.Duration { return max(h.setup.ProbeTimeout, 4*h.path.RTT) }
+func (h *handshake) patience() time.Duration {
+	if h.own.Soft {
+		return h.setup.ProbeTimeout + SoftProbeRTTs*h.path.RTT
+	}
+	return max(h.setup.ProbeTimeout, 4*h.path.RTT)
+}
 
 // finish hands the socket to the new connection, or undoes what was made.
 func (h *handshake) finish(err error) (transports.Link, error) {

@@ -1,7 +1,6 @@
 package rdma
 
 import (
-	"cmp"
 	"net/netip"
 
 	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
@@ -32,9 +31,9 @@ type Need struct {
 	Group netip.AddrPort
 }
 
-// Lease opens a device, or shares one that is open: that of the first poller.
-func (d *Devices) Lease(n Need) (Lease, error) {
-	d = cmp.Or(d, &machine)
+// NewLease opens a device of these transports, or shares one that is open: that of the first poller.
+func NewLease(of []transports.Transport, n Need) (Lease, error) {
+	d := devicesOf(of)
 	at := softPlace(n.Path, !n.FromHardware)
 	switch name := n.Options.Device; {
 	case name != "" && name != softroce.Name:

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
@@ -17,8 +18,10 @@ const (
 	// for the whole process, and for the device's queues too.
 	minRegion = 16 << 10
 	maxRegion = 16 << 20
-	// maxPool bounds what traffic may have a process register, since it is never given back.
+	// maxPool bounds what traffic may have a process register.
 	maxPool = 1 << 30
+	// A region that has been unused for between one and two of shrinkEvery is given back.
+	shrinkEvery = 10 * time.Second
 	// pollerMemlock is the part of the limit that earns a NIC another poller. Each has
 	// its own pool, which it cannot lend to another, and registers mem.Alloc's anew.
 	pollerMemlock = 4 * verbs.AmpleMemlock
@@ -36,8 +39,12 @@ type Memory struct {
 	registered *atomic.Int64
 	background func(func())
 
-	grow    sync.Mutex
-	growing atomic.Bool
+	// grow is held while the pool changes its size, and guards shrinker. That is set while the pool
+	// is larger than it was before traffic had it grow, but never in virtual time.
+	grow     sync.Mutex
+	shrinker *time.Timer
+	realTime bool
+	growing  atomic.Bool
 	// refused is the smallest region that traffic has asked for in vain.
 	refused atomic.Int64
 }
@@ -57,8 +64,13 @@ func (m *Memory) init(device verbs.Device, memlock int64, background func(func()
 }
 
 func (m *Memory) close() error {
-	m.refused.Store(0)
 	m.arenas.close()
+	m.grow.Lock()
+	defer m.grow.Unlock()
+	m.refused.Store(0)
+	if m.shrinker != nil {
+		m.shrinker.Stop()
+	}
 	size, _ := m.arena.Usage()
 	m.registered.Add(-int64(size))
 	return errors.Join(m.arena.Close(), m.adopted.close())
@@ -70,8 +82,7 @@ func (m *Memory) Scarce() bool { return m.arena != nil && m.limit < verbs.AmpleM
 // Reserve returns the buffers that a connection cannot work without, one for each
 // size, or none. It may register memory, and so must not be called while polling.
 func (m *Memory) Reserve(sizes []int) ([]*mem.Buffer, error) {
-	// Regions are never given back, so a hopeless attempt would use up the limit,
-	// of which a NIC's queues need a part.
+	// A hopeless attempt would use up the limit, of which a NIC's queues need a part.
 	var total int64
 	for _, size := range sizes {
 		total += int64(size)
@@ -139,10 +150,29 @@ func (m *Memory) growFor(size int) {
 		defer m.growing.Store(false)
 		m.grow.Lock()
 		defer m.grow.Unlock()
+		before, _ := m.arena.Usage()
 		if m.arena.Grow(int(region)) != nil {
 			m.refused.Store(region)
+		} else if m.realTime && m.shrinker == nil {
+			m.shrinker = time.AfterFunc(shrinkEvery, func() { m.shrinkTowards(before) })
 		}
 	})
+}
+
+// shrinkTowards gives back the unused regions, and comes again while the pool is above floor.
+func (m *Memory) shrinkTowards(floor int) {
+	m.grow.Lock()
+	defer m.grow.Unlock()
+	freed, _ := m.arena.Shrink() // closing the device frees what this could not
+	if freed > 0 {
+		m.registered.Add(-int64(freed))
+		m.refused.Store(math.MaxInt64)
+	}
+	if size, _ := m.arena.Usage(); size > floor {
+		m.shrinker.Reset(shrinkEvery)
+	} else {
+		m.shrinker = nil
+	}
 }
 
 // Any returns a buffer that the device can use if there is one to spare, and

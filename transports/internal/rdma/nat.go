@@ -109,14 +109,14 @@ func (h *handshake) invite() error {
 	if r.To != own || r.From != peer || at.Port() != h.own.Address.UDPPort {
 		h.own.Invitation = at
 		h.Driver.Inspect(func() { h.openBinding(h.own.Token, netip.AddrPort{}, nil) })
-		h.watch.admit = func(proof uint64) { h.withPeer(func(p *softroce.Peer) { p.Admit(proof) }) }
+		h.watch.admit = func(proof uint64) { h.withPeer(func(p *softroce.Peer) { p.Admit(driver.Now(), proof) }) }
 	}
 	return nil
 }
 
 // admit finds where the dialling end is, by the proof in its side.
 func (h *handshake) admit(peer side) error {
-	h.withPeer(func(p *softroce.Peer) { h.translated, _ = p.Admit(peer.Proof) })
+	h.withPeer(func(p *softroce.Peer) { h.translated, _ = p.Admit(driver.Now(), peer.Proof) })
 	if !h.translated.IsValid() {
 		return errors.New("the peer is behind address translation, and did not prove that it gets our UDP packets")
 	}

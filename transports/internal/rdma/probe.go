@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// probeSize makes a probe a batch of full packets at any MTU.
-	probeSize = 12 << 10
+	// ProbeSize makes a probe a batch of full packets at any MTU.
+	ProbeSize = 12 << 10
 	// maxEarly bounds the records that a peer may send before this end has started.
 	maxEarly = 16
 )
 
 var errEarly = errors.New("the peer broke the protocol: it sent too much during set-up")
 
-// A probe is a link's endpoint during set-up. The dialling end sends probeSize bytes of
+// A probe is a link's endpoint during set-up. The dialling end sends ProbeSize bytes of
 // records, and the other answers in kind. It is used under the driver's lock.
 type probe struct {
 	port      driver.Port
@@ -31,11 +31,11 @@ type probe struct {
 }
 
 func newProbe(port driver.Port, accepting bool) *probe {
-	return &probe{port: port, accepting: accepting, answered: make(chan struct{}), missing: probeSize}
+	return &probe{port: port, accepting: accepting, answered: make(chan struct{}), missing: ProbeSize}
 }
 
 func (p *probe) send() {
-	p.unsent = probeSize
+	p.unsent = ProbeSize
 	p.port.Wake()
 }
 

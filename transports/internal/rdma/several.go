@@ -50,8 +50,8 @@ type Bonding struct {
 	bonded  *bonded
 }
 
-// NewBonding returns one on d, which may be nil.
-func NewBonding(d *Devices) *Bonding { return &Bonding{devices: cmp.Or(d, &machine)} }
+// NewBonding returns one on the devices of these transports.
+func NewBonding(of []transports.Transport) *Bonding { return &Bonding{devices: devicesOf(of)} }
 
 // Transport returns "rc" for dialling the device with this number. That of 0 gives the link.
 func (b *Bonding) Transport(number int) transports.Transport {

@@ -1,35 +1,53 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
-// Machine stands for the machine's own devices.
-var Machine *Devices
+// Dial makes the dialling end of a connection, on the machine's device that s.Options name.
+func Dial(ctx context.Context, p Protocol, s *transports.Setup) (transports.Link, error) {
+	return transport{p, &machine}.Dial(ctx, s)
+}
 
-// A transport is a protocol on devices other than the machine's.
+// Accept makes the accepting end.
+func Accept(ctx context.Context, p Protocol, s *transports.Setup) (transports.Link, error) {
+	return transport{p, &machine}.Accept(ctx, s)
+}
+
+// A transport is a protocol on a set of devices.
 type transport struct {
 	Protocol
 	devices *Devices
 }
 
 func (t transport) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
-	return t.devices.Dial(ctx, t.Protocol, s)
+	h, err := newHandshake(t.Protocol, s)
+	if err != nil {
+		return nil, err
+	}
+	return h.finish(t.devices.dial(ctx, h))
 }
 
 func (t transport) Accept(_ context.Context, s *transports.Setup) (transports.Link, error) {
-	return t.devices.Accept(t.Protocol, s)
+	h, err := newHandshake(t.Protocol, s)
+	if err != nil {
+		return nil, errors.Join(s.Receive(&request{}), err)
+	}
+	return h.finish(t.devices.accept(h))
 }
 
-// Transport returns "rc" or "ud" on d, to use in place of the registered one.
+// Transport returns "rc" or "ud" on d, to use in place of the registered one. A nil d stands
+// for the devices of that one.
 func (d *Devices) Transport(name string) transports.Transport {
 	p, ok := Protocols[name]
 	if !ok {
 		panic("rdma: the protocol " + name + " is not linked in")
 	}
-	return transport{p, d}
+	return transport{p, cmp.Or(d, &machine)}
 }
 
 // Transports returns both on d.
@@ -37,13 +55,13 @@ func (d *Devices) Transports() []transports.Transport {
 	return []transports.Transport{d.Transport("rc"), d.Transport("ud")}
 }
 
-// DevicesOf returns the devices of the first of list that came from
-// [Devices.Transport], or else Machine.
-func DevicesOf(list []transports.Transport) *Devices {
+// devicesOf returns the devices of the first of list that came from
+// [Devices.Transport], or else the machine's.
+func devicesOf(list []transports.Transport) *Devices {
 	for _, t := range list {
 		if own, ok := t.(transport); ok {
 			return own.devices
 		}
 	}
-	return Machine
+	return &machine
 }

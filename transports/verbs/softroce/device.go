@@ -66,7 +66,7 @@ func New(wire Wire, random rand.Source) *Device {
 		d.timing = timed.Timing()
 	}
 	d.out.init(wire)
-	d.in.own, d.in.partials = wire.Addr(), make(map[uint8]*partial)
+	d.in.own = wire.Addr()
 	return d
 }
 

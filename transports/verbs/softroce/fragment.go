@@ -1,7 +1,6 @@
 package softroce
 
 import (
-	"net/netip"
 	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -13,8 +12,6 @@ import (
 const (
 	fragmentOverhead = roce.BTHSize + roce.FragmentSize + roce.ICRCSize
 	maxFragments     = 16
-	// maxPartial bounds the packets of which a device holds a part.
-	maxPartial = 256
 )
 
 // fragmentLength is the payload of each of count fragments of a packet.
@@ -54,23 +51,7 @@ func (o *outbox) addFragments(now cc.Time, r *route, headers []byte, pieces [][]
 	}
 }
 
-// A partial is a packet of which some fragments have come.
-type partial struct {
-	id partialID
-	// has has a bit for each of those, and marks their ECN bits.
-	has   uint32
-	marks uint8
-	data  [largestPacket + 4*maxFragments]byte
-}
-
-type partialID struct {
-	from   netip.AddrPort
-	number roce.PSN
-	shape  roce.Fragment // without an index
-}
-
 // admitFragment reports whether a fragment made sense, and admits the packet that it completes.
-// A packet whose place another has taken meanwhile is lost.
 func (d *Device) admitFragment(now cc.Time, p *packet) bool {
 	if p.Trimmed || len(p.body) < roce.FragmentSize {
 		return false
@@ -81,26 +62,10 @@ func (d *Device) admitFragment(now cc.Time, p *packet) bool {
 		return false
 	}
 	in := &d.in
-	id := partialID{in.envelope.Source, p.PSN, roce.Fragment{Count: f.Count, Size: f.Size}}
-	place := uint8((p.DestQP + uint32(p.PSN) + uint32(id.from.Port())) % maxPartial)
-	w := in.partials[place]
+	w := in.reassembly.add(partialID{p.PSN, roce.Fragment{Count: f.Count, Size: f.Size}, in.envelope.Source}, f.Index, payload, p.class)
 	if w == nil {
-		w = in.spare
-		if w == nil {
-			w = new(partial)
-		}
-		in.partials[place], in.spare = w, nil
-	}
-	if w.id != id {
-		w.id, w.has, w.marks = id, 0, 0
-	}
-	copy(w.data[int(f.Index)*len(payload):], payload)
-	w.has, w.marks = w.has|1<<f.Index, w.marks|p.class
-	if w.has != 1<<f.Count-1 {
 		return true
 	}
-	delete(in.partials, place)
-	w.id, in.spare = partialID{}, w
 	if roce.Opcode(w.data[0]) == roce.PacketFragment {
 		return false
 	}

@@ -24,8 +24,7 @@ type inbox struct {
 	// busy says that the last Receive found traffic.
 	busy bool
 
-	partials map[uint8]*partial
-	spare    *partial
+	reassembly reassembly
 }
 
 // A packet has passed the checks that all packets share.

@@ -2,7 +2,6 @@ package softroce
 
 import (
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -15,20 +14,15 @@ const (
 	proofPeriod = time.Second
 	// proofBit tells a proof from the number of a check.
 	proofBit = 1 << 63
-
-	// recheckAfter is how often a narrow path is checked while it carries fragments.
-	recheckAfter = time.Second
+	// challenge asks for a response, and is the number of no check.
+	challenge = 1
 )
 
-// narrowSizes are the UDP payloads that a check tries after the largest packet. They fit
-// Ethernet, the narrowest IPv6 path, and the narrowest IPv4 path that is in use.
-var narrowSizes = [...]int{1440, 1200, 512}
-
 // A Peer is the soft device at the other end of one connection. The routes to it follow it
-// when a translator gives it another address, and cut packets that the path no longer carries.
+// when NAT gives it another address, and cut packets that the path no longer carries.
 //
-// Both ends know a token, and exchange binding requests and responses under it. A request
-// from the peer's address checks the path, and one from any other draws a random proof.
+// Both ends know a token, and exchange binding requests and responses under it. A request from
+// the peer's address checks the path. A packet from any other draws a random proof.
 type Peer struct {
 	device *Device
 	token  uint64
@@ -40,14 +34,7 @@ type Peer struct {
 	proofs       map[uint64]netip.AddrPort
 	provingSince cc.Time
 
-	// largest is the size of the largest packet so far. limit, unless 0, is that of the
-	// largest request that was answered, in check number answered.
-	largest, limit   int
-	checks, answered uint32
-	checkedAt        cc.Time
-	// used says that a route has sent a packet since the last check. Without it, two idle
-	// ends on a slow path would answer each other's checks with checks for ever.
-	used bool
+	pathSize
 }
 
 // NewPeer makes the peer of the routes whose address has this token, which must be hard to
@@ -68,13 +55,21 @@ func (p *Peer) Bind(now cc.Time) { p.send(now, roce.BindingRequest, p.addr, 0, 0
 
 // Admit moves the peer to the address that was given this proof, and returns it. The proof
 // must have come back by a way that a stranger cannot use. An unknown one changes nothing.
-func (p *Peer) Admit(proof uint64) (netip.AddrPort, bool) {
+//
+// Someone who reads and forges packets can have the peer return a proof for another address. So
+// the old one is challenged, as in RFC 9000, section 9.3.3. A peer that is still there responds,
+// which draws the proof that moves it back.
+func (p *Peer) Admit(now cc.Time, proof uint64) (netip.AddrPort, bool) {
 	at, ok := p.proofs[proof]
-	if ok {
-		p.addr = at
-		clear(p.proofs)
+	if !ok {
+		return at, false
 	}
-	return at, ok
+	if p.addr.IsValid() {
+		p.send(now, roce.BindingRequest, p.addr, challenge, 0)
+	}
+	p.addr = at
+	clear(p.proofs)
+	return at, true
 }
 
 // Close forgets the token.
@@ -82,32 +77,6 @@ func (p *Peer) Close() {
 	if p.device.peers[p.token] == p {
 		delete(p.device.peers, p.token)
 	}
-}
-
-// check finds out what the path carries, as in RFC 8899, by requests of falling sizes.
-func (p *Peer) check(now cc.Time) {
-	if p.token == 0 {
-		return
-	}
-	p.checks, p.checkedAt, p.used = p.checks+1, now, false
-	number := uint64(p.checks) << 32
-	p.send(now, roce.BindingRequest, p.addr, number, p.largest)
-	for _, size := range narrowSizes {
-		if size < p.largest {
-			p.send(now, roce.BindingRequest, p.addr, number|uint64(size), size)
-		}
-	}
-}
-
-// heedCheck sets the limit by the latest check that was answered. Size 0 is the largest.
-func (p *Peer) heedCheck(check uint32, size int) bool {
-	if check > p.checks || size != 0 && !slices.Contains(narrowSizes[:], size) {
-		return false
-	}
-	if check > p.answered || check == p.answered && p.limit > 0 && (size == 0 || size > p.limit) {
-		p.answered, p.limit = check, size
-	}
-	return true
 }
 
 // send sends a request or a response, padded to size. It shares no batch, since the kernel
@@ -121,29 +90,31 @@ func (p *Peer) send(now cc.Time, op roce.Opcode, to netip.AddrPort, value uint64
 	out.flush(now)
 }
 
-// answer takes a request. An address that has proved nothing is sent no more than it sent.
-func (p *Peer) answer(now cc.Time, from netip.AddrPort, value uint64) bool {
+// answer takes a request from the peer's address. One of 0 only keeps the way open.
+func (p *Peer) answer(now cc.Time, value uint64) {
+	if value == 0 {
+		return
+	}
+	if p.used && now.Sub(p.checkedAt) >= recheckAfter { // it may be the acknowledgements that are too large
+		p.check(now)
+	}
+	p.send(now, roce.BindingResponse, p.addr, value&^proofBit, 0)
+}
+
+// offerProof answers another address, with no more than that sent, and reports whether it did.
+func (p *Peer) offerProof(now cc.Time, to netip.AddrPort) bool {
 	if now.Sub(p.provingSince) >= proofPeriod && len(p.proofs) == maxProofs {
 		clear(p.proofs)
 	}
-	switch {
-	case from == p.addr && value == 0:
-		return true
-	case from == p.addr:
-		value &^= proofBit
-		if p.used && now.Sub(p.checkedAt) >= recheckAfter { // it may be the acknowledgements that are too large
-			p.check(now)
-		}
-	case p.proofs == nil || len(p.proofs) == maxProofs:
+	if p.proofs == nil || len(p.proofs) == maxProofs {
 		return false
-	default:
-		if len(p.proofs) == 0 {
-			p.provingSince = now
-		}
-		value = p.device.random.Uint64() | proofBit
-		p.proofs[value] = from
 	}
-	p.send(now, roce.BindingResponse, from, value, 0)
+	if len(p.proofs) == 0 {
+		p.provingSince = now
+	}
+	proof := p.device.random.Uint64() | proofBit
+	p.proofs[proof] = to
+	p.send(now, roce.BindingResponse, to, proof, 0)
 	return true
 }
 
@@ -160,12 +131,15 @@ func (d *Device) admitBinding(now cc.Time, op roce.Opcode, raw, body []byte) boo
 	switch _, intact := d.in.icrc.Check(&d.in.envelope, raw); {
 	case !intact:
 		return false
-	case op == roce.BindingRequest:
-		return p.answer(now, from, b.Value)
 	case from != p.addr:
-		return false
+		return p.offerProof(now, from)
+	case op == roce.BindingRequest:
+		p.answer(now, b.Value)
+		return true
+	case b.Value == challenge: // it went to the old address, and NAT gave the response the new
+		return true
 	case b.Value&proofBit == 0:
-		return p.heedCheck(uint32(b.Value>>32), int(uint32(b.Value)))
+		return p.heedCheck(now, uint32(b.Value>>32), int(uint32(b.Value)))
 	case p.onProof != nil:
 		p.onProof(b.Value)
 	}

@@ -2,6 +2,7 @@ package softroce_test
 
 import (
 	"net/netip"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -77,6 +78,31 @@ func TestANarrowPathRefusesWholeBatches(t *testing.T) {
 	}
 }
 
+func TestLostRequestsDoNotNarrowAPath(t *testing.T) {
+	r := newRig(t, 1)
+	x, y := r.peered(irn)
+	const losses = 2
+	large, fragments := 0, 0
+	r.a.filter.pass = func(packet []byte) bool {
+		switch op := roce.Opcode(packet[0]); {
+		case op == roce.PacketFragment:
+			fragments++
+		case op != roce.BindingRequest:
+			return large > 0 // the outage that brings on a check
+		case len(packet) > 4096:
+			large++
+			return large > losses
+		}
+		return true
+	}
+	x.transfer(y, 50_001)
+	r.runFor(time.Millisecond)
+	x.transfer(y, 50_001)
+	if large <= losses || fragments > 0 {
+		t.Errorf("after %d large requests, %d fragments were sent", large, fragments)
+	}
+}
+
 func TestChecksEndOnASlowPath(t *testing.T) {
 	r := newRig(t, 1)
 	x, y := r.peered(irn)
@@ -132,14 +158,14 @@ func TestOnlyAProofMovesAPeer(t *testing.T) {
 		r.runFor(time.Second)
 	}
 	for _, guess := range []uint64{0, token, proofs[0]} {
-		if at, ok := peer.Admit(guess); ok {
+		if at, ok := peer.Admit(r.network.Now(), guess); ok {
 			t.Errorf("%#x admitted %v", guess, at)
 		}
 	}
-	if at, _ := peer.Admit(proofs[most+5]); at != address(5) {
+	if at, _ := peer.Admit(r.network.Now(), proofs[most+5]); at != address(5) {
 		t.Errorf("the proof that went to %v admitted %v", address(5), at)
 	}
-	if _, ok := peer.Admit(proofs[most+6]); ok {
+	if _, ok := peer.Admit(r.network.Now(), proofs[most+6]); ok {
 		t.Error("a proof outlived the move")
 	}
 
@@ -151,6 +177,32 @@ func TestOnlyAProofMovesAPeer(t *testing.T) {
 	request(6, token)
 	if len(proofs) > 0 {
 		t.Error("the peer's own address, a closed peer or one that cannot move was given a proof")
+	}
+}
+
+// The client returns each proof at once, as it does over TCP.
+func TestAForgedMoveIsUndone(t *testing.T) {
+	r := newRig(t, 1)
+	client, server, elsewhere := r.a.host.Addr(), r.b.host.Addr(), r.addNode().host.Addr()
+	var moves []netip.AddrPort
+	peer := r.b.NewPeer(token, netip.AddrPort{}, nil)
+	r.a.NewPeer(^token, server, func(proof uint64) {
+		at, _ := peer.Admit(r.network.Now(), proof)
+		moves = append(moves, at)
+	}).Bind(r.network.Now())
+	r.runFor(time.Millisecond)
+
+	var response []byte
+	r.b.filter.pass = func(packet []byte) bool {
+		response = packet
+		return false
+	}
+	r.b.inject(elsewhere, forge(elsewhere, server, roce.BTH{Opcode: roce.BindingRequest}, roce.Binding{Token: token}.Append(nil)))
+	r.b.filter.pass = nil
+	r.a.inject(server, response)
+	r.runFor(time.Millisecond)
+	if want := []netip.AddrPort{client, elsewhere, client}; !slices.Equal(moves, want) {
+		t.Errorf("the peer moved to %v, want %v", moves, want)
 	}
 }
 

@@ -165,7 +165,7 @@ func TestWireRoCE(t *testing.T) {
 	accepting.Receive(1)
 	near.put(p.Bytes("binding response", far.outbox[0]), delivered)
 	dialling.Receive(1)
-	at, _ := invited.Admit(proof)
+	at, _ := invited.Admit(1, proof)
 	want(t, at, near.Addr())
 }
 

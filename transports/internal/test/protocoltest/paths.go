@@ -170,3 +170,25 @@ func (r route) run(t *testing.T, p rdma.Protocol, seed uint64) (share, needless 
 	stats = client.Link.Stats().Stats
 	return share, (float64(stats.Retransmissions) - float64(w.hosts[1].Stats().Dropped)) / float64(stats.Packets), stats
 }
+
+// LongNarrowPath checks that set-up's probe crosses such a path, and comes back, in the time that it has.
+func LongNarrowPath(t *testing.T, p rdma.Protocol) {
+	for _, rtt := range []time.Duration{100 * ms, 600 * ms} {
+		w := NewWorld(t, p, netem.Faults{})
+		for _, host := range w.hosts {
+			host.SetLink(vnet.Link{Rate: 10 * mbps, Delay: rtt / 4, MTU: 548})
+		}
+		w.path = cc.Path{MTU: 4096, RTT: rtt, MaxWindow: verbs.Window(usualBacklog), MaxPaced: verbs.MaxPaced}
+		client, server := w.Connect("", nil, "")
+		start := w.Now()
+		for _, e := range []*End{client, server} {
+			e.Send(make([]byte, rdma.ProbeSize))
+			w.Deliver(time.Minute)
+		}
+		rounds := float64(w.Now().Sub(start)) / float64(rtt)
+		t.Logf("at %v it took %.1f round trips", rtt, rounds)
+		if rounds > rdma.SoftProbeRTTs {
+			t.Fail()
+		}
+	}
+}
