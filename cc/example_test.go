@@ -51,4 +51,9 @@ func ExampleRegister() {
 		}
 		return steady{path}, nil
 	}})
+
+	algorithm, _ := cc.Lookup("steady")
+	_, err := algorithm.New(cc.Path{MTU: 1000, MaxWindow: 1 << 20}, cc.Params{"rate": "1Gbps"})
+	fmt.Println(err)
+	// Output: steady has no parameters
 }

@@ -40,4 +40,6 @@ func ExamplePolicy() {
 // Once both ends have run this, a target can say recovery=patient.
 func ExampleRegister() {
 	recovery.Register(recovery.Scheme{Name: "patient", Selective: true, New: func() recovery.Policy { return patient{} }})
+	fmt.Println(recovery.Names())
+	// Output: [dcp gbn irn patient rack]
 }

@@ -6,7 +6,9 @@ import (
 	"log"
 	"net"
 
+	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
+	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
 
 // This makes both ends of a link, as package rpc does for a server and a client.
@@ -54,4 +56,25 @@ func ExampleParseTarget() {
 	// Output:
 	// rc host:7000 mlx5_0 106 <nil>
 	// target "host:7000?sl=16": the option sl must be a number from 0 to 15, not "16"
+}
+
+// This connection loses one packet in a hundred, in each direction.
+func ExampleDevices() {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		log.Panic(err)
+	}
+	server := rpc.NewServer()
+	go func() { _ = server.Serve(listener) }()
+	defer server.Close()
+
+	injector := netem.New(netem.Faults{Seed: 1, Loss: 0.01})
+	devices := &auto.Devices{Wire: injector.Wrap}
+	conn, err := rpc.Dial(context.Background(), "rc://"+listener.Addr().String()+"?device=soft", rpc.Transports(devices.Transports()...))
+	if err != nil {
+		log.Panic(err)
+	}
+	defer conn.Close()
+	fmt.Println(conn.Info().Device, injector.Counts().Sent > 0)
+	// Output: soft true
 }

@@ -89,6 +89,7 @@ func TestChangedPortIsOpenedAnew(t *testing.T) {
 	first := p.far.Device()
 	first.Raise(verbs.Event{Kind: verbs.PortChanged})
 	conntest.Call(client, server, 64)
+	conntest.Call(client, server, 64) // a turn that began before the event may have delivered the first
 	later, accepted := p.connect("rc://%s")
 	conntest.Call(later, accepted, 64)
 	conntest.Call(client, server, 64)

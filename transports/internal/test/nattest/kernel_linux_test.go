@@ -68,6 +68,7 @@ func TestKernelNAT(t *testing.T) {
 		playRole(t, role)
 		return
 	}
+	t.Parallel()
 	ip := testutil.Program(t, "ip", "iproute2")
 	testutil.Program(t, "nft", "nftables")
 	name := fmt.Sprintf("verbatim-nat-%d", os.Getpid())

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/tcpinfo"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
@@ -22,8 +23,9 @@ import (
 
 const (
 	peerTimeout = 4 * time.Second
-	// lateness allows for a stall to be noticed, for probes a second apart, and for a busy machine.
-	lateness = 3500 * time.Millisecond
+	// survival is how long a connection is watched that must last. A wrong end would come after the
+	// timeout, a second for the stall to be noticed and one between probes.
+	survival = peerTimeout + 2500*time.Millisecond
 )
 
 // Chat says that it has begun, and lasts as long as its connection.
@@ -47,6 +49,7 @@ func TestLiveness(t *testing.T) {
 		runLivenessCases(t)
 		return
 	}
+	t.Parallel()
 	ip := testutil.Program(t, "ip", "iproute2")
 	testutil.Program(t, "nft", "nftables")
 	name := fmt.Sprintf("verbatim-liveness-%d", os.Getpid())
@@ -98,28 +101,26 @@ func runLivenessCases(t *testing.T) {
 }
 
 func shortOutage(p *peer) {
-	p.drop("{ tcp, udp }")
-	p.lasts(peerTimeout / 2)
-	p.nft("delete table ip t%d", p.port)
-	p.lasts(peerTimeout/2 + lateness)
+	p.drop("{ tcp, udp }", peerTimeout/2)
+	p.lasts(survival)
 	p.works()
 }
 
 func longOutage(p *peer) {
-	p.drop("{ tcp, udp }")
+	p.drop("{ tcp, udp }", time.Hour)
 	p.endsInTime("lost the peer")
 }
 
 // deadDataPath may show first at the server, which then hangs up.
 func deadDataPath(p *peer) {
-	p.drop("udp")
+	p.drop("udp", time.Hour)
 	p.endsInTime(transports.ErrDeadPath.Error(), transports.ErrPeerClosed.Error())
 }
 
 func pause(p *peer) {
 	p.signal(syscall.SIGSTOP)
 	p.load()
-	p.lasts(peerTimeout + lateness)
+	p.lasts(survival)
 	p.signal(syscall.SIGCONT)
 	p.works()
 }
@@ -159,17 +160,17 @@ func (p *peer) start(transport string) {
 	}()
 }
 
-func (p *peer) nft(format string, args ...any) {
-	if out, err := exec.Command("nft", fmt.Sprintf(format, args...)).CombinedOutput(); err != nil {
+// drop loses the packets of these protocols as they arrive, so that no sender is told. The kernel
+// ends the outage, which is thus no longer on a busy machine.
+func (p *peer) drop(protocols string, d time.Duration) {
+	p.faultAt = time.Now()
+	rules := fmt.Sprintf(`table ip t%d {
+		set lost { type inet_service; flags timeout; elements = { %[1]d timeout %[2]ds }; }
+		chain in { type filter hook input priority 0; meta l4proto %[3]s th sport @lost drop; meta l4proto %[3]s th dport @lost drop; }
+	}`, p.port, d/time.Second, protocols)
+	if out, err := exec.Command("nft", rules).CombinedOutput(); err != nil {
 		p.Fatalf("%v: %s", err, out)
 	}
-}
-
-// drop loses the packets of these protocols as they arrive, so that no sender is told.
-func (p *peer) drop(protocols string) {
-	p.faultAt = time.Now()
-	p.nft(`table ip t%d { chain in { type filter hook input priority 0; meta l4proto %s th sport %[1]d drop; meta l4proto %[2]s th dport %[1]d drop; }; }`,
-		p.port, protocols)
 	p.load()
 }
 
@@ -205,6 +206,8 @@ func (p *peer) works() {
 	}
 }
 
+// endsInTime checks that the chosen timeout holds, and not the default. How closely it holds is
+// tested in virtual time, in package rdma.
 func (p *peer) endsInTime(causes ...string) {
 	select {
 	case cause := <-p.ended:
@@ -217,7 +220,7 @@ func (p *peer) endsInTime(causes ...string) {
 			}
 		}
 		p.Errorf("the connection ended with %v", cause)
-	case <-time.After(peerTimeout + lateness):
+	case <-time.After(tcpinfo.DefaultTimeout):
 		p.Error("the connection did not end")
 	}
 }

@@ -1,6 +1,7 @@
 package nattest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
+	"github.com/verbatim-rpc/verbatim/transports/rc"
 )
 
 const (
@@ -89,6 +91,14 @@ func TestAnotherHostNeedsTheClientsLeave(t *testing.T) {
 	}
 }
 
+// impatient is rc for a test in which no answer can come.
+type impatient struct{ rc.Transport }
+
+func (i impatient) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+	s.ProbeTimeout = time.Millisecond
+	return i.Transport.Dial(ctx, s)
+}
+
 func TestAnUnansweredBindingRequestNamesTheFix(t *testing.T) {
 	r := newRelay(t, home4, home4)
 	r.mute.Store(true)
@@ -96,7 +106,7 @@ func TestAnUnansweredBindingRequestNamesTheFix(t *testing.T) {
 	if info := connect(t, "auto", r.tcp.Addr()).Info(); info.Transport == "shm" || info.Device == "soft" {
 		t.Errorf("auto got %v", info)
 	}
-	_, err := dial(t, "rc", r.tcp.Addr())
+	_, err := dial(t, "rc", r.tcp.Addr(), rpc.Transports(impatient{}))
 	if !errors.Is(err, transports.ErrDeadPath) || !strings.Contains(err.Error(), "rpc.Advertise") {
 		t.Errorf("the soft device failed with %v", err)
 	}

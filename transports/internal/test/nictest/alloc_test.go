@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
-	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
@@ -99,30 +99,25 @@ func allocatedNote(t *testing.T) (*mem.Buffer, *testsvc.Note) {
 	return b, &testsvc.Note{Data: b.Bytes()[:300001], Text: string(make([]byte, 700)), Inner: &testsvc.Note{Data: b.Bytes()[300001:]}}
 }
 
-func TestRule5ANICSendsAllocatedMemoryFromWhereItLies(t *testing.T) {
+func TestANICSendsAllocatedMemoryFromWhereItLies(t *testing.T) {
 	for sges, least := range map[int]int64{2: 1 << 18, 3: 1 << 19, 8: 1 << 20} {
 		nic, call := callOverNIC(t, verbstest.FakeConfig{SendSGEs: sges})
 		b, note := allocatedNote(t)
 		// The first calls are copied, while the region is being registered.
-		for start := time.Now(); nic.direct.Load() == 0; call(note) {
-			if time.Since(start) > 20*time.Second {
-				t.Fatalf("with %d SGEs, everything is copied", sges)
-			}
-		}
+		testutil.Eventually(t, "a call that is not copied", func() bool {
+			call(note)
+			return nic.direct.Load() > 0
+		})
 		nic.direct.Store(0)
 		call(note)
 		if nic.direct.Load() < least {
 			t.Errorf("with %d SGEs, %d bytes went without a copy; want %d", sges, nic.direct.Load(), least)
 		}
-		for start := time.Now(); b.Shared(); time.Sleep(time.Millisecond) {
-			if time.Since(start) > 20*time.Second {
-				t.Fatal("the transport keeps its reference")
-			}
-		}
+		testutil.Eventually(t, "the transport to drop its reference", func() bool { return !b.Shared() })
 	}
 }
 
-func TestRule5MemoryThatCannotBeRegisteredIsCopied(t *testing.T) {
+func TestMemoryThatCannotBeRegisteredIsCopied(t *testing.T) {
 	for _, memlock := range []int64{0, 8 << 20} {
 		nic, call := callOverNIC(t, verbstest.FakeConfig{Memlock: memlock})
 		nic.Fail(verbstest.OpRegister, 1)

@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
 const (
-	// patience bounds the wait for what must happen. An emulated guest needs it.
-	patience = 30 * time.Second
+	// patience bounds the wait for what must happen.
+	patience = testutil.Patience
 	// quietTime is how long to watch for what must not happen. A stall can only
 	// make such a check pass.
 	quietTime = 20 * time.Millisecond

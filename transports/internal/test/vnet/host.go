@@ -75,6 +75,8 @@ type Host struct {
 
 	inbox   ring.Queue[*packet]
 	waiting int
+	// lent is the packet that Receive returned last.
+	lent *packet
 
 	stats              Stats
 	arrivals, queueSum cc.Bytes
@@ -104,8 +106,9 @@ func (h *Host) Send(_ cc.Time, b *softroce.Batch) error {
 	if n.hosts[h.addr] != h {
 		return net.ErrClosed
 	}
-	for data := range slices.Chunk(b.Join(make([]byte, 0, b.Size)), b.Segment) {
-		p := &packet{from: h.addr, to: b.To, class: b.Class, data: data}
+	n.joined = b.Join(n.joined[:0])
+	for data := range slices.Chunk(n.joined, b.Segment) {
+		p := n.newPacket(h.addr, b, data)
 		h.upUntil = max(h.upUntil, n.now).Add(h.link.timeFor(p))
 		n.schedule(p, h.upUntil.Add(h.link.Delay))
 	}
@@ -190,6 +193,10 @@ func (h *Host) Receive(cc.Time) (softroce.Datagrams, bool) {
 	}
 	p := h.inbox.Pop()
 	h.waiting -= len(p.data)
+	if h.lent != nil {
+		h.network.spare = append(h.network.spare, h.lent)
+	}
+	h.lent = p
 	return softroce.Datagrams{From: p.from, Class: p.class, Data: p.data, Segment: len(p.data)}, true
 }
 

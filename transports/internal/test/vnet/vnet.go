@@ -27,6 +27,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
 // Start is the time of a new network.
@@ -43,6 +44,9 @@ type Network struct {
 	added   uint32
 	transit transit
 	hops    uint64
+	// spare packets have been received. Making each anew would be much of a test's time.
+	spare  []*packet
+	joined []byte
 }
 
 // New returns a network without hosts. The seed decides ECN marks, jitter and loss.
@@ -66,8 +70,8 @@ func (n *Network) Now() cc.Time { return n.now }
 // is sooner. It returns false if there is neither.
 func (n *Network) Advance(deadline cc.Time) bool {
 	for len(n.transit) > 0 && n.transit[0].at <= max(deadline, n.now) {
+		n.now = n.transit[0].at
 		p := heap.Pop(&n.transit).(*packet)
-		n.now = p.at
 		switch to := n.hosts[p.to]; {
 		case to == nil:
 		case !p.switched:
@@ -90,31 +94,46 @@ type packet struct {
 	class    uint8
 	data     []byte
 	switched bool
+}
 
-	at    cc.Time
-	order uint64 // breaks ties
+func (n *Network) newPacket(from netip.AddrPort, b *softroce.Batch, data []byte) *packet {
+	if len(n.spare) == 0 {
+		n.spare = append(n.spare, new(packet))
+	}
+	p := n.spare[len(n.spare)-1]
+	n.spare = n.spare[:len(n.spare)-1]
+	*p = packet{from: from, to: b.To, class: b.Class, data: append(p.data[:0], data...)}
+	return p
 }
 
 func (n *Network) schedule(p *packet, at cc.Time) {
 	n.hops++
-	p.at, p.order = at, n.hops
-	heap.Push(&n.transit, p)
+	n.transit = append(n.transit, hop{at, n.hops, p})
+	heap.Fix(&n.transit, len(n.transit)-1) // Push would allocate
+}
+
+// A hop is a packet on its way over one link.
+type hop struct {
+	at     cc.Time
+	order  uint64 // breaks ties
+	packet *packet
 }
 
 // transit is a heap of packets by time of arrival.
-type transit []*packet
+type transit []hop
 
-func (t transit) Len() int      { return len(t) }
-func (t transit) Swap(i, j int) { t[i], t[j] = t[j], t[i] }
-func (t *transit) Push(p any)   { *t = append(*t, p.(*packet)) }
+func (t *transit) Len() int      { return len(*t) }
+func (t *transit) Swap(i, j int) { (*t)[i], (*t)[j] = (*t)[j], (*t)[i] }
+func (t *transit) Push(a any)    { *t = append(*t, a.(hop)) }
 
-func (t transit) Less(i, j int) bool {
-	return t[i].at < t[j].at || t[i].at == t[j].at && t[i].order < t[j].order
+func (t *transit) Less(i, j int) bool {
+	a, b := &(*t)[i], &(*t)[j]
+	return a.at < b.at || a.at == b.at && a.order < b.order
 }
 
 func (t *transit) Pop() any {
 	last := len(*t) - 1
-	p := (*t)[last]
-	(*t)[last], *t = nil, (*t)[:last]
+	p := (*t)[last].packet
+	*t = (*t)[:last]
 	return p
 }
