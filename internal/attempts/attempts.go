@@ -21,7 +21,8 @@ func NoneRan(err error) bool {
 	case interface{ Unwrap() error }:
 		return NoneRan(err.Unwrap())
 	case interface{ Unwrap() []error }:
-		return !slices.ContainsFunc(err.Unwrap(), func(err error) bool { return !NoneRan(err) })
+		joined := err.Unwrap()
+		return len(joined) > 0 && !slices.ContainsFunc(joined, func(err error) bool { return !NoneRan(err) })
 	}
 	return false
 }
