@@ -7,7 +7,9 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/internal/snapshot"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -25,13 +27,14 @@ const (
 type HostedConn struct {
 	info   transports.Info
 	holder *core.Holder
+	server *Server
 }
 
 // Host returns a connection, which must be closed. Progress returns a count that grows while
 // large messages move on it. If it stalls while it holds memory that others need, evict is
 // called to end it.
 func (s *Server) Host(info transports.Info, progress func() uint64, evict func(reason error)) *HostedConn {
-	return &HostedConn{info, s.cfg.account.NewHolder(progress, evict)}
+	return &HostedConn{info, s.cfg.account.NewHolder(progress, evict), s}
 }
 
 // Close gives back all the memory that the connection holds.
@@ -52,6 +55,7 @@ type HostedCall struct {
 	call callContext
 	// reserved is the room that is kept for a reply, if any.
 	reserved atomic.Pointer[core.Hold]
+	timing   *hostedTiming
 }
 
 // Begin waits until the server has room for a call. It returns the context for its interceptors
@@ -59,13 +63,18 @@ type HostedCall struct {
 func (c *HostedConn) Begin(ctx context.Context, m *Method, md ReplyMetadata) (context.Context, *HostedCall, error) {
 	h := &HostedCall{conn: c, metadata: md}
 	h.call.method = m
-	h.call.more.Store(&callState{hosted: h})
+	state := &callState{hosted: h}
+	h.timing, state.clock = c.startTiming(m)
+	h.call.more.Store(state)
 	if m.streams() {
 		hold := &core.Hold{Use: quota.Streams, Size: hostedStreamCost}
+		h.timing.enter(snapshot.Quota)
 		if !c.holder.Claim(hold, ctx.Done()) {
+			h.timing.stop(true)
 			return nil, nil, interrupted(ctx)
 		}
 		h.holdUntilEnd(hold)
+		h.timing.enter(snapshot.Handler)
 	}
 	return context.WithValue(ctx, callKey{}, &h.call), h, nil
 }
@@ -92,10 +101,13 @@ func (h *HostedCall) Receive(ctx context.Context, expected int, read func() (siz
 	if h.call.method.ClientStreams {
 		room = &core.Hold{Use: quota.Awaited, Size: expected, Lapse: idleAfter}
 	}
+	h.timing.enter(snapshot.Quota)
+	defer h.timing.enter(snapshot.Handler)
 	if !holder.Claim(room, ctx.Done()) {
 		return interrupted(ctx)
 	}
 	defer holder.Release(room)
+	h.timing.transfer()
 	size, err := read()
 	kept := &core.Hold{Use: room.Use, Size: size, ByHandler: true}
 	holder.Take(kept)
@@ -103,6 +115,7 @@ func (h *HostedCall) Receive(ctx context.Context, expected int, read func() (siz
 		holder.Release(kept)
 	} else {
 		h.holdUntilEnd(kept)
+		h.timing.hold(size)
 	}
 	return err
 }
@@ -110,6 +123,8 @@ func (h *HostedCall) Receive(ctx context.Context, expected int, read func() (siz
 // AwaitReplyRoom waits while unsent replies leave no room for another. It keeps room for the size
 // that is expected until HoldReply, but only for a moment.
 func (h *HostedCall) AwaitReplyRoom(ctx context.Context, expected int) error {
+	h.timing.enter(snapshot.Quota)
+	defer h.timing.enter(snapshot.Handler)
 	if !h.conn.holder.AwaitReplyRoom(ctx.Done()) {
 		return interrupted(ctx)
 	}
@@ -124,6 +139,7 @@ func (h *HostedCall) reserve(room *core.Hold) { h.conn.holder.Release(h.reserved
 
 // HoldReply counts an encoded reply until sent is called.
 func (h *HostedCall) HoldReply(size int) (sent func(), err error) {
+	h.timing.transfer()
 	hold, err := h.conn.holder.TakeReply(size)
 	h.reserve(nil)
 	if err != nil {
@@ -142,5 +158,6 @@ func (h *HostedCall) Replied() { h.call.replied() }
 // End gives the call's final error, or nil, to the functions of [AtEnd].
 func (h *HostedCall) End(err error) {
 	h.reserve(nil)
+	h.timing.stop(status.Code(err) == codes.Canceled)
 	h.call.report(err)
 }

@@ -38,7 +38,7 @@ func timesOf(t snapshot.Times) Times {
 func TimeCalls() ServerOption { return serverOption(func(c *serverConfig) { c.timeCalls = true }) }
 
 // ServerTimes returns the times so far of the call that ctx belongs to. It needs [TimeCalls], and
-// knows nothing of a group call or of one on a [HostedConn].
+// knows nothing of a group call.
 func ServerTimes(ctx context.Context) (_ Times, ok bool) {
 	if call := callOf(ctx); call != nil {
 		if state := call.more.Load(); state != nil && state.clock != nil {
@@ -128,6 +128,8 @@ func (c *Client) timeWait(ctx context.Context, m *Method) (stop func()) {
 	return func() {
 		remove()
 		clock.Stop(false)
-		observe.Record(describe())
+		call := describe()
+		call.Abandoned = len(*c.ready.Load()) == 0
+		observe.Record(call)
 	}
 }

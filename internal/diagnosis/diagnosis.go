@@ -49,6 +49,7 @@ const (
 	FrozenClient   Cause = "frozen-client"
 	DeadPath       Cause = "dead-path"
 	NoConnection   Cause = "no-connection"
+	SlowConnection Cause = "slow-connection"
 	FullQuota      Cause = "full-quota"
 	UnreadStream   Cause = "unread-stream"
 	SlowHandler    Cause = "slow-handler"
@@ -63,7 +64,7 @@ const (
 
 // precedence puts each cause before those that it can bring about, or that say less.
 var precedence = []Cause{
-	DeadHost, LateRank, LaggingReplica, FrozenServer, FrozenClient, DeadPath, NoConnection, FullQuota, UnreadStream,
+	DeadHost, LateRank, LaggingReplica, FrozenServer, FrozenClient, DeadPath, NoConnection, SlowConnection, FullQuota, UnreadStream,
 	SlowHandler, PauseStorm, LossyLink, Collision, Congestion, PacketLoss, BusyServer, Unknown,
 }
 
@@ -103,19 +104,25 @@ func Analyse(in Input) Report {
 	a.findLaggards()
 	a.findInJobs()
 	a.findSilentSources()
-	if unread := len(a.Sources) - len(a.read); len(a.findings) == 0 && unread > 0 {
-		sentence := fmt.Sprintf("The cause is unknown: what could be read shows no fault, but %d of the %d processes could not be.", unread, len(a.Sources))
-		return Report{Finding: Finding{Cause: Unknown, Sentence: sentence, Evidence: a.summary()}}
-	} else if len(a.findings) == 0 {
-		return Report{Finding: Finding{Cause: None, Sentence: "Nothing is wrong.", Evidence: a.summary()}}
+	if len(a.findings) == 0 {
+		return Report{Finding: a.noFinding()}
 	}
 	slices.SortStableFunc(a.findings, func(x, y Finding) int {
 		return cmp.Or(
-			falseFirst(x.Cause == Unknown, y.Cause == Unknown), falseFirst(x.past, y.past), falseFirst(x.victim, y.victim),
+			falseFirst(x.victim, y.victim), falseFirst(x.Cause == Unknown, y.Cause == Unknown), falseFirst(x.past, y.past),
 			cmp.Compare(slices.Index(precedence, x.Cause), slices.Index(precedence, y.Cause)), cmp.Compare(y.delay, x.delay),
 		)
 	})
 	return Report{a.findings[0], a.findings[1:]}
+}
+
+func (a *analysis) noFinding() Finding {
+	f := Finding{Cause: None, Sentence: "Nothing is wrong.", Evidence: a.summary()}
+	if unread := len(a.Sources) - len(a.read); unread > 0 {
+		f.Cause = Unknown
+		f.Sentence = fmt.Sprintf("The cause is unknown: what could be read shows no fault, but %d of the %d processes could not be.", unread, len(a.Sources))
+	}
+	return f
 }
 
 func falseFirst(x, y bool) int {
@@ -130,6 +137,11 @@ func falseFirst(x, y bool) int {
 
 // long is the single wait from which something is wrong.
 func (a *analysis) long() time.Duration { return 20 * a.Slow }
+
+// slowOnAverage reports whether n waits that add up to sum are slow, and enough to tell.
+func (a *analysis) slowOnAverage(sum time.Duration, n uint64) bool {
+	return sum >= a.long() && float64(sum) >= float64(a.Slow)*float64(n)
+}
 
 // add joins f to an earlier finding of the same cause and culprit, if there is one.
 func (a *analysis) add(f Finding) {

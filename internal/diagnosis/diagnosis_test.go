@@ -7,7 +7,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/snapshot"
 )
 
-// These are the cases that real processes show only by chance. Those of cmd/verbatim and sim have the rest.
+// These are the cases that real processes show only by chance. Those of cmd/internal/diagnose and sim have the rest.
 
 var (
 	atClient = snapshot.Ends{Side: snapshot.ClientSide, Client: "c:1", Server: "s:2"}
@@ -50,6 +50,24 @@ func TestVerdicts(t *testing.T) {
 	calls := func(c ...snapshot.Call) []Source { return []Source{{Now: &snapshot.Process{Slowest: c}}} }
 	lossyJob := ranks([2]time.Duration{5, 5}, [2]time.Duration{5, 5})
 	lossyJob[1].Now.Ranks[0].Flows = []snapshot.Flow{{To: 0, Traffic: sent(100, 10)}}
+	gaveUp := slowest(snapshot.Connecting, 0)
+	gaveUp.Abandoned = true
+	connectedSince := with(atClient, "tcp", 0, sent(0, 0))
+	connectedSince.Slowest = []snapshot.Call{gaveUp}
+	group := func(first, second snapshot.Lateness) []Source {
+		members := []snapshot.Member{{Target: "m:1", Address: "m:1"}, {Target: "m:2", Address: "m:2", Lateness: second}}
+		return []Source{{Now: &snapshot.Process{Groups: []snapshot.Group{{Members: members, FirstAnswers: first}}}}}
+	}
+	quick, slow := snapshot.Lateness{Answers: 1000, Sum: time.Second}, snapshot.Lateness{Answers: 30, Sum: time.Second}
+	stalled := snapshot.Lateness{Answers: 1000, Sum: time.Second, Worst: time.Second, WorstAgo: 10 * time.Second}
+	handler := func(address string, mean time.Duration) []snapshot.Method {
+		return []snapshot.Method{{Ends: snapshot.Ends{Side: snapshot.ServerSide, Server: address}, Calls: 30, Times: snapshot.Times{snapshot.Handler: 30 * mean}}}
+	}
+	proxy := group(slow, quick)[0]
+	proxy.Now.Methods = handler("p:1", 35*time.Millisecond)
+	member := Source{Now: &snapshot.Process{Methods: handler("m:1", 33*time.Millisecond)}}
+	older := slowest(snapshot.Handler, time.Minute)
+	older.Times[snapshot.Handler] = time.Hour
 	for name, c := range map[string]struct {
 		sources []Source
 		cause   Cause
@@ -73,6 +91,20 @@ func TestVerdicts(t *testing.T) {
 		"a slow network":          {calls(slowest(snapshot.Network, 0)), Unknown, "s:2"},
 		"a long queue":            {calls(slowest(snapshot.Queue, 0)), BusyServer, "s:2"},
 		"the present comes first": {calls(slowest(snapshot.Quota, time.Minute), slowest(snapshot.Handler, 0)), SlowHandler, "s:2"},
+		"an older, slower call":   {calls(older, slowest(snapshot.Quota, time.Minute), slowest(snapshot.Handler, 0)), SlowHandler, "s:2"},
+
+		"a slow connect":               {calls(slowest(snapshot.Connecting, 0)), SlowConnection, "s:2"},
+		"a connect that never was":     {calls(gaveUp), NoConnection, "s:2"},
+		"a connect that came too late": {[]Source{{Now: connectedSince}}, SlowConnection, "s:2"},
+		"a slow connect is over":       {calls(slowest(snapshot.Connecting, 0), slowest(snapshot.Queue, 0)), BusyServer, "s:2"},
+
+		"a healthy group":               {group(quick, quick), None, ""},
+		"a slow member":                 {group(quick, slow), LaggingReplica, "m:2"},
+		"a member that stalled":         {group(quick, stalled), LaggingReplica, "m:2"},
+		"slow members, unread":          {group(slow, quick), Unknown, "the group of m:1, m:2"},
+		"a proxy to them":               {[]Source{proxy}, Unknown, "the group of m:1, m:2"},
+		"a proxy to them, and a member": {[]Source{proxy, member}, SlowHandler, "m:1"},
+
 		"the later of two ranks":  {ranks([2]time.Duration{5, 46}, [2]time.Duration{50, 1}), LateRank, "rank 1"},
 		"nobody waits for it":     {ranks([2]time.Duration{5, 1}, [2]time.Duration{50, 1}, [2]time.Duration{5, 1}), None, ""},
 		"a small share of a step": {ranks([2]time.Duration{1000, 50}, [2]time.Duration{1040, 10}, [2]time.Duration{1000, 50}), None, ""},

@@ -13,7 +13,7 @@ func (a *analysis) findLaggards() {
 	for _, s := range a.read {
 		for _, g := range s.Now.Groups {
 			for _, m := range g.Members {
-				f, lags := a.judgeMember(m, earlierMember(s.Earlier, g, m))
+				f, lags := a.judgeMember(m)
 				if !lags {
 					continue
 				}
@@ -29,33 +29,19 @@ func (a *analysis) findLaggards() {
 	}
 }
 
-// earlierMember returns nil unless the same member had answered no more calls at the first look.
-func earlierMember(p *snapshot.Process, g snapshot.Group, m snapshot.Member) *snapshot.Member {
-	if p == nil {
-		return nil
-	}
-	for _, before := range p.Groups {
-		i := slices.IndexFunc(before.Members, func(b snapshot.Member) bool { return b.Target == m.Target && b.Answers <= m.Answers })
-		if before.Name == g.Name && i >= 0 {
-			return &before.Members[i]
-		}
-	}
-	return nil
-}
-
-func (a *analysis) judgeMember(m snapshot.Member, earlier *snapshot.Member) (_ Finding, lags bool) {
-	f, recent := Finding{Cause: LaggingReplica, Blamed: m.Target, delay: m.Lag}, m
-	if earlier != nil && earlier.Answers < m.Answers {
-		recent.Answers, recent.Lateness = m.Answers-earlier.Answers, m.Lateness-earlier.Lateness
-	}
-	switch mean := recent.MeanLag(); {
+func (a *analysis) judgeMember(m snapshot.Member) (_ Finding, lags bool) {
+	f := Finding{Cause: LaggingReplica, Blamed: m.Target, delay: m.Lag}
+	switch {
 	case m.Out:
 		f.Sentence = fmt.Sprintf("The replica %s lags, and does not count in its group: %s.", m.Target, m.Cause)
 	case m.Lag >= a.long():
 		f.Sentence = fmt.Sprintf("The replica %s lags %s behind the others of its group.", m.Target, Brief(m.Lag))
-	case mean >= a.Slow && m.Lateness >= a.long():
-		f.delay, f.past = mean, earlier != nil && earlier.Answers == m.Answers
-		f.Sentence = fmt.Sprintf("The replica %s lags: it answers %s after the first of its group, on average.", m.Target, Brief(mean))
+	case a.slowOnAverage(m.Sum, m.Answers):
+		f.delay, f.past = m.Mean(), m.Ago > stillRecent
+		f.Sentence = fmt.Sprintf("The replica %s lags: it answers %s after the first of its group, on average.", m.Target, Brief(m.Mean()))
+	case m.Worst >= a.long():
+		f.delay, f.past = m.Worst, true
+		f.Sentence = fmt.Sprintf("The replica %s lagged %s behind the others of its group %s ago, and has caught up.", m.Target, Brief(m.Worst), Brief(m.WorstAgo))
 	default:
 		return f, false
 	}

@@ -67,7 +67,7 @@ func (a *analysis) findInJobs() {
 			}
 		}
 		if len(a.findings) == before {
-			a.admitIgnorance(j, waiting, hangs)
+			a.reportUnknown(j, waiting, hangs)
 		}
 	}
 }
@@ -171,8 +171,8 @@ func spread(values []time.Duration) (median, deviation time.Duration) {
 	return median, sorted[middle]
 }
 
-// admitIgnorance is for a job that hangs, or mostly waits for ranks that have not been read.
-func (a *analysis) admitIgnorance(j job, waiting rank, hangs bool) {
+// reportUnknown is for a job that hangs, or mostly waits for ranks that have not been read.
+func (a *analysis) reportUnknown(j job, waiting rank, hangs bool) {
 	f, missing := Finding{Cause: Unknown}, j[0].Ranks-len(j)
 	var computed, waited time.Duration
 	for _, op := range j[0].Operations {

@@ -61,7 +61,8 @@ func (d direction) loss() (line string, past bool) {
 	line = fmt.Sprintf("resent %d of %d packets (%.1f%%) %s", t.resent, t.packets, 100*float64(t.resent)/float64(max(t.packets, 1)), when)
 	if d.receiver == nil {
 		return line + "; a peer that is short of CPU causes that too, so add its URL to be sure", past
-	} else if t.duplicates > 0 {
+	}
+	if t.duplicates > 0 {
 		line += fmt.Sprintf(", and %d arrived twice", t.duplicates)
 	}
 	return line, past

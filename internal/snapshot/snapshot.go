@@ -129,7 +129,7 @@ type Call struct {
 	// Wait is set while it is in flight. Held is how much of a server's quota it has then.
 	Wait *Wait `json:"wait,omitempty"`
 	Held int   `json:"held,omitempty"`
-	// Ago is how long ago it ended. Abandoned says that it was cancelled, or lost its connection.
+	// Ago is how long ago it ended. Abandoned says that it was cancelled, or lost or never got its connection.
 	Ago       time.Duration `json:"ago_ns,omitempty"`
 	Abandoned bool          `json:"abandoned,omitempty"`
 }
@@ -168,6 +168,10 @@ type Group struct {
 	Cause    string   `json:"cause,omitempty"`
 	Position uint64   `json:"position"`
 	Members  []Member `json:"members"`
+	// Waiting is the age of the oldest call that no member has answered.
+	Waiting time.Duration `json:"waiting_ns,omitempty"`
+	// FirstAnswers says how long after its start each call has had its first answer.
+	FirstAnswers Lateness `json:"first_answers"`
 }
 
 // A Member is one replica.
@@ -180,18 +184,28 @@ type Member struct {
 	// Lag is the age of the oldest call that another member has answered, and this one has not.
 	Lag      time.Duration `json:"lag_ns"`
 	LagBytes int64         `json:"lag_bytes"`
-	// Lateness adds up how long after the first member's its Answers have come.
-	Answers  uint64        `json:"answers"`
-	Lateness time.Duration `json:"lateness_ns"`
+	// Lateness says how long after the first member's its answers have come.
+	Lateness
 	// Out says that it does not count, since it is down or has missed some.
 	Out       bool   `json:"out,omitempty"`
 	Evictions uint64 `json:"evictions"`
 	Cause     string `json:"cause,omitempty"`
 }
 
-// MeanLag is its lateness for each answer.
-func (m Member) MeanLag() time.Duration {
-	return time.Duration(float64(m.Lateness) / float64(max(m.Answers, 1)))
+// Lateness describes how late recent answers have been.
+type Lateness struct {
+	// Sum adds up the latest Answers, which span a second or two on a busy group. The last came Ago.
+	Answers uint64        `json:"answers"`
+	Sum     time.Duration `json:"lateness_ns"`
+	Ago     time.Duration `json:"ago_ns,omitempty"`
+	// Worst is the most of the last minute or so, and came WorstAgo.
+	Worst    time.Duration `json:"worst_ns,omitempty"`
+	WorstAgo time.Duration `json:"worst_ago_ns,omitempty"`
+}
+
+// Mean is that of the latest answers.
+func (l Lateness) Mean() time.Duration {
+	return time.Duration(float64(l.Sum) / float64(max(l.Answers, 1)))
 }
 
 // A Rank is one process's part in a job of collective operations.

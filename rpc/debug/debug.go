@@ -21,8 +21,17 @@ import (
 // policy forbids all scripts, and anything from elsewhere.
 const policy = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
-// Handler returns the page, which works at any path. From its first call on, the process times calls
-// and keeps rates on all its connections. Until then nothing is kept.
+// Handler returns the page, which works at any path. It answers GET and HEAD, with HTML or, for
+// ?format=json or "Accept: application/json", with JSON whose durations are in nanoseconds. With
+// ?live the HTML reloads itself. Each request pings the process's peers, and waits up to a second
+// for them.
+//
+// Nothing is recorded until Handler is first called. From then on, the process keeps the rates of
+// all its connections, and times up to 32 calls in every 10 ms from their start. It starts to time
+// any other call that is still in flight 10 ms later, so a slow call may lack its first 10 ms.
+//
+// The page lists up to 500 connections, with curves for the 12 busiest. It has the 100 calls that
+// have waited longest in each stage, and the 32 slowest that ended in the last 30 to 60 seconds.
 func Handler() http.Handler {
 	observe.Watching.Store(true)
 	for _, c := range core.Conns.All() {

@@ -174,10 +174,13 @@ func TestAGroupsRunningHandlerIsShown(t *testing.T) {
 			return strings.HasSuffix(c.Method, "Notes/Unary") && c.Wait.Stage == snapshot.Handler && !c.Stream
 		})
 	}
-	if !shown() {
-		t.Errorf("the calls are %+v", r.look().Calls)
+	if p := r.look(); !shown() || !slices.ContainsFunc(p.Groups, func(g snapshot.Group) bool { return g.Waiting > 0 }) {
+		t.Errorf("the calls are %+v, and the groups %+v", p.Calls, p.Groups)
 	}
 	r.finish()
+	if page := get("/").Body.String(); !strings.Contains(page, "The latest calls had their first answers after") {
+		t.Errorf("the page is %s", page)
+	}
 	testutil.Eventually(t, "the call to leave the page", func() bool { return !shown() })
 }
 
@@ -198,10 +201,16 @@ func TestALongReasonIsCut(t *testing.T) {
 func TestCurvesAddUpToWhatWasSent(t *testing.T) {
 	debug.Handler()
 	r := newRig(t, "rc")
-	must(r.client.Unary(t.Context(), &testsvc.Note{Data: make([]byte, 4<<20)}))
-	connections := r.look().Connections
-	c := connections[slices.IndexFunc(connections, func(c snapshot.Connection) bool { return c.Side == snapshot.ClientSide })]
-	if len(c.Curves) != 2 || c.Curves[0].Window != 8192*time.Nanosecond || c.Sent < 4<<20 || c.Ping <= 0 || c.Packets == 0 {
+	// It takes so few windows, however slow the machine, that every detail of its curve is kept.
+	const size = 64 << 10
+	must(r.client.Unary(t.Context(), &testsvc.Note{Data: make([]byte, size)}))
+	var c snapshot.Connection
+	testutil.Eventually(t, "an answer to the page's ping", func() bool {
+		connections := r.look().Connections
+		c = connections[slices.IndexFunc(connections, func(c snapshot.Connection) bool { return c.Side == snapshot.ClientSide })]
+		return c.Ping > 0
+	})
+	if len(c.Curves) != 2 || c.Curves[0].Window != 8192*time.Nanosecond || c.Sent < size || c.Packets == 0 {
 		t.Fatalf("got %+v", c)
 	}
 	long, sum := c.Curves[1], 0.0

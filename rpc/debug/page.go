@@ -7,6 +7,8 @@ import (
 	"html/template"
 	"io"
 	"maps"
+	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -33,9 +35,9 @@ func render(w io.Writer, p *snapshot.Process, live bool) error {
 	return page.Execute(w, map[string]any{"Process": p, "Live": live, "Findings": append([]diagnosis.Finding{report.Finding}, report.Others...)})
 }
 
+// size takes a count of bytes of any integer type.
 func size(bytes any) string {
-	n, _ := humanize.ParseBytes(fmt.Sprint(bytes)) // it is a whole number
-	return humanize.IBytes(n)
+	return humanize.IBytes(reflect.ValueOf(bytes).Convert(reflect.TypeFor[uint64]()).Uint())
 }
 
 // A part is one stage's piece of a bar.
@@ -48,7 +50,7 @@ type part struct {
 func stages(t snapshot.Times) (parts []part) {
 	for stage, d := range t {
 		if d > 0 {
-			parts = append(parts, part{snapshot.Stage(stage), d, float64(1000*d/t.Total()) / 10})
+			parts = append(parts, part{snapshot.Stage(stage), d, math.Floor(1000*d.Seconds()/t.Total().Seconds()) / 10})
 		}
 	}
 	return parts

@@ -106,10 +106,10 @@ func (c *call) finish(err error) {
 	for _, u := range c.uses {
 		u.addEvents(c.span)
 	}
-	c.span.End()
 	if c.end.duration.Enabled(c.ctx) {
 		c.end.duration.Record(c.ctx, took.Seconds(), metric.WithAttributes(slices.Concat(c.identity, attributes)...))
 	}
+	c.span.End()
 }
 
 func (c *call) split(took time.Duration) rpc.Times {
@@ -119,7 +119,7 @@ func (c *call) split(took time.Duration) rpc.Times {
 	if times, ok := rpc.ServerTimes(c.ctx); ok {
 		return times
 	}
-	return rpc.Times{Handler: took}
+	return rpc.Times{Handler: took} // a group call's span starts with its handler
 }
 
 func isServerFault(c codes.Code) bool {
@@ -130,7 +130,7 @@ func isServerFault(c codes.Code) bool {
 	return false
 }
 
-// addEvents tells of what befell the connection while it carried the call.
+// addEvents tells of what happened to the connection while it carried the call.
 func (u use) addEvents(span trace.Span) {
 	event := func(name string, attributes ...attribute.KeyValue) {
 		span.AddEvent(name, trace.WithAttributes(append(attributes, peerAttributes(u.link.info)...)...))

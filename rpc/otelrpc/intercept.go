@@ -127,13 +127,14 @@ func (e *end) startServer(ctx context.Context, m *rpc.Method) (context.Context, 
 		ctx = e.propagator.Extract(ctx, carrier(md))
 	}
 	info, _ := rpc.InfoOf(ctx)
+	t, _ := rpc.ServerTimes(ctx)
+	waited := t.Quota + t.Network + t.Queue + t.Handler
 	if info.Path != nil {
-		t, _ := rpc.ServerTimes(ctx)
-		ctx, c := e.start(ctx, m, e.links.find(info.Path, e.kind).local, t.Quota+t.Network+t.Queue+t.Handler)
+		ctx, c := e.start(ctx, m, e.links.find(info.Path, e.kind).local, waited)
 		c.carriedBy(info.Path)
 		return ctx, c
 	}
-	ctx, c := e.start(ctx, m, localAttributes(info.Conn), 0)
+	ctx, c := e.start(ctx, m, localAttributes(info.Conn), waited)
 	if c.span.IsRecording() {
 		c.span.SetAttributes(describe(info.Conn)...)
 	}

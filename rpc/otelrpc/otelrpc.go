@@ -27,8 +27,13 @@ import (
 
 const scope = "github.com/verbatim-rpc/verbatim/rpc/otelrpc"
 
-// Client instruments a client's calls. It adds interceptors, so its spans cover
-// those of later options.
+// Client gives each of a client's calls a span and measures it, and measures the client's connections
+// and groups. It is an option of [rpc.Dial], [rpc.NewClient], [rpc.DialGroup] and interop.Caller.
+// It adds interceptors, so its spans cover those of later options.
+//
+// A stream's span lasts until the stream has been read to its end, or its context ends. A span that
+// is not sampled still costs its context and its metadata. One that is recorded also reads the
+// statistics of its connection twice.
 func Client(opts ...Option) rpc.DialOption {
 	e := newEnd(trace.SpanKindClient, opts)
 	return rpc.DialOptions(func(settings *rpc.Settings) []rpc.DialOption {
@@ -37,8 +42,12 @@ func Client(opts ...Option) rpc.DialOption {
 	})
 }
 
-// Server instruments a server's calls. It adds interceptors, so its spans cover
-// those of later options.
+// Server gives each of a server's calls a span and measures it, and measures the server's connections
+// and its quota. It adds interceptors, so its spans cover those of later options.
+//
+// A span starts when the request arrives, and so includes any wait for memory. It ends when the reply
+// has been encoded, with the status that the client is sent, so it shows a reply that was too large.
+// A call that is refused before the interceptors, such as one of an unknown method, has no span.
 func Server(opts ...Option) rpc.ServerOption {
 	e := newEnd(trace.SpanKindServer, opts)
 	return rpc.ServerOptions(rpc.TimeCalls(), rpc.InterceptUnary(e.unaryServer), rpc.InterceptServerStreams(e.streamServer))
@@ -59,8 +68,9 @@ func WithTracerProvider(p trace.TracerProvider) Option { return func(c *config) 
 // WithMeterProvider replaces the global provider.
 func WithMeterProvider(p metric.MeterProvider) Option { return func(c *config) { c.metrics = p } }
 
-// WithPropagators replaces the global propagator or, while the program has not set
-// that, W3C's trace context and baggage.
+// WithPropagators sets how the trace's context travels in metadata. The default is the global
+// propagator at the time of each call. Until the program has set that, it is W3C's trace context
+// and baggage, or those of the two that OTEL_PROPAGATORS names.
 func WithPropagators(p propagation.TextMapPropagator) Option {
 	return func(c *config) { c.propagator = p }
 }

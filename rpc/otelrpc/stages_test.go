@@ -2,13 +2,18 @@ package otelrpc_test
 
 import (
 	"context"
+	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/otelrpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
@@ -21,12 +26,10 @@ func stage(span tracetest.SpanStub, name string) time.Duration {
 	return time.Duration(value.AsFloat64() * float64(time.Second))
 }
 
-// held returns a time that lies within whatever wait the caller has just seen to be under way.
-func (r *rig) held() time.Duration {
-	began := time.Now()
-	r.eventually("a moment has passed", func() bool { return time.Since(began) > 5*time.Millisecond })
-	return 5 * time.Millisecond
-}
+// least is the time for which hold prolongs whatever wait its caller has just seen to be under way.
+const least = 5 * time.Millisecond
+
+func hold() { <-time.After(least) }
 
 func TestAWaitForTheQuotaShowsAtBothEnds(t *testing.T) {
 	r := newRig(t)
@@ -44,7 +47,7 @@ func TestAWaitForTheQuotaShowsAtBothEnds(t *testing.T) {
 	if used, limit := r.metric("verbatim.quota.used", server), r.metric("verbatim.quota.limit", server); used < 900<<10 || limit != 1<<20 {
 		t.Errorf("%v bytes of %v are used", used, limit)
 	}
-	least := r.held()
+	hold()
 	close(release)
 	calls.Wait()
 
@@ -67,9 +70,8 @@ func TestAWaitForTheQuotaShowsAtBothEnds(t *testing.T) {
 
 func TestAClientLearnsTheHandlersTimeFromAnyServer(t *testing.T) {
 	r := newRig(t)
-	var least time.Duration
 	plain := rpctest.NewServer(t)
-	testsvc.RegisterNotesServer(plain, notes{func(context.Context) error { least = r.held(); return nil }})
+	testsvc.RegisterNotesServer(plain, notes{func(context.Context) error { hold(); return nil }})
 	client := must(rpc.NewClient(plain.Target("ud"), otelrpc.Client(r.options...)))
 	defer client.Close()
 	must(testsvc.NewNotesClient(client).Unary(r.ctx, nil))
@@ -85,6 +87,35 @@ func TestAClientLearnsTheHandlersTimeFromAnyServer(t *testing.T) {
 	}
 	if info, stats := client.Info()[plain.Addr()], client.Stats()[plain.Addr()]; info.Transport != "ud" || stats.Packets == 0 {
 		t.Errorf("the client has %v and %v", client.Info(), client.Stats())
+	}
+}
+
+func TestAWaitForTheQuotaOverHTTP2IsNotTheHandlers(t *testing.T) {
+	r := newRig(t)
+	release := make(chan struct{})
+	srv := r.serve(func(context.Context) error { <-release; return nil }, rpc.MaxMemory(1<<20))
+	l, stock := must(net.Listen("tcp", "127.0.0.1:0")), interop.NewGRPCServer(srv.Server)
+	go stock.Serve(l) //nolint:errcheck // calls fail if it does
+	defer stock.Stop()
+	cc := must(grpc.NewClient("passthrough:///"+l.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
+	defer cc.Close()
+	var calls sync.WaitGroup
+	call := func(client *testsvc.NotesClient) {
+		calls.Go(func() { must(client.Unary(r.ctx, &note{Data: make([]byte, 900<<10)})) })
+	}
+	call(testsvc.NewNotesClient(srv.Dial("tcp")))
+	r.eventually("a handler runs", func() bool { return r.metric("verbatim.calls") == 1 })
+	call(testsvc.NewNotesClient(interop.Caller(cc)))
+	r.eventually("a call waits", func() bool { return r.metric("verbatim.quota.waiting") == 1 })
+	hold()
+	close(release)
+	calls.Wait()
+
+	r.eventually("the spans have ended", func() bool { return len(r.spans.GetSpans()) == 2 })
+	spans := r.spans.GetSpans()
+	span := spans[slices.IndexFunc(spans, func(s tracetest.SpanStub) bool { return has(s.Attributes, "verbatim.transport=grpc") })]
+	if took := span.EndTime.Sub(span.StartTime); stage(span, "quota") < least || stage(span, "handler") > took-least {
+		t.Errorf("a span of %v has %v", took, span.Attributes)
 	}
 }
 

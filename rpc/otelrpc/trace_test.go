@@ -170,7 +170,9 @@ func TestFallback(t *testing.T) {
 		must(client.Unary(r.ctx, nil))
 		span := r.chain(2)[0]
 		wantAttributes(t, span.Attributes, "verbatim.transport=tcp")
-		if len(span.Events) != 2 || span.Events[1].Name != "verbatim.fallback" {
+		// The kernel may have resent a segment too, even on loopback.
+		span.Events = slices.DeleteFunc(span.Events, func(e sdktrace.Event) bool { return e.Name != "verbatim.fallback" })
+		if len(span.Events) != 2 {
 			t.Fatalf("the events are %v", span.Events)
 		}
 		wantAttributes(t, span.Events[1].Attributes, "verbatim.transport=rc", "verbatim.device=verbs", "verbatim.cause=no luck")

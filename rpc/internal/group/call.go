@@ -66,8 +66,8 @@ type Call struct {
 	first *Answer
 	// ok and failed count the answers that are done.
 	quorum, ok, failed int
-	// answeredAt is when the first came, if package debug watches.
-	answeredAt time.Duration
+	// madeAt is when it was made, and answeredAt when the first came, if package debug watches.
+	madeAt, answeredAt time.Duration
 	// finished is woken when all are done.
 	finished broadcast
 
@@ -100,6 +100,7 @@ func (c *Call) begin(quorum *int) error {
 	if s.life.Err() != nil {
 		return context.Cause(s.life)
 	}
+	c.timeStart()
 	up, current := 0, 0
 	for _, at := range s.members {
 		if at.away() {

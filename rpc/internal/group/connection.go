@@ -163,7 +163,7 @@ func (l *connection) receiveReply(r *core.Received) error {
 	l.answered++
 	l.repay(c)
 	if observe.Watching.Load() {
-		at.lateness.count(c)
+		c.timeAnswer(at)
 	}
 	c.takeReply(l, r.Header, r.Body)
 	s.record(l, c, outcome)

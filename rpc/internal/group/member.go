@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -58,7 +59,7 @@ type member struct {
 	// absent says that the log of events has it as out of the group.
 	absent    bool
 	evictions uint64
-	lateness  lateness
+	lateness  observe.Lateness
 	// It is kept off feeds until unicastUntil, also if it joins again.
 	unicastUntil time.Duration
 }

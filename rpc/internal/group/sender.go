@@ -79,6 +79,8 @@ type Sender struct {
 	way   *observe.Link
 	// pace is the rate, in bytes a second, at which feeds are known to be worth having.
 	pace float64
+	// firstAnswers is kept while package debug watches.
+	firstAnswers observe.Lateness
 
 	// changed is woken when the status changes, and progressed when calls are answered or settled.
 	changed, progressed broadcast

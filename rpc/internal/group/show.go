@@ -11,16 +11,33 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 )
 
-// lateness adds up how long after the first a member has answered calls, while package debug watches.
-type lateness struct {
-	answers uint64
-	sum     time.Duration
+// timeAnswer notes how late a member's answer is, while package debug watches.
+func (c *Call) timeAnswer(at *member) {
+	t := now()
+	if c.answeredAt == 0 && c.madeAt != 0 {
+		c.sender.firstAnswers.Add(t, t-c.madeAt)
+	}
+	c.answeredAt = cmp.Or(c.answeredAt, t)
+	at.lateness.Add(t, t-c.answeredAt)
 }
 
-func (l *lateness) count(c *Call) {
-	t := now()
-	c.answeredAt = cmp.Or(c.answeredAt, t)
-	l.answers, l.sum = l.answers+1, l.sum+t-c.answeredAt
+// timeStart notes when a call is made, while package debug watches.
+func (c *Call) timeStart() {
+	if observe.Watching.Load() {
+		c.madeAt = now()
+	}
+}
+
+// waiting is the age of the oldest call that no member has answered, under mu.
+func (s *Sender) waiting() (age time.Duration) {
+	for l := range s.connections {
+		if l.answered+1 < s.next {
+			if c := s.call(l.answered + 1); c.answeredAt == 0 && c.madeAt != 0 {
+				age = max(age, now()-c.madeAt)
+			}
+		}
+	}
+	return age
 }
 
 // show puts the group on the page of package debug until it ends.
@@ -30,6 +47,7 @@ func (s *Sender) show() {
 		g := snapshot.Group{Name: status.Name, Mode: string(status.Mode), Cause: observe.Text(status.Cause), Position: status.Position}
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		g.Waiting, g.FirstAnswers = s.waiting(), s.firstAnswers.Recent(now())
 		for _, m := range status.Members {
 			if i := slices.IndexFunc(s.members, func(at *member) bool { return at.target == m.Target }); i >= 0 {
 				shown := s.members[i].describe()
@@ -43,7 +61,7 @@ func (s *Sender) show() {
 
 func (at *member) describe() snapshot.Member {
 	m := snapshot.Member{
-		Target: at.target, Position: at.position, Out: at.away(), Evictions: at.evictions, Answers: at.lateness.answers, Lateness: at.lateness.sum,
+		Target: at.target, Position: at.position, Out: at.away(), Evictions: at.evictions, Lateness: at.lateness.Recent(now()),
 	}
 	if l := at.connection; l != nil {
 		m.Address = fmt.Sprint(l.info.Peer)

@@ -62,10 +62,13 @@ func (c *Clock) SetServerTime(stage snapshot.Stage, d time.Duration) {
 }
 
 // SetServerWait notes the stage that the call is in at the server, or nil if that is not known.
+// It ignores a stage that only a client can be in.
 func (c *Clock) SetServerWait(w *snapshot.Wait) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.serverWait = w
+	if w == nil || w.Stage != snapshot.Connecting && w.Stage < snapshot.Unanswered {
+		c.serverWait = w
+	}
 }
 
 // ServerStages are those for which a server accounts to its client.
@@ -101,7 +104,8 @@ func (c *Clock) Wait(side snapshot.Side) snapshot.Wait {
 	if w := c.serverWait; w != nil {
 		heldBack := c.stage == snapshot.Credit && (w.Stage == snapshot.Quota || w.Stage == snapshot.Unread)
 		if heldBack || c.stage == snapshot.Unanswered {
-			return *w
+			// Whatever the server says, the call has not waited for longer than it has been timed.
+			return snapshot.Wait{Stage: w.Stage, At: snapshot.ServerSide, For: min(w.For, c.own.Total()+now()-c.since)}
 		}
 	}
 	return snapshot.Wait{Stage: c.stage, At: side, For: now() - c.since}

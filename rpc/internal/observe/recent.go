@@ -48,7 +48,7 @@ func Record(call snapshot.Call) {
 	if i, _ := slices.BinarySearchFunc(t.slowest, call, slowestFirst); i < maxSlowest && call.Delay() > 0 {
 		t.slowest = slices.Insert(t.slowest[:min(len(t.slowest), maxSlowest-1)], i, call)
 	}
-	if !call.Stream {
+	if !call.Stream && call.Times[snapshot.Connecting] == 0 { // the rest of such a call is recorded apart
 		key := methodKey{snapshot.Ends{Side: call.Side, Server: call.Server}, call.Method}
 		addMethod(t.methods, key, snapshot.Method{Calls: 1, Times: call.Times, Ago: call.Ago})
 	}
