@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,6 +14,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc/recovery"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/chart"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 )
 
 type benchFlags struct {
@@ -164,7 +164,7 @@ type benchReport interface {
 // show fails if any call did, after the figures have been shown.
 func (f *benchFlags) show(out io.Writer, report benchReport, asJSON any, results ...bench.Result) (err error) {
 	if f.json {
-		err = json.NewEncoder(out).Encode(asJSON)
+		err = terminal.WriteJSON(out, asJSON)
 	} else {
 		err = report.Print(out)
 	}

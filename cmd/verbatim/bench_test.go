@@ -5,19 +5,26 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/cmd/internal/bench"
 )
 
 // The benchmark starts its server by running its own executable, here the test's.
 func TestMain(m *testing.M) {
+	bench.HeapSize = 1 << 20
 	if len(os.Args) > 1 && os.Args[1] == "bench" {
 		main()
 		return
 	}
-	if len(os.Args) > 1 && os.Args[1] == "play" {
-		play(os.Args[2])
-		return
-	}
 	os.Exit(m.Run())
+}
+
+// must is for steps that a test is not about.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
 }
 
 func runBench(t *testing.T, args string, result any) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/diagnose"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 	"github.com/verbatim-rpc/verbatim/internal/diagnosis"
 )
 
@@ -61,14 +61,14 @@ func (f *diagnoseFlags) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	for _, failure := range failures {
-		fmt.Fprintln(cmd.ErrOrStderr(), "verbatim: cannot read", diagnose.Printable(failure.Error()))
+		fmt.Fprintln(cmd.ErrOrStderr(), "verbatim: cannot read", terminal.Line(failure.Error()))
 	}
 	if len(failures) == len(sources) {
 		return exitStatus(1)
 	}
 	report := diagnosis.Analyse(diagnosis.Input{Sources: sources, Slow: f.slow})
 	if f.json {
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+		return terminal.WriteJSON(cmd.OutOrStdout(), report)
 	}
 	return diagnose.Print(cmd.OutOrStdout(), report)
 }

@@ -1,13 +1,13 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/doctor"
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 )
 
 type doctorFlags struct {
@@ -52,7 +52,7 @@ func (f *doctorFlags) run(cmd *cobra.Command, args []string) error {
 		report.Problems = append(report.Problems, hint)
 	}
 	if f.json {
-		err = json.NewEncoder(cmd.OutOrStdout()).Encode(report)
+		err = terminal.WriteJSON(cmd.OutOrStdout(), report)
 	} else {
 		_, err = fmt.Fprint(cmd.OutOrStdout(), report)
 	}

@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 )
 
 // exitStatus ends the program with a status and no message of its own.
@@ -33,7 +35,7 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "verbatim:", err)
+		fmt.Fprintln(os.Stderr, "verbatim:", terminal.Lines(err.Error())) // it may quote a peer
 		os.Exit(1)
 	}
 }

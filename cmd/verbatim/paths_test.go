@@ -50,6 +50,7 @@ func TestPaths(t *testing.T) {
 }
 
 func TestSwitchSaysWhyItDrops(t *testing.T) {
+	t.Parallel() // it waits for a second
 	lines := watchTool(t, "switch", "127.0.0.1:0", "--why")
 	conn := must(net.Dial("udp", strings.TrimSpace(strings.TrimPrefix(lines(), "switching on "))))
 	defer conn.Close()

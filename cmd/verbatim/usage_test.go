@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 
@@ -53,7 +54,7 @@ func TestManualAndHelpNameRealCommandsAndFlags(t *testing.T) {
 	if err != nil || len(pages) == 0 {
 		t.Fatal("found no pages:", err)
 	}
-	for _, page := range append(pages, "../../README.md") {
+	for _, page := range slices.Concat(pages, must(filepath.Glob("../../docs/guides/*.md")), []string{"../../README.md"}) {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)

@@ -13,6 +13,11 @@ import (
 	"time"
 )
 
+func TestMain(m *testing.M) {
+	HeapSize = 1 << 20
+	m.Run()
+}
+
 func TestQuantilesAreWithinABucketOfExact(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var halves [2]recorder

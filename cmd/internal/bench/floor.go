@@ -51,13 +51,13 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 	for idle := 0; ; {
 		got, ok := wire.Receive(0)
 		if !ok || len(got.Data) < floorTrailer {
-			const spins = 1 << 18
+			const spins, spinsBetweenChecks = 1 << 18, 1 << 10
 			idle++
 			if idle > spins {
 				time.Sleep(time.Millisecond)
-				if ctx.Err() != nil {
-					return nil
-				}
+			}
+			if (idle > spins || idle%spinsBetweenChecks == 0) && ctx.Err() != nil {
+				return nil
 			}
 			continue
 		}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 )
 
 // Print writes the result as a table of one row.
@@ -14,7 +16,7 @@ func (r Result) Print(out io.Writer) error {
 		return err
 	}
 	if r.Connection != "" {
-		fmt.Fprintln(out, "connection:", r.Connection)
+		fmt.Fprintln(out, "connection:", terminal.Line(r.Connection))
 	}
 	printNotes(out, []Result{r})
 	return nil
@@ -79,7 +81,7 @@ func printNotes(out io.Writer, results []Result) {
 			fmt.Fprintf(out, "%s: %d data packets lost, %d resent\n", r.name(), r.Lost, r.Resent)
 		}
 		if r.FirstError != "" {
-			fmt.Fprintf(out, "%s: the first error: %s\n", r.name(), r.FirstError)
+			fmt.Fprintf(out, "%s: the first error: %s\n", r.name(), terminal.Line(r.FirstError))
 		}
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -113,12 +112,11 @@ func measureUCX(ctx context.Context, cfg Config, tls, oneWay string) (Result, er
 
 // runPerftest runs both ends of one test.
 func runPerftest(ctx context.Context, tls string, args []string) (ucxReport, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	port, release, err := reservePort()
 	if err != nil {
-		return ucxReport{}, err
+		return ucxReport{}, fmt.Errorf("find a port for %s: %w", ucxProgram, err)
 	}
-	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
-	_ = l.Close() // it only found a free port
+	defer release()
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	serverEnded := make(chan struct{})
@@ -142,6 +140,24 @@ func runPerftest(ctx context.Context, tls string, args []string) (ucxReport, err
 			return ucxReport{}, cmp.Or(context.Cause(ctx), err)
 		}
 	}
+}
+
+// reservePort keeps a free port from being given to another program. Its socket does not listen, so
+// the tool's server, which also sets SO_REUSEADDR, can still bind the port.
+func reservePort() (port string, release func(), _ error) {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return "", nil, err
+	}
+	syscall.CloseOnExec(fd)
+	release = func() { _ = syscall.Close(fd) } // it has carried nothing
+	bindErr := errors.Join(syscall.Bind(fd, new(syscall.SockaddrInet4)), syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
+	bound, err := syscall.Getsockname(fd)
+	if err := errors.Join(bindErr, err); err != nil {
+		release()
+		return "", nil, err
+	}
+	return strconv.Itoa(bound.(*syscall.SockaddrInet4).Port), release, nil
 }
 
 func perftest(ctx context.Context, tls string, args ...string) ([]byte, error) {

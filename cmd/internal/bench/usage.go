@@ -8,17 +8,17 @@ import (
 	"time"
 )
 
-// liveHeapSize stands for a service's own data. With an empty heap, the collector would
-// run hundreds of times a second, and the benchmark would measure little else.
-const liveHeapSize = 64 << 20
+// HeapSize stands for a service's own data. With an empty heap, the collector would run hundreds of
+// times a second, and the benchmark would measure little else. Tests lower it, since they keep no figure.
+var HeapSize = 64 << 20
 
-var liveHeap = sync.OnceValue(func() []byte { return make([]byte, liveHeapSize) })
+var liveHeap = sync.OnceValue(func() []byte { return make([]byte, HeapSize) })
 
 // prepareHeap gives this process the heap of a service that has run for a while: its
 // live data, and as much room for garbage, whose pages are already mapped.
 func prepareHeap() {
 	liveHeap()
-	runtime.KeepAlive(bytes.Repeat([]byte{1}, liveHeapSize))
+	runtime.KeepAlive(bytes.Repeat([]byte{1}, HeapSize))
 	runtime.GC()
 }
 

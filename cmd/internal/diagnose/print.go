@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 	"github.com/verbatim-rpc/verbatim/internal/diagnosis"
 )
 
@@ -14,9 +14,9 @@ func Print(out io.Writer, r diagnosis.Report) error {
 	const mostOthers = 5
 	var text strings.Builder
 	write := func(lead string, f diagnosis.Finding) {
-		fmt.Fprintf(&text, "%s%s\n", lead, Printable(f.Sentence))
+		fmt.Fprintf(&text, "%s%s\n", lead, terminal.Line(f.Sentence))
 		for _, line := range f.Evidence {
-			fmt.Fprintf(&text, "  - %s\n", Printable(line))
+			fmt.Fprintf(&text, "  - %s\n", terminal.Line(line))
 		}
 	}
 	write("", r.Finding)
@@ -28,14 +28,4 @@ func Print(out io.Writer, r diagnosis.Report) error {
 	}
 	_, err := io.WriteString(out, text.String())
 	return err
-}
-
-// Printable keeps what a peer has said from starting a line, or steering the terminal.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, text)
 }

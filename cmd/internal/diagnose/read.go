@@ -24,6 +24,8 @@ const (
 	defaultPath = "/debug/verbatim/"
 	maxSnapshot = 32 << 20
 	maxReaders  = 128
+	// maxRows is far above what a page lists of connections and calls. The analysis compares them in pairs.
+	maxRows = 10_000
 )
 
 // A Reader reads each page twice, so that recent counts can be told from old ones.
@@ -44,9 +46,7 @@ func (r Reader) Read(ctx context.Context, addresses []string) (sources []diagnos
 		}
 		pages = append(pages, page)
 	}
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.TLSClientConfig, transport.DisableKeepAlives = r.TLS, true
-	client := &http.Client{Transport: transport}
+	client := r.client()
 
 	sources, errs := make([]diagnosis.Source, len(pages)), make([]error, len(pages))
 	readAll := func(first bool) {
@@ -79,6 +79,21 @@ func (r Reader) Read(ctx context.Context, addresses []string) (sources []diagnos
 		}
 	}
 	return sources, failures, ctx.Err()
+}
+
+// client takes no proxy, which would answer in place of a process that is frozen.
+func (r Reader) client() *http.Client {
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: r.TLS, DisableKeepAlives: true}, CheckRedirect: onlyAddSlash}
+}
+
+// onlyAddSlash follows no redirect but that of [http.ServeMux] for a path that lacks its last slash.
+// A process must not send the reader to an address that the user has not given.
+func onlyAddSlash(next *http.Request, via []*http.Request) error {
+	given, to := via[0].URL, next.URL
+	if len(via) > 1 || to.Scheme != given.Scheme || to.Host != given.Host || to.Path != given.Path+"/" {
+		return http.ErrUseLastResponse
+	}
+	return nil
 }
 
 // parse takes a page's URL, or only the host and port of one at the usual path.
@@ -127,6 +142,9 @@ func (r Reader) read(ctx context.Context, client *http.Client, page *url.URL) (_
 
 func decode(response *http.Response) (*snapshot.Process, error) {
 	const fix = "mount debug.Handler there, or give the path at which it is"
+	if to, err := response.Location(); err == nil {
+		return nil, fmt.Errorf("it redirects to %.200q, which is not followed; give the page's own URL", to.Redacted())
+	}
 	if response.StatusCode != http.StatusOK {
 		return nil, fmt.Errorf("it answers %d %s; %s", response.StatusCode, http.StatusText(response.StatusCode), fix)
 	}
@@ -135,9 +153,11 @@ func decode(response *http.Response) (*snapshot.Process, error) {
 	switch {
 	case p.Format > snapshot.Format:
 		return nil, fmt.Errorf("its page has format %d, and this program reads %d; upgrade it", p.Format, snapshot.Format)
+	case errors.Is(err, context.DeadlineExceeded):
+		return nil, errors.New("its page did not arrive whole in time; raise --timeout")
 	case err != nil:
 		return nil, fmt.Errorf("it is not a page of rpc/debug of up to %d MiB (%w); %s", maxSnapshot>>20, err, fix)
-	case p.Format < 1:
+	case p.Format < 1 || len(p.Connections)+len(p.Calls)+len(p.Slowest)+len(p.Methods) > maxRows:
 		return nil, errors.New("it is not a page of rpc/debug; " + fix)
 	}
 	return p, nil

@@ -47,6 +47,7 @@ func TestDiagnose(t *testing.T) {
 		{"no GRO", func(r *Report) { r.UDP.GRO = false }, []string{offloadFix}},
 		{"no socket", func(r *Report) { r.UDP = UDP{Error: "denied"} }, []string{"denied", "loopback"}},
 		{"fallback", func(r *Report) { r.Connection.Skipped = []Skip{{"rc on soft", "no answer"}} }, []string{"rc on soft: no answer"}},
+		{"a server's controls", func(r *Report) { r.Connection.Error = "no\x1b[2J\nway" }, []string{"no [2J way"}},
 		{"no connection", func(r *Report) { r.Connection.Error = "refused" }, []string{"refused"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -125,8 +126,11 @@ func TestExamineTarget(t *testing.T) {
 	}
 	fails("no-port", "must be host:port")
 	fails(address+"?device=absent0", "rc on absent0: ")
-	if err := server.Close(); err != nil {
+	// Nothing listens on the port of an open connection, and no other program is given it.
+	held, err := net.Dial("tcp", address)
+	if err != nil {
 		t.Fatal(err)
 	}
-	fails(address, "that the server runs")
+	defer held.Close()
+	fails(held.LocalAddr().String(), "that the server runs")
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/verbatim-rpc/verbatim/cmd/internal/terminal"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/ibverbs"
 )
 
@@ -62,7 +63,10 @@ func (p *page) heading(text string) {
 	p.WriteString(text + "\n")
 }
 
-func (p *page) line(format string, args ...any) { fmt.Fprintf(p, "  "+format+"\n", args...) }
+// line may be given a server's words.
+func (p *page) line(format string, args ...any) {
+	p.WriteString("  " + terminal.Line(fmt.Sprintf(format, args...)) + "\n")
+}
 
 func (p *page) port(port ibverbs.PortInfo) {
 	facts := []string{port.State, port.LinkLayer}

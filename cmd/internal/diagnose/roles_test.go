@@ -1,4 +1,4 @@
-package main
+package diagnose
 
 import (
 	"bufio"
@@ -9,8 +9,13 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"testing"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/collective"
 	"github.com/verbatim-rpc/verbatim/rpc/debug"
@@ -19,6 +24,14 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/netem"
 )
+
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == "play" {
+		play(os.Args[2])
+		return
+	}
+	m.Run()
+}
 
 // play is the main function of a process that is to be diagnosed. It prints the addresses of its
 // page and its server, reads its arguments from its input, and ends with that.
@@ -46,6 +59,11 @@ var roles = map[string]func(calls net.Listener, args []string){
 	"small server": func(calls net.Listener, args []string) {
 		serveAfter(calls, args[0], rpc.MaxMemory(4<<20))
 	},
+	"small HTTP/2 server": func(calls net.Listener, args []string) {
+		srv, d := rpc.NewServer(rpc.MaxMemory(4<<20)), must(time.ParseDuration(args[0]))
+		testsvc.RegisterNotesServer(srv, workingServer{work: func(context.Context) { time.Sleep(d) }})
+		_ = interop.NewGRPCServer(srv, grpc.MaxRecvMsgSize(2<<20)).Serve(calls)
+	},
 	"lossy server": func(calls net.Listener, args []string) {
 		devices := &auto.Devices{Wire: netem.New(netem.Faults{Seed: 1, Loss: 0.03}).Wrap}
 		serveAfter(calls, args[0], rpc.Transports(devices.Transports()...))
@@ -66,17 +84,21 @@ var roles = map[string]func(calls net.Listener, args []string){
 			_, _ = client.Unary(ctx, nil, rpc.Quorum(must(strconv.Atoi(args[0]))))
 		}
 	},
+	// The arguments are its members.
+	"group proxy": func(calls net.Listener, args []string) {
+		next := testsvc.NewNotesGroupClient(must(rpc.DialGroup(context.Background(), args, rpc.GroupMode(mcast.FanOut))))
+		serve(calls, func(ctx context.Context) { _, _ = next.Unary(ctx, nil) })
+	},
 	// The rest take a target.
 	"proxy": func(calls net.Listener, args []string) {
 		next := notesAt(args[0])
 		serve(calls, func(ctx context.Context) { _, _ = next.Unary(ctx, nil) })
 	},
-	"caller": func(_ net.Listener, args []string) { keepCalling(notesAt(args[0]), 8<<10) },
-	"uploader": func(_ net.Listener, args []string) {
-		client := notesAt(args[0])
-		for range 8 {
-			go keepCalling(client, 1<<20)
-		}
+	"caller":   func(_ net.Listener, args []string) { keepCalling(notesAt(args[0]), 8<<10) },
+	"uploader": func(_ net.Listener, args []string) { keepUploading(notesAt(args[0])) },
+	"HTTP/2 uploader": func(_ net.Listener, args []string) {
+		cc := must(grpc.NewClient("passthrough:///"+args[0], grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
+		keepUploading(testsvc.NewNotesClient(interop.Caller(cc)))
 	},
 	"idle reader": func(_ net.Listener, args []string) { must(notesAt(args[0]).Download(context.Background(), nil)) },
 	"reader": func(_ net.Listener, args []string) {
@@ -89,6 +111,12 @@ var roles = map[string]func(calls net.Listener, args []string){
 
 func notesAt(target string) *testsvc.NotesClient {
 	return testsvc.NewNotesClient(must(rpc.NewClient(target)))
+}
+
+func keepUploading(client *testsvc.NotesClient) {
+	for range 8 {
+		go keepCalling(client, 1<<20)
+	}
 }
 
 func keepCalling(client *testsvc.NotesClient, size int) {
@@ -109,7 +137,7 @@ func serve(calls net.Listener, work func(context.Context), opts ...rpc.ServerOpt
 }
 
 type workingServer struct {
-	noteServer
+	testsvc.UnimplementedNotesServer
 	work func(context.Context)
 }
 
