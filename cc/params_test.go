@@ -76,7 +76,7 @@ func TestRefusals(t *testing.T) {
 }
 
 func TestManualHasEveryParameter(t *testing.T) {
-	manual, err := os.ReadFile("../docs/congestion.md")
+	manual, err := os.ReadFile("../docs/controllers.md")
 	if err != nil {
 		t.Fatal(err)
 	}
