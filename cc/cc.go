@@ -72,7 +72,7 @@ const (
 	SignalCNP                           // signals of kind CNP
 	SignalECN                           // Ack.Marked
 	SignalTelemetry                     // calls of a TelemetryReader
-	SignalGrants                        // the receiver's leave to send, for a Reserved
+	SignalGrants                        // the receiver's permission to send, for a Reserved
 )
 
 func (s Signals) String() string {

@@ -6,14 +6,14 @@ import (
 	"time"
 )
 
-// Reserved is a Controller whose flow also waits for its receiver's leave to send.
+// Reserved is a Controller whose flow also waits for its receiver's permission to send.
 // The parameter reserve=on makes one of any controller. An Algorithm whose New
 // always returns one needs SignalGrants.
 type Reserved struct {
 	Controller
-	// Speculative is how much of small messages may be in flight without leave.
+	// Speculative is how much of small messages may be in flight without permission.
 	Speculative Bytes
-	// PriorityClass, unless 0, is the IP TOS byte of those, and of requests for leave.
+	// PriorityClass, unless 0, is the IP TOS byte of those, and of requests for permission.
 	PriorityClass uint8
 	// Window is the most that a receiving device has granted and not yet got, over
 	// all its flows. If 0, it is what arrives in Delay, or in 1.25 round trips if
@@ -28,7 +28,7 @@ type Reserved struct {
 	Rate     Rate
 }
 
-// Granting is a way for a receiver to give leave.
+// Granting is a way for a receiver to give permission.
 type Granting uint8
 
 // The kinds of Granting.
@@ -40,10 +40,10 @@ const (
 	ShortestFirst
 	// Pulls allows one packet at a time, after a first window of Speculative bytes.
 	Pulls
-	// Periods books a time for each Chain of a message over Speculative bytes. Until that is known
+	// Periods schedules a time for each Chain of a message over Speculative bytes. Until that is known
 	// or a packet is lost, the flow speculates, in PriorityClass.
 	Periods
-	// PeriodsOnLoss speculates without asking, shortest flow first, and books a time only after a loss.
+	// PeriodsOnLoss speculates without asking, shortest flow first, and schedules a time only after a loss.
 	PeriodsOnLoss
 )
 

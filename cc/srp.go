@@ -8,7 +8,7 @@ func init() {
 	}
 }
 
-// srp leaves congestion to the periods that the receiver books. A speculative packet that is trimmed
+// srp leaves congestion to the periods that the receiver schedules. A speculative packet that is trimmed
 // is part of that, and so no reason to cut the window.
 type srp struct{ pcrp }
 

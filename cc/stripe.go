@@ -14,12 +14,12 @@ const defaultStripes = 4
 // a swift of its own, and an equal part of the packets. So the slowest one sets the pace of all.
 type stripe struct {
 	spread
-	stripes []strand
+	stripes []oneStripe
 	// steered says that the connection has more than one path.
 	steered bool
 }
 
-type strand struct {
+type oneStripe struct {
 	Controller
 	// These are about its packets in the acknowledgement that is about to be reported.
 	packets Bytes
@@ -41,7 +41,7 @@ func newStripe(path Path, params Params) (Controller, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the controller stripe has paths, and the parameters of swift: %w", err)
 		}
-		s.stripes = append(s.stripes, strand{Controller: c})
+		s.stripes = append(s.stripes, oneStripe{Controller: c})
 	}
 	return s, nil
 }
@@ -63,7 +63,7 @@ func (s *stripe) OnDelivery(path uint8, rtt time.Duration) {
 	own.packets, own.rtt = own.packets+1, rtt
 }
 
-func (s *stripe) inUse() []strand {
+func (s *stripe) inUse() []oneStripe {
 	if s.steered {
 		return s.stripes
 	}

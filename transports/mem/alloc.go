@@ -23,7 +23,7 @@ func (unregistered) Close() error { return nil }
 
 // Alloc returns a page-aligned buffer of n bytes, with one reference, from a pool
 // that devices can send from. The pool rounds sizes up to a power of two, and
-// keeps its memory for the life of the process.
+// keeps its memory for the life of the process, since any device may have registered it.
 func Alloc(n int) *Buffer {
 	allocated.grow.Lock()
 	defer allocated.grow.Unlock()

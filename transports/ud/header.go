@@ -18,7 +18,7 @@ const (
 	kindChunk                      // a piece of a chunk
 	kindAck                        // only a header, and maybe a bitmap of packets that arrived
 	kindTrim                       // the seq and stamp of a packet that arrived trimmed
-	kindRequest                    // asks leave to send the packets before seq; held is the round trip
+	kindRequest                    // asks permission to send the packets before seq; held is the round trip
 	kindGrant                      // gives it
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 )
 
-// reserve readies a session whose flows need their receivers' leave.
+// reserve readies a session whose flows need their receivers' permission.
 func (s *session) reserve(terms *cc.Reserved, a rdma.Agreement) error {
 	s.reservation = s.endpoint.schedule.Join(&s.sender, s.Wake)
 	if terms.PriorityClass == 0 {

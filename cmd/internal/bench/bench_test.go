@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func TestMain(m *testing.M) {
@@ -153,7 +155,7 @@ func TestCallersAreDealtToConnections(t *testing.T) {
 func TestLoadsRunBesideTheCalls(t *testing.T) {
 	cfg := Config{Transport: "tcp", Workload: latency.borrowed(), Duration: time.Millisecond}
 	cfg.Target = serve(t, cfg)
-	for _, cfg.Transport = range []string{"tcp", "shm"} {
+	for _, cfg.Transport = range testutil.Transports("tcp", "shm") {
 		for cfg.Beside = range loads {
 			r, err := Run(t.Context(), cfg)
 			if err != nil || r.Errors != 0 || r.Beside != cfg.Beside || (r.StreamGbitPerSecond > 0) != (cfg.Beside != Sleepers) {

@@ -12,12 +12,13 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
 // One server, which is told of no workload, answers them all.
 func TestEveryWorkloadRuns(t *testing.T) {
-	for _, transport := range []string{"shm", "tcp", baseline} {
+	for _, transport := range testutil.Transports("shm", "tcp", baseline) {
 		cfg := Config{Transport: transport, Workload: latency, Duration: 10 * time.Millisecond}
 		cfg.Target = serve(t, cfg)
 		for _, w := range []Workload{

@@ -7,18 +7,18 @@ import (
 	"github.com/verbatim-rpc/verbatim/cc"
 )
 
-// With cc.Periods and cc.PeriodsOnLoss, a receiver books a period on its link for each request.
+// With cc.Periods and cc.PeriodsOnLoss, a receiver schedules a period on its link for each request.
 // The grant's Extra is the wait until then in nanoseconds, since the ends' clocks differ.
 
 // periodSlack makes a period longer than its packets take, which leaves room for the others.
 const periodSlack = 1.05
 
-// booking is the sender's state.
-type booking struct {
-	// booked says that it has asked for a period, and has not used it. That starts at startAt, or Never
+// ownPeriod is the sender's state.
+type ownPeriod struct {
+	// scheduled says that it has asked for a period, and has not used it. That starts at startAt, or Never
 	// until the grant has come.
-	booked  bool
-	startAt cc.Time
+	scheduled bool
+	startAt   cc.Time
 	// speculating ends with the first loss, or the grant.
 	speculating bool
 }
@@ -26,19 +26,19 @@ type booking struct {
 func (s *Sender) demandPeriod(now cc.Time, waiting Seq) {
 	p, unsent := s.permit, s.board.Next()
 	onLoss, lost := s.reserved.Granting == cc.PeriodsOnLoss, s.board.Lost() > 0 && !s.probe
-	if p.booked && (s.board.Oldest() >= p.asked || now >= p.startAt && unsent >= p.asked && !lost) {
-		p.booked = false
-		if p.sendQueue.bookedBy == p {
-			p.sendQueue.bookedUntil = now
+	if p.scheduled && (s.board.Oldest() >= p.asked || now >= p.startAt && unsent >= p.asked && !lost) {
+		p.scheduled = false
+		if p.sendQueue.busyBy == p {
+			p.sendQueue.busyUntil = now
 		}
 	}
 	switch {
-	case p.booked:
-	case onLoss && lost && now < p.sendQueue.bookedUntil: // a sender books one period at a time
-		s.hold(min(p.sendQueue.bookedUntil, now.Add(s.rtt.smoothed)))
+	case p.scheduled:
+	case onLoss && lost && now < p.sendQueue.busyUntil: // a sender schedules one period at a time
+		s.hold(min(p.sendQueue.busyUntil, now.Add(s.rtt.smoothed)))
 		return
 	case onLoss && lost, !onLoss && waiting > p.speculative:
-		p.booking = booking{booked: true, startAt: cc.Never, speculating: true}
+		p.ownPeriod = ownPeriod{scheduled: true, startAt: cc.Never, speculating: true}
 		p.asked = max(p.asked, unsent+min(waiting, MaxSpan, cmp.Or(Seq(s.reserved.Chain/s.cfg.Path.MTU), MaxSpan)))
 		p.due, p.activeAt, p.retries = true, now, 0
 	default:
@@ -58,49 +58,49 @@ func (s *Sender) demandPeriod(now cc.Time, waiting Seq) {
 	}
 	if onLoss {
 		// If this flow is closed meanwhile, the others go on soon after it would have looked again.
-		p.sendQueue.bookedBy, p.sendQueue.bookedUntil = p, now.Add(s.probeWait())
+		p.sendQueue.busyBy, p.sendQueue.busyUntil = p, now.Add(s.probeWait())
 		if p.startAt != cc.Never {
-			p.sendQueue.bookedUntil = max(p.startAt, now).Add(s.probeWait())
+			p.sendQueue.busyUntil = max(p.startAt, now).Add(s.probeWait())
 		}
 	}
 }
 
 func (p *permit) takePeriod(now cc.Time, g Grant) {
-	if p.booked && p.startAt == cc.Never && g.End >= p.asked {
+	if p.scheduled && p.startAt == cc.Never && g.End >= p.asked {
 		p.startAt, p.speculating = now.Add(min(time.Duration(g.Extra), maxHorizon)), false
 	}
 }
 
-// A booker is the receiver's state.
-type booker struct {
+// A periodScheduler is the receiver's state.
+type periodScheduler struct {
 	*Reservation
-	// booked ends the packets that have had a period. The grant for the last may leave at startAt.
-	booked  Seq
-	startAt cc.Time
+	// scheduled ends the packets that have had a period. The grant for the last may leave at startAt.
+	scheduled Seq
+	startAt   cc.Time
 }
 
-func (b *booker) request(now cc.Time, r Request) {
+func (b *periodScheduler) request(now cc.Time, r Request) {
 	p := b.pool
 	switch {
-	case r.End <= b.booked:
+	case r.End <= b.scheduled:
 	case now >= b.startAt:
 		// The data comes a round trip after the grant. A flow cannot keep the link idle by claiming to be far.
 		rtt := min(r.RTT, p.delay)
-		start := max(now.Add(rtt), p.bookedUntil)
-		packets := min(r.End-min(max(b.booked, b.received), r.End), MaxSpan)
+		start := max(now.Add(rtt), p.busyUntil)
+		packets := min(r.End-min(max(b.scheduled, b.received), r.End), MaxSpan)
 		p.limited = p.limited || start > now.Add(rtt)
-		p.bookedUntil = start.Add(min(p.linkRate().TimeFor(cc.Bytes(periodSlack*float64(packets)*float64(b.mtu))), maxHorizon))
-		b.booked, b.startAt = r.End, start.Add(-rtt)
-	case b.received >= b.booked:
-		b.booked = r.End // speculation has left its last period unused
+		p.busyUntil = start.Add(min(p.linkRate().TimeFor(cc.Bytes(periodSlack*float64(packets)*float64(b.mtu))), maxHorizon))
+		b.scheduled, b.startAt = r.End, start.Add(-rtt)
+	case b.received >= b.scheduled:
+		b.scheduled = r.End // speculation has left its last period unused
 	}
 }
 
-func (b *booker) grant(now cc.Time) Grant {
-	return Grant{b.booked, uint32(min(max(b.startAt.Sub(now), 0), maxHorizon))}
+func (b *periodScheduler) grant(now cc.Time) Grant {
+	return Grant{b.scheduled, uint32(min(max(b.startAt.Sub(now), 0), maxHorizon))}
 }
 
-func (*booker) arrived(cc.Time)      {}
-func (*booker) trimmed(cc.Time, Seq) {}
-func (*booker) deadline() cc.Time    { return cc.Never }
-func (*booker) expire(cc.Time)       {}
+func (*periodScheduler) arrived(cc.Time)      {}
+func (*periodScheduler) trimmed(cc.Time, Seq) {}
+func (*periodScheduler) deadline() cc.Time    { return cc.Never }
+func (*periodScheduler) expire(cc.Time)       {}

@@ -10,7 +10,7 @@ const (
 	// smallAhead is what a flow asks for when small messages wait, of which its
 	// engine can see only the first.
 	smallAhead = 8
-	// maxUnanswered requests are followed by a packet without leave. The loss timers
+	// maxUnanswered requests are followed by a packet without permission. The loss timers
 	// then find out what has become of the receiver.
 	maxUnanswered = 4
 )
@@ -22,7 +22,7 @@ type permit struct {
 	granted, asked Seq
 
 	// due says that a request is to be sent. The last request or progress was at
-	// activeAt, and retryAt is Never unless the flow has run out of leave.
+	// activeAt, and retryAt is Never unless the flow has run out of permission.
 	due                 bool
 	activeAt, retryAt   cc.Time
 	retries, unanswered int
@@ -31,22 +31,22 @@ type permit struct {
 	ordinary Seq
 	// unasked is the end of those that a large message may begin with.
 	unasked Seq
-	// holdsResends says that lost packets wait for leave too.
+	// holdsResends says that lost packets wait for permission too.
 	holdsResends bool
 
 	// sendQueue is shared with the device's other flows, to which this has given way so many times.
 	sendQueue *sendQueue
 	yields    int
 	pulled
-	booking
+	ownPeriod
 }
 
-// Reserved returns the terms of a flow that needs its receiver's leave, or nil.
+// Reserved returns the terms of a flow that needs its receiver's permission, or nil.
 // Its engine then calls Schedule.Join, and Demand before Next, and sends what TakeRequest returns.
 func (s *Sender) Reserved() *cc.Reserved { return s.reserved }
 
 // Demand says how many new packets wait. If the first is a small message, it may
-// go without leave although the rest may not.
+// go without permission although the rest may not.
 func (s *Sender) Demand(now cc.Time, waiting Seq, firstIsSmall bool) {
 	s.permit.holdsResends, s.permit.retryAt = false, cc.Never
 	granting := s.reserved.Granting
@@ -116,7 +116,7 @@ func (s *Sender) awaitAnswer(now cc.Time) {
 	p.retryAt = retryAt()
 }
 
-// A Request asks for leave to send the packets before End.
+// A Request asks for permission to send the packets before End.
 type Request struct {
 	End Seq
 	// RTT is the least that the sender has seen, set-up included: a flow that starts
@@ -124,16 +124,16 @@ type Request struct {
 	RTT time.Duration
 }
 
-// A Grant gives leave to send the packets before End. Extra is 0 for chains; see pulls.go and periods.go.
+// A Grant gives permission to send the packets before End. Extra is 0 for chains; see pulls.go and periods.go.
 type Grant struct {
 	End   Seq
 	Extra uint32
 }
 
 // RequestsAreUrgent reports whether they take the class of speculative packets, which for periods is a low one.
-func (s *Sender) RequestsAreUrgent() bool { return !booksPeriods(s.reserved.Granting) }
+func (s *Sender) RequestsAreUrgent() bool { return !usesPeriods(s.reserved.Granting) }
 
-func booksPeriods(g cc.Granting) bool { return g == cc.Periods || g == cc.PeriodsOnLoss }
+func usesPeriods(g cc.Granting) bool { return g == cc.Periods || g == cc.PeriodsOnLoss }
 
 // TakeRequest returns the request to send, if one is due.
 func (s *Sender) TakeRequest() (Request, bool) {
@@ -153,7 +153,7 @@ func (s *Sender) Granted(now cc.Time, g Grant) bool {
 	switch granting := s.reserved.Granting; {
 	case granting == cc.Pulls:
 		p.takePulls(now, g)
-	case booksPeriods(granting):
+	case usesPeriods(granting):
 		p.takePeriod(now, g)
 	case g.End > p.granted:
 		p.granted, p.activeAt, p.retries = g.End, now, 0
@@ -166,7 +166,7 @@ func (s *Sender) Granted(now cc.Time, g Grant) bool {
 // would overtake others of its flow, which would then look lost.
 func (s *Sender) Urgent(seq Seq) bool {
 	p := s.permit
-	if booksPeriods(s.reserved.Granting) {
+	if usesPeriods(s.reserved.Granting) {
 		return p.speculating && !s.board.Packet(seq).Resent
 	}
 	if seq >= max(p.granted, p.unasked) && s.board.Oldest() >= p.ordinary {

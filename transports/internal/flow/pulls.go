@@ -52,9 +52,9 @@ func (p *permit) takePulls(now cc.Time, g Grant) {
 // A pullPacer releases the pulls of a pool's flows in turn, at the rate of full packets on the link.
 type pullPacer struct {
 	waiting ring.Queue[*puller]
-	// nextAt is when the next may leave, in nanoseconds, and timekeeper the flow that is woken then.
+	// nextAt is when the next may leave, in nanoseconds, and timerOwner the flow that is woken then.
 	nextAt     float64
-	timekeeper *puller
+	timerOwner *puller
 }
 
 // A puller is the receiver's state.
@@ -119,18 +119,18 @@ func (b *puller) pull(now cc.Time) {
 			next.wake()
 		}
 	}
-	switch keeper := pacer.timekeeper; {
+	switch owner := pacer.timerOwner; {
 	case pacer.waiting.Len() == 0:
-		pacer.timekeeper = nil
-	case keeper == nil || keeper.closed:
-		pacer.timekeeper = *pacer.waiting.At(0)
-		pacer.timekeeper.wake()
+		pacer.timerOwner = nil
+	case owner == nil || owner.closed:
+		pacer.timerOwner = *pacer.waiting.At(0)
+		pacer.timerOwner.wake()
 	}
 	b.pool.limited = b.pool.limited || pacer.waiting.Len() > 0
 }
 
 func (b *puller) deadline() cc.Time {
-	if pacer := &b.pool.pulls; pacer.timekeeper == b {
+	if pacer := &b.pool.pulls; pacer.timerOwner == b {
 		return cc.Time(pacer.nextAt)
 	}
 	return cc.Never

@@ -204,7 +204,7 @@ func TestPeriodsNeverOverlap(t *testing.T) {
 		b := s.reserve(&cc.Reserved{Granting: cc.Periods, Rate: rate, Delay: roundTrip}, packetSize, func() {})
 		r := Request{End: 1 + Seq(random.IntN(200)), RTT: time.Duration(random.Int64N(int64(roundTrip)))}
 		b.Request(now, r)
-		b.Request(now, r) // a repeat books nothing
+		b.Request(now, r) // a repeat schedules nothing
 		g, ok := b.TakeGrant(now)
 		arrives := now.Add(time.Duration(g.Extra) + r.RTT)
 		if !ok || g.End != r.End || (arrives.Sub(max(free, now.Add(r.RTT)))).Abs() > 2 {

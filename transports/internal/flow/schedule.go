@@ -65,12 +65,12 @@ type pool struct {
 	limited bool
 
 	// These are for pulls and for periods.
-	pulls       pullPacer
-	bookedUntil cc.Time
+	pulls     pullPacer
+	busyUntil cc.Time
 }
 
-// A timetable gives leave by the clock, in place of chains.
-type timetable interface {
+// A scheduler gives permission by the clock, in place of chains.
+type scheduler interface {
 	request(now cc.Time, r Request)
 	arrived(now cc.Time)
 	trimmed(now cc.Time, seq Seq)
@@ -97,10 +97,10 @@ type Reservation struct {
 	recent   float64
 	activeAt cc.Time
 
-	due, inLine, lapsed, closed bool
+	due, enqueued, lapsed, closed bool
 
-	// With a timetable, received counts the packets that have arrived, in any order.
-	timetable timetable
+	// With a scheduler, received counts the packets that have arrived, in any order.
+	scheduler scheduler
 	received  Seq
 }
 
@@ -129,9 +129,9 @@ func (s *Schedule) reserve(r *cc.Reserved, mtu cc.Bytes, wake func()) *Reservati
 	p.reservations++
 	b := &Reservation{pool: p, mtu: mtu, wake: wake, horizon: max(t.delay, time.Microsecond)}
 	if r.Granting == cc.Pulls {
-		b.timetable = &puller{Reservation: b}
-	} else if booksPeriods(r.Granting) {
-		b.timetable = &booker{Reservation: b}
+		b.scheduler = &puller{Reservation: b}
+	} else if usesPeriods(r.Granting) {
+		b.scheduler = &periodScheduler{Reservation: b}
 	}
 	return b
 }
@@ -146,9 +146,9 @@ func (b *Reservation) Request(now cc.Time, r Request) bool {
 	if p := b.pool; p.peak == 0 {
 		p.peak, p.since = cc.RateOf(firstBudget, b.horizon), now
 	}
-	if b.timetable != nil {
+	if b.scheduler != nil {
 		b.due = true
-		b.timetable.request(now, r)
+		b.scheduler.request(now, r)
 		b.wake()
 		return true
 	}
@@ -168,9 +168,9 @@ func (b *Reservation) Request(now cc.Time, r Request) bool {
 // Arrived is told of each packet of size bytes, after r was.
 func (b *Reservation) Arrived(now cc.Time, r *Receiver, size int) {
 	b.pool.measure(now, cc.Bytes(size), b.horizon)
-	if b.timetable != nil {
+	if b.scheduler != nil {
 		b.frontier, b.received = r.frontier, r.count()
-		b.timetable.arrived(now)
+		b.scheduler.arrived(now)
 		return
 	}
 	if b.granted > b.frontier {
@@ -186,8 +186,8 @@ func (b *Reservation) Arrived(now cc.Time, r *Receiver, size int) {
 
 // Trimmed is told of each packet that arrives without its payload.
 func (b *Reservation) Trimmed(now cc.Time, seq Seq) {
-	if b.timetable != nil && seq < b.frontier+MaxSpan {
-		b.timetable.trimmed(now, seq)
+	if b.scheduler != nil && seq < b.frontier+MaxSpan {
+		b.scheduler.trimmed(now, seq)
 	}
 }
 
@@ -195,16 +195,16 @@ func (b *Reservation) Trimmed(now cc.Time, seq Seq) {
 func (b *Reservation) TakeGrant(now cc.Time) (Grant, bool) {
 	due := b.due
 	b.due = false
-	if due && b.timetable != nil {
-		return b.timetable.grant(now), true
+	if due && b.scheduler != nil {
+		return b.scheduler.grant(now), true
 	}
 	return Grant{End: b.granted}, due
 }
 
 // Deadline is when to call Expire.
 func (b *Reservation) Deadline() cc.Time {
-	if b.timetable != nil {
-		return b.timetable.deadline()
+	if b.scheduler != nil {
+		return b.scheduler.deadline()
 	}
 	if b.claim == 0 {
 		return cc.Never
@@ -216,7 +216,7 @@ func (b *Reservation) Deadline() cc.Time {
 // hold, and it gets no more until it sends.
 func (b *Reservation) Expire(now cc.Time) {
 	if now >= b.Deadline() {
-		b.lapsed = b.timetable == nil
+		b.lapsed = b.scheduler == nil
 		b.update(now)
 	}
 }
@@ -259,14 +259,14 @@ func (b *Reservation) eligible() bool {
 
 // update brings the pool up to date with b, and grants what then fits.
 func (b *Reservation) update(now cc.Time) {
-	if b.timetable != nil {
-		b.timetable.expire(now)
+	if b.scheduler != nil {
+		b.scheduler.expire(now)
 		return
 	}
 	p := b.pool
 	for b.settle(); p.waiting.count > 0 && p.load < 1; {
 		next := p.waiting.pop()
-		next.inLine = false
+		next.enqueued = false
 		if next.claim > 0 && next.era != p.era {
 			next.release()
 		}
@@ -295,8 +295,8 @@ func (b *Reservation) settle() {
 		b.claim = b.held() / float64(b.budget())
 		p.load, p.holders = p.load+b.claim, p.holders+1
 	}
-	if !b.inLine && b.eligible() {
-		b.inLine = true
+	if !b.enqueued && b.eligible() {
+		b.enqueued = true
 		p.waiting.push(b)
 	}
 }

@@ -20,9 +20,9 @@ type sendQueue struct {
 	// first has more to send at once, and size doublings of a packet left.
 	first *permit
 	size  int
-	// No other flow asks for a period before bookedUntil.
-	bookedBy    *permit
-	bookedUntil cc.Time
+	// No other flow asks for a period before busyUntil.
+	busyBy    *permit
+	busyUntil cc.Time
 }
 
 // giveWay holds a flow back for a turn, if a shorter one could use that.

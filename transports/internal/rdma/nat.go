@@ -33,9 +33,9 @@ const (
 // driver's lock guards it.
 type binding struct {
 	peer *softroce.Peer
-	// keeper is the dialling end's, unless its peer is on this machine.
-	keeper *time.Timer
-	closed bool
+	// keepalive is the dialling end's, unless its peer is on this machine.
+	keepalive *time.Timer
+	closed    bool
 }
 
 func (b *binding) close() {
@@ -43,8 +43,8 @@ func (b *binding) close() {
 	if b.peer != nil {
 		b.peer.Close()
 	}
-	if b.keeper != nil {
-		b.keeper.Stop()
+	if b.keepalive != nil {
+		b.keepalive.Stop()
 	}
 }
 
@@ -172,10 +172,10 @@ func (h *handshake) keepOpen(every time.Duration) {
 		return
 	}
 	h.withPeer(func(*softroce.Peer) {
-		h.binding.keeper = time.AfterFunc(every, func() {
+		h.binding.keepalive = time.AfterFunc(every, func() {
 			h.withPeer(func(p *softroce.Peer) {
 				p.Bind(driver.Now())
-				h.binding.keeper.Reset(every)
+				h.binding.keepalive.Reset(every)
 			})
 		})
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 )
 
-// A reservation is what a connection keeps when its flows need their receivers' leave.
+// A reservation is what a connection keeps when its flows need their receivers' permission.
 type reservation struct {
 	*flow.Reservation
 	// urgent is the route of requests and of speculative packets.

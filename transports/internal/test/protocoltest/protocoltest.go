@@ -105,7 +105,7 @@ func Combinations(t *testing.T, p rdma.Protocol) {
 		for _, scheme := range recovery.Names() {
 			t.Run(controller+"/"+scheme, func(t *testing.T) { storm(t, p, Seed(t), controller, nil, scheme) })
 		}
-		// Nothing goes without leave, so every request and grant matters.
+		// Nothing goes without permission, so every request and grant matters.
 		t.Run(controller+"/reserve", func(t *testing.T) {
 			params := cc.Params{"reserve": "on", "speculative": "0"}
 			if controller == "ndp" || controller == "srp" || controller == "bfrp" { // these always speculate
