@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 func TestMain(m *testing.M) {
@@ -36,20 +38,17 @@ func TestItTrainsAlone(t *testing.T) {
 
 func TestEachLauncherStartsIt(t *testing.T) {
 	for name, variables := range map[string]string{
-		"srun":     "SLURM_PROCID=%d SLURM_NTASKS=3 SLURM_JOB_ID=7 MASTER_ADDR=localhost MASTER_PORT=%d",
-		"torchrun": "RANK=%d WORLD_SIZE=3 VERBATIM_ROOT=tcp://127.0.0.1:%d",
+		"srun":     "SLURM_PROCID=%d SLURM_NTASKS=3 SLURM_JOB_ID=7 MASTER_ADDR=localhost MASTER_PORT=%s",
+		"torchrun": "RANK=%d WORLD_SIZE=3 VERBATIM_ROOT=tcp://127.0.0.1:%s",
 	} {
 		t.Run(name, func(t *testing.T) {
-			l, err := net.Listen("tcp", "127.0.0.1:0")
-			if err != nil {
-				t.Fatal(err)
-			}
-			_ = l.Close() // it only found a free port
+			t.Setenv("HOME", t.TempDir())
+			_, port, _ := net.SplitHostPort(testutil.ReserveAddress(t))
 			var out strings.Builder
 			var ranks []*exec.Cmd
 			for rank := 2; rank >= 0; rank-- {
 				cmd := exec.CommandContext(t.Context(), os.Args[0], "-steps", "40", "-timeout", "1m")
-				cmd.Env, cmd.Stderr = append(cmd.Environ(), strings.Fields(fmt.Sprintf(variables, rank, l.Addr().(*net.TCPAddr).Port))...), t.Output()
+				cmd.Env, cmd.Stderr = append(cmd.Environ(), strings.Fields(fmt.Sprintf(variables, rank, port))...), t.Output()
 				if rank == 0 {
 					cmd.Stdout = &out
 				}

@@ -56,9 +56,6 @@ func (o Op) String() string {
 	return [Ops]string{"sum", "product", "minimum", "maximum"}[o]
 }
 
-// Rounds reports whether the order in which elements are combined can change the result.
-func Rounds(t Type, o Op) bool { return t >= Float32 && o <= Product }
-
 // vectorSize is the unit in which a kernel works, in bytes.
 const vectorSize = 32
 

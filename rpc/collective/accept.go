@@ -2,7 +2,6 @@ package collective
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"fmt"
 	"net"
@@ -17,17 +16,14 @@ import (
 // So many connections may be unidentified at once. In a crowd, each has handshakePatience.
 const maxHandshakes, handshakePatience = 128, 5 * time.Second
 
-var (
-	errStranger = errors.New("the caller is not of this job; check that all ranks have the same secret, and that no other job uses this port")
-	errFormed   = errors.New("a job that has all its ranks is using this port")
-)
+var errFormed = errors.New("a job that has all its ranks is using this port")
 
-// accept admits ranks until the job ends. Nothing that a stranger does reaches the job.
+// accept admits ranks until the job ends. Nothing that a stranger sends reaches the job.
 func (c *Comm) accept(cfg auto.Config) {
 	cfg.TLS = c.cfg.links.TLS
 	limiter := handshakes.New(maxHandshakes, handshakePatience)
 	for {
-		socket, ctx, leave, err := limiter.Accept(c.life, c.listener, func(error) {})
+		socket, ctx, leave, err := limiter.Accept(c.life, c.listener, c.lackDescriptors)
 		if err != nil && c.rank == 0 && c.formed() {
 			return // it has all its links
 		}
@@ -41,52 +37,67 @@ func (c *Comm) accept(cfg auto.Config) {
 			defer leave()
 			ctx, cancel := context.WithTimeout(ctx, cfg.WithDefaults().HandshakeTimeout)
 			defer cancel()
-			link, info, err := auto.Accept(ctx, socket, cfg)
-			if err != nil {
-				return // the caller has been told
-			}
-			p, err := c.newPeer(link, info, unknown)
-			if err == nil && !c.answer(ctx, p) {
-				p.close()
+			if err := c.setUp(ctx, socket, cfg); err != nil {
+				c.mu.Lock()
+				defer c.mu.Unlock()
+				c.setUpFailure = err
 			}
 		})
 	}
 }
 
-// answer reports whether it has made p a link of the job.
-func (c *Comm) answer(ctx context.Context, p *peer) bool {
-	first, err := p.reply(ctx)
-	if err != nil || first.Hello == nil {
-		return false
+// lackDescriptors ends a job that waits for links. Any other needs no descriptors for now.
+func (c *Comm) lackDescriptors(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.connecting {
+		c.fail(c.rank, lost, fmt.Sprintf("it has %d links and cannot accept more: %v; raise its limit of open files (ulimit -n)", len(c.peers), err))
 	}
-	h := first.Hello
+}
+
+// setUp returns an error if the caller did not get as far as its hello.
+func (c *Comm) setUp(ctx context.Context, socket net.Conn, cfg auto.Config) error {
+	link, info, err := auto.Accept(ctx, socket, cfg)
+	if err != nil {
+		return err
+	}
+	p, err := c.newPeer(link, info, unknown)
+	if err != nil {
+		return err
+	}
+	h, err := p.awaitHello(ctx)
+	if err != nil || !c.answer(ctx, p, h) {
+		p.close()
+	}
+	return err
+}
+
+// answer reports whether it has made p a link of the job.
+func (c *Comm) answer(ctx context.Context, p *peer, h *hello) bool {
+	var err error
 	switch {
 	case h.Version != version:
 		err = fmt.Errorf("it speaks version %d of the protocol of collectives, and the caller %d; upgrade the older", version, h.Version)
 	case c.rank == 0:
 		err = c.admitToJob(ctx, p, h)
 	case h.Rank == 0:
-		err = prove(h.Proof, c.nonce)
+		err = p.checkHello(h, c.nonce)
 	default:
 		err = c.admitToRank(ctx, p, h)
 	}
 	if err == nil && h.Rank != 0 {
 		return true
 	}
-	var last note
-	if err != nil {
-		last.Refusal, last.Later = err.Error(), errors.Is(err, errFormed)
+	c.mu.Lock()
+	if err == nil {
+		p.writeNote(note{Proof: p.acceptance})
+	} else {
+		c.refusal = err
+		p.writeNote(note{Refusal: err.Error(), Later: errors.Is(err, errFormed)})
 	}
-	p.say(last)
+	c.mu.Unlock()
 	_, _ = p.reply(ctx) // the caller closes the link once it has read that
 	return false
-}
-
-func prove(got, want string) error {
-	if subtle.ConstantTimeCompare([]byte(got), []byte(want)) == 0 {
-		return errStranger
-	}
-	return nil
 }
 
 // admitToJob is rank 0's.
@@ -94,7 +105,7 @@ func (c *Comm) admitToJob(ctx context.Context, p *peer, h *hello) error {
 	if c.formed() {
 		return errFormed
 	}
-	err := prove(h.Proof, c.secret)
+	err := p.checkHello(h, c.cfg.secret)
 	switch {
 	case err != nil:
 	case h.Terms != c.terms():
@@ -109,10 +120,7 @@ func (c *Comm) admitToJob(ctx context.Context, p *peer, h *hello) error {
 	if err == nil {
 		err = c.admit(p, h.Rank)
 	}
-	switch {
-	case err != nil:
-		c.refusal = err.Error()
-	case len(c.targets) < c.size:
+	if err == nil && len(c.targets) < c.size {
 		c.list(p, h.Port)
 	}
 	return err
@@ -123,10 +131,10 @@ func (c *Comm) callBack(ctx context.Context, h *hello) error {
 	if _, linked := c.Info(h.Rank); linked {
 		return nil // admit refuses it
 	}
-	p, err := c.dial(ctx, h.Rank)
+	p, greeting, err := c.dial(ctx, h.Rank, hello{}, h.Nonce)
 	if err == nil {
-		p.say(note{Hello: c.hello(h.Nonce)})
-		_, err = p.reply(ctx)
+		p.say(greeting)
+		_, err = p.awaitAcceptance(ctx)
 		p.close()
 	}
 	if err != nil {
@@ -154,7 +162,7 @@ func (c *Comm) admitToRank(ctx context.Context, p *peer, h *hello) error {
 	case <-ctx.Done():
 		return errStranger
 	}
-	if prove(h.Proof, c.roster.Key) != nil || h.Rank <= c.rank || h.Rank >= c.size {
+	if p.checkHello(h, c.roster.Key) != nil || h.Rank <= c.rank || h.Rank >= c.size {
 		return errStranger
 	}
 	c.mu.Lock()
@@ -174,7 +182,7 @@ func (c *Comm) admit(p *peer, rank int) error {
 		return fmt.Errorf("the job already has a rank %d; check that no two processes have that number, and that no other job uses this port", rank)
 	}
 	if p.rank == unknown {
-		p.writeNote(note{})
+		p.writeNote(note{Proof: p.acceptance})
 	}
 	p.rank, c.peers[rank] = rank, p
 	if f := p.failure; f != nil {

@@ -20,9 +20,10 @@ import (
 )
 
 // AllReduce combines the vectors of all ranks element by element, and leaves the result in each.
+// An [Algorithm] among the options replaces the job's for this call.
 func AllReduce[T Number](ctx context.Context, c *Comm, data []T, op Op, opts ...CallOption) error {
 	call := newCall(schedule.AllReduce, data)
-	call.op, call.algorithm = reduce.Op(op), c.algorithm
+	call.op, call.algorithm = reduce.Op(op), c.cfg.algorithm
 	for _, opt := range opts {
 		call.algorithm = opt.algorithm()
 	}
@@ -43,7 +44,7 @@ func ReduceScatter[T Number](ctx context.Context, c *Comm, data []T, op Op) ([]T
 	return Part(c, data, c.rank), nil
 }
 
-// AllGather fills data with the [Part] that each rank has in its own.
+// AllGather gives every rank the whole of a vector, of which each has filled in its own [Part].
 func AllGather[T Number](ctx context.Context, c *Comm, data []T) error {
 	call := newCall(schedule.AllGather, data)
 	return c.run(ctx, &call)

@@ -127,6 +127,16 @@ func railsFor(ranks int) Option {
 
 func TestEveryOperationAtOneToSeventeenRanks(t *testing.T) {
 	for ranks := 1; ranks <= 17; ranks++ {
+		j, spies := startSpied(t, ranks, railsFor(ranks))
+		runAll(t, j, 0, 1, ranks-1, 2053)
+		checkBytesSent(t, j, spies)
+		j.close()
+	}
+}
+
+// A spy's links are not polled by their rank, as these are.
+func TestEveryOperationInSharedMemory(t *testing.T) {
+	for _, ranks := range []int{2, 7, 12} {
 		j := startJob(t, ranks, "ADDRESS", railsFor(ranks))
 		runAll(t, j, 0, 1, ranks-1, 2053)
 		j.close()
@@ -158,7 +168,7 @@ func TestEveryTransportCarriesSegmentsPastTheWindow(t *testing.T) {
 }
 
 func TestTheSmallestRecordsAndChunksWillDo(t *testing.T) {
-	runAll(t, startJob(t, 3, "tcp://ADDRESS", (&tap{recordSize: 128, chunkSize: 131}).option()), 12, 13, 1000)
+	runAll(t, startJob(t, 3, "tcp://ADDRESS", (&spy{recordSize: 128, chunkSize: 131}).option()), 12, 13, 1000)
 }
 
 func TestRanksMixTransports(t *testing.T) {
@@ -175,49 +185,47 @@ func TestRanksMixTransports(t *testing.T) {
 	runAll(t, j, 3, 50_001)
 }
 
-func TestEachRankSendsWhatTheFormulasSay(t *testing.T) {
-	for p := 2; p <= 17; p++ {
-		j, taps := startTapped(t, p, railsFor(p))
-		levels := bits.Len(uint(p)) - 1
-		q := 1 << levels
-		n := 8 * p * 48
-		formulas := map[string]func(rank int) int{
-			"ring": func(int) int { return 2 * n * (p - 1) / p },
-			"doubling": func(rank int) int {
-				if rank < 2*(p-q) {
-					return []int{n*levels + n, n}[rank%2]
-				}
-				return n * levels
-			},
-			"rabenseifner": func(rank int) int {
-				if rank < 2*(p-q) {
-					return []int{2*n*(q-1)/q + 3*n/2, n}[rank%2]
-				}
-				return 2 * n * (q - 1) / q
-			},
-			"allgather": func(int) int { return n * (p - 1) / p },
-			"barrier":   func(int) int { return 0 },
+// checkBytesSent compares what each rank sends in each operation with the formulas.
+func checkBytesSent(t *testing.T, j job, spies []spy) {
+	p := len(j)
+	levels := bits.Len(uint(p)) - 1
+	q := 1 << levels
+	n := 8 * p * 48
+	formulas := map[string]func(rank int) int{
+		"ring": func(int) int { return 2 * n * (p - 1) / p },
+		"doubling": func(rank int) int {
+			if rank < 2*(p-q) {
+				return []int{n*levels + n, n}[rank%2]
+			}
+			return n * levels
+		},
+		"rabenseifner": func(rank int) int {
+			if rank < 2*(p-q) {
+				return []int{2*n*(q-1)/q + 3*n/2, n}[rank%2]
+			}
+			return 2 * n * (q - 1) / q
+		},
+		"allgather": func(int) int { return n * (p - 1) / p },
+		"barrier":   func(int) int { return 0 },
+	}
+	formulas["reduce-scatter"], formulas["all-to-all"] = formulas["allgather"], formulas["allgather"]
+	for _, op := range operations[1:] {
+		total, wantTotal := 0, map[string]int{"broadcast": n * (p - 1), "rail": 2 * n * (p - 1)}[op.name]
+		for rank := range spies {
+			spies[rank].bytes.Store(0)
 		}
-		formulas["reduce-scatter"], formulas["all-to-all"] = formulas["allgather"], formulas["allgather"]
-		for _, op := range operations[1:] {
-			total, wantTotal := 0, map[string]int{"broadcast": n * (p - 1), "rail": 2 * n * (p - 1)}[op.name]
-			for rank := range taps {
-				taps[rank].bytes.Store(0)
+		j.do(t, func(c *Comm) error { return op.run(patient(t), c, n/8) })
+		for rank, c := range j {
+			history := c.History()
+			got, recorded := int(spies[rank].bytes.Load()), int(history[len(history)-1].Sent)
+			if formula := formulas[op.name]; got != recorded || formula != nil && got != formula(rank) {
+				t.Errorf("%s: rank %d of %d sent %d bytes of a vector of %d, and recorded %d", op.name, rank, p, got, n, recorded)
 			}
-			j.do(t, func(c *Comm) error { return op.run(patient(t), c, n/8) })
-			for rank, c := range j {
-				history := c.History()
-				got, recorded := int(taps[rank].bytes.Load()), int(history[len(history)-1].Sent)
-				if formula := formulas[op.name]; got != recorded || formula != nil && got != formula(rank) {
-					t.Errorf("%s: rank %d of %d sent %d bytes of a vector of %d, and recorded %d", op.name, rank, p, got, n, recorded)
-				}
-				total += got
-			}
-			if formulas[op.name] == nil && total != wantTotal {
-				t.Errorf("%s: %d ranks sent %d bytes, not %d", op.name, p, total, wantTotal)
-			}
+			total += got
 		}
-		j.close()
+		if formulas[op.name] == nil && total != wantTotal {
+			t.Errorf("%s: %d ranks sent %d bytes, not %d", op.name, p, total, wantTotal)
+		}
 	}
 }
 

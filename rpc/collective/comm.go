@@ -20,7 +20,6 @@ import (
 type Comm struct {
 	rank, size int
 	cfg        *config
-	algorithm  Algorithm
 	listener   net.Listener
 	// life ends when the job does, and ended is closed when nothing of it is left running.
 	life    context.Context

@@ -4,38 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
-	"slices"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
 
-	"github.com/verbatim-rpc/verbatim/internal/schedule"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
-// maxDials is how many links a rank sets up at once.
-const maxDials = 16
-
-// A hello is the first note on a link.
-type hello struct {
-	Version int `json:"version"`
-	Rank    int `json:"rank"`
-	// Proof is the secret for rank 0, the nonce in rank 0's call back, and otherwise the roster's key.
-	Proof string `json:"proof"`
-
-	// These are for rank 0. Terms has the choices that all ranks must share.
-	Terms string `json:"terms,omitempty"`
-	Nonce string `json:"nonce,omitempty"`
-	Port  int    `json:"port,omitempty"`
-}
-
-const version = 1
-
+// terms describes the choices that all ranks must share.
 func (c *Comm) terms() string {
 	start := "Join"
 	if len(c.targets) < c.size {
@@ -47,55 +26,36 @@ func (c *Comm) terms() string {
 	return fmt.Sprintf("%d ranks, by %s", c.size, start)
 }
 
-func (c *Comm) dial(ctx context.Context, rank int) (*peer, error) {
+// dial returns a new link, and the note that is to be sent first on it.
+func (c *Comm) dial(ctx context.Context, rank int, h hello, key string) (p *peer, greeting note, err error) {
 	target := c.target(rank)
 	if own := c.target(c.rank % len(c.targets)); target.Transport != "tcp" && target.Transport != "shm" {
 		target.Device, target.Port, target.GID = own.Device, own.Port, own.GID // a target names its own rank's device
 	}
 	link, info, err := auto.Dial(ctx, target)
 	if err != nil {
-		return nil, err
+		return nil, greeting, err
 	}
-	return c.newPeer(link, info, rank)
-}
-
-func (c *Comm) hello(proof string) *hello {
-	return &hello{Version: version, Rank: c.rank, Proof: proof}
-}
-
-func (p *peer) say(n note) {
-	p.c.mu.Lock()
-	defer p.c.mu.Unlock()
-	p.writeNote(n)
-}
-
-// reply waits for a note of set-up.
-func (p *peer) reply(ctx context.Context) (n note, err error) {
-	select {
-	case n = <-p.replies:
-	case <-ctx.Done():
-		return n, context.Cause(ctx)
-	case <-p.gone:
-		if len(p.replies) == 0 {
-			return n, p.cause
-		}
-		n = <-p.replies
+	p, err = c.newPeer(link, info, rank)
+	if err != nil {
+		return nil, greeting, err
 	}
-	if n.Refusal != "" {
-		return n, fmt.Errorf("it refused: %s", n.Refusal)
+	greeting, err = p.signHello(ctx, h, key)
+	if err != nil {
+		p.close()
 	}
-	return n, nil
+	return p, greeting, err
 }
 
 // greet makes the job's link to a lower rank. It returns that rank's answer, if there is one.
 //
 // The link is among the peers from its hello on, since the other end counts on it from then, and
 // must be told if the job fails. This end counts on it only after a yes.
-func (c *Comm) greet(ctx context.Context, rank int, h *hello) (answer note, err error) {
+func (c *Comm) greet(ctx context.Context, rank int, h hello, key string) (answer note, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.life, cancel)()
-	p, err := c.dial(ctx, rank)
+	p, greeting, err := c.dial(ctx, rank, h, key)
 	if err != nil {
 		return answer, err
 	}
@@ -103,11 +63,11 @@ func (c *Comm) greet(ctx context.Context, rank int, h *hello) (answer note, err 
 	p.unanswered = true
 	err = c.admit(p, rank)
 	if err == nil {
-		p.writeNote(note{Hello: h})
+		p.writeNote(greeting)
 	}
 	c.mu.Unlock()
 	if err == nil {
-		answer, err = p.reply(ctx)
+		answer, err = p.awaitAcceptance(ctx)
 	}
 
 	c.mu.Lock()
@@ -117,6 +77,7 @@ func (c *Comm) greet(ctx context.Context, rank int, h *hello) (answer note, err 
 	}
 	p.unanswered = err != nil
 	c.checkDeparture(p)
+	c.notify()
 	kept := p.admitted()
 	c.mu.Unlock()
 	if !kept {
@@ -156,14 +117,13 @@ func (c *Comm) register(ctx context.Context) error {
 
 // greetRoot keeps trying while rank 0 has yet to start, or an earlier job is still on its port.
 func (c *Comm) greetRoot(ctx context.Context) error {
-	h := c.hello(c.secret)
-	h.Terms, h.Nonce = c.terms(), c.nonce
+	h := hello{Terms: c.terms(), Nonce: c.nonce}
 	if address, ok := c.listener.Addr().(*net.TCPAddr); ok {
 		h.Port = address.Port
 	}
 	pauses := backoff.ExponentialBackOff{InitialInterval: 2 * time.Millisecond, RandomizationFactor: 0.5, Multiplier: 1.5, MaxInterval: time.Second}
 	for {
-		answer, err := c.greet(ctx, 0, h)
+		answer, err := c.greet(ctx, 0, h, c.cfg.secret)
 		op, _ := errors.AsType[*net.OpError](err)
 		absent := op != nil && op.Op == "dial" || errors.Is(err, transports.ErrPeerClosed) || errors.Is(err, syscall.ECONNRESET)
 		if err == nil || !absent && !answer.Later {
@@ -177,84 +137,4 @@ func (c *Comm) greetRoot(ctx context.Context) error {
 			return err
 		}
 	}
-}
-
-// connect makes the links that some plans need. Of two ranks, the higher dials.
-func (c *Comm) connect(ctx context.Context, plans ...schedule.Plan) error {
-	needed := make(map[int]bool)
-	for _, plan := range plans {
-		s := schedule.New(plan)
-		for i := range s.Steps {
-			step := s.Step(c.rank, i)
-			needed[step.To], needed[step.From] = true, true
-		}
-	}
-	delete(needed, schedule.None)
-	ranks := slices.Sorted(maps.Keys(needed))
-	var dialling sync.WaitGroup
-	turns := make(chan struct{}, maxDials)
-	for _, rank := range ranks {
-		if _, linked := c.Info(rank); linked || rank > c.rank {
-			continue
-		}
-		turns <- struct{}{}
-		dialling.Go(func() {
-			defer func() { <-turns }()
-			_, err := c.greet(ctx, rank, c.hello(c.roster.Key))
-			if err == nil {
-				return
-			}
-			// That rank may have left for a cause that is on its way here.
-			select {
-			case <-c.life.Done():
-			case <-ctx.Done():
-			case <-time.After(failLinger):
-				_ = c.blame(rank, lost, fmt.Sprintf("rank %d cannot reach it at %s: %v", c.rank, c.target(rank).Address, err)) // awaitPeers returns it
-			}
-		})
-	}
-	dialling.Wait()
-	return c.awaitPeers(ctx, ranks)
-}
-
-// awaitPeers returns once there is a link to each of some ranks, and has the loop poll them all.
-func (c *Comm) awaitPeers(ctx context.Context, ranks []int) error {
-	for {
-		c.mu.Lock()
-		ranks = slices.DeleteFunc(ranks, func(rank int) bool { return c.peers[rank] != nil && !c.peers[rank].unanswered })
-		if c.departed != nil {
-			c.lose(c.departed)
-		}
-		if len(ranks) > 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			c.fail(ranks[0], late, c.absence(ranks))
-		}
-		failed := c.failure != nil
-		for _, p := range c.peers {
-			if len(ranks) == 0 && p.engine != nil {
-				c.loop.Add(p.engine)
-			}
-		}
-		c.mu.Unlock()
-		switch {
-		case failed || ctx.Err() != nil:
-			return c.giveUp(ctx, "while it waited for the others to connect")
-		case len(ranks) == 0:
-			return nil
-		}
-		select {
-		case <-c.changed:
-		case <-ctx.Done():
-		}
-	}
-}
-
-func (c *Comm) absence(ranks []int) string {
-	text := fmt.Sprintf("it had not connected when the deadline of rank %d passed", c.rank)
-	if others := ranks[1:]; len(others) > 0 {
-		text += fmt.Sprintf("; nor had %d more, such as %v", len(others), others[:min(len(others), 8)])
-	}
-	if c.refusal != "" {
-		text += "; a process was refused: " + c.refusal
-	}
-	return text
 }

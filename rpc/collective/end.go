@@ -4,24 +4,23 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 )
 
-// A rank waits for its peers to close their links, which shows that they have all that it sent:
-// for closeLinger when it closes, and for failLinger when it has only a failure to tell of.
-const closeLinger, failLinger = 10 * time.Second, 500 * time.Millisecond
+// closeLinger is how long Close waits for the peers to close their links, which shows that they
+// have all that this rank has sent.
+const closeLinger = 10 * time.Second
 
-// Close leaves the job, once the other ranks have all that this one has sent. A process must call
-// it before it exits, or their last operation may fail. So does any that this rank has not finished.
+// Close leaves the job. It waits up to 10 s until the other ranks have all that this one has sent,
+// so a process must call it before it exits, or their last operation may fail. An operation that
+// this rank has not finished fails at every rank, with [ErrClosed].
 func (c *Comm) Close() error {
 	c.mu.Lock()
 	if c.busy.Load() {
 		c.fail(c.rank, left, "it closed its Comm during a call")
 	}
-	c.end(&Error{c.rank, left, errLeft.Error()}, note{Finished: &c.finished}, closeLinger)
+	c.end(&Error{c.rank, left, errLeft.Error()}, note{Finished: &c.finished})
 	c.mu.Unlock()
 	<-c.ended
 	return nil
@@ -31,38 +30,41 @@ func (c *Comm) Close() error {
 func (c *Comm) fail(rank int, kind failureKind, text string) {
 	text = text[:min(len(text), maxNote/8)] // escaping can make it six times longer
 	cause := &Error{rank, kind, text}
-	c.end(cause, cause.note(), failLinger)
+	c.end(cause, cause.note())
 }
 
-func (c *Comm) end(cause *Error, last note, linger time.Duration) {
+// end sends every peer a last note, and closes each link once the peer has.
+func (c *Comm) end(cause *Error, last note) {
 	if c.failure != nil {
 		return
 	}
 	c.failure = cause
 	c.halt()
 	c.notify()
-	peers := slices.Collect(maps.Values(c.peers))
-	for _, p := range peers {
-		p.writeNote(last)
-	}
-	go c.shutDown(peers, linger)
-}
-
-func (c *Comm) shutDown(peers []*peer, linger time.Duration) {
-	ctx, cancel := context.WithTimeout(context.Background(), linger)
-	defer cancel()
 	var closing sync.WaitGroup
-	for _, p := range peers {
+	for _, p := range c.peers {
+		p.writeNote(last)
+		linger := closeLinger
+		if last.Failure != nil {
+			linger = 2 * p.answerTimeout
+		}
 		closing.Go(func() {
 			select {
 			case <-p.gone:
-			case <-ctx.Done():
+			case <-time.After(linger):
 			}
 			p.close()
 		})
 	}
-	closing.Wait()
-	// Until now a rank that dialled us would have blamed us, before it heard the cause.
+	go func() {
+		closing.Wait()
+		c.shutDown()
+	}()
+}
+
+// shutDown must wait until the links are closed. A rank that dialled this one earlier and was
+// turned away would blame it, before it heard the true cause.
+func (c *Comm) shutDown() {
 	c.stop()
 	_ = c.listener.Close() // nothing was written to it
 	c.workers.Wait()

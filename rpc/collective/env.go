@@ -12,99 +12,170 @@ import (
 	"strings"
 )
 
-// defaultPort is that of torchrun. A port that nobody has named is one from firstSpare up to that.
-const firstSpare, defaultPort = 20000, 29500
-
-// sparePort is never n itself, nor one that Linux gives to a socket unasked.
-func sparePort(n uint32) int { return firstSpare + int(n%(defaultPort-firstSpare)) }
-
-// ErrNoLauncher is wrapped when [JoinEnv] finds the variables of none.
+// ErrNoLauncher is wrapped by the error of [JoinEnv] in a process that no launcher has started.
 var ErrNoLauncher = errors.New("this process has no rank; start it with mpirun, srun or torchrun, or set RANK and WORLD_SIZE")
+
+// JoinEnv is [Join] for a process that mpirun, Slurm's srun or torchrun has started. It takes the
+// rank and the number of ranks from the launcher's variables.
+//
+// Rank 0 listens on the target in $VERBATIM_ROOT, or else on $MASTER_ADDR and $MASTER_PORT, which
+// is 29500 by default. Where torchrun has that port itself, rank 0 takes 20000 plus the port's
+// remainder by 9500. A job on one host needs none of these variables. The other ranks listen on any
+// free port, and are reached by the same transport as rank 0.
+//
+// Ranks recognise each other by the launcher's name for the job, and by a [Secret]. If they are
+// given none, they use the file .verbatim-secret in the user's home directory, which JoinEnv
+// creates. So hosts that do not share that directory need $VERBATIM_SECRET. No secret is needed
+// under Open MPI 4, which gives each job one, or with a [TLS] that verifies clients' certificates.
+func JoinEnv(ctx context.Context, opts ...Option) (*Comm, error) {
+	cfg := configure(opts)
+	p, err := environment(os.Getenv).place()
+	if err != nil {
+		return nil, cfg.reject(err)
+	}
+	return p.join(ctx, cfg)
+}
+
+// A place is what a launcher says of a process.
+type place struct {
+	rank, size int
+	// root is the target of rank 0.
+	root string
+	// job tells this job from the user's others, and is empty if nothing does. private says that
+	// it cannot be guessed.
+	job     string
+	private bool
+}
+
+func (p place) join(ctx context.Context, cfg *config) (*Comm, error) {
+	if cfg.secret == "" && p.size > 1 && !p.private && !cfg.verifiesClients() {
+		secret, err := userSecret()
+		if err != nil {
+			return nil, cfg.reject(fmt.Errorf("the ranks need a secret, and VERBATIM_SECRET is not set: %w", err))
+		}
+		cfg.secret = secret
+	}
+	cfg.secret += "\n" + p.job
+	return join(ctx, cfg, p.rank, p.size, []string{p.root})
+}
 
 // A launcher is the variables that one sets for each process.
 type launcher struct {
 	rank string
 	// Of each of these, the first that is set counts. local has the number of ranks on this host.
 	size, local []string
-	// job tells one job from another.
+	// job has those that together name the job, and key one that is random.
 	job []string
+	key string
 }
+
+const (
+	pmiRank   = "PMI_RANK"
+	slurmRank = "SLURM_PROCID"
+)
 
 // launchers are in the order in which they nest: torchrun may run under mpirun, and that under Slurm.
 var launchers = []launcher{
-	{"RANK", []string{"WORLD_SIZE"}, []string{"LOCAL_WORLD_SIZE"}, []string{"TORCHELASTIC_RUN_ID"}},
-	{"OMPI_COMM_WORLD_RANK", []string{"OMPI_COMM_WORLD_SIZE"}, []string{"OMPI_COMM_WORLD_LOCAL_SIZE"}, []string{"OMPI_MCA_orte_precondition_transports", "PMIX_NAMESPACE"}},
-	{"PMI_RANK", []string{"PMI_SIZE"}, []string{"MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"}, []string{"PMI_JOBID"}}, // MPICH, or srun --mpi=pmi2
-	{"SLURM_PROCID", []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, []string{"SLURM_STEP_TASKS_PER_NODE"}, []string{"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"}},
+	{rank: "RANK", size: []string{"WORLD_SIZE"}, local: []string{"LOCAL_WORLD_SIZE"}, job: []string{"TORCHELASTIC_RUN_ID"}},
+	{
+		rank: "OMPI_COMM_WORLD_RANK", size: []string{"OMPI_COMM_WORLD_SIZE"}, local: []string{"OMPI_COMM_WORLD_LOCAL_SIZE"},
+		job: []string{"PMIX_NAMESPACE"}, key: "OMPI_MCA_orte_precondition_transports",
+	},
+	{ // MPICH, or srun --mpi=pmi2
+		rank: pmiRank, size: []string{"PMI_SIZE"}, local: []string{"MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"},
+		job: []string{"PMI_JOBID"},
+	},
+	{
+		rank: slurmRank, size: []string{"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, local: []string{"SLURM_STEP_TASKS_PER_NODE"},
+		job: []string{"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT"},
+	},
 }
 
-// JoinEnv is [Join] for a process that mpirun, Slurm's srun or torchrun has started. Rank 0 listens
-// on the target in $VERBATIM_ROOT, or else on $MASTER_ADDR and $MASTER_PORT. A job on one host
-// needs none of them. The other ranks listen on any free port, and are reached as rank 0 is.
-//
-// It admits whoever has the launcher's name for the job. Unless that is hard to guess, as Open
-// MPI's is, give the ranks a [Secret] or [TLS].
-func JoinEnv(ctx context.Context, opts ...Option) (*Comm, error) {
-	cfg := configure(opts)
-	place, err := readEnv(func(name string) string { return strings.TrimSpace(os.Getenv(name)) })
-	if err != nil {
-		cfg.closeListener()
-		return nil, fmt.Errorf("collective: %w", err)
+// An environment looks up variables.
+type environment func(name string) string
+
+func (e environment) get(name string) string { return strings.TrimSpace(e(name)) }
+
+// first returns the first of some names that is set, or "".
+func (e environment) first(names ...string) string {
+	for _, name := range names {
+		if e.get(name) != "" {
+			return name
+		}
 	}
-	return place.join(ctx, cfg)
+	return ""
 }
 
-// A place is what a launcher says of a process.
-type place struct {
-	rank, size int
-	root, job  string
+func (e environment) number(name string) (int, error) {
+	n, err := strconv.Atoi(e.get(name))
+	if err != nil {
+		return 0, fmt.Errorf("%s must be a number, not %q", name, e.get(name))
+	}
+	return n, nil
 }
 
-func (p place) join(ctx context.Context, cfg *config) (*Comm, error) {
-	cfg.secret += "\n" + p.job // one user's jobs may well share a secret
-	return join(ctx, cfg, p.rank, p.size, []string{p.root})
-}
-
-func readEnv(get func(string) string) (p place, err error) {
-	isSet := func(name string) bool { return get(name) != "" }
-	i := slices.IndexFunc(launchers, func(l launcher) bool { return isSet(l.rank) && slices.ContainsFunc(l.size, isSet) })
+func (e environment) place() (p place, err error) {
+	i := slices.IndexFunc(launchers, func(l launcher) bool { return e.get(l.rank) != "" && e.first(l.size...) != "" })
 	if i < 0 {
 		return p, ErrNoLauncher
 	}
-	number := func(name string) int {
-		n, parseErr := strconv.Atoi(get(name))
-		if parseErr != nil {
-			err = fmt.Errorf("%s must be a number, not %q", name, get(name))
-		}
-		return n
-	}
 	l := launchers[i]
-	p.rank, p.size, p.root = number(l.rank), number(l.size[slices.IndexFunc(l.size, isSet)]), get("VERBATIM_ROOT")
-	for _, name := range l.job {
-		p.job += get(name) + "\n"
-	}
-	if p.root != "" || err != nil {
+	if p.rank, err = e.number(l.rank); err != nil {
 		return p, err
 	}
-	host, port := strings.Trim(get("MASTER_ADDR"), "[]"), defaultPort
-	if isSet("MASTER_PORT") {
-		port = number("MASTER_PORT")
+	if p.size, err = e.number(e.first(l.size...)); err != nil {
+		return p, err
 	}
-	if strings.EqualFold(get("TORCHELASTIC_USE_AGENT_STORE"), "true") {
+	// A batch script looks like rank 0 of all the job's tasks, but is no step of it.
+	if l.rank == slurmRank && p.size > 1 && e.get("ENVIRONMENT") == "BATCH" && e.first("SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS") == "" {
+		return p, fmt.Errorf("sbatch has started one process of a job of %d ranks; put srun before the program in the batch script", p.size)
+	}
+	p.job, p.private = e.job(l), e.get(l.key) != ""
+	p.root, err = e.root(p, e.get(e.first(l.local...)) == strconv.Itoa(p.size))
+	return p, err
+}
+
+func (e environment) job(l launcher) string {
+	parts := []string{e.get(l.key)}
+	for _, name := range l.job {
+		parts = append(parts, e.get(name))
+	}
+	if l.rank == pmiRank {
+		parts = append(parts, hydraJob(e.get("PMI_FD")))
+	}
+	return strings.TrimSpace(strings.Join(parts, " "))
+}
+
+// defaultPort is that of torchrun. A port that nobody has named is one from firstSpare up to that.
+const firstSpare, defaultPort = 20000, 29500
+
+// sparePort is never n itself, nor one that Linux gives to a socket unasked.
+func sparePort(n uint32) int { return firstSpare + int(n%(defaultPort-firstSpare)) }
+
+// root returns the target of rank 0.
+func (e environment) root(p place, oneHost bool) (target string, err error) {
+	if target := e.get("VERBATIM_ROOT"); target != "" {
+		return target, nil
+	}
+	host, port, hasPort := strings.Trim(e.get("MASTER_ADDR"), "[]"), defaultPort, e.get("MASTER_PORT") != ""
+	if hasPort {
+		port, err = e.number("MASTER_PORT")
+	}
+	if strings.EqualFold(e.get("TORCHELASTIC_USE_AGENT_STORE"), "true") {
 		port = sparePort(uint32(port)) // torchrun itself listens there, and a second one usually on the next
 	}
-	local := slices.IndexFunc(l.local, isSet)
 	switch {
 	case p.size == 1:
 		host, port = "127.0.0.1", 0
-	case host == "" && local >= 0 && get(l.local[local]) == strconv.Itoa(p.size):
+	case host != "":
+	case !oneHost:
+		return "", errors.New("the ranks cannot find rank 0; set MASTER_ADDR to its host, or VERBATIM_ROOT to its host:port")
+	case hasPort:
 		host = "127.0.0.1"
-		if !isSet("MASTER_PORT") { // so that several jobs can share the host
-			port = sparePort(crc32.ChecksumIEEE([]byte(p.job)))
-		}
-	case host == "":
-		return p, errors.New("the ranks cannot find rank 0; set MASTER_ADDR to its host, or VERBATIM_ROOT to its host:port")
+	case p.job == "":
+		return "", errors.New("nothing tells this job from others on its host; set MASTER_PORT to a port that only this job uses")
+	default:
+		host, port = "127.0.0.1", sparePort(crc32.ChecksumIEEE([]byte(p.job)))
 	}
-	p.root = net.JoinHostPort(host, strconv.Itoa(port))
-	return p, err
+	return net.JoinHostPort(host, strconv.Itoa(port)), err
 }

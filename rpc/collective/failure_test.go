@@ -6,20 +6,19 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
 // dies runs an operation in which a rank dies after so many messages, and reports whether it had more to send.
 func dies(t *testing.T, ranks, victim, messages, length int, op operation) bool {
-	j, taps := startTapped(t, ranks, railsFor(ranks))
+	j, spies := startSpied(t, ranks, railsFor(ranks))
 	defer j.close()
-	ctx, tap := patient(t), &taps[victim]
-	tap.lastMessage.Store(tap.messages.Load() + int64(messages) + 1)
+	ctx, spy := patient(t), &spies[victim]
+	spy.lastMessage.Store(spy.messages.Load() + int64(messages) + 1)
 	errs := j.try(func(c *Comm) error { return op(ctx, c, length) })
-	died := tap.mute.Load()
-	tap.kill()
+	died := spy.mute.Load()
+	spy.kill()
 	for rank, err := range j.try(func(c *Comm) error { return Barrier(ctx, c) }) {
 		if rank != victim {
 			blamed(t, err, ErrLost, victim)
@@ -126,7 +125,7 @@ func waitWithout(t *testing.T, j job, absent int, op operation, hasDeadline func
 	return slices.Delete(j.try(func(c *Comm) error {
 		switch {
 		case c.Rank() == absent:
-			testutil.Settles(time.Minute, func() bool {
+			testutil.Settles(testutil.Patience, func() bool {
 				return !slices.ContainsFunc(j, func(other *Comm) bool { return other != c && !other.isRunning() })
 			})
 			expire(context.DeadlineExceeded)
@@ -151,9 +150,9 @@ func TestADeadlineNamesTheRankThatIsLate(t *testing.T) {
 }
 
 func TestADeadlineNamesTheRankThatIsStopped(t *testing.T) {
-	j, taps := startTapped(t, 4)
-	taps[2].mute.Store(true)
-	defer taps[2].kill()
+	j, spies := startSpied(t, 4)
+	j.pause(spies, 2)
+	defer spies[2].kill()
 	for _, err := range waitWithout(t, j, 2, allReduceBy(Ring), func(rank int) bool { return rank == 0 }) {
 		blamed(t, err, context.DeadlineExceeded, 2, "did not answer")
 	}

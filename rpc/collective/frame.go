@@ -83,9 +83,12 @@ func (h *header) parse(b []byte) (ok bool) {
 	return frameData <= h.kind && h.kind <= frameNote && h.operation <= schedule.Barrier
 }
 
-// A note is a rare message, sent as JSON. One with no field set says yes.
+// A note is a rare message, sent as JSON.
 type note struct {
-	Hello   *hello  `json:"hello,omitempty"`
+	Challenge string `json:"challenge,omitempty"`
+	Hello     *hello `json:"hello,omitempty"`
+	// Proof accepts a hello.
+	Proof   string  `json:"proof,omitempty"`
 	Roster  *roster `json:"roster,omitempty"`
 	Refusal string  `json:"refusal,omitempty"`
 	// Later says that a refusal is from a job that has formed, and whose port a new one may get.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"net"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,6 +15,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -21,7 +24,16 @@ import (
 
 var sweep = flag.Bool("sweep", false, "kill a rank at every step in all jobs of 2 to 17 ranks")
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if os.Args[len(os.Args)-1] == "print-place" {
+		p := must(environment(os.Getenv).place())
+		fmt.Println(p.root, p.job)
+		return
+	}
+	// No rank is taken for stopped because the machine is busy. job.pause shortens it again.
+	answerTimeout = testutil.Patience
+	goleak.VerifyTestMain(m)
+}
 
 func must[T any](v T, err error) T {
 	if err != nil {
@@ -32,7 +44,7 @@ func must[T any](v T, err error) T {
 
 // patient is a context that turns a hang into a failure.
 func patient(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), testutil.Patience)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -110,8 +122,8 @@ func blamed(t *testing.T, err, cause error, rank int, words ...string) {
 	}
 }
 
-// A tap is TCP for one rank, which counts what it sends and can stop it. Its links are not pollers.
-type tap struct {
+// A spy is TCP for one rank, which counts what it sends and can stop it. Its links are not pollers.
+type spy struct {
 	tcp.Transport
 	// messages counts the frames of data, and bytes what they and the chunks hold.
 	messages, bytes atomic.Int64
@@ -125,28 +137,28 @@ type tap struct {
 	links []transports.Link
 }
 
-func (t *tap) option() Option { return Links(auto.Config{Transports: []transports.Transport{t}}) }
+func (t *spy) option() Option { return Links(auto.Config{Transports: []transports.Transport{t}}) }
 
-func (t *tap) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+func (t *spy) Dial(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	return t.wrap(t.Transport.Dial(ctx, s))
 }
 
-func (t *tap) Accept(ctx context.Context, s *transports.Setup) (transports.Link, error) {
+func (t *spy) Accept(ctx context.Context, s *transports.Setup) (transports.Link, error) {
 	return t.wrap(t.Transport.Accept(ctx, s))
 }
 
-func (t *tap) wrap(link transports.Link, err error) (transports.Link, error) {
+func (t *spy) wrap(link transports.Link, err error) (transports.Link, error) {
 	if err != nil {
 		return nil, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.links = append(t.links, link)
-	return tappedLink{link, t}, nil
+	return spiedLink{link, t}, nil
 }
 
 // kill ends the rank's links without a word, as its death would.
-func (t *tap) kill() {
+func (t *spy) kill() {
 	t.mute.Store(true)
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -155,61 +167,73 @@ func (t *tap) kill() {
 	}
 }
 
-type tappedLink struct {
+type spiedLink struct {
 	transports.Link
-	tap *tap
+	spy *spy
 }
 
-func (l tappedLink) Start(e transports.Endpoint) { l.Link.Start(tappedEnd{e, l.tap}) }
+func (l spiedLink) Start(e transports.Endpoint) { l.Link.Start(spiedEnd{e, l.spy}) }
 
-func (l tappedLink) Sizes() (record, chunk int) {
-	if l.tap.recordSize > 0 {
-		return l.tap.recordSize, l.tap.chunkSize
+func (l spiedLink) Sizes() (record, chunk int) {
+	if l.spy.recordSize > 0 {
+		return l.spy.recordSize, l.spy.chunkSize
 	}
 	return l.Link.Sizes()
 }
 
-type tappedEnd struct {
+type spiedEnd struct {
 	transports.Endpoint
-	tap *tap
+	spy *spy
 }
 
-func (e tappedEnd) Pending() transports.Pending {
-	pending, last := e.Endpoint.Pending(), e.tap.lastMessage.Load()
-	if pending != 0 && last > 0 && e.tap.messages.Load() >= last-1 && !e.tap.mute.Swap(true) {
-		go e.tap.kill()
+func (e spiedEnd) Pending() transports.Pending {
+	pending, last := e.Endpoint.Pending(), e.spy.lastMessage.Load()
+	if pending != 0 && last > 0 && e.spy.messages.Load() >= last-1 && !e.spy.mute.Swap(true) {
+		go e.spy.kill()
 	}
-	if e.tap.mute.Load() {
+	if e.spy.mute.Load() {
 		return 0
 	}
 	return pending
 }
 
-func (e tappedEnd) Receive(record []byte) error {
-	if e.tap.mute.Load() {
+func (e spiedEnd) Receive(record []byte) error {
+	if e.spy.mute.Load() {
 		return nil
 	}
 	return e.Endpoint.Receive(record)
 }
 
-func (e tappedEnd) NextRecord() *mem.Buffer {
+func (e spiedEnd) NextRecord() *mem.Buffer {
 	record := e.Endpoint.NextRecord()
 	if kind := frameKind(record.Bytes()[0]); kind == frameData || kind == frameChunk {
-		e.tap.messages.Add(1)
-		e.tap.bytes.Add(int64(len(record.Bytes()) - headerSize))
+		e.spy.messages.Add(1)
+		e.spy.bytes.Add(int64(len(record.Bytes()) - headerSize))
 	}
 	return record
 }
 
-func (e tappedEnd) NextChunk(pieces [][]byte) ([][]byte, bool) {
+func (e spiedEnd) NextChunk(pieces [][]byte) ([][]byte, bool) {
 	pieces, ok := e.Endpoint.NextChunk(pieces)
-	e.tap.bytes.Add(int64(len(pieces[len(pieces)-1])))
+	e.spy.bytes.Add(int64(len(pieces[len(pieces)-1])))
 	return pieces, ok
 }
 
-func startTapped(t testing.TB, ranks int, opts ...Option) (job, []tap) {
-	taps := make([]tap, ranks)
-	j := startJobWith(t, ranks, "tcp://ADDRESS", func(rank int) []Option { return append([]Option{taps[rank].option()}, opts...) })
+// pause silences a rank, and has the others give up on it at once.
+func (j job) pause(spies []spy, rank int) {
+	spies[rank].mute.Store(true)
+	for _, c := range j {
+		c.mu.Lock()
+		if p := c.peers[rank]; p != nil {
+			p.answerTimeout = time.Millisecond
+		}
+		c.mu.Unlock()
+	}
+}
+
+func startSpied(t testing.TB, ranks int, opts ...Option) (job, []spy) {
+	spies := make([]spy, ranks)
+	j := startJobWith(t, ranks, "tcp://ADDRESS", func(rank int) []Option { return append([]Option{spies[rank].option()}, opts...) })
 	j.do(t, func(c *Comm) error { return Barrier(t.Context(), c) })
-	return j, taps
+	return j, spies
 }

@@ -212,7 +212,7 @@ func (p *peer) receiveNote(part []byte, last bool) error {
 		default:
 			return violation("it spoke out of turn")
 		}
-	case p.rank == unknown:
+	case !p.admitted():
 		p.failure = n.Failure
 		return errors.New("it has not joined")
 	}

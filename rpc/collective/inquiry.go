@@ -6,8 +6,9 @@ import (
 )
 
 // answerTimeout is how long a rank may take over an inquiry. Its links are polled even while it
-// makes no call, so one that takes longer is stopped or cut off.
-const answerTimeout = 250 * time.Millisecond
+// makes no call, so one that takes longer is stopped or cut off. The other waits of a job that
+// has failed are twice as long. Tests change it, so that their verdicts do not depend on load.
+var answerTimeout = 250 * time.Millisecond
 
 // An inquiry looks for the rank that made another miss its deadline. Each rank passes it to the
 // one that it waits for itself.
@@ -29,7 +30,7 @@ func (c *Comm) findDelay(all failureKind) {
 	c.mu.Unlock()
 	select {
 	case <-c.ended:
-	case <-time.After(2 * answerTimeout):
+	case <-time.After(2 * c.cfg.answerTimeout):
 	}
 }
 
@@ -66,7 +67,7 @@ func (c *Comm) ask(p *peer, q inquiry, kind failureKind, when string) {
 	q.Hops++
 	p.writeNote(note{Inquiry: &q})
 	p.asked = true
-	time.AfterFunc(answerTimeout, func() {
+	time.AfterFunc(p.answerTimeout, func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if p.asked && p.finished < q.Number {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
 	"net"
 	"net/netip"
@@ -21,7 +20,12 @@ const maxRanks = 1 << 16
 
 // Join makes this process one rank of a job, and returns when all have joined or ctx ends. They
 // may start in any order. Each gives the same targets, which are as for rpc.Dial, and listens on
-// targets[rank]. Nobody else can take a rank's place, since rank 0 calls each back at its target.
+// targets[rank]. A rank whose host is given by name listens on every interface.
+//
+// Of two ranks, the lower one's target chooses the transport and the congestion controller between
+// them. Each uses the RDMA device that its own target names.
+//
+// Only a process that listens on a rank's target can take that rank, since rank 0 calls each back.
 func Join(ctx context.Context, rank int, targets []string, opts ...Option) (*Comm, error) {
 	return join(ctx, configure(opts), rank, len(targets), slices.Clone(targets))
 }
@@ -31,13 +35,16 @@ func Join(ctx context.Context, rank int, targets []string, opts ...Option) (*Com
 type rendezvous struct {
 	// targets has every rank's, or under JoinEnv only that of rank 0.
 	targets []string
-	// secret is a digest of what the ranks share. nonce is known only to this rank and rank 0.
-	secret, nonce string
+	// nonce is known only to this rank and rank 0.
+	nonce string
 	// rostered is closed once roster is set.
 	roster   roster
 	rostered chan struct{}
-	// refusal is what rank 0 last told a rank that it did not admit.
-	refusal string
+	// connecting says that this rank waits for others to dial it.
+	connecting bool
+	// If they never come, these may say why: the latest hello that was refused, and the latest
+	// set-up that ended before its hello. Neither ends the job, since a stranger can cause both.
+	refusal, setUpFailure error
 }
 
 func (r *rendezvous) formed() bool {
@@ -64,8 +71,7 @@ type roster struct {
 func join(ctx context.Context, cfg *config, rank, size int, targets []string) (*Comm, error) {
 	c, own, err := newComm(cfg, rank, size, targets)
 	if err != nil {
-		cfg.closeListener()
-		return nil, fmt.Errorf("collective: %w", err)
+		return nil, cfg.reject(err)
 	}
 	c.workers.Go(func() { c.accept(own.Config) })
 	if err := c.meet(ctx); err != nil {
@@ -98,10 +104,10 @@ func newComm(cfg *config, rank, size int, targets []string) (c *Comm, own auto.T
 		}
 	}
 	c = &Comm{
-		rank: rank, size: size, cfg: cfg, algorithm: cfg.algorithm, listener: cfg.listener, tracer: newTracer(cfg.traces),
+		rank: rank, size: size, cfg: cfg, listener: cfg.listener, tracer: newTracer(cfg.traces),
 		ended: make(chan struct{}), changed: make(chan struct{}, 1), peers: make(map[int]*peer),
 	}
-	c.targets, c.secret, c.nonce = targets, fmt.Sprintf("%x", sha256.Sum256([]byte(cfg.secret))), rand.Text()
+	c.targets, c.nonce = targets, rand.Text()
 	c.rostered, c.history.epoch = make(chan struct{}), time.Now()
 	if c.listener == nil {
 		c.listener, err = net.Listen("tcp", listenAddress(own.Address, rank < len(targets)))

@@ -7,6 +7,8 @@ import (
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
@@ -37,53 +39,137 @@ func TestJoinRefusesWhatCannotWork(t *testing.T) {
 	}
 }
 
-func TestJoinNamesTheRankThatNeverCame(t *testing.T) {
-	listeners, targets := listen(3, "ADDRESS")
-	defer listeners[2].Close()
-	ctx, expire := context.WithCancelCause(t.Context())
-	defer expire(nil)
-	root, own, err := newComm(configure([]Option{Listener(listeners[0])}), 0, 3, targets)
+// startRoot starts rank 0, whose deadline passes when expire is called. expire returns its error.
+func startRoot(t *testing.T, l net.Listener, targets []string, opts ...Option) (root *Comm, expire func() error) {
+	root, own, err := newComm(configure(append(opts, Listener(l))), 0, len(targets), targets)
 	if err != nil {
 		t.Fatal(err)
 	}
 	root.workers.Go(func() { root.accept(own.Config) })
-	for _, err := range together(3, func(rank int) (err error) {
-		switch rank {
-		case 0:
-			err = root.meet(expiring{ctx})
-		case 1:
-			_, err = Join(patient(t), 1, targets, Listener(listeners[1]))
-		default:
+	ctx, cancel := context.WithCancelCause(t.Context())
+	result := make(chan error, 1)
+	go func() { result <- root.meet(expiring{ctx}) }()
+	return root, func() error {
+		cancel(context.DeadlineExceeded)
+		return <-result
+	}
+}
+
+func TestJoinNamesTheRankThatNeverCame(t *testing.T) {
+	listeners, targets := listen(3, "ADDRESS")
+	defer listeners[2].Close()
+	root, expire := startRoot(t, listeners[0], targets)
+	for _, err := range together(2, func(rank int) error {
+		if rank == 0 {
 			testutil.Eventually(t, "rank 1 joins", func() bool { _, ok := root.Info(1); return ok })
-			expire(context.DeadlineExceeded)
+			return expire()
 		}
+		_, err := Join(patient(t), 1, targets, Listener(listeners[1]))
 		return err
-	})[:2] {
+	}) {
 		blamed(t, err, context.DeadlineExceeded, 2, "had not connected")
 	}
 }
 
-// A stranger says hello to a port, and returns the answer.
-func stranger(t *testing.T, target string, h hello, then func(p *peer)) error {
+func TestRankZeroSaysWhyALinkWasNotSetUp(t *testing.T) {
+	listeners, targets := listen(2, "ADDRESS")
+	root, expire := startRoot(t, listeners[0], targets, mutualTLS())
+	_, err := Join(patient(t), 1, targets, Listener(listeners[1]), mutualTLS()) // of another authority
+	blamed(t, err, ErrLost, 0, "certificate")
+	testutil.Eventually(t, "rank 0 has seen it", func() bool {
+		root.mu.Lock()
+		defer root.mu.Unlock()
+		return root.setUpFailure != nil
+	})
+	blamed(t, expire(), context.DeadlineExceeded, 1, "set-up of a link failed")
+}
+
+// A failingListener accepts nothing.
+type failingListener struct {
+	net.Listener
+	err    error
+	closed atomic.Bool
+}
+
+func (l *failingListener) Accept() (net.Conn, error) {
+	if l.closed.Load() {
+		return nil, net.ErrClosed
+	}
+	return nil, l.err
+}
+
+func (l *failingListener) Close() error {
+	l.closed.Store(true)
+	return nil
+}
+
+func TestARankThatCannotAcceptSaysSo(t *testing.T) {
+	for cause, words := range map[syscall.Errno]string{syscall.EMFILE: "ulimit -n", syscall.EINVAL: "cannot accept links"} {
+		_, err := Join(patient(t), 0, []string{"127.0.0.1:1", "127.0.0.1:2"}, Listener(&failingListener{err: cause}))
+		blamed(t, err, ErrLost, 0, cause.Error(), words)
+	}
+}
+
+// outsider returns a Comm that is of no job, to own links.
+func outsider(t *testing.T) *Comm {
 	c, _, err := newComm(configure(nil), 0, 1, []string{"127.0.0.1:0"})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer c.Close()
+	t.Cleanup(func() { _ = c.Close() })
+	return c
+}
+
+// stranger says hello to a port, after whatever first sends, and returns the answer.
+func stranger(t *testing.T, target string, h hello, first func(p *peer)) error {
+	c := outsider(t)
 	link, info, err := auto.Dial(patient(t), must(auto.ParseTarget(target, auto.Config{})))
 	if err != nil {
 		t.Fatal(err)
 	}
 	p := must(c.newPeer(link, info, 0))
 	defer p.close()
+	must(p.reply(patient(t))) // the challenge
 	c.mu.Lock()
-	if then != nil {
-		then(p)
+	if first != nil {
+		first(p)
 	}
 	p.writeNote(note{Hello: &h})
 	c.mu.Unlock()
 	_, err = p.reply(patient(t))
 	return err
+}
+
+func TestAnImpostorOfRankZeroIsNotBelievedAndLearnsNothingOfUse(t *testing.T) {
+	listeners, root := listen(2, "ADDRESS")
+	defer listeners[0].Close()
+	result := make(chan error)
+	join := func(p place, opts ...Option) {
+		c, err := p.join(patient(t), configure(append(opts, Secret("shared"))))
+		if err == nil {
+			err = c.Close()
+		}
+		result <- err
+	}
+	go join(place{rank: 1, size: 2, root: root[0]})
+	link, info, err := auto.Accept(patient(t), must(listeners[0].Accept()), auto.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	p := must(outsider(t).newPeer(link, info, unknown))
+	defer p.close()
+	h := must(p.awaitHello(patient(t)))
+	p.say(note{Proof: h.Proof})
+	blamed(t, <-result, ErrLost, 0, errImpostor.Error())
+
+	go join(place{rank: 0, size: 2, root: root[1]}, Listener(listeners[1]))
+	if err := stranger(t, root[1], *h, nil); err == nil || !strings.Contains(err.Error(), errStranger.Error()) {
+		t.Errorf("a hello that is played again gets %v", err)
+	}
+	go join(place{rank: 1, size: 2, root: root[1]})
+	if err := errors.Join(<-result, <-result); err != nil {
+		t.Error(err)
+	}
 }
 
 func TestAStrangerCanNeitherJoinNorDisturb(t *testing.T) {
@@ -138,9 +224,13 @@ func TestAStrangerCanNeitherJoinNorDisturb(t *testing.T) {
 }
 
 func TestANewJobWaitsForTheLastToLeaveItsPort(t *testing.T) {
-	old := startJob(t, 2, "ADDRESS")
-	targets, j := slices.Clone(old[0].targets), make(job, 2)
+	targets, old, j := []string{testutil.ReserveAddress(t), testutil.ReserveAddress(t)}, make(job, 2), make(job, 2)
+	defer old.close()
 	defer j.close()
+	together(2, func(rank int) error {
+		old[rank] = must(Join(patient(t), rank, targets))
+		return nil
+	})
 	_ = old[1].Close()
 	if err := errors.Join(together(2, func(rank int) (err error) {
 		if rank == 0 {
@@ -158,19 +248,15 @@ func TestANewJobWaitsForTheLastToLeaveItsPort(t *testing.T) {
 }
 
 func TestALaunchersRanksCanJoinTwice(t *testing.T) {
-	listeners, root := listen(1, "ADDRESS")
+	root := testutil.ReserveAddress(t)
 	first, second := make(job, 3), make(job, 3)
 	defer first.close()
 	defer second.close()
 	ctx, cancel := context.WithCancel(patient(t))
 	defer cancel()
 	if err := errors.Join(together(3, func(rank int) (err error) {
-		p := place{rank: rank, size: 3, root: root[0]}
-		cfg := configure(nil)
-		if rank == 0 {
-			cfg.listener = listeners[0]
-		}
-		first[rank], err = p.join(ctx, cfg)
+		p := place{rank: rank, size: 3, root: root, private: true}
+		first[rank], err = p.join(ctx, configure(nil))
 		if err == nil {
 			second[rank], err = p.join(ctx, configure(nil))
 		}
@@ -183,30 +269,6 @@ func TestALaunchersRanksCanJoinTwice(t *testing.T) {
 	}
 	runAll(t, first, 10)
 	runAll(t, second, 10)
-}
-
-func TestJobsThatShareASecretAndAPortStayApart(t *testing.T) {
-	listeners, root := listen(1, "ADDRESS")
-	start := func(rank, step string, opts ...Option) (*Comm, error) {
-		env := map[string]string{"PMI_RANK": rank, "PMI_SIZE": "2", "PMI_JOBID": step, "VERBATIM_ROOT": root[0]}
-		return must(readEnv(func(name string) string { return env[name] })).join(patient(t), configure(append(opts, Secret("shared"))))
-	}
-	j := make(job, 2)
-	defer j.close()
-	if err := errors.Join(together(2, func(rank int) (err error) {
-		if rank == 0 {
-			j[0], err = start("0", "7.0", Listener(listeners[0]))
-			return err
-		}
-		j[1], err = start("1", "7.1")
-		if err == nil || !strings.Contains(err.Error(), errStranger.Error()) {
-			return errors.Join(errors.New("a rank of another job was not refused"), err)
-		}
-		j[1], err = start("1", "7.0")
-		return err
-	})...); err != nil {
-		t.Fatal(err)
-	}
 }
 
 func TestTheTargetsSayHowManyRanksAHostHas(t *testing.T) {
@@ -228,34 +290,6 @@ func TestARankListensNoWiderThanItMust(t *testing.T) {
 	} {
 		if got := [2]string{listenAddress(address, true), listenAddress(address, false)}; got != want {
 			t.Errorf("%s gives %v, not %v", address, got, want)
-		}
-	}
-}
-
-func TestLaunchersVariables(t *testing.T) {
-	for variables, want := range map[string]any{
-		"RANK=2 WORLD_SIZE=8 MASTER_ADDR=n1 MASTER_PORT=99 SLURM_PROCID=0 SLURM_NTASKS=2":               place{rank: 2, size: 8, root: "n1:99"},
-		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=::1 MASTER_PORT=9 TORCHELASTIC_USE_AGENT_STORE=True":           place{rank: 0, size: 2, root: "[::1]:20009"},
-		"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=4 MASTER_PORT=29500":  place{rank: 3, size: 4, root: "127.0.0.1:29500"},
-		"PMI_RANK=1 PMI_SIZE=2 VERBATIM_ROOT=rc://n1:7 MASTER_ADDR=n2":                                  place{rank: 1, size: 2, root: "rc://n1:7"},
-		"SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2 MASTER_ADDR=n1":                           place{rank: 1, size: 2, root: "n1:29500"},
-		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=n1 MASTER_PORT=29500 TORCHELASTIC_USE_AGENT_STORE=True":        place{rank: 0, size: 2, root: "n1:21000"},
-		"PMI_RANK=1 PMI_SIZE=2 SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_STEP_TASKS_PER_NODE=2 MASTER_PORT=9": place{rank: 1, size: 2, root: "127.0.0.1:9"},
-		"PMI_RANK=1 PMI_SIZE=2 MPI_LOCALNRANKS=1 SLURM_STEP_TASKS_PER_NODE=2":                           "set MASTER_ADDR",
-		"RANK=0 WORLD_SIZE=1 MASTER_ADDR=n1":                                                            place{size: 1, root: "127.0.0.1:0"},
-		"OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2":                    "set MASTER_ADDR",
-		"RANK=one WORLD_SIZE=2": "RANK must be a number",
-		"RANK=1":                "start it with mpirun",
-	} {
-		env := map[string]string{}
-		for variable := range strings.FieldsSeq(variables) {
-			name, value, _ := strings.Cut(variable, "=")
-			env[name] = value
-		}
-		got, err := readEnv(func(name string) string { return env[name] })
-		got.job = ""
-		if word, fails := want.(string); fails && (err == nil || !strings.Contains(err.Error(), word)) || !fails && (err != nil || got != want) {
-			t.Errorf("%s gives %+v and %v, not %v", variables, got, err, want)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -125,15 +126,16 @@ func TestASwitchThatStopsFailsTheJob(t *testing.T) {
 
 func TestWaitingForTheSwitchEndsWithARankOrADeadline(t *testing.T) {
 	for _, cause := range []error{ErrLost, context.DeadlineExceeded} {
-		s, taps := startSwitch(t, mcast.SwitchConfig{}), make([]tap, 3)
+		s, spies := startSwitch(t, mcast.SwitchConfig{}), make([]spy, 3)
 		j := startJobWith(t, 3, "tcp://ADDRESS", func(rank int) []Option {
-			return []Option{taps[rank].option(), Switch(badPath(t, s, float64(rank/2), 0))} // nothing of rank 2 arrives
+			return []Option{spies[rank].option(), Switch(badPath(t, s, float64(rank/2), 0))} // nothing of rank 2 arrives
 		})
+		j[2].cfg.answerTimeout = time.Millisecond // all will answer, so it finds nobody to blame
 		ctx, expire := context.WithCancelCause(t.Context())
 		go func() {
 			testutil.Eventually(t, "the others contribute", func() bool { return s.Stats().Contributions > 4 })
 			if errors.Is(cause, ErrLost) {
-				taps[2].kill()
+				spies[2].kill()
 			}
 			expire(context.DeadlineExceeded)
 		}()
@@ -146,16 +148,16 @@ func TestWaitingForTheSwitchEndsWithARankOrADeadline(t *testing.T) {
 }
 
 func TestADeadlineNamesTheRankThatStopsBeforeItsSwitchHasAll(t *testing.T) {
-	s, taps := startSwitch(t, mcast.SwitchConfig{}), make([]tap, 3)
+	s, spies := startSwitch(t, mcast.SwitchConfig{}), make([]spy, 3)
 	j := startJobWith(t, 3, "tcp://ADDRESS", func(rank int) []Option {
-		return []Option{taps[rank].option(), Switch(badPath(t, s, float64(rank/2), 0))} // nothing of rank 2 arrives
+		return []Option{spies[rank].option(), Switch(badPath(t, s, float64(rank/2), 0))} // nothing of rank 2 arrives
 	})
 	ctx, expire := context.WithCancelCause(t.Context())
 	go func() {
 		testutil.Eventually(t, "all wait for the switch", func() bool {
 			return s.Stats().Contributions > 0 && !slices.ContainsFunc(j, (*Comm).isRunning)
 		})
-		taps[2].mute.Store(true)
+		j.pause(spies, 2)
 		expire(context.DeadlineExceeded)
 	}()
 	for _, err := range j.try(func(c *Comm) error {

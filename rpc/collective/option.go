@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"time"
 
 	"go.opentelemetry.io/otel/trace"
 
@@ -31,6 +32,8 @@ type config struct {
 	secret   string
 	listener net.Listener
 	traces   trace.TracerProvider
+
+	answerTimeout time.Duration
 }
 
 type option func(*config)
@@ -41,6 +44,9 @@ func (a Algorithm) algorithm() Algorithm { return a }
 
 // TLS authenticates and seals every link. A rank both dials and accepts, so the configuration
 // needs what a client and a server do. With ClientAuth, only a holder of a certificate can join.
+//
+// Under [JoinEnv], a rank on another host than rank 0's is dialled by its IP address. Put that in
+// its certificate, or set ServerName.
 func TLS(c *tls.Config) Option {
 	return option(func(cfg *config) { cfg.tls = cmp.Or(c.Clone(), new(tls.Config)) })
 }
@@ -48,7 +54,8 @@ func TLS(c *tls.Config) Option {
 // Links sets the choices that a target cannot make, such as PeerTimeout and Transports.
 func Links(cfg auto.Config) Option { return option(func(c *config) { c.links = cfg }) }
 
-// Secret admits only the ranks that have the same. Its default is $VERBATIM_SECRET.
+// Secret admits only the ranks that have the same, which should be long and random. It is never
+// sent. Its default is $VERBATIM_SECRET, and [JoinEnv] says what it does without one.
 func Secret(secret string) Option { return option(func(c *config) { c.secret = secret }) }
 
 // Listener has this rank accept on l, and not listen on its target. The Comm closes it, and so
@@ -70,7 +77,7 @@ func Rails(perHost int, ratio float64) Option {
 func TracerProvider(p trace.TracerProvider) Option { return option(func(c *config) { c.traces = p }) }
 
 func configure(opts []Option) *config {
-	c := &config{secret: os.Getenv("VERBATIM_SECRET")}
+	c := &config{secret: environment(os.Getenv).get("VERBATIM_SECRET"), answerTimeout: answerTimeout}
 	for _, opt := range opts {
 		opt.apply(c)
 	}
@@ -105,9 +112,15 @@ func (c *config) check(rank, size int) error {
 	return nil
 }
 
-// closeListener is for a Join that fails before it has a Comm.
-func (c *config) closeListener() {
+// verifiesClients reports whether only the holder of a trusted certificate can make a link.
+func (c *config) verifiesClients() bool {
+	return c.links.TLS != nil && c.links.TLS.ClientAuth == tls.RequireAndVerifyClientCert
+}
+
+// reject ends a Join that fails before it has a Comm.
+func (c *config) reject(err error) error {
 	if c.listener != nil {
-		_ = c.listener.Close() // the caller has a better error
+		_ = c.listener.Close() // err says more
 	}
+	return fmt.Errorf("collective: %w", err)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/spin"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
@@ -41,6 +42,7 @@ type peer struct {
 	pending atomic.Uint32
 	outbox
 	inbox
+	handshake
 
 	// replies has the notes of set-up, and gone is closed when the link has ended.
 	replies chan note
@@ -50,6 +52,7 @@ type peer struct {
 	finished uint64
 	// unanswered says that it has yet to answer our hello, and asked an inquiry.
 	unanswered, asked bool
+	answerTimeout     time.Duration
 	// failure came before it was admitted, and counts only if it is.
 	failure *failureNote
 }
@@ -57,6 +60,7 @@ type peer struct {
 // newPeer starts a link, or else closes it. A link that we dialled has a known rank.
 func (c *Comm) newPeer(link transports.Link, info transports.Info, rank int) (*peer, error) {
 	p := &peer{c: c, rank: rank, link: link, info: info, alloc: mem.Get, replies: make(chan note, 2), gone: make(chan struct{})}
+	p.answerTimeout = c.cfg.answerTimeout
 	if info.Sealed {
 		var err error
 		p.recordSealer, p.chunkSealer, err = core.NewSealers(info.TLS, rank == unknown)

@@ -65,35 +65,25 @@ func (c *Comm) start(call *call, plan schedule.Plan) {
 	}
 	c.schedule, c.in, c.out, c.running, c.claimed = schedule.New(plan), call.in, call.out, true, false
 	c.done.Store(false)
-	c.seekSend(0)
-	c.seekReceive(0)
+	c.seek(&c.send, 0)
+	c.seek(&c.receive, 0)
 	c.advance()
 }
 
-func (c *Comm) seekSend(i int) {
-	for s := &c.send; i < c.schedule.Steps; i++ {
-		s.Step = c.schedule.Step(c.rank, i)
-		if s.To != schedule.None {
-			s.index, s.peer, s.rest = i, c.peers[s.To], c.bytes(c.in, s.Send)
+// seek moves the cursor of sends, or that of receives, to the first step from i on that has one.
+func (c *Comm) seek(at *cursor, i int) {
+	for ; i < c.schedule.Steps; i++ {
+		at.Step = c.schedule.Step(c.rank, i)
+		rank, vector, r := at.From, c.out, at.Receive
+		if at == &c.send {
+			rank, vector, r = at.To, c.in, at.Send
+		}
+		if rank != schedule.None {
+			at.index, at.peer, at.rest = i, c.peers[rank], vector[r.Start*c.typ.Size():r.End*c.typ.Size()]
 			return
 		}
 	}
-	c.send = cursor{index: i}
-}
-
-func (c *Comm) seekReceive(i int) {
-	for r := &c.receive; i < c.schedule.Steps; i++ {
-		r.Step = c.schedule.Step(c.rank, i)
-		if r.From != schedule.None {
-			r.index, r.peer, r.rest = i, c.peers[r.From], c.bytes(c.out, r.Receive)
-			return
-		}
-	}
-	c.receive = cursor{index: i}
-}
-
-func (c *Comm) bytes(vector []byte, r schedule.Range) []byte {
-	return vector[r.Start*c.typ.Size() : r.End*c.typ.Size()]
+	*at = cursor{index: i}
 }
 
 // advance does all that the schedule now allows.
@@ -138,7 +128,7 @@ func (c *Comm) sendNext() bool {
 	n, ok := s.peer.writeData(s.rest, s.index)
 	c.sent, s.rest = c.sent+int64(n), s.rest[n:]
 	if ok && len(s.rest) == 0 {
-		c.seekSend(s.index + 1)
+		c.seek(s, s.index+1)
 	}
 	return ok
 }
@@ -169,7 +159,7 @@ func (c *Comm) use(p *peer, data []byte, size int) {
 	p.repay(size)
 	r.rest = r.rest[size:]
 	if len(r.rest) == 0 {
-		c.seekReceive(r.index + 1)
+		c.seek(r, r.index+1)
 	}
 }
 

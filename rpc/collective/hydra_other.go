@@ -1,0 +1,5 @@
+//go:build !linux
+
+package collective
+
+func hydraJob(string) string { return "" }
