@@ -72,14 +72,14 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	if err := cfg.check(); err != nil {
 		return Result{}, err
 	}
-	o := orders{Config: cfg}
+	shared := rankConfig{Config: cfg}
 	if cfg.Algorithm == collective.InNetwork {
 		s, err := mcast.ListenSwitch("127.0.0.1:0", mcast.SwitchConfig{})
 		if err != nil {
 			return Result{}, err
 		}
 		defer s.Close()
-		o.Switch = s.Addr().String()
+		shared.Switch = s.Addr().String()
 	}
 	var sockets []*os.File
 	for range cfg.Ranks {
@@ -92,7 +92,7 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 			return Result{}, err
 		}
 		defer socket.Close()
-		sockets, o.Targets = append(sockets, socket), append(o.Targets, cfg.target(l.Addr().String()))
+		sockets, shared.Targets = append(sockets, socket), append(shared.Targets, cfg.target(l.Addr().String()))
 	}
 
 	ctx, stop := context.WithTimeoutCause(ctx, 2*cfg.Duration+setUpLimit, errors.New("the ranks took too long"))
@@ -102,11 +102,11 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 	results := make([]Result, cfg.Ranks)
 	var ranks sync.WaitGroup
 	for rank, socket := range sockets {
-		o := o
-		o.Rank = rank
+		own := shared
+		own.Rank = rank
 		ranks.Go(func() {
 			bind(rank, cfg.Ranks)
-			if err := startRank(ctx, o, socket, &results[rank]); err != nil {
+			if err := startRank(ctx, own, socket, &results[rank]); err != nil {
 				fail(err)
 			}
 		})
@@ -116,21 +116,21 @@ func Run(ctx context.Context, cfg Config) (Result, error) {
 }
 
 // startRank runs this program again, and waits for it.
-func startRank(ctx context.Context, o orders, listener *os.File, result *Result) error {
+func startRank(ctx context.Context, cfg rankConfig, listener *os.File, result *Result) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	text, err := json.Marshal(o)
+	text, err := json.Marshal(cfg)
 	if err != nil {
 		return err
 	}
-	var complaint bytes.Buffer
+	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, self, "bench", "allreduce", "--"+ChildFlag)
-	cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = bytes.NewReader(text), &complaint, []*os.File{listener}
+	cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = bytes.NewReader(text), &stderr, []*os.File{listener}
 	out, err := cmd.Output()
 	if err != nil {
-		return errors.New(cmp.Or(string(bytes.TrimSpace(bytes.TrimPrefix(complaint.Bytes(), []byte("verbatim:")))), err.Error()))
+		return errors.New(cmp.Or(string(bytes.TrimSpace(bytes.TrimPrefix(stderr.Bytes(), []byte("verbatim:")))), err.Error()))
 	}
 	return json.Unmarshal(out, result)
 }

@@ -19,8 +19,8 @@ import (
 // maxCount bounds the operations of one run.
 const maxCount = 4 << 20
 
-// orders are what Run tells a rank on its standard input. Its listener is descriptor 3.
-type orders struct {
+// A rankConfig is what Run tells a rank on its standard input. Its listener is descriptor 3.
+type rankConfig struct {
 	Config
 	Rank    int
 	Targets []string
@@ -29,21 +29,21 @@ type orders struct {
 
 // RunRank is the whole of a process that Run started.
 func RunRank(ctx context.Context, in io.Reader, out io.Writer) (err error) {
-	var o orders
-	if err := json.NewDecoder(in).Decode(&o); err != nil {
+	var cfg rankConfig
+	if err := json.NewDecoder(in).Decode(&cfg); err != nil {
 		return err
 	}
 	listener, err := net.FileListener(os.NewFile(3, "listener"))
 	if err != nil {
 		return err
 	}
-	c, err := collective.Join(ctx, o.Rank, o.Targets, o.Algorithm, collective.Switch(o.Switch), collective.Listener(listener))
+	c, err := collective.Join(ctx, cfg.Rank, cfg.Targets, cfg.Algorithm, collective.Switch(cfg.Switch), collective.Listener(listener))
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	if o.CPUProfile != "" && o.Rank == 0 {
-		file, err := os.Create(o.CPUProfile)
+	if cfg.CPUProfile != "" && cfg.Rank == 0 {
+		file, err := os.Create(cfg.CPUProfile)
 		if err != nil {
 			return fmt.Errorf("--cpuprofile: %w", err)
 		}
@@ -53,7 +53,7 @@ func RunRank(ctx context.Context, in io.Reader, out io.Writer) (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	result, err := measure(ctx, c, o.Config)
+	result, err := measure(ctx, c, cfg.Config)
 	if err != nil {
 		return err
 	}
