@@ -210,7 +210,9 @@ func (empty) VerbatimWrite(b *Builder) Offset { return WriteView(b, emptyType, T
 
 var builders = sync.Pool{New: func() any { return new(Builder) }}
 
-// Marshal returns m as one new slice. It fails as [Builder.Build] does.
+// Marshal returns m as a standard FlatBuffer, in one new slice that shares no memory
+// with m. It is for files and tests, since calls encode their own messages. It fails as
+// [Builder.Build] does.
 func Marshal(m Message) ([]byte, error) {
 	b := builders.Get().(*Builder)
 	defer builders.Put(b)

@@ -31,3 +31,39 @@ func ExampleBuilder() {
 	fmt.Println(len(segments), "segments; the second is the value itself:", &segments[1][0] == &value[0])
 	// Output: 2 segments; the second is the value itself: true
 }
+
+// Messages that start with their size can follow one another in a file.
+func ExampleMarshalSizePrefixed() {
+	var file []byte
+	for _, key := range []string{"a", "b"} {
+		record, err := serde.MarshalSizePrefixed(&fixture.Put{Key: key})
+		if err != nil {
+			log.Fatal(err)
+		}
+		file = append(file, record...)
+	}
+
+	for len(file) > 0 {
+		table, rest, err := fixture.TypeOfPut.VerifySizePrefixed(file)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(fixture.PutView(table).Key())
+		file = rest
+	}
+	// Output:
+	// a
+	// b
+}
+
+// A damaged message is refused, with the field that is at fault.
+func ExampleType_Verify() {
+	buf, err := serde.Marshal(&fixture.Put{Key: "a"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	buf[len(buf)-1] = '!'
+	_, err = fixture.TypeOfPut.Verify(buf)
+	fmt.Println(err)
+	// Output: invalid fixture.Put: field key: string at byte 20 lacks its terminating zero
+}

@@ -216,10 +216,10 @@ func TestUnpackedCopyOfANewerMessageIsItsOwn(t *testing.T) {
 func TestPayloadChangedInPlaceIsWhatIsSent(t *testing.T) {
 	block, head, payload := splitBlock(t)
 	whole := serde.Table(verify(t, testsvc.VerifyBlock, slices.Concat(head, payload)))
-	moved, _ := testsvc.TypeOfBlock.MovePayload(whole, make([]byte, 600))
-	split, _ := testsvc.TypeOfBlock.VerifyParts(head, slices.Clone(payload))
+	moved, _ := moveBlockData(whole, make([]byte, 600))
+	split, _ := testsvc.TypeOfBlock.VerifyInParts(inTwo(head, slices.Clone(payload)))
 	// Another builder may put the payload before other fields.
-	padded, _ := testsvc.TypeOfBlock.MovePayload(serde.Table(verify(t, testsvc.VerifyBlock, slices.Concat(head, payload, make([]byte, 8)))), make([]byte, 600))
+	padded, _ := moveBlockData(serde.Table(verify(t, testsvc.VerifyBlock, slices.Concat(head, payload, make([]byte, 8)))), make([]byte, 600))
 	clear(block.Data)
 	for _, table := range []serde.Table{moved, split, padded} {
 		view := testsvc.BlockView(table)

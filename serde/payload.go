@@ -229,7 +229,8 @@ func (t *Type) appendPieces(pieces [][]byte, v Table) [][]byte {
 	case v.message.payload&split != 0:
 		return append(pieces, buf, v.payloadBytes())
 	case v.payload != nil:
-		splice(t.firstPayload().Slot, v.payloadBytes())
+		only := slices.IndexFunc(t.Fields, func(f Field) bool { return f.Payload })
+		splice(t.Fields[only].Slot, v.payloadBytes())
 	}
 	if at < len(buf) || e != nil && len(e.cut) > 0 {
 		pieces = append(pieces, buf[at:])

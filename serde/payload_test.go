@@ -16,21 +16,26 @@ func splitBlock(t testing.TB) (block *testsvc.Block, head, payload []byte) {
 	var b serde.Builder
 	segments, err := b.Build(block)
 	last := len(segments) - 1
-	if err != nil || b.PayloadSize() != 600 || &segments[last][0] != &block.Data[0] {
+	if err != nil || b.Payloads() != 1 || &segments[last][0] != &block.Data[0] {
 		t.Fatalf("the payload is not the last of %d segments: %v", len(segments), err)
 	}
 	return block, slices.Concat(segments[:last]...), segments[last]
 }
 
+func moveBlockData(block serde.Table, to []byte) (serde.Table, bool) {
+	t := testsvc.TypeOfBlock
+	return t.MovePayloadOf(block, &t.Fields[slices.IndexFunc(t.Fields, func(f serde.Field) bool { return f.Payload })], to)
+}
+
 func TestAMessageInTwoPartsIsAWholeOne(t *testing.T) {
 	block, head, payload := splitBlock(t)
 	whole, err := testsvc.VerifyBlock(slices.Concat(head, payload))
-	table, ok := testsvc.TypeOfBlock.VerifyParts(head, payload)
+	table, ok := testsvc.TypeOfBlock.VerifyInParts(inTwo(head, payload))
 	if err != nil || !ok {
 		t.Fatal(err, ok)
 	}
-	moved, ok := testsvc.TypeOfBlock.MovePayload(serde.Table(whole), make([]byte, 601))
-	if _, fits := testsvc.TypeOfBlock.MovePayload(table, make([]byte, 599)); fits || !ok {
+	moved, ok := moveBlockData(serde.Table(whole), make([]byte, 601))
+	if _, fits := moveBlockData(table, make([]byte, 599)); fits || !ok {
 		t.Errorf("600 bytes fit in 599: %v, and in 601: %v", fits, ok)
 	}
 	for _, view := range []testsvc.BlockView{testsvc.BlockView(table), testsvc.BlockView(moved)} {
@@ -51,11 +56,11 @@ func TestAMessageInTwoPartsIsAWholeOne(t *testing.T) {
 	}
 	for _, cut := range []int{len(head) - 4, len(head) + 4} {
 		joined := slices.Concat(head, payload)
-		if _, ok := testsvc.TypeOfBlock.VerifyParts(joined[:cut], joined[cut:]); ok {
+		if _, ok := testsvc.TypeOfBlock.VerifyInParts(inTwo(joined[:cut], joined[cut:])); ok {
 			t.Errorf("a cut at %d, where the payload starts at %d, was accepted", cut, len(head))
 		}
 	}
-	if _, ok := testsvc.TypeOfNote.VerifyParts(head, payload); ok {
+	if _, ok := testsvc.TypeOfNote.VerifyInParts(inTwo(head, payload)); ok {
 		t.Error("a type without a payload was accepted in two parts")
 	}
 }
@@ -65,7 +70,7 @@ func FuzzVerifyParts(f *testing.F) {
 	_, head, payload := splitBlock(f)
 	f.Add(head, payload)
 	f.Fuzz(func(t *testing.T, head, payload []byte) {
-		table, ok := testsvc.TypeOfBlock.VerifyParts(head, payload)
+		table, ok := testsvc.TypeOfBlock.VerifyInParts(inTwo(head, payload))
 		if !ok {
 			return
 		}

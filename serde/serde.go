@@ -8,8 +8,11 @@
 //
 // A [Builder] turns a [Message] into segments, some of which are the caller's
 // own slices and strings. [Type.Verify] checks untrusted bytes once, after
-// which no accessor can fail. [TableWriter], [Unpacker] and the Get, Put, Same
-// and Write functions are what generated code is made of; other code rarely needs them.
+// which no accessor can fail. Views return their vectors as [Numbers], [Values],
+// [Strings], [Tables] and [Unions].
+//
+// The rest of the package, such as [TableWriter], [Unpacker] and the Get, Put, Same
+// and Write functions, is for generated code. docs/schemas.md describes that code.
 package serde
 
 import "errors"

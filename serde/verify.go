@@ -23,10 +23,15 @@ const (
 // Verify checks that buf holds a table of type t and returns it. The Table
 // refers to buf, which must not change while it is in use.
 //
-// The checks are those of the C++ verifier, plus a bound on what shared
-// offsets expand to. Alignment is judged from the start of buf, whose address
-// does not matter. Fields that t lacks, and the file identifier, are ignored.
-// Nested FlatBuffers are checked with their parent, and FlexBuffers are not.
+// The checks are those of the C++ verifier: bounds, alignment, required fields, string
+// terminators, unions and nested FlatBuffers. Alignment is judged from the start of buf,
+// whose address does not matter. Fields that t lacks, and the file identifier, are ignored.
+//
+// Unlike C++, Verify does not look inside a FlexBuffer, refuses an element of a vector
+// that refers to itself, and applies its limits to a message and those nested in it
+// together. It also refuses a message that shared offsets expand by more than 1024 times
+// its size, or by more than 64 MiB.
+//
 // Verify allocates only to report an error, and its time does not depend on the
 // length of strings or of vectors of scalars and structs.
 func (t *Type) Verify(buf []byte) (Table, error) {
@@ -36,7 +41,7 @@ func (t *Type) Verify(buf []byte) (Table, error) {
 	v := newVerifier(buf)
 	pos, ok := v.follow(0)
 	if !ok {
-		return Table{}, t.invalid(v.astray("table", 0, pos))
+		return Table{}, t.invalid(v.badOffset("table", 0, pos))
 	}
 	if bad := v.table(t, pos); bad != nil {
 		return Table{}, t.invalid(bad)
@@ -98,8 +103,8 @@ func (v *verifier) follow(ref int64) (pos int64, ok bool) {
 	return pos, pos != ref && pos%offsetSize == 0 && pos+offsetSize <= int64(len(v.buf))
 }
 
-// astray explains why follow reported false.
-func (v *verifier) astray(what string, ref, pos int64) *fault {
+// badOffset explains why follow reported false.
+func (v *verifier) badOffset(what string, ref, pos int64) *fault {
 	if pos == ref {
 		return faultf("offset at byte %d refers to itself", ref)
 	}
@@ -123,7 +128,7 @@ func (v *verifier) overspent() *fault {
 func (v *verifier) child(t *Type, ref int64) *fault {
 	pos, ok := v.follow(ref)
 	if !ok {
-		return v.astray("table", ref, pos)
+		return v.badOffset("table", ref, pos)
 	}
 	return v.table(t, pos)
 }
@@ -200,7 +205,7 @@ func (v *verifier) table(t *Type, pos int64) (bad *fault) {
 func (v *verifier) string(ref int64) *fault {
 	pos, ok := v.follow(ref)
 	if !ok {
-		return v.astray("string", ref, pos)
+		return v.badOffset("string", ref, pos)
 	}
 	size := offsetSize + int64(le.Uint32(v.buf[pos:])) + 1
 	if !v.holds(pos, size, 1) {
@@ -219,7 +224,7 @@ func (v *verifier) vector(f *Field, ref int64) (bad *fault) {
 		if v.findPart(f, pos) {
 			return nil
 		}
-		return v.astray("vector", ref, pos)
+		return v.badOffset("vector", ref, pos)
 	}
 	n := int64(le.Uint32(v.buf[pos:]))
 	each, _ := f.Kind.Layout(f.Struct)
