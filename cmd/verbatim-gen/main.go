@@ -17,7 +17,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/gen"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
@@ -79,7 +81,7 @@ func parseArgs(args []string) (opts options, err error) {
 		if flags.NArg() == 0 {
 			break
 		}
-		opts.schemas, args = append(opts.schemas, flags.Arg(0)), flags.Args()[1:]
+		opts.schemas, args = append(opts.schemas, expand(flags.Arg(0))...), flags.Args()[1:]
 	}
 	switch {
 	case len(opts.schemas) == 0:
@@ -88,6 +90,14 @@ func parseArgs(args []string) (opts options, err error) {
 		return opts, fmt.Errorf("-package %q is not a Go package name that the go command builds, such as kv", opts.pkg)
 	}
 	return opts, nil
+}
+
+// expand returns the files that an argument such as *.fbs stands for: go generate runs no shell.
+func expand(arg string) []string {
+	if matches, _ := filepath.Glob(arg); strings.Contains(arg, "*") && len(matches) > 0 {
+		return matches
+	}
+	return []string{arg}
 }
 
 func generate(opts options) error {

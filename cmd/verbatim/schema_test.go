@@ -177,7 +177,12 @@ func TestCall(t *testing.T) {
 
 	reflection.Register(srv)
 	check("testsvc.Notes/Chat(stream testsvc.Note): stream testsvc.Note\ntestsvc.Notes/Download(testsvc.Note): stream", "")
-	check("// testsvc.Notes\n\nnamespace testsvc;\n\ntable Note {\n  id: ulong;", "", "--describe", "testsvc.Notes")
+	for _, name := range []string{"testsvc.Notes", "notes", "Unary", "/testsvc.Notes/Unary", "testsvc.Notes.Unary"} {
+		check("// testsvc.Notes\n\nnamespace testsvc;\n\ntable Note {\n  id: ulong;", "", "--describe", name)
+	}
+	check("error: there is no service Ntoes; choose from: testsvc.Notes", "", "--describe", "Ntoes")
+	check(`{"id":1}`, "", "notes/unary")
+	check(`{"id":7}`, "\xff\xfe{\x00i\x00d\x00:\x006\x00}\x00\r\x00\n\x00", "Unary", "-") // UTF-16
 	check(`{"id":1,"text":"a+b"}`, "", "Unary", "-H", "User: a", "-H", "user:b")
 	check(`{"id":8}`, `{"id": 7}`, "/testsvc.Notes/Unary", "-")
 	check("{\"data\":[1]}\n{\"text\":\"last\"}\n", "", "Notes.Download", `{"data": [1]}`)
@@ -189,11 +194,24 @@ func TestCall(t *testing.T) {
 	check("error: the server replied, but the reply cannot be printed: field text of testsvc.Note: a string is not UTF-8", "", "Unary", `{text: "latin"}`)
 
 	check("error: NotFound: no such note", "", "Unary", `{text: "fail"}`)
-	check("error: DeadlineExceeded", "", "--timeout", "100ms", "Download", `{text: "wait"}`)
+	for _, limit := range []string{"1ns", "50ms"} { // the first passes before there is a connection
+		check("error: DeadlineExceeded", "", "--timeout", limit, "Download", `{text: "wait"}`)
+	}
+	check(`error: request 1:1:1: expected an object for testsvc.Note, found note.json; write a request as '{"field": 1}', or send a file`, "", "Unary", "note.json")
 	check("error: there is no method Unray; choose from: testsvc.Notes/Chat", "", "Unray")
 	check("error: testsvc.Notes/Unary takes one request, and was given 2", "", "Unary", "{}", "{}")
 	check(`error: request 2:1:2: testsvc.Note has no field "di"`, "", "Chat", "{id: 1}", "{di: 2}")
 	check("error: stdin:2:6: expected an integer", "{id: 1}\n{id: x}", "Upload")
+}
+
+func TestCapitalsTellMethodsApart(t *testing.T) {
+	path := writeSchema(t, "namespace testsvc; table Note { id: ulong; } rpc_service Notes { unary(Note): Note; Unary(Note): Note; }")
+	target := serveNotes(t).Target("tcp")
+	for name, want := range map[string]string{"Unary": `{"id":1}`, "unary": "error: Unimplemented", "UNARY": "error: several methods are named UNARY"} {
+		if got := toolOutput(t, "", "call", target, "--schema", path, name); !strings.HasPrefix(got, want) {
+			t.Errorf("%s gave %q, want %q", name, got, want)
+		}
+	}
 }
 
 func TestCallAndDoctorWithMutualTLS(t *testing.T) {

@@ -76,7 +76,7 @@ func TestPackagesBringOnlyWhatTheyNeed(t *testing.T) {
 	for pattern, allowed := range map[string][]string{
 		"./serde/...":        {"./serde"},
 		"./cc/...":           {"./cc", "./internal", "github.com/dustin/go-humanize"},
-		"./cmd/verbatim-gen": {"./cmd/internal/gen", "./cmd/internal/schema", "./internal"},
+		"./cmd/verbatim-gen": {"./cmd/internal/gen", "./cmd/internal/schema", "./internal", "golang.org/x/text"},
 		"./rpc":              ofRPC,
 		"./rpc/otelrpc": slices.Concat(ofRPC, []string{
 			"github.com/cespare/xxhash/v2", "github.com/go-logr/logr", "github.com/go-logr/stdr", "go.opentelemetry.io",

@@ -29,12 +29,12 @@ func typeName(t schema.Type) string {
 func (c *comparison) types(pos schema.Pos, name string, was, is schema.Type) bool {
 	wasSize, _ := was.Element().Layout()
 	isSize, _ := is.Element().Layout()
-	resigned := was.Base != is.Base && was.Base.IsInteger() && is.Base.IsInteger() && wasSize == isSize
+	signChanged := was.Base != is.Base && was.Base.IsInteger() && is.Base.IsInteger() && wasSize == isSize
 	switch {
-	case was.Vector != is.Vector || was.Len != is.Len || was.Base != is.Base && !resigned:
+	case was.Vector != is.Vector || was.Len != is.Len || was.Base != is.Base && !signChanged:
 		c.breaks(pos, "%s changed type from %s to %s", name, typeName(was), typeName(is))
 		return false
-	case resigned:
+	case signChanged:
 		c.warn(pos, "%s changed type from %s to %s; that is safe only if every value fits both", name, typeName(was), typeName(is))
 	case (was.Enum == nil) != (is.Enum == nil):
 		c.warn(pos, "%s changed type from %s to %s; that changes code and JSON, but not the wire", name, typeName(was), typeName(is))
@@ -63,15 +63,15 @@ func (c *comparison) table(was, is *schema.Table) {
 	}
 	for _, f := range was.Fields {
 		name := is.FullName() + "." + f.Name
-		namesake := findField(is.Fields, func(g *schema.Field) bool { return g.Name == f.Name })
-		heir := findField(is.Fields, func(g *schema.Field) bool { return g.ID == f.ID })
+		sameName := findField(is.Fields, func(g *schema.Field) bool { return g.Name == f.Name })
+		sameNumber := findField(is.Fields, func(g *schema.Field) bool { return g.ID == f.ID })
 		switch {
-		case namesake != nil && namesake != heir && !f.Deprecated && (heir == nil || !heir.Deprecated):
-			c.breaks(namesake.Pos, "%s moved from id %d to id %d; add fields at the end, and deprecate instead of removing", name, f.ID, namesake.ID)
-		case heir == nil || heir != namesake && !heir.Deprecated && findField(was.Fields, func(g *schema.Field) bool { return g.Name == heir.Name }) != nil:
+		case sameName != nil && sameName != sameNumber && !f.Deprecated && (sameNumber == nil || !sameNumber.Deprecated):
+			c.breaks(sameName.Pos, "%s moved from id %d to id %d; add fields at the end, and deprecate instead of removing", name, f.ID, sameName.ID)
+		case sameNumber == nil || sameNumber != sameName && !sameNumber.Deprecated && findField(was.Fields, func(g *schema.Field) bool { return g.Name == sameNumber.Name }) != nil:
 			c.breaks(is.Pos, "%s (id %d) was removed; keep it, and mark it (deprecated)", name, f.ID)
 		default:
-			c.field(name, f, heir)
+			c.field(name, f, sameNumber)
 		}
 	}
 	for _, g := range is.Fields {
@@ -129,15 +129,8 @@ func defaultOf(f *schema.Field) string {
 	case base == schema.BaseFloat64:
 		return fmt.Sprint(value.Float)
 	default:
-		return number(value.Int, base)
+		return base.FormatInt(value.Int)
 	}
-}
-
-func number(n int64, base schema.Base) string {
-	if base.IsSigned() {
-		return strconv.FormatInt(n, 10)
-	}
-	return strconv.FormatUint(uint64(n), 10)
 }
 
 func (c *comparison) key(owner *schema.Decl, was, is []*schema.Field) {
@@ -158,10 +151,10 @@ func (c *comparison) record(was, is *schema.Struct) {
 	}
 	for i, f := range was.Fields {
 		g, name := is.Fields[i], is.FullName()+"."+f.Name
-		switch namesake := findField(is.Fields, func(g *schema.Field) bool { return g.Name == f.Name }); {
-		case namesake != nil && namesake != g:
-			c.breaks(namesake.Pos, "%s moved within its struct", name)
-		case c.types(g.Pos, name, f.Type, g.Type) && namesake == nil:
+		switch sameName := findField(is.Fields, func(g *schema.Field) bool { return g.Name == f.Name }); {
+		case sameName != nil && sameName != g:
+			c.breaks(sameName.Pos, "%s moved within its struct", name)
+		case c.types(g.Pos, name, f.Type, g.Type) && sameName == nil:
 			c.warn(g.Pos, "%s was renamed to %s; that changes code and JSON, but not the wire", name, g.Name)
 		}
 		c.hash(name, f, g)
@@ -181,21 +174,21 @@ func (c *comparison) enum(was, is *schema.Enum) {
 		c.breaks(is.Pos, "the tag of %s changed type from %v to %v", is.FullName(), was.Base, is.Base)
 	}
 	for _, v := range was.Values {
-		name, value := is.FullName()+"."+v.Name, number(v.Value, was.Base)
-		namesake := slices.IndexFunc(is.Values, func(w *schema.EnumValue) bool { return w.Name == v.Name })
-		heir := slices.IndexFunc(is.Values, func(w *schema.EnumValue) bool { return w.Value == v.Value })
-		if namesake >= 0 && is.Values[namesake].Value == v.Value {
-			heir = namesake // a value may have several names
+		name, value := is.FullName()+"."+v.Name, was.Base.FormatInt(v.Value)
+		sameName := slices.IndexFunc(is.Values, func(w *schema.EnumValue) bool { return w.Name == v.Name })
+		sameNumber := slices.IndexFunc(is.Values, func(w *schema.EnumValue) bool { return w.Value == v.Value })
+		if sameName >= 0 && is.Values[sameName].Value == v.Value {
+			sameNumber = sameName // a value may have several names
 		}
 		switch {
-		case namesake >= 0 && namesake != heir:
-			w := is.Values[namesake]
-			c.breaks(w.Pos, "%s changed from %s to %s; add values at the end, or number them", name, value, number(w.Value, is.Base))
-		case heir < 0 || namesake < 0 && slices.ContainsFunc(was.Values, func(w *schema.EnumValue) bool { return w.Name == is.Values[heir].Name && w.Value != v.Value }):
+		case sameName >= 0 && sameName != sameNumber:
+			w := is.Values[sameName]
+			c.breaks(w.Pos, "%s changed from %s to %s; add values at the end, or number them", name, value, is.Base.FormatInt(w.Value))
+		case sameNumber < 0 || sameName < 0 && slices.ContainsFunc(was.Values, func(w *schema.EnumValue) bool { return w.Name == is.Values[sameNumber].Name && w.Value != v.Value }):
 			c.breaks(is.Pos, "%s (%s) was removed, and old messages may hold it", name, value)
 		default:
-			w := is.Values[heir]
-			if (v.Type.Base == 0 || c.types(w.Pos, name, v.Type, w.Type)) && namesake < 0 {
+			w := is.Values[sameNumber]
+			if (v.Type.Base == 0 || c.types(w.Pos, name, v.Type, w.Type)) && sameName < 0 {
 				c.warn(w.Pos, "%s was renamed to %s; that changes code and JSON, but not the wire", name, w.Name)
 			}
 		}

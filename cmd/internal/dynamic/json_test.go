@@ -79,6 +79,8 @@ var forms = map[string]string{
 	`{n: -010, f: -inf, d: "nan", b: 1, color: "Blue Red"}`:                    `{"n":-10,"f":"-inf","d":"nan","b":true,"color":"Red Blue"}`,
 	`{ratio: nan, part_type: Text, parts_type: [9], parts: [null]}`:            `{"ratio":"nan","part_type":"Text","parts_type":[9],"parts":[null]}`,
 	`{n: "Level.Low", u: "Color.Blue b.Twin.Two"}`:                             `{"n":-1,"u":130}`,
+	`{n: -12.0, bytes: [1.00]}`:                                                `{"n":-12,"bytes":[1]}`,
+	"\xff\xfe{\x00s\x00:\x00'\x00\xe9\x00'\x00}\x00\r\x00\n\x00":               `{"s":"é"}`,
 	`{id: "a", ids: [7, ""]}`:                                                  `{"id":3826002220,"ids":[7,-3750763034362894779]}`,
 	`{pair: [1, [0x1p-1, .5e1]], s: ""}`:                                       `{"s":"","pair":{"a":1,"b":[0.5,5]}}`,
 	`{part: {n: 1}, n: 2, part_type: Thing}`:                                   `{"n":2,"part_type":"Thing","part":{"n":1}}`,
@@ -106,7 +108,6 @@ func TestFormsOfJSON(t *testing.T) {
 // In each, ‸ marks where the error must point.
 var defects = []struct{ json, want string }{
 	{"‸", "expected a value, found the end of the input"},
-	{"‸\xff\xfe{\x00", "UTF-16"},
 	{"{} ‸{}", "nothing after the message"},
 	{"{\r\n s: \"é\" ‸n: 1}", `expected "," or "}", found 'n'`},
 	{"{n ‸1}", `expected ":"`},
@@ -129,6 +130,7 @@ var defects = []struct{ json, want string }{
 	{`{n: ‸"Color.Red Green"}`, `"Green" names 0 enums`},
 	{"{f: ‸1_0}", "expected a number"},
 	{"{n: ‸1.5}", "expected an integer, found 1.5"},
+	{"{n: ‸1.0e1}", "expected an integer"},
 	{"{f: ‸1e39}", "does not fit"},
 	{"{f: ‸[]}", "expected a number, found an array"},
 	{"{b: ‸yes}", "expected true or false"},
@@ -170,10 +172,10 @@ func TestPayloadEndsItsMessage(t *testing.T) {
 	}
 	var b serde.Builder
 	segments, err := b.Build(m)
-	if err != nil || len(segments) != 2 || b.PayloadSize() != 600 || !typ.HasPayload {
-		t.Fatalf("got %d segments, a payload of %d bytes and %v", len(segments), b.PayloadSize(), err)
+	if err != nil || len(segments) != 2 || b.Payloads() != 1 || len(segments[1]) != 600 || !typ.HasPayload {
+		t.Fatalf("got %d segments, %d payloads and %v", len(segments), b.Payloads(), err)
 	}
-	if _, ok := typ.VerifyParts(segments[0], segments[1]); !ok {
+	if _, ok := typ.VerifyInParts([]serde.Part{{Before: segments[0], Size: 600, Data: segments[1]}}); !ok {
 		t.Error("the parts do not verify")
 	}
 }

@@ -109,6 +109,9 @@ func (r *reader) integer(kind serde.Kind, enum *serde.EnumType, n *node) uint64 
 	case named && strings.Contains(text, "."):
 		text = r.qualified(n)
 	}
+	if whole, fraction, _ := strings.Cut(text, "."); strings.Trim(fraction, "0") == "" {
+		text = whole // many programs write 12 as 12.0
+	}
 	magnitude, negative, err := parseInteger(text)
 	if err != nil && !errors.Is(err, strconv.ErrRange) {
 		r.failf(n.at, "expected an integer, found %v", n)

@@ -15,7 +15,7 @@ import (
 // each as soon as its last byte has been read, and stops after an error.
 func (ts *Types) Stream(t *serde.Type, file string, in io.Reader) iter.Seq2[serde.Message, error] {
 	return func(yield func(serde.Message, error) bool) {
-		r, start := bufio.NewReader(in), schema.Pos{Line: 1, Column: 1}
+		r, start := bufio.NewReader(schema.TextReader(in)), schema.Pos{Line: 1, Column: 1}
 		for {
 			text, err := nextValue(r)
 			if err != nil {
@@ -31,7 +31,7 @@ func (ts *Types) Stream(t *serde.Type, file string, in io.Reader) iter.Seq2[serd
 			if !yield(m, err) || err != nil {
 				return
 			}
-			start = after(start, endOf(file, string(text)))
+			start = after(start, endOf(file, schema.Text(text)))
 		}
 	}
 }
@@ -86,6 +86,6 @@ func nextValue(r *bufio.Reader) (text []byte, _ error) {
 }
 
 func isBlank(text []byte) bool {
-	s := source{text: string(bytes.TrimPrefix(text, []byte("\ufeff")))}
+	s := source{text: schema.Text(text)}
 	return s.trySkipSpace() && s.rest() == ""
 }

@@ -56,7 +56,7 @@ func shortened(s string) string {
 	return s
 }
 
-// A source is JSON text. A defect in it is a panic with a bailout, which
+// A source is JSON, as schema.Text returns it. A defect in it is a panic with a bailout, which
 // FromJSON recovers.
 type source struct {
 	name, text   string
@@ -66,11 +66,8 @@ type source struct {
 
 type bailout struct{ err error }
 
-var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
 // endOf returns the place that follows the start of a file.
 func endOf(file, start string) schema.Pos {
-	start = newlines.Replace(start)
 	line := start[strings.LastIndexByte(start, '\n')+1:]
 	return schema.Pos{File: file, Line: 1 + strings.Count(start, "\n"), Column: 1 + utf8.RuneCountInString(line)}
 }
@@ -91,10 +88,6 @@ func (s *source) unexpected(want string) {
 
 // document reads the only value.
 func (s *source) document() *node {
-	if strings.HasPrefix(s.text, "\xff\xfe") || strings.HasPrefix(s.text, "\xfe\xff") {
-		s.failf(0, "the file is UTF-16; save it as UTF-8")
-	}
-	s.text = strings.TrimPrefix(s.text, "\ufeff")
 	n := s.value(0)
 	s.skipSpace()
 	if s.rest() != "" {
@@ -112,13 +105,11 @@ func (s *source) skipSpace() {
 // trySkipSpace skips blanks and comments. It stops at a comment that does not end.
 func (s *source) trySkipSpace() bool {
 	for {
-		s.next = len(s.text) - len(strings.TrimLeft(s.rest(), " \t\r\n"))
+		s.next = len(s.text) - len(strings.TrimLeft(s.rest(), " \t\n"))
 		switch rest := s.rest(); {
 		case strings.HasPrefix(rest, "//"):
-			if end := strings.IndexAny(rest, "\r\n"); end >= 0 {
-				rest = rest[:end]
-			}
-			s.next += len(rest)
+			comment, _, _ := strings.Cut(rest, "\n")
+			s.next += len(comment)
 		case strings.HasPrefix(rest, "/*"):
 			end := strings.Index(rest[2:], "*/")
 			if end < 0 {
@@ -192,7 +183,7 @@ func (s *source) quoted() string {
 	var value []byte
 	for s.next++; ; {
 		switch rest := s.rest(); {
-		case rest == "" || rest[0] == '\n' || rest[0] == '\r':
+		case rest == "" || rest[0] == '\n':
 			s.failf(start, "string is not closed; add %c", quote)
 		case rest[0] == quote:
 			s.next++

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 	"github.com/verbatim-rpc/verbatim/serde"
 )
 
@@ -25,7 +26,7 @@ func (ts *Types) FromJSON(t *serde.Type, file string, json []byte) (m serde.Mess
 			panic(r)
 		}
 	}()
-	r := reader{source: source{name: file, text: string(json), allowNonUTF8: ts.AllowNonUTF8}, types: ts}
+	r := reader{source: source{name: file, text: schema.Text(json), allowNonUTF8: ts.AllowNonUTF8}, types: ts}
 	return r.table(t, r.document()), nil
 }
 

@@ -17,7 +17,7 @@ func (g *generator) enum(e *schema.Enum) {
 	g.p("\n// The values of %s.\nconst (", name)
 	for _, v := range e.Values {
 		g.comment(&v.Decl)
-		g.p("%s %s = %s", g.name(&v.Decl), name, integer(v.Value, e.Base))
+		g.p("%s %s = %s", g.name(&v.Decl), name, e.Base.FormatInt(v.Value))
 	}
 	g.p(")")
 

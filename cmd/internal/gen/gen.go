@@ -1,6 +1,5 @@
 // Package gen turns a FlatBuffers schema into Go code for packages serde and
-// rpc. It is the whole of verbatim-gen but for the command line, and imports
-// only the standard library and the schema parser.
+// rpc. It is the whole of verbatim-gen but for the command line.
 package gen
 
 import (

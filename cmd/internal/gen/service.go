@@ -74,9 +74,11 @@ func (g *generator) service(s *schema.Service) {
 		calls = append(calls, g.call(s, m))
 	}
 	g.client(s, calls)
-	g.asyncClient(s, calls)
-	g.groupClient(s, calls)
-	g.asyncGroupClient(s, calls)
+	if unary := slices.DeleteFunc(slices.Clone(calls), func(c call) bool { return !isUnary(c.Method) }); len(unary) > 0 {
+		g.asyncClient(s, unary)
+		g.groupClient(s, unary)
+		g.asyncGroupClient(s, unary)
+	}
 	g.server(s, calls)
 
 	g.p("\nvar (")
@@ -87,83 +89,6 @@ func (g *generator) service(s *schema.Service) {
 			g.tables[c.Request].typeOf, g.tables[c.Reply].typeOf)
 	}
 	g.p(")")
-}
-
-func (g *generator) client(s *schema.Service, calls []call) {
-	n := g.services[s]
-	g.doc(&s.Decl, "%s calls the service %s.", n.client, s.FullName())
-	g.p(`type %[1]s struct{ caller rpc.Caller }
-
-		// %[2]s returns a client that calls through c, usually an [*rpc.Conn].
-		func %[2]s(c rpc.Caller) *%[1]s { return &%[1]s{c} }`, n.client, n.newClient)
-	for _, c := range calls {
-		g.doc(&c.Decl, "%s calls %s.%s.", c.name, s.FullName(), c.Name)
-		g.p("func (c *%s) %s%s {\nreturn %s\n}", n.client, c.name, c.clientSignature, c.clientCall)
-	}
-}
-
-// asyncClient declares the client whose calls return futures, if s has a unary method.
-func (g *generator) asyncClient(s *schema.Service, calls []call) {
-	if !slices.ContainsFunc(s.Methods, isUnary) {
-		return
-	}
-	// These are claimed last, so that a service whose name ends with Async keeps its client's.
-	client, newClient := g.pkg.claim(g.name(&s.Decl)+"AsyncClient"), g.pkg.claim("New"+g.name(&s.Decl)+"AsyncClient")
-	g.doc(&s.Decl, "%s starts calls of the unary methods of %s, and does not wait for them.", client, s.FullName())
-	g.p(`type %[1]s struct{ caller rpc.Caller }
-
-		// %[2]s returns a client that calls through c, usually an [*rpc.Conn].
-		func %[2]s(c rpc.Caller) *%[1]s { return &%[1]s{c} }`, client, newClient)
-	for _, c := range calls {
-		if isUnary(c.Method) {
-			g.doc(&c.Decl, "%s starts a call of %s.%s.", c.name, s.FullName(), c.Name)
-			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.CallOption) *rpc.Future[%s] {
-				return rpc.CallAsync[%[6]s, %[4]s](ctx, c.caller, %[5]s, req, opts...)
-			}`, client, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor, g.tables[c.Request].view)
-		}
-	}
-}
-
-// groupClient declares the client that calls a group, if s has a unary method.
-func (g *generator) groupClient(s *schema.Service, calls []call) {
-	n := g.services[s]
-	if n.group == "" {
-		return
-	}
-	g.doc(&s.Decl, "%s calls the unary methods of %s on every member of a group.", n.group, s.FullName())
-	g.p(`type %[1]s struct{ group *rpc.Group }
-
-		// %[2]s returns a client that calls the members of g.
-		func %[2]s(g *rpc.Group) *%[1]s { return &%[1]s{g} }`, n.group, n.newGroup)
-	for _, c := range calls {
-		if isUnary(c.Method) {
-			g.doc(&c.Decl, "%s calls %s.%s on the group.", c.name, s.FullName(), c.Name)
-			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.GroupCallOption) (*rpc.GroupResult[%s], error) {
-				return rpc.CallGroup[%[4]s](ctx, c.group, %[5]s, req, opts...)
-			}`, n.group, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor)
-		}
-	}
-}
-
-// asyncGroupClient declares the client whose group calls return futures, if s has a unary method.
-func (g *generator) asyncGroupClient(s *schema.Service, calls []call) {
-	if !slices.ContainsFunc(s.Methods, isUnary) {
-		return
-	}
-	client, newClient := g.pkg.claim(g.name(&s.Decl)+"AsyncGroupClient"), g.pkg.claim("New"+g.name(&s.Decl)+"AsyncGroupClient")
-	g.doc(&s.Decl, "%s starts group calls of the unary methods of %s, in order, and does not wait for them.", client, s.FullName())
-	g.p(`type %[1]s struct{ group *rpc.Group }
-
-		// %[2]s returns a client that calls the members of g.
-		func %[2]s(g *rpc.Group) *%[1]s { return &%[1]s{g} }`, client, newClient)
-	for _, c := range calls {
-		if isUnary(c.Method) {
-			g.doc(&c.Decl, "%s starts a call of %s.%s on the group.", c.name, s.FullName(), c.Name)
-			g.p(`func (c *%s) %s(ctx context.Context, req %s, opts ...rpc.GroupCallOption) *rpc.GroupFuture[%s] {
-				return rpc.CallGroupAsync[%[6]s, %[4]s](ctx, c.group, %[5]s, req, opts...)
-			}`, client, c.name, g.tables[c.Request].orView, g.tables[c.Reply].view, c.descriptor, g.tables[c.Request].view)
-		}
-	}
 }
 
 func (g *generator) server(s *schema.Service, calls []call) {

@@ -78,14 +78,7 @@ func (g *generator) defaultValue(f *schema.Field) string {
 			}
 		}
 	}
-	return integer(value.Int, t.Base)
-}
-
-func integer(n int64, base schema.Base) string {
-	if base == schema.BaseUint64 {
-		return strconv.FormatUint(uint64(n), 10)
-	}
-	return strconv.FormatInt(n, 10)
+	return t.Base.FormatInt(value.Int)
 }
 
 func floatBits(base schema.Base) int {

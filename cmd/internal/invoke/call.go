@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"strings"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/dynamic"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -135,7 +136,11 @@ func requests(m Method, args []string, stdin io.Reader) iter.Seq2[serde.Message,
 	return func(yield func(serde.Message, error) bool) {
 		for i, arg := range args {
 			if arg != "-" {
-				if !yield(m.types.FromJSON(m.Request, fmt.Sprint("request ", i+1), []byte(arg))) {
+				req, err := m.types.FromJSON(m.Request, fmt.Sprint("request ", i+1), []byte(arg))
+				if err != nil && !strings.ContainsAny(arg, "{[") {
+					err = fmt.Errorf(`%w; write a request as '{"field": 1}', or send a file with - < FILE`, err)
+				}
+				if !yield(req, err) {
 					return
 				}
 			} else if stdin != nil {

@@ -29,7 +29,8 @@ type Catalog struct {
 // A Method can be called with JSON.
 type Method struct {
 	*rpc.Method
-	types *dynamic.Types
+	types   *dynamic.Types
+	service service
 }
 
 type service struct{ name, schema string }
@@ -37,11 +38,11 @@ type service struct{ name, schema string }
 // NewCatalog returns the methods of a schema.
 func NewCatalog(s *schema.Schema) *Catalog {
 	c := new(Catalog)
-	c.add(s)
+	c.add(s, service{})
 	return c
 }
 
-func (c *Catalog) add(s *schema.Schema) {
+func (c *Catalog) add(s *schema.Schema, described service) {
 	types := &dynamic.Types{Schema: s}
 	for _, f := range s.Files {
 		for _, service := range f.Services {
@@ -49,7 +50,7 @@ func (c *Catalog) add(s *schema.Schema) {
 				c.methods = append(c.methods, Method{&rpc.Method{
 					Name: "/" + service.FullName() + "/" + m.Name, ClientStreams: m.ClientStreams, ServerStreams: m.ServerStreams,
 					Request: types.Table(m.Request), Reply: types.Table(m.Reply),
-				}, types})
+				}, types, described})
 			}
 		}
 		if f.Root != nil {
@@ -87,8 +88,8 @@ func Reflect(ctx context.Context, conn rpc.Caller) (*Catalog, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the server's description of %q is invalid, so give --schema FILE.fbs: %w", serviceName, err)
 		}
-		c.add(s)
 		c.services = append(c.services, service{serviceName, text})
+		c.add(s, c.services[len(c.services)-1])
 	}
 	return c, nil
 }
@@ -107,39 +108,52 @@ func (c *Catalog) List(out io.Writer) error {
 // Describe prints the schema that the server gave for a service or a method's
 // service, or for each if name is empty.
 func (c *Catalog) Describe(out io.Writer, name string) error {
-	name, _, _ = strings.Cut(strings.TrimPrefix(name, "/"), "/")
-	var names, schemas []string
-	for _, s := range c.services {
-		names = append(names, s.name)
-		if name == "" || s.name == name {
-			schemas = append(schemas, "// "+s.name+"\n\n"+s.schema)
+	services := c.services
+	if name != "" {
+		s, err := find(services, func(s service) string { return s.name }, "service", name)
+		if err != nil {
+			m, noMethod := c.Method(name)
+			if noMethod != nil {
+				return err
+			}
+			s = m.service
 		}
+		services = []service{s}
 	}
-	if schemas == nil {
-		return fmt.Errorf("the server has no service %s; it has: %s", name, strings.Join(names, ", "))
+	var schemas []string
+	for _, s := range services {
+		schemas = append(schemas, "// "+s.name+"\n\n"+s.schema)
 	}
 	_, err := io.WriteString(out, strings.Join(schemas, "\n"))
 	return err
 }
 
-// Method finds a method by a name such as kv.Store/Put or kv.Store.Put, or by any
-// end of that which only one method has.
+// Method finds a method by a name such as kv.Store/Put, kv.Store.Put or put.
 func (c *Catalog) Method(name string) (Method, error) {
+	return find(c.methods, func(m Method) string { return m.Name[1:] }, "method", name)
+}
+
+// find returns the item that has a name, or the only one whose name ends with it. Capitals count
+// only where they tell items apart.
+func find[T any](items []T, nameOf func(T) string, kind, name string) (none T, _ error) {
 	dotted := func(name string) string { return "." + strings.ReplaceAll(strings.TrimPrefix(name, "/"), "/", ".") }
-	if i := slices.IndexFunc(c.methods, func(m Method) bool { return dotted(m.Name) == dotted(name) }); i >= 0 {
-		return c.methods[i], nil
+	if i := slices.IndexFunc(items, func(item T) bool { return dotted(nameOf(item)) == dotted(name) }); i >= 0 {
+		return items[i], nil
 	}
-	matches := slices.DeleteFunc(slices.Clone(c.methods), func(m Method) bool { return !strings.HasSuffix(dotted(m.Name), dotted(name)) })
-	problem := "several methods are named"
-	switch len(matches) {
-	case 1:
-		return matches[0], nil
-	case 0:
-		problem, matches = "there is no method", c.methods
+	problem := "there is no " + kind
+	for _, fold := range []func(string) string{strings.Clone, strings.ToLower} {
+		matches := slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !strings.HasSuffix(fold(dotted(nameOf(item))), fold(dotted(name))) })
+		if len(matches) == 1 {
+			return matches[0], nil
+		}
+		if len(matches) > 1 {
+			problem, items = "several "+kind+"s are named", matches
+			break
+		}
 	}
 	var names []string
-	for _, m := range matches {
-		names = append(names, m.Name[1:])
+	for _, item := range items {
+		names = append(names, nameOf(item))
 	}
-	return Method{}, fmt.Errorf("%s %s; choose from: %s", problem, name, strings.Join(names, ", "))
+	return none, fmt.Errorf("%s %s; choose from: %s", problem, name, strings.Join(names, ", "))
 }

@@ -55,7 +55,7 @@ func HealthMethod(name string) (_ Method, ok bool) {
 		name = "Health/Check"
 	}
 	m, err := Health().Method(name)
-	return m, err == nil && strings.Contains(name, "Health")
+	return m, err == nil && strings.Contains(strings.ToLower(name), "health")
 }
 
 // OffersHealth reports whether a server answers a check.

@@ -1,8 +1,6 @@
 package schema
 
-import (
-	"fmt"
-)
+import "fmt"
 
 // A Pos is a place in a file. Lines and columns count characters from 1.
 type Pos struct {

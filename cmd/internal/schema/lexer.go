@@ -42,17 +42,6 @@ type lexer struct {
 	lastLine int // of the previous token
 }
 
-var newlines = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
-func newLexer(path string, src []byte) *lexer {
-	l := &lexer{rest: string(src), pos: Pos{path, 1, 1}}
-	if strings.HasPrefix(l.rest, "\xff\xfe") || strings.HasPrefix(l.rest, "\xfe\xff") {
-		failf(l.pos, "the file is UTF-16; save it as UTF-8")
-	}
-	l.rest = newlines.Replace(strings.TrimPrefix(l.rest, "\ufeff"))
-	return l
-}
-
 // take consumes n bytes and returns them.
 func (l *lexer) take(n int) string {
 	text := l.rest[:n]
@@ -96,13 +85,19 @@ func (l *lexer) next() token {
 	case strings.IndexByte("{}()[]:;,=.", c) >= 0:
 		t.kind, t.text = tokenPunct, l.take(1)
 	default:
-		r, size := utf8.DecodeRuneInString(l.rest)
-		if r == utf8.RuneError && size == 1 {
-			failf(t.pos, "unexpected byte %#x; save the file as UTF-8", c)
-		}
+		r, _ := l.character()
 		failf(t.pos, "unexpected character %#U", r)
 	}
 	return t
+}
+
+// character returns the next one, which must be UTF-8, and its size.
+func (l *lexer) character() (rune, int) {
+	r, size := utf8.DecodeRuneInString(l.rest)
+	if r == utf8.RuneError && size == 1 {
+		failf(l.pos, "unexpected byte %#x; save the file as UTF-8", l.at(0))
+	}
+	return r, size
 }
 
 // maxName bounds a name, dots and all. A namespace is repeated for each type in
@@ -168,7 +163,7 @@ func (l *lexer) string() string {
 			l.take(1)
 			return string(value)
 		case c != '\\':
-			_, size := utf8.DecodeRuneInString(l.rest)
+			_, size := l.character()
 			value = append(value, l.take(size)...)
 		case strings.IndexByte(`/'"`, l.at(1)) >= 0:
 			value = append(value, l.take(2)[1])

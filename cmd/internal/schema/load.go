@@ -1,9 +1,10 @@
 package schema
 
 import (
-	"crypto/sha256"
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -57,19 +58,25 @@ type loading struct {
 }
 
 // An identity is what makes two files one, as in flatc: the same name, in whatever
-// folder, and the same content. So a copy in each of two libraries is read once.
-type identity struct {
-	name    string
-	content [sha256.Size]byte
+// folder, and the same text. So a copy in each of two libraries is read once.
+type identity struct{ name, text string }
+
+// isBinarySchema recognises a .bfbs file by its root offset and its file identifier.
+func isBinarySchema(content []byte) bool {
+	return len(content) > 3 && bytes.HasPrefix(content[3:], []byte("\x00BFBS"))
 }
 
 // file parses a file, unless it has been, and then those it includes.
 func (l *loading) file(path string) (*File, error) {
-	src, err := l.read(path)
+	content, err := l.read(path)
 	if err != nil {
 		return nil, err
 	}
-	id := identity{filepath.Base(path), sha256.Sum256(src)}
+	if isBinarySchema(content) {
+		failf(Pos{path, 1, 1}, "this is a binary schema; give the .fbs file that flatc made it from")
+	}
+	src := Text(content)
+	id := identity{filepath.Base(path), src}
 	if f := l.seen[id]; f != nil {
 		return f, nil
 	}
@@ -120,9 +127,15 @@ func (l *loading) read(path string) ([]byte, error) {
 	if l.ReadFile != nil {
 		return l.ReadFile(path)
 	}
-	// A device or a pipe might never end.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
 	}
-	return os.ReadFile(path)
+	defer f.Close()
+	const largest = 64 << 20 // a device or a pipe might never end
+	content, err := io.ReadAll(io.LimitReader(f, largest+1))
+	if len(content) > largest {
+		return nil, fmt.Errorf("%s exceeds %d MiB; check that it is a schema", path, largest>>20)
+	}
+	return content, err
 }

@@ -23,8 +23,8 @@ type parsed struct {
 	root       *typeRef
 }
 
-func parse(path string, src []byte) parsed {
-	p := &parser{lexer: newLexer(path, src), parsed: parsed{file: &File{Path: path}}}
+func parse(path, src string) parsed {
+	p := &parser{lexer: &lexer{rest: src, pos: Pos{path, 1, 1}}, parsed: parsed{file: &File{Path: path}}}
 	for p.next(); p.token.kind != tokenEOF; {
 		p.declaration()
 	}
@@ -108,6 +108,8 @@ func (p *parser) statement(keyword token) {
 		p.file.Identifier = t.text
 	case "file_extension", "native_include": // they concern only flatc's output
 		p.want(tokenString, "a string")
+	case "syntax", "edition", "message":
+		failf(keyword.pos, "this is a protobuf schema; keep its stubs and use package interop, or convert it with flatc --proto")
 	default:
 		failf(keyword.pos, "unknown declaration %v%s", keyword, suggest(keyword.text, keywords))
 	}

@@ -3,7 +3,6 @@
 // [Loader.Load] parses files and what they include, resolves every name, and
 // works out field ids, defaults and the layout of structs. It reads the whole
 // language except 64-bit offsets and JSON data, which it refuses by name.
-// It imports only the standard library.
 package schema
 
 import (
@@ -106,7 +105,7 @@ type Field struct {
 	Align      int    // that attributes ask for a vector's elements, or 0
 	Nested     *Table // the root of a nested_flatbuffer
 	Flex       bool   // a flexbuffer
-	Payload    bool   // the one field that lands page-aligned
+	Payload    bool   // a vector that travels apart from the rest of its message
 
 	typ     typeRef
 	initial *token // the default as written

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/dynamic"
 	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
@@ -89,9 +92,46 @@ func TestLoad(t *testing.T) {
 	}
 }
 
+// utf16Of returns text as Windows PowerShell writes it to a file.
+func utf16Of(t *testing.T, text string) string {
+	encoded, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return encoded
+}
+
+func TestCopiesOfAFileMayComeFromDifferentEditors(t *testing.T) {
+	s, err := schema.Loader{ReadFile: files{
+		"a.fbs": `include "x/t.fbs"; include "y/t.fbs";`, "x/t.fbs": "table T {}\n", "y/t.fbs": "\ufefftable T {}\r\n",
+	}.read}.Load("a.fbs")
+	if err != nil || len(s.Files) != 2 {
+		t.Errorf("got %v, %v", s, err)
+	}
+}
+
+// The shell's <(git show main:kv.fbs) is a pipe.
+func TestASchemaMayBeAPipeThatEnds(t *testing.T) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if _, err := w.WriteString("table T {}"); errors.Join(err, w.Close()) != nil {
+		t.Fatal("cannot fill the pipe:", err)
+	}
+	if s, err := (schema.Loader{}).Load(fmt.Sprint("/dev/fd/", r.Fd())); err != nil || len(s.Files[0].Tables) != 1 {
+		t.Errorf("a pipe gave %v, %v", s, err)
+	}
+	if _, err := (schema.Loader{}).Load("/dev/zero"); err == nil || !strings.Contains(err.Error(), "exceeds 64 MiB") {
+		t.Errorf("a file without end gave %v", err)
+	}
+}
+
 func TestEditorsDoNotMatter(t *testing.T) {
 	for name, src := range map[string]string{
 		"BOM":              "\ufeff" + store,
+		"UTF-16":           utf16Of(t, store),
 		"CRLF":             strings.ReplaceAll(store, "\n", "\r\n"),
 		"CR":               strings.ReplaceAll(store, "\n", "\r"),
 		"tabs":             strings.ReplaceAll(store, "\n  ", "\n\t\t"),
@@ -198,7 +238,9 @@ func TestIncludes(t *testing.T) {
 
 // In each schema, ‸ marks where the error must point.
 var defects = []struct{ src, want string }{
-	{"‸\xff\xfet\x00", "UTF-16"},
+	{"‸\x1c\x00\x00\x00BFBS\x14\x00", "binary schema"},
+	{"// Greets.\n‸syntax = \"proto3\";", "protobuf schema"},
+	{"table T { s: string = \"caf‸\xe9\"; }", "save the file as UTF-8"},
 	{"/* é */ ‸\u00a0", "unexpected character U+00A0"},
 	{"‸/* table", "comment is not closed"},
 	{"include ‸\"b.fbs;\n", "string is not closed"},

@@ -1,5 +1,7 @@
 package schema
 
+import "strconv"
+
 // A Type is the type of a field or of a union's member.
 type Type struct {
 	Base   Base // of the elements, for a vector or array
@@ -107,6 +109,14 @@ func (b Base) IsSigned() bool {
 
 // IsFloat reports whether b is float32 or float64.
 func (b Base) IsFloat() bool { return b == BaseFloat32 || b == BaseFloat64 }
+
+// FormatInt returns an integer of type b in decimal. An unsigned one keeps its bits in n.
+func (b Base) FormatInt(n int64) string {
+	if b.IsSigned() {
+		return strconv.FormatInt(n, 10)
+	}
+	return strconv.FormatUint(uint64(n), 10)
+}
 
 func (b Base) bits() int { return 8 * scalarSizes[b] }
 
