@@ -14,7 +14,9 @@ import (
 )
 
 // Caller lets the clients that verbatim-gen makes call a gRPC server through cc.
-// Of opts, only interceptors apply, such as those of package otelrpc.
+// That server has flatc's stubs of the same schema, or comes from [NewGRPCServer].
+// Of opts, only interceptors apply, such as those of package otelrpc. [rpc.NotExecuted]
+// is false of all its errors, since gRPC does not say whether a call ran.
 //
 // As always, a request's memory is the caller's again when the call or Send
 // returns. gRPC cannot promise that, so requests are copied once.

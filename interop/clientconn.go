@@ -16,7 +16,8 @@ import (
 
 // ClientConn lets gRPC's stubs call through c, an [*rpc.Conn] or an [*rpc.Client].
 // A call passes gRPC's interceptors, then the stats handlers, then c's own. It honours
-// gRPC's call options, but compresses nothing.
+// gRPC's call options, but compresses nothing. The options belong to the result alone, so
+// clients from verbatim-gen that share c do not have them.
 //
 // Like a [*grpc.ClientConn], the result is an [io.Closer], whose Close closes c.
 func ClientConn(c rpc.Caller, opts ...ClientOption) grpc.ClientConnInterface {

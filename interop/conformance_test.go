@@ -12,6 +12,7 @@ import (
 	cases "google.golang.org/grpc/interop"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/interop"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
@@ -36,6 +37,10 @@ func runCases(t *testing.T, cc grpc.ClientConnInterface) {
 		"status_code_and_message":     cases.DoStatusCodeAndMessage,
 		"special_status_message":      cases.DoSpecialStatusMessage,
 	} {
+		// That case tests only a client, and gRPC's own may read the reply before it sees the cancellation.
+		if _, isStock := cc.(*grpc.ClientConn); isStock && name == "cancel_after_begin" {
+			continue
+		}
 		t.Run(name, func(t *testing.T) { run(bounded(t), client) })
 	}
 	t.Run("unimplemented_service", func(t *testing.T) {
@@ -54,11 +59,11 @@ func runCases(t *testing.T, cc grpc.ClientConnInterface) {
 }
 
 func TestGRPCInteropCases(t *testing.T) {
-	overTransports(t, func(t *testing.T, transport string) {
-		srv := rpctest.NewServer(t)
-		testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
-		runCases(t, interop.ClientConn(srv.Dial(transport)))
-	})
+	srv := rpctest.NewServer(t)
+	testpb.RegisterTestServiceServer(interop.Registrar(srv), cases.NewTestServer())
+	for _, transport := range testutil.Transports("shm", "rc", "ud", "tcp") {
+		t.Run(transport, func(t *testing.T) { runCases(t, interop.ClientConn(srv.Dial(transport))) })
+	}
 }
 
 // Interceptors, borrowing and a Client each take calls another way.

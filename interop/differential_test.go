@@ -27,7 +27,8 @@ import (
 )
 
 // The differential test runs each scenario on grpc-go alone and then on Verbatim, and
-// compares what both ends saw. Whatever it leaves out is under "What differs" in docs/grpc.md.
+// compares what both ends saw. Whatever it leaves out is in docs/grpc.md or
+// the comment on StatsHandler.
 
 type text = wrapperspb.StringValue
 
@@ -474,6 +475,7 @@ func observe(t *testing.T, s scenario, k kind, on stack) (seen []string, code co
 }
 
 func TestSameAsGRPC(t *testing.T) {
+	t.Parallel()
 	for _, s := range slices.Concat(metadataScenarios, statusScenarios, credentialScenarios, optionScenarios) {
 		if s.kinds == nil {
 			s.kinds = allKinds

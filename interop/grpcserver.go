@@ -11,14 +11,23 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
-// NewGRPCServer returns a gRPC server, for stock clients over HTTP/2, of the
-// services that have been registered with srv so far. More can be registered with
-// it directly. It uses [Codec], or for gRPC's stubs the codec that a call names.
+// NewGRPCServer returns a gRPC server that offers srv's services to stock clients over HTTP/2,
+// whichever generator made their stubs. It has those that are registered so far, and more can
+// be registered with it directly. Start and stop it on its own; [Split] lets it share srv's port.
 //
-// Calls to srv's services count against its [rpc.MaxMemory]. It has srv's [rpc.TLS],
-// its timeouts, and its limits on messages, metadata, concurrent calls and connections,
-// unless opts replace them. [grpc.Creds] replaces the limit on connections too. A call passes
-// the interceptors among opts, and then srv's own. It is started and stopped on its own.
+// A call passes the interceptors among opts, and then srv's own. Messages go through [Codec],
+// or for gRPC's stubs through the codec that a call names. [rpc.SetHeader], [rpc.SetTrailer],
+// [rpc.AfterReply] and [rpc.InfoOf] work in handlers, and the last gives the transport "grpc".
+//
+// Calls to srv's services count against its [rpc.MaxMemory]. The server also takes srv's
+// [rpc.TLS], its timeouts, and its limits on messages, metadata, concurrent calls and
+// connections, unless opts replace them. Prefer [rpc.TLS] to [grpc.Creds], which hides the
+// sockets: connections are then neither counted nor closed when they stall.
+//
+// gRPC tells a request's size only when it has arrived. Until then a method's only request
+// counts as the largest that is allowed, and one of a stream as the size of the last, for up
+// to a second. A reply of more than 1 KiB counts until gRPC has sent it. Each call has a window
+// of 64 KiB, which [grpc.StaticStreamWindowSize] widens.
 func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 	settings := srv.Settings()
 	codec, sockets := &serverCodec{logger: settings.Logger, senders: make(map[any][]*hostedCall)}, &sockets{settings: settings}
@@ -31,14 +40,14 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.Creds(sockets.credentials()),
 		grpc.ConnectionTimeout(settings.HandshakeTimeout),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Timeout: settings.PeerTimeout}), // it bounds unacknowledged data too
+		grpc.KeepaliveParams(keepalive.ServerParameters{Timeout: settings.PeerTimeout}), // with grpc.Creds, nothing else bounds unacknowledged data
 		grpc.StatsHandler(hosting{srv, sockets}),
 		grpc.ForceServerCodecV2(codec),
 	}, opts)...)
 	services, impls, stubs := map[string]*grpc.ServiceDesc{}, map[string]any{}, map[string]*grpc.ServiceDesc{}
 	for _, m := range srv.Methods() {
 		route, _ := srv.Route(m.Name)
-		h := &exposed{server: srv, settings: &sockets.settings, method: m, codec: codec, maxRequest: maxRequest}
+		h := &hostedMethod{server: srv, settings: &sockets.settings, method: m, codec: codec, maxRequest: maxRequest}
 		h.lastReply.Store(firstReply)
 		service, name := splitMethod(m.Name)
 		stub, isStub := route.Dispatcher.(*stubHandler)

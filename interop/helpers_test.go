@@ -31,8 +31,10 @@ var quiet = rpc.Logger(slog.New(slog.DiscardHandler))
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+var transportNames = []string{"rc", "ud", "tcp"}
+
 func overTransports(t *testing.T, f func(t *testing.T, transport string)) {
-	for _, name := range []string{"rc", "ud", "tcp"} {
+	for _, name := range transportNames {
 		t.Run(name, func(t *testing.T) { f(t, name) })
 	}
 }

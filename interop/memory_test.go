@@ -4,10 +4,13 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"net"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -15,6 +18,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -38,7 +42,8 @@ func liveHeap() int64 {
 	return int64(stats.HeapAlloc)
 }
 
-// settled returns count once it has been positive and the same for a while.
+// settled returns count once it has been positive and the same for a while. On a busy machine it
+// may return too little, and so serves only for upper bounds.
 func settled(count *atomic.Int64) int64 {
 	tick := time.NewTicker(250 * time.Millisecond)
 	defer tick.Stop()
@@ -63,29 +68,53 @@ func (c sameBytes) Marshal(any) (mem.BufferSlice, error) {
 	return mem.BufferSlice{mem.SliceBuffer(c.data)}, nil
 }
 
-func TestHTTP2RequestsWaitForMemory(t *testing.T) {
-	var running atomic.Int64
-	proceed := make(chan struct{})
-	srv := rpc.NewServer(rpc.MaxMemory(quotaSize))
-	serveBlobs(interop.Registrar(srv), func(req *blobValue) any {
-		running.Add(1)
-		<-proceed
-		return wrapperspb.Bytes(req.GetValue()[:1])
+// serveInMemory serves s without sockets, so that a test can run in virtual time. It returns a
+// function that makes a client.
+func serveInMemory(t *testing.T, s *grpc.Server) (dial func(...grpc.DialOption) *grpc.ClientConn) {
+	l := bufconn.Listen(64 << 10)
+	go s.Serve(l) //nolint:errcheck // calls fail if it does
+	t.Cleanup(func() {
+		s.Stop()
+		time.Sleep(patience) // the quota's timers run out
 	})
-	cc := overHTTP2(t, interop.NewGRPCServer(srv))
-	large := grpc.ForceCodecV2(sameBytes{data: must(proto.Marshal(wrapperspb.Bytes(make([]byte, blobSize))))})
-	before, ctx := liveHeap(), bounded(t)
-	var calls sync.WaitGroup
-	for range crowd {
-		calls.Go(func() { wantCode(t, cc.Invoke(ctx, blobMethod, new(blobValue), new(blobValue), large), codes.OK, "") })
+	inMemory := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return l.DialContext(ctx) })
+	return func(opts ...grpc.DialOption) *grpc.ClientConn {
+		return dialHTTP2(t, l.Addr(), append(opts, inMemory)...)
 	}
-	n, grown := settled(&running), liveHeap()-before
-	t.Logf("%d handlers run, and the heap has grown by %d MiB", n, grown>>20)
-	if n*blobSize > quotaSize || grown > mostHeap {
-		t.Error("that is too much")
+}
+
+// wantBounded checks, when nothing more can happen at once, how many handlers have run and how
+// the heap has grown.
+func wantBounded(t *testing.T, handlers *atomic.Int64, heapBefore int64) {
+	t.Helper()
+	time.Sleep(2 * time.Second) // what is only reserved for a while has been given back
+	synctest.Wait()
+	if n, grown := handlers.Load(), liveHeap()-heapBefore; n == 0 || n*blobSize > quotaSize || grown > mostHeap {
+		t.Errorf("%d handlers have run, and the heap has grown by %d MiB", n, grown>>20)
 	}
-	close(proceed)
-	calls.Wait()
+}
+
+func TestHTTP2RequestsWaitForMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var running atomic.Int64
+		proceed := make(chan struct{})
+		srv := rpc.NewServer(rpc.MaxMemory(quotaSize))
+		serveBlobs(interop.Registrar(srv), func(req *blobValue) any {
+			running.Add(1)
+			<-proceed
+			return wrapperspb.Bytes(req.GetValue()[:1])
+		})
+		cc := serveInMemory(t, interop.NewGRPCServer(srv))()
+		large := grpc.ForceCodecV2(sameBytes{data: must(proto.Marshal(wrapperspb.Bytes(make([]byte, blobSize))))})
+		before, ctx := liveHeap(), bounded(t)
+		var calls sync.WaitGroup
+		for range crowd {
+			calls.Go(func() { wantCode(t, cc.Invoke(ctx, blobMethod, new(blobValue), new(blobValue), large), codes.OK, "") })
+		}
+		wantBounded(t, &running, before)
+		close(proceed)
+		calls.Wait()
+	})
 }
 
 // A logSignal tells of each eviction in a log.
@@ -99,56 +128,56 @@ func (c logSignal) Write(line []byte) (int, error) {
 }
 
 func TestAnHTTP2ClientThatDoesNotReadIsBoundedAndEvicted(t *testing.T) {
-	reply := wrapperspb.Bytes(make([]byte, blobSize))
-	var all sync.WaitGroup
-	defer all.Wait()
-	for name, c := range map[string]struct {
-		streams bool
-		opts    []grpc.ServerOption
-	}{
+	// A collection may give a broken connection's replies back, from outside virtual time.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	for name, c := range map[string]stalledReader{
 		"unary":      {},
 		"stream":     {streams: true},
 		"grpc.Creds": {opts: []grpc.ServerOption{grpc.Creds(insecure.NewCredentials())}},
 	} {
-		var made atomic.Int64
-		evicted := make(logSignal, 16)
-		srv := rpc.NewServer(rpc.Logger(slog.New(slog.NewTextHandler(evicted, &slog.HandlerOptions{Level: slog.LevelDebug}))), rpc.MaxMemory(quotaSize))
-		if c.streams {
-			serveBlobStream(interop.Registrar(srv), func(s grpc.ServerStream) error {
-				defer made.Add(1)
-				return s.SendMsg(reply)
-			})
-		} else {
-			serveBlobs(interop.Registrar(srv), func(*blobValue) any { made.Add(1); return reply })
-		}
-		l, server := listen(), interop.NewGRPCServer(srv, c.opts...)
-		go server.Serve(l) //nolint:errcheck // calls fail if it does
-		t.Cleanup(server.Stop)
-		before, ctx := liveHeap(), bounded(t)
-		stalled := dialHTTP2(t, l.Addr(), grpc.WithStaticStreamWindowSize(64<<10))
-		for range crowd {
-			s := must(stalled.NewStream(ctx, &grpc.StreamDesc{}, blobMethod))
-			check(t, s.SendMsg(new(blobValue)))
-		}
-		n, grown := settled(&made), liveHeap()-before
-		t.Logf("%s: %d replies were made, and the heap has grown by %d MiB", name, n, grown>>20)
-		if n*blobSize > quotaSize || grown > mostHeap {
-			t.Errorf("%s: that is too much", name)
-		}
-		honest := dialHTTP2(t, l.Addr())
-		wantCode(t, honest.Invoke(ctx, blobMethod, new(blobValue), new(blobValue)), codes.OK, "")
-		all.Go(func() { // each takes 10 s
-			select {
-			case <-evicted:
-			case <-ctx.Done():
-				t.Errorf("%s: the client was not evicted", name)
-			}
-			if c.opts == nil && !stalled.WaitForStateChange(ctx, connectivity.Ready) {
-				t.Errorf("%s: the connection stays open", name)
-			}
-			wantCode(t, honest.Invoke(ctx, blobMethod, new(blobValue), new(blobValue)), codes.OK, "")
-		})
+		t.Run(name, func(t *testing.T) { synctest.Test(t, c.test) })
 	}
+}
+
+type stalledReader struct {
+	streams bool
+	opts    []grpc.ServerOption
+}
+
+func (c stalledReader) test(t *testing.T) {
+	var made atomic.Int64
+	reply, evicted := wrapperspb.Bytes(make([]byte, blobSize)), make(logSignal, 16)
+	srv := rpc.NewServer(rpc.Logger(slog.New(slog.NewTextHandler(evicted, nil))), rpc.MaxMemory(quotaSize))
+	if c.streams {
+		serveBlobStream(interop.Registrar(srv), func(s grpc.ServerStream) error {
+			defer made.Add(1)
+			return s.SendMsg(reply)
+		})
+	} else {
+		serveBlobs(interop.Registrar(srv), func(*blobValue) any { made.Add(1); return reply })
+	}
+	dial := serveInMemory(t, interop.NewGRPCServer(srv, c.opts...))
+	before, ctx, began := liveHeap(), bounded(t), time.Now()
+	stalled := dial(grpc.WithStaticStreamWindowSize(64 << 10))
+	for range crowd {
+		s := must(stalled.NewStream(ctx, &grpc.StreamDesc{}, blobMethod))
+		check(t, s.SendMsg(new(blobValue)))
+	}
+	wantBounded(t, &made, before)
+	honest := dial()
+	check(t, honest.Invoke(ctx, blobMethod, new(blobValue), new(blobValue)))
+	if len(evicted) > 0 {
+		t.Error("another client had to wait for the eviction")
+	}
+
+	await(t, evicted)
+	if took := time.Since(began); took < 10*time.Second || took > 12*time.Second {
+		t.Errorf("the client was evicted after %v", took)
+	}
+	if c.opts == nil && !stalled.WaitForStateChange(ctx, connectivity.Ready) {
+		t.Error("the connection stays open")
+	}
+	check(t, honest.Invoke(ctx, blobMethod, new(blobValue), new(blobValue)))
 }
 
 func TestHTTP2SharesTheQuotaOfTheOtherTransports(t *testing.T) {

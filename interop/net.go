@@ -27,8 +27,16 @@ const (
 var framesOnly = rpc.MaxMessageSize(maxFrame)
 
 // Dial connects to a [Listen] at target, which is as for [rpc.Dial], and returns
-// a stream of bytes. Like a TCP connection it has CloseWrite. That and Close wait
-// until the peer's process has what was written, and fail if some may be lost.
+// a stream of bytes. The context bounds only the set-up. Of the options of package rpc,
+// those on the size and number of messages and calls have no effect.
+//
+// Each end holds up to 2 MiB for Read, and beyond that the peer's Write waits.
+//
+// Like a TCP connection it has deadlines and CloseWrite. But no kernel holds what was
+// written, so call Close before the process exits. Close and CloseWrite return once the
+// peer's process has all the data, however slowly it reads. They fail if some may be lost:
+// the peer has closed without reading it, the connection has broken, or 30 s have passed
+// without an answer. A peer answers only after its Accept has returned the connection.
 func Dial(ctx context.Context, target string, opts ...rpc.DialOption) (net.Conn, error) {
 	conn, err := rpc.Dial(ctx, target, append(slices.Clip(opts), framesOnly)...)
 	if err != nil {

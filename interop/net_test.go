@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 
 	"golang.org/x/net/nettest"
@@ -28,20 +29,25 @@ func pair(t *testing.T, transport string) (dialled, accepted net.Conn) {
 	return dialled, must(l.Accept())
 }
 
+// The suite mostly waits, so all its runs go on at once.
 func TestConn(t *testing.T) {
-	overTransports(t, func(t *testing.T, transport string) {
-		t.Parallel()
+	t.Parallel()
+	var runs sync.WaitGroup
+	defer runs.Wait()
+	for _, transport := range transportNames {
 		for _, writer := range []string{"dialled", "accepted"} {
-			t.Run(writer, func(t *testing.T) {
-				nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
-					c1, c2 = pair(t, transport)
-					if writer == "accepted" {
-						c1, c2 = c2, c1
-					}
-					return c1, c2, func() { _, _ = c1.Close(), c2.Close() }, nil
-				})
-			})
+			runs.Go(func() { t.Run(transport+"/"+writer, func(t *testing.T) { testConn(t, transport, writer) }) })
 		}
+	}
+}
+
+func testConn(t *testing.T, transport, writer string) {
+	nettest.TestConn(t, func() (c1, c2 net.Conn, stop func(), err error) {
+		c1, c2 = pair(t, transport)
+		if writer == "accepted" {
+			c1, c2 = c2, c1
+		}
+		return c1, c2, func() { _, _ = c1.Close(), c2.Close() }, nil
 	})
 }
 

@@ -98,7 +98,18 @@ func ForceServerCodecV2(codec encoding.CodecV2) ServerOption {
 }
 
 // StatsHandler stands in for [grpc.WithStatsHandler] and [grpc.StatsHandler], and
-// so keeps otelgrpc working. The handler hears of calls, and not of connections.
+// so keeps otelgrpc working. The handler hears the same events of a call as in gRPC,
+// with these exceptions:
+//
+//   - It does not hear of connections, nor of calls that the server refuses before it has
+//     a request for a handler. For a service from verbatim-gen, that includes the calls
+//     which an interceptor of package rpc refuses.
+//   - It hears of a reply's header with the first reply or at the end, unless a stream's
+//     SendHeader or Header is called. It does not hear of an empty header that no reply follows.
+//   - Lengths count the message alone, without framing.
+//
+// A handler that [NewGRPCServer] is given through [grpc.StatsHandler] is shown a unary reply
+// in encoded form if the call has a codec of its own, or its handler called [rpc.AfterReply].
 func StatsHandler(h stats.Handler) Option { return &statsOption{h} }
 
 // chainUnaryServer makes one interceptor of those that are not nil, the first one

@@ -18,7 +18,11 @@ import (
 //
 // As in gRPC, the options belong to the server. Its interceptors and stats handlers
 // see the calls of every service of r, whenever and however that was registered,
-// those from verbatim-gen too. They run inside r's own interceptors.
+// those from verbatim-gen too. They run inside r's own interceptors. Give them
+// before the server starts. An option value that is given twice counts once.
+//
+// For a service from verbatim-gen, a unary interceptor's request is a view, and a
+// stream's RecvMsg takes a pointer to one.
 func Registrar(r rpc.Registrar, opts ...ServerOption) grpc.ServiceRegistrar {
 	if len(opts) > 0 {
 		r.Register(rpc.Service{Rewrap: func(earlier rpc.Wrapper) rpc.Wrapper { return configureServer(earlier, opts) }})

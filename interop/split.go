@@ -14,21 +14,20 @@ const (
 	// with 22.
 	verbatimStart = 'V'
 
-	// A connection has silenceLimit to send its first byte, or silencePatience while
+	// A connection has silenceLimit to send its first byte, or busySilenceLimit while
 	// more than maxSilent are waiting.
-	silenceLimit    = 20 * time.Second
-	silencePatience = 2 * time.Second
-	maxSilent       = 1024
+	silenceLimit     = 20 * time.Second
+	busySilenceLimit = 2 * time.Second
+	maxSilent        = 1024
 )
 
 // Split shares a port. Verbatim's connections go to the first listener, and all
 // others, such as HTTP/2 with or without TLS, to the second. Closing both closes l.
 //
-//	verbatim, other := interop.Split(l)
-//	go interop.NewGRPCServer(srv).Serve(other)
-//	err := srv.Serve(verbatim)
+// It tells them apart by their first byte. It drops a connection that sends nothing for
+// 20 s, or for 2 s while 1,024 others are silent too.
 func Split(l net.Listener) (verbatim, other net.Listener) {
-	s := &splitter{listener: l, silent: handshakes.New(maxSilent, silencePatience)}
+	s := &splitter{listener: l, silent: handshakes.New(maxSilent, busySilenceLimit)}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.open.Store(2)
 	s.verbatim, s.other = newQueue(s.life, l.Addr(), s.leave), newQueue(s.life, l.Addr(), s.leave)

@@ -1,6 +1,7 @@
 package interop_test
 
 import (
+	"io"
 	"net"
 	"testing"
 	"time"
@@ -16,7 +17,7 @@ func TestHTTP2KeepsMaxConnections(t *testing.T) {
 	// A server that takes a connection sends its settings at once.
 	connect := func() (socket net.Conn, taken bool) {
 		socket = must(net.Dial("tcp", l.Addr().String()))
-		check(t, socket.SetDeadline(time.Now().Add(time.Minute)))
+		check(t, socket.SetDeadline(time.Now().Add(patience)))
 		_, err := socket.Read(make([]byte, 1))
 		return socket, err == nil
 	}
@@ -25,11 +26,13 @@ func TestHTTP2KeepsMaxConnections(t *testing.T) {
 	if !firstTaken || secondTaken {
 		t.Errorf("the first connection was taken: %t; the second: %t", firstTaken, secondTaken)
 	}
-	_, _ = first.Close(), second.Close()
-	for ctx, taken := bounded(t), false; !taken; time.Sleep(time.Millisecond) {
-		check(t, ctx.Err())
-		var socket net.Conn
-		socket, taken = connect()
-		_ = socket.Close()
+	defer first.Close()
+	defer second.Close()
+	check(t, first.(*net.TCPConn).CloseWrite())
+	must(io.ReadAll(first)) // until the server has closed its end
+	third, thirdTaken := connect()
+	defer third.Close()
+	if !thirdTaken {
+		t.Error("a closed connection still counts")
 	}
 }

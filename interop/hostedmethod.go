@@ -14,9 +14,9 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
-// An exposed is one of an rpc.Server's methods as a gRPC server runs it. It looks its
+// A hostedMethod is one of an rpc.Server's methods as a gRPC server runs it. It looks its
 // handler up for each call, since a Registrar may add interceptors at any time.
-type exposed struct {
+type hostedMethod struct {
 	server   *rpc.Server
 	settings *rpc.Settings
 	method   *rpc.Method
@@ -31,7 +31,7 @@ type exposed struct {
 }
 
 // route returns the method's route as it is now. stub is nil unless that has gRPC's stubs.
-func (h *exposed) route() (r rpc.Route, stub *stubHandler, err error) {
+func (h *hostedMethod) route() (r rpc.Route, stub *stubHandler, err error) {
 	r, _ = h.server.Route(h.method.Name)
 	stub, _ = r.Dispatcher.(*stubHandler)
 	if r.Dispatcher != nil && stub == nil {
@@ -40,7 +40,7 @@ func (h *exposed) route() (r rpc.Route, stub *stubHandler, err error) {
 	return r, stub, err
 }
 
-func (h *exposed) serveUnary(impl any, ctx context.Context, read func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // the signature is gRPC's
+func (h *hostedMethod) serveUnary(impl any, ctx context.Context, read func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // the signature is gRPC's
 	ctx, call, err := h.begin(ctx)
 	if err != nil {
 		return nil, err
@@ -94,7 +94,7 @@ func (h *exposed) serveUnary(impl any, ctx context.Context, read func(any) error
 	return encoded(held), err
 }
 
-func (h *exposed) runRoute(ctx context.Context, r *rpc.Route, impl any, decode func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) {
+func (h *hostedMethod) runRoute(ctx context.Context, r *rpc.Route, impl any, decode func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) {
 	req, err := recvView(decode, r)
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func (h *exposed) runRoute(ctx context.Context, r *rpc.Route, impl any, decode f
 	return outgoing(h.method, r.Codec, reply)
 }
 
-func (h *exposed) runStub(ctx context.Context, stub *stubHandler, impl any, decode func(any) error, outer grpc.UnaryServerInterceptor) (_ any, err error) {
+func (h *hostedMethod) runStub(ctx context.Context, stub *stubHandler, impl any, decode func(any) error, outer grpc.UnaryServerInterceptor) (_ any, err error) {
 	codec := stub.codec(ctx)
 	ctx, events := stub.cfg.stats.beginServer(ctx, h.method)
 	var reply any
@@ -134,14 +134,14 @@ func (h *exposed) runStub(ctx context.Context, stub *stubHandler, impl any, deco
 	return encoded(data), nil
 }
 
-func (h *exposed) impl(stub *stubHandler, given any) any {
+func (h *hostedMethod) impl(stub *stubHandler, given any) any {
 	if h.givenImpl {
 		return given
 	}
 	return stub.impl
 }
 
-func (h *exposed) serveStream(impl any, s grpc.ServerStream) (err error) {
+func (h *hostedMethod) serveStream(impl any, s grpc.ServerStream) (err error) {
 	ctx, call, err := h.begin(s.Context())
 	if err != nil {
 		return err
@@ -161,7 +161,7 @@ func (h *exposed) serveStream(impl any, s grpc.ServerStream) (err error) {
 	}
 }
 
-func (h *exposed) runStubStream(ctx context.Context, stub *stubHandler, impl any, s messageStream) (err error) {
+func (h *hostedMethod) runStubStream(ctx context.Context, stub *stubHandler, impl any, s messageStream) (err error) {
 	ctx, events := stub.cfg.stats.beginServer(ctx, h.method)
 	err = errPanicked
 	defer func() { events.endStream(err) }()

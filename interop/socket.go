@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -67,7 +68,7 @@ func (c serverCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.
 	if listed {
 		c.open.Store(s.at, s)
 	}
-	s.forget = sync.OnceFunc(func() {
+	s.uncount = sync.OnceFunc(func() {
 		c.count.Add(-1)
 		if listed {
 			c.open.CompareAndDelete(s.at, s)
@@ -87,11 +88,48 @@ const leastProgress = 512
 // A socket is a connection after its handshake.
 type socket struct {
 	net.Conn
-	raw    net.Conn
-	at     addresses
-	forget func()
+	raw net.Conn
+	at  addresses
+	// uncount takes it out of its server's sockets.
+	uncount func()
+	writes  atomic.Pointer[tcpinfo.Watch]
 	// moved counts the reads and writes of leastProgress or more.
 	moved atomic.Uint64
+}
+
+// watchWrites replaces the kernel's limit on unacknowledged data, which gRPC sets after the
+// handshake. That limit would also end the connection of a client that is merely paused.
+func (s *socket) watchWrites(timeout time.Duration) {
+	tcp, ok := s.raw.(*net.TCPConn)
+	if !ok {
+		return
+	}
+	if raw, err := tcp.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // a closed connection needs no watch
+			s.writes.Store(tcpinfo.WatchWrites(int(fd), timeout, func(error) { s.abort() }))
+		})
+	}
+	s.noteWrite() // gRPC has sent its settings
+}
+
+func (s *socket) noteWrite() {
+	if w := s.writes.Load(); w != nil {
+		w.Wrote()
+	}
+}
+
+// forget comes before the socket is closed.
+func (s *socket) forget() {
+	s.uncount()
+	if w := s.writes.Load(); w != nil {
+		w.Stop()
+	}
+}
+
+// abort closes the socket without TLS's last message, which would wait for the peer.
+func (s *socket) abort() {
+	s.forget()
+	_ = s.raw.Close() // gRPC's next read fails
 }
 
 func (s *socket) LocalAddr() net.Addr  { return s.at.local }
@@ -107,7 +145,9 @@ func (s *socket) Read(b []byte) (int, error) {
 
 // Write forgets the socket on a failure: if its first one fails, gRPC closes only the raw one.
 func (s *socket) Write(b []byte) (int, error) {
+	s.noteWrite() // the write may block
 	n, err := s.Conn.Write(b)
+	s.noteWrite()
 	if err != nil {
 		s.forget()
 	}
