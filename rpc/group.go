@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
@@ -28,6 +29,8 @@ import (
 type Group struct {
 	cfg    *groupConfig
 	sender *group.Sender
+	// metadata is that of DialGroup's context, and goes with each claim.
+	metadata metadata.MD
 
 	mu sync.Mutex
 	// clients has the members' plain connections. It is nil once the group is closed.
@@ -48,6 +51,7 @@ func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Gro
 	if err != nil {
 		return nil, &localError{codes.InvalidArgument, err}
 	}
+	g.metadata, _ = metadata.FromOutgoingContext(ctx)
 	cfg := group.Config{
 		Policy: g.cfg.policy, Dial: g.dialMember, Opening: openingOf, Outcome: outcomeOf, Decode: g.decodeReply,
 		Options: g.cfg.WithDefaults().Options, Transports: g.cfg.Transports, Logger: g.cfg.logger,
@@ -69,6 +73,9 @@ func (g *Group) dialMember(ctx context.Context, target string) (*core.Conn, *obs
 	conn, err := g.cfg.dial(ctx, parsed)
 	if err != nil {
 		return nil, nil, err
+	}
+	if err := g.claim(ctx, conn); err != nil {
+		return nil, nil, errors.Join(err, conn.Close())
 	}
 	return conn.core, conn.link, nil
 }

@@ -62,8 +62,9 @@ func (c *serverConn) acceptGroup(method []byte) *core.Stream {
 	if c.member == nil {
 		s, m := c.server, &member{conn: *c}
 		m.conn.contexts, m.conn.member = contextSlab{}, m
+		claimed, _ := c.claimed.Load().(string)
 		m.receiver = group.NewReceiver(group.Host{
-			Runner: m, Outcome: outcomeOf, Server: &s.groups, Feeds: &s.setUps, Linger: drainLinger,
+			Runner: m, Outcome: outcomeOf, Server: &s.groups, Claimed: claimed, Feeds: &s.setUps, Linger: drainLinger,
 			Conn: c.core, Quota: s.cfg.account.Quota, Limits: s.cfg.limits, Borrow: s.cfg.borrow,
 			Options: s.cfg.Options, Transports: s.cfg.Transports, RelayTo: s.cfg.relayTo,
 		})

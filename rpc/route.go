@@ -122,7 +122,9 @@ func (r *route) copies() bool {
 func (s *Server) Methods() []*Method {
 	var methods []*Method
 	for _, r := range *s.routes.Load() {
-		methods = append(methods, r.Method)
+		if r.Method != claimMethod {
+			methods = append(methods, r.Method)
+		}
 	}
 	slices.SortFunc(methods, func(a, b *Method) int { return strings.Compare(a.Name, b.Name) })
 	return methods

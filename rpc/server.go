@@ -76,6 +76,7 @@ func NewServer(opts ...ServerOption) *Server {
 	s.aroundUnary, s.aroundStream = joinUnary(s.cfg.unary), joinServerStream(s.cfg.streams)
 	s.accepting, s.stopAccepting = context.WithCancel(context.Background())
 	s.routes.Store(&map[string]*route{})
+	s.Register(claimService())
 	return s
 }
 

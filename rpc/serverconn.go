@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -30,10 +31,12 @@ type serverConn struct {
 	contexts contextSlab
 	// member is set if the client is a group's sender.
 	member *member
+	// claimed holds the name of the group that the client may write to, if any.
+	claimed *atomic.Value
 }
 
 func newServerConn(s *Server, link transports.Link, info transports.Info) (c *serverConn, err error) {
-	c = &serverConn{server: s, peer: info.PeerLimits}
+	c = &serverConn{server: s, peer: info.PeerLimits, claimed: new(atomic.Value)}
 	c.core, err = core.New(link, core.Config{
 		Info: info, Limits: s.cfg.limits, Account: s.cfg.account, Borrow: s.cfg.borrow, TimeCalls: s.cfg.timeCalls,
 		Accept: c.accept, Done: func() { s.forget(c) },

@@ -62,7 +62,7 @@ func TestChaos(t *testing.T) {
 				}
 				cancel()
 			}
-			time.Sleep(time.Duration(random.IntN(60)) * time.Millisecond)
+			time.Sleep(time.Duration(random.IntN(30)) * time.Millisecond)
 		}
 		stop()
 		r.Resume(2)

@@ -53,6 +53,11 @@ type connection struct {
 	// does not when it has answered completeAt, unless it is stale.
 	incomplete bool
 	completeAt uint64
+	// completing says that it is being told so, and confirmed that the sender's term has been
+	// confirmed since the connection was made.
+	completing, confirmed bool
+	// unread says that its replies are left unread, since it is in doubt.
+	unread bool
 	// earlier is what it has been told of earlier senders.
 	earlier []mark
 	// asked counts the questions, of which open are unanswered. rtt is the shortest time that one took.
@@ -137,14 +142,44 @@ func (l *connection) Run() {
 // takeReplies acts, under mu, on the replies that have arrived.
 func (l *connection) takeReplies() {
 	s := l.sender
+	l.readReplies()
+	s.resumeReading()
+	s.trim()
+	s.progressed.wake()
+}
+
+func (l *connection) readReplies() {
+	s, at := l.sender, l.member
 	var r core.Received
-	for l.member.connection == l && l.calls.TryRecv(&r, l) {
+	for at.connection == l {
+		l.unread = s.inDoubt(at)
+		if l.unread {
+			return
+		}
+		if l.incomplete && l.answered >= l.completeAt && at.stale == nil {
+			l.complete()
+		}
+		if !l.calls.TryRecv(&r, l) {
+			return
+		}
 		if err := l.receiveReply(&r); err != nil {
 			s.down(l, err)
 		}
 	}
-	s.trim()
-	s.progressed.wake()
+}
+
+// complete tells a member that it has caught up. Flush waits until it has saved that, or the next
+// writer might not count it.
+func (l *connection) complete() {
+	s := l.sender
+	l.incomplete, l.completing = false, true
+	s.workers.Go(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		_, _ = l.askToJoin(note{Kind: noteComplete}) // after a failure, it is told when it rejoins
+		l.completing = false
+		s.progressed.wake()
+	})
 }
 
 func (l *connection) receiveReply(r *core.Received) error {
@@ -167,9 +202,6 @@ func (l *connection) receiveReply(r *core.Received) error {
 	}
 	c.takeReply(l, r.Header, r.Body)
 	s.record(l, c, outcome)
-	if l.incomplete && l.answered == l.completeAt && at.connection == l && at.stale == nil {
-		l.say(note{Kind: noteComplete})
-	}
 	s.evictLaggards()
 	if l.answered+1 == l.limit {
 		return errDraining
@@ -235,6 +267,11 @@ func (s *Sender) down(l *connection, cause error) {
 			}
 			s.mu.Unlock()
 		}
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.resumeReading()
+		s.progressed.wake()
+		s.advance()
 	})
 	if l.shared {
 		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))

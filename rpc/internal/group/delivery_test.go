@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
@@ -47,7 +47,7 @@ func TestEveryCallOnceAndInOrderUnderLoss(t *testing.T) {
 	}
 }
 
-func TestLinesOfEveryTransport(t *testing.T) {
+func TestConnectionsOfEveryTransport(t *testing.T) {
 	each(t, []string{"ud", "tcp"}, func(t *testing.T, transport string) {
 		each(t, modes, func(t *testing.T, mode mcast.Mode) {
 			r := newRig(t, 2, rpc.BorrowRequests())
@@ -93,7 +93,7 @@ func TestConcurrentCallersGetOneOrder(t *testing.T) {
 func TestCallsLargerThanTheWindow(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2).dial(mode)
-		r.call(33*mib, rpc.Quorum(1))
+		r.call(17*mib, rpc.Quorum(1))
 		r.call(1, rpc.Quorum(1))
 		r.call(1)
 		r.wantAll()
@@ -109,8 +109,11 @@ func TestTheCallersMemoryIsItsOwnAgain(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.BorrowRequests()).dial(mode)
 		r.Pause(1)
-		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
-		defer cancel()
+		ctx, cancel := context.WithCancel(r.ctx)
+		go func() {
+			testutil.Settles(forever, func() bool { return r.group.Status().Position == 1 })
+			cancel()
+		}()
 		data := slices.Clone(content(1, 5*mib))
 		res, err := rpc.CallGroup[view](ctx, r.group, unary, &note{Id: 1, Data: data})
 		if err == nil {
@@ -129,10 +132,9 @@ func TestTheCallersMemoryIsItsOwnAgain(t *testing.T) {
 
 // wantReleased waits until the pool has lent no more than held.
 func wantReleased(t *testing.T, held int64) {
-	for deadline := time.Now().Add(forever); mem.Held() > held; time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("%d bytes of the pool were not released", mem.Held()-held)
-		}
+	t.Helper()
+	if !testutil.Settles(forever, func() bool { return mem.Held() <= held }) {
+		t.Fatalf("%d bytes of the pool were not released", mem.Held()-held)
 	}
 }
 

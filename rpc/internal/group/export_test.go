@@ -40,16 +40,36 @@ func (s *Sender) Fed() int64 {
 	return written
 }
 
+// inspect calls f with the server's history of a group, if it has one.
+func (s *Server) inspect(key historyKey, f func(*history)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if h := s.histories[key]; h != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		f(h)
+	}
+}
+
 // Connections returns how many connections of a sender the server has not finished with, and
 // whether it knows that it is stale.
 func (s *Server) Connections(sender uint64) (n int, stale bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	h := s.histories[historyKey{sender: sender}]
-	if h == nil {
-		return 0, false
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.users, h.stale
+	s.inspect(historyKey{sender: sender}, func(h *history) { n, stale = h.users, h.stale })
+	return n, stale
+}
+
+// Position returns the last call of a sender that the server has answered.
+func (s *Server) Position(sender uint64) (position uint64) {
+	s.inspect(historyKey{sender: sender}, func(h *history) { position = h.position })
+	return position
+}
+
+// Hear has the server follow a newer writer of a name, without telling the older.
+func (s *Server) Hear(name string, term uint64) {
+	s.inspect(historyKey{name: name}, func(h *history) { h.hello.Term = term })
+}
+
+// CancelCalls does what the end of a sender's connection does to its calls, and leaves it open.
+func (s *Server) CancelCalls(sender uint64) {
+	s.inspect(historyKey{sender: sender}, func(h *history) { h.owner.host.Cancel() })
 }

@@ -65,11 +65,7 @@ func TestTheSwitchDiesAndComesBack(t *testing.T) {
 			r.call(300*kib, rpc.Quorum(1))
 		}
 		// This call is on its way when the switch goes.
-		ctx, cancel := context.WithTimeout(r.ctx, time.Millisecond)
-		if _, err := r.try(ctx, 8*mib); rpc.NotExecuted(err) {
-			r.last--
-		}
-		cancel()
+		r.start(r.ctx, 8*mib)
 		r.KillSwitch()
 		r.call(mib)
 		if s := r.await(mcast.FanOut, mcast.Unicast, mcast.Unicast, mcast.Unicast); s.Cause == nil {
@@ -83,7 +79,9 @@ func TestTheSwitchDiesAndComesBack(t *testing.T) {
 }
 
 func TestAFeedGoesDark(t *testing.T) {
+	t.Parallel()
 	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
+		t.Parallel()
 		r := newRig(t, 3)
 		m, meddling := r.meddle()
 		r.dial(mode, meddling, hasty).call(mib)
@@ -114,11 +112,11 @@ func (r *rig) wantDamageCaught(m *meddler) {
 	m.spoil.Store(true)
 	r.call(100 * kib)
 	r.wantAll()
-	if s := r.group.Status(); !slices.ContainsFunc(s.Members, func(m mcast.MemberStatus) bool {
-		return m.Cause != nil && strings.Contains(m.Cause.Error(), "damaged")
-	}) {
-		r.t.Errorf("no member saw the damage: %+v", s)
-	}
+	testutil.Eventually(r.t, "a member to report the damage", func() bool {
+		return slices.ContainsFunc(r.group.Status().Members, func(m mcast.MemberStatus) bool {
+			return m.Cause != nil && strings.Contains(m.Cause.Error(), "damaged")
+		})
+	})
 }
 
 func TestAPausedMemberCatchesUp(t *testing.T) {

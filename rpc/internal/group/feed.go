@@ -68,7 +68,7 @@ func (s *Sender) route(c *Call) {
 	c.feed, f.last = f.id, c.number
 	if !f.watched {
 		f.watched = true
-		signal(s.stirred)
+		signal(s.feedWake)
 	}
 }
 

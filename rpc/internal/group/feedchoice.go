@@ -64,7 +64,7 @@ func (s *Sender) rest(d time.Duration) {
 	sleep(s.life, fanOutSpell)
 	select {
 	case <-time.After(d):
-	case <-s.stirred:
+	case <-s.feedWake:
 	case <-s.life.Done():
 	}
 }

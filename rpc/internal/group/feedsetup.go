@@ -147,21 +147,23 @@ func (d setup) probe(ctx context.Context, hint string) error {
 	clear(call.Bytes())
 	prefix{body: probeSize}.put(call.Bytes())
 	d.source.Write(d.guard.protect(call))
-	for deadline := now() + d.wait/2; ; {
+	// Time is counted in ticks, so that a pause of the sender's own is held against nobody.
+	const tick = time.Millisecond
+	for waited := time.Duration(0); ; waited += tick {
 		written, delivered := d.source.Progress()
-		if late := now() > deadline; late || written == delivered {
-			deaf, err := d.findDeaf(ctx, hint)
+		if late := waited > d.wait/2; late || written == delivered {
+			unreached, err := d.findUnreached(ctx, hint)
 			switch {
-			case err != nil || len(deaf) == 0 && written == delivered:
+			case err != nil || len(unreached) == 0 && written == delivered:
 				return err
-			case late && len(deaf) > 0:
-				return deaf
+			case late && len(unreached) > 0:
+				return unreached
 			case late:
 				return fmt.Errorf("%w: the members heard a probe, but their acknowledgements do not reach the sender", transports.ErrDeadPath)
 			}
 		}
 		select {
-		case <-time.After(time.Millisecond):
+		case <-time.After(tick):
 		case err := <-d.source.Failed():
 			return err
 		case <-ctx.Done():
@@ -170,13 +172,13 @@ func (d setup) probe(ctx context.Context, hint string) error {
 	}
 }
 
-func (d setup) findDeaf(ctx context.Context, hint string) (failures, error) {
+func (d setup) findUnreached(ctx context.Context, hint string) (failures, error) {
 	answers, err := d.ask(ctx, func(int) note { return note{Kind: noteHeard} })
-	deaf := failures{}
+	unreached := failures{}
 	for i, answer := range answers {
 		if !answer.Heard {
-			deaf[d.connections[i]] = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, d.wait/2, hint)
+			unreached[d.connections[i]] = fmt.Errorf("%w: a probe did not reach it in %v; check that %s", transports.ErrDeadPath, d.wait/2, hint)
 		}
 	}
-	return deaf, err
+	return unreached, err
 }

@@ -101,7 +101,7 @@ func (s *Sender) watch(f *feed) (trouble bool) {
 		select {
 		case <-timer.C:
 			ticked = true
-		case <-s.stirred:
+		case <-s.feedWake:
 		case failure = <-f.source.Failed():
 		}
 		s.mu.Lock()

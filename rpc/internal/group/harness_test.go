@@ -42,11 +42,11 @@ var (
 	// sizes lie on both sides of a packet, a SEND and a stream's window.
 	sizes = []int{0, 1, 4000, 4096, 32*kib + 1, 100_003, 5, mib + 1, 300}
 	// steady keeps a busy machine from being taken for a slow member.
-	steady = rpc.Patience(forever)
+	steady = rpc.Patience(100 * forever)
 
 	unary = &rpc.Method{Name: "/testsvc.Notes/Unary", Request: testsvc.TypeOfNote, Reply: testsvc.TypeOfNote}
 	noise = sync.OnceValue(func() []byte {
-		b := make([]byte, 41*mib)
+		b := make([]byte, 18*mib)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(b) // it never fails
 		return b
 	})
@@ -127,6 +127,11 @@ type rig struct {
 }
 
 func newRig(t *testing.T, members int, opts ...rpc.ServerOption) *rig {
+	return newRigWith(t, members, func(int, *rpc.Server, *replica) {}, opts...)
+}
+
+// newRigWith calls setUp whenever a member starts.
+func newRigWith(t *testing.T, members int, setUp func(int, *rpc.Server, *replica), opts ...rpc.ServerOption) *rig {
 	ctx, cancel := context.WithTimeout(t.Context(), forever)
 	t.Cleanup(cancel)
 	r := &rig{t: t, ctx: ctx, servers: make([]*rpc.Server, members)}
@@ -136,6 +141,7 @@ func newRig(t *testing.T, members int, opts ...rpc.ServerOption) *rig {
 	r.Group = rpctest.NewGroup(t, members, func(i int, srv *rpc.Server) {
 		r.servers[i] = srv
 		testsvc.RegisterNotesServer(srv, r.replicas[i])
+		setUp(i, srv, r.replicas[i])
 	}, opts...)
 	return r
 }

@@ -3,6 +3,7 @@ package group
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/chain"
@@ -76,6 +77,8 @@ type progress struct {
 	last     place
 	// interrupted is the number of a call that may have run in part, or 0.
 	interrupted uint64
+	// failed has the latest calls whose handlers failed, in case the sender never gets those replies.
+	failed []uint64
 	// stale says that the server lacks the effects of calls before its position.
 	stale bool
 }
@@ -216,10 +219,10 @@ func (h *history) report(hello *note) (report note, err error) {
 	h.mu.Lock()
 	p := h.progress
 	report = note{Known: p.sender == hello.Sender, Last: p.last, Complete: h.complete()}
-	h.mu.Unlock()
 	if report.Known {
-		report.Position = p.position
+		report.Position, report.Failed = p.position, slices.Clone(p.failed)
 	}
+	h.mu.Unlock()
 	switch {
 	case !report.Known && h.replica != nil:
 		report.Saved = true

@@ -13,7 +13,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
-func TestAMemberEndsAHostileLine(t *testing.T) {
+func TestAMemberEndsAHostileConnection(t *testing.T) {
 	for want, play := range map[string]func(*puppet){
 		"a call has no number": func(p *puppet) { p.greet(""); say(&p.calls, "short") },
 		"call 6 came before":   func(p *puppet) { p.greet(""); say(&p.calls, numbered(6)) },
@@ -26,6 +26,7 @@ func TestAMemberEndsAHostileLine(t *testing.T) {
 		},
 		"notes are out of order": func(p *puppet) { say(&p.notes, `{"kind":"start"}`) },
 		"are out of order":       func(p *puppet) { p.greet(""); p.greet("") },
+		"not claimed the name":   func(p *puppet) { say(&p.notes, `{"kind":"hello","name":"log","term":1}`) },
 		"the protocol's limits":  func(p *puppet) { say(&p.notes, `{"kind":"hello","name":"log","term":18446744073709551615}`) },
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -67,7 +68,7 @@ func TestAMemberRefusesABadFeed(t *testing.T) {
 	}
 }
 
-func TestASenderEndsAHostileLine(t *testing.T) {
+func TestASenderEndsAHostileConnection(t *testing.T) {
 	for want, play := range map[string]func(*puppet){
 		"out of turn":         func(p *puppet) { say(&p.calls, "") },
 		"a note is malformed": func(p *puppet) { say(&p.notes, "{") },

@@ -76,16 +76,16 @@ func (l *connection) greet() error {
 	if l.life.Err() != nil {
 		return context.Cause(l.life)
 	}
+	at.latest = l
 	if s.cfg.Name != "" && s.stage < promised {
 		if err := l.reach(promised, note{Kind: notePromised, Name: s.cfg.Name}); err != nil {
 			return err
 		}
 	}
 	at.epoch++
-	late := s.stage >= reported
 	err := l.reach(reported, note{
 		Kind: noteHello, Sender: s.id, Member: at.id, Epoch: at.epoch, Commutative: s.cfg.Commutative,
-		Targets: s.targets, Name: s.cfg.Name, Term: s.term, Won: late && s.cfg.Name != "",
+		Targets: s.targets, Name: s.cfg.Name, Term: s.term, Won: s.stage >= reported && s.cfg.Name != "",
 	})
 	if err != nil {
 		return err
@@ -97,9 +97,8 @@ func (l *connection) greet() error {
 	}
 	l.incomplete = s.cfg.Name != "" && !at.report.Complete
 	position, err := s.positionOf(l)
-	// A server that remembers some writer's calls has kept its promises since.
-	if remembers := at.report.Known || at.report.Error != ""; err == nil && l.incomplete && late && !remembers {
-		err = l.unlocked(func() error { return s.confirmTerm(l.life) })
+	if err == nil {
+		err = l.confirmStart()
 	}
 	if err != nil {
 		return err
@@ -112,7 +111,7 @@ func (l *connection) greet() error {
 		return err
 	}
 	if at.admitted != nil {
-		at.since, at.admitted, at.claimed, at.behind, at.stale = position, nil, nil, nil, nil
+		at.since, at.admitted, at.claimed, at.behind, at.stale, at.undecided = position, nil, nil, nil, nil, nil
 	}
 	if answer.Stale {
 		s.markStale(at, errLacksEarlier)
@@ -191,6 +190,9 @@ func (s *Sender) positionOf(l *connection) (position uint64, err error) {
 	if err != nil {
 		s.exclude(at, err)
 		return 0, at.behind
+	}
+	if at.admitted == nil && report.Known {
+		s.tallyUnanswered(at, report)
 	}
 	return position, s.checkReplay(l, position)
 }

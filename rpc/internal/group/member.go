@@ -28,6 +28,8 @@ type member struct {
 	// connection is nil while it gets no calls, and cause then says why.
 	connection *connection
 	cause      error
+	// latest is the last connection that was made to it, which may be joining or have ended.
+	latest *connection
 	// quit ends the goroutine that keeps it connected, and waiting are to be told the outcome of
 	// that goroutine's next attempt.
 	quit    context.CancelFunc
@@ -46,6 +48,8 @@ type member struct {
 	// stale is like behind, for a member that lacks something other than calls of this
 	// sender. It goes on running them, but never answers in place of another member.
 	stale error
+	// undecided has the calls that it has failed, and that the others may yet carry out.
+	undecided []*Call
 	// admitted is the position at which the current attempt is to start it, and claimed that of
 	// the latest admission, until one has succeeded.
 	admitted, claimed *uint64

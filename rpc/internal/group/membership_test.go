@@ -63,8 +63,8 @@ func TestAServerWithTwoNamesCountsOnce(t *testing.T) {
 	r.wantAll()
 }
 
-// A call counts until its reply has left, and one that the server refused would be a gap.
-func TestCallsWaitForMaxConcurrentCalls(t *testing.T) {
+// A call that the server refused would be a gap.
+func TestCallsAreNotRefusedForMaxConcurrentCalls(t *testing.T) {
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newVerboseRig(t, 2, rpc.MaxConcurrentCalls(1)).dial(mode)
 		var callers sync.WaitGroup

@@ -9,10 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
-	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
@@ -24,6 +21,8 @@ type disk struct {
 	promise      rpc.Promise
 	term, number uint64
 	failure      error
+	// asked, if set, runs before it gives its position.
+	asked func()
 }
 
 func (d *disk) Save(p rpc.Promise) error {
@@ -36,6 +35,9 @@ func (d *disk) Save(p rpc.Promise) error {
 }
 
 func (d *disk) Position() (term, number uint64, _ error) {
+	if d.asked != nil {
+		d.asked()
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.term, d.number, nil
@@ -57,10 +59,9 @@ func (d *disk) record(ctx context.Context, _ view) error {
 
 // newDurableRig has three members with disks, which a test may replace before a restart.
 func newDurableRig(t *testing.T) (*rig, []*disk) {
-	r, disks := newRig(t, 3), []*disk{{}, {}, {}}
-	r.Group = rpctest.NewGroup(t, 3, func(i int, srv *rpc.Server) {
-		testsvc.RegisterNotesServer(srv, r.replicas[i])
-		r.replicas[i].setHook(disks[i].record)
+	disks := []*disk{{}, {}, {}}
+	r := newRigWith(t, 3, func(i int, srv *rpc.Server, member *replica) {
+		member.setHook(disks[i].record)
 		srv.RegisterReplica("log", disks[i], disks[i].saved())
 	})
 	return r, disks
@@ -183,7 +184,9 @@ func TestAMemberThatLostItsStateDoesNotMakeAMajority(t *testing.T) {
 		t.Fatalf("the group is %+v", s)
 	}
 	// It may also have lost a promise to a newer writer, which only both others can rule out.
-	wantCode(t, r.group.Admit(r.ctx, r.Targets("rc")[1], 1), codes.Unavailable, "1 more of the others")
+	r.Kill(2)
+	wantCode(t, r.group.Admit(r.ctx, r.Targets("rc")[1], 1), codes.Unavailable, "1 more that have kept their state")
+	r.Restart(2)
 	r.admit(2, 1)
 	r.call(1, rpc.Quorum(2))
 	finish := make(chan struct{})
@@ -193,7 +196,10 @@ func TestAMemberThatLostItsStateDoesNotMakeAMajority(t *testing.T) {
 		t.Error("it is complete before its replay")
 	}
 	close(finish)
-	testutil.Eventually(t, "it to be complete", func() bool { return disks[1].saved().Complete })
+	r.wantShutdown()
+	if !disks[1].saved().Complete {
+		t.Error("the group has shut down before the member knew that it is complete")
+	}
 }
 
 // Only members 0 and 1 have the second call, and their writer ends in the middle of the third.

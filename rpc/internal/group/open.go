@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 // A sender with a name takes over as a leader does in Raft. It has a majority promise it a term that
@@ -67,6 +65,11 @@ func (s *Sender) open(ctx context.Context, targets []string) (err error) {
 		}
 	}
 	s.next, s.lastRun = s.origin.Number+1, s.origin.Number
+	if s.cfg.Name != "" {
+		if err := s.confirmTakeover(ctx, arrived); err != nil {
+			return err
+		}
+	}
 	s.pass(reported)
 	_, err = s.gather(ctx, arrived, started)
 	s.pass(started)
@@ -127,23 +130,4 @@ func (s *Sender) completeMajority(arrived []*member) bool {
 		}
 	}
 	return complete > len(s.members)/2
-}
-
-// confirmTerm precedes the start of a member that may have lost its promise to a newer writer.
-// Such a writer has the promises of a majority, and so of one of the others that are asked here.
-func (s *Sender) confirmTerm(ctx context.Context) error {
-	s.mu.Lock()
-	n, others := len(s.members), slices.Collect(s.connections)
-	s.mu.Unlock()
-	needed := min(n-n/2, n-1)
-	answers, _ := askAll(ctx, others, max(s.cfg.Patience, time.Second), func(int) note { return note{Kind: notePromised, Name: s.cfg.Name} })
-	for _, answer := range answers {
-		if answer.Term == s.term {
-			needed--
-		}
-	}
-	if needed > 0 {
-		return fmt.Errorf("%w: it is new or has lost its state, and can start only when %d more of the others are up", mcast.ErrDown, needed)
-	}
-	return nil
 }

@@ -52,6 +52,7 @@ func (r *rig) addNarrow(narrow *atomic.Bool) {
 }
 
 func TestASlowLinkDoesNotPaceTheQuorum(t *testing.T) {
+	t.Parallel()
 	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		t.Parallel()
 		var narrow atomic.Bool
@@ -71,6 +72,7 @@ func TestASlowLinkDoesNotPaceTheQuorum(t *testing.T) {
 
 // The call that the stuck member owes first needs every member, and so never returns.
 func TestAStuckMemberIsJudgedBehindACallThatWaitsForIt(t *testing.T) {
+	t.Parallel()
 	for name, size := range map[string]int{"which fills the window": 17 * mib, "which is small": 1} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 3).dial(mcast.Switched, hasty, rpc.MaxLag(0, 300*time.Millisecond), rpc.ManualRejoin())

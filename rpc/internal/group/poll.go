@@ -26,13 +26,13 @@ func (c *Call) poll(cancel <-chan struct{}) {
 	defer s.mu.Unlock()
 	for i := range c.answers {
 		if l := c.answers[i].awaited; l != nil {
-			l.calls.Divert(s.bell)
+			l.calls.Divert(s.pollWake)
 			s.diverted = append(s.diverted, l)
 		}
 	}
 	for ok := len(s.diverted) > 0; ok && !c.settled(); {
 		s.mu.Unlock()
-		ok = s.diverted[0].conn.Wait(s.bell, cancel)
+		ok = s.diverted[0].conn.Wait(s.pollWake, cancel)
 		s.mu.Lock()
 		for _, l := range s.diverted {
 			l.takeReplies()

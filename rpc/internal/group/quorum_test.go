@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"slices"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -78,10 +77,11 @@ func TestStragglersOutliveTheCallersContext(t *testing.T) {
 			t.Errorf("a call whose context had ended gave %v", err)
 		}
 		r.last--
-		ctx, cancel = context.WithTimeout(r.ctx, 100*time.Millisecond)
-		defer cancel()
-		_, err = r.try(ctx, 1)
-		wantCode(t, err, codes.DeadlineExceeded, "")
+		ctx, cancel = context.WithCancel(r.ctx)
+		second := r.start(ctx, 1)
+		cancel()
+		_, err = second.Wait()
+		wantCode(t, err, codes.Canceled, "")
 
 		close(finish)
 		if err := r.group.Shutdown(r.ctx); err != nil {

@@ -31,6 +31,8 @@ type Host struct {
 	Server *Server
 	// Outcome reads the header of a reply.
 	Outcome func(header []byte) Outcome
+	// Claimed is the name that the server's interceptors have let this connection write to, if any.
+	Claimed string
 	// Feeds counts the receivers that may have a device open.
 	Feeds *sync.WaitGroup
 	// Linger is how long a connection that is draining may be idle.

@@ -77,10 +77,13 @@ func (r *Receiver) act(n *note) (answer note, err error) {
 
 // greet reports the position, once the calls of the group's last connection have returned.
 func (r *Receiver) greet(hello *note) (report note, err error) {
-	if hello.Name == "" {
+	switch hello.Name {
+	case "":
 		hello.Term = 0
-	} else {
+	case r.host.Claimed:
 		hello.Targets, hello.Commutative = 0, false
+	default:
+		return report, violation("it has not claimed the name %q", hello.Name)
 	}
 	r.hello = note{
 		Sender: hello.Sender, Member: hello.Member, Epoch: hello.Epoch, Name: hello.Name, Term: hello.Term, Won: hello.Won,

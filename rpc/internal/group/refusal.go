@@ -27,33 +27,9 @@ func (s *Sender) record(l *connection, c *Call, outcome Outcome) {
 		l.refused = c
 	} else {
 		l.member.position = c.number
-		s.markRun(c)
-		s.findDissent(l.member, c, outcome)
+		s.tally(l.member, c, outcome)
 	}
 	s.resolveRefusals()
-}
-
-// findDissent marks as stale the members whose handlers failed a call that a quorum or a
-// majority carried out. They have run it, but lack its effect.
-func (s *Sender) findDissent(at *member, c *Call, outcome Outcome) {
-	switch {
-	case s.cfg.Commutative || at.stale != nil:
-		return
-	case outcome == Succeeded:
-		c.successes++
-	default:
-		c.dissenters = append(c.dissenters, at)
-	}
-	if c.successes < min(c.quorum, len(s.members)/2+1) {
-		return
-	}
-	for _, failed := range c.dissenters {
-		s.markStale(failed, fmt.Errorf("it failed call %d, which the others carried out", c.number))
-		if l := failed.connection; l != nil {
-			l.say(note{Kind: noteStale})
-		}
-	}
-	c.dissenters = nil
 }
 
 func (s *Sender) markRun(c *Call) { c.run, s.lastRun = true, max(s.lastRun, c.number) }

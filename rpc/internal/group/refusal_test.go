@@ -9,6 +9,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -105,4 +106,14 @@ func TestAMemberThatAloneRunsACallIsBehind(t *testing.T) {
 	}
 	r.awaitBehind(2)
 	r.wantShutdown(2)
+}
+
+func TestACallThatIsCancelledBeforeItsHandlerStartsIsReplayed(t *testing.T) {
+	r := newRig(t, 2).dial(mcast.FanOut)
+	r.call(1)
+	group.ServerOf(r.servers[1]).CancelCalls(r.sender())
+	wantCode(t, r.wait(r.call(1, rpc.Quorum(1)))[1].Err, codes.Canceled, "connection has ended")
+	r.awaitMember(1, "back", func(m mcast.MemberStatus) bool { return m.Epoch > 1 && m.State != mcast.Down })
+	r.wantShutdown()
+	r.wantAll()
 }

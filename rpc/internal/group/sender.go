@@ -46,12 +46,12 @@ type Sender struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	workers sync.WaitGroup
-	// stirred asks the goroutine of the feed to look again.
-	stirred chan struct{}
+	// feedWake asks the goroutine of the feed to look again.
+	feedWake chan struct{}
 	// waking counts the callers whose calls have been settled, and who have yet to run.
 	waking atomic.Int32
-	// bell wakes the caller that is polling.
-	bell chan struct{}
+	// pollWake wakes the caller that is polling.
+	pollWake chan struct{}
 
 	mu      sync.Mutex
 	members []*member
@@ -94,7 +94,7 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	}
 	cfg.Patience = min(cmp.Or(cfg.Patience, DefaultPatience), longestPatience)
 	cfg.MaxLagBytes, cfg.MaxLagTime = cmp.Or(cfg.MaxLagBytes, DefaultMaxLagBytes), cmp.Or(cfg.MaxLagTime, DefaultMaxLagTime)
-	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*member), next: 1, stirred: make(chan struct{}, 1), bell: make(chan struct{}, 1)}
+	s := &Sender{cfg: cfg, id: random64(), former: make(map[string]*member), next: 1, feedWake: make(chan struct{}, 1), pollWake: make(chan struct{}, 1)}
 	if cfg.Name == "" && !cfg.Commutative {
 		s.targets = digest(targets)
 	}
@@ -117,7 +117,14 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 func (s *Sender) Flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.await(ctx, &s.progressed, func() bool { return s.firstNeeded() == s.next })
+	return s.await(ctx, &s.progressed, func() bool {
+		for l := range s.connections {
+			if l.completing {
+				return false
+			}
+		}
+		return s.firstNeeded() == s.next
+	})
 }
 
 // Close fails the calls that are unanswered, and frees everything.
@@ -192,7 +199,7 @@ func (s *Sender) Lacking() (err error) {
 
 func (s *Sender) announce() {
 	s.changed.wake()
-	signal(s.stirred)
+	signal(s.feedWake)
 }
 
 // connections yields the connections that get calls or have yet to answer some, under mu.

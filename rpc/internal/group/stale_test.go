@@ -3,9 +3,11 @@ package group_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -115,4 +117,59 @@ func TestAMemberThatFailedAWriteDoesNotSpeakForTheGroup(t *testing.T) {
 	r.failOnce(2)
 	r.wantStale()
 	r.wantShutdown(2)
+}
+
+// Member 2 fails a call and runs the next, member 0 runs both, and member 1 has yet to answer.
+func TestAMemberThatFailedACallCountsOnlyOnceAnotherAgrees(t *testing.T) {
+	each(t, []bool{false, true}, func(t *testing.T, agrees bool) {
+		r := newRig(t, 3).dial(mcast.FanOut)
+		failFirst := func(_ context.Context, req view) error {
+			if req.Id() == 1 {
+				return status.Error(codes.NotFound, "on purpose")
+			}
+			return nil
+		}
+		r.replicas[2].setHook(failFirst)
+		if agrees {
+			r.replicas[1].setHook(failFirst)
+		}
+		r.Pause(1)
+		r.start(r.ctx, 1, rpc.Quorum(2))
+		second := r.start(r.ctx, 1, rpc.Quorum(2))
+		r.start(r.ctx, 1, rpc.Quorum(2))
+		testutil.Eventually(t, "the answers", func() bool {
+			ids, _ := r.replicas[2].seen()
+			m := r.group.Status().Members
+			return len(ids) == 3 && m[0].Position == 3 && m[2].Position > 0
+		})
+		select {
+		case <-second.Done():
+			t.Error("the second call has its quorum")
+		default:
+		}
+		r.Resume(1)
+		res, err := second.Wait()
+		if m := r.wait(res)[2]; err != nil || (m.Err == nil) != agrees || r.group.Status().Members[2].Behind == agrees {
+			t.Errorf("the call gave %v, and the member %+v", err, m)
+		}
+	})
+}
+
+func TestAFailureWhoseReplyWasLostStillCounts(t *testing.T) {
+	r := newRig(t, 3)
+	p := r.dialThroughProxy(mcast.FanOut)
+	r.replicas[2].setHook(func(_ context.Context, req view) error {
+		if req.Id() == 1 {
+			p.stopped.Lock()
+			return errors.New("on purpose")
+		}
+		return nil
+	})
+	r.call(1, rpc.Quorum(2))
+	testutil.Eventually(t, "the failure", func() bool { return group.ServerOf(r.servers[2]).Position(r.sender()) == 1 })
+	p.setCut(false)
+	p.stopped.Unlock()
+	if m := r.awaitBehind(2); !strings.Contains(m.Cause.Error(), "it failed call 1") {
+		t.Errorf("the member is %+v", m)
+	}
 }

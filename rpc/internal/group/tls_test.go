@@ -80,10 +80,12 @@ func TestTLSRefusesStrangers(t *testing.T) {
 	client, server := certs.New().Mutual()
 	stranger, _ := certs.New().Mutual()
 	r := newRig(t, 2, rpc.TLS(server))
+	r.dial(mcast.FanOut, named, rpc.TLS(client))
 	for _, option := range []rpc.GroupOption{steady, rpc.TLS(stranger), rpc.TLS(&tls.Config{RootCAs: client.RootCAs})} {
-		_, err := rpc.DialGroup(r.ctx, r.Targets("rc"), option)
+		_, err := rpc.DialGroup(r.ctx, r.Targets("rc"), named, option)
 		wantCode(t, err, codes.Unavailable, "TLS")
 	}
+	r.call(1) // none of them has fenced the writer
 }
 
 // In a chain, the first member passes the forged call on as if it had made it.

@@ -19,11 +19,11 @@ import (
 type future = *rpc.GroupFuture[view]
 
 // start makes the next call without waiting, from memory that it then overwrites.
-func (r *rig) start(ctx context.Context, size int) future {
+func (r *rig) start(ctx context.Context, size int, opts ...rpc.GroupCallOption) future {
 	r.last++
 	req := &note{Id: r.last, Data: slices.Clone(content(r.last, size))}
 	defer clear(req.Data)
-	return testsvc.NewNotesAsyncGroupClient(r.group).Unary(ctx, req)
+	return testsvc.NewNotesAsyncGroupClient(r.group).Unary(ctx, req, opts...)
 }
 
 func (r *rig) wantDone(futures ...future) {
@@ -188,12 +188,16 @@ func TestOverlapIsBoundedByTheServersMemory(t *testing.T) {
 	for range calls {
 		futures = append(futures, r.start(r.ctx, 256*kib))
 	}
+	testutil.Eventually(t, "an overlap", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return most > 1
+	})
 	for range calls {
-		testutil.Eventually(t, "an overlap", func() bool { return r.replicas[0].running.Load() > 1 || r.group.Status().Members[0].Position > 0 })
 		finish <- struct{}{}
 	}
 	r.wantDone(futures...)
-	if most < 2 || most > 9 {
+	if most > 9 {
 		t.Errorf("%d calls of 256 KiB ran at once in 2 MiB", most)
 	}
 }

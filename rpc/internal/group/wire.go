@@ -31,6 +31,8 @@ const (
 	maxName = 256
 	// maxEarlier bounds the marks in a note.
 	maxEarlier = 64
+	// maxFailed bounds the failed calls that a member remembers and reports.
+	maxFailed = 256
 	// maxCount bounds the terms and positions that a peer names, so that they cannot wrap.
 	maxCount = 1 << 62
 )
@@ -78,16 +80,17 @@ type note struct {
 
 	// These say where a member stands. Known says that Position counts this sender's calls. Last
 	// is the last call that it has run, and Saved says that a replica gave that. Since is the
-	// position at which it was last admitted.
-	Known    bool   `json:"known,omitempty"`
-	Position uint64 `json:"position,omitempty"`
-	Last     place  `json:"last,omitzero"`
-	Saved    bool   `json:"saved,omitempty"`
-	Since    uint64 `json:"since,omitempty"`
-	Admitted bool   `json:"admitted,omitempty"`
-	Complete bool   `json:"complete,omitempty"`
-	Stale    bool   `json:"stale,omitempty"`
-	Earlier  []mark `json:"earlier,omitempty"`
+	// position at which it was last admitted, and Failed has the latest calls whose handlers failed.
+	Known    bool     `json:"known,omitempty"`
+	Position uint64   `json:"position,omitempty"`
+	Last     place    `json:"last,omitzero"`
+	Saved    bool     `json:"saved,omitempty"`
+	Since    uint64   `json:"since,omitempty"`
+	Admitted bool     `json:"admitted,omitempty"`
+	Complete bool     `json:"complete,omitempty"`
+	Stale    bool     `json:"stale,omitempty"`
+	Earlier  []mark   `json:"earlier,omitempty"`
+	Failed   []uint64 `json:"failed,omitempty"`
 
 	// Feed is the number of the feed that the rest are about.
 	Feed     uint64         `json:"feed,omitempty"`
@@ -110,18 +113,18 @@ const (
 	notePromised noteKind = "promised"
 	noteHello    noteKind = "hello"
 	noteStart    noteKind = "start"
+	noteComplete noteKind = "complete"
 	notePrepare  noteKind = "prepare"
 	noteConnect  noteKind = "connect"
 	noteHeard    noteKind = "heard"
 
 	// These get no answer.
-	noteEarlier  noteKind = "earlier"
-	noteComplete noteKind = "complete"
-	noteStale    noteKind = "stale"
-	noteSkip     noteKind = "skip"
-	noteLeave    noteKind = "leave"
-	noteFailed   noteKind = "failed"
-	noteRefused  noteKind = "refused"
+	noteEarlier noteKind = "earlier"
+	noteStale   noteKind = "stale"
+	noteSkip    noteKind = "skip"
+	noteLeave   noteKind = "leave"
+	noteFailed  noteKind = "failed"
+	noteRefused noteKind = "refused"
 )
 
 // A place is a call's in the history of a group's name.
@@ -146,7 +149,7 @@ func parseNote(header []byte) (n note, err error) {
 	if err := json.Unmarshal(header, &n); err != nil {
 		return n, violation("a note is malformed: %v", err)
 	}
-	if len(n.Name) > maxName || len(n.Earlier) > maxEarlier || max(n.Term, n.Position, n.Last.Term, n.Last.Number) > maxCount {
+	if len(n.Name) > maxName || len(n.Earlier) > maxEarlier || len(n.Failed) > maxFailed || max(n.Term, n.Position, n.Last.Term, n.Last.Number) > maxCount {
 		return n, violation("a note exceeds the protocol's limits")
 	}
 	return n, nil
