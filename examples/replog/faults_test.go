@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"hash/crc64"
@@ -134,9 +135,9 @@ func (tr *trial) call(ctx context.Context, w *writer, random *rand.Rand) bool {
 	for range 1 + random.IntN(3) {
 		began := tr.clock.Add(1)
 		entry := fmt.Sprint(began, strings.Repeat(" ", 1<<random.IntN(12)))
-		future := w.append(bounded, []byte(entry))
+		started := w.append(bounded, []byte(entry))
 		finishes = append(finishes, func() {
-			_, err := future.Wait()
+			number, err := started.wait()
 			op := porcupine.Operation{Input: entry, Call: began, Return: tr.clock.Add(1)}
 			tr.mu.Lock()
 			defer tr.mu.Unlock()
@@ -145,10 +146,10 @@ func (tr *trial) call(ctx context.Context, w *writer, random *rand.Rand) bool {
 				return
 			case err != nil: // it may take effect at any later time
 				op.Return = math.MaxInt64
-			case tr.acknowledged[future.Number()] != "":
-				tr.t.Errorf("two entries were given the number %d", future.Number())
+			case tr.acknowledged[number] != "":
+				tr.t.Errorf("two entries were given the number %d", number)
 			default:
-				tr.acknowledged[future.Number()] = entry
+				tr.acknowledged[number] = entry
 			}
 			tr.history = append(tr.history, op)
 		})
@@ -156,7 +157,7 @@ func (tr *trial) call(ctx context.Context, w *writer, random *rand.Rand) bool {
 	for _, finish := range finishes {
 		finish()
 	}
-	return ctx.Err() == nil && !strings.Contains(fmt.Sprint(w.group.Status().Cause), mcast.ErrFenced.Error())
+	return ctx.Err() == nil && !errors.Is(w.status().Cause, mcast.ErrFenced)
 }
 
 // read returns the log by the entries' numbers.
@@ -303,9 +304,9 @@ func (tr *trial) judge() {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	w := must(openWriter(ctx, tr.Targets("tcp")))
-	term := w.group.Status().Term
+	terms := w.status().Term
 	log := must(tr.read(ctx, w))
-	for s := range w.group.Watch(ctx) {
+	for s := range w.term.group.Watch(ctx) {
 		if len(current(s)) == len(tr.replicas) {
 			break
 		}
@@ -348,5 +349,5 @@ func (tr *trial) judge() {
 		t.Errorf("the history is not linearizable; repeat these faults with -seed %d", *seed)
 	}
 	t.Logf("%d operations in %d terms: %d appends were acknowledged, %d failed and are in the log, and %d failed and are not",
-		len(tr.history), term, len(tr.acknowledged), len(places)-len(tr.acknowledged), len(tr.history)-len(history))
+		len(tr.history), terms, len(tr.acknowledged), len(places)-len(tr.acknowledged), len(tr.history)-len(history))
 }

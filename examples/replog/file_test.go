@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"path/filepath"
@@ -55,16 +56,51 @@ func TestARecordThatWasCutShortIsDropped(t *testing.T) {
 	}
 }
 
+// longLog has entries of these sizes, and no promise.
+func longLog(t *testing.T, sizes ...int) []byte {
+	r := must(openBytes(t, nil))
+	for i, size := range sizes {
+		check(r.writeLocking(record{entryRecord, 1, uint64(i + 1), bytes.Repeat([]byte("x"), size)}))
+	}
+	return must(os.ReadFile(r.file.Name()))
+}
+
+func TestATailThatAPowerCutZeroedIsDropped(t *testing.T) {
+	// The second record starts at 500, and the third at 1532.
+	whole := longLog(t, 456, 1000, 700)
+	for zerosFrom, entries := range map[int]int{headerSize: 0, 500: 1, 512: 1, 1024: 1, 1532: 2, 1536: 2, 2048: 2, len(whole): 3} {
+		for _, size := range []int{len(whole), len(whole) + 5000} {
+			torn := make([]byte, size)
+			copy(torn, whole[:zerosFrom])
+			r, err := openBytes(t, torn)
+			if err != nil || r.last() != uint64(entries) {
+				t.Fatalf("zeros from %d to %d gave %d entries and %v, want %d", zerosFrom, size, r.last(), err, entries)
+			}
+			check(r.writeLocking(record{entryRecord, 2, r.last() + 1, []byte("y")}))
+			if got := must(openBytes(t, must(os.ReadFile(r.file.Name())))).entries(); len(got) != entries+1 {
+				t.Errorf("after zeros from %d and an append it has %d entries", zerosFrom, len(got))
+			}
+		}
+	}
+	if r, err := openBytes(t, make([]byte, headerSize)); err != nil || r.last() != 0 {
+		t.Errorf("a header of zeros gave %v", err)
+	}
+	clear(whole[512:1024])
+	if _, err := openBytes(t, whole); !errors.Is(err, errDamaged) {
+		t.Errorf("zeros before a whole record gave %v", err)
+	}
+}
+
 func TestDamageIsRefusedAndLeftAlone(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "log")
 	for i := range version1() {
-		damaged, want := version1(), "damaged"
+		damaged, want := version1(), "replog salvage"
 		damaged[i] ^= 0x10
 		if i < len(magic) {
 			want = "no log"
 		} else if i < headerSize {
 			want = "format version"
 		}
-		path := filepath.Join(t.TempDir(), "log")
 		check(os.WriteFile(path, damaged, 0o600))
 		if _, err := openReplica(path); err == nil || !strings.Contains(err.Error(), want) || !slices.Equal(must(os.ReadFile(path)), damaged) {
 			t.Fatalf("damage at byte %d gave %v", i, err)
@@ -107,7 +143,7 @@ func TestAppendsShareAnFsync(t *testing.T) {
 	c.disks.Unlock()
 	var appending sync.WaitGroup
 	for range appends {
-		appending.Go(func() { must(w.append(t.Context(), []byte("x")).Wait()) })
+		appending.Go(func() { must(w.append(t.Context(), []byte("x")).wait()) })
 	}
 	appending.Wait()
 	if syncs > 2 {

@@ -14,12 +14,17 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
+	// No test cuts the power, and a busy disk would delay a replica's promise.
+	fsync = noSync
 	goleak.VerifyTestMain(m)
 }
+
+func noSync(*os.File) error { return nil }
 
 func check(err error) {
 	if err != nil {
@@ -30,6 +35,12 @@ func check(err error) {
 func must[T any](v T, err error) T {
 	check(err)
 	return v
+}
+
+func (w *writer) status() mcast.Status {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.term.group.Status()
 }
 
 // A cluster's replicas lose, when they restart, all that they had not synced.
@@ -43,10 +54,10 @@ type cluster struct {
 	onSync  func() error
 }
 
-func newCluster(t *testing.T, n int) *cluster {
+func newCluster(t *testing.T, n int, opts ...rpc.ServerOption) *cluster {
 	c, dir, files := &cluster{replicas: make([]*replica, n), durable: make(map[*os.File]int64)}, t.TempDir(), 0
 	fsync = c.sync
-	t.Cleanup(func() { fsync = (*os.File).Sync })
+	t.Cleanup(func() { fsync = noSync })
 	c.Group = rpctest.NewGroup(t, n, func(i int, server *rpc.Server) {
 		files++
 		path := filepath.Join(dir, fmt.Sprint(files))
@@ -58,7 +69,7 @@ func newCluster(t *testing.T, n int) *cluster {
 		t.Cleanup(func() { _ = r.file.Close() })
 		c.replicas[i] = r
 		r.register(server)
-	})
+	}, opts...)
 	return c
 }
 

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/examples/replog/wal"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
@@ -24,6 +23,7 @@ const usage = `usage:
   replog replica -listen ADDRESS -file FILE
   replog append -replicas TARGET,... <LINES
   replog read -replicas TARGET,... [-after NUMBER]
+  replog salvage -file FILE
 give a command -h to list its flags`
 
 // pipelineDepth is how many appends may be on their way at once.
@@ -48,6 +48,12 @@ func run(ctx context.Context, args []string, in io.Reader, out io.Writer) error 
 			return errors.New(usage)
 		}
 		return serve(ctx, *address, *path, out)
+	case "salvage":
+		path := flags.String("file", "", "the replica's damaged `file`")
+		if flags.Parse(args[1:]) != nil || flags.NArg() != 0 || *path == "" {
+			return errors.New(usage)
+		}
+		return salvage(*path, out)
 	case "append":
 		return withWriter(ctx, flags, args[1:], func(w *writer) error { return appendLines(ctx, w, in, out) })
 	case "read":
@@ -110,7 +116,7 @@ func withWriter(ctx context.Context, flags *flag.FlagSet, args []string, use fun
 func appendLines(ctx context.Context, w *writer, in io.Reader, out io.Writer) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	started, lines := make(chan *rpc.GroupFuture[wal.AppendReplyView], pipelineDepth), bufio.NewScanner(in)
+	started, lines := make(chan pending, pipelineDepth), bufio.NewScanner(in)
 	lines.Buffer(nil, maxEntry)
 	go func() {
 		defer close(started)
@@ -122,11 +128,12 @@ func appendLines(ctx context.Context, w *writer, in io.Reader, out io.Writer) er
 			}
 		}
 	}()
-	for future := range started {
-		if _, err := future.Wait(); err != nil {
+	for entry := range started {
+		number, err := entry.wait()
+		if err != nil {
 			return err
 		}
-		if _, err := fmt.Fprintln(out, future.Number()); err != nil {
+		if _, err := fmt.Fprintln(out, number); err != nil {
 			return err
 		}
 	}

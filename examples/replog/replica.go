@@ -28,8 +28,10 @@ type place struct {
 	offset int64
 }
 
+func newReplica() *replica { return &replica{index: make([]place, 1)} }
+
 func openReplica(path string) (r *replica, err error) {
-	r = &replica{index: make([]place, 1)}
+	r = newReplica()
 	r.file, err = openFile(path, r.apply)
 	return r, err
 }
@@ -70,7 +72,7 @@ func (r *replica) write(rec record) error {
 	}
 	offset, err := r.file.append(rec)
 	if err != nil {
-		return err
+		return status.Error(codes.Internal, err.Error())
 	}
 	return r.apply(rec, offset)
 }
@@ -91,15 +93,14 @@ func (r *replica) Append(ctx context.Context, req wal.AppendRequestView) (*wal.A
 		return nil, err
 	}
 	rpc.EndTurn(ctx) // the next entries can be written while this one waits for the disk
-	return &wal.AppendReply{}, r.file.sync()
+	if err := r.file.sync(); err != nil {
+		return nil, status.Error(codes.Internal, err.Error())
+	}
+	return &wal.AppendReply{}, nil
 }
 
 func (r *replica) Save(p rpc.Promise) error {
-	rec := record{kind: promiseRecord, term: p.Term}
-	if p.Complete {
-		rec.number = 1
-	}
-	if err := r.writeLocking(rec); err != nil {
+	if err := r.writeLocking(promiseOf(p)); err != nil {
 		return err
 	}
 	return r.file.sync()

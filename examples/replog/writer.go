@@ -3,87 +3,97 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
-	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/examples/replog/wal"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 )
 
-const (
-	repairEvery = 50 * time.Millisecond
-	callTimeout = 10 * time.Second
-)
-
 // A writer appends to the log, until a newer one takes over. It is safe for concurrent use.
 type writer struct {
-	group    *rpc.Group
-	client   *wal.LogAsyncGroupClient
-	majority int
-	stop     context.CancelFunc
-	repairs  sync.WaitGroup
+	targets []string
+	opts    []rpc.GroupOption
+
+	mu   sync.Mutex
+	term *term
 }
 
-// openWriter takes the log over, and returns once a majority of the replicas is up to date.
 func openWriter(ctx context.Context, targets []string, opts ...rpc.GroupOption) (*writer, error) {
-	g, err := rpc.DialGroup(ctx, targets, append(opts, rpc.GroupName(groupName))...)
+	t, err := takeOver(ctx, targets, opts)
 	if err != nil {
 		return nil, err
 	}
-	life, stop := context.WithCancel(context.Background())
-	w := &writer{group: g, client: wal.NewLogAsyncGroupClient(g), majority: len(targets)/2 + 1, stop: stop}
-	for i := range targets {
-		w.repairs.Go(func() { w.repair(life, i) })
-	}
-	var s mcast.Status
-	for s = range g.Watch(ctx) {
-		if len(current(s)) >= w.majority {
-			return w, nil
+	return &writer{targets: targets, opts: opts, term: t}, nil
+}
+
+// close and finish come after the last append.
+func (w *writer) close()                     { w.term.close() }
+func (w *writer) finish(ctx context.Context) { w.term.finish(ctx) }
+
+// usableTerm takes the log over again if the term has failed. A term never gives a number twice, so
+// only a new one can fill the place of the entry that failed.
+func (w *writer) usableTerm(ctx context.Context) (*term, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.term.failed.Load() && !errors.Is(w.term.group.Status().Cause, mcast.ErrFenced) {
+		next, err := takeOver(ctx, w.targets, w.opts)
+		if err != nil {
+			return nil, err
 		}
+		w.term.close()
+		w.term = next
 	}
-	w.close()
-	return nil, errors.Join(errors.New("a majority of the replicas could not be brought up to date"), ctx.Err(), s.Cause)
+	return w.term, nil
 }
 
-func (w *writer) close() {
-	w.stop()
-	w.repairs.Wait()
-	_ = w.group.Close() // each append has had its verdict
+// A pending is an append that has been started, or the error with which it could not be.
+type pending struct {
+	term   *term
+	future *rpc.GroupFuture[wal.AppendReplyView]
+	err    error
 }
 
-// finish waits until the replicas that are behind have been repaired and the others have every entry,
-// or until ctx ends. What they still lack then, the next writer gives them.
-func (w *writer) finish(ctx context.Context) {
-	for s := range w.group.Watch(ctx) {
-		if !slices.ContainsFunc(s.Members, func(m mcast.MemberStatus) bool { return errors.Is(m.Cause, mcast.ErrBehind) }) {
-			break
-		}
+// append starts to add an entry. Entries are in the order of these calls.
+func (w *writer) append(ctx context.Context, data []byte) pending {
+	t, err := w.usableTerm(ctx)
+	if err != nil {
+		return pending{err: err}
 	}
-	w.stop()
-	w.repairs.Wait()
-	_ = w.group.Shutdown(ctx) // each append has had its verdict
+	return pending{term: t, future: t.client.Append(ctx, &wal.AppendRequest{Data: data}, rpc.Quorum(majority(len(w.targets))))}
 }
 
-// append starts to add an entry, whose number is the future's. It has succeeded when a majority has
-// it on disk. Entries are in the order of these calls.
-func (w *writer) append(ctx context.Context, data []byte) *rpc.GroupFuture[wal.AppendReplyView] {
-	return w.client.Append(ctx, &wal.AppendRequest{Data: data}, rpc.Quorum(w.majority))
+// wait returns the entry's number once a majority has it on disk.
+func (p pending) wait() (uint64, error) {
+	if p.err != nil {
+		return 0, p.err
+	}
+	result, err := p.future.Wait()
+	if err != nil && slices.ContainsFunc(result.Members(), handlerFailed) {
+		p.term.failed.Store(true)
+	}
+	return result.Number(), err
+}
+
+// handlerFailed goes by the codes of [replica.Append]. The group gives none of them, and replays
+// what a replica has merely missed.
+func handlerFailed(m rpc.MemberResult[wal.AppendReplyView]) bool {
+	return slices.Contains([]codes.Code{codes.Internal, codes.InvalidArgument, codes.FailedPrecondition}, status.Code(m.Err))
 }
 
 // read calls f with every entry after a number, up to the latest. It first appends an empty one. Once a majority
 // has that, no newer writer has added any, and none can leave out those that this one has inherited.
 func (w *writer) read(ctx context.Context, after uint64, f func(number uint64, data []byte) error) error {
-	marker, err := w.append(ctx, nil).Wait()
-	for err == nil && after < marker.Number()-1 {
+	marker := w.append(ctx, nil)
+	last, err := marker.wait()
+	for err == nil && after < last-1 {
 		var page wal.EntriesView
-		if page, _, err = w.fetch(ctx, after, marker.Number()); err != nil {
-			break
-		}
-		for i := 0; i < page.Entries().Len() && err == nil; i++ {
+		page, err = marker.term.fetch(ctx, after, last)
+		for i := 0; err == nil && i < page.Entries().Len(); i++ {
 			after++
 			if data := page.Entries().At(i).Data(); len(data) > 0 {
 				err = f(after, data)
@@ -91,69 +101,4 @@ func (w *writer) read(ctx context.Context, after uint64, f func(number uint64, d
 		}
 	}
 	return err
-}
-
-// current returns the members that have this writer's log up to their positions.
-func current(s mcast.Status) []mcast.MemberStatus {
-	return slices.DeleteFunc(slices.Clone(s.Members), func(m mcast.MemberStatus) bool { return m.State == mcast.Down || m.Behind })
-}
-
-// fetch reads some entries from the member that has got furthest, if that has those up to last or
-// last is 0. It returns the last that was asked for.
-func (w *writer) fetch(ctx context.Context, after, last uint64) (_ wal.EntriesView, upTo uint64, _ error) {
-	s := w.group.Status()
-	var source mcast.MemberStatus
-	for _, m := range current(s) {
-		if m.Position >= source.Position {
-			source = m
-		}
-	}
-	if source.Target == "" || source.Position < last {
-		return wal.EntriesView{}, 0, errors.New("no replica that has the entries is up")
-	}
-	if last == 0 {
-		last = source.Position
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	page, err := wal.NewLogClient(w.group.Member(source.Target)).Read(ctx, &wal.ReadRequest{Term: s.Term, After: min(after, last), Last: last})
-	return page, last, err
-}
-
-// repair brings a member up to date whenever it is behind. The group does the rest: it replays to
-// a member that has only been away for a while.
-func (w *writer) repair(ctx context.Context, member int) {
-	for reported, ticks := "", time.Tick(repairEvery); ctx.Err() == nil; {
-		if m := w.group.Status().Members[member]; m.Behind {
-			if err := w.catchUp(ctx, m); err != nil && err.Error() != reported && ctx.Err() == nil {
-				reported = err.Error()
-				slog.Warn("a replica cannot be brought up to date for now", "replica", m.Target, "error", err)
-			}
-		}
-		select {
-		case <-ticks:
-		case <-ctx.Done():
-		}
-	}
-}
-
-// catchUp copies entries to a member until it is level with another, and admits it there.
-func (w *writer) catchUp(ctx context.Context, m mcast.MemberStatus) error {
-	target := w.group.Member(m.Target)
-	for after := m.Position; ; {
-		page, last, err := w.fetch(ctx, after, 0)
-		if err != nil {
-			return fmt.Errorf("read: %w", err)
-		}
-		bounded, cancel := context.WithTimeout(ctx, callTimeout)
-		reply, err := wal.NewLogClient(target).Restore(bounded, page)
-		cancel()
-		if err != nil {
-			return fmt.Errorf("restore: %w", err)
-		}
-		after = reply.After()
-		if reply.Matched() && after == last {
-			return w.group.Admit(ctx, m.Target, after)
-		}
-	}
 }
