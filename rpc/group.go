@@ -40,6 +40,10 @@ type Group struct {
 // DialGroup connects to the members, whose targets are as for [Dial]. It succeeds with
 // some of them down, and keeps trying those. It fails if none can be reached, or no majority for
 // a [GroupName], or if a mode that was named does not work. The context bounds the set-up alone.
+//
+// Once enough members have answered, it waits at most 3 s for the rest, and in a group with a
+// name no longer than [Patience]. A server that is listed under two targets counts once, and the
+// other target is down.
 func DialGroup(ctx context.Context, targets []string, opts ...GroupOption) (*Group, error) {
 	g := &Group{cfg: configureGroup(opts), clients: make(map[string]*Client)}
 	err := g.cfg.policy.Check(targets)

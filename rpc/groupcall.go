@@ -20,6 +20,9 @@ import (
 // gave it. The result is never nil. A call that has been sent reaches every
 // member that stays up, whatever happens to ctx, whose deadline handlers therefore
 // do not get. A failure undoes nothing.
+//
+// A call is sent to no member if too few are up for its quorum, or if it exceeds the
+// [MaxMessageSize] or [MaxMetadataSize] of one that is up. [NotExecuted] then reports true.
 func CallGroup[Reply serde.View](ctx context.Context, g *Group, m *Method, req serde.Message, opts ...GroupCallOption) (*GroupResult[Reply], error) {
 	r := &GroupResult[Reply]{groupCall: groupCall{group: g, method: m}}
 	if len(g.cfg.unary) > 0 {

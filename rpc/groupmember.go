@@ -27,7 +27,8 @@ func CallNumber(ctx context.Context) uint64 {
 
 // EndTurn lets the group's next call start before this handler returns, so that many can wait for
 // one fsync. Replies still leave in the order of the calls. It does nothing in any other call, or
-// while the server has no room for more, so a handler must never wait for a later call.
+// while the server has no room for more: at most 1,024 calls of a group overlap, and fewer if
+// [MaxMemory] is short. So a handler must never wait for a later call.
 func EndTurn(ctx context.Context) {
 	if call := callOf(ctx); call != nil && call.number != 0 {
 		call.conn.member.receiver.EndTurn(call.number)

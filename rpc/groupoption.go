@@ -38,6 +38,11 @@ func configureGroup(opts []GroupOption) *groupConfig {
 // GroupName makes the group the writer of that name. It takes over from the last, whose calls
 // then fail with [mcast.ErrFenced], and numbers its own from where that one stopped. No call that a
 // majority has acknowledged is left out. Members that lack such calls wait for [Group.Admit].
+// A name is UTF-8 of at most 256 bytes.
+//
+// Each connection to a member starts with a unary call of "/verbatim.Group/Claim", whose request is
+// the name, as a string. It has the metadata of the context of [DialGroup], and passes through the
+// interceptors of both ends. A server that fails it keeps its current writer.
 func GroupName(name string) GroupOption {
 	return groupOption(func(p *group.Policy) { p.Name = name })
 }
@@ -66,7 +71,8 @@ func SwitchesTo(target string, addresses ...string) GroupOption {
 }
 
 // Patience is how long a feed may hold calls back before the group goes around it: 500 ms by
-// default. A call that does not need every member waits for about a hundredth of that.
+// default. A call that does not need every member waits for about a hundredth of that. A member
+// that has fallen behind returns to the feed when it has kept up for this long.
 func Patience(d time.Duration) GroupOption {
 	return groupOption(func(p *group.Policy) { p.Patience = d })
 }
@@ -80,13 +86,17 @@ func MaxLag(bytes int64, age time.Duration) GroupOption {
 }
 
 // ManualRejoin keeps a member that is down out of the group until the application has
-// brought it up to date, and calls [Group.Admit]. In such a group, [Group.Add] of a member
-// that is down admits it at the latest call, unless calls have been made since an admission failed.
+// brought it up to date, and calls [Group.Admit].
+//
+// In such a group, [Group.Add] of a member that is down is short for Admit at the latest call, so
+// make no calls between bringing it up to date and adding it. If that fails and the group then makes
+// more calls, only Admit lets the member in. With a [GroupName], Add never admits a member.
 func ManualRejoin() GroupOption { return groupOption(func(p *group.Policy) { p.ManualRejoin = true }) }
 
 // Commutative lets a member that has missed calls go on with the next, count toward
 // quorums and supply replies. Nothing is replayed. It is for a store whose writes may be
-// applied in any order, and whose members find by themselves what they lack.
+// applied in any order, and whose members find by themselves what they lack. A handler can tell
+// that it has missed calls: the First of its call's [transports.Membership] is then above 1.
 func Commutative() GroupOption { return groupOption(func(p *group.Policy) { p.Commutative = true }) }
 
 // ObserveGroups has [DialGroup] call f with the group that it is about to return, so that a package

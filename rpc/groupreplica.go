@@ -22,7 +22,8 @@ type Promise struct {
 	// Term is the lowest that it still follows.
 	Term uint64
 	// Complete says that it has lost nothing that it has acknowledged. Until then it does not count
-	// toward the majority that a new writer needs.
+	// toward the majority that a new writer needs. A replica that loses any of its state must
+	// register with this set to false.
 	Complete bool
 }
 

@@ -112,9 +112,9 @@ func (c *Call) settle() {
 	s.unsettled -= c.cost()
 	s.unsettledCalls--
 	s.progressed.wake()
-	for l := range s.connections {
-		if l.owes(c) {
-			l.owe(c)
+	for conn := range s.connections {
+		if conn.owes(c) {
+			conn.owe(c)
 		}
 	}
 }

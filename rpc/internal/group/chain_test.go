@@ -29,6 +29,7 @@ func serveBare(t *testing.T, opts ...rpc.ServerOption) string {
 }
 
 func TestAServerRelaysOnlyWhereItsOwnerExpects(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		scheme  string
 		opts    []rpc.ServerOption
@@ -62,6 +63,7 @@ func TestAServerRelaysOnlyWhereItsOwnerExpects(t *testing.T) {
 
 // The proxy before the last member holds the chain's bytes back, and its connection's too.
 func TestAChainGoesAroundAMemberThatHasStopped(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3)
 	p := r.dialThroughProxy(mcast.Chain, hasty)
 	r.call(1)

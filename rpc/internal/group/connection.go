@@ -29,7 +29,7 @@ var errDraining = errors.New("the member is shutting down")
 type connection struct {
 	sender       *Sender
 	member       *member
-	conn         *core.Conn
+	core         *core.Conn
 	notes, calls core.Stream
 	info         transports.Info
 	link         *observe.Link
@@ -66,69 +66,74 @@ type connection struct {
 	rtt   time.Duration
 }
 
-func newConnection(ctx context.Context, s *Sender, at *member, conn *core.Conn, link *observe.Link) *connection {
-	l := &connection{sender: s, member: at, conn: conn, info: conn.Info(), link: link, limit: never, open: make(map[uint64]chan<- note), rtt: time.Second}
-	l.life, l.end = context.WithCancelCause(ctx)
-	l.streamEnded = make(chan struct{}, 1)
-	l.openStream(&l.notes, NotesMethod)
-	l.openStream(&l.calls, CallsMethod)
-	l.Run()
-	s.workers.Go(l.watch)
-	return l
+// dial connects to a member, and opens the two streams. The connection ends with ctx, and must be closed.
+func (s *Sender) dial(ctx context.Context, m *member) (*connection, error) {
+	dialled, link, err := s.cfg.Dial(ctx, m.target)
+	if err != nil {
+		return nil, err
+	}
+	conn := &connection{sender: s, member: m, core: dialled, info: dialled.Info(), link: link, limit: never, open: make(map[uint64]chan<- note), rtt: time.Second}
+	conn.life, conn.end = context.WithCancelCause(ctx)
+	conn.streamEnded = make(chan struct{}, 1)
+	conn.openStream(&conn.notes, NotesMethod)
+	conn.openStream(&conn.calls, CallsMethod)
+	conn.Run()
+	s.workers.Go(conn.watch)
+	return conn, nil
 }
 
-func (l *connection) openStream(stream *core.Stream, method string) {
-	m := core.NewMessage()
-	m.Header = append(m.Header, l.sender.cfg.Opening(method)...)
-	_ = l.conn.Open(stream, m) // it has then ended
-	stream.OnEnd(func() { signal(l.streamEnded) }, false)
+func (conn *connection) openStream(stream *core.Stream, method string) {
+	opening := core.NewMessage()
+	opening.Header = append(opening.Header, conn.sender.cfg.Opening(method)...)
+	_ = conn.core.Open(stream, opening) // it has then ended
+	stream.OnEnd(func() { signal(conn.streamEnded) }, false)
 }
 
-func (l *connection) close() {
-	l.end(mcast.ErrClosed)
-	l.link.End()
-	_ = l.conn.Close() // its calls have been failed
+func (conn *connection) close() {
+	conn.end(mcast.ErrClosed)
+	conn.link.End()
+	_ = conn.core.Close() // its calls have been failed
 }
 
-func (l *connection) draining() bool { return l.limit != never }
+func (conn *connection) draining() bool { return conn.limit != never }
 
 // watch takes the connection down when it ends, after what has arrived on it.
-func (l *connection) watch() {
-	s := l.sender
-	for refusing := l.conn.Refusing(); ; {
+func (conn *connection) watch() {
+	s := conn.sender
+	for refusing := conn.core.Refusing(); ; {
 		ended := true
 		select {
 		case <-refusing:
-			refusing, ended = nil, l.conn.Cause() != nil
-		case <-l.streamEnded:
-		case <-l.life.Done():
+			refusing, ended = nil, conn.core.Cause() != nil
+		case <-conn.streamEnded:
+		case <-conn.life.Done():
 		}
 		s.mu.Lock()
-		l.takeReplies()
-		l.takeNotes()
+		conn.takeReplies()
+		conn.takeNotes()
 		if ended {
-			s.down(l, cmp.Or(context.Cause(l.life), fmt.Errorf("the connection ended: %w", cmp.Or(l.conn.Cause(), core.ErrEnded))))
+			s.down(conn, cmp.Or(context.Cause(conn.life), fmt.Errorf("the connection ended: %w", cmp.Or(conn.core.Cause(), core.ErrEnded))))
 			s.mu.Unlock()
 			return
 		}
-		s.drain(l)
+		s.drain(conn)
 		s.mu.Unlock()
 	}
 }
 
 // Habit implements [transports.Job]. Run belongs on the polling goroutine however long the callers
 // take, since the link would otherwise stop polling for the other replies.
-func (l *connection) Habit() *transports.Habit {
-	l.habit.Owed.Store(0)
-	return &l.habit
+func (conn *connection) Habit() *transports.Habit {
+	conn.habit.Owed.Store(0)
+	return &conn.habit
 }
 
 // Run is called by the link when something has arrived.
-func (l *connection) Run() {
-	s := l.sender
+func (conn *connection) Run() {
+	s := conn.sender
 	s.mu.Lock()
-	l.takeReplies()
-	l.takeNotes()
+	conn.takeReplies()
+	conn.takeNotes()
 	woken := s.waking.Load() > 0
 	if !woken {
 		s.advance()
@@ -140,70 +145,70 @@ func (l *connection) Run() {
 }
 
 // takeReplies acts, under mu, on the replies that have arrived.
-func (l *connection) takeReplies() {
-	s := l.sender
-	l.readReplies()
+func (conn *connection) takeReplies() {
+	s := conn.sender
+	conn.readReplies()
 	s.resumeReading()
 	s.trim()
 	s.progressed.wake()
 }
 
-func (l *connection) readReplies() {
-	s, at := l.sender, l.member
+func (conn *connection) readReplies() {
+	s, m := conn.sender, conn.member
 	var r core.Received
-	for at.connection == l {
-		l.unread = s.inDoubt(at)
-		if l.unread {
+	for m.connection == conn {
+		conn.unread = s.inDoubt(m)
+		if conn.unread {
 			return
 		}
-		if l.incomplete && l.answered >= l.completeAt && at.stale == nil {
-			l.complete()
+		if conn.incomplete && conn.answered >= conn.completeAt && m.stale == nil {
+			conn.complete()
 		}
-		if !l.calls.TryRecv(&r, l) {
+		if !conn.calls.TryRecv(&r, conn) {
 			return
 		}
-		if err := l.receiveReply(&r); err != nil {
-			s.down(l, err)
+		if err := conn.receiveReply(&r); err != nil {
+			s.down(conn, err)
 		}
 	}
 }
 
 // complete tells a member that it has caught up. Flush waits until it has saved that, or the next
 // writer might not count it.
-func (l *connection) complete() {
-	s := l.sender
-	l.incomplete, l.completing = false, true
+func (conn *connection) complete() {
+	s := conn.sender
+	conn.incomplete, conn.completing = false, true
 	s.workers.Go(func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		_, _ = l.askToJoin(note{Kind: noteComplete}) // after a failure, it is told when it rejoins
-		l.completing = false
+		_, _ = conn.askToJoin(note{Kind: noteComplete}) // after a failure, it is told when it rejoins
+		conn.completing = false
 		s.progressed.wake()
 	})
 }
 
-func (l *connection) receiveReply(r *core.Received) error {
-	s, at := l.sender, l.member
+func (conn *connection) receiveReply(r *core.Received) error {
+	s, m := conn.sender, conn.member
 	if r.End {
 		return endOf(r)
 	}
-	if l.refused != nil || l.answered+1 == s.next {
+	if conn.refused != nil || conn.answered+1 == s.next {
 		return violation("it answered out of turn")
 	}
-	c, outcome := s.call(l.answered+1), s.cfg.Outcome(r.Header)
+	c, outcome := s.call(conn.answered+1), s.cfg.Outcome(r.Header)
 	if c.void && outcome != Refused {
-		s.exclude(at, errRanVoid(c.number))
+		s.exclude(m, errRanVoid(c.number))
 		return nil
 	}
-	l.answered++
-	l.repay(c)
+	conn.answered++
+	conn.repay(c)
 	if observe.Watching.Load() {
-		c.timeAnswer(at)
+		c.timeAnswer(m)
 	}
-	c.takeReply(l, r.Header, r.Body)
-	s.record(l, c, outcome)
+	c.takeReply(conn, r.Header, r.Body)
+	s.record(conn, c, outcome)
 	s.evictLaggards()
-	if l.answered+1 == l.limit {
+	if conn.answered+1 == conn.limit {
 		return errDraining
 	}
 	return nil
@@ -211,51 +216,51 @@ func (l *connection) receiveReply(r *core.Received) error {
 
 // catchUp sends by unicast the calls that the member has not been sent. It stops at one that
 // the feed is to bring, so that none arrives early. Then it tells the link.
-func (l *connection) catchUp(tell func(*core.Conn)) {
-	s := l.sender
-	l.sent = max(l.sent, l.answered+1)
-	first := l.sent
-	for end := min(s.next, l.limit, l.answered+1+maxPosted); l.sent < end; l.sent++ {
-		c := s.call(l.sent)
-		if l.shared && c.feed == s.feed.id {
+func (conn *connection) catchUp(tell func(*core.Conn)) {
+	s := conn.sender
+	conn.sent = max(conn.sent, conn.answered+1)
+	first := conn.sent
+	for end := min(s.next, conn.limit, conn.answered+1+maxPosted); conn.sent < end; conn.sent++ {
+		c := s.call(conn.sent)
+		if conn.shared && c.feed == s.feed.id {
 			break
 		}
-		l.calls.Queue(c.message())
+		conn.calls.Queue(c.message())
 	}
-	if l.sent > first {
-		tell(l.conn)
+	if conn.sent > first {
+		tell(conn.core)
 	}
 }
 
 // drain gives a member no more calls, and lets it answer those that it has.
-func (s *Sender) drain(l *connection) {
-	if l.member.connection != l || l.answered+1 == s.next {
-		s.down(l, errDraining)
+func (s *Sender) drain(conn *connection) {
+	if conn.member.connection != conn || conn.answered+1 == s.next {
+		s.down(conn, errDraining)
 		return
 	}
-	l.limit, l.member.cause = s.next, errDraining
-	if l.shared {
-		s.dropFeed(fmt.Errorf("%s is shutting down", l.member.target))
+	conn.limit, conn.member.cause = s.next, errDraining
+	if conn.shared {
+		s.dropFeed(fmt.Errorf("%s is shutting down", conn.member.target))
 	}
 	s.announce()
 }
 
 // down ends a connection, under mu, and fails the calls that it has not answered.
-func (s *Sender) down(l *connection, cause error) {
-	at := l.member
-	l.end(cause)
-	if at.connection != l {
+func (s *Sender) down(conn *connection, cause error) {
+	m := conn.member
+	conn.end(cause)
+	if m.connection != conn {
 		return
 	}
 	if errors.Is(cause, mcast.ErrFenced) && s.life.Err() == nil {
 		s.stop(cause)
 		return
 	}
-	end := min(s.next, l.limit)
-	at.connection, at.cause, at.reach = nil, cause, max(at.reach, end-1)
-	s.reportAbsence(at, cause)
-	unanswered := make([]*Call, 0, end-l.answered-1)
-	for n := l.answered + 1; n < end; n++ {
+	end := min(s.next, conn.limit)
+	m.connection, m.cause, m.reach = nil, cause, max(m.reach, end-1)
+	s.reportAbsence(m, cause)
+	unanswered := make([]*Call, 0, end-conn.answered-1)
+	for n := conn.answered + 1; n < end; n++ {
 		unanswered = append(unanswered, s.call(n))
 	}
 	// They may be so many that the other members' calls would wait.
@@ -263,7 +268,7 @@ func (s *Sender) down(l *connection, cause error) {
 		for calls := range slices.Chunk(unanswered, stepSize) {
 			s.mu.Lock()
 			for _, c := range calls {
-				c.lose(l, cause)
+				c.lose(conn, cause)
 			}
 			s.mu.Unlock()
 		}
@@ -273,8 +278,8 @@ func (s *Sender) down(l *connection, cause error) {
 		s.progressed.wake()
 		s.advance()
 	})
-	if l.shared {
-		s.dropFeed(fmt.Errorf("%s went down: %w", at.target, cause))
+	if conn.shared {
+		s.dropFeed(fmt.Errorf("%s went down: %w", m.target, cause))
 	}
 	s.resolveRefusals()
 	s.progressed.wake()

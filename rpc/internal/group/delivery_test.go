@@ -20,6 +20,7 @@ func beforeWrap() rpc.Option {
 }
 
 func TestEveryCallOnceAndInOrderUnderLoss(t *testing.T) {
+	t.Parallel()
 	for name, faults := range map[string]rpctest.Faults{
 		"loss":  {Loss: 0.02},
 		"mixed": {Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.002, Mark: 0.02},
@@ -48,6 +49,7 @@ func TestEveryCallOnceAndInOrderUnderLoss(t *testing.T) {
 }
 
 func TestConnectionsOfEveryTransport(t *testing.T) {
+	t.Parallel()
 	each(t, []string{"ud", "tcp"}, func(t *testing.T, transport string) {
 		each(t, modes, func(t *testing.T, mode mcast.Mode) {
 			r := newRig(t, 2, rpc.BorrowRequests())
@@ -62,6 +64,7 @@ func TestConnectionsOfEveryTransport(t *testing.T) {
 }
 
 func TestConcurrentCallersGetOneOrder(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode)
 		const callers, calls = 8, 40
@@ -91,6 +94,7 @@ func TestConcurrentCallersGetOneOrder(t *testing.T) {
 }
 
 func TestCallsLargerThanTheWindow(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2).dial(mode)
 		r.call(17*mib, rpc.Quorum(1))
@@ -139,6 +143,7 @@ func wantReleased(t *testing.T, held int64) {
 }
 
 func TestProbingPicksTheBestMode(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.Auto)
 	if s := r.group.Status(); s.Mode != mcast.Switched {
 		t.Errorf("with a switch, the group is %+v", s)
@@ -154,6 +159,7 @@ func TestProbingPicksTheBestMode(t *testing.T) {
 }
 
 func TestSwitchesChainIntoATree(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 4)
 	var below [2]*mcast.Switch
 	for i := range below {

@@ -10,15 +10,15 @@ import (
 // which it is, the member's later replies are left unread, so that they count toward no quorum.
 
 // tally counts the outcome of a call that a member has run.
-func (s *Sender) tally(at *member, c *Call, outcome Outcome) {
+func (s *Sender) tally(m *member, c *Call, outcome Outcome) {
 	s.markRun(c)
 	switch {
-	case s.cfg.Commutative || at.stale != nil:
+	case s.cfg.Commutative || m.stale != nil:
 		return
 	case outcome == Succeeded:
 		c.successes++
 	default:
-		c.dissenters, at.undecided = append(c.dissenters, at), append(at.undecided, c)
+		c.dissenters, m.undecided = append(c.dissenters, m), append(m.undecided, c)
 	}
 	if c.successes < s.carriesOut(c) {
 		return
@@ -32,55 +32,55 @@ func (s *Sender) tally(at *member, c *Call, outcome Outcome) {
 // carriesOut is how many members must succeed for c to count as carried out.
 func (s *Sender) carriesOut(c *Call) int { return min(c.quorum, len(s.members)/2+1) }
 
-func (s *Sender) markDissent(at *member, number uint64) {
-	s.markStale(at, fmt.Errorf("it failed call %d, which the others carried out", number))
-	if l := at.connection; l != nil {
-		l.say(note{Kind: noteStale})
+func (s *Sender) markDissent(m *member, number uint64) {
+	s.markStale(m, fmt.Errorf("it failed call %d, which the others carried out", number))
+	if conn := m.connection; conn != nil {
+		conn.say(note{Kind: noteStale})
 	}
 }
 
 // tallyUnanswered counts the calls that a member has run, and whose replies were lost with its last
 // connection. An outcome that is no longer known counts as a failure.
-func (s *Sender) tallyUnanswered(at *member, report *note) {
-	for n := at.position + 1; n <= report.Position; n++ {
+func (s *Sender) tallyUnanswered(m *member, report *note) {
+	for n := m.position + 1; n <= report.Position; n++ {
 		outcome := Succeeded
 		if slices.Contains(report.Failed, n) || len(report.Failed) == maxFailed && n < report.Failed[0] {
 			outcome = Failed
 		}
 		switch {
 		case n >= s.oldest() && !s.call(n).void:
-			s.tally(at, s.call(n), outcome)
+			s.tally(m, s.call(n), outcome)
 		case n < s.oldest() && outcome == Failed:
-			s.markDissent(at, n)
+			s.markDissent(m, n)
 		}
 	}
-	at.position = report.Position
+	m.position = report.Position
 }
 
 // inDoubt reports whether a member has failed a call that the members who are up may yet carry out.
-func (s *Sender) inDoubt(at *member) bool {
-	if len(at.undecided) == 0 {
+func (s *Sender) inDoubt(m *member) bool {
+	if len(m.undecided) == 0 {
 		return false
 	}
-	at.undecided = slices.DeleteFunc(at.undecided, func(c *Call) bool {
+	m.undecided = slices.DeleteFunc(m.undecided, func(c *Call) bool {
 		pending := 0
-		for l := range s.connections {
-			if l.owes(c) && l.member.stale == nil {
+		for conn := range s.connections {
+			if conn.owes(c) && conn.member.stale == nil {
 				pending++
 			}
 		}
-		return at.stale != nil || pending == 0 || c.successes+pending < s.carriesOut(c) || len(c.dissenters) > len(s.members)/2
+		return m.stale != nil || pending == 0 || c.successes+pending < s.carriesOut(c) || len(c.dissenters) > len(s.members)/2
 	})
-	return len(at.undecided) > 0
+	return len(m.undecided) > 0
 }
 
 // resumeReading reads on for the members that are no longer in doubt. One's replies may clear another.
 func (s *Sender) resumeReading() {
 	for again := true; again; {
 		again = false
-		for l := range s.connections {
-			if l.unread && !s.inDoubt(l.member) {
-				l.readReplies()
+		for conn := range s.connections {
+			if conn.unread && !s.inDoubt(conn.member) {
+				conn.readReplies()
 				again = true
 			}
 		}

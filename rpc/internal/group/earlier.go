@@ -34,15 +34,15 @@ func (s *Sender) learnEarlier(marks []mark) {
 		}
 	}
 	s.earlier = merged
-	for l := range s.connections {
-		l.tellEarlier()
+	for conn := range s.connections {
+		conn.tellEarlier()
 	}
 }
 
-func (l *connection) tellEarlier() {
-	if earlier := l.sender.earlier; !slices.Equal(l.earlier, earlier) {
-		l.earlier = earlier
-		l.say(note{Kind: noteEarlier, Earlier: earlier})
+func (conn *connection) tellEarlier() {
+	if earlier := conn.sender.earlier; !slices.Equal(conn.earlier, earlier) {
+		conn.earlier = earlier
+		conn.say(note{Kind: noteEarlier, Earlier: earlier})
 	}
 }
 

@@ -59,6 +59,7 @@ func (w meddledWire) Send(now cc.Time, b *softroce.Batch) error {
 }
 
 func TestTheSwitchDiesAndComesBack(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3).dial(mcast.Switched)
 	for range 3 {
 		for range 6 {
@@ -100,6 +101,7 @@ func TestAFeedGoesDark(t *testing.T) {
 }
 
 func TestDamageThatKeepsTheICRCIsCaught(t *testing.T) {
+	t.Parallel()
 	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2)
 		m, meddling := r.meddle()
@@ -120,6 +122,7 @@ func (r *rig) wantDamageCaught(m *meddler) {
 }
 
 func TestAPausedMemberCatchesUp(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode, hasty)
 		r.call(1)
@@ -145,6 +148,7 @@ func TestAPausedMemberCatchesUp(t *testing.T) {
 }
 
 func TestASlowHandlerDoesNotPaceTheQuorum(t *testing.T) {
+	t.Parallel()
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode, hasty)
 		// It runs one call for every two that return.
@@ -205,6 +209,7 @@ func TestALaggardIsEvictedAndAdmitted(t *testing.T) {
 }
 
 func TestEvictionByAge(t *testing.T) {
+	t.Parallel()
 	evict := func(opts ...rpc.GroupOption) *rig {
 		r := newRig(t, 2).dial(mcast.FanOut, append(opts, rpc.MaxLag(0, 50*time.Millisecond))...)
 		r.Pause(1)
@@ -225,6 +230,7 @@ func TestEvictionByAge(t *testing.T) {
 }
 
 func TestAMemberIsKilledAndRestarted(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3)
 		r.Kill(0)
@@ -263,6 +269,7 @@ func TestAMemberIsKilledAndRestarted(t *testing.T) {
 
 // The replica checks that no two of its handlers run at once.
 func TestEpochsDoNotOverlap(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.FanOut, rpc.MaxLag(1, forever), rpc.Commutative())
 	started, finish := make(chan struct{}, 10), make(chan struct{})
 	r.replicas[1].setHook(func(context.Context, view) error { started <- struct{}{}; <-finish; return nil })
@@ -285,6 +292,7 @@ func (r *rig) awaitConnections(i, want int) {
 }
 
 func TestAMemberThatShutsDownAnswersWhatItHas(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode)
 		finish := make(chan struct{})
@@ -309,6 +317,7 @@ func TestAMemberThatShutsDownAnswersWhatItHas(t *testing.T) {
 }
 
 func TestAFullServerPushesBack(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		// Member 0 must have room for a call that it has just answered, and for repeats.
 		r := newRig(t, 2, rpc.MaxMemory(2*mib)).dial(mode)
@@ -325,6 +334,7 @@ func TestAFullServerPushesBack(t *testing.T) {
 }
 
 func TestAClosedSwitchFreesItsPortAtOnce(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1)
 	for range 100 {
 		time.Sleep(200 * time.Microsecond) // for it to park on its socket

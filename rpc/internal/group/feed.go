@@ -74,7 +74,7 @@ func (s *Sender) route(c *Call) {
 
 // busy reports whether some member has yet to answer a call of the feed.
 func (f *feed) busy() bool {
-	return slices.ContainsFunc(f.connections, func(l *connection) bool { return l.answered < f.last })
+	return slices.ContainsFunc(f.connections, func(conn *connection) bool { return conn.answered < f.last })
 }
 
 // feedCalls writes to the feed what its window allows.
@@ -101,12 +101,12 @@ func (s *Sender) feedCalls() {
 }
 
 // backlog is the cost of the calls that a member has to answer before the feed's next.
-func (l *connection) backlog() int64 {
-	s := l.sender
-	return s.costBefore(max(s.feed.next, l.answered+1)) - s.costBefore(l.answered+1)
+func (conn *connection) backlog() int64 {
+	s := conn.sender
+	return s.costBefore(max(s.feed.next, conn.answered+1)) - s.costBefore(conn.answered+1)
 }
 
-func (l *connection) blocksFeed() bool { return l.backlog() >= feedWindow }
+func (conn *connection) blocksFeed() bool { return conn.backlog() >= feedWindow }
 
 // dropFeed goes over to fan-out, under mu. The connections repeat what is unanswered.
 func (s *Sender) dropFeed(cause error) {
@@ -115,8 +115,8 @@ func (s *Sender) dropFeed(cause error) {
 		return
 	}
 	s.feed = nil
-	for _, l := range f.connections {
-		l.shared = false
+	for _, conn := range f.connections {
+		conn.shared = false
 	}
 	s.fallBack(transports.Skip{Transport: string(f.mode), Cause: cause})
 	s.advance()
@@ -124,18 +124,18 @@ func (s *Sender) dropFeed(cause error) {
 }
 
 // expel takes a member off the feed, and keeps it off the next for a while.
-func (s *Sender) expel(l *connection, cause error) {
-	l.holdOff(s.cfg.Patience, cause)
-	if l.shared {
-		s.dropFeed(fmt.Errorf("%s left the feed: %w", l.member.target, cause))
+func (s *Sender) expel(conn *connection, cause error) {
+	conn.holdOff(s.cfg.Patience, cause)
+	if conn.shared {
+		s.dropFeed(fmt.Errorf("%s left the feed: %w", conn.member.target, cause))
 	}
 	s.announce() // its cause is news, though the feed may be gone
 }
 
 // close frees a feed that is not, or no longer, in use.
 func (f *feed) close() {
-	for _, l := range f.connections {
-		l.say(note{Kind: noteLeave, Feed: f.id})
+	for _, conn := range f.connections {
+		conn.say(note{Kind: noteLeave, Feed: f.id})
 	}
 	if f.source != nil {
 		f.source.Close()

@@ -73,11 +73,11 @@ func (s *Sender) rest(d time.Duration) {
 // left the choice open, that leaves out members whose targets ask for TCP, and so for no UDP
 // either. Multicast is also no match for shared memory.
 func (s *Sender) candidates() (connections []*connection) {
-	for l := range s.connections {
-		onlyTCP := l.info.Transport == "tcp" && len(l.info.Skipped) == 0
-		unwanted := s.cfg.Mode == mcast.Auto && (onlyTCP || l.info.Transport == "shm" && s.cfg.Switch == "")
-		if !l.draining() && !unwanted {
-			connections = append(connections, l)
+	for conn := range s.connections {
+		onlyTCP := conn.info.Transport == "tcp" && len(conn.info.Skipped) == 0
+		unwanted := s.cfg.Mode == mcast.Auto && (onlyTCP || conn.info.Transport == "shm" && s.cfg.Switch == "")
+		if !conn.draining() && !unwanted {
+			connections = append(connections, conn)
 		}
 	}
 	return connections
@@ -94,7 +94,7 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*feed, error) {
 		}
 	}
 	s.mu.Lock()
-	fit := slices.DeleteFunc(s.candidates(), func(l *connection) bool { return !l.fit() })
+	fit := slices.DeleteFunc(s.candidates(), func(conn *connection) bool { return !conn.fit() })
 	s.mu.Unlock()
 	var skipped []transports.Skip
 	for _, mode := range modes {
@@ -132,20 +132,20 @@ func (s *Sender) build(ctx context.Context, wait time.Duration) (*feed, error) {
 func (s *Sender) activate(f *feed, left failures) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, l := range f.connections {
-		if l.member.connection != l || l.draining() {
-			return failures{l: errSilent}
+	for _, conn := range f.connections {
+		if conn.member.connection != conn || conn.draining() {
+			return failures{conn: errSilent}
 		}
 	}
-	for l, cause := range left {
-		if errors.Is(cause, errSilent) || l.life.Err() != nil {
-			l.holdOff(s.cfg.Patience, cause)
+	for conn, cause := range left {
+		if errors.Is(cause, errSilent) || conn.life.Err() != nil {
+			conn.holdOff(s.cfg.Patience, cause)
 		} else {
-			l.holdOff(retryPatiences*s.cfg.Patience, cause)
+			conn.holdOff(retryPatiences*s.cfg.Patience, cause)
 		}
 	}
-	for _, l := range f.connections {
-		l.shared = true
+	for _, conn := range f.connections {
+		conn.shared = true
 	}
 	s.feed, f.next, s.cause = f, s.next, causeOf(f.way.info.Skipped)
 	s.setWay(f.way)

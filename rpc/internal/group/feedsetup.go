@@ -50,8 +50,8 @@ func (d setup) ask(ctx context.Context, question func(member int) note) ([]note,
 func (d setup) connectQueuePairs(ctx context.Context) (hint string, _ error) {
 	cfg := &d.sender.cfg
 	members := make([]mcast.Member, len(d.connections))
-	for i, l := range d.connections {
-		members[i] = mcast.Member{Connection: l.info, Switches: append([]string{cfg.Switch}, cfg.Below[l.member.target]...)}
+	for i, conn := range d.connections {
+		members[i] = mcast.Member{Connection: conn.info, Switches: append([]string{cfg.Switch}, cfg.Below[conn.member.target]...)}
 	}
 	end, err := mcast.NewSender(mcast.FeedOptions{Mode: d.mode, Options: cfg.Options, Transports: cfg.Transports}, members)
 	if err != nil {
@@ -63,10 +63,10 @@ func (d setup) connectQueuePairs(ctx context.Context) (hint string, _ error) {
 		return "", err
 	}
 	offers := make([]mcast.Endpoint, len(answers))
-	for i, l := range d.connections {
+	for i, conn := range d.connections {
 		offers[i] = answers[i].Endpoint
 		if err := offers[i].Check(); err != nil {
-			return "", failures{l: violation("%v", err)}
+			return "", failures{conn: violation("%v", err)}
 		}
 	}
 	bounded, cancel := context.WithTimeout(ctx, 2*d.wait)
@@ -90,11 +90,11 @@ func (d setup) connectChain(ctx context.Context) (hint string, _ error) {
 		return "", err
 	}
 	hops := make([]*chain.Hop, len(answers)+1)
-	for i, l := range d.connections {
+	for i, conn := range d.connections {
 		if answers[i].Hop == nil {
-			return "", failures{l: violation("it offered no relay")}
+			return "", failures{conn: violation("it offered no relay")}
 		}
-		hops[i] = &chain.Hop{Address: chain.AddressOf(l.info.Peer), Ticket: answers[i].Hop.Ticket}
+		hops[i] = &chain.Hop{Address: chain.AddressOf(conn.info.Peer), Ticket: answers[i].Hop.Ticket}
 	}
 	// A member that cannot relay would otherwise be left out, and so each in turn but the last.
 	if err := d.connectMembers(ctx, func(i int) note { return note{Hop: hops[i+1]} }); err != nil {
@@ -114,7 +114,7 @@ func (d setup) connectChain(ctx context.Context) (hint string, _ error) {
 func (d setup) connectMembers(ctx context.Context, peerOf func(member int) note) (err error) {
 	var key []byte
 	var ownKeys [][]byte
-	if slices.ContainsFunc(d.connections, func(l *connection) bool { return needsKeys(d.mode, l.info) }) {
+	if slices.ContainsFunc(d.connections, func(conn *connection) bool { return needsKeys(d.mode, conn.info) }) {
 		key = newKey()
 		for range d.connections {
 			ownKeys = append(ownKeys, newKey())

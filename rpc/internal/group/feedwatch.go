@@ -26,22 +26,22 @@ var (
 	errNewcomer = errors.New("the feed is being made anew, to take in a member")
 )
 
-func (l *connection) keepsUp() bool { return l.lag() < l.sender.cfg.Patience/lagsInPatience }
+func (conn *connection) keepsUp() bool { return conn.lag() < conn.sender.cfg.Patience/lagsInPatience }
 
 // holdOff keeps a member off feeds for a while.
-func (l *connection) holdOff(d time.Duration, cause error) {
-	l.member.unicastUntil = max(l.member.unicastUntil, now()+d)
-	if l.member.connection == l && !l.draining() {
-		l.member.cause = cause
+func (conn *connection) holdOff(d time.Duration, cause error) {
+	conn.member.unicastUntil = max(conn.member.unicastUntil, now()+d)
+	if conn.member.connection == conn && !conn.draining() {
+		conn.member.cause = cause
 	}
 }
 
 // fit reports whether a member could join a feed now. One that lags must keep up for a patience first.
-func (l *connection) fit() bool {
-	if !l.keepsUp() {
-		l.holdOff(l.sender.cfg.Patience, errLags)
+func (conn *connection) fit() bool {
+	if !conn.keepsUp() {
+		conn.holdOff(conn.sender.cfg.Patience, errLags)
 	}
-	return now() >= l.member.unicastUntil
+	return now() >= conn.member.unicastUntil
 }
 
 // A watch is what one look at a feed leaves for the next. It counts time in ticks, so that a pause
@@ -50,7 +50,7 @@ type watch struct {
 	*Sender
 	tick time.Duration
 
-	at                 time.Duration
+	lookedAt           time.Duration
 	written, delivered int64
 	// stalled is how long nothing has been delivered, and blocked how long a member has filled the window.
 	stalled, blocked time.Duration
@@ -67,17 +67,17 @@ func (s *Sender) watch(f *feed) (trouble bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w := watch{Sender: s, silent: make([]time.Duration, len(f.connections)), answered: make([]uint64, len(f.connections))}
-	for _, l := range f.connections {
-		w.tick += l.rtt
+	for _, conn := range f.connections {
+		w.tick += conn.rtt
 	}
 	w.tick = max(w.tick, s.cfg.Patience/ticksInPatience)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for ticked := false; s.feed == f; {
 		outsiders := false
-		for _, l := range s.candidates() {
-			outsiders = outsiders || !l.shared
-			if !l.shared && l.fit() {
+		for _, conn := range s.candidates() {
+			outsiders = outsiders || !conn.shared
+			if !conn.shared && conn.fit() {
 				s.pace = 0
 				s.dropFeed(errNewcomer)
 				return false
@@ -118,19 +118,19 @@ func (w *watch) look(f *feed) {
 	waited := delivered < w.written
 	w.stalled = extend(w.stalled, w.tick, waited && delivered == w.delivered)
 	if waited {
-		w.moved, w.backlogged = w.moved+delivered-w.delivered, w.backlogged+now()-w.at
+		w.moved, w.backlogged = w.moved+delivered-w.delivered, w.backlogged+now()-w.lookedAt
 	}
-	w.at, w.written, w.delivered = now(), written, delivered
+	w.lookedAt, w.written, w.delivered = now(), written, delivered
 
 	able, free, blocker := 0, 0, (*connection)(nil)
-	for l := range w.connections {
-		if l.shared || l.keepsUp() {
+	for conn := range w.connections {
+		if conn.shared || conn.keepsUp() {
 			able++
 		}
-		if l.backlog() < feedWindow/2 {
+		if conn.backlog() < feedWindow/2 {
 			free++
-		} else if l.shared && l.blocksFeed() {
-			blocker = l
+		} else if conn.shared && conn.blocksFeed() {
+			blocker = conn
 		}
 	}
 	urgent := f.urgent != nil && !f.urgent.settled() && f.urgent.quorum < able
@@ -158,12 +158,12 @@ func extend(spell, tick time.Duration, goesOn bool) time.Duration {
 // findSilent returns a member that has long left a call of the feed unanswered. Its handler may be
 // stuck, or the member before it in a chain may claim to have passed on what it has not.
 func (w *watch) findSilent(f *feed) (found *connection) {
-	for i, l := range f.connections {
-		owes := l.answered+1 < f.next && w.call(l.answered+1).feed == f.id
-		w.silent[i], w.answered[i] = extend(w.silent[i], w.tick, owes && l.answered == w.answered[i]), l.answered
+	for i, conn := range f.connections {
+		owes := conn.answered+1 < f.next && w.call(conn.answered+1).feed == f.id
+		w.silent[i], w.answered[i] = extend(w.silent[i], w.tick, owes && conn.answered == w.answered[i]), conn.answered
 		// A call gets a microsecond for each byte to arrive.
-		if owes && w.silent[i] > w.cfg.Patience+time.Duration(w.call(l.answered+1).body)*time.Microsecond {
-			found = l
+		if owes && w.silent[i] > w.cfg.Patience+time.Duration(w.call(conn.answered+1).body)*time.Microsecond {
+			found = conn
 		}
 	}
 	return found

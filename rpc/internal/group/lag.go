@@ -11,34 +11,34 @@ import (
 // A member lags by the settled calls that it has yet to answer. The log holds those for it, and
 // the other members' replies too.
 
-func (l *connection) owes(c *Call) bool { return l.answered < c.number && c.number < l.limit }
+func (conn *connection) owes(c *Call) bool { return conn.answered < c.number && c.number < conn.limit }
 
-func (l *connection) owe(c *Call) {
-	l.owed += c.weight
-	l.owedCalls++
+func (conn *connection) owe(c *Call) {
+	conn.owed += c.weight
+	conn.owedCalls++
 }
 
-func (l *connection) repay(c *Call) {
+func (conn *connection) repay(c *Call) {
 	if c.settled() {
-		l.owed -= c.weight
-		l.owedCalls--
+		conn.owed -= c.weight
+		conn.owedCalls--
 	}
 }
 
 // grow counts a reply that a call in the log holds.
 func (s *Sender) grow(c *Call, size int64) {
 	c.weight, s.held = c.weight+size, s.held+size
-	for l := range s.connections {
-		if c.settled() && l.owes(c) {
-			l.owed += size
+	for conn := range s.connections {
+		if c.settled() && conn.owes(c) {
+			conn.owed += size
 		}
 	}
 }
 
 // lag is the age of the first settled call that the member has not answered, or 0.
-func (l *connection) lag() time.Duration {
-	s := l.sender
-	for n := l.answered + 1; l.owedCalls > 0 && n < s.next; n++ {
+func (conn *connection) lag() time.Duration {
+	s := conn.sender
+	for n := conn.answered + 1; conn.owedCalls > 0 && n < s.next; n++ {
 		if c := s.call(n); c.settled() {
 			return c.age()
 		}
@@ -49,16 +49,16 @@ func (l *connection) lag() time.Duration {
 // evictLaggards bounds the memory that is held for settled calls. One call alone evicts nobody,
 // however large.
 func (s *Sender) evictLaggards() {
-	for l := range s.connections {
-		if l.owed > s.cfg.MaxLagBytes && l.owedCalls > 1 {
-			s.evict(l, fmt.Sprint(s.cfg.MaxLagBytes, " bytes"))
+	for conn := range s.connections {
+		if conn.owed > s.cfg.MaxLagBytes && conn.owedCalls > 1 {
+			s.evict(conn, fmt.Sprint(s.cfg.MaxLagBytes, " bytes"))
 		}
 	}
 }
 
-func (s *Sender) evict(l *connection, bound any) {
-	l.member.evictions++
-	s.down(l, fmt.Errorf("%w: it was more than %v behind (rpc.MaxLag)", mcast.ErrEvicted, bound))
+func (s *Sender) evict(conn *connection, bound any) {
+	conn.member.evictions++
+	s.down(conn, fmt.Errorf("%w: it was more than %v behind (rpc.MaxLag)", mcast.ErrEvicted, bound))
 }
 
 // keepTicking applies the bound on lag in time, for as long as the log holds calls.
@@ -78,9 +78,9 @@ func (s *Sender) keepTicking() {
 func (s *Sender) tick() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for l := range s.connections {
-		if l.lag() > s.cfg.MaxLagTime {
-			s.evict(l, s.cfg.MaxLagTime)
+	for conn := range s.connections {
+		if conn.lag() > s.cfg.MaxLagTime {
+			s.evict(conn, s.cfg.MaxLagTime)
 		}
 	}
 	for s.trim() {

@@ -36,6 +36,7 @@ func pooledSize(id uint64) int { return []int{512, 4 * kib, 30 * kib, 256 * kib}
 
 // Many callers keep replies waiting for the sender's window while the next handlers run.
 func TestAHandlerMayGiveItsReplyBufferBack(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 0)
 		r.Group = rpctest.NewGroup(t, 2, func(_ int, srv *rpc.Server) {
@@ -61,6 +62,7 @@ func TestAHandlerMayGiveItsReplyBufferBack(t *testing.T) {
 }
 
 func TestMetadataFollowsEachEndsLimit(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.MaxMetadataSize(300*kib)).dial(mode, rpc.MaxMetadataSize(200*kib))
 		for _, replica := range r.replicas {
@@ -89,6 +91,7 @@ func TestMetadataFollowsEachEndsLimit(t *testing.T) {
 }
 
 func TestRepliesFollowTheSendersLimits(t *testing.T) {
+	t.Parallel()
 	r := newVerboseRig(t, 2).dial(mcast.FanOut, rpc.MaxMessageSize(kib))
 	for range 2 {
 		_, err := r.try(r.ctx, 1)
@@ -97,6 +100,7 @@ func TestRepliesFollowTheSendersLimits(t *testing.T) {
 }
 
 func TestLargeStatusDetailsKeepTheirCode(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut)
 	for size, kept := range map[int]int{100 * kib: 1, 17 * mib: 0} {
 		s, err := status.New(codes.NotFound, "gone").WithDetails(wrapperspb.Bytes(content(0, size)))
@@ -113,6 +117,7 @@ func TestLargeStatusDetailsKeepTheirCode(t *testing.T) {
 }
 
 func TestAMemberThatCannotTakeAReplayIsBehind(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1, rpc.MaxMetadataSize(mib)).dial(mcast.FanOut, rpc.ManualRejoin())
 	small := rpctest.NewGroup(t, 1, func(int, *rpc.Server) {}, rpc.MaxMetadataSize(kib))
 	target := small.Targets("rc")[0]
@@ -126,6 +131,7 @@ func TestAMemberThatCannotTakeAReplayIsBehind(t *testing.T) {
 }
 
 func TestOnlyUnaryMethodsAreServed(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut)
 	for _, m := range r.servers[0].Methods() {
 		if !strings.HasPrefix(m.Name, "/testsvc.") {
@@ -141,6 +147,7 @@ func TestOnlyUnaryMethodsAreServed(t *testing.T) {
 
 // A second Add says nothing of the calls that were made since the application caught the member up.
 func TestARepeatedAddDoesNotSkipCalls(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2)
 	p := r.dialThroughProxy(mcast.FanOut, rpc.ManualRejoin())
 	target := r.group.Status().Members[1].Target

@@ -14,7 +14,7 @@ import (
 const (
 	// sendTogether is the most calls that wait for those of callers who are about to run.
 	sendTogether = 32
-	// stepSize is how many calls a chore deals with before it lets go of the sender's mu.
+	// stepSize is how many calls a long loop handles before it releases the sender's mu.
 	stepSize = 512
 )
 
@@ -91,8 +91,8 @@ func (s *Sender) Send(ctx context.Context, r *Request) (*Call, error) {
 }
 
 // checkLimits says why a member cannot be sent c.
-func (c *Call) checkLimits(l *connection) error {
-	switch limits, target := l.info.PeerLimits, l.member.target; {
+func (c *Call) checkLimits(conn *connection) error {
+	switch limits, target := conn.info.PeerLimits, conn.member.target; {
 	case c.needs.MaxMessage > limits.MaxMessage:
 		return fmt.Errorf("%w: its %d bytes exceed the limit of %d at %s; raise rpc.MaxMessageSize there", ErrTooLarge, c.needs.MaxMessage, limits.MaxMessage, target)
 	case c.needs.MaxMetadata > limits.MaxMetadata:
@@ -114,8 +114,8 @@ func (s *Sender) advanceBy(tell func(*core.Conn)) {
 	if s.feed != nil {
 		s.feedCalls()
 	}
-	for l := range s.connections {
-		l.catchUp(tell)
+	for conn := range s.connections {
+		conn.catchUp(tell)
 	}
 }
 
@@ -153,10 +153,10 @@ func (s *Sender) costBefore(number uint64) int64 {
 // firstNeeded is the number of the first call that a connection has yet to finish with.
 func (s *Sender) firstNeeded() uint64 {
 	first := s.next
-	for l := range s.connections {
-		first = min(first, l.answered+1)
-		if l.refused != nil {
-			first = min(first, l.refused.number)
+	for conn := range s.connections {
+		first = min(first, conn.answered+1)
+		if conn.refused != nil {
+			first = min(first, conn.refused.number)
 		}
 	}
 	return first

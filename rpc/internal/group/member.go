@@ -68,18 +68,18 @@ type member struct {
 	unicastUntil time.Duration
 }
 
-func (at *member) up() bool { return at.connection != nil && !at.connection.draining() }
+func (m *member) up() bool { return m.connection != nil && !m.connection.draining() }
 
-func (at *member) away() bool { return !at.up() }
+func (m *member) away() bool { return !m.up() }
 
-func (at *member) tell(outcome error) {
+func (m *member) tell(outcome error) {
 	if outcome != nil {
-		outcome = fmt.Errorf("%s: %w", at.target, outcome)
+		outcome = fmt.Errorf("%s: %w", m.target, outcome)
 	}
-	for _, c := range at.waiting {
+	for _, c := range m.waiting {
 		c <- outcome
 	}
-	at.waiting = nil
+	m.waiting = nil
 }
 
 func errBehind(reason error) error {
@@ -87,47 +87,47 @@ func errBehind(reason error) error {
 }
 
 func (s *Sender) memberOf(target string) *member {
-	if i := slices.IndexFunc(s.members, func(at *member) bool { return at.target == target }); i >= 0 {
+	if i := slices.IndexFunc(s.members, func(m *member) bool { return m.target == target }); i >= 0 {
 		return s.members[i]
 	}
 	return nil
 }
 
 func (s *Sender) addMember(target string) *member {
-	at := s.former[target]
+	m := s.former[target]
 	delete(s.former, target)
-	if at == nil {
-		at = &member{target: target, id: random64(), quit: func() {}}
+	if m == nil {
+		m = &member{target: target, id: random64(), quit: func() {}}
 	}
-	s.members = append(s.members, at)
-	return at
+	s.members = append(s.members, m)
+	return m
 }
 
 // Add makes target a member if it is none, and has it join now if it is down. It
 // stays a member even if that fails.
 func (s *Sender) Add(ctx context.Context, target string) error {
 	return s.attempt(ctx, func() (*member, error) {
-		at := s.memberOf(target)
-		if at == nil {
-			at = s.addMember(target)
-			at.newcomer = true
+		m := s.memberOf(target)
+		if m == nil {
+			m = s.addMember(target)
+			m.newcomer = true
 		}
 		// Under ManualRejoin, the application says that it has brought the member up to date. If it
 		// only tries again, it says nothing of the calls since its last try.
-		vouches, latest := s.cfg.ManualRejoin && !s.cfg.Commutative && s.cfg.Name == "" && !at.newcomer, s.next-1
+		vouches, latest := s.cfg.ManualRejoin && !s.cfg.Commutative && s.cfg.Name == "" && !m.newcomer, s.next-1
 		switch {
-		case at.up():
+		case m.up():
 			return nil, nil
-		case vouches && at.claimed != nil && *at.claimed != latest:
-			return nil, fmt.Errorf("%s: %w", target, errBehind(fmt.Errorf("it was to be admitted at position %d, and the group is at %d", *at.claimed, latest)))
+		case vouches && m.claimed != nil && *m.claimed != latest:
+			return nil, fmt.Errorf("%s: %w", target, errBehind(fmt.Errorf("it was to be admitted at position %d, and the group is at %d", *m.claimed, latest)))
 		case vouches:
-			s.admit(at, latest)
-		case at.behind != nil:
-			return nil, fmt.Errorf("%s: %w", target, at.behind)
+			s.admit(m, latest)
+		case m.behind != nil:
+			return nil, fmt.Errorf("%s: %w", target, m.behind)
 		default:
-			s.join(at)
+			s.join(m)
 		}
-		return at, nil
+		return m, nil
 	})
 }
 
@@ -135,27 +135,27 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 // has the effects of exactly those calls. A target that is no member becomes one.
 func (s *Sender) Admit(ctx context.Context, target string, position uint64) error {
 	return s.attempt(ctx, func() (*member, error) {
-		at := s.memberOf(target)
+		m := s.memberOf(target)
 		switch {
 		case s.cfg.Commutative:
 			return nil, fmt.Errorf("%w: a group with rpc.Commutative keeps no positions; use Add", ErrCannotAdmit)
 		case position >= s.next:
 			return nil, fmt.Errorf("%w at position %d: the group has made only %d calls", ErrCannotAdmit, position, s.next-1)
-		case at == nil:
-			at = s.addMember(target)
-		case at.up() && at.stale == nil:
+		case m == nil:
+			m = s.addMember(target)
+		case m.up() && m.stale == nil:
 			return nil, fmt.Errorf("%w: %s is up, and is being sent every call", ErrCannotAdmit, target)
 		}
-		s.admit(at, position)
-		return at, nil
+		s.admit(m, position)
+		return m, nil
 	})
 }
 
-func (s *Sender) admit(at *member, position uint64) {
-	s.join(at)
+func (s *Sender) admit(m *member, position uint64) {
+	s.join(m)
 	// Its state has changed behind its server's back. Should this attempt fail, a later
 	// one that believed the server would repeat calls.
-	at.admitted, at.claimed, at.behind = &position, &position, errNotAdmitted
+	m.admitted, m.claimed, m.behind = &position, &position, errNotAdmitted
 }
 
 // attempt calls begin under mu, and waits for any member that it returns to join or fail.
@@ -164,10 +164,10 @@ func (s *Sender) attempt(ctx context.Context, begin func() (*member, error)) err
 	s.mu.Lock()
 	if err := context.Cause(s.life); err != nil {
 		outcome <- err
-	} else if at, err := begin(); at == nil {
+	} else if m, err := begin(); m == nil {
 		outcome <- err
 	} else {
-		at.waiting = append(at.waiting, outcome)
+		m.waiting = append(m.waiting, outcome)
 	}
 	s.mu.Unlock()
 	select {
@@ -183,51 +183,51 @@ func (s *Sender) attempt(ctx context.Context, begin func() (*member, error)) err
 func (s *Sender) Remove(target string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	at := s.memberOf(target)
-	if at != nil {
-		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == at })
-		s.former[target] = at
-		s.disconnect(at, mcast.ErrRemoved)
-		at.tell(mcast.ErrRemoved)
+	m := s.memberOf(target)
+	if m != nil {
+		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == m })
+		s.former[target] = m
+		s.disconnect(m, mcast.ErrRemoved)
+		m.tell(mcast.ErrRemoved)
 	}
-	return at != nil
+	return m != nil
 }
 
 // disconnect takes a member down, and ends the attempts to reach it.
-func (s *Sender) disconnect(at *member, cause error) {
-	if at.connection != nil {
-		s.down(at.connection, cause)
+func (s *Sender) disconnect(m *member, cause error) {
+	if m.connection != nil {
+		s.down(m.connection, cause)
 	}
-	at.quit()
-	at.cause, at.admitted = cause, nil
+	m.quit()
+	m.cause, m.admitted = cause, nil
 	s.announce()
 }
 
 // exclude keeps a member out of the group until it is admitted.
-func (s *Sender) exclude(at *member, reason error) {
-	at.behind, at.absent = errBehind(reason), true
-	s.events.add(slog.LevelError, "rpc: a member is out of its group until it is admitted", "member", at.target, "position", at.position, "error", at.behind)
-	at.failed = true
-	s.disconnect(at, at.behind)
-	at.tell(at.behind)
+func (s *Sender) exclude(m *member, reason error) {
+	m.behind, m.absent = errBehind(reason), true
+	s.events.add(slog.LevelError, "rpc: a member is out of its group until it is admitted", "member", m.target, "position", m.position, "error", m.behind)
+	m.failed = true
+	s.disconnect(m, m.behind)
+	m.tell(m.behind)
 }
 
-func (s *Sender) markStale(at *member, reason error) {
-	if at.stale == nil {
-		at.stale = errBehind(reason)
-		s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", at.target, "error", at.stale)
+func (s *Sender) markStale(m *member, reason error) {
+	if m.stale == nil {
+		m.stale = errBehind(reason)
+		s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", m.target, "error", m.stale)
 		s.announce()
 	}
 }
 
-func (s *Sender) reportAbsence(at *member, cause error) {
-	if at.absent || s.life.Err() != nil || errors.Is(cause, errJoining) {
+func (s *Sender) reportAbsence(m *member, cause error) {
+	if m.absent || s.life.Err() != nil || errors.Is(cause, errJoining) {
 		return
 	}
-	at.absent = true
+	m.absent = true
 	level := slog.LevelWarn
 	if errors.Is(cause, mcast.ErrRemoved) {
 		level = slog.LevelInfo
 	}
-	s.events.add(level, "rpc: a member has left its group", "member", at.target, "position", at.position, "error", cause)
+	s.events.add(level, "rpc: a member has left its group", "member", m.target, "position", m.position, "error", cause)
 }

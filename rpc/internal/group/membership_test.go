@@ -16,6 +16,7 @@ import (
 
 // The replica checks that no two of its handlers run at once.
 func TestAMemberThatIsRemovedAndAddedStartsItsNextEpoch(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.FanOut, rpc.Commutative())
 	started, finish := make(chan struct{}, 2), make(chan struct{})
 	r.replicas[1].setHook(func(context.Context, view) error { started <- struct{}{}; <-finish; return nil })
@@ -36,6 +37,7 @@ func TestAMemberThatIsRemovedAndAddedStartsItsNextEpoch(t *testing.T) {
 }
 
 func TestAddsOfOneMemberAllSucceed(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2)
 	r.Kill(1)
 	r.dial(mcast.FanOut, rpc.ManualRejoin()).Restart(1)
@@ -51,6 +53,7 @@ func TestAddsOfOneMemberAllSucceed(t *testing.T) {
 }
 
 func TestAServerWithTwoNamesCountsOnce(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut, rpc.ManualRejoin())
 	r.call(1)
 	wantCode(t, r.group.Add(r.ctx, r.Targets("tcp")[0]), codes.Unavailable, "under another name")
@@ -65,6 +68,7 @@ func TestAServerWithTwoNamesCountsOnce(t *testing.T) {
 
 // A call that the server refused would be a gap.
 func TestCallsAreNotRefusedForMaxConcurrentCalls(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newVerboseRig(t, 2, rpc.MaxConcurrentCalls(1)).dial(mode)
 		var callers sync.WaitGroup
@@ -80,6 +84,7 @@ func TestCallsAreNotRefusedForMaxConcurrentCalls(t *testing.T) {
 }
 
 func TestStatusSaysWhyTheSwitchIsNotUsed(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2)
 	r.KillSwitch()
 	s := r.dial(mcast.Auto).group.Status()
@@ -89,6 +94,7 @@ func TestStatusSaysWhyTheSwitchIsNotUsed(t *testing.T) {
 }
 
 func TestEndlessPatience(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.Switched, rpc.Patience(math.MaxInt64), rpc.MaxLag(math.MaxInt64, math.MaxInt64))
 	r.call(1)
 	r.wantAll()

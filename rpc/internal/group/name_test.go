@@ -74,6 +74,7 @@ func (r *rig) wantNoTakeover() {
 }
 
 func TestANewerWriterFencesTheOlder(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode, named)
 		r.call(1)
@@ -100,6 +101,7 @@ func TestANewerWriterFencesTheOlder(t *testing.T) {
 }
 
 func TestANewWriterLearnsWhoLacksWhat(t *testing.T) {
+	t.Parallel()
 	r, _ := newDurableRig(t)
 	r.dial(mcast.FanOut, named).call(1)
 	r.Kill(2)
@@ -119,6 +121,7 @@ func TestANewWriterLearnsWhoLacksWhat(t *testing.T) {
 }
 
 func TestAReplicaThatRestartsIsReplayedTo(t *testing.T) {
+	t.Parallel()
 	r, _ := newDurableRig(t)
 	r.dial(mcast.FanOut, named).call(1)
 	r.Kill(2)
@@ -132,6 +135,7 @@ func TestAReplicaThatRestartsIsReplayedTo(t *testing.T) {
 
 // The group holds its first call for member 2, and so could replay it to member 1 too.
 func TestAMemberThatRestartsWithoutAReplicaRunsNoCallTwice(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 5).dial(mcast.FanOut, named)
 	r.Kill(2)
 	r.awaitUp(2, false)
@@ -145,6 +149,7 @@ func TestAMemberThatRestartsWithoutAReplicaRunsNoCallTwice(t *testing.T) {
 
 // The member has as many calls as the others, but its last is one that they never got.
 func TestACallThatWasLeftOutPutsItsMemberBehind(t *testing.T) {
+	t.Parallel()
 	r, _ := newDurableRig(t)
 	r.dial(mcast.FanOut, named).call(1)
 	r.Kill(0)
@@ -164,6 +169,7 @@ func TestACallThatWasLeftOutPutsItsMemberBehind(t *testing.T) {
 }
 
 func TestAMemberThatLostItsStateDoesNotMakeAMajority(t *testing.T) {
+	t.Parallel()
 	r, disks := newDurableRig(t)
 	r.Kill(2)
 	r.wantNoTakeover() // all are new
@@ -204,6 +210,7 @@ func TestAMemberThatLostItsStateDoesNotMakeAMajority(t *testing.T) {
 
 // Only members 0 and 1 have the second call, and their writer ends in the middle of the third.
 func TestANewWriterKeepsWhatInterruptedMembersAcknowledged(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3).dial(mcast.FanOut, named)
 	r.call(1)
 	if err := r.group.Remove(r.Targets("rc")[2]); err != nil {
@@ -233,6 +240,7 @@ func TestANewWriterKeepsWhatInterruptedMembersAcknowledged(t *testing.T) {
 }
 
 func TestAMemberThatFailsItsReplayIsNotComplete(t *testing.T) {
+	t.Parallel()
 	r, disks := newDurableRig(t)
 	r.dial(mcast.FanOut, named).call(1)
 	r.Kill(1)
@@ -258,6 +266,7 @@ func TestAMemberThatFailsItsReplayIsNotComplete(t *testing.T) {
 }
 
 func TestAPromiseOutlastsARestart(t *testing.T) {
+	t.Parallel()
 	r, _ := newDurableRig(t)
 	older := r.dial(mcast.FanOut, named, rpc.ManualRejoin()).group
 	for i := range 3 {
@@ -269,6 +278,7 @@ func TestAPromiseOutlastsARestart(t *testing.T) {
 }
 
 func TestAPromiseThatCannotBeSavedIsNotMade(t *testing.T) {
+	t.Parallel()
 	r, disks := newDurableRig(t)
 	disks[0].failure = errors.New("the disk is full")
 	_, err := rpc.DialGroup(r.ctx, r.Targets("rc"), named)
@@ -276,6 +286,7 @@ func TestAPromiseThatCannotBeSavedIsNotMade(t *testing.T) {
 }
 
 func TestMistakesWithNamesAreNamed(t *testing.T) {
+	t.Parallel()
 	targets := []string{"127.0.0.1:1"}
 	_, err := rpc.DialGroup(t.Context(), targets, named, rpc.Commutative())
 	wantCode(t, err, codes.InvalidArgument, "drop one")

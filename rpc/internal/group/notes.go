@@ -15,31 +15,31 @@ import (
 
 var errSilent = errors.New("it did not answer")
 
-func (l *connection) say(n note) {
-	l.notes.Queue(n.message())
-	l.conn.Wake()
+func (conn *connection) say(n note) {
+	conn.notes.Queue(n.message())
+	conn.core.Wake()
 }
 
 // ask returns the answer to a question. It takes the sender's mu.
-func (l *connection) ask(ctx context.Context, question note) (answer note, err error) {
-	s, answered, began := l.sender, make(chan note, 1), now()
+func (conn *connection) ask(ctx context.Context, question note) (answer note, err error) {
+	s, answered, began := conn.sender, make(chan note, 1), now()
 	s.mu.Lock()
-	l.asked++
-	question.ID, l.open[l.asked] = l.asked, answered
-	l.say(question)
+	conn.asked++
+	question.ID, conn.open[conn.asked] = conn.asked, answered
+	conn.say(question)
 	s.mu.Unlock()
 	select {
 	case answer = <-answered:
 	case <-ctx.Done():
 		err = context.Cause(ctx)
-	case <-l.life.Done():
-		err = context.Cause(l.life)
+	case <-conn.life.Done():
+		err = context.Cause(conn.life)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(l.open, question.ID)
+	delete(conn.open, question.ID)
 	if err == nil {
-		l.rtt = min(l.rtt, now()-began)
+		conn.rtt = min(conn.rtt, now()-began)
 	}
 	return answer, err
 }
@@ -50,26 +50,26 @@ func askAll(ctx context.Context, connections []*connection, wait time.Duration, 
 	defer cancel()
 	answers, errs := make([]note, len(connections)), make([]error, len(connections))
 	var asking sync.WaitGroup
-	for i, l := range connections {
-		asking.Go(func() { answers[i], errs[i] = l.ask(ctx, question(i)) })
+	for i, conn := range connections {
+		asking.Go(func() { answers[i], errs[i] = conn.ask(ctx, question(i)) })
 	}
 	asking.Wait()
 	failed := failures{}
-	for i, l := range connections {
+	for i, conn := range connections {
 		if errs[i] != nil {
-			failed[l] = errs[i]
+			failed[conn] = errs[i]
 		} else if answers[i].Error != "" {
-			failed[l] = errors.New(answers[i].Error)
+			failed[conn] = errors.New(answers[i].Error)
 		}
 	}
 	return answers, failed
 }
 
-func (l *connection) takeNotes() {
+func (conn *connection) takeNotes() {
 	var r core.Received
-	for l.life.Err() == nil && l.notes.TryRecv(&r, l) {
-		if err := l.receiveNote(&r); err != nil {
-			l.sender.down(l, err)
+	for conn.life.Err() == nil && conn.notes.TryRecv(&r, conn) {
+		if err := conn.receiveNote(&r); err != nil {
+			conn.sender.down(conn, err)
 		}
 	}
 }
@@ -92,21 +92,21 @@ type fencedError string
 func (e fencedError) Error() string { return string(e) }
 func (fencedError) Unwrap() error   { return mcast.ErrFenced }
 
-func (l *connection) receiveNote(r *core.Received) error {
-	s := l.sender
+func (conn *connection) receiveNote(r *core.Received) error {
+	s := conn.sender
 	if r.End {
 		return endOf(r)
 	}
 	switch n, err := parseNote(r.Header); {
 	case err != nil:
 		return err
-	case l.open[n.ID] != nil:
-		l.open[n.ID] <- n
-		delete(l.open, n.ID)
-	case n.Kind == noteStale && l.member.connection == l:
-		s.markStale(l.member, errLacksEarlier)
+	case conn.open[n.ID] != nil:
+		conn.open[n.ID] <- n
+		delete(conn.open, n.ID)
+	case n.Kind == noteStale && conn.member.connection == conn:
+		s.markStale(conn.member, errLacksEarlier)
 	case n.Kind == noteFailed: // the sender may have given the feed up already, without knowing whose failure it was
-		s.expel(l, errors.New(n.Error))
+		s.expel(conn, errors.New(n.Error))
 	}
 	return nil
 }
@@ -114,12 +114,12 @@ func (l *connection) receiveNote(r *core.Received) error {
 // failures say what went wrong with some members.
 type failures map[*connection]error
 
-func (f failures) has(l *connection) bool { return f[l] != nil }
+func (f failures) has(conn *connection) bool { return f[conn] != nil }
 
 func (f failures) Error() string {
 	var errs []string
-	for l, err := range f {
-		errs = append(errs, fmt.Sprintf("%s: %v", l.member.target, err))
+	for conn, err := range f {
+		errs = append(errs, fmt.Sprintf("%s: %v", conn.member.target, err))
 	}
 	slices.Sort(errs)
 	return strings.Join(errs, "; ")

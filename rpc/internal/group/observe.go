@@ -14,8 +14,8 @@ import (
 func (s *Sender) Carry(tell func(*observe.Link)) {
 	var links []*observe.Link
 	s.mu.Lock()
-	for l := range s.connections {
-		links = append(links, l.link)
+	for conn := range s.connections {
+		links = append(links, conn.link)
 	}
 	if s.way != nil {
 		links = append(links, s.way)
@@ -26,7 +26,7 @@ func (s *Sender) Carry(tell func(*observe.Link)) {
 	}
 }
 
-// A way is a feed, or the lack of one, in the guise of a connection.
+// A way describes a feed, or the lack of one, to observers, who know only connections.
 type way struct {
 	info  transports.Info
 	stats func() transports.Stats

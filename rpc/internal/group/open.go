@@ -10,7 +10,7 @@ import (
 
 // A sender with a name takes over as a leader does in Raft. It has a majority promise it a term that
 // is higher than any before, and goes on from the latest call that any of them holds. A member
-// that may have lost its state counts only if all members answer.
+// that may have lost its state counts only if all members answer. See also term.go.
 
 // dialGrace is how long a group without a name waits for the other members once one has answered.
 const dialGrace = 3 * time.Second
@@ -49,8 +49,8 @@ func (s *Sender) open(ctx context.Context, targets []string) (err error) {
 		if arrived, err = s.gather(ctx, arrived, promised); err != nil {
 			return err
 		}
-		for _, at := range arrived {
-			s.term = max(s.term, at.report.Term+1)
+		for _, m := range arrived {
+			s.term = max(s.term, m.report.Term+1)
 		}
 	}
 	s.pass(promised)
@@ -59,9 +59,9 @@ func (s *Sender) open(ctx context.Context, targets []string) (err error) {
 	}
 	// Without a complete majority, a member in doubt may have the only copy of an acknowledged call.
 	inDoubt := !s.completeMajority(arrived)
-	for _, at := range arrived {
-		if s.cfg.Name != "" && (at.report.Error == "" || inDoubt) && s.origin.before(at.report.Last) {
-			s.origin = at.report.Last
+	for _, m := range arrived {
+		if s.cfg.Name != "" && (m.report.Error == "" || inDoubt) && s.origin.before(m.report.Last) {
+			s.origin = m.report.Last
 		}
 	}
 	s.next, s.lastRun = s.origin.Number+1, s.origin.Number
@@ -85,8 +85,8 @@ func (s *Sender) pass(stage stage) {
 // and have not failed, but not long once there are enough.
 func (s *Sender) gather(ctx context.Context, expected []*member, stage stage) (arrived []*member, _ error) {
 	allAnswered := func() bool {
-		arrived = slices.DeleteFunc(slices.Clone(s.members), func(at *member) bool { return at.stage < stage })
-		return s.life.Err() != nil || !slices.ContainsFunc(expected, func(at *member) bool { return at.stage < stage && !at.failed })
+		arrived = slices.DeleteFunc(slices.Clone(s.members), func(m *member) bool { return m.stage < stage })
+		return s.life.Err() != nil || !slices.ContainsFunc(expected, func(m *member) bool { return m.stage < stage && !m.failed })
 	}
 	err := s.await(ctx, &s.changed, func() bool { return allAnswered() || s.enough(arrived, stage) })
 	if err == nil {
@@ -104,9 +104,9 @@ func (s *Sender) gather(ctx context.Context, expected []*member, stage stage) (a
 	case s.enough(arrived, stage):
 		return arrived, nil
 	}
-	for _, at := range s.members {
-		if at.stage < stage {
-			err = errors.Join(err, fmt.Errorf("%s: %w", at.target, at.cause))
+	for _, m := range s.members {
+		if m.stage < stage {
+			err = errors.Join(err, fmt.Errorf("%s: %w", m.target, m.cause))
 		}
 	}
 	if s.cfg.Name == "" || len(arrived) == 0 {
@@ -124,8 +124,8 @@ func (s *Sender) enough(arrived []*member, stage stage) bool {
 
 func (s *Sender) completeMajority(arrived []*member) bool {
 	complete := 0
-	for _, at := range arrived {
-		if at.report.Complete {
+	for _, m := range arrived {
+		if m.report.Complete {
 			complete++
 		}
 	}

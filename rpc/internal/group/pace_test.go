@@ -107,6 +107,7 @@ func newVerboseRig(t *testing.T, members int, opts ...rpc.ServerOption) *rig {
 
 // A call's result, with the others' replies, is kept until its last member answers.
 func TestRepliesCountTowardLag(t *testing.T) {
+	t.Parallel()
 	r := newVerboseRig(t, 3).dial(mcast.FanOut, rpc.MaxLag(7*mib, 10*forever), rpc.ManualRejoin())
 	r.Pause(2)
 	// Replies count whether they come before a call returns or after.

@@ -9,9 +9,9 @@ import (
 // polledTogether reports whether one goroutine can poll for all of a new call's replies.
 func (c *Call) polledTogether() bool {
 	var first *core.Conn
-	for l := range c.sender.connections {
-		first = cmp.Or(first, l.conn)
-		if !l.conn.PolledWith(first) {
+	for conn := range c.sender.connections {
+		first = cmp.Or(first, conn.core)
+		if !conn.core.PolledWith(first) {
 			return false
 		}
 	}
@@ -25,30 +25,30 @@ func (c *Call) poll(cancel <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range c.answers {
-		if l := c.answers[i].awaited; l != nil {
-			l.calls.Divert(s.pollWake)
-			s.diverted = append(s.diverted, l)
+		if conn := c.answers[i].awaited; conn != nil {
+			conn.calls.Divert(s.pollWake)
+			s.diverted = append(s.diverted, conn)
 		}
 	}
 	for ok := len(s.diverted) > 0; ok && !c.settled(); {
 		s.mu.Unlock()
-		ok = s.diverted[0].conn.Wait(s.pollWake, cancel)
+		ok = s.diverted[0].core.Wait(s.pollWake, cancel)
 		s.mu.Lock()
-		for _, l := range s.diverted {
-			l.takeReplies()
+		for _, conn := range s.diverted {
+			conn.takeReplies()
 		}
 		s.advance()
 	}
-	for _, l := range s.diverted {
-		l.calls.Divert(nil)
-		l.takeReplies()
+	for _, conn := range s.diverted {
+		conn.calls.Divert(nil)
+		conn.takeReplies()
 	}
 	clear(s.diverted)
 	s.diverted, s.polling = s.diverted[:0], false
 	s.advance()
-	for l := range s.connections {
+	for conn := range s.connections {
 		if s.unsettled > 0 { // others have made calls meanwhile, and someone must poll for them
-			l.conn.Wake()
+			conn.core.Wake()
 		}
 	}
 }

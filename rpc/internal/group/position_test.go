@@ -176,6 +176,7 @@ func TestMissedCallsAreReplayed(t *testing.T) {
 }
 
 func TestAMemberThatIsCutOffUnderLoadRunsEveryCallOnce(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3)
 		p := r.dialThroughProxy(mode)
@@ -211,6 +212,7 @@ func TestAMemberThatIsCutOffUnderLoadRunsEveryCallOnce(t *testing.T) {
 }
 
 func TestACallThatOutlivesItsConnection(t *testing.T) {
+	t.Parallel()
 	for name, fails := range map[string]bool{"and succeeds is not repeated": false, "and fails is missed": true} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, 2)
@@ -244,6 +246,7 @@ func TestACallThatOutlivesItsConnection(t *testing.T) {
 }
 
 func TestARestartedMemberWaitsToBeAdmitted(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode)
 		target := r.Targets("rc")[2]
@@ -291,6 +294,7 @@ func TestAMemberBeyondTheLogIsBehind(t *testing.T) {
 }
 
 func TestAFailedAdmissionIsNotFollowedByAReplay(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2)
 	p := r.dialThroughProxy(mcast.FanOut)
 	p.setCut(true)
@@ -306,6 +310,7 @@ func TestAFailedAdmissionIsNotFollowedByAReplay(t *testing.T) {
 }
 
 func TestANewMemberIsBehind(t *testing.T) {
+	t.Parallel()
 	each(t, []bool{false, true}, func(t *testing.T, manual bool) {
 		r := newRig(t, 2)
 		opts := []rpc.GroupOption{rpc.GroupMode(mcast.FanOut)}
@@ -329,6 +334,7 @@ func TestANewMemberIsBehind(t *testing.T) {
 }
 
 func TestAddUnderManualRejoinReplaysNothing(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2)
 	p := r.dialThroughProxy(mcast.FanOut, rpc.ManualRejoin())
 	p.setCut(true)
@@ -343,6 +349,7 @@ func TestAddUnderManualRejoinReplaysNothing(t *testing.T) {
 }
 
 func TestACommutativeGroupGoesOnAfterAGap(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.FanOut, rpc.Commutative())
 	r.call(1)
 	r.Kill(1)
@@ -360,6 +367,7 @@ func TestACommutativeGroupGoesOnAfterAGap(t *testing.T) {
 }
 
 func TestShutdownNamesTheMembersThatLackCalls(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 4).dial(mcast.FanOut, rpc.MaxLag(0, 50*time.Millisecond))
 	r.call(1)
 	r.Kill(1)
@@ -381,6 +389,7 @@ func (l *lockedText) Write(b []byte) (int, error) {
 }
 
 func TestLeavingAndRejoiningAreLogged(t *testing.T) {
+	t.Parallel()
 	var text lockedText
 	r := newRig(t, 2).dial(mcast.FanOut, rpc.Logger(slog.New(slog.NewTextHandler(&text, nil))))
 	r.call(1)

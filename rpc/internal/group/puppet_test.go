@@ -92,7 +92,7 @@ func startMember(t *testing.T, device string, devices *auto.Devices) (p *puppet,
 		return p.member.Accept(method)
 	})
 	p.conn = client
-	l := connection{conn: client, sender: &Sender{cfg: Config{Opening: bareOpening}}}
+	l := connection{core: client, sender: &Sender{cfg: Config{Opening: bareOpening}}}
 	l.openStream(&p.notes, NotesMethod)
 	l.openStream(&p.calls, CallsMethod)
 	return p, func() {

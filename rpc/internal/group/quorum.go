@@ -24,15 +24,15 @@ func (c *Call) begin(quorum *int) error {
 	}
 	c.timeStart()
 	up, current := 0, 0
-	for _, at := range s.members {
-		if at.away() {
+	for _, m := range s.members {
+		if m.away() {
 			continue
 		}
-		if err := c.checkLimits(at.connection); err != nil {
+		if err := c.checkLimits(m.connection); err != nil {
 			return err
 		}
 		up++
-		if at.stale == nil {
+		if m.stale == nil {
 			current++
 		}
 	}
@@ -47,17 +47,17 @@ func (c *Call) begin(quorum *int) error {
 	staleCount := c.quorum == len(s.members) && current > 0
 	send := current >= c.quorum || staleCount && up == c.quorum
 	c.answers = slices.Grow(c.few[:0], len(s.members))[:len(s.members)]
-	for i, at := range s.members {
+	for i, m := range s.members {
 		a := &c.answers[i]
-		switch a.member = at; {
-		case at.away():
-			a.Lost = downError{cmp.Or(at.behind, at.cause)}
-		case at.stale != nil && !staleCount:
-			a.Lost = at.stale
+		switch a.member = m; {
+		case m.away():
+			a.Lost = downError{cmp.Or(m.behind, m.cause)}
+		case m.stale != nil && !staleCount:
+			a.Lost = m.stale
 		case !send:
 			a.Lost = mcast.ErrNotSent
 		default:
-			a.awaited = at.connection
+			a.awaited = m.connection
 			continue
 		}
 		a.Absent = true
@@ -76,23 +76,23 @@ type downError struct{ cause error }
 func (e downError) Error() string   { return fmt.Sprintf("%v: %v", mcast.ErrDown, e.cause) }
 func (e downError) Unwrap() []error { return []error{mcast.ErrDown, e.cause} }
 
-// awaited returns the answer that is to come on l, or nil if the call does not wait for one.
-func (c *Call) awaited(l *connection) *Answer {
+// awaited returns the answer that is to come on conn, or nil if the call does not wait for one.
+func (c *Call) awaited(conn *connection) *Answer {
 	for i := range c.answers {
-		if c.answers[i].awaited == l {
+		if c.answers[i].awaited == conn {
 			return &c.answers[i]
 		}
 	}
 	return nil
 }
 
-func (c *Call) takeReply(l *connection, header, body []byte) {
-	a, stale := c.awaited(l), l.member.stale
+func (c *Call) takeReply(conn *connection, header, body []byte) {
+	a, stale := c.awaited(conn), conn.member.stale
 	switch {
 	case a == nil:
 		return
 	case stale != nil && c.quorum < len(c.answers): // it has become so since the call was made
-		c.lose(l, stale)
+		c.lose(conn, stale)
 		return
 	}
 	a.Reply = c.sender.cfg.Decode(c.method, header, body)
@@ -107,8 +107,8 @@ func (c *Call) takeReply(l *connection, header, body []byte) {
 	c.count(a)
 }
 
-func (c *Call) lose(l *connection, cause error) {
-	if a := c.awaited(l); a != nil {
+func (c *Call) lose(conn *connection, cause error) {
+	if a := c.awaited(conn); a != nil {
 		a.Lost = cause
 		c.count(a)
 	}

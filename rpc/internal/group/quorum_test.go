@@ -24,6 +24,7 @@ func refuse(code codes.Code) func(context.Context, view) error {
 }
 
 func TestOnlyOKRepliesCount(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		// The group is commutative, so that a member still counts after it has failed a call.
 		r := newRig(t, 3, rpc.Logger(slog.New(slog.DiscardHandler))).dial(mode, rpc.Commutative())
@@ -54,6 +55,7 @@ func TestOnlyOKRepliesCount(t *testing.T) {
 }
 
 func TestStragglersOutliveTheCallersContext(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2).dial(mode)
 		finish := make(chan struct{})
@@ -97,6 +99,7 @@ func TestStragglersOutliveTheCallersContext(t *testing.T) {
 }
 
 func TestAddAndRemove(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode)
 		last := r.Targets("rc")[2]
@@ -140,6 +143,7 @@ func TestAddAndRemove(t *testing.T) {
 }
 
 func TestInterceptorsRunOnceAroundACall(t *testing.T) {
+	t.Parallel()
 	var replies []uint64
 	r := newRig(t, 2).dial(mcast.FanOut, rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
 		reply, err := next(ctx, req)
@@ -152,6 +156,7 @@ func TestInterceptorsRunOnceAroundACall(t *testing.T) {
 }
 
 func TestMistakesAreNamed(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2, rpc.MaxMessageSize(kib)).dial(mcast.Multicast)
 	for _, n := range []int{0, -1, 3} {
 		_, err := r.try(r.ctx, 1, rpc.Quorum(n))
@@ -195,6 +200,7 @@ func TestMistakesAreNamed(t *testing.T) {
 
 // Each member answers only after the one before it, so every order of answers is tried.
 func TestAFailureHasTheCodeOfAQuorumAndAMajority(t *testing.T) {
+	t.Parallel()
 	const ok, taken, absent, none = codes.OK, codes.AlreadyExists, codes.NotFound, codes.Unavailable
 	for _, c := range []struct {
 		quorum  int
@@ -229,6 +235,7 @@ func TestAFailureHasTheCodeOfAQuorumAndAMajority(t *testing.T) {
 }
 
 func TestAFailureDoesNotWaitLongForItsCode(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.FanOut, hasty)
 	r.replicas[0].setHook(refuse(codes.NotFound))
 	r.Pause(1)
@@ -240,6 +247,7 @@ func TestAFailureDoesNotWaitLongForItsCode(t *testing.T) {
 }
 
 func TestNotExecutedSpeaksOfEveryAttempt(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut, rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
 		_, _ = next(ctx, req)
 		ended, cancel := context.WithCancel(ctx)

@@ -22,12 +22,12 @@ const (
 )
 
 // record takes a member's outcome of the call that it has just answered.
-func (s *Sender) record(l *connection, c *Call, outcome Outcome) {
+func (s *Sender) record(conn *connection, c *Call, outcome Outcome) {
 	if outcome == Refused && !s.cfg.Commutative {
-		l.refused = c
+		conn.refused = c
 	} else {
-		l.member.position = c.number
-		s.tally(l.member, c, outcome)
+		conn.member.position = c.number
+		s.tally(conn.member, c, outcome)
 	}
 	s.resolveRefusals()
 }
@@ -40,8 +40,8 @@ func errRanVoid(number uint64) error {
 
 // resolveRefusals acts for each member that waits after a refusal, if its call's fate is known.
 func (s *Sender) resolveRefusals() {
-	for l := range s.connections {
-		c := l.refused
+	for conn := range s.connections {
+		c := conn.refused
 		if c == nil {
 			continue
 		}
@@ -49,11 +49,11 @@ func (s *Sender) resolveRefusals() {
 			s.makeVoid(c)
 		}
 		if c.void {
-			l.refused = nil
-			l.member.voids = slices.DeleteFunc(l.member.voids, func(n uint64) bool { return n == c.number })
-			l.say(note{Kind: noteSkip, Position: c.number})
+			conn.refused = nil
+			conn.member.voids = slices.DeleteFunc(conn.member.voids, func(n uint64) bool { return n == c.number })
+			conn.say(note{Kind: noteSkip, Position: c.number})
 		} else if c.run {
-			s.down(l, fmt.Errorf("its server refused call %d, which another member ran", c.number))
+			s.down(conn, fmt.Errorf("its server refused call %d, which another member ran", c.number))
 		}
 	}
 }
@@ -62,10 +62,10 @@ func (s *Sender) resolveRefusals() {
 // waited for: fewer than its quorum, and fewer than have refused it.
 func (s *Sender) mostRefuse(c *Call) bool {
 	pending, refused := 0, 0
-	for l := range s.connections {
-		if l.refused == c {
+	for conn := range s.connections {
+		if conn.refused == c {
 			refused++
-		} else if l.owes(c) {
+		} else if conn.owes(c) {
 			pending++
 		}
 	}
@@ -74,15 +74,15 @@ func (s *Sender) mostRefuse(c *Call) bool {
 
 func (s *Sender) makeVoid(c *Call) {
 	c.void = true
-	remember := func(at *member) {
-		if at.connection != nil || at.reach >= c.number {
-			at.voids = append(at.voids, c.number)
+	remember := func(m *member) {
+		if m.connection != nil || m.reach >= c.number {
+			m.voids = append(m.voids, c.number)
 		}
 	}
-	for _, at := range s.members {
-		remember(at)
+	for _, m := range s.members {
+		remember(m)
 	}
-	for _, at := range s.former {
-		remember(at)
+	for _, m := range s.former {
+		remember(m)
 	}
 }

@@ -36,6 +36,7 @@ func (r *rig) swap(quorum int) (*rpc.GroupResult[testsvc.BlockView], error) {
 }
 
 func TestAMemberThatRefusesACallRunsNoLaterOne(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3).dial(mode)
 		r.serveSwap(0)
@@ -66,6 +67,7 @@ func TestAMemberThatRefusesACallRunsNoLaterOne(t *testing.T) {
 }
 
 func TestACallThatAllRefuseIsSkipped(t *testing.T) {
+	t.Parallel()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 3)
 		p := r.dialThroughProxy(mode)
@@ -94,6 +96,7 @@ func TestACallThatAllRefuseIsSkipped(t *testing.T) {
 }
 
 func TestAMemberThatAloneRunsACallIsBehind(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3).dial(mcast.FanOut)
 	r.serveSwap(2)
 	r.Pause(2)
@@ -109,6 +112,7 @@ func TestAMemberThatAloneRunsACallIsBehind(t *testing.T) {
 }
 
 func TestACallThatIsCancelledBeforeItsHandlerStartsIsReplayed(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.FanOut)
 	r.call(1)
 	group.ServerOf(r.servers[1]).CancelCalls(r.sender())

@@ -118,8 +118,8 @@ func (s *Sender) Flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.await(ctx, &s.progressed, func() bool {
-		for l := range s.connections {
-			if l.completing {
+		for conn := range s.connections {
+			if conn.completing {
 				return false
 			}
 		}
@@ -143,9 +143,9 @@ func (s *Sender) stop(cause error) {
 	}
 	s.end(cause)
 	s.dropFeed(cause)
-	for _, at := range s.members {
-		s.disconnect(at, cause)
-		at.tell(cause)
+	for _, m := range s.members {
+		s.disconnect(m, cause)
+		m.tell(cause)
 	}
 	if errors.Is(cause, mcast.ErrFenced) {
 		s.cause = cause
@@ -164,18 +164,18 @@ func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	if f := s.feed; f != nil {
 		status.Mode, status.Feed = f.mode, f.way.Stats().Stats
 	}
-	for _, at := range s.members {
-		m := mcast.MemberStatus{
-			Target: at.target, Epoch: at.epoch, Position: at.position, Cause: cmp.Or(at.behind, at.stale, at.cause),
-			Behind: at.behind != nil && at.admitted == nil || at.stale != nil, Evictions: at.evictions,
+	for _, m := range s.members {
+		shown := mcast.MemberStatus{
+			Target: m.target, Epoch: m.epoch, Position: m.position, Cause: cmp.Or(m.behind, m.stale, m.cause),
+			Behind: m.behind != nil && m.admitted == nil || m.stale != nil, Evictions: m.evictions,
 		}
-		if at.up() {
-			m.State, m.LagBytes = mcast.Unicast, at.connection.owed
-			if at.connection.shared {
-				m.State = mcast.Shared
+		if m.up() {
+			shown.State, shown.LagBytes = mcast.Unicast, m.connection.owed
+			if m.connection.shared {
+				shown.State = mcast.Shared
 			}
 		}
-		status.Members = append(status.Members, m)
+		status.Members = append(status.Members, shown)
 	}
 	if s.life.Err() != nil {
 		return status, nil
@@ -187,11 +187,11 @@ func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 func (s *Sender) Lacking() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, at := range s.members {
-		if cause := cmp.Or(at.behind, at.stale); cause != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", at.target, cause))
-		} else if at.position < s.lastRun {
-			err = errors.Join(err, fmt.Errorf("%s: %w: it has confirmed %d of %d", at.target, mcast.ErrBehind, at.position, s.lastRun))
+	for _, m := range s.members {
+		if cause := cmp.Or(m.behind, m.stale); cause != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", m.target, cause))
+		} else if m.position < s.lastRun {
+			err = errors.Join(err, fmt.Errorf("%s: %w: it has confirmed %d of %d", m.target, mcast.ErrBehind, m.position, s.lastRun))
 		}
 	}
 	return err
@@ -204,8 +204,8 @@ func (s *Sender) announce() {
 
 // connections yields the connections that get calls or have yet to answer some, under mu.
 func (s *Sender) connections(yield func(*connection) bool) {
-	for _, at := range s.members {
-		if at.connection != nil && !yield(at.connection) {
+	for _, m := range s.members {
+		if m.connection != nil && !yield(m.connection) {
 			return
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/snapshot"
@@ -12,13 +11,13 @@ import (
 )
 
 // timeAnswer notes how late a member's answer is, while package debug watches.
-func (c *Call) timeAnswer(at *member) {
+func (c *Call) timeAnswer(m *member) {
 	t := now()
 	if c.answeredAt == 0 && c.madeAt != 0 {
 		c.sender.firstAnswers.Add(t, t-c.madeAt)
 	}
 	c.answeredAt = cmp.Or(c.answeredAt, t)
-	at.lateness.Add(t, t-c.answeredAt)
+	m.lateness.Add(t, t-c.answeredAt)
 }
 
 // timeStart notes when a call is made, while package debug watches.
@@ -30,9 +29,9 @@ func (c *Call) timeStart() {
 
 // waiting is the age of the oldest call that no member has answered, under mu.
 func (s *Sender) waiting() (age time.Duration) {
-	for l := range s.connections {
-		if l.answered+1 < s.next {
-			if c := s.call(l.answered + 1); c.answeredAt == 0 && c.madeAt != 0 {
+	for conn := range s.connections {
+		if conn.answered+1 < s.next {
+			if c := s.call(conn.answered + 1); c.answeredAt == 0 && c.madeAt != 0 {
 				age = max(age, now()-c.madeAt)
 			}
 		}
@@ -48,10 +47,11 @@ func (s *Sender) show() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		g.Waiting, g.FirstAnswers = s.waiting(), s.firstAnswers.Recent(now())
-		for _, m := range status.Members {
-			if i := slices.IndexFunc(s.members, func(at *member) bool { return at.target == m.Target }); i >= 0 {
-				shown := s.members[i].describe()
-				shown.State, shown.LagBytes, shown.Cause, shown.Out = m.State.String(), m.LagBytes, observe.Text(m.Cause), shown.Out || m.Behind
+		for _, reported := range status.Members {
+			if m := s.memberOf(reported.Target); m != nil {
+				shown := m.describe()
+				shown.State, shown.LagBytes, shown.Cause = reported.State.String(), reported.LagBytes, observe.Text(reported.Cause)
+				shown.Out = shown.Out || reported.Behind
 				g.Members = append(g.Members, shown)
 			}
 		}
@@ -59,15 +59,15 @@ func (s *Sender) show() {
 	}))
 }
 
-func (at *member) describe() snapshot.Member {
-	m := snapshot.Member{
-		Target: at.target, Position: at.position, Out: at.away(), Evictions: at.evictions, Lateness: at.lateness.Recent(now()),
+func (m *member) describe() snapshot.Member {
+	shown := snapshot.Member{
+		Target: m.target, Position: m.position, Out: m.away(), Evictions: m.evictions, Lateness: m.lateness.Recent(now()),
 	}
-	if l := at.connection; l != nil {
-		m.Address = fmt.Sprint(l.info.Peer)
-		if s := l.sender; l.answered+1 < s.next && s.call(l.answered+1).answeredAt != 0 {
-			m.Lag = now() - s.call(l.answered+1).answeredAt
+	if conn := m.connection; conn != nil {
+		shown.Address = fmt.Sprint(conn.info.Peer)
+		if s := conn.sender; conn.answered+1 < s.next && s.call(conn.answered+1).answeredAt != 0 {
+			shown.Lag = now() - s.call(conn.answered+1).answeredAt
 		}
 	}
-	return m
+	return shown
 }

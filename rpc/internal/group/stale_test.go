@@ -40,6 +40,7 @@ func (r *rig) restartSender() {
 }
 
 func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
+	t.Parallel()
 	for name, fallBehind := range map[string]func(*rig){
 		"empty":   func(r *rig) { r.Restart(2) },
 		"lagging": func(r *rig) { _ = r.group.Remove(r.Targets("rc")[2]); r.call(1) },
@@ -94,6 +95,7 @@ func (r *rig) wantStale() {
 }
 
 func TestANewSenderFindsLevelMembersLevel(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3).dial(mcast.FanOut)
 	for range 20 {
 		r.call(1, rpc.Quorum(2))
@@ -105,6 +107,7 @@ func TestANewSenderFindsLevelMembersLevel(t *testing.T) {
 }
 
 func TestAMemberThatFailedAWriteDoesNotSpeakForTheGroup(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3).dial(mcast.FanOut)
 	for _, replica := range r.replicas {
 		replica.setHook(refuse(codes.NotFound))
@@ -121,6 +124,7 @@ func TestAMemberThatFailedAWriteDoesNotSpeakForTheGroup(t *testing.T) {
 
 // Member 2 fails a call and runs the next, member 0 runs both, and member 1 has yet to answer.
 func TestAMemberThatFailedACallCountsOnlyOnceAnotherAgrees(t *testing.T) {
+	t.Parallel()
 	each(t, []bool{false, true}, func(t *testing.T, agrees bool) {
 		r := newRig(t, 3).dial(mcast.FanOut)
 		failFirst := func(_ context.Context, req view) error {
@@ -156,6 +160,7 @@ func TestAMemberThatFailedACallCountsOnlyOnceAnotherAgrees(t *testing.T) {
 }
 
 func TestAFailureWhoseReplyWasLostStillCounts(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 3)
 	p := r.dialThroughProxy(mcast.FanOut)
 	r.replicas[2].setHook(func(_ context.Context, req view) error {

@@ -25,12 +25,12 @@ func (s *Sender) confirmTerm(ctx context.Context, members []*member, needed int)
 		err error
 	}
 	results, everyone := make(chan result, len(members)), len(members) == len(s.members)
-	for _, at := range members {
-		latest := at.latest
+	for _, m := range members {
+		latest := m.latest
 		s.workers.Go(func() {
-			answer, err := s.askTerm(ctx, at, latest)
+			answer, err := s.askTerm(ctx, m, latest)
 			if err != nil {
-				err = fmt.Errorf("%s: %w", at.target, err)
+				err = fmt.Errorf("%s: %w", m.target, err)
 			}
 			results <- result{answer, err}
 		})
@@ -59,7 +59,7 @@ func (s *Sender) confirmTerm(ctx context.Context, members []*member, needed int)
 
 // askTerm uses a member's latest connection, or else one of its own: a member that waits to be
 // admitted has none.
-func (s *Sender) askTerm(ctx context.Context, at *member, latest *connection) (note, error) {
+func (s *Sender) askTerm(ctx context.Context, m *member, latest *connection) (note, error) {
 	question := note{Kind: notePromised, Name: s.cfg.Name}
 	if latest != nil && latest.life.Err() == nil {
 		answer, err := latest.ask(ctx, question)
@@ -67,35 +67,34 @@ func (s *Sender) askTerm(ctx context.Context, at *member, latest *connection) (n
 			return answer, err
 		}
 	}
-	conn, link, err := s.cfg.Dial(ctx, at.target)
+	conn, err := s.dial(ctx, m)
 	if err != nil {
 		return note{}, err
 	}
-	l := newConnection(ctx, s, at, conn, link)
-	defer l.close()
-	return l.ask(ctx, question)
+	defer conn.close()
+	return conn.ask(ctx, question)
 }
 
 // confirmTakeover confirms the term with the members that have promised it. That also serves for
 // starting each of them, since they were connected before it.
 func (s *Sender) confirmTakeover(ctx context.Context, promisers []*member) error {
-	for _, at := range promisers {
-		at.latest.confirmed = true
+	for _, m := range promisers {
+		m.latest.confirmed = true
 	}
 	return s.confirmTerm(ctx, promisers, len(s.members)/2+1)
 }
 
 // confirmStart confirms the term if the member may have forgotten a promise. A server that
 // remembers some writer's calls has been through this.
-func (l *connection) confirmStart() error {
-	s, report := l.sender, &l.member.report
-	if !l.incomplete || l.confirmed || report.Known || report.Error != "" {
+func (conn *connection) confirmStart() error {
+	s, report := conn.sender, &conn.member.report
+	if !conn.incomplete || conn.confirmed || report.Known || report.Error != "" {
 		return nil
 	}
 	// So many of the others include one of any majority.
-	err := s.confirmTerm(l.life, slices.Clone(s.members), len(s.members)-len(s.members)/2)
-	if l.life.Err() != nil {
-		return context.Cause(l.life)
+	err := s.confirmTerm(conn.life, slices.Clone(s.members), len(s.members)-len(s.members)/2)
+	if conn.life.Err() != nil {
+		return context.Cause(conn.life)
 	}
 	return err
 }

@@ -19,6 +19,7 @@ import (
 )
 
 func TestTwoMembersThatLostTheirStateAreAdmitted(t *testing.T) {
+	t.Parallel()
 	each(t, []string{"same writer", "new writer"}, func(t *testing.T, writer string) {
 		r, disks := newDurableRig(t)
 		r.dial(mcast.FanOut, named).call(1)
@@ -45,6 +46,7 @@ func TestTwoMembersThatLostTheirStateAreAdmitted(t *testing.T) {
 // While the writer waits for member 2, a newer one takes over with that and member 1. Then member 2
 // loses its disk, and has promised nothing when the first writer reaches it.
 func TestATakeoverDoesNotCountAMemberThatForgotANewerWriter(t *testing.T) {
+	t.Parallel()
 	r, disks := newDurableRig(t)
 	r.dial(mcast.FanOut, named).call(1)
 	_ = r.group.Close()
@@ -66,6 +68,7 @@ func TestATakeoverDoesNotCountAMemberThatForgotANewerWriter(t *testing.T) {
 }
 
 func TestAnAdmissionFindsANewerWriter(t *testing.T) {
+	t.Parallel()
 	r, disks := newDurableRig(t)
 	r.dial(mcast.FanOut, named).call(1)
 	r.Kill(2)
@@ -77,6 +80,7 @@ func TestAnAdmissionFindsANewerWriter(t *testing.T) {
 }
 
 func TestAnInterceptorDecidesWhoMayTakeANameOver(t *testing.T) {
+	t.Parallel()
 	var claims atomic.Int32
 	r := newRig(t, 3, rpc.InterceptUnary(func(ctx context.Context, m *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
 		if !slices.Equal(metadata.ValueFromIncomingContext(ctx, "user"), []string{"owner"}) {

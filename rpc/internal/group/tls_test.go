@@ -38,6 +38,7 @@ func (s spy) Send(now cc.Time, b *softroce.Batch) error {
 }
 
 func TestTLSSealsEveryMode(t *testing.T) {
+	t.Parallel()
 	client, server := certs.New().Mutual()
 	each(t, modes, func(t *testing.T, mode mcast.Mode) {
 		each(t, []bool{true, false}, func(t *testing.T, sealed bool) {
@@ -68,6 +69,7 @@ func TestTLSSealsEveryMode(t *testing.T) {
 }
 
 func TestTLSCatchesAnAlteredFeed(t *testing.T) {
+	t.Parallel()
 	client, server := certs.New().Mutual()
 	each(t, packetModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.TLS(server))
@@ -77,6 +79,7 @@ func TestTLSCatchesAnAlteredFeed(t *testing.T) {
 }
 
 func TestTLSRefusesStrangers(t *testing.T) {
+	t.Parallel()
 	client, server := certs.New().Mutual()
 	stranger, _ := certs.New().Mutual()
 	r := newRig(t, 2, rpc.TLS(server))
@@ -90,6 +93,7 @@ func TestTLSRefusesStrangers(t *testing.T) {
 
 // In a chain, the first member passes the forged call on as if it had made it.
 func TestTLSKeepsAMemberFromPassingForTheSender(t *testing.T) {
+	t.Parallel()
 	client, server := certs.New().Mutual()
 	each(t, sharedModes, func(t *testing.T, mode mcast.Mode) {
 		r := newRig(t, 2, rpc.TLS(server)).dial(mode, rpc.TLS(client), rpc.ManualRejoin())

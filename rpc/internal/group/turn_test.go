@@ -37,6 +37,7 @@ func (r *rig) wantDone(futures ...future) {
 }
 
 func TestCallsAreOrderedAsTheyWereStarted(t *testing.T) {
+	t.Parallel()
 	passOn := rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
 		return next(ctx, req)
 	})
@@ -65,6 +66,7 @@ func TestCallsAreOrderedAsTheyWereStarted(t *testing.T) {
 }
 
 func TestOnlyLargeCallsAndBatchesTakeTheFeedByDefault(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 2).dial(mcast.Auto)
 	sender := group.SenderOf(r.group)
 	for _, size := range []int{128, 4 * kib, mib, 128, 64 * kib, 4 * kib} {
@@ -89,6 +91,7 @@ func TestOnlyLargeCallsAndBatchesTakeTheFeedByDefault(t *testing.T) {
 }
 
 func TestAFutureEndsWithItsContext(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut)
 	r.Pause(0)
 	ctx, cancel := context.WithCancel(r.ctx)
@@ -107,6 +110,7 @@ func TestAFutureEndsWithItsContext(t *testing.T) {
 }
 
 func TestStartingWaitsWhileTooMuchIsOpen(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut, rpc.MaxLag(2*mib, forever))
 	r.Pause(0)
 	futures := []future{r.start(r.ctx, mib), r.start(r.ctx, mib)}
@@ -170,6 +174,7 @@ func TestHandlersThatEndTheirTurnsOverlap(t *testing.T) {
 }
 
 func TestOverlapIsBoundedByTheServersMemory(t *testing.T) {
+	t.Parallel()
 	const calls = 64
 	r := newRig(t, 1, rpc.MaxMemory(2*mib)).dial(mcast.FanOut)
 	var mu sync.Mutex
@@ -203,6 +208,7 @@ func TestOverlapIsBoundedByTheServersMemory(t *testing.T) {
 }
 
 func TestTheEndOfAConnectionCancelsEveryCall(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 1).dial(mcast.FanOut)
 	r.overlap(3)
 	futures := []future{r.start(r.ctx, 1), r.start(r.ctx, 1), r.start(r.ctx, 1)}

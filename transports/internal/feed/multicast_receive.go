@@ -45,11 +45,11 @@ func (r *multicastReceiver) Open(fail func(error)) (Endpoint, error) {
 }
 
 func (r *multicastReceiver) Connect(terms Terms, peer Endpoint, take func([]byte) error) (err error) {
-	receiverState, ok := r.slots.QP.(verbs.Listener)
+	listener, ok := r.slots.QP.(verbs.Listener)
 	if !ok {
 		return fmt.Errorf("%s cannot hear multicast", r.adapter.Info.Name)
 	}
-	if err := receiverState.Attach(terms.Group); err != nil {
+	if err := listener.Attach(terms.Group); err != nil {
 		return err
 	}
 	r.terms, r.peer, r.take = terms, peer, take
@@ -81,7 +81,8 @@ func (r *multicastReceiver) receive(now cc.Time, d verbs.Datagram) {
 			r.early[seq] = mem.Get(len(payload))
 			copy(r.early[seq].Bytes(), payload)
 		} else {
-			for r.check(r.take(payload)); !r.stopped && next+1 < r.flow.Expected(); {
+			r.check(r.take(payload))
+			for !r.stopped && next+1 < r.flow.Expected() {
 				next++
 				b := r.early[next]
 				delete(r.early, next)

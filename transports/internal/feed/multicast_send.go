@@ -73,12 +73,13 @@ func (s *multicastSender) receive(now cc.Time, d verbs.Datagram) {
 	if !ok || s.stopped || s.route == nil || d.Trimmed {
 		return
 	}
-	l := s.receivers.byToken[r.token]
+	state := s.receivers.byToken[r.token]
 	expected, ok := flow.Extend(r.expected, s.first, s.flow.Oldest())
-	if l == nil || !l.sent(&d) || !ok || expected > s.flow.Unsent() {
+	if state == nil || !state.sent(&d) || !ok || expected > s.flow.Unsent() {
 		return
 	}
-	if l.update(now, expected, &r, bitmap) && r.notify && s.receivers.mostMarked() == l {
+	fresh := state.update(now, expected, &r, bitmap)
+	if fresh && r.notify && s.receivers.mostMarked() == state {
 		s.flow.Notified(now)
 	}
 	s.heard = true

@@ -227,7 +227,7 @@ func FuzzMulticast(f *testing.F) {
 			}
 			datagram := script[1:min(1+int(script[0]), len(script))]
 			script = script[1+len(datagram):]
-			s.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: s.receivers.listeners[0].QP})
+			s.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: s.receivers.states[0].QP})
 			r.receive(w.network.Now(), verbs.Datagram{Payload: datagram, SourceQP: r.peer.QP, Marked: steps&8 != 0})
 			if written, delivered := s.Progress(); delivered > written || len(r.early) > int(r.span) {
 				t.Fatalf("%d bytes of %d were delivered, and %d packets are held", delivered, written, len(r.early))

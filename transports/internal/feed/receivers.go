@@ -9,9 +9,9 @@ import (
 // A receiverSet merges the reports of a group's receivers into that of one receiver
 // who has what all of them have, and is as late as the latest.
 type receiverSet struct {
-	listeners []receiverState
-	byToken   map[uint32]*receiverState
-	// marks grows as the count of the most marked receiverState does.
+	states  []receiverState
+	byToken map[uint32]*receiverState
+	// marks grows as the count of the most marked receiver does.
 	marks  uint16
 	bitmap []byte
 }
@@ -31,72 +31,72 @@ type receiverState struct {
 }
 
 // register reports whether the endpoints can be told apart.
-func (a *receiverSet) register(endpoints []Endpoint) bool {
-	a.listeners, a.byToken = make([]receiverState, len(endpoints)), make(map[uint32]*receiverState)
-	for i, s := range endpoints {
-		a.listeners[i].Endpoint, a.byToken[s.Token] = s, &a.listeners[i]
+func (set *receiverSet) register(endpoints []Endpoint) bool {
+	set.states, set.byToken = make([]receiverState, len(endpoints)), make(map[uint32]*receiverState)
+	for i, e := range endpoints {
+		set.states[i].Endpoint, set.byToken[e.Token] = e, &set.states[i]
 	}
-	return len(a.byToken) == len(endpoints)
+	return len(set.byToken) == len(endpoints)
 }
 
 // sent reports whether a datagram is from this endpoint.
-func (s *Endpoint) sent(d *verbs.Datagram) bool {
-	return d.From(s.QP) && (!d.Source.IsValid() || d.Source == s.Address.GID)
+func (e *Endpoint) sent(d *verbs.Datagram) bool {
+	return d.From(e.QP) && (!d.Source.IsValid() || d.Source == e.Address.GID)
 }
 
 // update takes a report, unless a later one has overtaken it.
-func (l *receiverState) update(now cc.Time, expected flow.Seq, r *report, bitmap []byte) bool {
-	if expected < l.expected || int32(r.echo-l.echo) < 0 {
+func (state *receiverState) update(now cc.Time, expected flow.Seq, r *report, bitmap []byte) bool {
+	if expected < state.expected || int32(r.echo-state.echo) < 0 {
 		return false
 	}
-	if r.echo != l.echo {
-		l.echo, l.echoedAt = r.echo, now.Add(-r.held)
+	if r.echo != state.echo {
+		state.echo, state.echoedAt = r.echo, now.Add(-r.held)
 	}
-	l.expected, l.gap, l.marks, l.bitmap = expected, r.gap, r.marks, append(l.bitmap[:0], bitmap...)
+	state.expected, state.gap, state.marks, state.bitmap = expected, r.gap, r.marks, append(state.bitmap[:0], bitmap...)
 	return true
 }
 
-func (l *receiverState) has(seq flow.Seq) bool {
-	i := seq - l.expected
-	return seq < l.expected || i < flow.Seq(8*len(l.bitmap)) && l.bitmap[i/8]&(1<<(i%8)) != 0
+func (state *receiverState) has(seq flow.Seq) bool {
+	i := seq - state.expected
+	return seq < state.expected || i < flow.Seq(8*len(state.bitmap)) && state.bitmap[i/8]&(1<<(i%8)) != 0
 }
 
-func (a *receiverSet) mostMarked() *receiverState {
-	most := &a.listeners[0]
-	for i := range a.listeners {
-		if l := &a.listeners[i]; int16(l.marks-l.merged) > int16(most.marks-most.merged) {
-			most = l
+func (set *receiverSet) mostMarked() *receiverState {
+	most := &set.states[0]
+	for i := range set.states {
+		if state := &set.states[i]; int16(state.marks-state.merged) > int16(most.marks-most.merged) {
+			most = state
 		}
 	}
 	return most
 }
 
 // merge returns the report of all, which is valid until the next call.
-func (a *receiverSet) merge(now cc.Time) flow.Ack {
-	marked := a.mostMarked()
-	a.marks += uint16(max(0, int16(marked.marks-marked.merged)))
+func (set *receiverSet) merge(now cc.Time) flow.Ack {
+	marked := set.mostMarked()
+	set.marks += uint16(max(0, int16(marked.marks-marked.merged)))
 	slowest, latest, reach := marked, marked, ^flow.Seq(0)
-	for i := range a.listeners {
-		l := &a.listeners[i]
-		l.merged, reach = l.marks, min(reach, l.expected+flow.Seq(8*len(l.bitmap)))
-		if l.expected < slowest.expected || l.expected == slowest.expected && l.gap {
-			slowest = l
+	for i := range set.states {
+		state := &set.states[i]
+		state.merged, reach = state.marks, min(reach, state.expected+flow.Seq(8*len(state.bitmap)))
+		if state.expected < slowest.expected || state.expected == slowest.expected && state.gap {
+			slowest = state
 		}
-		if ahead := int32(l.echo - latest.echo); ahead < 0 || ahead == 0 && l.echoedAt > latest.echoedAt {
-			latest = l
+		if ahead := int32(state.echo - latest.echo); ahead < 0 || ahead == 0 && state.echoedAt > latest.echoedAt {
+			latest = state
 		}
 	}
-	// Some receiverState has nothing from reach on, which is within the bitmap of the slowest.
-	a.bitmap = append(a.bitmap[:0], slowest.bitmap[:(reach-slowest.expected+7)/8]...)
-	for i := range flow.Seq(8 * len(a.bitmap)) {
-		for j := 0; j < len(a.listeners) && a.bitmap[i/8]&(1<<(i%8)) != 0; j++ {
-			if !a.listeners[j].has(slowest.expected + i) {
-				a.bitmap[i/8] &^= 1 << (i % 8)
+	// Some receiver has nothing from reach on, which is within the bitmap of the slowest.
+	set.bitmap = append(set.bitmap[:0], slowest.bitmap[:(reach-slowest.expected+7)/8]...)
+	for i := range flow.Seq(8 * len(set.bitmap)) {
+		for j := 0; j < len(set.states) && set.bitmap[i/8]&(1<<(i%8)) != 0; j++ {
+			if !set.states[j].has(slowest.expected + i) {
+				set.bitmap[i/8] &^= 1 << (i % 8)
 			}
 		}
 	}
 	return flow.Ack{
-		Expected: slowest.expected, Gap: slowest.gap, Selective: a.bitmap,
-		Echo: latest.echo, Held: now.Sub(latest.echoedAt), Marks: a.marks,
+		Expected: slowest.expected, Gap: slowest.gap, Selective: set.bitmap,
+		Echo: latest.echo, Held: now.Sub(latest.echoedAt), Marks: set.marks,
 	}
 }

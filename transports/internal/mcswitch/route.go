@@ -25,7 +25,7 @@ type Route struct {
 	owner   *Switch
 	root    port
 	leaves  []leaf
-	stirred bool
+	touched bool
 
 	// Invariant: reported <= each leaf's next <= unseen, modulo 2^24. The sender has
 	// been told that all before reported arrived; unseen follows the highest PSN that

@@ -44,8 +44,8 @@ type Switch struct {
 	envelope roce.Envelope
 	icrc     roce.ICRC
 	out      outbox
-	// stirred has the routes that may owe their senders a report.
-	stirred  []*Route
+	// touched has the routes that may owe their senders a report.
+	touched  []*Route
 	counters Counters
 	recorder recorder
 }
@@ -112,12 +112,12 @@ func (s *Switch) Receive(now cc.Time) bool {
 			s.envelope.ID++
 		}
 	}
-	for _, r := range s.stirred {
-		r.stirred = false
+	for _, r := range s.touched {
+		r.touched = false
 		r.report(now)
 	}
-	clear(s.stirred)
-	s.stirred = s.stirred[:0]
+	clear(s.touched)
+	s.touched = s.touched[:0]
 	s.out.flush(now)
 	return taken > 0
 }
@@ -153,8 +153,8 @@ func (s *Switch) admit(now cc.Time, raw []byte, class uint8) bool {
 	s.pass(switchpath.Intact)
 	s.envelope.ID = id
 	r := p.route
-	if !r.stirred {
-		r.stirred, s.stirred = true, append(s.stirred, r)
+	if !r.touched {
+		r.touched, s.touched = true, append(s.touched, r)
 	}
 	switch {
 	case p.leaf == nil && h.Opcode.IsSend():
