@@ -79,7 +79,7 @@ func (t *hostedTiming) show(p *snapshot.Process) {
 	call.Wait, call.Held = new(t.clock.Wait(snapshot.ServerSide)), int(t.held.Load())
 	p.Calls = append(p.Calls, call)
 	if !slices.ContainsFunc(p.Quotas, func(m snapshot.Memory) bool { return m.Side == call.Side && m.Server == call.Server }) {
-		usage := t.conn.server.cfg.account.Quota.Usage()
+		usage := t.conn.server.cfg.account.Usage()
 		usage.Ends = call.Ends
 		p.Quotas = append(p.Quotas, usage)
 	}
