@@ -205,9 +205,12 @@ func TestCall(t *testing.T) {
 }
 
 func TestCapitalsTellMethodsApart(t *testing.T) {
-	path := writeSchema(t, "namespace testsvc; table Note { id: ulong; } rpc_service Notes { unary(Note): Note; Unary(Note): Note; }")
+	path := writeSchema(t, "namespace testsvc; table Note { id: ulong; } rpc_service Notes { unary(Note): Note; Unary(Note): Note; Health(Note): Note; List(Note): Note; }")
 	target := serveNotes(t).Target("tcp")
-	for name, want := range map[string]string{"Unary": `{"id":1}`, "unary": "error: Unimplemented", "UNARY": "error: several methods are named UNARY"} {
+	for name, want := range map[string]string{
+		"Unary": `{"id":1}`, "unary": "error: Unimplemented", "UNARY": "error: several methods are named UNARY",
+		"health": "error: Unimplemented: the server does not offer grpc.health.v1.Health/Check", "list": "error: there is no method list; choose from:",
+	} {
 		if got := toolOutput(t, "", "call", target, "--schema", path, name); !strings.HasPrefix(got, want) {
 			t.Errorf("%s gave %q, want %q", name, got, want)
 		}

@@ -141,7 +141,11 @@ func find[T any](items []T, nameOf func(T) string, kind, name string) (none T, _
 		return items[i], nil
 	}
 	problem := "there is no " + kind
-	for _, fold := range []func(string) string{strings.Clone, strings.ToLower} {
+	folds := []func(string) string{strings.Clone, strings.ToLower}
+	if name == "health" || name == "list" {
+		folds = folds[:1] // people mean gRPC's health check, or grpcurl's command, and not a method such as Store/List
+	}
+	for _, fold := range folds {
 		matches := slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !strings.HasSuffix(fold(dotted(nameOf(item))), fold(dotted(name))) })
 		if len(matches) == 1 {
 			return matches[0], nil
