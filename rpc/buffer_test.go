@@ -340,19 +340,19 @@ func using(devices *auto.Devices) rpc.Option {
 	return rpc.Transports(devices.Transports()...)
 }
 
-// Only RDMA READ, WRITE and atomics carry a remote key.
+// Only RDMA READ, WRITE, atomics and SEND with invalidate carry a remote key. Which other packets
+// are sent depends on timing, since a stall brings probes.
 func TestNoRemoteKeyLeaves(t *testing.T) {
-	const rcSendFirst, rcSendOnly, rcAck, udSendOnly, cnp = 0x00, 0x04, 0x11, 0x64, 0x81
+	const rcSendFirst, rcWriteFirst, rcAck, rcSendOnlyInvalidate, udSendOnly, extended = 0x00, 0x06, 0x11, 0x17, 0x64, 0xc0
 	var seen [256]atomic.Bool
 	recorded := using(&auto.Devices{Wire: func(w softroce.Wire) softroce.Wire { return opcodeRecorder{w, &seen} }})
 	srv := serve(t, notes{}, recorded)
 	for _, transport := range rdmaTransports {
 		converse(t, dial(srv, transport, recorded, rpc.Recovery("gbn")), sizes, len(sizes))
 	}
-	for op := range seen {
-		sends := op <= rcSendOnly+1 || op == udSendOnly || op == udSendOnly+1
-		if seen[op].Load() && !sends && op != rcAck && op != cnp {
-			t.Errorf("a packet had the opcode %#x", op)
+	for op := rcWriteFirst; op <= rcSendOnlyInvalidate; op++ {
+		if op != rcAck && (seen[op].Load() || seen[extended+op].Load()) {
+			t.Errorf("a packet had the opcode %#x, or its extended form", op)
 		}
 	}
 	if !seen[rcSendFirst].Load() || !seen[udSendOnly].Load() {

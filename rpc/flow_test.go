@@ -100,7 +100,10 @@ func TestAWindowGrowsForAReaderThatWorks(t *testing.T) {
 }
 
 func TestStreamsThatNobodyReadsHoldUpNothing(t *testing.T) {
-	const streams = 2000
+	streams := 2000
+	if race {
+		streams = 500 // their first windows still exceed the part for reading ahead
+	}
 	for _, direction := range []string{"down", "up"} {
 		for _, size := range []int{8 * kib, 100 * kib} {
 			t.Run(fmt.Sprint(direction, size), func(t *testing.T) {

@@ -30,10 +30,7 @@ func TestMain(m *testing.M) {
 	defer runtime.KeepAlive(make([]byte, 64*mib))
 	switch role := os.Getenv(roleVariable); role {
 	case "":
-		// The parallel tests mostly wait for timeouts, and so need no core each.
-		if err := flag.Set("test.parallel", "16"); err != nil {
-			panic(err)
-		}
+		raiseParallelism()
 		goleak.VerifyTestMain(m)
 	case "server":
 		go runServer()
@@ -41,6 +38,17 @@ func TestMain(m *testing.M) {
 		go runClient(role)
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin) // a child ends with its parent
+}
+
+// raiseParallelism changes the default of -parallel, since the parallel tests mostly wait for
+// timeouts. That flag is also the number of a fuzzer's processes, which do need a core each.
+func raiseParallelism() {
+	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-test.fuzz") }) {
+		return
+	}
+	if err := flag.Set("test.parallel", "16"); err != nil {
+		panic(err)
+	}
 }
 
 // runServer echoes, except that the text "memory" asks for the size of its heap

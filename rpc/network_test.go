@@ -111,7 +111,11 @@ func TestLargestMessageUnderFaults(t *testing.T) {
 
 // On the soft device, every combination is valid.
 func TestEveryCombinationAtOnce(t *testing.T) {
-	t.Parallel()
+	some := sizes[:len(sizes)-2]
+	if !race { // which makes it many times slower
+		some = sizes[:len(sizes)-1]
+		t.Parallel()
+	}
 	calls := newLedger()
 	srv := serve(t, notes{unary: calls.handle})
 	ways, clients := []string{"tcp"}, map[string]client{"tcp": dial(srv, "tcp")}
@@ -131,7 +135,6 @@ func TestEveryCombinationAtOnce(t *testing.T) {
 	}
 	mixed := rpctest.Faults{Loss: 0.02, Duplicate: 0.02, Reorder: 0.02, Corrupt: 0.005, Mark: 0.02, Trim: 0.02, Delay: 100 * time.Microsecond}
 	srv.SetFaults(mixed)
-	some := sizes[:len(sizes)-1]
 	atOnce(t, ways, func(t *testing.T, way string) {
 		concurrently(len(some), func(i int) { calls.call(t, clients[way], some[i]) })
 		converse(t, clients[way], some, len(some))

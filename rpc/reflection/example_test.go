@@ -3,7 +3,6 @@ package reflection_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"maps"
 	"net"
 	"strings"
@@ -31,7 +30,7 @@ func ExampleRegister() {
 func ExampleSchemas() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	server := rpc.NewServer()
 	defer server.Close()
@@ -42,13 +41,12 @@ func ExampleSchemas() {
 	ctx := context.Background()
 	conn, err := rpc.Dial(ctx, listener.Addr().String())
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer conn.Close()
 	schemas, err := reflection.Schemas(ctx, conn)
 	if err != nil {
-		fmt.Println(err)
-		return
+		panic(err)
 	}
 	_, service, _ := strings.Cut(maps.Collect(schemas)["kv.Store"], "rpc_service ")
 	fmt.Print(service)
