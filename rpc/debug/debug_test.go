@@ -23,6 +23,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/rpc/debug"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
@@ -111,7 +112,11 @@ func (r *rig) awaitBothEnds(stage snapshot.Stage, least time.Duration) {
 func TestACallInFlightIsShownAndThenKept(t *testing.T) {
 	r := newRig(t, "tcp")
 	r.hold()
-	const least = 20 * time.Millisecond
+	// Only the slowest calls are kept, so it must outlast those of other tests.
+	least := 20 * time.Millisecond
+	if slowest, _ := observe.Recent(); len(slowest) > 0 {
+		least += slowest[0].Delay()
+	}
 	r.awaitBothEnds(snapshot.Handler, least)
 	for _, page := range []string{get("/").Body.String(), get("/?format=json").Body.String()} {
 		if strings.Contains(page, "secret") || !strings.Contains(page, "testsvc.Notes/Unary") {
