@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -37,7 +38,7 @@ func FuzzLine(f *testing.F) {
 		tellMember(t, text)
 		offerSender(t, text)
 		synctest.Test(t, func(t *testing.T) { tellSender(t, text) })
-		if mem.Held() > held {
+		if !testutil.Settles(testutil.Patience, func() bool { return mem.Held() <= held }) { // handlers outlive their connection
 			t.Errorf("%d bytes leaked", mem.Held()-held)
 		}
 	})

@@ -186,7 +186,7 @@ func (s *Sender) Remove(target string) bool {
 	m := s.memberOf(target)
 	if m != nil {
 		s.members = slices.DeleteFunc(slices.Clone(s.members), func(other *member) bool { return other == m })
-		s.former[target] = m
+		s.former[target], m.latest = m, nil
 		s.disconnect(m, mcast.ErrRemoved)
 		m.tell(mcast.ErrRemoved)
 	}
