@@ -27,9 +27,10 @@ const (
 // A board is memory that all processes of a soak share. It lets a client check what
 // a server did without a call, it survives a kill, and it is on nobody's heap.
 type board struct {
-	counts [len(required) + len(incidental)]atomic.Int64
+	counts [mostEvents]atomic.Int64
 	// These are of the mortal server.
 	kills, shutdowns outages
+	launcher         launcher
 
 	lastCall atomic.Uint64
 	// ledger has the latest calls, each as its number above its marks.

@@ -38,7 +38,7 @@ func (w *world) newCaller(seed uint64) *caller {
 func (c *caller) call(l *link) (usable bool) {
 	p := c.plan(c.board.newCall(c.class))
 	defer c.demand(p, l)()
-	ctx, cancel := p.context()
+	ctx, cancel := p.ending.context(p.limit)
 	defer cancel()
 	defer c.recheck()
 	c.recheck = func() {}
@@ -56,7 +56,11 @@ func (c *caller) call(l *link) (usable bool) {
 	var err error
 	switch p.kind {
 	case unary:
-		err = e.unary(ctx)
+		if c.random.IntN(4) == 0 {
+			err = e.future(ctx, testsvc.NewNotesAsyncClient(l.caller))
+		} else {
+			err = e.unary(ctx)
+		}
 	case swap:
 		err = e.swap(ctx, testsvc.NewBlocksClient(l.caller))
 	case download:
@@ -73,8 +77,11 @@ func (c *caller) call(l *link) (usable bool) {
 	switch {
 	case p.answered(err, started.anywhere()):
 		l.answered.Store(true)
-		for _, e := range []event{p.kind, l.frontend.event(), event("calls on " + l.transport), l.event()} {
+		for _, e := range []event{p.kind, l.frontend.event(), event("calls on " + l.transport), l.event(), calls.on(l.route)} {
 			c.board.count(e)
+		}
+		if l.tuning == twoDevices {
+			c.board.count("calls on two devices")
 		}
 	case !p.cutShort(ctx, err):
 		return c.explain(p, l, err)
@@ -107,14 +114,14 @@ func (c *caller) explain(p *plan, l *link, err error) (usable bool) {
 	return l.reconnects
 }
 
-func (p *plan) context() (context.Context, context.CancelFunc) {
-	switch p.ending {
+func (e ending) context(limit time.Duration) (context.Context, context.CancelFunc) {
+	switch e {
 	case cancelling:
 		ctx, cancel := context.WithCancel(context.Background())
-		timer := time.AfterFunc(p.limit, cancel)
+		timer := time.AfterFunc(limit, cancel)
 		return ctx, func() { timer.Stop(); cancel() }
 	case expiring:
-		return context.WithTimeout(context.Background(), p.limit)
+		return context.WithTimeout(context.Background(), limit)
 	}
 	return context.Background(), func() {}
 }

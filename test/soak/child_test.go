@@ -21,8 +21,8 @@ const childVariable = "VERBATIM_SOAK_CHILD"
 // The last process of each role is mortal: it is killed and replaced again and again.
 // The others are only ever stopped, and last the whole soak.
 const (
-	servers, switches, clients = 3, 2, 2
-	mortalServer, mortalClient = servers - 1, clients - 1
+	servers, switches, clients, ranks      = 3, 2, 2, 4
+	mortalServer, mortalClient, mortalRank = servers - 1, clients - 1, ranks - 1
 )
 
 type role string
@@ -31,6 +31,7 @@ const (
 	serverRole role = "servers"
 	switchRole role = "switches"
 	clientRole role = "clients"
+	rankRole   role = "ranks"
 )
 
 // A setup is what a child is told at its start.
@@ -60,7 +61,7 @@ type verb string
 
 const (
 	measure  verb = "measure"
-	damage   verb = "damage"    // a server's packets
+	damage   verb = "damage"    // the packets of a server or a rank
 	shutDown verb = "shut down" // a server
 	work     verb = "work"      // a client starts calling
 	rest     verb = "rest"      // it stops, and proves that its lasting connections work
@@ -86,7 +87,7 @@ func TestMain(m *testing.M) {
 	check(err)
 	w.board, w.tls = board, w.tlsConfig()
 	gauge := newGauge()
-	obey := map[role]func(int) func(command){serverRole: w.serve, switchRole: w.relay, clientRole: w.call}[w.Role](w.Index)
+	obey := map[role]func(int) func(command){serverRole: w.serve, switchRole: w.relay, clientRole: w.call, rankRole: w.reduce}[w.Role](w.Index)
 
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
 	for c := (command{}); in.Decode(&c) == nil; {

@@ -5,6 +5,7 @@ package soak
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	// These callers share the lasting links. Brief calls are many, so that a small
 	// leak in each adds up.
 	mixedCallers, briefCallers = 6, 12
+	// These share the lasting Conns too, so that transfers meet calls and each other.
+	sharingCallers = 3
 	// A caller makes up to longestRun calls before it turns elsewhere.
 	longestRun = 200
 )
@@ -61,12 +64,16 @@ func (c *client) connect() {
 			c.newClient(route{transport: transport, frontend: frontend(i) % frontends}, 0, 1, mortalServer),
 			c.newClient(route{transport: transport, frontend: frontend(i+1) % frontends}, mortalServer))
 	}
+	c.links = append(c.links, c.dial(route{transport: "rc", tuning: twoDevices}, 0))
 	c.groups = []*group{
 		c.dialGroup(route{transport: "rc", frontend: plain}, mcast.Switched, 0),
 		c.dialGroup(route{transport: "rc", frontend: sealed}, mcast.Switched, 1),
 		c.dialGroup(route{transport: "ud", frontend: borrowing}, mcast.Multicast, 0),
 		c.dialGroup(route{transport: "tcp", frontend: borrowing}, mcast.FanOut, 0),
 		c.dialGroup(route{transport: "tcp", frontend: sealed}, mcast.Chain, 0),
+		c.dialGroup(route{transport: "ud", frontend: sealed}, mcast.FanOut, 0),
+		c.dialGroup(route{transport: "shm", frontend: plain}, mcast.Chain, 0),
+		c.dialGroup(route{transport: "shm", frontend: sealed}, mcast.FanOut, 0),
 	}
 }
 
@@ -112,6 +119,10 @@ func (c *client) work() {
 		caller.call(pick(caller.random, c.links...))
 		sleep(c.working, 4*time.Since(began))
 	})
+	conns := slices.DeleteFunc(slices.Clone(c.links), func(l *link) bool { return l.reconnects })
+	for range sharingCallers {
+		c.repeat(func(caller *caller) { caller.share(pick(caller.random, conns...)) })
+	}
 	for _, g := range c.groups {
 		c.repeat(func(caller *caller) {
 			c.runGroup(caller, g)
@@ -137,6 +148,9 @@ func (c *client) visit(caller *caller) {
 	case 1:
 		l = c.newClient(route, 0, 1, mortalServer)
 	default:
+		if route.transport == "rc" && r.IntN(4) == 0 {
+			route.tuning = twoDevices
+		}
 		l = c.dial(route, r.IntN(servers))
 	}
 	var others sync.WaitGroup
@@ -148,7 +162,12 @@ func (c *client) visit(caller *caller) {
 			}
 		})
 	}
-	c.run(caller, func() bool { return caller.call(l) })
+	c.run(caller, func() bool {
+		if !l.reconnects && r.IntN(16) == 0 {
+			return caller.share(l)
+		}
+		return caller.call(l)
+	})
 	defer c.demand("Close of", l)()
 	l.close()
 	others.Wait()

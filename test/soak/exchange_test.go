@@ -93,6 +93,19 @@ func (e *exchange) unary(ctx context.Context) error {
 	return e.acceptOnly(reply, err)
 }
 
+func (e *exchange) future(ctx context.Context, notes *testsvc.NotesAsyncClient) error {
+	var f *rpc.Future[view]
+	check(e.lend(0, func(req *note) error {
+		f = notes.Unary(ctx, req, e.options...)
+		return nil
+	}))
+	if e.caller.random.IntN(2) == 0 {
+		<-f.Done()
+	}
+	e.board.count("calls as futures")
+	return e.acceptOnly(f.Wait())
+}
+
 func (e *exchange) swap(ctx context.Context, blocks *testsvc.BlocksClient) error {
 	var into []byte
 	if size := len(e.reply(0)); !e.borrows && size > 0 && e.caller.random.IntN(2) == 0 {

@@ -87,7 +87,7 @@ func (c *caller) callGroup(g *group, quorum int) bool {
 	c.admitMortal(g)
 	p := c.plan(c.board.newCall(toGroup))
 	defer c.demand(p, g)()
-	ctx, cancel := p.context()
+	ctx, cancel := p.ending.context(p.limit)
 	defer cancel()
 	mode, data := g.Status().Mode, bytes.Clone(p.request(0))
 	req := &note{Id: uint64(p.id), Text: fmt.Sprint(g.sent+1, " ", g.previous), Data: data}
@@ -111,6 +111,7 @@ func (c *caller) callGroup(g *group, quorum int) bool {
 	case err == nil && ok >= quorum:
 		p.check("a group's reply", result.Reply().Data(), p.reply(0))
 		c.board.count(event("group calls by " + mode))
+		c.board.count(groupCalls.on(g.route))
 	case err != nil && p.cutShort(ctx, err):
 	case err != nil && servers-failed < quorum: // judge wants a reason for each
 		c.board.count("quorums missed")

@@ -26,7 +26,6 @@ type (
 
 // handlers carry out the plans of the calls that reach one server.
 type handlers struct {
-	testsvc.UnimplementedBlocksServer
 	*world
 	server int
 }

@@ -30,6 +30,16 @@ type route struct {
 	tuning string
 }
 
+// twoDevices is a tuning for a Conn on rc.
+const twoDevices = "&also=127.0.0.1"
+
+func (r route) carrier() string {
+	if r.frontend == sealed {
+		return r.transport + "+tls"
+	}
+	return r.transport
+}
+
 func randomRoute(r *rand.Rand) route {
 	return route{pick(r, transportNames...), frontend(r.IntN(int(frontends))), pick(r,
 		"", "", "", "&recovery=gbn", "&recovery=irn", "&recovery=dcp", "&cc=timely", "&cc=dctcp", "&cc=dcqcn", "&cc=pcrp")}
@@ -40,7 +50,11 @@ func (w *world) target(r route, servers ...int) string {
 	for _, server := range servers {
 		addresses = append(addresses, w.Servers[server][r.frontend])
 	}
-	target := r.transport + "://" + strings.Join(addresses, ",")
+	return r.to(strings.Join(addresses, ","))
+}
+
+func (r route) to(address string) string {
+	target := r.transport + "://" + address
 	if r.transport == "rc" || r.transport == "ud" {
 		target += "?device=soft" + r.tuning
 	}

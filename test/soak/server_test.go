@@ -32,10 +32,21 @@ func (d frontend) event() event {
 
 var loopback = netip.MustParsePrefix("127.0.0.0/8")
 
-// serve starts a server's process. All loss is injected here, in both directions.
-func (w *world) serve(index int) (obey func(command)) {
+// damagedDevices returns soft devices, and a function that sets the faults of their packets in both directions.
+func (w *world) damagedDevices() (*auto.Devices, func(netem.Faults)) {
 	injector := netem.New(netem.Faults{Seed: w.Seed + w.Life})
-	devices := &auto.Devices{Wire: injector.Wrap}
+	var counted uint64
+	return &auto.Devices{Wire: injector.Wrap}, func(faults netem.Faults) {
+		injector.Set(faults)
+		lost := injector.Counts().Lost
+		w.board.counter("packets lost").Add(int64(lost - counted))
+		counted = lost
+	}
+}
+
+// serve starts a server's process.
+func (w *world) serve(index int) (obey func(command)) {
+	devices, damageTo := w.damagedDevices()
 	var all []*rpc.Server
 	for d, address := range w.Servers[index] {
 		opts := []rpc.ServerOption{rpc.Device(softroce.Name), rpc.Transports(devices.Transports()...), rpc.RelayTo(loopback)}
@@ -54,14 +65,10 @@ func (w *world) serve(index int) (obey func(command)) {
 		<-ready // or its goroutines could be missing from the first measurement
 		all = append(all, srv)
 	}
-	var counted uint64
 	return func(c command) {
 		switch c.Verb {
 		case damage:
-			injector.Set(c.Faults)
-			lost := injector.Counts().Lost
-			w.board.counter("packets lost").Add(int64(lost - counted))
-			counted = lost
+			damageTo(c.Faults)
 		case shutDown:
 			defer w.demand("Shutdown")()
 			var draining sync.WaitGroup

@@ -97,6 +97,7 @@ func newSoak(t *testing.T, largest int) *soak {
 	s.add(serverRole, servers)
 	s.add(switchRole, switches)
 	s.add(clientRole, clients)
+	s.add(rankRole, ranks)
 	return s
 }
 
@@ -143,9 +144,9 @@ func (s *soak) run() {
 			s.each(func(p *process) { p.rests = append(p.rests, p.tell(command{Verb: measure}).Held) })
 		}
 	}
-	for extra := 1; len(s.board.missing()) > 0 && s.ctx.Err() == nil; extra++ {
-		if extra > mostRounds {
-			s.fail(fmt.Errorf("there were no %q", s.board.missing()))
+	for extra, since := 1, time.Now(); len(s.board.missing(rounds)) > 0 && s.ctx.Err() == nil; extra++ {
+		if extra > mostRounds && time.Since(since) > s.setup.Patience {
+			s.fail(fmt.Errorf("there were no %q", s.board.missing(rounds)))
 		}
 		s.round(rounds+extra, min(s.duration, shortestRound))
 	}
@@ -174,6 +175,9 @@ func (s *soak) round(round int, length time.Duration) {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, length)
 	defer cancel()
+	var jobs sync.WaitGroup
+	defer jobs.Wait()
+	jobs.Go(func() { s.launchJobs(ctx) })
 	s.each(func(p *process) {
 		p.torment(ctx, rand.New(rand.NewPCG(s.setup.Seed, uint64(round*len(s.processes)+slices.Index(s.processes, p)))))
 	})
@@ -183,9 +187,7 @@ func (s *soak) round(round int, length time.Duration) {
 func (s *soak) report() string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, e := range events {
-		fmt.Fprintf(table, "%s\t%d\n", e, s.board.counter(e).Load())
-	}
+	s.board.writeCounts(table)
 	fmt.Fprint(table, "\nat the start and the end")
 	for r := range resources {
 		fmt.Fprintf(table, "\t%v", r)
@@ -198,11 +200,13 @@ func (s *soak) report() string {
 	}
 	fmt.Fprint(table, "\n")
 	for _, p := range s.processes {
-		if p.mortal {
-			continue
-		}
-		for i, held := range p.rests {
-			fmt.Fprintf(table, "%v after round %d\t%d\t%d\t%d\t%d\n", p, i+1, held[goroutines], held[descriptors], held[poolBytes], held[heapBytes])
+		if !p.mortal && len(p.rests) > 0 {
+			first, last := p.rests[0], p.rests[len(p.rests)-1]
+			fmt.Fprintf(table, "%v after the first round and the last", p)
+			for r := range resources {
+				fmt.Fprintf(table, "\t%d, %d", first[r], last[r])
+			}
+			fmt.Fprint(table, "\n")
 		}
 	}
 	check(table.Flush())

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// longestPause outlasts the 3 s after which a running peer's path counts as dead,
-	// and not the 5 s that Shutdown waits for a client or the 6 s that tcp allows.
+	// longestPause outlasts the 3 s for which a Client or a group waits for a server that
+	// does not answer, and not the 5 s that Shutdown waits for a client.
 	longestPause = 3500 * time.Millisecond
 	// longestCalm is the most time between the faults of one process.
 	longestCalm = 12 * time.Second
@@ -29,7 +29,8 @@ func (p *process) torment(ctx context.Context, r *rand.Rand) {
 		p.board.count(event(p.role + " stopped"))
 		p.pause(ctx, lasting())
 	}}
-	if p.role == serverRole {
+	// Rank 0 is in every job. Damage at both ends of a link would multiply.
+	if p.role == serverRole || p.role == rankRole && p.index == 0 {
 		upsets = append(upsets, func() {
 			p.tell(command{Verb: damage, Faults: randomFaults(r)})
 			sleep(ctx, calm/4+lasting())
@@ -37,16 +38,16 @@ func (p *process) torment(ctx context.Context, r *rand.Rand) {
 		})
 	}
 	if p.mortal {
-		upsets = append(upsets, func() {
-			p.replace(ctx, "killed", &p.board.kills, lasting()/4)
-		})
+		kills := map[role]*outages{serverRole: &p.board.kills, rankRole: &p.board.launcher.kills}[p.role]
+		upsets = append(upsets, func() { p.replace(ctx, "killed", kills, lasting()/4) })
 	}
 	if p.mortal && p.role == serverRole {
 		upsets = append(upsets, func() { p.replace(ctx, "shut down", &p.board.shutdowns, lasting()/4) })
 	}
 	for {
 		for _, i := range r.Perm(len(upsets)) {
-			if !sleep(ctx, time.Duration(r.Int64N(int64(calm)))/time.Duration(len(upsets))) {
+			// On a busy machine, two pauses with a short gap would be one long one.
+			if !sleep(ctx, (calm/8+time.Duration(r.Int64N(int64(calm*3/4))))/time.Duration(len(upsets))) {
 				return
 			}
 			upsets[i]()
@@ -54,9 +55,9 @@ func (p *process) torment(ctx context.Context, r *rand.Rand) {
 	}
 }
 
-// replace ends the child, and starts another after a gap.
+// replace ends the child, and starts another after a gap. It counts that in o, if there is one.
 func (p *process) replace(ctx context.Context, how string, o *outages, gap time.Duration) {
-	if p.role == serverRole {
+	if o != nil {
 		o.begun.Add(1)
 		defer o.ended.Add(1)
 	}

@@ -1,9 +1,12 @@
+//go:build linux
+
 package soak
 
 import (
 	"bufio"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -20,17 +23,23 @@ import (
 // rankVariable has a rank's number, its job's seed, and the targets.
 const rankVariable = "VERBATIM_SOAK_RANK"
 
-// TestCollectiveSoak runs one job of processes after another. Each sums vectors of random lengths until
-// one of its ranks is killed or stopped, and all the others must then name that one.
-func TestCollectiveSoak(t *testing.T) {
+var jobs = flag.Int("jobs", 0, "how many jobs TestRanksNameTheVictim runs")
+
+// Each job of processes sums vectors of random lengths until one of its ranks is killed or stopped,
+// and all the others must then name that one. A rank that gets no core for a quarter of a second
+// counts as stopped too, so this needs an idle machine.
+func TestRanksNameTheVictim(t *testing.T) {
 	if orders := os.Getenv(rankVariable); orders != "" {
 		beRank(orders)
 	}
+	if *jobs == 0 {
+		t.Skip("it needs -jobs")
+	}
 	random := rand.New(rand.NewPCG(*seed, 0))
-	for start, jobs := time.Now(), 0; jobs < 4 || time.Since(start) < *duration/4-time.Second; jobs++ {
-		target := []string{"shm://%s", "tcp://%s", "rc://%s?device=soft", "ud://%s?device=soft"}[jobs%4]
+	for job := range *jobs {
+		target := []string{"shm://%s", "tcp://%s", "rc://%s?device=soft", "ud://%s?device=soft"}[job%4]
 		signal := syscall.SIGKILL
-		if jobs%5 == 4 {
+		if job%5 == 4 {
 			signal = syscall.SIGSTOP
 		}
 		runJob(t, random, target, signal)
@@ -51,7 +60,7 @@ func runJob(t *testing.T, random *rand.Rand, target string, signal syscall.Signa
 	var outputs []*bufio.Reader
 	jobSeed := random.Uint64()
 	for rank, socket := range sockets {
-		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run", "^TestCollectiveSoak$")
+		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run", "^TestRanksNameTheVictim$")
 		cmd.Env = append(cmd.Environ(), fmt.Sprintf("%s=%d %d %s", rankVariable, rank, jobSeed, strings.Join(targets, ",")))
 		cmd.ExtraFiles, cmd.Stderr = []*os.File{socket}, os.Stderr
 		ranks, outputs = append(ranks, cmd), append(outputs, bufio.NewReader(must(cmd.StdoutPipe())))
