@@ -198,13 +198,12 @@ func (s *soak) report() string {
 			fmt.Fprintf(table, "\t%d, %d", p.first.Held[r], p.last.Held[r])
 		}
 	}
-	fmt.Fprint(table, "\n")
+	fmt.Fprint(table, "\n\nKiB of heap after each round\n")
 	for _, p := range s.processes {
-		if !p.mortal && len(p.rests) > 0 {
-			first, last := p.rests[0], p.rests[len(p.rests)-1]
-			fmt.Fprintf(table, "%v after the first round and the last", p)
-			for r := range resources {
-				fmt.Fprintf(table, "\t%d, %d", first[r], last[r])
+		if !p.mortal {
+			fmt.Fprint(table, p)
+			for _, held := range p.rests {
+				fmt.Fprintf(table, "\t%d", held[heapBytes]/kib)
 			}
 			fmt.Fprint(table, "\n")
 		}
