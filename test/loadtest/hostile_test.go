@@ -151,9 +151,10 @@ type attack struct {
 	harmless bool
 }
 
-var everyPath = flag.Bool("every-path", false, "try each hostile client on every transport, with and without TLS, and not on one")
+var everyPath = flag.Bool("every-path", false, "try each hostile client on every transport, with and without TLS, and keep it up after the first eviction")
 
 func TestHostileClients(t *testing.T) {
+	t.Parallel()
 	large := &note{Data: filler()[:4*mib-kib]}
 	var running sync.WaitGroup // they mostly wait, and so run together whatever -parallel says
 	defer running.Wait()
@@ -186,30 +187,31 @@ func TestHostileClients(t *testing.T) {
 func (a attack) run(t *testing.T, transport string, sealed bool) {
 	srv := startServer(t, settings{MaxMemory: budget, TLS: sealed, Borrow: a.borrow})
 	idle := srv.report()
-	ctx, cancel := context.WithCancel(bounded(t))
+	ctx := bounded(t)
+	attacking, cancel := context.WithCancel(ctx)
 	var calls sync.WaitGroup
-	var clients []*testsvc.NotesClient
+	var conns []*rpc.Conn
 	good := srv.connect(ctx, t, transport)
 	// The server learns the size of a method's replies from its first.
 	if !a.streams && a.request.Id > 0 {
 		must(testsvc.NewNotesClient(good).Unary(ctx, a.request))
 	}
-	b := &brake{ctx: ctx, gap: a.gap}
+	b := &brake{ctx: attacking, gap: a.gap}
 	for range crowd {
-		conn := srv.connect(ctx, t, transport, a.client(transport, b))
-		clients = append(clients, testsvc.NewNotesClient(conn))
+		conns = append(conns, srv.connect(ctx, t, transport, a.client(transport, b)))
 	}
 	defer calls.Wait()
 	defer cancel()
 	connected := srv.report()
 	b.on.Store(true)
-	for _, c := range clients {
+	for _, conn := range conns {
+		c := testsvc.NewNotesClient(conn)
 		for range a.calls {
 			calls.Go(func() {
 				if a.streams {
-					_, _ = c.Download(ctx, a.request)
+					_, _ = c.Download(attacking, a.request)
 				} else {
-					_, _ = c.Unary(ctx, a.request)
+					_, _ = c.Unary(attacking, a.request)
 				}
 			})
 		}
@@ -231,7 +233,16 @@ func (a attack) run(t *testing.T, transport string, sealed bool) {
 			}
 		}
 	}()
-	peak = peak.max(watchUntil(ctx, t, srv, func(report) bool { return isClosed(done) }))
+	peak = peak.max(watchUntil(ctx, t, srv, func(r report) bool {
+		// The rest of the crowd would fill the room that an eviction makes, for another stallLimit.
+		if r.Evictions > 0 && !*everyPath && attacking.Err() == nil {
+			cancel()
+			for _, conn := range conns {
+				calls.Go(func() { _ = conn.Close() })
+			}
+		}
+		return isClosed(done)
+	}))
 	<-done
 	if a.harmless && peak.Evictions > 0 {
 		t.Error("a client was evicted")

@@ -108,6 +108,7 @@ func BenchmarkConnections(b *testing.B) {
 }
 
 func TestMemoryIsLinearInConnections(t *testing.T) {
+	t.Parallel() // it measures only its own servers
 	for _, transport := range allTransports {
 		var each []float64
 		for _, size := range []int{30, 300} {
@@ -192,6 +193,7 @@ func BenchmarkMessageSize(b *testing.B) {
 	}
 }
 
+// It counts what this process allocates, and so runs alone.
 func TestMemoryIsLinearInMessageSize(t *testing.T) {
 	for _, p := range allPaths() {
 		t.Run(p.String(), func(t *testing.T) {
