@@ -67,9 +67,9 @@ func Cores(root fs.FS) float64 {
 			text = read("cpu.cfs_quota_us") + " " + read("cpu.cfs_period_us")
 		}
 		// No quota is "max" in version 2, and -1 in version 1.
-		var quota, period float64
-		if _, err := fmt.Sscan(text, &quota, &period); err == nil && quota > 0 {
-			cores = min(cores, quota/period)
+		var quota, period int64
+		if _, err := fmt.Sscan(text, &quota, &period); err == nil && quota > 0 && period > 0 {
+			cores = min(cores, float64(quota)/float64(period))
 		}
 	}
 	return cores
