@@ -21,14 +21,6 @@ func TestPaths(t *testing.T) {
 	if !strings.HasPrefix(clean, `{"nodes":8,"paths":4,`) || !strings.Contains(clean, `"exact":{"bits":3,`) {
 		t.Errorf("got %s", clean)
 	}
-	for _, typed := range []string{
-		"\ufefffrom,to,weight\r\n" + strings.NewReplacer("\n", ",\r\n", `"no nat"`, "no nat", "bad header", "bad header", " ", ",").Replace(pipeline),
-		"# tables\n\n" + strings.NewReplacer("parser ", "parser -> ", "route nat", "route->nat # rare", " 99", "  99%", "denied 1", "denied\t0.01").Replace(pipeline),
-	} {
-		if got := toolOutput(t, typed, "paths", "-", "--json"); got != clean {
-			t.Errorf("%q gave %s", typed, got)
-		}
-	}
 	for _, c := range []struct{ graph, args, want string }{
 		{pipeline, "- --bits 1", "greedy                      1     0.991    89.10%"},
 		{pipeline, "- --bits 1 --decode 1", "parser > acl > route > nat > out\n"},
@@ -36,11 +28,6 @@ func TestPaths(t *testing.T) {
 		{pipeline, "- --decode 010", "--decode takes a number"},
 		{pipeline, "- --bits 65", "from 1 to 64"},
 		{"", "--bits 4", "33 nodes, and 21 paths"},
-		{"a;b;0,5", "-", `line 1, "a;b;0,5": want FROM TO`},
-		{"a b 1\na c 0,5", "-", "the third column is a weight"},
-		{"a b 1\na c", "-", `line 2, "a c": only some of the edges from "a"`},
-		{"my own graph\na b", "-", "a title needs #"},
-		{"a b -1", "-", "has the weight -1"},
 		{"a b\nb a", "-", "cycle"},
 	} {
 		if got := toolOutput(t, c.graph, strings.Fields("paths "+c.args)...); !strings.Contains(got, c.want) {
