@@ -67,7 +67,7 @@ func (f *simFlags) command() *cobra.Command {
 	cmd := &cobra.Command{Use: s.Name, Short: s.Summary, Args: cobra.NoArgs, RunE: f.run}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	f.settings = withLaneSettings(s, simSettings(&f.files))
+	f.settings = simSettings(s, &f.files)
 	for _, setting := range f.settings {
 		setting.fallback = setting.get(new(s.Defaults()))
 		flags.Var(setting, setting.name, setting.usage)
@@ -140,13 +140,18 @@ func (f *simFlags) checkOutputs(runs []simRun) error {
 }
 
 func (f *simFlags) print(out io.Writer, results []report.Run) error {
-	switch {
-	case !f.json:
-		return report.Table(out, results, f.seeds > 1)
-	case len(results) == 1:
-		return json.NewEncoder(out).Encode(results[0])
+	if f.json {
+		return printRuns(out, results)
 	}
-	return json.NewEncoder(out).Encode(results)
+	return report.Table(out, results, f.seeds > 1)
+}
+
+// printRuns writes JSON: an object for one run, and an array for more.
+func printRuns[T any](out io.Writer, runs []T) error {
+	if len(runs) == 1 {
+		return json.NewEncoder(out).Encode(runs[0])
+	}
+	return json.NewEncoder(out).Encode(runs)
 }
 
 func (f *simFlags) save(results []report.Run) (err error) {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,11 +49,8 @@ func (f *simFlags) checkDeadlock(cmd *cobra.Command, _ []string) error {
 		checks = append(checks, report.Check{Verdict: verdict, Settings: run.varied})
 	}
 	progress.finish()
-	switch {
-	case !f.json:
-		return report.Checks(cmd.OutOrStdout(), checks)
-	case len(checks) == 1:
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(checks[0])
+	if f.json {
+		return printRuns(cmd.OutOrStdout(), checks)
 	}
-	return json.NewEncoder(cmd.OutOrStdout()).Encode(checks)
+	return report.Checks(cmd.OutOrStdout(), checks)
 }

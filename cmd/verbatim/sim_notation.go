@@ -180,3 +180,23 @@ func formatSimSize(n cc.Bytes) string {
 	}
 	return new(byteSize(n)).String()
 }
+
+func parseFloat(text string) (float64, error) { return strconv.ParseFloat(text, 64) }
+
+func parseThreshold(text string) (float64, error) {
+	if strings.EqualFold(text, "learned") {
+		return -1, nil
+	}
+	packets, err := strconv.ParseFloat(text, 64)
+	if err != nil || packets < 0 {
+		return 0, errors.New("use a number of packets from 0, inf or learned")
+	}
+	return packets, nil
+}
+
+func formatThreshold(packets float64) string {
+	if packets < 0 {
+		return "learned"
+	}
+	return strings.ToLower(strings.TrimPrefix(sprint(packets), "+"))
+}

@@ -16,11 +16,13 @@ type simFiles struct {
 	startUnit string
 }
 
-func simSettings(files *simFiles) []*simSetting {
+func simSettings(scenario *sim.Scenario, files *simFiles) []*simSetting {
 	type config = sim.Config
 	count := notation[int]{"N", hinted(strconv.Atoi, "a whole number"), sprint[int]}
 	seed := notation[uint64]{"N", hinted(func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }, "a whole number from 0"), sprint[uint64]}
-	weight := notation[float64]{"N", hinted(func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }, "numbers such as 1:2:4"), sprint[float64]}
+	weight := notation[float64]{"N", hinted(parseFloat, "numbers such as 1:2:4"), sprint[float64]}
+	number := notation[float64]{"N", hinted(parseFloat, "a number such as 2"), sprint[float64]}
+	threshold := notation[float64]{"packets", parseThreshold, formatThreshold}
 	share := notation[float64]{"share", parseShare, sprint[float64]}
 	distance := notation[float64]{"km", hinted(parseDistance, "a distance such as 80km"), sprint[float64]}
 	duration := notation[time.Duration]{"time", hinted(time.ParseDuration, "a time such as 2us or 50ms"), func(d time.Duration) string {
@@ -33,6 +35,13 @@ func simSettings(files *simFiles) []*simSetting {
 	workload := file(func(name string) (*sim.Workload, error) { return sim.LoadWorkload(name, files.layout) }, func(w *sim.Workload) string { return w.Name })
 	traffic := file(func(name string) (*sim.Traffic, error) { return sim.LoadTraffic(name, files.startUnit) }, func(t *sim.Traffic) string { return t.Name })
 	among := func(flag string) string { return strings.Join(sim.Choices(flag), ", ") }
+
+	offered := traffic.flag("traffic", "flows: a file of HPCC's, a connection matrix of htsim, or CSV", func(c *config) **sim.Traffic { return &c.Traffic })
+	weighted, loaded := "of the tenants", "that messages put on the hosts' links, headers included"
+	if scenario.Name == "load" {
+		offered = nameFlag("traffic", among("traffic"), func(c *config) *string { return &c.Pattern })
+		weighted, loaded = "of the service classes, which offer equal parts of the load", "of its link that each host offers"
+	}
 
 	return []*simSetting{
 		nameFlag("algorithm", among("algorithm")+"; switch runs on a star, and the last two on rail-only, unless --topology says", func(c *config) *string { return &c.Algorithm }),
@@ -49,7 +58,7 @@ func simSettings(files *simFiles) []*simSetting {
 		count.flag("replicas", "receivers of the stream", func(c *config) *int { return &c.Replicas }),
 		count.flag("senders", "hosts that send", func(c *config) *int { return &c.Senders }),
 		count.flag("receivers", "hosts that the tenants send to, in turn", func(c *config) *int { return &c.Receivers }),
-		parted(weight).flag("weights", "of the tenants", func(c *config) *[]float64 { return &c.Weights }),
+		parted(weight).flag("weights", weighted, func(c *config) *[]float64 { return &c.Weights }),
 		parted(count).flag("flows", "that each sender opens; the last number stands for the rest", func(c *config) *[]int { return &c.Flows }),
 		duration.flag("stagger", "between two senders' starts", func(c *config) *time.Duration { return &c.Stagger }),
 		count.flag("priorities", "each with a sender and a receiver", func(c *config) *int { return &c.Priorities }),
@@ -57,11 +66,13 @@ func simSettings(files *simFiles) []*simSetting {
 		share.flag("drain", "of its link that such a receiver still takes", func(c *config) *float64 { return &c.Drain }),
 		nameFlag("placement", "of ranks on hosts: ordered or random", func(c *config) *string { return &c.Placement }),
 		size.flag("segment", "the most in one message of a schedule, or 0 for no limit", func(c *config) *cc.Bytes { return &c.Segment }),
-		traffic.flag("traffic", "flows: a file of HPCC's, a connection matrix of htsim, or CSV", func(c *config) **sim.Traffic { return &c.Traffic }),
+		offered,
+		share.flag("hot-share", "of the hosts that send to a hotspot", func(c *config) *float64 { return &c.HotShare }),
+		count.flag("shift", "how many hosts further on each one sends (default half of them)", func(c *config) *int { return &c.Shift }),
 		share.flag("loss", "data packets lost at random, or on a trim fabric trimmed", func(c *config) *float64 { return &c.Loss }),
 		share.flag("ack-loss", "acknowledgements and other control packets lost at random", func(c *config) *float64 { return &c.AckLoss }),
 		workload.flag("workload", "message sizes: mixed, calls, small, or a file of weights or a CDF", func(c *config) **sim.Workload { return &c.Workload }),
-		share.flag("load", "that messages put on the hosts' links, headers included", func(c *config) *float64 { return &c.Load }),
+		share.flag("load", loaded, func(c *config) *float64 { return &c.Load }),
 		size.flag("size", "of the vector, or of each flow; the run then lasts until they end", func(c *config) *cc.Bytes { return &c.Size }).
 			then(func(c *config) {
 				if c.Size > 0 {
@@ -74,6 +85,8 @@ func simSettings(files *simFiles) []*simSetting {
 
 		topologyFlag(among("topology") + ", or a file of HPCC's or htsim's"),
 		count.flag("hosts", "at least this many, since the topology rounds up; the ranks of an allreduce", func(c *config) *int { return &c.Hosts }),
+		parted(count).flag("shape", "in place of --hosts: p:a:h of a dragonfly, q:p of a Slim Fly, or the sides of a torus or KNS", func(c *config) *[]int { return &c.Shape }),
+		count.flag("dimensions", "of a torus or KNS", func(c *config) *int { return &c.Dimensions }),
 		count.flag("leaves", "of a leaf-spine", func(c *config) *int { return &c.Leaves }),
 		count.flag("spines", "of a leaf-spine", func(c *config) *int { return &c.Spines }),
 		count.flag("levels", "of a BCube", func(c *config) *int { return &c.Levels }),
@@ -87,6 +100,12 @@ func simSettings(files *simFiles) []*simSetting {
 			then(func(c *config) { c.PortBuffer = 0 }),
 		size.flag("port-buffer", "for each input of a switch, in place of a shared one", func(c *config) *cc.Bytes { return &c.PortBuffer }),
 		nameFlag("routing", among("routing"), func(c *config) *string { return &c.Routing }),
+		threshold.flag("threshold", "that dfar adds to other ports than dmodk's: a number, inf or learned", func(c *config) *float64 { return &c.Threshold }),
+		nameFlag("queuing", among("queuing")+" (default single, or bbq if there are lanes to spare)", func(c *config) *string { return &c.Queuing }),
+		count.flag("lanes", "of each link of a credit fabric (default what --routing and --queuing need)", func(c *config) *int { return &c.Lanes }),
+		nameFlag("class-lanes", "of h3lq's service classes: separate or shared", func(c *config) *string { return &c.ClassLanes }),
+		number.flag("speedup", "how much faster than its link a credit fabric's input passes packets on", func(c *config) *float64 { return &c.Speedup }),
+		share.flag("failed-links", "of a tree's links between switches that are down from the start", func(c *config) *float64 { return &c.FailedLinks }),
 		size.flag("ecn-min", "queue at which marking starts (default --ecn-max / 40)", func(c *config) *cc.Bytes { return &c.Marking.Min }),
 		size.flag("ecn-max", "queue beyond which all is marked (default 200KB for each 40Gbps)", func(c *config) *cc.Bytes { return &c.Marking.Max }),
 		share.flag("ecn-chance", "of a mark, at --ecn-max", func(c *config) *float64 { return &c.Marking.Chance }),

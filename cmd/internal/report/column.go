@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/verbatim-rpc/verbatim/sim"
@@ -13,43 +14,52 @@ import (
 type column struct {
 	title, format string
 	values        func(*sim.Result) []float64
-	// leading ones show how they vary from seed to seed, and are plotted against a setting.
-	leading bool
+	kind          kind
 }
+
+type kind int
+
+const (
+	plain kind = iota
+	// A leading measure shows how it varies from seed to seed, and is plotted against a setting.
+	leading
+	// A count is left out when it is 0.
+	count
+)
 
 type result = sim.Result
 
 var columns = []column{
-	{"time µs", "%.1f", func(r *result) []float64 { return unlessZero(r.Time) }, false},
-	{"bus Gb/s", "%.2f", func(r *result) []float64 { return unlessZero(r.Bus) }, true},
-	{"goodput Gb/s", "%.2f", func(r *result) []float64 { return onlyIf(r.Algorithm == "" && r.Pattern == "", r.Goodput) }, true},
-	{"accepted load", "%.3f", func(r *result) []float64 { return optional(r.AcceptedLoad) }, true},
-	{"latency µs", "%.2f", func(r *result) []float64 { return unlessZero(r.LatencyMean) }, true},
-	{"p99 µs", "%.2f", func(r *result) []float64 { return unlessZero(r.LatencyP99) }, false},
-	{"victims' load", "%.3f", func(r *result) []float64 { return optional(r.VictimLoad) }, true},
-	{"victims' µs", "%.2f", func(r *result) []float64 { return unlessZero(r.VictimLatencyMean) }, false},
-	{"class shares", "%.3f", func(r *result) []float64 { return r.ClassShares }, false},
-	{"tenant Gb/s", "%.2f", func(r *result) []float64 { return r.Tenants }, false},
-	{"priority Gb/s", "%.1f", func(r *result) []float64 { return r.Priorities }, false},
-	{"victim Gb/s", "%.2f", func(r *result) []float64 { return optional(r.Victim) }, true},
-	{"utilisation", "%.3f", func(r *result) []float64 { return optional(r.Utilisation) }, false},
-	{"jain", "%.3f", func(r *result) []float64 { return optional(r.Jain) }, false},
-	{"queue KB", "%.1f", func(r *result) []float64 { return ofPackets(r, float64(r.QueueMean)/1e3) }, false},
-	{"p99 KB", "%.1f", func(r *result) []float64 { return ofPackets(r, float64(r.QueueP99)/1e3) }, false},
-	{"peak buffer MB", "%.1f", func(r *result) []float64 { return unlessZero(float64(r.PeakBuffer) / 1e6) }, false},
-	{"flow µs", "%.1f", func(r *result) []float64 { return onlyIf(r.Mean > 0 && r.Workload == "", r.Mean) }, false},
-	{"slowdown", "%.2f", func(r *result) []float64 { return unlessZero(r.SlowdownMean) }, true},
-	{"p99", "%.2f", func(r *result) []float64 { return unlessZero(r.SlowdownP99) }, false},
-	{"small µs", "%.1f", func(r *result) []float64 { return unlessZero(r.SmallMean) }, true},
-	{"p99 µs", "%.1f", func(r *result) []float64 { return unlessZero(r.SmallP99) }, false},
-	{"pauses", "%.0f", func(r *result) []float64 { return onlyIf(r.Model == "packet" && r.Lanes == 0, r.Pauses) }, false},
-	{"drops", "%.0f", func(r *result) []float64 { return ofPackets(r, r.Drops) }, false},
-	{"control drops", "%.0f", func(r *result) []float64 { return unlessZero(r.ControlDrops) }, false},
-	{"trims", "%.0f", func(r *result) []float64 { return unlessZero(r.Trims) }, false},
-	{"resent", "%.0f", func(r *result) []float64 { return onlyIf(r.Transport != "", r.Resent) }, false},
-	{"needlessly", "%.0f", func(r *result) []float64 { return unlessZero(r.Needless) }, false},
-	{"timeouts", "%.0f", func(r *result) []float64 { return unlessZero(r.Timeouts) }, false},
-	{"unfinished", "%.0f", func(r *result) []float64 { return unlessZero(r.Unfinished) }, false},
+	{"time µs", "%.1f", func(r *result) []float64 { return unlessZero(r.Time) }, plain},
+	{"bus Gb/s", "%.2f", func(r *result) []float64 { return onlyIf(r.Algorithm != "", r.Bus) }, leading},
+	{"goodput Gb/s", "%.2f", func(r *result) []float64 { return onlyIf(r.Algorithm == "" && r.Pattern == "", r.Goodput) }, leading},
+	{"accepted load", "%.3f", func(r *result) []float64 { return optional(r.AcceptedLoad) }, leading},
+	{"latency µs", "%.2f", func(r *result) []float64 { return unlessZero(r.LatencyMean) }, leading},
+	{"p99 µs", "%.2f", func(r *result) []float64 { return unlessZero(r.LatencyP99) }, plain},
+	{"victims' load", "%.3f", func(r *result) []float64 { return optional(r.VictimLoad) }, leading},
+	{"victims' µs", "%.2f", func(r *result) []float64 { return unlessZero(r.VictimLatencyMean) }, plain},
+	{"class shares", "%.3f", func(r *result) []float64 { return r.ClassShares }, plain},
+	{"tenant Gb/s", "%.2f", func(r *result) []float64 { return r.Tenants }, plain},
+	{"priority Gb/s", "%.1f", func(r *result) []float64 { return r.Priorities }, plain},
+	{"victim Gb/s", "%.2f", func(r *result) []float64 { return optional(r.Victim) }, leading},
+	{"utilisation", "%.3f", func(r *result) []float64 { return optional(r.Utilisation) }, plain},
+	{"jain", "%.3f", func(r *result) []float64 { return optional(r.Jain) }, plain},
+	{"queue KB", "%.1f", func(r *result) []float64 { return ofPackets(r, float64(r.QueueMean)/1e3) }, plain},
+	{"p99 KB", "%.1f", func(r *result) []float64 { return ofPackets(r, float64(r.QueueP99)/1e3) }, plain},
+	{"peak buffer MB", "%.1f", func(r *result) []float64 { return unlessZero(float64(r.PeakBuffer) / 1e6) }, plain},
+	{"flow µs", "%.1f", func(r *result) []float64 { return onlyIf(r.Mean > 0 && r.Workload == "", r.Mean) }, plain},
+	{"slowdown", "%.2f", func(r *result) []float64 { return unlessZero(r.SlowdownMean) }, leading},
+	{"p99", "%.2f", func(r *result) []float64 { return unlessZero(r.SlowdownP99) }, plain},
+	{"small µs", "%.1f", func(r *result) []float64 { return unlessZero(r.SmallMean) }, leading},
+	{"p99 µs", "%.1f", func(r *result) []float64 { return unlessZero(r.SmallP99) }, plain},
+	{"pauses", "%.0f", func(r *result) []float64 { return onlyIf(r.Model == "packet" && r.Lanes == 0, r.Pauses) }, plain},
+	{"drops", "%.0f", func(r *result) []float64 { return ofPackets(r, r.Drops) }, plain},
+	{"control drops", "%.0f", func(r *result) []float64 { return unlessZero(r.ControlDrops) }, count},
+	{"trims", "%.0f", func(r *result) []float64 { return unlessZero(r.Trims) }, count},
+	{"resent", "%.0f", func(r *result) []float64 { return onlyIf(r.Transport != "", r.Resent) }, plain},
+	{"needlessly", "%.0f", func(r *result) []float64 { return unlessZero(r.Needless) }, count},
+	{"timeouts", "%.0f", func(r *result) []float64 { return unlessZero(r.Timeouts) }, count},
+	{"unfinished", "%.0f", func(r *result) []float64 { return unlessZero(r.Unfinished) }, count},
 }
 
 type number interface{ ~int | ~uint64 | ~float64 }
@@ -71,8 +81,11 @@ func optional(value *float64) []float64 {
 	return []float64{*value}
 }
 
-// mean returns the means over some runs, and the standard deviation of the first value. A run that has none counts as 0.
+// mean returns the means over the runs that have the measure, and the standard deviation of the first value.
 func (c column) mean(runs []Run) (means []float64, deviation float64) {
+	if c.kind != count {
+		runs = slices.DeleteFunc(slices.Clone(runs), func(r Run) bool { return len(c.values(r.Result)) == 0 })
+	}
 	var squares float64
 	n := float64(len(runs))
 	for _, r := range runs {
@@ -98,7 +111,7 @@ func (c column) cell(runs []Run) string {
 	for _, mean := range means {
 		texts = append(texts, fmt.Sprintf(c.format, mean))
 	}
-	if c.leading && len(means) > 0 && len(runs) > 1 {
+	if c.kind == leading && len(means) > 0 && len(runs) > 1 {
 		texts[0] += " ±" + fmt.Sprintf(c.format, deviation)
 	}
 	return strings.Join(texts, ":")

@@ -8,31 +8,31 @@ import (
 	"github.com/verbatim-rpc/verbatim/sim"
 )
 
-func monitored(title, format string, leading bool, value func(*sim.Monitoring) float64) column {
-	return column{title, format, func(r *result) []float64 { return []float64{value(r.Monitoring)} }, leading}
+func monitored(title, format string, k kind, value func(*sim.Monitoring) float64) column {
+	return column{title, format, func(r *result) []float64 { return []float64{value(r.Monitoring)} }, k}
 }
 
 var monitorColumns = []column{
-	monitored("report Mb/s", "%.2f", true, func(m *sim.Monitoring) float64 { return m.Report }),
-	monitored("cosine", "%.3f", true, func(m *sim.Monitoring) float64 { return m.Cosine }),
-	monitored("relative error", "%.3f", true, func(m *sim.Monitoring) float64 { return m.RelativeError }),
-	monitored("energy ratio", "%.3f", false, func(m *sim.Monitoring) float64 { return m.EnergyRatio }),
-	monitored("plain Mb/s", "%.2f", false, func(m *sim.Monitoring) float64 { return m.PlainReport }),
-	monitored("plain cosine", "%.3f", true, func(m *sim.Monitoring) float64 { return m.PlainCosine }),
-	monitored("plain error", "%.3f", false, func(m *sim.Monitoring) float64 { return m.PlainRelativeError }),
-	monitored("heavy events", "%.0f", false, func(m *sim.Monitoring) float64 { return float64(m.HeavyEvents) }),
-	{"recall", "%.3f", func(r *result) []float64 { return optional(r.EventRecall) }, true},
-	monitored("mirror Mb/s", "%.1f", true, func(m *sim.Monitoring) float64 { return m.Mirror }),
+	monitored("report Mb/s", "%.2f", leading, func(m *sim.Monitoring) float64 { return m.Report }),
+	monitored("cosine", "%.3f", leading, func(m *sim.Monitoring) float64 { return m.Cosine }),
+	monitored("relative error", "%.3f", leading, func(m *sim.Monitoring) float64 { return m.RelativeError }),
+	monitored("energy ratio", "%.3f", plain, func(m *sim.Monitoring) float64 { return m.EnergyRatio }),
+	monitored("plain Mb/s", "%.2f", plain, func(m *sim.Monitoring) float64 { return m.PlainReport }),
+	monitored("plain cosine", "%.3f", leading, func(m *sim.Monitoring) float64 { return m.PlainCosine }),
+	monitored("plain error", "%.3f", plain, func(m *sim.Monitoring) float64 { return m.PlainRelativeError }),
+	monitored("heavy events", "%.0f", plain, func(m *sim.Monitoring) float64 { return float64(m.HeavyEvents) }),
+	{"recall", "%.3f", func(r *result) []float64 { return optional(r.EventRecall) }, leading},
+	monitored("mirror Mb/s", "%.1f", leading, func(m *sim.Monitoring) float64 { return m.Mirror }),
 }
 
 var diagnosisColumns = []column{
-	{"time µs", "%.0f", func(r *result) []float64 { return []float64{r.Time} }, false},
+	{"time µs", "%.0f", func(r *result) []float64 { return []float64{r.Time} }, plain},
 	{"right", "%.2f", func(r *result) []float64 {
 		if r.Blamed == r.Injected {
 			return []float64{1}
 		}
 		return []float64{0}
-	}, true},
+	}, leading},
 }
 
 // columnsOf returns the measures of a scenario.

@@ -22,7 +22,7 @@ func Sweep(out io.Writer, runs []Run, setting string) error {
 	}
 	figure, lines := chart.NewFigure(heading(runs)), groupBut(runs, setting, "seed")
 	for _, c := range columnsOf(runs[0]) {
-		if means, _ := c.mean(runs); !c.leading || len(means) == 0 {
+		if means, _ := c.mean(runs); c.kind != leading || len(means) == 0 {
 			continue
 		}
 		panel := chart.NewPanel(setting, c.title)

@@ -71,13 +71,13 @@ func Table(out io.Writer, runs []Run, overSeeds bool) error {
 }
 
 func deadlocks(g group) string {
-	switch count := len(slices.DeleteFunc(slices.Clone(g.runs), func(r Run) bool { return !r.Deadlocked })); count {
+	switch stuck := len(slices.DeleteFunc(slices.Clone(g.runs), func(r Run) bool { return !r.Deadlocked })); stuck {
 	case 0:
 		return ""
 	case len(g.runs):
 		return "true"
 	default:
-		return fmt.Sprintf("%d of %d", count, len(g.runs))
+		return fmt.Sprintf("%d of %d", stuck, len(g.runs))
 	}
 }
 
