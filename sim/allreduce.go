@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math/bits"
 	"math/rand/v2"
 	"time"
 
@@ -20,8 +21,6 @@ const (
 	maxStar = 256
 	// The workers of a switch's allreduce share a real vector, and the switch holds pieces for each.
 	maxAggregated, maxWorkers = 1 << 30, 4096
-	// maxStreams is the most messages of an allreduce that the flow model takes one by one.
-	maxStreams = 1 << 16
 )
 
 var schedules = map[string]schedule.Algorithm{
@@ -29,6 +28,8 @@ var schedules = map[string]schedule.Algorithm{
 }
 
 func (c *Config) usesRails() bool { return c.Algorithm == "rail" || c.Algorithm == "rings" }
+
+func (c *Config) usesTree() bool { return c.Algorithm == "rabenseifner" || c.Algorithm == "doubling" }
 
 func (c *Config) topologyForAllReduce() string {
 	switch {
@@ -54,10 +55,12 @@ func (c *Config) checkAllReduce() error {
 		return fmt.Errorf("--algorithm %s is for servers of several GPUs; choose --topology rail-only or astral", c.Algorithm)
 	case c.usesRails() && c.Hosts%c.GPUs != 0:
 		return fmt.Errorf("--algorithm %s needs whole servers; make --hosts a multiple of --gpus, %d", c.Algorithm, c.GPUs)
-	case c.Algorithm == "switch" && c.Topology != "star":
+	case c.Algorithm == "switch" && !c.isOneOf("star"):
 		return errors.New("--algorithm switch puts the aggregator in the one switch of a star; choose that --topology, or another algorithm")
 	case c.Algorithm == "switch" && c.Model == "packet" && (c.Size > maxAggregated || c.Hosts > maxWorkers):
 		return fmt.Errorf("--algorithm switch can take %d hosts and 1GiB as packets; choose --model flow", maxWorkers)
+	case c.usesTree() && c.Model == "packet" && c.Hosts*bits.Len(uint(c.Hosts)) > maxFlows:
+		return fmt.Errorf("--algorithm %s would open over %d connections; lower --hosts, or choose --model flow", c.Algorithm, maxFlows)
 	case c.Model == "flow" && c.Load > 0:
 		return errors.New("--model flow runs an allreduce on an idle fabric; drop --load, or choose --model packet")
 	}
@@ -93,7 +96,7 @@ func (c *Config) timetable() *timetable {
 	uncut := schedule.New(plan)
 	t.stages = uncut.Steps / uncut.Window
 	t.batches, t.distinct = t.Steps/t.Window/t.stages, t.stages
-	if plan.Algorithm == schedule.Ring || plan.Algorithm == schedule.Rail {
+	if !c.usesTree() {
 		t.distinct = 1
 	}
 	return t
@@ -143,12 +146,16 @@ type repeated struct {
 func (w *world) allReduce() iter.Seq[flow] {
 	c := w.cfg
 	switch p, _ := w.model.(*packets); {
-	case p == nil && (c.Algorithm == "switch" || c.timetable().distinct == 1 || c.timetable().Steps > maxStreams/c.Hosts):
-		w.job = &estimate{world: w}
+	case p == nil && c.usesTree():
+		w.job = w.newTreeEstimate()
+	case p == nil && c.Algorithm == "switch":
+		w.job = switchEstimate{w}
+	case p == nil:
+		w.job = w.newRingEstimate()
 	case c.Algorithm == "switch":
 		w.job = &repeated{world: w, operation: p.newAggregation()}
 	default:
-		w.job = &repeated{world: w, operation: w.newRanks(w.model.(carrier))}
+		w.job = &repeated{world: w, operation: w.connectRanks(p, c.timetable(), w.placeRanks())}
 	}
 	if c.Load == 0 {
 		return noFlows
@@ -166,7 +173,7 @@ func (j *repeated) poll() float64 {
 		}
 	}
 	if !j.running {
-		if j.count > 0 && (j.total >= j.cfg.Duration || j.cfg.Model == "flow") {
+		if j.count > 0 && j.total >= j.cfg.Duration {
 			return 1
 		}
 		j.running, j.startedAt = true, j.now

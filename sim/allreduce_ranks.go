@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/schedule"
@@ -24,15 +25,19 @@ type ranks struct {
 	carrier
 	*timetable
 	all []*rank
+	// onReceived, if set, is told how many steps a rank has received, after each.
+	onReceived func(steps int)
 }
 
 type rank struct {
 	*ranks
 	number int
 	host   fabric.Address
-	to     map[int]channel
-	// from has the bytes that have come from each peer, and that no step has taken.
-	from map[int]int64
+	// It has a channel to each of receivers. untaken has the bytes that have come from each of
+	// senders, and that no step has taken.
+	receivers, senders []int32
+	channels           []channel
+	untaken            []int64
 	// sent and received count steps. part is how much has come of the next to be received.
 	sent, received int
 	part           float64
@@ -42,29 +47,28 @@ type rank struct {
 	onDone func()
 }
 
-func (w *world) newRanks(c carrier) *ranks {
-	return w.connectRanks(c, w.cfg.timetable(), w.placeRanks())
-}
-
 func (w *world) connectRanks(c carrier, t *timetable, hosts []fabric.Address) *ranks {
 	g := &ranks{carrier: c, timetable: t}
 	for number, host := range hosts {
-		g.all = append(g.all, &rank{ranks: g, number: number, host: host, to: map[int]channel{}, from: map[int]int64{}})
+		g.all = append(g.all, &rank{ranks: g, number: number, host: host})
 	}
 	for _, r := range g.all {
 		for i := range g.distinct * g.Window {
 			to := g.Step(r.number, i).To
-			if to == schedule.None || r.to[to] != nil {
+			if to == schedule.None || slices.Contains(r.receivers, int32(to)) {
 				continue
 			}
 			peer := g.all[to]
-			r.to[to] = c.channel(r.host, peer.host, w.pairPort(r.number, to), func(n int64) {
-				peer.from[r.number] += n
+			place := len(peer.senders)
+			peer.senders, peer.untaken = append(peer.senders, int32(r.number)), append(peer.untaken, 0)
+			opened := c.channel(r.host, peer.host, w.pairPort(r.number, to), func(n int64) {
+				peer.untaken[place] += n
 				peer.proceed()
 			})
-			if r.to[to] == nil {
+			if opened == nil {
 				return g
 			}
+			r.receivers, r.channels = append(r.receivers, int32(to)), append(r.channels, opened)
 		}
 	}
 	return g
@@ -99,17 +103,20 @@ func (r *rank) proceed() {
 	}
 	for r.part = 0; r.received < r.Steps; r.received++ {
 		if step := r.Step(r.number, r.received); step.From != schedule.None {
-			size := bytesOf(step.Receive)
-			if r.from[step.From] < size {
-				r.part = float64(r.from[step.From]) / float64(size) / 2 // never to be rounded up to a whole step
+			size, untaken := bytesOf(step.Receive), &r.untaken[slices.Index(r.senders, int32(step.From))]
+			if *untaken < size {
+				r.part = float64(*untaken) / float64(size) / 2 // never to be rounded up to a whole step
 				break
 			}
-			r.from[step.From] -= size
+			*untaken -= size
+		}
+		if r.onReceived != nil {
+			r.onReceived(r.received + 1)
 		}
 	}
 	for ; r.sent < min(r.received+r.Window, r.Steps); r.sent++ {
 		if step := r.Step(r.number, r.sent); step.To != schedule.None {
-			r.to[step.To].Write(bytesOf(step.Send))
+			r.channels[slices.Index(r.receivers, int32(step.To))].Write(bytesOf(step.Send))
 		}
 	}
 	if r.received == r.Steps {

@@ -101,3 +101,14 @@ func (w *worker) turn(maySend bool) cc.Time {
 	}
 	return cc.Never
 }
+
+// A switchEstimate is the flow model's allreduce in a switch: the vector goes up, and its last piece comes back.
+type switchEstimate struct{ *world }
+
+func (switchEstimate) poll() float64 { return 1 }
+
+func (e switchEstimate) report(r *Result) {
+	c, path := e.cfg, e.pathOf(0, e.last(), 0)
+	pieces, size := packetsOf(int64(c.Size), c.MTU), int(min(int64(c.Size), int64(c.MTU)))+aggregate.Overhead
+	e.describeAllReduce(r, path.Transit(pieces, size, size)+path.Transit(1, size, size), 1)
+}

@@ -14,6 +14,8 @@ func allReduce(algorithm string, ranks int, size cc.Bytes) func(*Config) {
 
 func byFlows(c *Config) { c.Model = "flow" }
 
+func cutInto(segment cc.Bytes) func(*Config) { return func(c *Config) { c.Segment = segment } }
+
 func TestAllReducesTakeTheTimeOfTheirFormulas(t *testing.T) {
 	long(t)
 	// A message crosses two links of 1 µs, which carry 100 Gb/s. The formulas know of no headers.
@@ -90,19 +92,6 @@ func TestAllReducesSurviveLossAndLoad(t *testing.T) {
 	}
 }
 
-// byRounds returns the microseconds of an allreduce as the flow model finds those of a large one.
-func byRounds(t *testing.T, changes ...func(*Config)) float64 {
-	w, err := newWorld(scenarioConfig(t, "allreduce", append(changes, byFlows)...))
-	if err != nil {
-		t.Fatal(err)
-	}
-	e := &estimate{world: w}
-	for share := 0.0; share < 1; {
-		share = e.poll()
-	}
-	return e.time / 1e3
-}
-
 func TestTheFlowModelIsNearPackets(t *testing.T) {
 	long(t)
 	on := func(topology string) func(*Config) { return func(c *Config) { c.Topology = topology } }
@@ -113,16 +102,16 @@ func TestTheFlowModelIsNearPackets(t *testing.T) {
 		"rabenseifner": {allReduce("rabenseifner", 16, 1<<20), on("fat-tree")},
 		"uneven":       {allReduce("rabenseifner", 11, 1<<20)},
 		"doubling":     {allReduce("doubling", 8, 256<<10), on("leaf-spine")},
+		"uneven, cut":  {allReduce("doubling", 12, 1<<20), cutInto(32 << 10)},
+		"colliding":    {allReduce("doubling", 16, 512<<10), on("fat-tree"), cutInto(32 << 10)},
 		"switch":       {allReduce("switch", 8, 1<<20)},
 		"rail":         {allReduce("rail", 16, 2<<20)},
 		"astral":       {allReduce("rings", 32, 1<<20), on("astral")},
 	} {
 		packets, flows := run(t, "allreduce", changes...), run(t, "allreduce", append(changes, byFlows)...)
-		rounds := byRounds(t, changes...)
-		t.Logf("%s: %+.1f%%, and by rounds %+.1f%%", name, 100*(flows.Time/packets.Time-1), 100*(rounds/packets.Time-1))
-		// Rounds do not show the ranks that are ahead slowing those that are behind.
-		if math.Abs(flows.Time/packets.Time-1) > 0.15 || name != "uneven" && math.Abs(rounds/packets.Time-1) > 0.15 {
-			t.Errorf("%s: %v µs by flows, %v by rounds, and %v by packets", name, flows.Time, rounds, packets.Time)
+		t.Logf("%s: %+.1f%%", name, 100*(flows.Time/packets.Time-1))
+		if !near(flows.Time, packets.Time, 0.15) {
+			t.Errorf("%s: %v µs by flows, and %v by packets", name, flows.Time, packets.Time)
 		}
 	}
 	for scenario, change := range map[string]func(*Config){
@@ -143,6 +132,26 @@ func TestTheFlowModelAddsUpRoundsThatItDoesNotFollow(t *testing.T) {
 	r := run(t, "allreduce", allReduce("ring", p, size), byFlows, lasting(2*time.Second), func(c *Config) { c.Topology = "star" })
 	if want := 2 * (p - 1.0) / p * size * overhead * 8 / 100e3; math.Abs(r.Time/want-1) > 0.005 || r.Operations != 4 {
 		t.Errorf("want %v µs: %v", want, r)
+	}
+}
+
+func TestTheFlowModelAddsUpBatchesThatItDoesNotFollow(t *testing.T) {
+	for _, algorithm := range []string{"rabenseifner", "doubling"} {
+		following := func(batches int) float64 {
+			w, err := newWorld(scenarioConfig(t, "allreduce", allReduce(algorithm, 27, 96<<20), byFlows))
+			if err != nil {
+				t.Fatal(err)
+			}
+			e, r := w.followBatches(w.cfg.timetable(), batches), new(Result)
+			for share := 0.0; share < 1; {
+				share = e.poll()
+			}
+			e.report(r)
+			return r.Time
+		}
+		if few, all := following(settledBatches), following(math.MaxInt); !near(few, all, 0.05) {
+			t.Errorf("%s: %v µs from the first batches, and %v from all", algorithm, few, all)
+		}
 	}
 }
 

@@ -1,10 +1,8 @@
 package sim
 
 import (
-	"container/heap"
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
@@ -33,39 +31,27 @@ func (p *packets) clock(host fabric.Address) time.Duration {
 	return p.machines[host].shard.Now().Sub(p.began)
 }
 
-// A fluidChannel has a stream for each message in turn.
+// A fluidChannel is a stream.
 type fluidChannel struct {
-	model      *fluid
-	from, to   fabric.Address
-	sourcePort uint16
-	landed     func(int64)
-	// sizes has the message that is being sent, and those that wait.
-	sizes ring.Queue[int64]
+	*stream
+	model *fluid
 }
 
 func (m *fluid) channel(from, to fabric.Address, sourcePort uint16, landed func(int64)) channel {
-	return &fluidChannel{model: m, from: from, to: to, sourcePort: sourcePort, landed: landed}
+	s := m.w.newStream(from, to, sourcePort, 1)
+	s.onLanded = landed
+	return &fluidChannel{s, m}
 }
 
 func (*fluid) enter(_ fabric.Address, f func())     { f() }
 func (m *fluid) clock(fabric.Address) time.Duration { return time.Duration(m.now) }
 
 func (c *fluidChannel) Write(n int64) {
-	c.sizes.Push(n)
-	if c.sizes.Len() == 1 {
-		c.sendFirst()
+	if c.sending {
+		c.later.Push(n)
+		return
 	}
-}
-
-func (c *fluidChannel) sendFirst() {
-	m, size := c.model, *c.sizes.At(0)
-	s := m.w.newStream(c.from, c.to, c.sourcePort, size)
-	s.flow, s.due, s.onLanded = &flow{size: size}, m.now, func() { c.landed(size) }
-	s.onSent = func() {
-		c.sizes.Skip()
-		if c.sizes.Len() > 0 {
-			c.sendFirst()
-		}
-	}
-	heap.Push(&m.waiting, s)
+	c.sending = true
+	c.carry(c.model.w.cfg.MTU, n)
+	c.model.start(c.stream)
 }

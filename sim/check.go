@@ -16,13 +16,14 @@ import (
 const (
 	maxHosts    = 1 << 18
 	maxDuration = time.Minute
-	// maxFlows bounds those that a scenario opens at once.
-	maxFlows = 1 << 20
+	// maxFlows bounds those that are open at once, and maxMessages those whose times a run keeps.
+	maxFlows, maxMessages = 1 << 21, 1 << 25
 	// Each server of a BCube has a route to every other.
 	maxServers = 1 << 12
 )
 
-// Check reports what is wrong with c, without running it.
+// Check reports what is wrong with c, without running it. A few limits depend on the fabric that is
+// built, and only [Run] finds those.
 func (c Config) Check() error {
 	whole, s, err := c.complete()
 	if err != nil {
@@ -32,7 +33,7 @@ func (c Config) Check() error {
 }
 
 func (c *Config) check(s *Scenario) error {
-	if err := c.checkRanges(); err != nil {
+	if err := cmp.Or(c.checkRanges(), c.checkFields(s)); err != nil {
 		return err
 	}
 	if s.check != nil {
@@ -43,13 +44,7 @@ func (c *Config) check(s *Scenario) error {
 	if err := cmp.Or(c.checkFabric(s), c.checkCluster(s), c.checkRouting(s), c.checkLanes()); err != nil {
 		return err
 	}
-	flows := 0
-	for i := range s.hosts(c) {
-		flows += c.flowsOf(i)
-	}
 	switch {
-	case flows > maxFlows:
-		return fmt.Errorf("that is over %d flows; lower --flows", maxFlows)
 	case c.Duration < 10*time.Microsecond && (c.Duration > 0 || c.Workload == nil && !c.openEnded()):
 		return errors.New("--duration must be at least 10us")
 	case c.Model == "flow" && s.needsPackets:
@@ -120,6 +115,28 @@ func (c *Config) checkRanges() error {
 	return errors.Join(errs...)
 }
 
+// checkFields refuses those that would turn the scenario into another. The command's flags cannot set them.
+func (c *Config) checkFields(s *Scenario) error {
+	stray := ""
+	switch {
+	case c.Workload == nil && s.Uses("workload"):
+		return fmt.Errorf("the scenario %s needs a Workload; see LoadWorkload", s.Name)
+	case c.Workload != nil && !s.Uses("workload"):
+		stray = "Workload"
+	case c.Size != 0 && !s.Uses("size"):
+		stray = "Size"
+	case c.Weights != nil && !s.Uses("weights"):
+		stray = "Weights"
+	case c.Algorithm != "" && !s.Uses("algorithm"):
+		stray = "Algorithm"
+	case c.Traffic != nil && s.Name != "replay":
+		stray = "Traffic"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s means nothing in the scenario %s; leave it as Defaults has it", stray, s.Name)
+}
+
 func (c *Config) checkFabric(s *Scenario) error {
 	hosts := max(c.Hosts, s.hosts(c))
 	switch marking := c.marking(); {
@@ -135,44 +152,6 @@ func (c *Config) checkFabric(s *Scenario) error {
 		return errors.New("--fail-at and --slow-link are for a link between switches, and a star has none; choose another --topology")
 	}
 	return nil
-}
-
-// packetFlags mean nothing to the flow model.
-var packetFlags = strings.Fields("cc recovery fabric transport loss ack-loss buffer port-buffer routing " +
-	"ecn-min ecn-max ecn-chance fail-at reroute host tuning")
-
-// Lacks returns the setting without which a flag changes nothing, or "" if c has it.
-func (c Config) Lacks(flag string) string {
-	whole, _, err := c.complete()
-	if err != nil {
-		return ""
-	}
-	is := func(flags ...string) bool { return slices.Contains(flags, flag) }
-	switch topology := whole.Topology; {
-	case c.Model == "flow" && is(packetFlags...):
-		return "--model packet"
-	case c.Wiring != nil && (is("rate", "trunk-rate", "delay") || is("hosts") && c.Algorithm == ""):
-		return "a --topology that is not from a file"
-	case is("leaves", "spines") && topology != "leaf-spine":
-		return "--topology leaf-spine"
-	case is("levels") && topology != "bcube":
-		return "--topology bcube"
-	case is("distance") && topology != "dumbbell":
-		return "--topology dumbbell"
-	case is("gpus", "inside-rate") && !whole.hasRails():
-		return "--topology rail-only or astral"
-	case is("trunk-rate") && (topology == "star" || topology == "bcube"):
-		return "a --topology with links between switches, such as leaf-spine"
-	case is("reroute") && c.FailAt == 0:
-		return "--fail-at"
-	case is("drain") && c.Stopped == 0:
-		return "--stopped"
-	case is("workload") && c.Load == 0:
-		return "--load"
-	case is("transport") && c.Scenario == "replicate" && c.Mode != "fanout":
-		return "--mode fanout"
-	}
-	return whole.lacksForLanes(flag)
 }
 
 func oneOf(flag, value string) error {

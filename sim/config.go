@@ -8,12 +8,10 @@ package sim
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/cc/recovery"
 )
 
 // Config describes a run. Start from a scenario's Defaults. Errors name the fields
@@ -118,29 +116,6 @@ type Config struct {
 
 // Gbps is a gigabit a second.
 const Gbps cc.Rate = 1e9 / 8
-
-// Choices lists the values of a flag that takes one of a few.
-func Choices(flag string) []string {
-	return map[string][]string{
-		"cc":          cc.Names(),
-		"recovery":    recovery.Names(),
-		"model":       {"packet", "flow"},
-		"transport":   {"rc", "ud"},
-		"tuning":      {"fabric", "none"},
-		"host":        {"nic", "socket"},
-		"mode":        {"switch", "multicast", "fanout"},
-		"algorithm":   {"ring", "rabenseifner", "doubling", "switch", "rail", "rings"},
-		"placement":   {"ordered", "random"},
-		"topology":    slices.Sorted(maps.Keys(topologies)),
-		"fabric":      slices.Sorted(maps.Keys(fabrics)),
-		"routing":     slices.Sorted(maps.Keys(routings)),
-		"queuing":     slices.Sorted(maps.Keys(queuings)),
-		"traffic":     slices.Sorted(maps.Keys(patterns)),
-		"class-lanes": {"separate", "shared"},
-		"mtu":         {"256", "512", "1024", "2048", "4096"},
-		"fault":       {"slow-host", "dead-host", "lossy-link", "collision", "pause-storm", "none"},
-	}[flag]
-}
 
 // complete fills in the topology and the fabric. Each class of flows has its own recovery.
 func (c Config) complete() (*Config, *Scenario, error) {

@@ -8,11 +8,15 @@ import (
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
 )
 
-// Rates are shared out anew once one stream in reshareAfter has come or gone, or staleFor has
-// passed since one did. Until then a new stream has an equal part of its most crowded link.
+// Rates are shared out anew once one stream in reshareAfter has come or gone. A single change waits for
+// leastStale, or for staleShare of its stream's time. Until then a new stream has an equal part of its
+// most crowded link. Sharing takes work for each stream, so the next waits
+// restPerStream nanoseconds for each.
 const (
-	reshareAfter = 16
-	staleFor     = float64(5 * time.Microsecond)
+	reshareAfter  = 16
+	leastStale    = float64(5 * time.Microsecond)
+	staleShare    = 1.0 / 256
+	restPerStream = 0.25
 )
 
 // fluid is the flow model. Each flow has a rate in place of packets, and its times are in nanoseconds.
@@ -21,48 +25,32 @@ type fluid struct {
 	w   *world
 	now float64
 	// waiting have yet to start, sending are under way, and flying have left their senders.
-	waiting, sending, flying streamHeap
+	waiting, sending minHeap[*stream]
+	flying           minHeap[landing]
+	// streams is where reshare lists those that are sending.
+	streams []*stream
 	// crowds counts the streams at each port.
-	crowds    []int32
-	changes   int
-	reshareAt float64
+	crowds []int32
+	// changes counts the streams that have come or gone since sharedAt.
+	changes             int
+	sharedAt, reshareAt float64
 	// busy counts the steps in which something was under way.
 	busy uint64
 }
 
 func newFluid(w *world) *fluid {
-	return &fluid{w: w, sharer: newSharer(w.net), crowds: make([]int32, w.net.PortCount()), reshareAt: math.Inf(1)}
+	return &fluid{w: w, sharer: newSharer(w.net), crowds: make([]int32, w.net.PortCount()), sharedAt: math.Inf(-1), reshareAt: math.Inf(1)}
 }
 
 func (m *fluid) open(f *flow, _ fabric.Path) {
 	s := m.w.newStream(f.from, f.to, f.sourcePort, f.size)
-	s.flow, s.due, s.onLanded = f, max(float64(f.start), m.now), func() { m.land(f) }
-	heap.Push(&m.waiting, s)
+	s.flow, s.onLanded = f, func(int64) { m.land(f) }
+	m.waiting.add(max(float64(f.start), m.now), s)
 }
 
 func (m *fluid) advance(until time.Duration) {
-	for {
-		at := min(m.waiting.due(), m.sending.due(), m.flying.due(), m.reshareAt)
-		if at > float64(until) {
-			break
-		}
-		m.now = at
-		switch at {
-		case m.waiting.due():
-			m.start(heap.Pop(&m.waiting).(*stream))
-		case m.sending.due():
-			s := heap.Pop(&m.sending).(*stream)
-			m.count(s, -1)
-			s.flow.delivered, s.due = s.flow.size, m.now+s.latency
-			heap.Push(&m.flying, s)
-			if s.onSent != nil {
-				s.onSent()
-			}
-		case m.flying.due():
-			heap.Pop(&m.flying).(*stream).onLanded()
-		default:
-			m.reshare()
-		}
+	for m.due() <= float64(until) {
+		m.step()
 	}
 	m.now = float64(until)
 	if len(m.sending)+len(m.flying) > 0 {
@@ -70,26 +58,64 @@ func (m *fluid) advance(until time.Duration) {
 	}
 }
 
-func (m *fluid) start(s *stream) {
-	m.count(s, 1)
-	s.rate, s.settledAt = s.most, m.now
-	for _, p := range s.path {
-		s.rate = min(s.rate, perNanosecond(p)/float64(m.crowds[p.Number()])/s.wire)
+// due is the time of the next event.
+func (m *fluid) due() float64 {
+	return min(m.waiting.least(), m.sending.least(), m.flying.least(), m.reshareAt)
+}
+
+// step takes the next event. There must be one.
+func (m *fluid) step() {
+	m.now = m.due()
+	switch m.now {
+	case m.waiting.least():
+		m.start(m.waiting.take())
+	case m.sending.least():
+		m.sent(m.sending[0].value)
+	case m.flying.least():
+		l := m.flying.take()
+		l.onLanded(l.size)
+	default:
+		m.reshare()
 	}
-	s.due = m.now + float64(s.flow.size)/s.rate
-	heap.Push(&m.sending, s)
+}
+
+func (m *fluid) start(s *stream) {
+	s.rate = s.most
+	for _, p := range s.path {
+		s.rate = min(s.rate, m.rates[p]/float64(m.crowds[p]+1)/s.wire)
+	}
+	m.count(s, 1)
+	m.sending.add(s.begin(m.now), s)
+}
+
+// sent is told that the first stream's message has all left. The next one keeps its rate.
+func (m *fluid) sent(s *stream) {
+	m.flying.add(m.now+s.latency, landing{s.size, s.onLanded})
+	if s.flow != nil {
+		s.flow.delivered = s.size
+	}
+	s.sending = s.later.Len() > 0
+	if s.sending {
+		s.carry(m.w.cfg.MTU, s.later.Pop())
+		m.sending.raise(s.begin(m.now))
+		return
+	}
+	m.sending.take()
+	m.count(s, -1)
 }
 
 // count is told of a stream that comes or goes.
 func (m *fluid) count(s *stream, change int32) {
 	for _, p := range s.path {
-		m.crowds[p.Number()] += change
+		m.crowds[p] += change
 	}
 	m.changes++
-	m.reshareAt = min(m.reshareAt, m.now+staleFor)
-	if m.changes*reshareAfter >= len(m.sending) {
-		m.reshareAt = m.now
+	at := m.now
+	if m.changes*reshareAfter < len(m.sending) {
+		// A stream without end counts as one that is as long as the run so far.
+		at += max(leastStale, staleShare*min(float64(s.size)/s.rate, m.now))
 	}
+	m.reshareAt = min(m.reshareAt, max(at, m.sharedAt+restPerStream*float64(len(m.sending))))
 }
 
 func (m *fluid) land(f *flow) {
@@ -104,18 +130,25 @@ func (m *fluid) land(f *flow) {
 
 func (m *fluid) reshare() {
 	m.settle()
-	m.share(m.sending)
-	for _, s := range m.sending {
-		s.due = m.now + max(float64(s.flow.size)-s.sent, 0)/s.rate
+	m.streams = m.streams[:0]
+	for _, entry := range m.sending {
+		m.streams = append(m.streams, entry.value)
+	}
+	m.share(m.streams)
+	for i, s := range m.streams {
+		m.sending[i].key = m.now + max(float64(s.size)-s.sent, 0)/s.rate
 	}
 	heap.Init(&m.sending)
-	m.changes, m.reshareAt = 0, math.Inf(1)
+	m.changes, m.sharedAt, m.reshareAt = 0, m.now, math.Inf(1)
 }
 
 func (m *fluid) settle() {
-	for _, s := range m.sending {
+	for _, entry := range m.sending {
+		s := entry.value
 		s.sent, s.settledAt = s.sent+s.rate*(m.now-s.settledAt), m.now
-		s.flow.delivered = int64(s.sent)
+		if s.flow != nil {
+			s.flow.delivered = min(int64(s.sent), s.size)
+		}
 	}
 }
 
@@ -123,23 +156,8 @@ func (m *fluid) headway() (mark uint64, hope bool) { return m.busy, true }
 
 func (*fluid) report(r *Result) { r.Trace.Queue = nil }
 
-// A streamHeap has the stream that is due first on top.
-type streamHeap []*stream
-
-func (h streamHeap) Len() int           { return len(h) }
-func (h streamHeap) Less(i, j int) bool { return h[i].due < h[j].due }
-func (h streamHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *streamHeap) Push(s any)        { *h = append(*h, s.(*stream)) }
-
-func (h *streamHeap) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
-}
-
-func (h streamHeap) due() float64 {
-	if len(h) == 0 {
-		return math.Inf(1)
-	}
-	return h[0].due
+// A landing is a message that has left its sender.
+type landing struct {
+	size     int64
+	onLanded func(size int64)
 }

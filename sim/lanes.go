@@ -98,6 +98,9 @@ func (c *Config) lanes() fabric.Lanes {
 func (c *Config) equipLanes(cfg *fabric.Config, bdp cc.Bytes) {
 	r := routings[c.Routing]
 	cfg.Routing = r.pick
+	if c.Fabric == "ndp" && r.hashes {
+		cfg.Routing = fabric.BySender
+	}
 	if r.router != nil {
 		cfg.Router = r.router(c)
 	}
@@ -173,32 +176,6 @@ func (c *Config) checkLaneSize(n *fabric.Network) error {
 			n.SmallestLane(), cc.Bytes(lanes.Count())*c.frame())
 	}
 	return nil
-}
-
-// lacksForLanes is the part of Lacks that is about HPC fabrics.
-func (c *Config) lacksForLanes(flag string) string {
-	is := func(flags ...string) bool { return slices.Contains(flags, flag) }
-	switch {
-	case is("lanes", "queuing", "speedup", "class-lanes", "threshold") && c.Model == "flow":
-		return "--model packet"
-	case is("lanes", "queuing", "speedup") && !c.hasLanes():
-		return "--fabric credit"
-	case is("class-lanes") && (c.Queuing != "h3lq" || c.Weights == nil):
-		return "--queuing h3lq and --weights"
-	case is("threshold") && c.Routing != "dfar":
-		return "--routing dfar"
-	case is("shape") && !c.isHPC():
-		return "--topology dragonfly, slim-fly, torus or kns"
-	case is("dimensions") && !c.isGrid():
-		return "--topology torus or kns"
-	case (is("dimensions") || is("hosts") && c.Algorithm == "") && c.isHPC() && c.Shape != nil:
-		return "a topology that has no --shape"
-	case is("hot-share") && c.Pattern != "hotspot":
-		return "--traffic hotspot"
-	case is("shift") && c.Pattern != "shift":
-		return "--traffic shift"
-	}
-	return ""
 }
 
 // describeLanes adds what a credit fabric was run with, and warns of lanes that are too few or too small.

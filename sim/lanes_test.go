@@ -59,7 +59,7 @@ func TestFullSizesHaveTheirHosts(t *testing.T) {
 func TestDetoursLiftADragonflysWorstCase(t *testing.T) {
 	long(t)
 	accepted := func(routing, pattern string) float64 {
-		return *load(t, on("dragonfly", 72, routing), offering(pattern, 1)).AcceptedLoad
+		return *load(t, on("dragonfly", 72, routing), offering(pattern, 1), lasting(60*time.Microsecond)).AcceptedLoad
 	}
 	const closedForm = 1.0 / (4 * 2)
 	minimal, valiant, ugal := accepted("minimal", "adversarial"), accepted("valiant", "adversarial"), accepted("ugal", "adversarial")
@@ -87,7 +87,7 @@ func TestEveryRoutingIsFreeOfDeadlockUntilItsLanesMerge(t *testing.T) {
 		"torus": {{5, 5}, {8, 6}, {6, 4, 4}}, "kns": {{3, 3}, {6, 5}, {4, 4, 4}}, "fat-tree": {{16}, {54}, {128}},
 	} {
 		for _, name := range Choices("routing") {
-			if networks := routings[name].networks; networks != nil && networks[topology] == 0 {
+			if networks := routings[name].networks; networks != nil && networks[topology] == 0 || name == "ecmp" { // which is minimal
 				continue
 			}
 			for _, shape := range shapes {
@@ -154,8 +154,8 @@ func TestQueuingSchemesSpareAHotspotsVictims(t *testing.T) {
 	for _, test := range []struct{ topology, routing, queuing string }{
 		{"dragonfly", "minimal", "h2lq"}, {"dragonfly", "ugal", "h3lq"}, {"slim-fly", "ugal", "slim-fly"}, {"kns", "sasha", "bbq"}, {"torus", "minimal", "dbbm"},
 	} {
-		network := on(test.topology, 36, test.routing)
-		single, scheme := load(t, network, offering("hotspot", 1)), load(t, network, offering("hotspot", 1), queued(test.queuing, 0))
+		network, hotspot, brief := on(test.topology, 36, test.routing), offering("hotspot", 1), lasting(60*time.Microsecond)
+		single, scheme := load(t, network, hotspot, brief), load(t, network, hotspot, brief, queued(test.queuing, 0))
 		if *scheme.VictimLoad < 1.2**single.VictimLoad || !checkReport(t, network, queued(test.queuing, 0)).DeadlockFree {
 			t.Error(single, scheme)
 		}
@@ -177,7 +177,7 @@ func TestServiceClassesGetTheirWeightsBesideAHotspot(t *testing.T) {
 	for _, test := range []struct{ topology, queuing, lanes, pattern string }{
 		{"kns", "chads", "separate", "hotspot"}, {"dragonfly", "h3lq", "shared", "uniform"},
 	} {
-		r := load(t, on(test.topology, 64, "minimal"), queued(test.queuing, 0), offering(test.pattern, 3), lasting(300*time.Microsecond), func(c *Config) {
+		r := load(t, on(test.topology, 64, "minimal"), queued(test.queuing, 0), offering(test.pattern, 3), lasting(200*time.Microsecond), func(c *Config) {
 			c.Weights, c.ClassLanes = weights, test.lanes
 		})
 		for i, weight := range weights {

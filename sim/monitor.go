@@ -97,7 +97,11 @@ type mirrored struct {
 
 func (c *Config) checkMonitor() error {
 	err := errors.Join(within("details", c.Details, 0, 2048), within("buckets", c.Buckets, 1, 1024), within("sampling", c.Sampling, 1, 1<<16))
-	packets := float64(max(c.Hosts, 2)) * c.Load * float64(c.Rate.BytesIn(c.Duration)) / min(c.Workload.Mean(), float64(c.MTU))
+	hosts := max(c.Hosts, 2)
+	if c.Wiring != nil {
+		hosts = len(c.Wiring.nodes)
+	}
+	packets := float64(hosts) * c.Load * float64(c.Rate.BytesIn(c.Duration)) / min(c.Workload.Mean(), float64(c.MTU))
 	switch {
 	case err != nil:
 		return err

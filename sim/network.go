@@ -85,7 +85,7 @@ func (s shape) servers() fabric.Servers {
 	}
 }
 
-func (c *Config) hasRails() bool { return c.Topology == "rail-only" || c.Topology == "astral" }
+func (c *Config) hasRails() bool { return c.isOneOf("rail-only", "astral") }
 
 // frame is the size of the largest packet on a link.
 func (c *Config) frame() cc.Bytes { return cc.Bytes(c.MTU) + maxHeaders + fabric.Overhead }

@@ -18,7 +18,10 @@ func TestTheAnalyserFindsEachFault(t *testing.T) {
 func TestADiagnosisIsTheSameOnAnyThreads(t *testing.T) {
 	long(t)
 	on := func(threads int) *Diagnosis {
-		return run(t, "diagnose", func(c *Config) { c.Fault, c.Hosts, c.Spines, c.Size, c.Threads = "lossy-link", 32, 12, 1<<20, threads }).Diagnosis
+		return run(t, "diagnose", func(c *Config) {
+			// Each leaf is a partition, and fast links give a window enough packets for two threads.
+			c.Fault, c.Hosts, c.Leaves, c.Rate, c.Size, c.Threads = "lossy-link", 8, 32, 400*Gbps, 1<<20, threads
+		}).Diagnosis
 	}
 	if one, two := on(1), on(2); !reflect.DeepEqual(one, two) {
 		t.Errorf("got %+v and %+v", one, two)

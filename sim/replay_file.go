@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/spelling"
 )
 
 // latestStart keeps a start within a time.Duration.
@@ -15,6 +17,8 @@ const latestStart = 1e18
 
 // LoadTraffic reads the flows of HPCC's ns-3, a connection matrix of htsim, or CSV with the
 // columns from, to, bytes and start_us. startUnit is that of a matrix: "ps", "ns", "us", or "" for "ps".
+// It tells the layout from the file, and names the line of any mistake. The result is for [Config.Traffic],
+// in the scenario replay.
 func LoadTraffic(name, startUnit string) (*Traffic, error) {
 	records, err := readRecords(name)
 	if err != nil {
@@ -39,7 +43,7 @@ func LoadTraffic(name, startUnit string) (*Traffic, error) {
 }
 
 func (r record) column(title string) int {
-	return slices.IndexFunc(r.fields, func(field string) bool { return strings.EqualFold(field, title) })
+	return slices.IndexFunc(r.fields, func(field string) bool { return spelling.Name(field, title) == title })
 }
 
 // add takes the hosts and the size of a flow, whose other numbers n has read.

@@ -11,7 +11,7 @@ import (
 
 func (c *Config) checkReplication() error {
 	switch {
-	case c.Mode == "switch" && c.Topology != "star":
+	case c.Mode == "switch" && !c.isOneOf("star"):
 		return errors.New("--mode switch puts the replicating engine in the one switch of a star; choose that --topology, or another mode")
 	case c.Mode == "switch" && c.Recovery != "" && c.Recovery != "gbn":
 		return errors.New("the replicating switch has no other --recovery; choose gbn, or another --mode")
@@ -58,5 +58,3 @@ func (w *world) replicate() iter.Seq[flow] {
 	}
 	return noFlows
 }
-
-func noFlows(func(flow) bool) {}

@@ -9,7 +9,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 )
 
-// These are the results of docs/simulator.md, in shorter runs.
+// These are the results of docs/sim-results.md, in shorter runs.
 
 const ms = time.Millisecond
 
@@ -60,7 +60,7 @@ func long(t *testing.T) {
 func TestDCQCNHoldsTheFluidModelsQueue(t *testing.T) {
 	long(t)
 	for n, model := range map[int]float64{2: 20e3, 4: 42e3} {
-		r := run(t, "incast", senders(n), lasting(120*ms))
+		r := run(t, "incast", senders(n), lasting(80*ms))
 		if ratio := float64(r.QueueMean) / model; ratio < 0.6 || ratio > 1.4 || r.Goodput < 0.9*40 || *r.Jain < 0.95 || r.Drops > 0 {
 			t.Errorf("%d flows, for which the model has %v bytes: %v", n, model, r)
 		}
@@ -77,7 +77,7 @@ func TestVictimSuffersUnderPFCAloneAndRecoversWithDCQCN(t *testing.T) {
 
 func TestHPCCHoldsATenthOfDCQCNsQueue(t *testing.T) {
 	long(t)
-	hpcc, dcqcn := run(t, "incast", senders(16), using("hpcc", "gbn", "pfc"), lasting(10*ms)), run(t, "incast", senders(16), lasting(60*ms))
+	hpcc, dcqcn := run(t, "incast", senders(16), using("hpcc", "gbn", "pfc"), lasting(10*ms)), run(t, "incast", senders(16), lasting(30*ms))
 	if 10*hpcc.QueueMean >= dcqcn.QueueMean || 10*hpcc.QueueP99 >= dcqcn.QueueP99 || *hpcc.Utilisation < 0.9 {
 		t.Errorf("HPCC: %v\nDCQCN: %v", hpcc, dcqcn)
 	}
@@ -126,7 +126,7 @@ func TestUDMPBeatsOneECMPPath(t *testing.T) {
 func TestReservationsCutShortMessagesLatency(t *testing.T) {
 	long(t)
 	at := func(controller string) *Result {
-		return run(t, "hotspot", using(controller, "gbn", "pfc"), lasting(10*ms))
+		return run(t, "hotspot", using(controller, "gbn", "pfc"), lasting(4*ms))
 	}
 	dcqcn := at("dcqcn")
 	for _, controller := range []string{"pcrp", "hncc"} {
@@ -186,7 +186,7 @@ func TestASeedDecidesEverything(t *testing.T) {
 					c.Seed, c.Transport, c.Loss, c.Distance, c.Rate, c.Duration = seed, transport, 0.02, 2, 10*Gbps, ms/2
 					c.Hosts, c.Size, c.Stagger = min(c.Hosts, 8), min(c.Size, 64<<10), 0
 					if s.Name == "diagnose" {
-						c.Size = 1 << 20
+						c.Hosts, c.Size = 4, 1<<20
 					}
 					if s.Name == "replay" {
 						c.Traffic = loadTraffic(t, "from,to,bytes\n0,5,200000\n1,5,200000")

@@ -18,6 +18,8 @@ type routing struct {
 	networks map[string]int
 	// reorders says that its packets need a recovery scheme that takes them in any order.
 	reorders bool
+	// hashes says that it keeps each source port to one route.
+	hashes bool
 }
 
 var (
@@ -27,7 +29,8 @@ var (
 	treeNetworks    = map[string]int{"fat-tree": 1, "leaf-spine": 1}
 
 	routings = map[string]routing{
-		"ecmp": {pick: fabric.ECMP}, "minimal": {pick: fabric.ECMP}, "spray": {pick: fabric.Spray}, "adaptive": {pick: fabric.Adaptive},
+		"ecmp": {pick: fabric.ECMP, hashes: true}, "minimal": {pick: fabric.ECMP, hashes: true},
+		"spray": {pick: fabric.Spray}, "adaptive": {pick: fabric.Adaptive},
 
 		"valiant": {router: always(fabric.Valiant), networks: detourNetworks, reorders: true},
 		"ugal":    {router: always(fabric.UGAL), networks: detourNetworks, reorders: true},

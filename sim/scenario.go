@@ -92,9 +92,6 @@ func init() {
 			c.Topology, c.Hosts, c.MTU, c.Duration = "fat-tree", 54, 4096, 5*time.Millisecond
 			c.Controller, c.Recovery = "swift", "dcp"
 		},
-		check: func(c *Config) error {
-			return within("hosts times --flows", c.Hosts*c.flowsOf(c.Hosts), 0, maxFlows)
-		},
 		hosts:   func(*Config) int { return 2 },
 		traffic: func(w *world) iter.Seq[flow] { return w.long(circle(w.random.Perm(len(w.net.Hosts())))) },
 	}, {
@@ -208,7 +205,7 @@ func init() {
 	}, loadScenario}
 }
 
-// LookupScenario finds a scenario by its name.
+// LookupScenario finds a scenario by its name, which is the one that `verbatim sim` takes.
 func LookupScenario(name string) (*Scenario, error) {
 	if i := slices.IndexFunc(Scenarios, func(s *Scenario) bool { return s.Name == name }); i >= 0 {
 		return Scenarios[i], nil
@@ -232,10 +229,4 @@ func (s *Scenario) Defaults() Config {
 	}
 	s.adjust(&c)
 	return c
-}
-
-// Uses reports whether a flag can matter to the scenario.
-func (s *Scenario) Uses(flag string) bool {
-	takes := func(s *Scenario) bool { return slices.Contains(strings.Fields(s.flags), flag) }
-	return takes(s) || !slices.ContainsFunc(Scenarios, takes) && !slices.Contains(strings.Fields(s.ignores), flag)
 }

@@ -85,8 +85,8 @@ func TestNDPFillsItsLinks(t *testing.T) {
 		}
 	}
 	// Each packet draws an acknowledgement and a pull, which take 4% of the links.
-	r := run(t, "permutation", only("ndp"), lasting(ms), func(c *Config) { c.Hosts = 16 })
-	if carried := r.Goodput * (4096 + 94 + 98 + 86) / 4096 / (16 * 40); carried < 0.9 {
+	r := run(t, "permutation", only("ndp"), lasting(ms), func(c *Config) { c.Rate = 10 * Gbps })
+	if carried := r.Goodput * (4096 + 94 + 98 + 86) / 4096 / (54 * 10); carried < 0.93 {
 		t.Errorf("%.3f of the links: %v", carried, r)
 	}
 }

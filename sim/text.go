@@ -13,6 +13,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
+const maxLines = 4_000_000
+
 var errTooLong = errors.New("it is too long")
 
 // readLines returns a text's lines, less their comments.
@@ -23,7 +25,10 @@ func readLines(r io.Reader, most int) ([]string, error) {
 	} else if len(text) > most {
 		return nil, fmt.Errorf("%w; the limit is %d MiB", errTooLong, most>>20)
 	}
-	lines := strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n")
+	lines := strings.SplitN(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n", maxLines+2)
+	if len(lines) > maxLines+1 {
+		return nil, fmt.Errorf("%w; the limit is %d lines", errTooLong, maxLines)
+	}
 	for i, line := range lines {
 		lines[i], _, _ = strings.Cut(line, "#")
 	}

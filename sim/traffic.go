@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"fmt"
 	"iter"
 	"math"
 	"time"
@@ -35,7 +36,14 @@ type flow struct {
 
 // long turns pairs of hosts into the flows that the configuration asks of each.
 func (w *world) long(pairs []flow) iter.Seq[flow] {
-	c := w.cfg
+	c, count := w.cfg, 0
+	for i := range pairs {
+		count += c.flowsOf(i)
+	}
+	if count > maxFlows {
+		w.fail(fmt.Errorf("that makes %d flows, and a run can have %d; lower --flows or --hosts", count, maxFlows))
+		return noFlows
+	}
 	return func(yield func(flow) bool) {
 		group := 0
 		for i, f := range pairs {
@@ -141,6 +149,10 @@ func (w *world) offer(links int, pair func() (from, to int)) iter.Seq[flow] {
 		c.Duration = time.Duration(min(gap*min(defaultMessages, defaultPackets/packets), float64(maxDuration)))
 		c.Duration = max(c.Duration.Round(10*time.Microsecond), 10*time.Microsecond)
 	}
+	if count := float64(c.Duration) / gap; count > maxMessages && !c.openEnded() {
+		w.fail(fmt.Errorf("that makes %.0f million messages, and a run can keep %d million; shorten --duration, or lower --hosts", count/1e6, maxMessages/1_000_000))
+		return noFlows
+	}
 	return func(yield func(flow) bool) {
 		// Nanoseconds, since gaps may be fractions of one.
 		for elapsed := gap * w.random.ExpFloat64(); c.openEnded() || elapsed < float64(c.Duration); elapsed += gap * w.random.ExpFloat64() {
@@ -152,3 +164,5 @@ func (w *world) offer(links int, pair func() (from, to int)) iter.Seq[flow] {
 		}
 	}
 }
+
+func noFlows(func(flow) bool) {}

@@ -40,7 +40,7 @@ func (c *Config) tuning(k *class, rtt time.Duration) string {
 	case "hncc":
 		return fmt.Sprintf("host_delay=%v initial_window=%d speculative=%d line_rate=%s", rtt*5/4, 2*bdp, bdp, line)
 	case "ndp":
-		// Ports are hashed to routes, so it takes many to use all routes evenly.
+		// A path is a route, and a fat tree has many.
 		paths := 256
 		if k.recovery == "gbn" {
 			paths = 1

@@ -31,7 +31,8 @@ type Wiring struct {
 	warnings []string
 }
 
-// LoadWiring reads a topology of HPCC's ns-3, or a fat tree of htsim.
+// LoadWiring reads a topology of HPCC's ns-3, or a fat tree of htsim, for [Config.Wiring]. It tells the
+// layout from the file, and refuses one in which some host cannot reach another.
 func LoadWiring(name string) (*Wiring, error) {
 	records, err := readRecords(name)
 	if err != nil {

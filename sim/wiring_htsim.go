@@ -22,14 +22,15 @@ type tier struct {
 func (w *Wiring) readTiers(records []record) error {
 	var hosts, count, podSize int64
 	var tiers [3]tier
-	t := &tiers[0]
-	for i, r := range records {
+	t, begun := &tiers[0], false
+	for _, r := range records {
 		if len(r.fields) != 2 || !isNumeric(r.fields[1]) {
-			if slices.ContainsFunc(records[:i], func(r record) bool { return len(r.fields) == 2 && isNumeric(r.fields[1]) }) {
+			if begun {
 				return r.errorf(`want a name and a number, such as "Radix_Down 8"`)
 			}
 			continue // a title
 		}
+		begun = true
 		n, key, value := numbers{record: r}, r.fields[0], r.fields[1]
 		counts := map[string]*int64{
 			"nodes": &hosts, "podsize": &podSize, "radix_down": &t.down, "radix_up": &t.up, "oversubscribed": &t.oversubscribed, "bundle": &t.bundle,

@@ -30,8 +30,8 @@ type Layout struct {
 	Unit int64
 }
 
-// LoadWorkload returns a built-in workload, or reads a file whose lines each have
-// a size and either its weight or the share of messages up to that size.
+// LoadWorkload returns one of the built-in workloads "mixed", "calls" and "small", or reads a file whose
+// lines each have a size and either its weight or the share of messages up to that size.
 func LoadWorkload(name string, layout Layout) (*Workload, error) {
 	if i := slices.IndexFunc(builtIn, func(w *Workload) bool { return strings.EqualFold(w.Name, name) }); i >= 0 {
 		if layout.Unit != 0 {

@@ -36,7 +36,7 @@ func (t *table) largest() float64 {
 func readTable(r io.Reader) (*table, error) {
 	lines, err := readLines(r, maxWorkloadFile)
 	if errors.Is(err, errTooLong) {
-		return nil, errors.New("it is over 16 MiB; give a distribution, not a trace")
+		return nil, fmt.Errorf("%w, so give a distribution, not a trace", err)
 	} else if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"math/rand/v2"
 	"slices"
@@ -90,7 +91,13 @@ type world struct {
 	bySender bool
 }
 
-// Run simulates cfg. It calls progress, which may be nil, with the share that is done.
+// Run simulates cfg, which should start as a [Scenario.Defaults]. The same cfg gives the same result.
+//
+// It calls progress, which may be nil, with the share of the run that is done. It returns an error if cfg
+// is wrong, if it needs more flows or messages than a run can hold, or if ctx ends. Traffic that gets stuck
+// is no error: the result counts it as Unfinished.
+//
+// The controllers of different flows may run at the same time. If they share anything, set cfg.Threads to 1.
 func Run(ctx context.Context, cfg Config, progress func(float64)) (*Result, error) {
 	w, err := newWorld(cfg)
 	if err != nil {
@@ -103,12 +110,25 @@ func Run(ctx context.Context, cfg Config, progress func(float64)) (*Result, erro
 	defer stop()
 	w.pull = pull
 	w.pullNext()
+	if !w.going(ctx) {
+		return nil, *w.err.Load()
+	}
 
 	m := newMeter(w)
-	if !w.cfg.openEnded() {
+	switch {
+	case w.job != nil && w.cfg.Model == "flow":
+		// Such a job keeps its own time.
+		for share := 0.0; share < 1 && w.going(ctx); progress(share) {
+			share = w.job.poll()
+		}
+	case w.cfg.openEnded():
+		w.finish(ctx, m, progress)
+	default:
 		m.runTimed(ctx, progress)
+		if w.offered > 0 {
+			w.finish(ctx, m, progress)
+		}
 	}
-	w.finish(ctx, m, progress)
 	if !w.going(ctx) {
 		return nil, *w.err.Load()
 	}
@@ -227,6 +247,10 @@ func (w *world) landed(f *flow, at time.Duration) {
 func (w *world) advance(until time.Duration) {
 	until = min(until, w.now+w.step)
 	for w.upcoming != nil && w.upcoming.start <= until {
+		if len(w.flows) == maxFlows {
+			w.fail(fmt.Errorf("over %d flows are in progress at once; lower --load or --hosts, or offer fewer", maxFlows))
+			return
+		}
 		w.open(w.upcoming)
 		w.pullNext()
 	}
@@ -277,7 +301,7 @@ func (w *world) finish(ctx context.Context, m *meter, progress func(float64)) {
 		if w.now-looked >= lookEvery {
 			// The traffic beside a job goes on even if that is stuck.
 			mark, hope := w.model.headway()
-			if w.job == nil || w.cfg.Model == "flow" {
+			if w.job == nil {
 				share = float64(mark)
 			}
 			if share > furthest || w.job == nil && w.upcoming != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ func TestEveryCombinationDelivers(t *testing.T) {
 	for _, controller := range cc.Names() {
 		for i, scheme := range recovery.Names() {
 			for j, transport := range []string{"rc", "ud"} {
-				r := run(t, "hotspot", using(controller, scheme, "trim"), lasting(ms/2), func(c *Config) {
+				r := run(t, "hotspot", using(controller, scheme, "trim"), lasting(ms/4), func(c *Config) {
 					c.Transport, c.Host, c.Loss, c.AckLoss, c.Topology = transport, []string{"nic", "socket"}[(i+j)%2], 0.005, 0.005, "leaf-spine"
 				})
 				if r.Messages == 0 || r.Unfinished > 0 {
@@ -60,5 +61,30 @@ func TestRunStopsWhenCancelled(t *testing.T) {
 	defer cancel()
 	if _, err := Run(ctx, Scenarios[0].Defaults(), func(float64) { cancel() }); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestARunEndsWithItsDurationThoughSendersHaveYetToStart(t *testing.T) {
+	r := run(t, "incast", only("none"), lasting(ms/10), func(c *Config) { c.Stagger = 10 * ms })
+	if len(r.Flows) != 1 || r.Packets > 500 || !strings.Contains(strings.Join(r.Warnings, " "), "never started") {
+		t.Error(r)
+	}
+}
+
+func TestRunsThatCannotBeHeldAreRefused(t *testing.T) {
+	for want, test := range map[string]struct {
+		scenario string
+		change   func(*Config)
+	}{
+		"million messages":   {"workload", func(c *Config) { c.Workload, c.Duration = builtIn[2], time.Minute }},
+		"lower --flows":      {"bcube", func(c *Config) { c.Hosts, c.Flows = 256, []int{10_000} }},
+		"connections":        {"allreduce", allReduce("doubling", maxHosts, 1<<20)},
+		"needs a Workload":   {"monitor", func(c *Config) { c.Workload = nil }},
+		"Weights means":      {"incast", func(c *Config) { c.Weights = []float64{1} }},
+		"Size means nothing": {"workload", func(c *Config) { c.Size = 1 }},
+	} {
+		if _, err := Run(t.Context(), scenarioConfig(t, test.scenario, test.change), nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }

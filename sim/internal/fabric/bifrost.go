@@ -38,12 +38,12 @@ func meterLongLinks(s *node, priorities int) {
 		}
 		b.budgets[0].limit = cfg.inputLimit()
 		b.sender = &metered{byPriority: byPriority{fifos: make([]fifo, max(priorities, 1))}, apart: priorities > 0}
-		p.guard, p.peer.queue = b, b.sender
+		p.ingress, p.peer.queue = b, b.sender
 		p.part.At(p.part.now, b)
 	}
 }
 
-// A bifrost is the guard of a long link, and has a buffer of its own.
+// A bifrost is the ingress of a long link, and has a buffer of its own.
 type bifrost struct {
 	port   *Port
 	sender *metered

@@ -38,7 +38,7 @@ func (s *node) crowded(p *Packet, out *Port) bool {
 	return cfg.PortBuffer == 0 && out.queued+p.size() > cfg.Buffer-s.used
 }
 
-// A lossyInput is the guard of a link without flow control.
+// A lossyInput is the ingress of a link without flow control.
 type lossyInput Port
 
 func (in *lossyInput) admit(p *Packet, out *Port) bool {
@@ -51,7 +51,7 @@ func (in *lossyInput) admit(p *Packet, out *Port) bool {
 
 func (in *lossyInput) release(p *Packet, _ *Port) { (*Port)(in).letGo(p) }
 
-// unlimited is the guard of data that takes none of a switch's buffer.
+// unlimited is the ingress of data that takes none of a switch's buffer.
 type unlimited struct{}
 
 func (unlimited) admit(p *Packet, out *Port) bool {

@@ -19,7 +19,7 @@ var Credit = Mode{Lossless: true, equip: func(s *node) {
 			in.buffers[i] = laneBuffer{input: in, index: uint8(i)}
 			sender.credits = append(sender.credits, s.laneSize(len(inputs)))
 		}
-		p.guard = in
+		p.ingress = in
 	}
 }}
 
@@ -59,7 +59,7 @@ type laneBuffer struct {
 	awaited bool
 }
 
-// A laneInput is the guard of a link with credits, and an input of the crossbar.
+// A laneInput is the ingress of a link with credits, and an input of the crossbar.
 type laneInput struct {
 	port    *Port
 	buffers []laneBuffer

@@ -49,7 +49,7 @@ func TestPortsThatAreNeverFreeTogetherStillMeet(t *testing.T) {
 	n.pass(2*us + 25)
 	n.hosts[3].Downlink().Slow(1)
 	n.pass(10 * us)
-	if held := n.hosts[0].Downlink().guard.(*laneInput).buffers[1].held; held > 0 || len(probes[2].arrivals) < 90 {
+	if held := n.hosts[0].Downlink().ingress.(*laneInput).buffers[1].held; held > 0 || len(probes[2].arrivals) < 90 {
 		t.Errorf("%d bytes still wait, and %d packets have passed them", held, len(probes[2].arrivals))
 	}
 }

@@ -47,7 +47,7 @@ func outputOf(p *Port, near *node) *laneOutput {
 
 func (o *laneOutput) push(p *Packet) {
 	if o.port.host == nil {
-		if in, ok := p.in.guard.(*laneInput); ok {
+		if in, ok := p.in.ingress.(*laneInput); ok {
 			b := &in.buffers[p.lane]
 			p.lane, p.via = o.laneAfter(p), o.port
 			o.add(b, p)

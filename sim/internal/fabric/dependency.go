@@ -34,13 +34,13 @@ type Dependencies struct {
 	next [][]uint64
 
 	// followed is the last packet that was followed from each channel.
-	followed []journey
+	followed []visit
 	stack    []*Port
 	probe    Packet
 	steps    int
 }
 
-type journey struct {
+type visit struct {
 	to Address
 	course
 	begun bool
@@ -62,7 +62,7 @@ func (n *Network) Dependencies(ctx context.Context) (*Dependencies, error) {
 	if len(sources) > maxSteps/len(destinations) {
 		return nil, ErrTooManyRoutes
 	}
-	d.next, d.followed = make([][]uint64, n.ports*d.width), make([]journey, n.ports*d.width)
+	d.next, d.followed = make([][]uint64, n.ports*d.width), make([]visit, n.ports*d.width)
 	for _, s := range n.switches {
 		for i, p := range s.ports {
 			d.ports[p.number], d.place[p.number] = p, i
@@ -71,7 +71,7 @@ func (n *Network) Dependencies(ctx context.Context) (*Dependencies, error) {
 	for i, to := range destinations {
 		for _, from := range sources {
 			for c := range n.routes.courses(from.Downlink().node, to.address) {
-				d.follow(-1, from.Downlink(), journey{to.address, c, true})
+				d.follow(-1, from.Downlink(), visit{to.address, c, true})
 			}
 			if i == 0 && d.steps > maxSteps/len(destinations) {
 				return nil, ErrTooManyRoutes
@@ -85,7 +85,7 @@ func (n *Network) Dependencies(ctx context.Context) (*Dependencies, error) {
 }
 
 // follow takes a packet on from the port that it has come in by, on a channel or, if that is -1, from its host.
-func (d *Dependencies) follow(channel int, in *Port, j journey) {
+func (d *Dependencies) follow(channel int, in *Port, j visit) {
 	var ports []*Port
 	ports, j.course = d.net.routes.step(in, j.to, j.course)
 	d.probe.To, d.probe.course = j.to, j.course

@@ -43,18 +43,6 @@ func DFAR(frames float64) Router {
 	}
 }
 
-// cheapest breaks ties at random, and shuns cut links, as Adaptive does.
-func cheapest(s *node, ports []*Port, cost func(*Port) float64) *Port {
-	first := s.part.random.IntN(len(ports))
-	best := ports[first]
-	for i := 1; i < len(ports); i++ {
-		if other := ports[(first+i)%len(ports)]; best.cut || !other.cut && cost(other) < cost(best) {
-			best = other
-		}
-	}
-	return best
-}
-
 // A descent adjusts a switch's thresholds, one after the other. It tries one a frame higher for an
 // epoch and a frame lower for the next, and keeps the one with which its ports were less occupied.
 type descent struct {

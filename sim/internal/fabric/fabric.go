@@ -7,10 +7,10 @@
 //   - A [Topology] lays out switches and links, and tells each switch which of its ports
 //     lead toward a host. See topology.go.
 //   - A [Routing] picks one of those for a packet. See routing.go. A [Router] may also take
-//     detours, and puts packets in virtual networks. See course.go.
+//     detours, and puts packets in virtual networks. See router.go.
 //   - A [Queuing] picks a lane of such a network. See lanes.go.
 //   - A [Mode] equips a switch's links. It may give the sending end a queue, which picks the
-//     next packet to leave, and the receiving end a guard, which takes packets in and is the
+//     next packet to leave, and the receiving end an ingress, which takes packets in and is the
 //     other half of flow control. See pfc.go for the simplest.
 //
 // The two ends of a link may run on different threads. So they share nothing but what

@@ -59,7 +59,7 @@ type labelled struct {
 
 func rankOutputs(s *node, newLabeller func(out *Port) labeller) {
 	for _, p := range s.inputs() {
-		p.guard = (*rankedInput)(p)
+		p.ingress = (*rankedInput)(p)
 	}
 	for _, p := range s.ports {
 		p.queue = &ranked{labeller: newLabeller(p)}
@@ -95,7 +95,7 @@ func (*rankedInput) admit(p *Packet, out *Port) bool {
 		last := q.packets[len(q.packets)-1].Packet
 		q.packets = q.packets[:len(q.packets)-1]
 		out.queued -= last.size()
-		last.in.guard.release(last, out)
+		last.in.ingress.release(last, out)
 		q.dropped(last)
 		s.part.drop(last)
 	}

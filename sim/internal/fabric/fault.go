@@ -36,7 +36,7 @@ func (n *Network) Fail(trunk *Port, reroute time.Duration) {
 			n.avoiding = true
 		}
 		for _, g := range n.groups {
-			g.plant(n)
+			g.buildTree(n)
 		}
 	})
 }

@@ -14,12 +14,12 @@ type group struct {
 // its packets where the members' paths part.
 func (n *Network) NewGroup(source Address, members []Address) Address {
 	g := &group{source: source, members: slices.Clone(members)}
-	g.plant(n)
+	g.buildTree(n)
 	n.groups = append(n.groups, g)
 	return Address(-len(n.groups))
 }
 
-func (g *group) plant(n *Network) {
+func (g *group) buildTree(n *Network) {
 	_, from := n.search(n.hosts[g.source].Downlink().node)
 	g.branches = make([][]*Port, len(n.switches))
 	for _, member := range g.members {

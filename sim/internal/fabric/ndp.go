@@ -13,7 +13,7 @@ const (
 var NDP = Mode{trims: true, equip: func(s *node) {
 	s.controlWeight = ndpHeaders * trimmedFrame / float32(s.net.cfg.Frame)
 	for _, p := range s.inputs() {
-		p.guard = ndpInput{}
+		p.ingress = ndpInput{}
 	}
 	for _, p := range s.ports {
 		p.queue = new(shortQueue)

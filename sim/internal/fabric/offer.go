@@ -23,7 +23,7 @@ func (h *Host) Offer(p *Packet, class int, limit cc.Bytes) {
 // backlog counts what waits in a host's adapter too, where nothing holds the host back.
 func (h *Host) backlog(p *Packet) cc.Bytes {
 	waiting := h.port.queued
-	if _, adapter := h.Downlink().guard.(unlimited); adapter {
+	if _, adapter := h.Downlink().ingress.(unlimited); adapter {
 		for _, out := range h.Downlink().node.toward(p.To) {
 			waiting += out.queued
 		}

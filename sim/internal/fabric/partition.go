@@ -25,8 +25,8 @@ type Partition struct {
 	window uint
 	// mail is what it has sent to each partition, in this window and the last. None of this
 	// window's is due before mailAt.
-	mail   [2][][]letter
-	outbox [][]letter
+	mail   [2][][]timedEvent
+	outbox [][]timedEvent
 	mailAt cc.Time
 	// claimed is the last window in which a thread took it.
 	claimed atomic.Uint64
@@ -37,7 +37,7 @@ type Partition struct {
 	warmth int
 }
 
-type letter struct {
+type timedEvent struct {
 	at    cc.Time
 	event Event
 }
@@ -57,7 +57,7 @@ func (p *Partition) post(to *Partition, at cc.Time, e Event) {
 		p.schedule(at, e)
 		return
 	}
-	p.outbox[to.index] = append(p.outbox[to.index], letter{at, e})
+	p.outbox[to.index] = append(p.outbox[to.index], timedEvent{at, e})
 	p.mailAt = min(p.mailAt, at)
 }
 
@@ -65,7 +65,7 @@ func (p *Partition) post(to *Partition, at cc.Time, e Event) {
 func (p *Partition) run(c *calendar, window uint, start, end cc.Time) {
 	p.calendar, p.window, p.now, p.until = c, window, start, end
 	p.outbox, p.mailAt = p.mail[window%2], cc.Never
-	inbox := func(from *Partition) *[]letter { return &from.mail[1-window%2][p.index] }
+	inbox := func(from *Partition) *[]timedEvent { return &from.mail[1-window%2][p.index] }
 	events := 0
 	for _, from := range p.net.partitions {
 		events += len(*inbox(from))

@@ -24,7 +24,7 @@ func pauseWhenFull(p *Port) {
 	if cfg.Priorities > 1 {
 		pauseEachPriority(in)
 	} else {
-		p.guard = new(in)
+		p.ingress = new(in)
 	}
 }
 

@@ -29,9 +29,9 @@ type queue interface {
 	pop() *Packet
 }
 
-// A guard accounts for the data that came in by one port while it is in the
+// An ingress accounts for the data that came in by one port while it is in the
 // switch, and is the other end of the link's flow control.
-type guard interface {
+type ingress interface {
 	// admit reports whether there is room for p. If so, it has out enqueue p, now or later.
 	admit(p *Packet, out *Port) bool
 	// release is told as an admitted packet starts to leave.
@@ -42,9 +42,9 @@ type guard interface {
 type Port struct {
 	part *Partition
 	// It belongs to a switch or a host.
-	node  *node
-	host  *Host
-	guard guard
+	node    *node
+	host    *Host
+	ingress ingress
 	// held is the data that came in here and has not left the switch.
 	held cc.Bytes
 	// controlTurn is how many more bytes of control may go before waiting data does.

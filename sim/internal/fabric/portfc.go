@@ -15,7 +15,7 @@ var PortFC = Mode{Lossless: true, serial: true, equip: func(s *node) {
 	backlogs := map[laneKey]*backlog{}
 	for _, p := range s.inputs() {
 		l := &lanes{port: p.peer, all: map[laneKey]*lane{}, backlogs: backlogs}
-		p.guard, p.peer.queue = l, l
+		p.ingress, p.peer.queue = l, l
 	}
 }}
 
@@ -41,7 +41,7 @@ type laneKey struct {
 	left uint8
 }
 
-// lanes is both the data queue of a link and the guard at its far end.
+// lanes is both the data queue of a link and the ingress at its far end.
 type lanes struct {
 	port  *Port
 	all   map[laneKey]*lane

@@ -36,7 +36,7 @@ func (q *pausable) pop() *Packet {
 	return q.popIf(func(priority int, _ *Packet) bool { return !q.paused[priority] })
 }
 
-// A priorityInput is the guard of such a link. Each priority has its own headroom, and an
+// A priorityInput is the ingress of such a link. Each priority has its own headroom, and an
 // equal part of the threshold.
 type priorityInput struct {
 	pfcInput
@@ -49,7 +49,7 @@ type priorityInput struct {
 func pauseEachPriority(in pfcInput) {
 	count := in.port.node.net.cfg.Priorities
 	sender := &pausable{byPriority: byPriority{fifos: make([]fifo, count)}}
-	in.port.guard, in.port.peer.queue = &priorityInput{pfcInput: in, sender: sender, count: count}, sender
+	in.port.ingress, in.port.peer.queue = &priorityInput{pfcInput: in, sender: sender, count: count}, sender
 }
 
 func (in *priorityInput) admit(p *Packet, out *Port) bool {

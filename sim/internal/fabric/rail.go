@@ -17,7 +17,7 @@ type Servers struct {
 // Its links have the rate all together, and those that leave its server the rate outward.
 func (b *builder) addAdapter(region int, all, outward cc.Rate) *node {
 	s := b.addSwitch(region)
-	b.addHost(s, Link{Rate: all}).guard = unlimited{}
+	b.addHost(s, Link{Rate: all}).ingress = unlimited{}
 	b.net.hosts[len(b.net.hosts)-1].rate = outward
 	return s
 }

@@ -14,8 +14,28 @@ func (s *node) hash(from, to Address, sourcePort uint16) *Port {
 	case 1:
 		return ports[0]
 	}
+	return ports[s.hashed(from, to, sourcePort, len(ports))]
+}
+
+// hashed returns one of so many choices.
+func (s *node) hashed(from, to Address, sourcePort uint16, choices int) int {
 	hash := mix(s.salt ^ uint64(from)<<40 ^ uint64(to)<<16 ^ uint64(sourcePort))
-	return ports[hash>>32*uint64(len(ports))>>32]
+	return int(hash >> 32 * uint64(choices) >> 32)
+}
+
+// BySender lets a packet's Path choose, as NDP's source routes do. Each switch that has a choice takes a
+// digit of that number. So a sender that takes its paths in turn loads all routes evenly, which hashes do not.
+func BySender(s *node, p *Packet) *Port {
+	if p.in.toHost {
+		p.course.digits = p.Path
+	}
+	ports := s.choices(p.To)
+	if len(ports) == 0 {
+		return nil
+	}
+	digits := int(p.course.digits)
+	p.course.digits = uint8(digits / len(ports))
+	return ports[(s.hashed(p.From, p.To, p.SourcePort-uint16(p.Path), len(ports))+digits)%len(ports)]
 }
 
 // Spray chooses at random, for each packet.
@@ -33,10 +53,15 @@ func Adaptive(s *node, p *Packet) *Port {
 	if len(ports) == 0 {
 		return nil
 	}
+	return cheapest(s, ports, func(o *Port) float64 { return float64(o.queued) })
+}
+
+// cheapest breaks ties at random, and shuns cut links.
+func cheapest(s *node, ports []*Port, cost func(*Port) float64) *Port {
 	first := s.part.random.IntN(len(ports))
 	best := ports[first]
 	for i := 1; i < len(ports); i++ {
-		if other := ports[(first+i)%len(ports)]; best.cut || !other.cut && other.queued < best.queued {
+		if other := ports[(first+i)%len(ports)]; best.cut || !other.cut && cost(other) < cost(best) {
 			best = other
 		}
 	}

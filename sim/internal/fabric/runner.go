@@ -28,9 +28,9 @@ type runner struct {
 	partitions []*Partition
 	// lookahead is 0 if there is one partition.
 	lookahead time.Duration
-	crew
+	threadPool
 	// alarms are in order of time.
-	alarms []letter
+	alarms []timedEvent
 }
 
 // divide makes a partition of each region that the topology has named, if that is of use.
@@ -53,7 +53,7 @@ func (n *Network) divide() {
 	n.now = Start
 	for i := range count {
 		p := &Partition{net: n, index: i, random: rand.New(rand.NewPCG(n.cfg.Seed, mix(^uint64(i)))), mailAt: cc.Never}
-		p.now, p.mail = Start, [2][][]letter{make([][]letter, count), make([][]letter, count)}
+		p.now, p.mail = Start, [2][][]timedEvent{make([][]timedEvent, count), make([][]timedEvent, count)}
 		p.outbox = p.mail[0]
 		n.partitions = append(n.partitions, p)
 	}
@@ -85,8 +85,8 @@ func (r *runner) Lookahead() time.Duration { return r.lookahead }
 
 // At has f called at the given time, while no partition runs. It may touch anything.
 func (r *runner) At(at cc.Time, f func()) {
-	r.alarms = append(r.alarms, letter{max(at, r.now), Func(f)})
-	slices.SortStableFunc(r.alarms, func(a, b letter) int { return cmp.Compare(a.at, b.at) })
+	r.alarms = append(r.alarms, timedEvent{max(at, r.now), Func(f)})
+	slices.SortStableFunc(r.alarms, func(a, b timedEvent) int { return cmp.Compare(a.at, b.at) })
 }
 
 // RunUntil fires the events up to and at end, and leaves the clocks there.

@@ -2,7 +2,7 @@ package fabric
 
 import "github.com/verbatim-rpc/verbatim/cc"
 
-// A node is a switch. It stores and forwards, and queues at its outputs unless its guards hold
+// A node is a switch. It stores and forwards, and queues at its outputs unless its ingresses hold
 // packets back.
 type node struct {
 	net  *Network
@@ -27,7 +27,7 @@ type node struct {
 // inputs returns the ports whose links need flow control.
 func (s *node) inputs() (ports []*Port) {
 	for _, p := range s.ports {
-		if _, own := p.guard.(unlimited); !own {
+		if _, own := p.ingress.(unlimited); !own {
 			ports = append(ports, p)
 		}
 	}
@@ -35,7 +35,7 @@ func (s *node) inputs() (ports []*Port) {
 }
 
 func (s *node) receive(p *Packet) {
-	if in, credited := p.in.guard.(*laneInput); credited && p.Service == Data {
+	if in, credited := p.in.ingress.(*laneInput); credited && p.Service == Data {
 		in.receive(p)
 	} else {
 		s.dispatch(p)
@@ -71,7 +71,7 @@ func (s *node) forward(p *Packet, out *Port) {
 		s.refuse(p, out)
 	case p.Service == Speculative:
 		out.speculate(p)
-	case !p.in.guard.admit(p, out):
+	case !p.in.ingress.admit(p, out):
 		s.refuse(p, out)
 	}
 }
@@ -101,7 +101,7 @@ func (s *node) refuse(p *Packet, out *Port) {
 // came, keeps the queue's own delay out of the feedback.
 func (s *node) leave(p *Packet, out *Port) {
 	cfg := &s.net.cfg
-	p.in.guard.release(p, out)
+	p.in.ingress.release(p, out)
 	if out.queued > cfg.Marking.Min {
 		s.mark(p, out.queued)
 	}

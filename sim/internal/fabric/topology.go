@@ -41,7 +41,7 @@ func (b *builder) join(s, other *node, link Link) {
 }
 
 func (s *node) plug(p *Port) {
-	p.node, p.guard, s.ports = s, (*lossyInput)(p), append(s.ports, p)
+	p.node, p.ingress, s.ports = s, (*lossyInput)(p), append(s.ports, p)
 }
 
 func (b *builder) cable(link Link) (near, far *Port) {

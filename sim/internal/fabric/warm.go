@@ -12,7 +12,7 @@ const (
 	warmDepth = 10
 )
 
-func (p *Partition) warmMail(box []letter) {
+func (p *Partition) warmMail(box []timedEvent) {
 	sum := 0
 	for i := range box {
 		if a, ok := box[i].event.(*arrival); ok {
@@ -28,7 +28,7 @@ func (p *Partition) warmMail(box []letter) {
 }
 
 func (p *Partition) warmPorts(events int) {
-	if events*warmPorts < len(p.ports) {
+	if Nowarm&2 != 0 || events*warmPorts < len(p.ports) {
 		return
 	}
 	for _, port := range p.ports {

@@ -15,8 +15,8 @@ const (
 	looks = 1000
 )
 
-// A crew is the threads that run partitions. The first is the caller's.
-type crew struct {
+// A threadPool is the threads that run partitions. The first is the caller's.
+type threadPool struct {
 	threads []*thread
 	current atomic.Pointer[window]
 	// work is the hops of the last window, and hops those of all.

@@ -8,6 +8,8 @@ type course struct {
 	waypoint uint16
 	// network is the virtual network of the link that it is on.
 	network uint8
+	// digits is what switches have left of the packet's Path, under BySender.
+	digits uint8
 }
 
 // A Router is a routing that has state, or virtual networks. It starts from minimal routes, and
@@ -66,7 +68,7 @@ func (r *routes) follow(s *node, p *Packet) *Port {
 	if p.in.toHost && p.Service != Data {
 		p.course = course{}
 	} else if p.in.toHost {
-		if _, planned := p.in.guard.(*laneInput); !planned {
+		if _, planned := p.in.ingress.(*laneInput); !planned {
 			p.course = r.plan(s, p.To)
 		}
 		if r.adapt != nil {
