@@ -42,7 +42,6 @@ func TestEachLauncherStartsIt(t *testing.T) {
 		"torchrun": "RANK=%d WORLD_SIZE=3 VERBATIM_ROOT=tcp://127.0.0.1:%s",
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Setenv("HOME", t.TempDir())
 			_, port, _ := net.SplitHostPort(testutil.ReserveAddress(t))
 			var out strings.Builder
 			var ranks []*exec.Cmd

@@ -23,10 +23,8 @@ var ErrNoLauncher = errors.New("this process has no rank; start it with mpirun, 
 // remainder by 9500. A job on one host needs none of these variables. The other ranks listen on any
 // free port, and are reached by the same transport as rank 0.
 //
-// Ranks recognise each other by the launcher's name for the job, and by a [Secret]. If they are
-// given none, they use the file .verbatim-secret in the user's home directory, which JoinEnv
-// creates. So hosts that do not share that directory need $VERBATIM_SECRET. No secret is needed
-// under Open MPI 4, which gives each job one, or with a [TLS] that verifies clients' certificates.
+// Ranks recognise each other by the launcher's name for the job, which keeps jobs from mixing by
+// accident. To keep out someone who knows that name, give them a [Secret] or [TLS].
 func JoinEnv(ctx context.Context, opts ...Option) (*Comm, error) {
 	cfg := configure(opts)
 	p, err := environment(os.Getenv).place()
@@ -41,20 +39,11 @@ type place struct {
 	rank, size int
 	// root is the target of rank 0.
 	root string
-	// job tells this job from the user's others, and is empty if nothing does. private says that
-	// it cannot be guessed.
-	job     string
-	private bool
+	// job tells this job from others, and is empty if nothing does.
+	job string
 }
 
 func (p place) join(ctx context.Context, cfg *config) (*Comm, error) {
-	if cfg.secret == "" && p.size > 1 && !p.private && !cfg.verifiesClients() {
-		secret, err := userSecret()
-		if err != nil {
-			return nil, cfg.reject(fmt.Errorf("the ranks need a secret, and VERBATIM_SECRET is not set: %w", err))
-		}
-		cfg.secret = secret
-	}
 	cfg.secret += "\n" + p.job
 	return join(ctx, cfg, p.rank, p.size, []string{p.root})
 }
@@ -64,9 +53,8 @@ type launcher struct {
 	rank string
 	// Of each of these, the first that is set counts. local has the number of ranks on this host.
 	size, local []string
-	// job has those that together name the job, and key one that is random.
+	// job has those that together name the job.
 	job []string
-	key string
 }
 
 const (
@@ -79,7 +67,7 @@ var launchers = []launcher{
 	{rank: "RANK", size: []string{"WORLD_SIZE"}, local: []string{"LOCAL_WORLD_SIZE"}, job: []string{"TORCHELASTIC_RUN_ID"}},
 	{
 		rank: "OMPI_COMM_WORLD_RANK", size: []string{"OMPI_COMM_WORLD_SIZE"}, local: []string{"OMPI_COMM_WORLD_LOCAL_SIZE"},
-		job: []string{"PMIX_NAMESPACE"}, key: "OMPI_MCA_orte_precondition_transports",
+		job: []string{"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}, // in Open MPI 4, a random key
 	},
 	{ // MPICH, or srun --mpi=pmi2
 		rank: pmiRank, size: []string{"PMI_SIZE"}, local: []string{"MPI_LOCALNRANKS", "SLURM_STEP_TASKS_PER_NODE"},
@@ -130,13 +118,13 @@ func (e environment) place() (p place, err error) {
 	if l.rank == slurmRank && p.size > 1 && e.get("ENVIRONMENT") == "BATCH" && e.first("SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS") == "" {
 		return p, fmt.Errorf("sbatch has started one process of a job of %d ranks; put srun before the program in the batch script", p.size)
 	}
-	p.job, p.private = e.job(l), e.get(l.key) != ""
+	p.job = e.job(l)
 	p.root, err = e.root(p, e.get(e.first(l.local...)) == strconv.Itoa(p.size))
 	return p, err
 }
 
 func (e environment) job(l launcher) string {
-	parts := []string{e.get(l.key)}
+	var parts []string
 	for _, name := range l.job {
 		parts = append(parts, e.get(name))
 	}

@@ -5,9 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 
@@ -53,14 +51,12 @@ func TestLaunchersVariables(t *testing.T) {
 	}
 }
 
-func TestOnlyTheSameUserAndJobCanTakeARank(t *testing.T) {
-	t.Setenv("VERBATIM_SECRET", "")
+func TestOnlyTheSameJobWithTheSameSecretCanTakeARank(t *testing.T) {
+	t.Setenv("VERBATIM_SECRET", "ours")
 	listeners, targets := listen(1, "ADDRESS")
 	start := func(variables string, opts ...Option) (*Comm, error) {
 		return must(parseEnvironment("SLURM_NTASKS=2 VERBATIM_ROOT="+targets[0]+" "+variables).place()).join(patient(t), configure(opts))
 	}
-	home, otherHome := t.TempDir(), t.TempDir()
-	t.Setenv("HOME", home)
 	j, joined := make(job, 2), make(chan error)
 	defer j.close()
 	go func() {
@@ -70,63 +66,11 @@ func TestOnlyTheSameUserAndJobCanTakeARank(t *testing.T) {
 	}()
 	_, err := start("SLURM_PROCID=1 SLURM_JOB_ID=8")
 	blamed(t, err, ErrLost, 0, errStranger.Error())
-	t.Setenv("HOME", otherHome)
-	_, err = start("SLURM_PROCID=1 SLURM_JOB_ID=7")
+	_, err = start("SLURM_PROCID=1 SLURM_JOB_ID=7", Secret("theirs"))
 	blamed(t, err, ErrLost, 0, errStranger.Error())
-
-	// A host without the home directory can be given what the file holds.
-	t.Setenv("VERBATIM_SECRET", string(must(os.ReadFile(filepath.Join(home, secretFile)))))
 	j[1], err = start("SLURM_PROCID=1 SLURM_JOB_ID=7")
 	if err := errors.Join(err, <-joined); err != nil {
 		t.Fatal(err)
-	}
-}
-
-func TestAJobThatIsProtectedOtherwiseNeedsNoHome(t *testing.T) {
-	t.Setenv("VERBATIM_SECRET", "")
-	t.Setenv("HOME", filepath.Join(t.TempDir(), "absent"))
-	const openMPI = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1"
-	start := func(variables string, opts ...Option) error {
-		listeners, root := listen(2, "ADDRESS")
-		return errors.Join(together(2, func(rank int) error {
-			p := must(parseEnvironment(variables).place())
-			p.rank, p.root = rank, root[0]
-			c, err := p.join(patient(t), configure(append([]Option{Listener(listeners[rank])}, opts...)))
-			if err != nil {
-				return err
-			}
-			return c.Close()
-		})...)
-	}
-	if err := errors.Join(start(openMPI+" OMPI_MCA_orte_precondition_transports=5f1e"), start(openMPI, mutualTLS()), start(openMPI, Secret("s"))); err != nil {
-		t.Error(err)
-	}
-	if err := start(openMPI); err == nil || !strings.Contains(err.Error(), "VERBATIM_SECRET is not set") {
-		t.Errorf("a job without any secret gets %v", err)
-	}
-}
-
-func TestRanksThatStartTogetherMakeOneSecret(t *testing.T) {
-	home := t.TempDir()
-	t.Setenv("HOME", home)
-	secrets, path := make([]string, 8), filepath.Join(home, secretFile)
-	err := errors.Join(together(len(secrets), func(rank int) (err error) {
-		secrets[rank], err = userSecret()
-		return err
-	})...)
-	if err != nil || len(slices.Compact(secrets)) != 1 || len(secrets[0]) < 26 || len(must(os.ReadDir(home))) != 1 {
-		t.Fatalf("the secrets are %q: %v", secrets, err)
-	}
-	for _, c := range []struct {
-		text, want string
-		mode       os.FileMode
-	}{{" typed\r\n", "typed", 0o600}, {"\n", "is empty", 0o600}, {"typed", "other users", 0o644}} {
-		if err := errors.Join(os.WriteFile(path, []byte(c.text), 0), os.Chmod(path, c.mode)); err != nil {
-			t.Fatal(err)
-		}
-		if got, err := userSecret(); got != c.want && (err == nil || !strings.Contains(err.Error(), c.want)) {
-			t.Errorf("%+v gives %q and %v", c, got, err)
-		}
 	}
 }
 

@@ -255,7 +255,7 @@ func TestALaunchersRanksCanJoinTwice(t *testing.T) {
 	ctx, cancel := context.WithCancel(patient(t))
 	defer cancel()
 	if err := errors.Join(together(3, func(rank int) (err error) {
-		p := place{rank: rank, size: 3, root: root, private: true}
+		p := place{rank: rank, size: 3, root: root}
 		first[rank], err = p.join(ctx, configure(nil))
 		if err == nil {
 			second[rank], err = p.join(ctx, configure(nil))

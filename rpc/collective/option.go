@@ -55,7 +55,7 @@ func TLS(c *tls.Config) Option {
 func Links(cfg auto.Config) Option { return option(func(c *config) { c.links = cfg }) }
 
 // Secret admits only the ranks that have the same, which should be long and random. It is never
-// sent. Its default is $VERBATIM_SECRET, and [JoinEnv] says what it does without one.
+// sent. Its default is $VERBATIM_SECRET.
 func Secret(secret string) Option { return option(func(c *config) { c.secret = secret }) }
 
 // Listener has this rank accept on l, and not listen on its target. The Comm closes it, and so
@@ -110,11 +110,6 @@ func (c *config) check(rank, size int) error {
 		return errors.New("a switch cannot add sealed vectors; drop collective.Switch, or set ClearData with collective.Links")
 	}
 	return nil
-}
-
-// verifiesClients reports whether only the holder of a trusted certificate can make a link.
-func (c *config) verifiesClients() bool {
-	return c.links.TLS != nil && c.links.TLS.ClientAuth == tls.RequireAndVerifyClientCert
 }
 
 // reject ends a Join that fails before it has a Comm.
