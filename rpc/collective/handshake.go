@@ -16,7 +16,7 @@ import (
 
 const version = 1
 
-const checkSecret = "check that no other job uses this port, and that all ranks have the same VERBATIM_SECRET"
+const checkSecret = "check that no other job uses this port, and that all ranks have the same secret, as in VERBATIM_SECRET"
 
 var (
 	errStranger = errors.New("the caller is not of this job; " + checkSecret)
