@@ -17,7 +17,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
-const uploads, uploadSize = 32, 1 << 20
+const uploadSize = 1 << 20
 
 // The server's program must do this too, since it paces the replies.
 func init() {
@@ -27,7 +27,7 @@ func init() {
 func main() {
 	maxRTT := flag.String("max-rtt", "10ms", "halve the window when a round trip exceeds this `duration`")
 	flag.Parse()
-	if err := run(context.Background(), os.Stdout, *maxRTT); err != nil {
+	if err := run(context.Background(), os.Stdout, *maxRTT, 32); err != nil {
 		fmt.Fprintln(os.Stderr, "controller:", err)
 		os.Exit(1)
 	}
@@ -38,7 +38,7 @@ type sink struct{ kv.UnimplementedStoreServer }
 
 func (sink) Put(context.Context, kv.PutRequestView) (*kv.PutReply, error) { return &kv.PutReply{}, nil }
 
-func run(ctx context.Context, out io.Writer, maxRTT string) error {
+func run(ctx context.Context, out io.Writer, maxRTT string, uploads int) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err

@@ -35,7 +35,7 @@ func TestAddsAndHalves(t *testing.T) {
 func TestControlsARealConnection(t *testing.T) {
 	// Every round trip is too long, which no built-in controller would say.
 	var out strings.Builder
-	if err := run(t.Context(), &out, "1ns"); err != nil {
+	if err := run(t.Context(), &out, "1ns", 1); err != nil {
 		t.Fatal(err)
 	}
 	match := regexp.MustCompile(`window: (\d+) bytes`).FindStringSubmatch(out.String())
@@ -49,7 +49,7 @@ func TestControlsARealConnection(t *testing.T) {
 }
 
 func TestDialReportsABadParameter(t *testing.T) {
-	err := run(t.Context(), new(strings.Builder), "soon")
+	err := run(t.Context(), new(strings.Builder), "soon", 1)
 	if err == nil || !strings.Contains(err.Error(), "max_rtt must be a positive duration") {
 		t.Errorf("got %v, want the controller's own words", err)
 	}

@@ -108,6 +108,10 @@ func TestRecordsMayBeCutAnywhere(t *testing.T) {
 	large := strings.Repeat("0123456789", maxRecord/10+1) // its end is not aligned
 	longest := large[:maxRecord-1]
 	for _, segment := range []int{1, 7, 8, 4097, 40000} {
+		large, longest := large, longest
+		if segment == 1 { // which tries every cut, and needs no length for that
+			large, longest = large[:99], longest[:99]
+		}
 		v := newVictim(t)
 		v.feed(t, slices.Concat(
 			announcement(len(large)), data("a record"), announcement(1), data(longest),

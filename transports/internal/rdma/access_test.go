@@ -31,7 +31,8 @@ func TestKeysThatARevocationOvertookAreNotUsed(t *testing.T) {
 		t.Errorf("got the stale keys %+v", k)
 	}
 	host.meanwhile = func() {}
-	if a.keysOf(t.Context(), handle) == nil || a.keysOf(t.Context(), handle) == nil || host.asked != 2 {
+	first, again := a.keysOf(t.Context(), handle), a.keysOf(t.Context(), handle)
+	if first == nil || again == nil || host.asked != 2 {
 		t.Errorf("fresh keys were not kept: the peer was asked %d times", host.asked)
 	}
 }
