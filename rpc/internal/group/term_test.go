@@ -48,8 +48,7 @@ func TestTwoMembersThatLostTheirStateAreAdmitted(t *testing.T) {
 func TestATakeoverDoesNotCountAMemberThatForgotANewerWriter(t *testing.T) {
 	t.Parallel()
 	r, disks := newDurableRig(t)
-	r.dial(mcast.FanOut, named).call(1)
-	_ = r.group.Close()
+	r.dial(mcast.FanOut, named).wantShutdown() // the log is empty, so a new disk needs no admission
 	r.Kill(2)
 	disks[2] = new(disk)
 	disks[2].asked = sync.OnceFunc(func() {
@@ -60,7 +59,12 @@ func TestATakeoverDoesNotCountAMemberThatForgotANewerWriter(t *testing.T) {
 	g, err := rpc.DialGroup(r.ctx, r.Targets("rc"), named, steady, rpc.GroupMode(mcast.FanOut))
 	if err == nil { // the grace for member 2 ran out, so it is a latecomer
 		defer g.Close()
-		err = g.Admit(r.ctx, r.Targets("rc")[2], 1)
+		for s := range g.Watch(r.ctx) {
+			err = s.Cause
+			if s.Members[2].State != mcast.Down {
+				break
+			}
+		}
 	}
 	if !errors.Is(err, mcast.ErrFenced) {
 		t.Errorf("the older writer got %v", err)
