@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 // An event is something that a soak counts.
@@ -22,19 +23,19 @@ var required = []event{
 	"handlers that slept", "handlers that computed", "handlers that failed", "requests retained",
 	"messages checked", "bytes checked", "empty messages", "messages over half the largest",
 	"calls cancelled", "calls past their deadline", "connections dialled", "packets lost",
-	"ranges moved", "checks for late writes", "collective jobs",
+	"ranges moved", "checks for late writes", "collective calls",
 	"servers killed", "servers shut down", "servers stopped",
 	"clients killed", "clients stopped", "switches killed", "switches stopped", "ranks killed", "ranks stopped",
 }
 
-// A soak of several rounds also needs these, and each workload on each carrier.
+// A soak of a minute or more also needs these, and each workload on each carrier.
 var requiredAtLength = []event{
 	"calls on two devices", "transfers on two devices",
 	"regions of a client", "regions of a server", "regions in rpc.NewArena", "regions in rpc.RegisterArena", "regions on the heap",
 	"transfers cancelled", "transfers past their deadline", "transfers revoked", "writes after one that failed",
 	"allreduces by doubling", "allreduces by rabenseifner", "allreduces by ring", "allreduces by rail", "allreduces by switch",
 	"reduce-scatters", "allgathers", "broadcasts", "all-to-alls", "barriers",
-	"ranks told of a cancellation", "ranks told of the killed one",
+	"collective jobs", "ranks told of a cancellation", "ranks told of the killed one",
 }
 
 // These depend on which call meets which fault.
@@ -99,9 +100,9 @@ func (b *board) counter(e event) *atomic.Int64 {
 func (b *board) count(e event) { b.counter(e).Add(1) }
 
 // missing returns the events that a soak needs, and that have yet to happen.
-func (b *board) missing(rounds int) []event {
+func (b *board) missing(duration time.Duration) []event {
 	wanted := slices.Clone(required)
-	if rounds > 1 {
+	if duration >= time.Minute {
 		wanted = slices.Concat(required, requiredAtLength, carried)
 	}
 	return slices.DeleteFunc(wanted, func(e event) bool { return b.counter(e).Load() > 0 })

@@ -22,6 +22,8 @@ type launcher struct {
 	// kills are those of the mortal rank. So many were over before the latest job.
 	kills       outages
 	killsBefore atomic.Int64
+	// calling says that the mortal rank has joined a job, and is making its calls.
+	calling atomic.Bool
 	// latest numbers the last job whose tickets are all there.
 	latest atomic.Uint64
 }
@@ -163,6 +165,7 @@ func (j *job) call(ctx context.Context, c *collective.Comm, n int) (data []uint3
 		}
 	}
 	j.board.count(e)
+	j.board.count("collective calls")
 	j.board.count(collectives.on(j.route))
 	j.board.counter("bytes checked").Add(int64(4 * (to - from)))
 	return data, nil

@@ -20,6 +20,9 @@ const lookEvery = 10 * time.Millisecond
 // reduce starts a rank's process, which takes part in each job that it is a member of.
 func (w *world) reduce(index int) (obey func(command)) {
 	l := &w.board.launcher
+	if index == mortalRank {
+		l.calling.Store(false)
+	}
 	devices, damageTo := w.damagedDevices()
 	offer := func() (listener *net.TCPListener, port, latest uint64) {
 		listener = must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
@@ -63,6 +66,10 @@ func (j *job) run(rank int, listener net.Listener, devices *auto.Devices) {
 	defer cancel()
 	if j.cancelled && rank == j.canceller {
 		defer time.AfterFunc(j.limit, cancel).Stop()
+	}
+	if calling := &j.board.launcher.calling; j.members[rank] == mortalRank {
+		calling.Store(true)
+		defer calling.Store(false)
 	}
 	// The vector of each call is looked at again after the next, and that of the last after Close.
 	var lent []uint32

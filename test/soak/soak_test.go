@@ -144,9 +144,9 @@ func (s *soak) run() {
 			s.each(func(p *process) { p.rests = append(p.rests, p.tell(command{Verb: measure}).Held) })
 		}
 	}
-	for extra, since := 1, time.Now(); len(s.board.missing(rounds)) > 0 && s.ctx.Err() == nil; extra++ {
+	for extra, since := 1, time.Now(); len(s.board.missing(s.duration)) > 0 && s.ctx.Err() == nil; extra++ {
 		if extra > mostRounds && time.Since(since) > s.setup.Patience {
-			s.fail(fmt.Errorf("there were no %q", s.board.missing(rounds)))
+			s.fail(fmt.Errorf("there were no %q", s.board.missing(s.duration)))
 		}
 		s.round(rounds+extra, min(s.duration, shortestRound))
 	}

@@ -39,7 +39,13 @@ func (p *process) torment(ctx context.Context, r *rand.Rand) {
 	}
 	if p.mortal {
 		kills := map[role]*outages{serverRole: &p.board.kills, rankRole: &p.board.launcher.kills}[p.role]
-		upsets = append(upsets, func() { p.replace(ctx, "killed", kills, lasting()/4) })
+		upsets = append(upsets, func() {
+			// A rank is often between jobs, where its death would show nothing.
+			for aims := p.role == rankRole && r.IntN(2) == 0; aims && !p.board.launcher.calling.Swap(false); {
+				aims = sleep(ctx, time.Millisecond)
+			}
+			p.replace(ctx, "killed", kills, lasting()/4)
+		})
 	}
 	if p.mortal && p.role == serverRole {
 		upsets = append(upsets, func() { p.replace(ctx, "shut down", &p.board.shutdowns, lasting()/4) })
