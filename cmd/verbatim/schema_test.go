@@ -217,6 +217,17 @@ func TestCapitalsTellMethodsApart(t *testing.T) {
 	}
 }
 
+func TestReflectionLeavesTheNameListToTheProgram(t *testing.T) {
+	path := writeSchema(t, `namespace verbatim.reflection.v1; table T {} rpc_service Reflection { List(T): T; }
+		namespace kv; table T {} rpc_service Store { List(T): T; }`)
+	target := serveNotes(t).Target("tcp")
+	for name, want := range map[string]string{"List": "/kv.Store/List", "Reflection/List": "/verbatim.reflection.v1.Reflection/List"} {
+		if got := toolOutput(t, "", "call", target, "--schema", path, name); !strings.HasPrefix(got, "error: Unimplemented") || !strings.Contains(got, want) {
+			t.Errorf("%s gave %q, want a call of %s", name, got, want)
+		}
+	}
+}
+
 func TestCallAndDoctorWithMutualTLS(t *testing.T) {
 	authority := certs.New()
 	_, config := authority.Mutual()

@@ -128,9 +128,15 @@ func (c *Catalog) Describe(out io.Writer, name string) error {
 	return err
 }
 
-// Method finds a method by a name such as kv.Store/Put, kv.Store.Put or put.
+// Method finds a method by a name such as kv.Store/Put, kv.Store.Put or put. The program's own
+// methods come before reflection's, whose List would make every other List ambiguous.
 func (c *Catalog) Method(name string) (Method, error) {
-	return find(c.methods, func(m Method) string { return m.Name[1:] }, "method", name)
+	nameOf := func(m Method) string { return m.Name[1:] }
+	own := slices.DeleteFunc(slices.Clone(c.methods), func(m Method) bool { return strings.HasPrefix(m.Name, "/verbatim.reflection.") })
+	if m, err := find(own, nameOf, "method", name); err == nil {
+		return m, nil
+	}
+	return find(c.methods, nameOf, "method", name)
 }
 
 // find returns the item that has a name, or the only one whose name ends with it. Capitals count
