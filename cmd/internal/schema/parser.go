@@ -110,6 +110,10 @@ func (p *parser) statement(keyword token) {
 		p.want(tokenString, "a string")
 	case "syntax", "edition", "message":
 		failf(keyword.pos, "this is a protobuf schema; keep its stubs and use package interop, or convert it with flatc --proto")
+	case "package":
+		failf(keyword.pos, "unknown declaration %v; did you mean namespace?", keyword)
+	case "service":
+		failf(keyword.pos, "unknown declaration %v; did you mean rpc_service?", keyword)
 	default:
 		failf(keyword.pos, "unknown declaration %v%s", keyword, suggest(keyword.text, keywords))
 	}
@@ -141,6 +145,9 @@ func (p *parser) record(keyword token) (decl Decl, fields []*Field) {
 	decl.Attributes = p.attributeList()
 	for p.expect("{"); !p.accept("}"); p.expect(";") {
 		f := &Field{Decl: p.member("a field")}
+		if p.token.kind == tokenName {
+			failf(p.token.pos, `expected ":", found %v; a field is written as name: type;`, p.token)
+		}
 		p.expect(":")
 		f.typ = p.typ()
 		if p.accept("=") {
@@ -164,6 +171,8 @@ func (p *parser) typ() typeRef {
 	}
 	if pos := p.token.pos; p.accept("[") {
 		failf(pos, "FlatBuffers has no vector of vectors; wrap the inner one in a table")
+	} else if p.accept("]") {
+		failf(pos, "a vector's type goes inside the brackets, as in [ubyte]")
 	}
 	ref := p.typeName()
 	if p.accept(":") {
@@ -290,12 +299,24 @@ func (p *parser) service(keyword token) *Service {
 	for p.expect("{"); !p.accept("}"); p.expect(";") {
 		m := &Method{Decl: p.member("a method")}
 		p.expect("(")
-		m.request = p.typeName()
+		m.request = p.message()
 		p.expect(")")
 		p.expect(":")
-		m.reply = p.typeName()
+		m.reply = p.message()
 		m.Attributes = p.attributeList()
 		s.Methods = append(s.Methods, m)
 	}
 	return s
+}
+
+// message parses the type of a method's request or reply.
+func (p *parser) message() typeRef {
+	if p.token.kind != tokenName {
+		failf(p.token.pos, "expected a table, found %v; a method takes one table and returns one, which may have no fields", p.token)
+	}
+	ref := p.typeName()
+	if ref.name == "stream" && p.token.kind == tokenName {
+		failf(ref.pos, `a stream is marked after the reply, as in List(In): Out (streaming: "server");`)
+	}
+	return ref
 }

@@ -240,6 +240,12 @@ func TestIncludes(t *testing.T) {
 var defects = []struct{ src, want string }{
 	{"‸\x1c\x00\x00\x00BFBS\x14\x00", "binary schema"},
 	{"// Greets.\n‸syntax = \"proto3\";", "protobuf schema"},
+	{"‸package kv;", "did you mean namespace?"},
+	{"‸service S {}", "did you mean rpc_service?"},
+	{"table T { string ‸a; }", "name: type;"},
+	{"table T { a: [‸]byte; }", "as in [ubyte]"},
+	{"table T {} rpc_service S { M(‸): T; }", "takes one table"},
+	{"table T {} rpc_service S { M(T): ‸stream T; }", `(streaming: "server")`},
 	{"table T { s: string = \"caf‸\xe9\"; }", "save the file as UTF-8"},
 	{"/* é */ ‸\u00a0", "unexpected character U+00A0"},
 	{"‸/* table", "comment is not closed"},
