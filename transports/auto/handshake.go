@@ -27,7 +27,7 @@ var ErrRelayed = errors.New("the connection is a chain's")
 
 // After these, no other transport would fare better.
 var (
-	errNotVerbatim = errors.New("the peer does not speak Verbatim's protocol; check the address and port")
+	errNotVerbatim = errors.New("the peer does not speak Verbatim's protocol; check the address and port, and that it is not a plain gRPC server")
 	errVersion     = errors.New("upgrade the end that has the older one")
 	errSlowSetup   = errors.New("the peer did not finish set-up")
 )

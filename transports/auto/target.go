@@ -53,7 +53,7 @@ func (t *Target) parse(target string) error {
 	t.Transport = scheme
 	if scheme != Scheme {
 		if _, err := t.transport(scheme); err != nil {
-			return fmt.Errorf("%w, or %s", err, Scheme)
+			return fmt.Errorf("%w, or %s%s", err, Scheme, grpcSchemeHint(scheme))
 		}
 	}
 	u, err := parseURL(rest)

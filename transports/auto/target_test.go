@@ -34,6 +34,8 @@ func TestBadTargetsNameTheirCause(t *testing.T) {
 		"host:":                      "must be host:port",
 		"::1:7000":                   "must be host:port",
 		"http://h:1":                 `"http"`,
+		"dns:///h:1":                 "leave gRPC's dns:/// out",
+		"unix:///run/a.sock":         "a port on localhost",
 		"h:1?colour=red":             `unknown option "colour"`,
 		"h:1?cc":                     "cc has no value",
 		"h:1?cc=none&cc=swift":       "given 2 times",

@@ -21,6 +21,17 @@ func cutScheme(target string) (scheme, rest string) {
 	return Scheme, target
 }
 
+// grpcSchemeHint says what replaces a scheme of gRPC's targets.
+func grpcSchemeHint(scheme string) string {
+	switch scheme {
+	case "dns", "passthrough":
+		return "; leave gRPC's " + scheme + ":/// out, and write host:port"
+	case "unix":
+		return "; in place of a Unix socket, use a port on localhost"
+	}
+	return ""
+}
+
 // zone matches the start of an IPv6 zone, which is "%25" in a URL and "%" in the
 // addresses that package net prints.
 var zone = regexp.MustCompile(`^(\[[^%\]]*)%(?:25)?([^\]])`)
