@@ -67,3 +67,18 @@ func ExampleType_Verify() {
 	fmt.Println(err)
 	// Output: invalid fixture.Put: field key: string at byte 20 lacks its terminating zero
 }
+
+func ExampleStrings_String() {
+	buf, err := serde.Marshal(&fixture.All{
+		Names: []string{"a", "b"}, Flags: []bool{true}, Levels: []fixture.Level{fixture.LevelLow}, Puts: []*fixture.Put{{Key: "k"}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	all, err := fixture.VerifyAll(buf)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(all.Names(), all.Flags(), all.Levels(), all.Puts(), all.Boxes())
+	// Output: [a b] [true] [Low] [{"key":"k"}] []
+}

@@ -1,6 +1,9 @@
 package serde
 
-import "iter"
+import (
+	"fmt"
+	"iter"
+)
 
 // Numbers is a vector of numbers or enums, read in place.
 type Numbers[T Number] struct{ data []byte }
@@ -44,6 +47,9 @@ func (v Numbers[T]) Unpack() []T {
 	return s
 }
 
+// String prints the elements as package fmt prints a slice.
+func (v Numbers[T]) String() string { return fmt.Sprint(v.Slice()) }
+
 // Values is a vector of structs or bools, read in place.
 type Values[T any] struct {
 	span
@@ -83,6 +89,9 @@ func (v Values[T]) Unpack() []T {
 // is negative if what is sought comes before the element that it is given.
 func (v Values[T]) Find(compare func(T) int) (T, bool) { return find(v.Len(), v.At, compare) }
 
+// String prints the elements as package fmt prints a slice.
+func (v Values[T]) String() string { return fmt.Sprint(v.Unpack()) }
+
 // Tables is a vector of tables, read in place.
 type Tables[V View] struct{ span }
 
@@ -100,6 +109,9 @@ func (v Tables[V]) All() iter.Seq2[int, V] { return all(v.Len(), v.At) }
 
 // Find is as on [Values].
 func (v Tables[V]) Find(compare func(V) int) (V, bool) { return find(v.Len(), v.At, compare) }
+
+// String prints the elements as package fmt prints a slice.
+func (v Tables[V]) String() string { return fmt.Sprint(collect(v.Len(), v.At)) }
 
 // UnpackTables returns every element of v unpacked, or nil if v is absent.
 func UnpackTables[V View, T any](v Tables[V], unpack func(V) T) []T {
@@ -134,6 +146,9 @@ func (v Strings) Unpack() []string {
 	}
 	return collect(v.Len(), v.At)
 }
+
+// String prints the elements as package fmt prints a slice.
+func (v Strings) String() string { return fmt.Sprint(v.Unpack()) }
 
 // A span locates a vector's elements in their message. It is zero if the
 // vector is absent.
