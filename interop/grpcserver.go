@@ -12,12 +12,15 @@ import (
 )
 
 // NewGRPCServer returns a gRPC server that offers srv's services to stock clients over HTTP/2,
-// whichever generator made their stubs. It has those that are registered so far, and more can
-// be registered with it directly. Start and stop it on its own; [Split] lets it share srv's port.
+// whichever generator made their stubs. It has those that are registered so far. Start and
+// stop it on its own; [Split] lets it share srv's port.
 //
-// A call passes the interceptors among opts, and then srv's own. Messages go through [Codec],
-// or for gRPC's stubs through the codec that a call names. [rpc.SetHeader], [rpc.SetTrailer],
-// [rpc.AfterReply] and [rpc.InfoOf] work in handlers, and the last gives the transport "grpc".
+// A call passes the interceptors among opts, and then srv's own. A service that is registered
+// with the result directly is not srv's, and passes only the former.
+//
+// Messages go through [Codec], or for gRPC's stubs through the codec that a call names.
+// [rpc.SetHeader], [rpc.SetTrailer], [rpc.AfterReply] and [rpc.InfoOf] work in handlers, and the
+// last gives the transport "grpc".
 //
 // Calls to srv's services count against its [rpc.MaxMemory]. The server also takes srv's
 // [rpc.TLS], its timeouts, and its limits on messages, metadata, concurrent calls and

@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/internal/certs"
@@ -69,6 +71,30 @@ func sharePort(t *testing.T, clientTLS, serverTLS *tls.Config) {
 	check(t, await(t, served))
 	if err := l.Close(); !errors.Is(err, net.ErrClosed) {
 		t.Errorf("the port was still open: %v", err)
+	}
+}
+
+func TestGRPCsReflectionPassesTheInterceptors(t *testing.T) {
+	srv := rpc.NewServer()
+	defer srv.Close()
+	registrar := interop.Registrar(srv, interop.StreamServerInterceptors(
+		func(impl any, s grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			if metadata.ValueFromIncomingContext(s.Context(), "token") == nil {
+				return status.Error(codes.Unauthenticated, "no token")
+			}
+			return next(impl, s)
+		}))
+	reflection.Register(registrar)
+	healthpb.RegisterHealthServer(registrar, health.NewServer())
+	client := reflectionpb.NewServerReflectionClient(overHTTP2(t, interop.NewGRPCServer(srv)))
+
+	_, err := must(client.ServerReflectionInfo(bounded(t))).Recv()
+	wantCode(t, err, codes.Unauthenticated, "no token")
+
+	stream := must(client.ServerReflectionInfo(metadata.AppendToOutgoingContext(bounded(t), "token", "a")))
+	check(t, stream.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}}))
+	if got := must(stream.Recv()).GetListServicesResponse().String(); !strings.Contains(got, "grpc.health.v1.Health") {
+		t.Errorf("the services are %s", got)
 	}
 }
 

@@ -23,14 +23,36 @@ import (
 //
 // For a service from verbatim-gen, a unary interceptor's request is a view, and a
 // stream's RecvMsg takes a pointer to one.
-func Registrar(r rpc.Registrar, opts ...ServerOption) grpc.ServiceRegistrar {
+func Registrar(r rpc.Registrar, opts ...ServerOption) ServiceRegistrar {
 	if len(opts) > 0 {
 		r.Register(rpc.Service{Rewrap: func(earlier rpc.Wrapper) rpc.Wrapper { return configureServer(earlier, opts) }})
 	}
 	return registrar{r}
 }
 
+// A ServiceRegistrar takes gRPC's services. It lists them as a [*grpc.Server] does, so gRPC's
+// reflection can be registered with it, behind the same interceptors as the rest.
+type ServiceRegistrar interface {
+	grpc.ServiceRegistrar
+	GetServiceInfo() map[string]grpc.ServiceInfo
+}
+
 type registrar struct{ to rpc.Registrar }
+
+// GetServiceInfo lists all that the server has now, whichever generator made its stubs.
+func (r registrar) GetServiceInfo() map[string]grpc.ServiceInfo {
+	server, ok := r.to.(interface{ Methods() []*rpc.Method })
+	if !ok {
+		return nil
+	}
+	services := map[string]grpc.ServiceInfo{}
+	for _, m := range server.Methods() {
+		service, name := splitMethod(m.Name)
+		method := grpc.MethodInfo{Name: name, IsClientStream: m.ClientStreams, IsServerStream: m.ServerStreams}
+		services[service] = grpc.ServiceInfo{Methods: append(services[service].Methods, method)}
+	}
+	return services
+}
 
 func (r registrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
 	if impl != nil && desc.HandlerType != nil {
