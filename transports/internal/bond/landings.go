@@ -118,11 +118,23 @@ func (m *member) Landed(n int) error {
 	}
 	m.posted, m.received = m.posted-1, m.received+1
 	m.heard, m.missed = true, 0
+	m.handOver()
+	return nil
+}
+
+// handOver gives the endpoint the chunks that have come, in order. One that landed aside may have
+// to wait for its place until a record arrives, since chunks on one member can overtake the records
+// on another.
+func (m *member) handOver() {
+	b := m.bond
 	for b.cause == nil && b.in.Len() > 0 && b.in.At(0).done {
 		b.place(1)
+		if b.placed == 0 {
+			return
+		}
 		l := b.in.Pop()
 		b.placed, b.landed = b.placed-1, b.landed+1
-		if l.size > len(l.into) || l.into == nil {
+		if l.size > len(l.into) {
 			b.Fail(violation("a chunk is larger than its place"))
 			break
 		}
@@ -133,7 +145,6 @@ func (m *member) Landed(n int) error {
 		m.answer()
 		b.Wake() // others may have been waiting for room
 	}
-	return nil
 }
 
 func (b *Bond) withdrawLandings(m *member) {

@@ -83,6 +83,7 @@ func (m *member) newRecord(kind uint64, size int) *mem.Buffer {
 func (m *member) Receive(record []byte) error {
 	if !m.failed() {
 		m.bond.check(m.receive(record))
+		m.handOver()
 	}
 	return nil
 }
