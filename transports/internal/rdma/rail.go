@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/internal/arenas"
@@ -11,7 +12,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-// This file is the end of READs and WRITEs that exposes memory. access.go and lane.go are the other.
+// This file is the end of READs and WRITEs that exposes memory. An accessor and its lanes are the other.
 
 // A rail is one pair of a connection's devices, as READs and WRITEs use it.
 type rail struct {
@@ -82,6 +83,8 @@ type keys struct {
 	Rights transports.Rights `json:"rights"`
 	// Rails has nil for a device that could not expose it.
 	Rails [MaxRails]*railKey `json:"rails"`
+	// stale keys start no more READs or WRITEs, since a NIC may give them to another region.
+	stale atomic.Bool
 }
 
 type railKey struct {
@@ -111,7 +114,8 @@ func (a *accessor) Answer(text []byte) []byte {
 	return text
 }
 
-func (a *accessor) expose(handle uint64) (k keys) {
+func (a *accessor) expose(handle uint64) *keys {
+	k := new(keys)
 	for r := range a.eachRail {
 		// Under this lock, Withdraw either finds the window or has come before the look-up.
 		r.mu.Lock()
