@@ -58,7 +58,7 @@ type landing struct {
 	offset, size int
 	// at is its place in a body that is scattered.
 	at cursor
-	// A spare has a charge unless it is the connection's first, or its arrival has one.
+	// A spare has a charge unless it is the connection's first, or its arrival is a stream's, which has one.
 	spare  *mem.Buffer
 	charge charge
 	// filled is the size of what landed.
@@ -155,16 +155,17 @@ func (c *Conn) nextLanding() (into []byte, owner *mem.Buffer) {
 	if c.placed < c.announced {
 		size = l.size + c.overhead
 	}
+	charged := c.spareSize > 0 && (!l.wanted() || l.arrival.op != nil)
 	switch {
 	case l.wanted() && !c.landsCopy(l.arrival) && !l.split():
 		into = c.place(l)
 		owner = l.arrival.buffer
 	case c.spareSize >= maxSpare:
 		return nil, nil
-	case c.spareSize > 0 && !l.wanted() && !c.quota.TryTake(quota.ReadAhead, size):
+	case charged && !c.quota.TryTake(quota.ReadAhead, size):
 		return nil, nil
 	default:
-		if c.spareSize > 0 && !l.wanted() {
+		if charged {
 			l.charge = charge{use: quota.ReadAhead, size: size}
 		}
 		c.spareSize += size

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -92,6 +93,25 @@ func TestOperationsByMessagesLendNoMemoryToTheDevice(t *testing.T) {
 		if err := user.Access(t.Context(), 1, need, []transports.Range{{Data: memory}}); !errors.Is(err, ErrUnknownHandle) || link.pinned.Load() {
 			t.Errorf("the operation ended with %v, and the device has its memory: %v", err, link.pinned.Load())
 		}
+	}
+}
+
+// Each connection could otherwise hold maxSpare beyond the limit that they share.
+func TestCopiesOfAWriteCountAgainstTheQuota(t *testing.T) {
+	c, _ := startPinned(t, Config{Accept: acceptEcho})
+	region := must(c.Expose(make([]byte, 2*kib), transports.Writable, func() {}))
+	must(0, c.Receive(encoded(frame{kind: frameWrite, header: handleSize + rangeSize, stream: 1}, region.Handle(), 0, 2*kib)))
+	taken := 0
+	for c.quota.TryTake(quota.ReadAhead, kib) {
+		taken += kib
+	}
+	if first, second := nextMove(c, false), nextMove(c, false); len(first) != 1 || len(second) != 0 {
+		t.Errorf("without quota, the first chunk got %d places and the second %d", len(first), len(second))
+	}
+	c.quota.Give(quota.ReadAhead, taken)
+	must(0, c.Landed(kib))
+	if len(c.NextLandings(nil)) != 1 {
+		t.Error("the second chunk got no place after the first had landed")
 	}
 }
 
