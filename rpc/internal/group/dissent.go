@@ -57,6 +57,16 @@ func (s *Sender) tallyUnanswered(m *member, report *note) {
 	m.position = report.Position
 }
 
+// forgetFailures drops a member's failures of the calls after position, which it is to run again.
+// It would otherwise stay in doubt until it had answered those, and its replies would never be read.
+func (s *Sender) forgetFailures(m *member, position uint64) {
+	m.undecided = slices.DeleteFunc(m.undecided, func(c *Call) bool { return c.number > position })
+	for n := position + 1; n < s.next; n++ {
+		c := s.call(n)
+		c.dissenters = slices.DeleteFunc(c.dissenters, func(other *member) bool { return other == m })
+	}
+}
+
 // inDoubt reports whether a member has failed a call that the members who are up may yet carry out.
 func (s *Sender) inDoubt(m *member) bool {
 	if len(m.undecided) == 0 {

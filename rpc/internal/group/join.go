@@ -242,6 +242,7 @@ func (s *Sender) start(conn *connection, position uint64) {
 	m := conn.member
 	m.connection, m.stage, m.cause, m.newcomer, m.voids = conn, started, nil, false, nil
 	m.position, conn.answered = position, position
+	s.forgetFailures(m, position)
 	for n := position + 1; n < s.next; n++ {
 		if c := s.call(n); c.settled() {
 			conn.owe(c)

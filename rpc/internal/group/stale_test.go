@@ -178,3 +178,28 @@ func TestAFailureWhoseReplyWasLostStillCounts(t *testing.T) {
 		t.Errorf("the member is %+v", m)
 	}
 }
+
+// Member 2 fails a call and restarts while member 1 has yet to answer, so it is given that call again.
+func TestAFailureThatARestartUndidDoesNotCount(t *testing.T) {
+	t.Parallel()
+	r, _ := newDurableRig(t)
+	r.dial(mcast.FanOut, named, rpc.MaxLag(mib, 100*forever)).call(1)
+	r.replicas[2].setHook(refuse(codes.Internal))
+	r.Pause(1)
+	r.start(r.ctx, 1, rpc.Quorum(2))
+	testutil.Eventually(t, "the answers", func() bool {
+		m := r.group.Status().Members
+		return m[0].Position == 2 && m[2].Position == 2
+	})
+	r.Kill(2)
+	r.awaitUp(2, false)
+	r.Restart(2)
+	r.awaitUp(2, true)
+	if err := r.group.Remove(r.Targets("rc")[1]); err != nil {
+		t.Fatal(err)
+	}
+	r.call(1)
+	if m := r.group.Status().Members[1]; m.Behind {
+		t.Errorf("the member is %+v", m)
+	}
+}
