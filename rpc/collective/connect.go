@@ -69,7 +69,7 @@ func (c *Comm) awaitPeers(ctx context.Context, ranks []int) error {
 			c.lose(c.departed)
 		}
 		if len(ranks) > 0 && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			c.fail(ranks[0], late, c.absence(ranks))
+			c.fail(ranks[0], late, c.absence(ranks, c.rank))
 		}
 		failed := c.failure != nil
 		c.connecting = len(ranks) > 0
@@ -92,8 +92,25 @@ func (c *Comm) awaitPeers(ctx context.Context, ranks []int) error {
 	}
 }
 
-func (c *Comm) absence(ranks []int) string {
-	text := fmt.Sprintf("it had not connected when the deadline of rank %d passed", c.rank)
+// blameAbsent ends a job that some ranks have yet to join, when the deadline of one that has joined
+// passes. Only rank 0 knows which they are.
+func (c *Comm) blameAbsent(impatient int) {
+	if c.rank != 0 || c.formed() || c.failure != nil {
+		return
+	}
+	var absent []int
+	for rank := 1; rank < c.size; rank++ {
+		if c.peers[rank] == nil {
+			absent = append(absent, rank)
+		}
+	}
+	if len(absent) > 0 {
+		c.fail(absent[0], late, c.absence(absent, impatient))
+	}
+}
+
+func (c *Comm) absence(ranks []int, impatient int) string {
+	text := fmt.Sprintf("it had not connected when the deadline of rank %d passed", impatient)
 	if others := ranks[1:]; len(others) > 0 {
 		text += fmt.Sprintf("; nor had %d more, such as %v", len(others), others[:min(len(others), 8)])
 	}

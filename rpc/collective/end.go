@@ -121,6 +121,9 @@ func (c *Comm) lose(p *peer) {
 func (c *Comm) hear(p *peer, n *note) error {
 	switch {
 	case n.Failure != nil:
+		if n.Failure.Kind == late {
+			c.blameAbsent(p.rank)
+		}
 		c.fail(n.Failure.Rank, n.Failure.Kind, n.Failure.Text)
 		return c.failure
 	case n.Finished != nil:

@@ -104,6 +104,9 @@ func (e environment) number(name string) (int, error) {
 
 func (e environment) place() (p place, err error) {
 	i := slices.IndexFunc(launchers, func(l launcher) bool { return e.get(l.rank) != "" && e.first(l.size...) != "" })
+	if i < 0 && e.first("RANK", "WORLD_SIZE") != "" { // after ErrNoLauncher, each process might go on alone
+		return p, errors.New("only one of RANK and WORLD_SIZE is set; set both")
+	}
 	if i < 0 {
 		return p, ErrNoLauncher
 	}
@@ -152,9 +155,12 @@ func (e environment) root(p place, oneHost bool) (target string, err error) {
 	if strings.EqualFold(e.get("TORCHELASTIC_USE_AGENT_STORE"), "true") {
 		port = sparePort(uint32(port)) // torchrun itself listens there, and a second one usually on the next
 	}
+	_, misplacedPort, _ := net.SplitHostPort(e.get("MASTER_ADDR")) // it is empty for a host alone
 	switch {
 	case p.size == 1:
 		host, port = "127.0.0.1", 0
+	case misplacedPort != "":
+		return "", fmt.Errorf("MASTER_ADDR must be only a host, not %q; put the port in MASTER_PORT", e.get("MASTER_ADDR"))
 	case host != "":
 	case !oneHost:
 		return "", errors.New("the ranks cannot find rank 0; set MASTER_ADDR to its host, or VERBATIM_ROOT to its host:port")

@@ -40,8 +40,11 @@ func TestLaunchersVariables(t *testing.T) {
 		"SLURM_PROCID=0 SLURM_NTASKS=4 ENVIRONMENT=BATCH SLURM_STEP_ID=0 MASTER_ADDR=n1":                place{size: 4, root: "n1:29500"},
 		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=n1 SLURM_PROCID=0 SLURM_NTASKS=4 ENVIRONMENT=BATCH":            place{size: 2, root: "n1:29500"},
 		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=n1 MASTER_PORT=http":                                           "MASTER_PORT must be a number",
-		"RANK=one WORLD_SIZE=2": "RANK must be a number",
-		"RANK=1":                "start it with mpirun",
+		"RANK=one WORLD_SIZE=2":                 "RANK must be a number",
+		"RANK=0 WORLD_SIZE=2 MASTER_ADDR=n1:99": "put the port in MASTER_PORT",
+		"RANK=1":                                "only one of RANK and WORLD_SIZE",
+		"WORLD_SIZE=2":                          "only one of RANK and WORLD_SIZE",
+		"":                                      "start it with mpirun",
 	} {
 		got, err := parseEnvironment(variables).place()
 		got.job = ""

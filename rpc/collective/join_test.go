@@ -71,6 +71,24 @@ func TestJoinNamesTheRankThatNeverCame(t *testing.T) {
 	}
 }
 
+func TestRankZeroNamesTheMissingRankWhenAnotherGivesUpFirst(t *testing.T) {
+	listeners, targets := listen(3, "ADDRESS")
+	defer listeners[2].Close()
+	root, result := startRoot(t, listeners[0], targets)
+	ctx, expire := context.WithCancelCause(t.Context())
+	together(2, func(rank int) error {
+		if rank == 0 {
+			testutil.Eventually(t, "rank 1 joins", func() bool { _, ok := root.Info(1); return ok })
+			expire(context.DeadlineExceeded)
+			return nil
+		}
+		_, err := Join(expiring{ctx}, 1, targets, Listener(listeners[1]))
+		return err
+	})
+	<-root.ended
+	blamed(t, result(), context.DeadlineExceeded, 2, "had not connected when the deadline of rank 1")
+}
+
 func TestRankZeroSaysWhyALinkWasNotSetUp(t *testing.T) {
 	listeners, targets := listen(2, "ADDRESS")
 	root, expire := startRoot(t, listeners[0], targets, mutualTLS())
