@@ -33,8 +33,9 @@ type Group struct {
 	metadata metadata.MD
 
 	mu sync.Mutex
-	// clients has the members' plain connections. It is nil once the group is closed.
+	// clients has the members' plain connections.
 	clients map[string]*Client
+	closed  bool
 }
 
 // DialGroup connects to the members, whose targets are as for [Dial]. It succeeds with
@@ -137,7 +138,7 @@ func (g *Group) Admit(ctx context.Context, target string, position uint64) error
 func (g *Group) addTarget(target string) error {
 	var err error
 	g.mu.Lock()
-	if g.clients != nil {
+	if !g.closed {
 		err = g.addClient(target)
 	}
 	g.mu.Unlock()
@@ -216,7 +217,7 @@ func (g *Group) Close() (err error) {
 	g.sender.Close()
 	g.mu.Lock()
 	clients := slices.Collect(maps.Values(g.clients))
-	g.clients = nil
+	g.closed = true
 	g.mu.Unlock()
 	for _, client := range clients {
 		err = errors.Join(err, client.Close())

@@ -142,6 +142,16 @@ func TestAddAndRemove(t *testing.T) {
 	})
 }
 
+func TestAReadFromAClosedGroupFails(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1).dial(mcast.FanOut)
+	if err := r.group.Close(); err != nil {
+		t.Fatal(err)
+	}
+	_, err := testsvc.NewNotesClient(r.group.Member(r.Targets("rc")[0])).Unary(r.ctx, &note{})
+	wantCode(t, err, codes.Canceled, "closed")
+}
+
 func TestInterceptorsRunOnceAroundACall(t *testing.T) {
 	t.Parallel()
 	var replies []uint64
