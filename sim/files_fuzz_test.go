@@ -27,6 +27,9 @@ func FuzzTraffic(f *testing.F) {
 		if err != nil {
 			return
 		}
+		if len(traffic.flows) == 0 || traffic.nodes > maxHosts {
+			t.Errorf("%d flows among %d hosts", len(traffic.flows), traffic.nodes)
+		}
 		for _, flow := range traffic.flows {
 			if flow.from == flow.to || min(flow.from, flow.to) < 0 || max(flow.from, flow.to) >= traffic.nodes || flow.size < 1 || flow.start < 0 {
 				t.Errorf("among %d hosts it has %+v", traffic.nodes, flow)
@@ -44,7 +47,7 @@ func FuzzWiring(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if len(w.nodes) == 0 || !(w.hostRate > 0) {
+		if len(w.nodes) < 2 || !(w.hostRate > 0) {
 			t.Errorf("it has %d hosts, at %v", len(w.nodes), w.hostRate)
 		}
 		for _, c := range w.cables {

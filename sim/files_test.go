@@ -166,21 +166,6 @@ func TestFilesOfTooManyLinesAreRefused(t *testing.T) {
 	}
 }
 
-func FuzzFiles(f *testing.F) {
-	for _, text := range []string{hpccTopology, htsimTopology, "1\n4 1 3 100 1000 2.5", "from,to,bytes\n0,1,5", "0->1 trigger 1 size 5\n1->0 start 0 size 5 recv_done_trigger 1\ntrigger id 1 oneshot"} {
-		f.Add(text)
-	}
-	f.Fuzz(func(t *testing.T, text string) {
-		name := writeFile(t, text)
-		if w, err := LoadWiring(name); err == nil && len(w.nodes) < 2 {
-			t.Errorf("a topology of %d hosts", len(w.nodes))
-		}
-		if traffic, err := LoadTraffic(name, ""); err == nil && (len(traffic.flows) == 0 || traffic.nodes > maxHosts) {
-			t.Errorf("%d flows among %d hosts", len(traffic.flows), traffic.nodes)
-		}
-	})
-}
-
 func TestBadTrafficFiles(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                       "neither",

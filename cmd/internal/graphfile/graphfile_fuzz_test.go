@@ -10,6 +10,7 @@ import (
 func FuzzGraphFile(f *testing.F) {
 	f.Add("a b 3\na -> \"c d\" 25% # why\nb e\n")
 	f.Add("\ufeffFrom;To;Weight\ra;b;0\ra;c;1e3\r")
+	f.Add("title;\nto;from;weight\nb;a;0,5\n")
 	f.Add("a,b\nb,a\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		g, err := Read(strings.NewReader(text))

@@ -44,13 +44,3 @@ func TestMistakesAreNamed(t *testing.T) {
 		}
 	}
 }
-
-func FuzzRead(f *testing.F) {
-	f.Add(clean)
-	f.Add("title;\nto;from;weight\nb;a;0,5\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		if g, err := Read(strings.NewReader(text)); err == nil && !(g.Paths() >= 1 && g.Entropy() >= 0) {
-			t.Errorf("%v paths, and an entropy of %v", g.Paths(), g.Entropy())
-		}
-	})
-}
