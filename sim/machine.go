@@ -73,7 +73,7 @@ func (m *machine) turn() {
 	if m.stopped {
 		return
 	}
-	if window := m.shard.Window(); m.warmIn != window && fabric.Nowarm&1 == 0 {
+	if window := m.shard.Window(); m.warmIn != window {
 		m.warmIn = window
 		m.engine.Warm()
 	}

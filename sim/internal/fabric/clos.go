@@ -1,19 +1,5 @@
 package fabric
 
-import (
-	"os"
-	"strconv"
-)
-
-func env(n string, d int) int {
-	if x, err := strconv.Atoi(os.Getenv(n)); err == nil {
-		return x
-	}
-	return d
-}
-
-var split, Nowarm = env("SPLIT", 1), env("NOWARM", 0)
-
 // Star is one switch, with a host on each link.
 func Star(links ...Link) Topology {
 	return func(b *builder) {
@@ -68,15 +54,15 @@ func FatTree(k int, access, trunk Link) Topology {
 		half := k / 2
 		core := make([]*node, half*half)
 		for i := range core {
-			core[i] = b.addSwitch(i % (k * split))
+			core[i] = b.addSwitch(i % k)
 		}
 		for pod := range k {
 			aggregation := make([]*node, half)
 			for i := range aggregation {
-				aggregation[i] = b.addSwitch(pod*split + i*split/half)
+				aggregation[i] = b.addSwitch(pod)
 			}
 			for i := range half {
-				edge := b.addSwitch(pod*split + i*split/half)
+				edge := b.addSwitch(pod)
 				b.addHosts(edge, half, access)
 				for _, s := range aggregation {
 					b.join(edge, s, trunk)

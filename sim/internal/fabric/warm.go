@@ -28,7 +28,7 @@ func (p *Partition) warmMail(box []timedEvent) {
 }
 
 func (p *Partition) warmPorts(events int) {
-	if Nowarm&2 != 0 || events*warmPorts < len(p.ports) {
+	if events*warmPorts < len(p.ports) {
 		return
 	}
 	for _, port := range p.ports {
