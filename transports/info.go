@@ -92,6 +92,9 @@ func describe(transport, device string) string {
 // show all of them; the others are zero.
 type Stats struct {
 	cc.Stats
+	// Spurious counts the Retransmissions that the peer has reported as needless. Only TCP does
+	// that; on other transports they show in the peer's Duplicates.
+	Spurious uint64
 	// Dropped counts the malformed, corrupt and stray packets of the device, which
 	// other connections may share.
 	Dropped uint64

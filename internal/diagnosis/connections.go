@@ -46,7 +46,7 @@ func (a *analysis) findSilence() {
 				f.Blamed = c.Server
 				f.Sentence = fmt.Sprintf("Packets do not get through between %s and the server at %s, though both run; check the links and firewalls between them.", c.Client, c.Server)
 				f.Evidence = append(f.Evidence, peer.Name+" is the other end, and answers.")
-			case overTCP && earlier != nil && c.Retransmissions > earlier.Retransmissions:
+			case overTCP && earlier != nil && tallyOf(&c.Traffic, nil).since(tallyOf(&earlier.Traffic, nil)).needed() > 0:
 				f.Sentence = fmt.Sprintf("The machine of the %s at %s is down or cut off.", side, f.Blamed)
 				f.Evidence = append(f.Evidence, "Its kernel acknowledges nothing, as it would for a process that is stopped.")
 			default:

@@ -22,6 +22,10 @@ func sent(packets, resent uint64) snapshot.Traffic {
 	return snapshot.Traffic{Packets: packets, Retransmissions: resent}
 }
 
+func overTCP(silent time.Duration, resent, spurious uint64) *snapshot.Process {
+	return with(atClient, "tcp", silent, snapshot.Traffic{Packets: 1000, Retransmissions: resent, Spurious: spurious})
+}
+
 func slowest(stage snapshot.Stage, ago time.Duration) snapshot.Call {
 	c := snapshot.Call{Ends: atClient, Ago: ago}
 	c.Times[stage] = time.Second
@@ -92,6 +96,11 @@ func TestVerdicts(t *testing.T) {
 		"a long queue":            {calls(slowest(snapshot.Queue, 0)), BusyServer, "s:2"},
 		"the present comes first": {calls(slowest(snapshot.Quota, time.Minute), slowest(snapshot.Handler, 0)), SlowHandler, "s:2"},
 		"an older, slower call":   {calls(older, slowest(snapshot.Quota, time.Minute), slowest(snapshot.Handler, 0)), SlowHandler, "s:2"},
+
+		"needless resends over TCP":    {[]Source{{Now: overTCP(0, 80, 79)}}, None, ""},
+		"needless ones, while watched": {[]Source{{Earlier: overTCP(0, 0, 0), Now: overTCP(0, 80, 79)}}, None, ""},
+		"needed ones among them":       {[]Source{{Now: overTCP(0, 80, 40)}}, PacketLoss, "s:2"},
+		"silence, and a needless one":  {[]Source{{Earlier: overTCP(0, 1, 0), Now: overTCP(time.Second, 2, 1)}}, FrozenServer, "s:2"},
 
 		"a slow connect":               {calls(slowest(snapshot.Connecting, 0)), SlowConnection, "s:2"},
 		"a connect that never was":     {calls(gaveUp), NoConnection, "s:2"},

@@ -34,9 +34,9 @@ func (t tally) exceeds(share float64) bool {
 type direction struct{ sender, receiver, senderEarlier, receiverEarlier *snapshot.Traffic }
 
 func tallyOf(sender, receiver *snapshot.Traffic) tally {
-	t := tally{packets: sender.Packets, resent: sender.Retransmissions}
+	t := tally{packets: sender.Packets, resent: sender.Retransmissions, duplicates: sender.Spurious}
 	if receiver != nil {
-		t.duplicates = receiver.Duplicates
+		t.duplicates += receiver.Duplicates
 	}
 	return t
 }
@@ -82,7 +82,7 @@ func (a *analysis) findLoss() {
 				continue
 			}
 			d := direction{sender: &c.Traffic, senderEarlier: trafficOf(s.Earlier, c.Ends)}
-			if strings.HasPrefix(c.Way, "tcp") { // the peer's kernel answers, however busy its process is
+			if strings.HasPrefix(c.Way, "tcp") { // the sender knows its own needless resends
 				d.receiver, d.receiverEarlier = new(snapshot.Traffic), new(snapshot.Traffic)
 			} else if peer := a.peerOf(c.Ends); peer != nil {
 				d.receiver, d.receiverEarlier = trafficOf(peer.Now, c.Mirror()), trafficOf(peer.Earlier, c.Mirror())

@@ -102,6 +102,8 @@ type Traffic struct {
 	Marks           uint64        `json:"marks"`
 	// Duplicates counts the peer's packets that came twice.
 	Duplicates uint64 `json:"duplicates"`
+	// Spurious counts this end's packets that came twice, if the peer reports those, as TCP does.
+	Spurious uint64 `json:"spurious,omitempty"`
 }
 
 // A Curve is a rate over time.

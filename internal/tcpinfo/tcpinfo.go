@@ -32,6 +32,8 @@ type Flow struct {
 	RTT, MinRTT      time.Duration
 	Window           int64
 	Segments, Resent uint32
+	// Spurious counts the resent segments that the peer has reported as duplicates (DSACK, RFC 2883).
+	Spurious uint32
 }
 
 // OnOneMachine reports whether both ends have addresses of this machine.

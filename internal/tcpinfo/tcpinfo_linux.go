@@ -56,5 +56,6 @@ func FlowOf(fd int) Flow {
 	return Flow{
 		RTT: time.Duration(info.Rtt) * time.Microsecond, MinRTT: time.Duration(info.Min_rtt) * time.Microsecond,
 		Window: int64(info.Snd_cwnd) * int64(info.Snd_mss), Segments: info.Data_segs_out, Resent: info.Total_retrans,
+		Spurious: info.Dsack_dups,
 	}
 }

@@ -14,7 +14,7 @@ const freshFor = time.Millisecond
 
 // kernelStats are a socket's, as they were last read.
 type kernelStats struct {
-	stats  cc.Stats
+	stats  transports.Stats
 	flow   tcpinfo.Flow
 	readAt cc.Time
 }
@@ -23,12 +23,15 @@ func (l *link) Stats() transports.Stats {
 	if now := driver.Now(); !l.failed && now.Sub(l.kernel.readAt) >= freshFor {
 		l.kernel.update(now, tcpinfo.FlowOf(l.fd))
 	}
-	return transports.Stats{Stats: l.kernel.stats, Progress: l.progress}
+	stats := l.kernel.stats
+	stats.Progress = l.progress
+	return stats
 }
 
 func (k *kernelStats) update(now cc.Time, f tcpinfo.Flow) {
 	k.stats.RTT, k.stats.MinRTT, k.stats.Window = f.RTT, f.MinRTT, cc.Bytes(f.Window)
 	k.stats.Packets += uint64(f.Segments - k.flow.Segments)
 	k.stats.Retransmissions += uint64(f.Resent - k.flow.Resent)
+	k.stats.Spurious += uint64(f.Spurious - k.flow.Spurious)
 	k.flow, k.readAt = f, now
 }

@@ -59,7 +59,8 @@ func (s *Set[T]) All() []T {
 // Traffic returns the part of a link's statistics that a snapshot has.
 func Traffic(s transports.Stats) snapshot.Traffic {
 	return snapshot.Traffic{
-		RTT: s.RTT, Packets: s.Packets, Retransmissions: s.Retransmissions, Timeouts: s.Timeouts, Marks: s.Marks, Duplicates: s.Duplicates,
+		RTT: s.RTT, Packets: s.Packets, Retransmissions: s.Retransmissions, Timeouts: s.Timeouts, Marks: s.Marks,
+		Duplicates: s.Duplicates, Spurious: s.Spurious,
 	}
 }
 
