@@ -70,6 +70,11 @@ func TestVerdicts(t *testing.T) {
 	proxy := group(slow, quick)[0]
 	proxy.Now.Methods = handler("p:1", 35*time.Millisecond)
 	member := Source{Now: &snapshot.Process{Methods: handler("m:1", 33*time.Millisecond)}}
+	waitedForItsOwn := func(d time.Duration) []Source {
+		c := slowest(snapshot.Quota, 0)
+		c.Stream, c.ClientQuota = true, d
+		return calls(c)
+	}
 	older := slowest(snapshot.Handler, time.Minute)
 	older.Times[snapshot.Handler] = time.Hour
 	for name, c := range map[string]struct {
@@ -106,6 +111,9 @@ func TestVerdicts(t *testing.T) {
 		"a connect that never was":     {calls(gaveUp), NoConnection, "s:2"},
 		"a connect that came too late": {[]Source{{Now: connectedSince}}, SlowConnection, "s:2"},
 		"a slow connect is over":       {calls(slowest(snapshot.Connecting, 0), slowest(snapshot.Queue, 0)), BusyServer, "s:2"},
+
+		"mostly the client's quota": {waitedForItsOwn(900 * time.Millisecond), FullQuota, "c:1"},
+		"mostly the server's quota": {waitedForItsOwn(100 * time.Millisecond), FullQuota, "s:2"},
 
 		"a healthy group":               {group(quick, quick), None, ""},
 		"a slow member":                 {group(quick, slow), LaggingReplica, "m:2"},

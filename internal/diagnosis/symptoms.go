@@ -115,6 +115,9 @@ func (l *symptomList) noteEnded(c snapshot.Call) {
 		return
 	}
 	y := symptom{Ends: c.Ends, stage: stage, at: snapshot.ServerSide, method: c.Method, delay: c.Times[stage], past: c.Ago > stillRecent, ended: true}
+	if stage == snapshot.Quota && c.ClientQuota > y.delay/2 {
+		y.at = snapshot.ClientSide
+	}
 	if stage == snapshot.Connecting {
 		y.connected = !c.Abandoned || slices.ContainsFunc(l.source.Now.Connections, func(to snapshot.Connection) bool {
 			return to.Side == snapshot.ClientSide && to.Server == c.Server

@@ -128,6 +128,8 @@ type Call struct {
 	Method string `json:"method"`
 	Stream bool   `json:"stream,omitempty"`
 	Times  Times  `json:"times_ns"`
+	// ClientQuota is the part of the stage Quota in which a stream has waited for its client's own memory, apart from Wait.
+	ClientQuota time.Duration `json:"client_quota_ns,omitempty"`
 	// Wait is set while it is in flight. Held is how much of a server's quota it has then.
 	Wait *Wait `json:"wait,omitempty"`
 	Held int   `json:"held,omitempty"`

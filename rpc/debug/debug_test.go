@@ -24,6 +24,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/rpc/debug"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 )
@@ -52,6 +53,13 @@ func (n notes) Unary(_ context.Context, req testsvc.NoteView) (*testsvc.Note, er
 func (n notes) Upload(context.Context, *rpc.Receiver[testsvc.NoteView]) (*testsvc.Note, error) {
 	<-n.release
 	return nil, nil
+}
+
+// Download sends more than a client accepts without being asked, and ends when it is released.
+func (n notes) Download(_ context.Context, _ testsvc.NoteView, out *rpc.Sender[*testsvc.Note]) error {
+	err := out.Send(&testsvc.Note{Data: make([]byte, 1<<20)})
+	<-n.release
+	return err
 }
 
 type rig struct {
@@ -293,5 +301,36 @@ func TestThePageInABrowser(t *testing.T) {
 	defer mu.Unlock()
 	if regexp.MustCompile(`<script|<img|<link|ZgotmplZ|https?://`).MatchString(dom) || slices.Contains(requests, "/fetched") || t.Failed() {
 		t.Errorf("the browser asked for %q, and has\n%s", requests, dom)
+	}
+}
+
+func TestAStreamSaysThatItWaitedForItsClientsQuota(t *testing.T) {
+	r := newRig(t, "tcp")
+	conns := core.Conns.All()
+	conn := conns[slices.IndexFunc(conns, func(c *core.Conn) bool {
+		ends := c.Watch()
+		return ends.Side == snapshot.ClientSide && ends.Server == r.server.Addr()
+	})]
+	q := conn.Quota()
+	all := int(q.Usage().Limit)
+	uses := []quota.Use{quota.Credit, quota.ReadAhead, quota.Awaited}
+	for _, use := range uses {
+		q.Take(use, all)
+	}
+	stream := must(r.client.Download(t.Context(), &testsvc.Note{}))
+	var reader sync.WaitGroup
+	reader.Go(func() { must(stream.Recv()) })
+	testutil.Eventually(t, "the stream to wait for the quota", func() bool {
+		return slices.ContainsFunc(r.look().Calls, func(c snapshot.Call) bool {
+			return c.Wait.Stage == snapshot.Quota && c.Wait.At == snapshot.ClientSide
+		})
+	})
+	for _, use := range uses {
+		q.Give(use, all)
+	}
+	reader.Wait()
+	_, calls, _ := conn.Describe()
+	if len(calls) != 1 || calls[0].ClientQuota <= 0 || calls[0].ClientQuota > calls[0].Times[snapshot.Quota] {
+		t.Errorf("after the wait, the client has %+v", calls)
 	}
 }

@@ -140,7 +140,11 @@ func (c *Conn) Describe() (_ snapshot.Connection, calls []snapshot.Call, curves 
 }
 
 func (c *Conn) describeCall(s *Stream) snapshot.Call {
-	return snapshot.Call{Ends: c.watch.ends, Method: s.Method, Stream: !s.Unary && s.conn != nil, Times: s.Clock.Times()}
+	call := snapshot.Call{Ends: c.watch.ends, Method: s.Method, Stream: !s.Unary && s.conn != nil, Times: s.Clock.Times()}
+	if !c.serves() {
+		call.ClientQuota = s.Clock.Own(snapshot.Quota)
+	}
+	return call
 }
 
 // TimeHandler times one of a series of calls, which have no streams of their own, until stop.

@@ -97,6 +97,13 @@ func (c *Clock) Times() snapshot.Times {
 	return t
 }
 
+// Own returns the time of this end's finished waits in a stage, without what the server has reported.
+func (c *Clock) Own(stage snapshot.Stage) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.own[stage]
+}
+
 // Wait returns the stage that the call is in: at the server, if that has named one which says more.
 func (c *Clock) Wait(side snapshot.Side) snapshot.Wait {
 	c.mu.Lock()
