@@ -78,7 +78,7 @@ func (h *header) append(b []byte, method string) []byte {
 	}
 	if flags&flagStatus != 0 {
 		b = binary.AppendUvarint(b, uint64(h.status.Code()))
-		b = appendString(b, statusText(h.status))
+		b = appendString(b, statusText(h.status.Message()))
 		details, _ := proto.Marshal(&spb.Status{Details: h.status.Proto().GetDetails()}) // they are already encoded
 		b = appendString(b, string(details))
 	}
@@ -91,9 +91,8 @@ func (h *header) append(b []byte, method string) []byte {
 	return b
 }
 
-// statusText is valid UTF-8, as a status must be, and at most maxStatusText bytes.
-func statusText(s *status.Status) string {
-	text := s.Message()
+// statusText makes text valid UTF-8, as that of a status must be, and at most maxStatusText bytes.
+func statusText(text string) string {
 	text = string([]rune(text[:min(len(text), maxStatusText+utf8.UTFMax)]))
 	if len(text) > maxStatusText {
 		return strings.ToValidUTF8(text[:maxStatusText], "")
@@ -152,7 +151,7 @@ func (h *header) parse(b []byte, maxMetadata int) error {
 		if proto.Unmarshal(r.bytes(), s) != nil || code == codes.OK {
 			return errHeader
 		}
-		h.status = status.FromProto(&spb.Status{Code: int32(code), Message: string(text), Details: s.GetDetails()})
+		h.status = status.FromProto(&spb.Status{Code: int32(code), Message: statusText(string(text)), Details: s.GetDetails()})
 	}
 	for len(r.rest) > 0 {
 		if tag, value := r.number(), r.bytes(); tag == tagHead {

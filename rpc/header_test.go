@@ -73,7 +73,7 @@ func FuzzHeader(f *testing.F) {
 	f.Add([]byte("\x08\x02\x01K\x01a\x01k\x01b"))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		var first, second header
-		if len(b) > maxStatusText || first.parse(b, 1<<20) != nil {
+		if first.parse(b, 1<<20) != nil {
 			return
 		}
 		if first.timeout < 0 || first.status != nil && first.status.Err() == nil {
