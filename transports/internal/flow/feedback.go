@@ -31,6 +31,8 @@ type delivery struct {
 	bytes   cc.Bytes
 	packets int
 	newest  recovery.Packet // of those whose latest transmission surely arrived
+	// unsure says that one may have arrived by an earlier transmission.
+	unsure bool
 }
 
 // Acknowledge applies a report. It returns false, and does nothing, if the
@@ -95,6 +97,7 @@ func (s *Sender) deliver(now cc.Time, seq Seq, ack *Ack, d *delivery) {
 	d.bytes += cc.Bytes(p.Size)
 	d.packets++
 	certain := !p.Resent || s.cfg.Echoes && int32(ack.Echo-uint32(p.Order)) >= 0
+	d.unsure = d.unsure || !certain
 	if certain && p.Order > d.newest.Order {
 		d.newest = p
 	}
@@ -113,7 +116,7 @@ func (s *Sender) progress(now cc.Time, ack *Ack, d *delivery, inFlight cc.Bytes,
 	if sample > 0 {
 		s.rtt.add(sample)
 		s.board.RTT, s.patience = s.rtt.smoothed, 0
-	} else if d.newest.Order == 0 {
+	} else if d.unsure {
 		s.doubtTimers(now)
 	}
 	if s.reordering.late > 0 || s.steerer != nil {

@@ -121,6 +121,32 @@ func TestSampleLeavesOutTheReceiversWait(t *testing.T) {
 	}
 }
 
+// A probe hides the round trip of the packet that it repeats, which may be the only one that is reported.
+func TestNeedlessProbesEndWhenThePathSlows(t *testing.T) {
+	const rtt = 20 * time.Millisecond
+	for _, packets := range []int{1, 2, 10} {
+		s, now := newSender(t, "rack"), start
+		s.cfg.Timing.MinTimeout = time.Second
+		s.send(now, 1)
+		s.Acknowledge(now.Add(time.Microsecond), &Ack{Expected: 1, Echo: 1})
+		var before uint64
+		for range 20 {
+			now = now.Add(rtt)
+			s.send(now, packets)
+			ack := Ack{Expected: s.Unsent(), Echo: uint32(s.Stats().Packets)}
+			before = s.Stats().Retransmissions
+			for at := s.Deadline(); at < now.Add(rtt); at = s.Deadline() {
+				s.Expire(at)
+				s.send(at, 0)
+			}
+			s.Acknowledge(now.Add(rtt), &ack)
+		}
+		if stats := s.Stats(); stats.Retransmissions > before || stats.RTT < rtt/2 {
+			t.Errorf("flights of %d packets still draw probes, or their round trip is unknown: %+v", packets, stats)
+		}
+	}
+}
+
 func TestReportsOfUnsentPacketsChangeNothing(t *testing.T) {
 	s := newSender(t, "dcp")
 	s.send(start, 2)
