@@ -3,6 +3,8 @@ package interop
 import (
 	"sync"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 )
 
 // A deadline is a time that can be moved while others wait for it. The zero value
@@ -32,7 +34,7 @@ func (d *deadline) set(t time.Time) {
 	if d.timer != nil {
 		d.timer.Stop()
 	}
-	if d.passed == nil || isClosed(d.passed) {
+	if d.passed == nil || channel.Closed(d.passed) {
 		d.passed = make(chan struct{})
 	}
 	switch left, sets := time.Until(t), d.sets; {
@@ -47,14 +49,5 @@ func (d *deadline) set(t time.Time) {
 				close(d.passed)
 			}
 		})
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -91,7 +92,7 @@ func (c *netConn) Read(p []byte) (int, error) {
 		switch n, atEOF := c.take(p); {
 		case n > 0 || len(p) == 0:
 			return n, nil
-		case atEOF, ended && isClosed(c.peerClosed):
+		case atEOF, ended && channel.Closed(c.peerClosed):
 			return 0, io.EOF
 		case ended:
 			return 0, c.opError("read", c.cause())
@@ -110,7 +111,7 @@ func (c *netConn) take(p []byte) (n int, atEOF bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.unread) == 0 {
-		return 0, c.atEOF && !isClosed(c.closed)
+		return 0, c.atEOF && !channel.Closed(c.closed)
 	}
 	n = copy(p, c.unread[0])
 	c.unread[0] = c.unread[0][n:]
@@ -134,7 +135,7 @@ func (c *netConn) Write(p []byte) (n int, err error) {
 		switch err := c.refusal(expired); {
 		case err != nil:
 			return n, c.opError("write", err)
-		case isClosed(c.writeClosed) || isClosed(c.peerClosed):
+		case channel.Closed(c.writeClosed) || channel.Closed(c.peerClosed):
 			return n, c.opError("write", syscall.EPIPE)
 		case c.life.Err() != nil:
 			return n, c.opError("write", c.cause())
@@ -175,9 +176,9 @@ func (c *netConn) offer(p []byte, expired <-chan struct{}) int {
 }
 
 func (c *netConn) refusal(expired <-chan struct{}) error {
-	if isClosed(c.closed) {
+	if channel.Closed(c.closed) {
 		return net.ErrClosed
-	} else if isClosed(expired) {
+	} else if channel.Closed(expired) {
 		return os.ErrDeadlineExceeded
 	}
 	return nil
@@ -190,7 +191,7 @@ func (c *netConn) opError(op string, err error) error {
 // CloseWrite has the peer read io.EOF after what has been written, and waits until the
 // peer's process has all of that.
 func (c *netConn) CloseWrite() error {
-	if isClosed(c.closed) {
+	if channel.Closed(c.closed) {
 		return c.opError("close", net.ErrClosed)
 	}
 	written := c.finishWriting(frameEnd)
@@ -208,7 +209,7 @@ func (c *netConn) CloseWrite() error {
 // Close waits until the peer's process has all that was written.
 func (c *netConn) Close() error {
 	c.mu.Lock()
-	again := isClosed(c.closed)
+	again := channel.Closed(c.closed)
 	if !again {
 		close(c.closed)
 		c.unread = nil
@@ -271,7 +272,7 @@ func (c *netConn) SetDeadline(t time.Time) error {
 }
 
 func (c *netConn) setDeadlines(t time.Time, deadlines ...*deadline) error {
-	if isClosed(c.closed) {
+	if channel.Closed(c.closed) {
 		return c.opError("set", net.ErrClosed)
 	}
 	for _, d := range deadlines {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -68,7 +69,7 @@ func (c *netConn) nextFrame() (f frame, count int64, ok bool) {
 	c.due[i] = false
 	f = frame(i)
 	switch {
-	case f == frameRead, f == frameClosed && isClosed(c.closed):
+	case f == frameRead, f == frameClosed && channel.Closed(c.closed):
 		return f, c.read, true
 	case f == frameReceived, f == frameClosed:
 		return f, c.received, true
@@ -137,7 +138,7 @@ func (c *netConn) receive(message []byte) error {
 		c.confirmEnd()
 	case frameEnd:
 		c.atEOF = true
-		if !isClosed(c.closed) { // or else data was dropped, as frameClosed will tell
+		if !channel.Closed(c.closed) { // or else data was dropped, as frameClosed will tell
 			c.schedule(frameReceived)
 		}
 		notify(c.readable)
@@ -163,7 +164,7 @@ func (c *netConn) keep(data []byte) error {
 	switch last := len(c.unread) - 1; {
 	case c.atEOF || c.received > c.read+netWindow:
 		return errors.New("the peer sent data past its window or its end")
-	case isClosed(c.closed):
+	case channel.Closed(c.closed):
 	case last >= 0 && len(c.unread[last])+len(data) <= smallPiece:
 		c.unread[last] = append(c.unread[last], data...)
 	default:
@@ -175,7 +176,7 @@ func (c *netConn) keep(data []byte) error {
 
 // cause says why the call has ended, or is about to.
 func (c *netConn) cause() error {
-	if isClosed(c.peerClosed) {
+	if channel.Closed(c.peerClosed) {
 		return errPeerClosed
 	}
 	return context.Cause(c.life)

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -145,7 +146,7 @@ func pick(ready []*Conn, turn uint32) *Conn {
 	}
 	conn := ready[turn%uint32(len(ready))]
 	if len(ready) > 1 {
-		signal(conn.used)
+		channel.Signal(conn.used)
 	}
 	return conn
 }

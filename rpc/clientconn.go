@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 )
 
@@ -31,7 +32,7 @@ func (h *host) keepConnected(r *retrier, target auto.Target) {
 		} else {
 			c.use(r, conn)
 		}
-		signal(h.lookUp.retryNow) // the server may have moved
+		channel.Signal(h.lookUp.retryNow) // the server may have moved
 		if !r.pause(leastBackoff, r.backoff.NextBackOff()) {
 			return
 		}

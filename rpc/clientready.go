@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 )
 
 // This file keeps a Client's set of the connections that take calls, and has calls wait for one.
@@ -109,7 +111,7 @@ func (c *Client) withdraw(conn *Conn) {
 		c.graceEnd = time.Now().Add(restartGrace)
 		for _, h := range c.hosts {
 			for r := range h.retriers {
-				signal(r.retryNow)
+				channel.Signal(r.retryNow)
 			}
 		}
 	}

@@ -55,10 +55,3 @@ func (r *retrier) pause(least, usual time.Duration) bool {
 		}
 	}
 }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}

@@ -56,13 +56,3 @@ func (c *Core) Yield(now time.Duration) time.Duration {
 	}
 	return now + took
 }
-
-// Closed reports whether c is closed, and does not wait.
-func Closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}

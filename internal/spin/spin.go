@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 )
 
 // An Engine moves the traffic of some links, and is polled by whoever holds its token.
@@ -121,7 +123,7 @@ func (l *Loop) Until(done *atomic.Bool, cancel <-chan struct{}) bool {
 			pausedAt = cmp.Or(pausedAt, now)
 			stop = !l.pause(now, now-pausedAt, all)
 		}
-		if stop || Closed(cancel) {
+		if stop || channel.Closed(cancel) {
 			l.release(true)
 			return false
 		}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/internal/idmap"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -286,13 +287,6 @@ func (c *Conn) signal(ready chan struct{}) {
 	if c.inLink {
 		c.link.Signal(ready)
 	} else {
-		signal(ready)
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		channel.Signal(ready)
 	}
 }

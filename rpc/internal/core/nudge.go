@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 )
 
 const (
@@ -42,7 +44,7 @@ func (c *Conn) nudge() {
 	n := &c.nudger
 	for ; n.done < n.due; n.done++ {
 		if s := c.streams.Get(n.done + 1); s != nil {
-			signal(s.ready)
+			channel.Signal(s.ready)
 		}
 	}
 	n.due = n.last

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -11,7 +12,7 @@ type plainLink struct{ transports.Link }
 
 func (l plainLink) Flush()                   { l.Wake() }
 func (l plainLink) Defer()                   { l.Wake() }
-func (plainLink) Signal(ready chan struct{}) { signal(ready) }
+func (plainLink) Signal(ready chan struct{}) { channel.Signal(ready) }
 func (plainLink) Run(job transports.Job)     { go job.Run() }
 func (plainLink) Do(f func())                { f() }
 func (plainLink) Detach(uint64, bool)        {}

@@ -1,6 +1,10 @@
 package core
 
-import "time"
+import (
+	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/channel"
+)
 
 const (
 	// sendAhead is how much a stream queues before Send waits.
@@ -95,7 +99,7 @@ func (c *Conn) awaitDeparture(s *Stream, most time.Duration, cancel <-chan struc
 	}
 	if s.timer == nil {
 		room := s.room
-		s.timer = time.AfterFunc(most, func() { signal(room) })
+		s.timer = time.AfterFunc(most, func() { channel.Signal(room) })
 	}
 	began := time.Now()
 	s.timer.Reset(most)

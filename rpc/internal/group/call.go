@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -104,7 +105,7 @@ func (c *Call) settle() {
 	}
 	close(c.done)
 	if c.polls {
-		signal(s.pollWake)
+		channel.Signal(s.pollWake)
 	}
 	if c.number == 0 {
 		return

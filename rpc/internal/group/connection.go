@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -86,7 +87,7 @@ func (conn *connection) openStream(stream *core.Stream, method string) {
 	opening := core.NewMessage()
 	opening.Header = append(opening.Header, conn.sender.cfg.Opening(method)...)
 	_ = conn.core.Open(stream, opening) // it has then ended
-	stream.OnEnd(func() { signal(conn.streamEnded) }, false)
+	stream.OnEnd(func() { channel.Signal(conn.streamEnded) }, false)
 }
 
 func (conn *connection) close() {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -68,7 +69,7 @@ func (s *Sender) route(c *Call) {
 	c.feed, f.last = f.id, c.number
 	if !f.watched {
 		f.watched = true
-		signal(s.feedWake)
+		channel.Signal(s.feedWake)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
@@ -43,7 +44,7 @@ func (p *pipe) run(e transports.Endpoint) error {
 	}
 }
 
-func (p *pipe) Wake()                    { signal(p.wake) }
+func (p *pipe) Wake()                    { channel.Signal(p.wake) }
 func (*pipe) Sizes() (record, chunk int) { return 1 << 16, 1 << 16 }
 func (*pipe) Info() transports.Info      { return transports.Info{} }
 func (*pipe) Stats() transports.Stats    { return transports.Stats{} }

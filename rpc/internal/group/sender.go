@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/observe"
@@ -199,7 +200,7 @@ func (s *Sender) Lacking() (err error) {
 
 func (s *Sender) announce() {
 	s.changed.wake()
-	signal(s.feedWake)
+	channel.Signal(s.feedWake)
 }
 
 // connections yields the connections that get calls or have yet to answer some, under mu.

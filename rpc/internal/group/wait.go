@@ -27,13 +27,6 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // A broadcast wakes all who wait for something to happen. The lock of its owner guards it.
 type broadcast struct{ c chan struct{} }
 

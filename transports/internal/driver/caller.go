@@ -4,7 +4,7 @@ import (
 	"math"
 
 	"github.com/verbatim-rpc/verbatim/cc"
-	"github.com/verbatim-rpc/verbatim/internal/spin"
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 )
 
 // flush has l flushed, at once if nobody is polling.
@@ -73,7 +73,7 @@ func (d *Driver) pollForSelf(ready chan struct{}, cancel <-chan struct{}) (signa
 			d.spin.progress(now)
 		}
 		switch {
-		case signalled || len(ready) > 0 || spin.Closed(cancel):
+		case signalled || len(ready) > 0 || channel.Closed(cancel):
 			if d.deadline <= now || d.queued.Load() {
 				now, _ = d.turn(false)
 			}

@@ -4,6 +4,7 @@ import (
 	"runtime"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/transports"
 )
 
@@ -80,7 +81,7 @@ func (d *Driver) dispatch() transports.Job {
 	d.events[d.next], d.streak = event{}, 0
 	d.next++
 	if e.ready != nil {
-		signal(e.ready)
+		channel.Signal(e.ready)
 	}
 	return e.job
 }
@@ -194,11 +195,4 @@ func (d *Driver) dispatchBatch(now cc.Time) (woken int, ok bool) {
 		ran(habit, now.Sub(start))
 	}
 	return woken, true
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 )
 
 const (
@@ -66,7 +67,7 @@ func (d *Driver) wakeCallers(now cc.Time, alone bool) (ran bool) {
 		r.slow = slow
 	} else {
 		for _, ready := range r.batch {
-			signal(ready)
+			channel.Signal(ready)
 		}
 		r.skips = max(r.skips-1, 0)
 	}
@@ -85,7 +86,7 @@ func (r *relay) pass(all bool) {
 	for r.next < len(r.batch) {
 		ready := r.batch[r.next]
 		r.next++
-		signal(ready)
+		channel.Signal(ready)
 		if len(ready) == 0 && !all {
 			return
 		}
