@@ -123,12 +123,18 @@ func (script) Free()                    {}
 // dialPuppet returns a [Config.Dial] that reaches p, which calls play once it has both streams.
 func dialPuppet(p *puppet, device string, play func()) func(context.Context, string) (*core.Conn, *observe.Link, error) {
 	return func(context.Context, string) (*core.Conn, *observe.Link, error) {
+		var opened sync.WaitGroup // the streams may open in either order
+		opened.Add(2)
 		client, _ := newPipe(device, core.NewAccount(1<<30), func(server *core.Conn, method string) *core.Stream {
 			if method == NotesMethod {
-				p.conn, p.notes.Handler = server, script{server, &p.notes, func() {}}
+				p.conn, p.notes.Handler = server, script{server, &p.notes, opened.Done}
 				return &p.notes
 			}
-			p.calls.Handler = script{server, &p.calls, play}
+			p.calls.Handler = script{server, &p.calls, func() {
+				opened.Done()
+				opened.Wait()
+				play()
+			}}
 			return &p.calls
 		})
 		return client, observe.NewLink(client), nil
