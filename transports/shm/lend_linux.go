@@ -9,6 +9,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/internal/arenas"
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/memcopy"
 )
 
 // A chunk that lies in the application's arenas is lent: its entry says where, and the reader
@@ -234,7 +235,7 @@ func (l *link) land(chunk []byte) error {
 	}
 	rest := chunk
 	for _, into := range l.landing {
-		rest = rest[copy(into, rest):]
+		rest = rest[memcopy.Bulk(into, rest):]
 	}
 	return l.landed(len(chunk))
 }

@@ -84,7 +84,8 @@ func FuzzRubbish(f *testing.F) {
 	}
 	f.Add(poke(controlSize, kindRecord|5<<32))
 	f.Add(poke(controlSize, kindWrap))
-	f.Add(poke(controlSize, kindChunk|(maxChunk+1)<<32))
+	f.Add(poke(controlSize, kindChunk|(maxChunk+lineSize-entryHeader+1)<<32))
+	f.Add(poke(controlSize, kindChunk|(lineSize-entryHeader-1)<<32))
 	f.Add(poke(controlSize, kindRecord|0xffffffff<<32))
 	f.Add(poke(controlSize, 1<<32))
 	f.Add(append(poke(6*lineSize, 1<<63), poke(6*lineSize, 0)...))

@@ -31,7 +31,11 @@ const (
 	kindLoan   = 4
 )
 
-var largest = [...]int{kindRecord: maxRecord, kindChunk: maxChunk, kindLoan: maxLoan}
+// An entry's size includes its padding. That starts a chunk on a line, where it is copied faster.
+var (
+	padding = [...]int{kindChunk: lineSize - entryHeader, kindLoan: 0}
+	largest = [...]int{kindRecord: maxRecord, kindChunk: maxChunk, kindLoan: maxLoan}
+)
 
 var errRing = errors.New("the peer broke the protocol: it wrote nonsense to the shared memory")
 
@@ -82,11 +86,11 @@ func (r *ring) hasRoom(size int) bool {
 
 // write adds an entry. There must be room.
 func (r *ring) write(kind uint64, pieces ...[]byte) {
-	size := 0
+	size := padding[kind]
 	for _, piece := range pieces {
 		size += len(piece)
 	}
-	into := r.begin(size)
+	into := r.begin(size)[padding[kind]:]
 	for _, piece := range pieces {
 		into = into[r.copier.Copy(into, piece):]
 	}
@@ -123,10 +127,10 @@ func (r *ring) next() (kind uint32, entry []byte, err error) {
 	case kind == kindWrap:
 		r.position += uint64(rest)
 		return kind, nil, nil
-	case span(size) > rest, kind > kindLoan || kind == 0 || size > largest[kind]:
+	case span(size) > rest, kind > kindLoan || kind == 0 || size < padding[kind] || size > padding[kind]+largest[kind]:
 		return 0, nil, errRing
 	}
-	entry = r.data[r.offset()+entryHeader:][:size]
+	entry = r.data[r.offset()+entryHeader:][padding[kind]:size]
 	r.position += uint64(span(size))
 	return kind, entry, nil
 }

@@ -35,13 +35,13 @@ type Across struct {
 // Copy is copy, for a dst that is long enough and does not overlap src.
 func (a *Across) Copy(dst, src []byte) int {
 	if len(src) < minTimed || len(src) >= maxTimed || !canStream {
-		return copy(dst, src)
+		return Bulk(dst, src)
 	}
 	cost, start := a.choose(), time.Since(epoch)
 	if cost == &a.streamed {
 		stream(dst, src)
 	} else {
-		copy(dst, src)
+		Bulk(dst, src)
 	}
 	update(cost, float64(time.Since(epoch)-start)/float64(len(src)))
 	return len(src)
