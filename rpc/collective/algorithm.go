@@ -55,13 +55,18 @@ func (a *Algorithm) UnmarshalText(text []byte) error {
 }
 
 const (
-	// segmentSize keeps what has been added in the cache until it is sent on. With inFlight of
+	// segmentSize keeps what has been added in the cache until it is sent on. With several of
 	// them under way, adding overlaps sending.
 	segmentSize = 256 << 10
-	inFlight    = 4
+	// One host has no round trip to fill, and fewer segments are still in the cache when their sums return.
+	inFlightOnOneHost, inFlightBetweenHosts = 2, 4
 )
 
 func (c *Comm) plan(s *signature) schedule.Plan {
+	inFlight := inFlightBetweenHosts
+	if c.roster.PerHost == c.size {
+		inFlight = inFlightOnOneHost
+	}
 	return schedule.Plan{
 		Operation: s.operation, Algorithm: schedule.Algorithm(s.algorithm - Doubling), Ranks: c.size, Length: int(s.length),
 		Root: int(s.root), Segment: segmentSize / s.typ.Size(), InFlight: inFlight, PerHost: c.roster.PerHost, Ratio: c.roster.Ratio,

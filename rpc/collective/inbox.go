@@ -137,13 +137,13 @@ func (p *peer) Landed(n int) error {
 	return p.leaving()
 }
 
-// Consume takes a chunk where it lies in shared memory, if that is due, which spares a copy.
+// Consume adds a chunk from where it lies in shared memory, if that is due, which spares a copy.
 func (p *peer) Consume(chunk []byte) (used bool, err error) {
 	c := p.c
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	oldest := p.placed == 0 && p.landings.Len() > 0 && *p.landings.At(0) == p.used
-	if !oldest || p.chunkSealer != nil || !c.expects(p) || p.arrivals.At(0).size != len(chunk) {
+	if !oldest || p.chunkSealer != nil || !c.expects(p) || !c.receive.Reduce || p.arrivals.At(0).size != len(chunk) {
 		return false, nil
 	}
 	p.landings.Skip()

@@ -18,7 +18,9 @@ func avx2(k kernel) {
 	x86.XORQ(at, at)
 	combine := combiner(k)
 	x86.Label("loop")
-	x86.PREFETCHT0(operand.Mem{Base: src, Index: at, Scale: 1, Disp: 2048}) // another core has just written it
+	// Another core has just written src, and a large dst is in no cache.
+	x86.PREFETCHT0(operand.Mem{Base: src, Index: at, Scale: 1, Disp: 2048})
+	x86.PREFETCHT0(operand.Mem{Base: dst, Index: at, Scale: 1, Disp: 2048})
 	a, b := x86.YMM(), x86.YMM()
 	x86.VMOVDQU(operand.Mem{Base: dst, Index: at, Scale: 1}, a)
 	x86.VMOVDQU(operand.Mem{Base: src, Index: at, Scale: 1}, b)
