@@ -25,6 +25,7 @@ func TestIntegerResultsEqualOpenMPIs(t *testing.T) {
 	mpicc, mpirun := testutil.Program(t, "mpicc", "libopenmpi-dev"), testutil.Program(t, "mpirun", "openmpi-bin")
 	folder := t.TempDir()
 	program, input, output := filepath.Join(folder, "integers"), filepath.Join(folder, "input"), filepath.Join(folder, "output")
+	t.Setenv("TMPDIR", folder) // two mpiruns that share one can remove each other's folders
 	vectors := make([]byte, ranks*size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(vectors)
 	if err := os.WriteFile(input, vectors, 0o600); err != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -84,7 +85,8 @@ func (m openMPI) run(ctx context.Context, s setting, duration time.Duration) (Re
 	cmd := exec.CommandContext(ctx, "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", fmt.Sprint(m.Ranks),
 		m.program, fmt.Sprint(m.Size), fmt.Sprint(duration.Seconds()))
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGTERM) }, 5*time.Second // so that it ends its ranks
-	cmd.Env = append(cmd.Environ(), "LC_ALL=C")
+	// Two mpiruns that share a temporary folder can remove what the other has just made there.
+	cmd.Env = append(cmd.Environ(), "LC_ALL=C", "TMPDIR="+filepath.Dir(m.program))
 	for _, parameter := range append(parameters, "pml=ob1", "btl_tcp_if_include=127.0.0.0/8") {
 		cmd.Env = append(cmd.Env, "OMPI_MCA_"+parameter)
 	}
