@@ -21,12 +21,13 @@ type Comm struct {
 	rank, size int
 	cfg        *config
 	listener   net.Listener
-	// life ends when the job does, and ended is closed when nothing of it is left running.
-	life    context.Context
-	stop    context.CancelFunc
-	workers sync.WaitGroup
-	ended   chan struct{}
-	history history
+	// life ends when the job does. ended is closed when nothing of it is left running but the
+	// lingering links, which no longer use the caller's memory.
+	life               context.Context
+	stop               context.CancelFunc
+	workers, lingering sync.WaitGroup
+	ended              chan struct{}
+	history            history
 
 	// These belong to the goroutine that has set busy, or is joining.
 	busy    atomic.Bool

@@ -8,13 +8,14 @@ import (
 	"time"
 )
 
-// closeLinger is how long Close waits for the peers to close their links, which shows that they
-// have all that this rank has sent.
-const closeLinger = 10 * time.Second
+// closeLinger is how long a rank that leaves waits for the peers to close their links, which shows
+// that they have all that it has sent. Tests change it, as they do answerTimeout.
+var closeLinger = 10 * time.Second
 
 // Close leaves the job. It waits up to 10 s until the other ranks have all that this one has sent,
-// so a process must call it before it exits, or their last operation may fail. An operation that
-// this rank has not finished fails at every rank, with [ErrClosed].
+// so a process must call it before it exits, even after an error. Otherwise their last operation may
+// fail, or their error may name this rank. An operation that this rank has not finished fails at
+// every rank, with [ErrClosed].
 func (c *Comm) Close() error {
 	c.mu.Lock()
 	if c.busy.Load() {
@@ -23,6 +24,7 @@ func (c *Comm) Close() error {
 	c.end(&Error{c.rank, left, errLeft.Error()}, note{Finished: &c.finished})
 	c.mu.Unlock()
 	<-c.ended
+	c.lingering.Wait()
 	return nil
 }
 
@@ -41,29 +43,32 @@ func (c *Comm) end(cause *Error, last note) {
 	c.failure = cause
 	c.halt()
 	c.notify()
-	var closing sync.WaitGroup
+	var using sync.WaitGroup
 	for _, p := range c.peers {
 		p.writeNote(last)
-		linger := closeLinger
-		if last.Failure != nil {
-			linger = 2 * p.answerTimeout
-		}
-		closing.Go(func() {
-			select {
-			case <-p.gone:
-			case <-time.After(linger):
+		using.Add(1)
+		brief, long := time.After(2*p.answerTimeout), time.After(closeLinger)
+		c.lingering.Go(func() {
+			// A peer that is slow to hear would blame this rank if its link closed. So that stays open
+			// after the failed call has returned, unless the peer is the one at fault.
+			if p.endsBefore(brief) || p.rank == cause.Rank || !p.detach() {
+				p.close()
+				using.Done()
+				return
 			}
+			using.Done()
+			p.endsBefore(long)
 			p.close()
 		})
 	}
 	go func() {
-		closing.Wait()
+		using.Wait()
 		c.shutDown()
 	}()
 }
 
-// shutDown must wait until the links are closed. A rank that dialled this one earlier and was
-// turned away would blame it, before it heard the true cause.
+// shutDown must wait until the peers have had time to hear. A rank that dialled this one earlier
+// and was turned away would blame it, before it heard the true cause.
 func (c *Comm) shutDown() {
 	c.stop()
 	_ = c.listener.Close() // nothing was written to it

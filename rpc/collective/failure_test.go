@@ -6,8 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/channel"
+	"github.com/verbatim-rpc/verbatim/internal/schedule"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
+	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
 // dies runs an operation in which a rank dies after so many messages, and reports whether it had more to send.
@@ -176,6 +181,90 @@ func TestCancellingAndClosingNameTheirRank(t *testing.T) {
 		}) {
 			blamed(t, err, cause, 4)
 		}
+	}
+}
+
+// Rank 1 is stopped by its lock, which holds up the engine of the links that this process has dialled.
+func TestARankThatWasStoppedStillHearsTheCause(t *testing.T) {
+	for _, target := range []string{"shm://ADDRESS", "tcp://ADDRESS", "rc://ADDRESS?device=soft", "ud://ADDRESS?device=soft"} {
+		t.Run(target, func(t *testing.T) {
+			j, v := startJob(t, 2, target), slices.Repeat([]uint64{7}, window/8)
+			j[0].mu.Lock()
+			j[0].peers[1].answerTimeout = time.Millisecond
+			j[0].mu.Unlock()
+			ctx, cancel := context.WithCancel(patient(t))
+			defer cancel()
+			go func() {
+				testutil.Settles(testutil.Patience, j[0].isRunning)
+				cancel()
+			}()
+			j[1].mu.Lock()
+			err := Broadcast(ctx, j[0], v, 0)
+			clear(v) // the race detector sees it if the link still reads that
+			j[1].mu.Unlock()
+			blamed(t, err, context.Canceled, 0)
+			blamed(t, Barrier(patient(t), j[0]), context.Canceled, 0)
+			blamed(t, Broadcast(patient(t), j[1], v, 0), context.Canceled, 0)
+		})
+	}
+}
+
+// A lettingGo link notes the chunks whose memory it is asked to give back.
+type lettingGo struct {
+	*scriptedLink
+	pollerRest
+	detached, diverted []uint64
+}
+
+// pollerRest is nested, so that the methods of a scriptedLink come first.
+type pollerRest struct{ transports.Poller }
+
+func (*lettingGo) Do(f func())             { f() }
+func (*lettingGo) Alloc(n int) *mem.Buffer { return mem.Get(n) }
+func (l *lettingGo) Divert(chunk uint64)   { l.diverted = append(l.diverted, chunk) }
+
+func (l *lettingGo) Detach(chunk uint64, unread bool) {
+	if !unread {
+		l.detached = append(l.detached, chunk)
+	}
+}
+
+func TestAFailedCallHasItsVectorBackFromEveryLink(t *testing.T) {
+	for _, polled := range []bool{true, false} {
+		poller := &lettingGo{scriptedLink: newScriptedLink()}
+		var link transports.Link = poller.scriptedLink
+		if polled {
+			link = poller
+		}
+		c := loneRank(t, 2)
+		p := must(c.newPeer(link, transports.Info{}, 1))
+		p.answerTimeout = time.Millisecond
+		call := newCall(schedule.AllGather, make([]byte, 2*4*p.chunkRoom))
+		c.mu.Lock()
+		must(0, c.admit(p, 1))
+		c.start(&call, c.plan(&call.signature))
+		announcement := scriptedFrame(header{kind: frameChunk, signature: c.signature, size: uint32(p.chunkRoom)}, nil)
+		c.mu.Unlock()
+
+		// Of four chunks each way, the first has arrived. Two more are leaving, and one is landing.
+		for p.Pending()&transports.Records != 0 {
+			p.NextRecord().Release()
+		}
+		for range 3 {
+			p.NextChunk(nil)
+			must(0, p.Receive(announcement))
+		}
+		p.ChunkSent()
+		p.NextLanding()
+		must(0, p.Landed(p.chunkRoom))
+		p.NextLanding()
+
+		blamed(t, c.abort(canceled, "why"), context.Canceled, 0)
+		closed, offered := channel.Closed(p.gone), p.Pending()&transports.Chunks != 0
+		if closed == polled || offered || polled && (!slices.Equal(poller.detached, []uint64{1, 2}) || !slices.Equal(poller.diverted, []uint64{1})) {
+			t.Errorf("polled %v: closed %v, offered a chunk %v, detached %v, diverted %v", polled, closed, offered, poller.detached, poller.diverted)
+		}
+		_, _ = link.Close(), c.Close()
 	}
 }
 

@@ -30,8 +30,8 @@ func TestMain(m *testing.M) {
 		fmt.Println(p.root, p.job)
 		return
 	}
-	// No rank is taken for stopped because the machine is busy. job.pause shortens it again.
-	answerTimeout = testutil.Patience
+	// No rank is taken for stopped because the machine is busy. job.pause shortens the first again.
+	answerTimeout, closeLinger = testutil.Patience, testutil.Patience
 	goleak.VerifyTestMain(m)
 }
 

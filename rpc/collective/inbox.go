@@ -19,9 +19,12 @@ type inbox struct {
 	arrivals ring.Queue[arrival]
 	used     uint64
 	// landings has the numbers of those whose chunks have yet to land. The link knows where
-	// the first placed go.
-	landings ring.Queue[uint64]
-	placed   int
+	// the first placed go, and chunksLanded came before them. inPlace says that the first goes to the
+	// caller's vector.
+	landings     ring.Queue[uint64]
+	placed       int
+	chunksLanded uint64
+	inPlace      bool
 	// These count costs: of all data that has come, of what was used, and of what the peer knows to be.
 	received, consumed, reported uint32
 	// note is the start of one.
@@ -109,6 +112,7 @@ func (p *peer) NextLanding() (into []byte, owner *mem.Buffer) {
 	p.setPending(transports.Landings, p.placed < p.landings.Len())
 	a := p.arrivals.At(index)
 	if index == 0 && p.chunkSealer == nil && c.expects(p) && !c.receive.Reduce && a.size <= len(c.receive.rest) {
+		p.inPlace = true
 		return c.receive.rest[:a.size], nil
 	}
 	a.buffer = p.alloc(a.size + p.overhead)
@@ -123,6 +127,8 @@ func (p *peer) Landed(n int) error {
 		return violation("a chunk came that had no landing")
 	}
 	p.placed--
+	p.chunksLanded++
+	p.inPlace = false
 	a := p.arrivals.At(int(p.landings.Pop() - p.used))
 	if n != a.size+p.overhead {
 		return violation("it sent a chunk of %d bytes, and announced %d", n, a.size+p.overhead)
@@ -148,6 +154,7 @@ func (p *peer) Consume(chunk []byte) (used bool, err error) {
 	}
 	p.landings.Skip()
 	p.arrivals.Skip()
+	p.chunksLanded++
 	p.used++
 	p.setPending(transports.Landings, p.landings.Len() > 0)
 	c.use(p, chunk, len(chunk))

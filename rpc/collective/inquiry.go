@@ -6,7 +6,7 @@ import (
 )
 
 // answerTimeout is how long a rank may take over an inquiry. Its links are polled even while it
-// makes no call, so one that takes longer is stopped or cut off. The other waits of a job that
+// makes no call, so one that takes longer is stopped or cut off. The other waits of a call that
 // has failed are twice as long. Tests change it, so that their verdicts do not depend on load.
 var answerTimeout = 250 * time.Millisecond
 

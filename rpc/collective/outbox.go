@@ -13,9 +13,12 @@ type outbox struct {
 	// records have yet to be taken by the link, which has had recordsTaken before them.
 	records      ring.Queue[*mem.Buffer]
 	recordsTaken uint64
-	// Of chunks, the link has taken the first chunksTaken and not finished with them.
+	// Of chunks, the link has taken the first chunksTaken and not finished with them. It has
+	// finished with chunksSent before them, and is offered no more once it is detached.
 	chunks      ring.Queue[chunk]
 	chunksTaken int
+	chunksSent  uint64
+	detached    bool
 	// spent is the cost of all data that was sent, and repaid of what the peer has consumed.
 	spent, repaid uint32
 }
@@ -78,7 +81,7 @@ func (p *peer) writeData(message []byte, step int) (n int, ok bool) {
 func (p *peer) reads(step int) bool { return p.chunks.Len() > 0 && p.chunks.At(0).step <= step }
 
 func (p *peer) offerChunk() {
-	p.setPending(transports.Chunks, p.chunksTaken < p.chunks.Len() && p.chunks.At(p.chunksTaken).after <= p.recordsTaken)
+	p.setPending(transports.Chunks, !p.detached && p.chunksTaken < p.chunks.Len() && p.chunks.At(p.chunksTaken).after <= p.recordsTaken)
 }
 
 // NextRecord implements [transports.Endpoint].
@@ -121,6 +124,7 @@ func (p *peer) ChunkSent() {
 	p.c.mu.Lock()
 	defer p.c.mu.Unlock()
 	p.chunksTaken--
+	p.chunksSent++
 	p.popChunk()
 	p.c.advance()
 }

@@ -110,6 +110,42 @@ func (p *peer) Closed(cause error) {
 	c.checkDeparture(p)
 }
 
+// endsBefore waits for the link to end or for the limit, and reports whether the link did.
+func (p *peer) endsBefore(limit <-chan time.Time) bool {
+	select {
+	case <-p.gone:
+		return true
+	case <-limit:
+		return false
+	}
+}
+
+// detach ends the link's use of the caller's memory once the job has ended, and reports whether it could.
+func (p *peer) detach() bool {
+	poller, ok := p.link.(transports.Poller)
+	if !ok {
+		p.c.mu.Lock()
+		defer p.c.mu.Unlock()
+		return p.chunks.Len() == 0 && !p.inPlace
+	}
+	poller.Do(func() {
+		p.c.mu.Lock()
+		defer p.c.mu.Unlock()
+		p.detached = true
+		p.offerChunk()
+		for i := range uint64(p.chunksTaken) {
+			poller.Detach(p.chunksSent+i, false) // the peer may yet add it
+		}
+		if p.inPlace {
+			poller.Divert(p.chunksLanded)
+		}
+	})
+	if pinner, ok := poller.(transports.Pinner); ok && pinner.Pins() {
+		pinner.AwaitUnpinned()
+	}
+	return true
+}
+
 // close ends the link, and frees what the peer holds.
 func (p *peer) close() {
 	_ = p.link.Close() // nothing more is wanted of it

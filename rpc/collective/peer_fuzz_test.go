@@ -20,9 +20,8 @@ import (
 
 // A scriptedLink moves nothing by itself. Its test takes the peer's part.
 type scriptedLink struct {
-	transports.Link // nil
-	end             transports.Endpoint
-	closing         sync.Once
+	end     transports.Endpoint
+	closing sync.Once
 	// These channels are closed by Start and by the first Wake.
 	started, woken chan struct{}
 	waking         sync.Once
@@ -34,6 +33,7 @@ func newScriptedLink() *scriptedLink {
 
 func (*scriptedLink) Sizes() (record, chunk int) { return 1 << 10, 1 << 10 }
 func (*scriptedLink) Info() transports.Info      { return transports.Info{} }
+func (*scriptedLink) Stats() transports.Stats    { return transports.Stats{} }
 func (l *scriptedLink) Wake()                    { l.waking.Do(func() { close(l.woken) }) }
 
 func (l *scriptedLink) Start(e transports.Endpoint) {

@@ -42,7 +42,7 @@ var requiredAtLength = []event{
 var incidental = []event{
 	"groups dialled", "calls ended by Close", "calls lost with a server", "calls refused by a server that left",
 	"dials that met an outage", "groups whose mode failed its probe", "answers lost with a member", "quorums missed",
-	"joins that met a fault", "ranks that lost a survivor first",
+	"joins that met a fault",
 }
 
 // A workload is counted for each carrier, which is a transport with or without TLS.

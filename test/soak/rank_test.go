@@ -131,9 +131,6 @@ func (j *job) explain(rank int, err error) {
 		j.board.count("ranks told of the killed one")
 	case cancelled && j.killed():
 		j.board.count("joins that met a fault")
-	case lost && (j.killed() || j.cancelled):
-		// The others wait only half a second for a rank that is stopped to hear the cause.
-		j.board.count("ranks that lost a survivor first")
 	default:
 		failf("%v: no fault explains that rank %d got %v", j, rank, err)
 	}
