@@ -15,8 +15,8 @@ import (
 // whichever generator made their stubs. It has those that are registered so far. Start and
 // stop it on its own; [Split] lets it share srv's port.
 //
-// A call passes the interceptors among opts, and then srv's own. A service that is registered
-// with the result directly is not srv's, and passes only the former.
+// Every call passes the interceptors among opts, and then those of srv and of its registrars.
+// That includes calls to a service that is registered with the result directly.
 //
 // Messages go through [Codec], or for gRPC's stubs through the codec that a call names.
 // [rpc.SetHeader], [rpc.SetTrailer], [rpc.AfterReply] and [rpc.InfoOf] work in handlers, and the
@@ -35,6 +35,7 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 	settings := srv.Settings()
 	codec, sockets := &serverCodec{logger: settings.Logger, senders: make(map[any][]*hostedCall)}, &sockets{settings: settings}
 	maxRequest := cmp.Or(settings.MaxMessageSize, defaultMaxRequest)
+	hosted := map[string]bool{}
 	server := grpc.NewServer(slices.Concat([]grpc.ServerOption{
 		grpc.MaxRecvMsgSize(maxRequest),
 		grpc.MaxConcurrentStreams(uint32(min(settings.MaxConcurrentCalls, math.MaxInt32))),
@@ -46,9 +47,10 @@ func NewGRPCServer(srv *rpc.Server, opts ...grpc.ServerOption) *grpc.Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Timeout: settings.PeerTimeout}), // with grpc.Creds, nothing else bounds unacknowledged data
 		grpc.StatsHandler(hosting{srv, sockets}),
 		grpc.ForceServerCodecV2(codec),
-	}, opts)...)
+	}, opts, directServices{srv, &sockets.settings}.options(hosted))...)
 	services, impls, stubs := map[string]*grpc.ServiceDesc{}, map[string]any{}, map[string]*grpc.ServiceDesc{}
 	for _, m := range srv.Methods() {
+		hosted[m.Name] = true
 		route, _ := srv.Route(m.Name)
 		h := &hostedMethod{server: srv, settings: &sockets.settings, method: m, codec: codec, maxRequest: maxRequest}
 		h.lastReply.Store(firstReply)

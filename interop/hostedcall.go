@@ -16,7 +16,7 @@ import (
 
 // A hostedCall is a call over HTTP/2.
 type hostedCall struct {
-	// HostedCall is nil for a service that only the gRPC server has.
+	// HostedCall is nil until the call has begun.
 	*rpc.HostedCall
 	ctx    context.Context
 	method *hostedMethod

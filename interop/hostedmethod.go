@@ -33,11 +33,20 @@ type hostedMethod struct {
 // route returns the method's route as it is now. stub is nil unless that has gRPC's stubs.
 func (h *hostedMethod) route() (r rpc.Route, stub *stubHandler, err error) {
 	r, _ = h.server.Route(h.method.Name)
-	stub, _ = r.Dispatcher.(*stubHandler)
-	if r.Dispatcher != nil && stub == nil {
-		err = status.Errorf(codes.Unimplemented, "%s has an rpc.Dispatcher of its own, and is not served over HTTP/2", h.method.Name)
-	}
+	stub, err = stubOf(r)
 	return r, stub, err
+}
+
+func stubOf(r rpc.Route) (*stubHandler, error) {
+	stub, _ := r.Dispatcher.(*stubHandler)
+	if r.Dispatcher != nil && stub == nil {
+		return nil, errNotOverHTTP2(r.Method)
+	}
+	return stub, nil
+}
+
+func errNotOverHTTP2(m *rpc.Method) error {
+	return status.Errorf(codes.Unimplemented, "%s has an rpc.Dispatcher of its own, and is not served over HTTP/2", m.Name)
 }
 
 func (h *hostedMethod) serveUnary(impl any, ctx context.Context, read func(any) error, outer grpc.UnaryServerInterceptor) (reply any, err error) { //nolint:revive // the signature is gRPC's

@@ -139,6 +139,16 @@ func (s *Server) Route(method string) (_ Route, ok bool) {
 	return Route{}, false
 }
 
+// Wrap returns what the server's [Wrapper], if it has one, makes of a route that is served elsewhere.
+func (s *Server) Wrap(r Route) Route {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.wrapper == nil {
+		return r
+	}
+	return s.wrapper.Wrap(r)
+}
+
 func (r *route) noteReply(size int) {
 	switch last := r.replySize.Load(); {
 	case size > core.InlineLimit:

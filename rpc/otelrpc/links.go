@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -58,10 +59,11 @@ func (c counts) attribute(i int) attribute.KeyValue {
 
 // links holds the connections that have carried a meter's calls, until they end.
 type links struct {
-	fallbacks metric.Int64Counter
-	open      sync.Map // of rpc.Path to *link
-	groups    groups
-	methods   sync.Map // of methodKey to *method
+	fallbacks   metric.Int64Counter
+	open        sync.Map // of rpc.Path to *link
+	groups      groups
+	methods     sync.Map // of methodKey to *method
+	methodCount atomic.Int64
 
 	mu sync.Mutex
 	// totals outlasts the connections. Its keys are their ways.

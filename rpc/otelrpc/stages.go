@@ -39,6 +39,11 @@ func (ls *links) method(name string, kind trace.SpanKind) *method {
 	for i, stage := range stageNames {
 		m.stages[i] = []metric.RecordOption{metric.WithAttributes(side, named, attribute.String("verbatim.stage", stage))}
 	}
+	// Where a handler takes any method, as a proxy's does, clients choose the names.
+	const mostMethods = 10_000
+	if ls.methodCount.Add(1) > mostMethods {
+		return m
+	}
 	known, _ := ls.methods.LoadOrStore(methodKey{name, kind}, m)
 	return known.(*method)
 }
