@@ -21,8 +21,13 @@ func hydraJob(socket string) string {
 	if err != nil {
 		return ""
 	}
-	arguments, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", proxy.Pid)) // the job then has no name
-	_, rest, _ := strings.Cut(string(arguments), "\x00--control-port\x00")
+	commandLine, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", proxy.Pid)) // the job then has no name
+	return controlPort(string(commandLine))
+}
+
+// controlPort takes a command line as /proc has it.
+func controlPort(commandLine string) string {
+	_, rest, _ := strings.Cut(commandLine, "\x00--control-port\x00")
 	address, _, _ := strings.Cut(rest, "\x00")
 	return address
 }

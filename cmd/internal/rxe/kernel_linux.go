@@ -74,12 +74,15 @@ func installedKernel(boot string) kernel {
 		}
 		loadable, _ := os.ReadFile(filepath.Join(k.modules(), "modules.dep"))
 		builtIn, _ := os.ReadFile(filepath.Join(k.modules(), "modules.builtin"))
-		list := string(loadable) + string(builtIn)
-		if !slices.ContainsFunc(requiredModules, func(m string) bool { return !strings.Contains(list, "/"+m+".ko") }) {
+		if listsRequiredModules(string(loadable) + string(builtIn)) {
 			return k
 		}
 	}
 	return kernel{}
+}
+
+func listsRequiredModules(list string) bool {
+	return !slices.ContainsFunc(requiredModules, func(m string) bool { return !strings.Contains(list, "/"+m+".ko") })
 }
 
 var kernelDependency = regexp.MustCompile(`Depends: (linux-image-\S+)`)
@@ -130,13 +133,19 @@ func (k kernel) moduleFiles(ctx context.Context) ([]string, error) {
 		if err != nil && slices.Contains(requiredModules, module) {
 			return nil, fmt.Errorf("kernel %s lacks %s (%w): name another with --kernel", k.version, module, err)
 		}
-		for line := range strings.Lines(string(plan)) {
-			if file, ok := strings.CutPrefix(strings.TrimSpace(line), "insmod "); ok && !slices.Contains(files, file) {
-				files = append(files, file)
-			}
-		}
+		files = appendModuleFiles(files, string(plan))
 	}
 	return files, ctx.Err()
+}
+
+// appendModuleFiles adds those that modprobe plans to load, and that files lacks.
+func appendModuleFiles(files []string, plan string) []string {
+	for line := range strings.Lines(plan) {
+		if file, ok := strings.CutPrefix(strings.TrimSpace(line), "insmod "); ok && !slices.Contains(files, file) {
+			files = append(files, file)
+		}
+	}
+	return files
 }
 
 func readModule(ctx context.Context, file string) ([]byte, error) {
