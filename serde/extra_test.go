@@ -1,6 +1,7 @@
 package serde_test
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -193,6 +194,9 @@ func TestVerifyUnionsAndNestedBuffers(t *testing.T) {
 	newer := verify(t, fixture.VerifyExtra, parts([]byte{99, text}, 2))
 	if got := newer.String(); got != `{"parts_type":[99,"Text"],"parts":[null,"s"]}` {
 		t.Errorf("printed %s", got)
+	}
+	if got := fmt.Sprint(newer.Parts(), fixture.PartView{}); got != `[fixture.Part(99) Text "s"] NONE` {
+		t.Errorf("its unions print as %s", got)
 	}
 	if got := newer.UnpackKnown().Parts; !reflect.DeepEqual(got, []fixture.Part{nil, fixture.PartAsText("s")}) {
 		t.Errorf("unpacked %v", got)

@@ -63,6 +63,26 @@ func (t *Type) writeJSON(p printer, v Table) error {
 	return cmp.Or(p.err, p.unfit)
 }
 
+// FormatMember returns u, a union of type e, for people to read: its member's name, and then
+// its value as [Type.AppendJSON] shows it. A member of a newer schema has only its number.
+func (e *EnumType) FormatMember(u Union) string {
+	m := e.member(u.tag)
+	switch {
+	case u.tag == 0:
+		return "NONE"
+	case m == nil:
+		return fmt.Sprintf("%s(%d)", e.Name, u.tag)
+	}
+	// Only JSON's own callers ask for the field that it could not hold.
+	p := printer{out: []byte(m.Name + " "), flexBudget: newVerifier(u.buf).budget, owner: new(Type), current: new(Field)}
+	if u.ref == 0 {
+		p.write("null")
+	} else {
+		p.member(e, u)
+	}
+	return string(p.out)
+}
+
 // flushSize is how much a printer gathers for its sink.
 const flushSize = 64 << 10
 

@@ -1,6 +1,9 @@
 package serde
 
-import "iter"
+import (
+	"fmt"
+	"iter"
+)
 
 // A Union is a union field of a table, or an element of a vector of unions. The
 // zero Union is empty.
@@ -73,6 +76,9 @@ func (v Unions[V]) At(i int) V {
 
 // All iterates over the indexes and elements.
 func (v Unions[V]) All() iter.Seq2[int, V] { return all(v.Len(), v.At) }
+
+// String formats the elements as a slice of them is.
+func (v Unions[V]) String() string { return fmt.Sprint(collect(v.Len(), v.At)) }
 
 // UnpackUnions returns every element of v unpacked, or nil if v is absent.
 func UnpackUnions[V UnionView, U any](v Unions[V], unpack func(V) U) []U {

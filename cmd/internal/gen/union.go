@@ -2,6 +2,7 @@ package gen
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/schema"
 )
@@ -81,6 +82,21 @@ func (g *generator) unionView(e *schema.Enum) {
 	}
 
 	g.unpackUnion(e)
+
+	text := g.enumVar(e) + ".FormatMember(serde.Union(u))"
+	if !g.hasAccessor(e, "String") {
+		g.p("\n// String returns the name of the member that is present, and its value as JSON.")
+		g.p("func (u %s) String() string { return %s }", n.view, text)
+	} else if !g.hasAccessor(e, "Format") {
+		g.use("fmt")
+		g.p("\n// Format prints the name of the member that is present, and its value as JSON.")
+		g.p("func (u %s) Format(f fmt.State, verb rune) { fmt.Fprintf(f, fmt.FormatString(f, verb), %s) }", n.view, text)
+	}
+}
+
+// hasAccessor reports whether a member has taken a name. It keeps that, since programs call it.
+func (g *generator) hasAccessor(e *schema.Enum, name string) bool {
+	return slices.ContainsFunc(members(e), func(v *schema.EnumValue) bool { return g.variants[v].accessor == name })
 }
 
 func (g *generator) memberAccessors(view string, v *schema.EnumValue) {
