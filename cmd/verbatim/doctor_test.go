@@ -4,11 +4,23 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/doctor"
 )
+
+func TestDoctorKnowsAnHTTPPort(t *testing.T) {
+	web := httptest.NewServer(http.NotFoundHandler())
+	defer web.Close()
+	for _, scheme := range []string{"", "tcp://", "rc://"} {
+		if got := toolOutput(t, "", "doctor", scheme+web.Listener.Addr().String()); !strings.Contains(strings.Join(strings.Fields(got), " "), "it answered in HTTP") {
+			t.Errorf("got %s", got)
+		}
+	}
+}
 
 func TestDoctorFailsOnlyWithoutAConnection(t *testing.T) {
 	t.Setenv("VERBATIM_GSO", "off") // a problem, but no failure

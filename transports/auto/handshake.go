@@ -119,6 +119,8 @@ func (h *handshake) write(e envelope) error {
 	if err != nil {
 		return err
 	}
+	// A server of HTTP, or of another protocol of lines, would keep silent until it had a whole line.
+	text = append(text, '\n')
 	return h.setupConn.write(h.setupConn.to, append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
 }
 

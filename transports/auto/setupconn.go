@@ -49,6 +49,8 @@ func (l *setupConn) write(to io.Writer, b []byte) error {
 func (l *setupConn) hear() (start []byte, isTLS bool, err error) {
 	if start, err = readBytes(l.socket, len(magic)); err != nil {
 		return nil, false, fmt.Errorf("%w (%w)", errNotVerbatim, err)
+	} else if bytes.HasPrefix(start, []byte("HTTP/")) {
+		return nil, false, fmt.Errorf("%w (it answered in HTTP)", errNotVerbatim)
 	} else if string(start) != magic {
 		return nil, false, errNotVerbatim
 	}
