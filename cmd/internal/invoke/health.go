@@ -66,7 +66,7 @@ func OffersHealth(ctx context.Context, conn rpc.Caller) bool {
 
 // CallHealth is Call for a method from HealthMethod.
 func CallHealth(ctx context.Context, conn rpc.Caller, m Method, args []string, opts Options) error {
-	req, err := healthRequest(m, args, opts.In)
+	req, err := healthRequest(m, args, opts)
 	if err != nil {
 		return err
 	}
@@ -77,11 +77,8 @@ func CallHealth(ctx context.Context, conn rpc.Caller, m Method, args []string, o
 	return err
 }
 
-func healthRequest(m Method, args []string, stdin io.Reader) (*healthpb.HealthCheckRequest, error) {
-	if len(args) == 0 {
-		args = []string{"{}"}
-	}
-	message, err := only(m, requests(m, args, stdin))
+func healthRequest(m Method, args []string, opts Options) (*healthpb.HealthCheckRequest, error) {
+	message, err := only(m, args, opts)
 	if err != nil {
 		return nil, err
 	}
