@@ -15,32 +15,33 @@ import (
 
 // Each name in the manual's queries must be one that Prometheus is given.
 func TestTheManualsQueriesHaveTheirSeries(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/observability.md")
+	names := regexp.MustCompile(`\b(verbatim|rpc)_\w+`).FindAllString(string(manual), -1)
+	if len(names) < 5 {
+		t.Fatalf("the manual names %q: %v", names, err)
+	}
 	pages, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	ended := make(chan error)
+	ended := make(chan error, 1)
 	go func() { ended <- run(ctx, pages) }()
-	var scraped string
-	testutil.Eventually(t, "a client's call to be measured", func() bool {
+	scrape := func() string {
 		response, err := http.Get("http://" + pages.Addr().String() + "/metrics")
 		if err != nil {
 			t.Fatal(err)
 		}
 		defer response.Body.Close()
 		text, _ := io.ReadAll(response.Body)
-		scraped = string(text)
-		return strings.Contains(scraped, "rpc_client_call_duration_seconds_count")
-	})
+		return string(text)
+	}
+	testutil.Eventually(t, "a client's call to be measured", func() bool { return strings.Contains(scrape(), "rpc_client_call_duration_seconds_count") })
+	// That scrape may have read other series before the call had ended.
+	scraped := scrape()
 	cancel()
 	if err := <-ended; err != nil {
 		t.Error(err)
-	}
-	manual, err := os.ReadFile("../../docs/observability.md")
-	names := regexp.MustCompile(`\b(verbatim|rpc)_\w+`).FindAllString(string(manual), -1)
-	if len(names) < 5 {
-		t.Fatalf("the manual names %q: %v", names, err)
 	}
 	for _, name := range names {
 		if !regexp.MustCompile(`\b` + name + `\b`).MatchString(scraped) {
