@@ -43,7 +43,6 @@ type callState struct {
 	// These are set before the handler starts. hosted is nil on this package's connections.
 	hosted *HostedCall
 	values context.Context
-	stream *serverStream
 	clock  *observe.Clock
 
 	mu sync.Mutex
@@ -51,6 +50,8 @@ type callState struct {
 	// parent of a kind that they can follow without a goroutine.
 	standard        atomic.Pointer[standardContext]
 	header, trailer metadata.MD
+	// stream is that of a streaming call, until its handler returns.
+	stream *serverStream
 	// headerFinal says that the header cannot change, and headerSent that it has left.
 	headerFinal, headerSent bool
 	returned                bool
@@ -197,7 +198,8 @@ func (c *callContext) end() (header, trailer metadata.MD) {
 	}
 	state.mu.Lock()
 	defer state.mu.Unlock()
-	state.returned = true
+	// A context lives as long as any other of its slab, and must not keep the call's messages.
+	state.returned, state.stream = true, nil
 	return state.unsentHeader(), state.trailer
 }
 
@@ -213,6 +215,7 @@ func (c *callContext) replied() {
 func (s *callState) runAfterReply() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.lent = nil // for the same reason as in end
 	if funcs := s.afterReply; len(funcs) > 0 {
 		s.afterReply = nil
 		go func() {

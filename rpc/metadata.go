@@ -67,7 +67,11 @@ func (s transportStream) SendHeader(md metadata.MD) error {
 	if err := s.addHeader(md, true); err != nil {
 		return err
 	}
-	if stream := s.call.state().stream; stream != nil {
+	state := s.call.state()
+	state.mu.Lock()
+	stream := state.stream
+	state.mu.Unlock()
+	if stream != nil {
 		return stream.sendHeader()
 	}
 	return nil

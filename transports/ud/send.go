@@ -218,12 +218,19 @@ func (s *session) acknowledged(now cc.Time, h *header, selective []byte) bool {
 	return true
 }
 
+// maxKeptParts bounds the list that a chunk leaves for the next in its place. Each place would
+// otherwise come to have room for the most scattered chunk of all.
+const maxKeptParts = 32
+
 func (s *session) retire(r run) {
 	if r.record != nil {
 		r.record.Release()
 		s.records--
 	} else if c := s.chunks.At(0); r.piece+uint32(r.end-r.first) == c.count {
 		clear(c.parts)
+		if cap(c.parts) > maxKeptParts {
+			c.parts = nil
+		}
 		s.chunks.Skip()
 		s.firstChunk++
 		s.end.ChunkSent()

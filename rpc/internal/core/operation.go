@@ -14,6 +14,9 @@ const (
 	// between the applications' own memory, and so these are all the flow control there is.
 	maxOperations, maxRanges = 64, 1024
 
+	// Only maxSpareLists of the operations that wait to be reused keep their lists of pieces.
+	maxSpareLists = 4
+
 	handleSize, rangeSize = 8, 16
 	maxOperationSize      = handleSize + maxRanges*rangeSize
 )
@@ -77,6 +80,9 @@ func (r *remote) newOperation(c *Conn) *operation {
 func (r *remote) recycle(op *operation) {
 	clear(op.pieces)
 	op.pieces, op.operationState = op.pieces[:0], operationState{}
+	if len(r.spare) >= maxSpareLists {
+		op.pieces = nil
+	}
 	r.spare = append(r.spare, op)
 }
 
