@@ -44,6 +44,7 @@ func (d *Driver) watchdog() {
 		default:
 			if habit := d.habit.Load(); d.runs.CompareAndSwap(runs, runs+1) {
 				blocked(habit)
+				d.relay.wakeTogether() // the callers that the poller had gathered before that job
 				d.handOff()
 				go d.poller()
 			}

@@ -65,15 +65,25 @@ func (d *Driver) wakeCallers(now cc.Time, alone bool) (ran bool) {
 			r.skips = slowBatches
 		}
 		r.slow = slow
+		r.empty()
 	} else {
-		for _, ready := range r.batch {
-			channel.Signal(ready)
-		}
+		r.wakeTogether()
 		r.skips = max(r.skips-1, 0)
 	}
+	return ran
+}
+
+// wakeTogether wakes the whole batch at once. It is for the token's holder.
+func (r *relay) wakeTogether() {
+	for _, ready := range r.batch {
+		channel.Signal(ready)
+	}
+	r.empty()
+}
+
+func (r *relay) empty() {
 	clear(r.batch)
 	r.batch = r.batch[:0]
-	return ran
 }
 
 // pass wakes the next caller that is still waiting, or all of them.
