@@ -5,11 +5,8 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/snapshot"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
-
-var epoch = time.Now()
-
-func now() time.Duration { return time.Since(epoch) }
 
 // A Clock splits the time of one call, at one end, into stages. It starts with the first.
 type Clock struct {
@@ -47,7 +44,7 @@ func (c *Clock) Stop(answered bool) {
 func (c *Clock) running() bool { return c.started && !c.stopped }
 
 func (c *Clock) advance() {
-	t := now()
+	t := spin.Now()
 	if c.running() {
 		c.own[c.stage] += t - c.since
 	}
@@ -81,7 +78,7 @@ func (c *Clock) Times() snapshot.Times {
 	defer c.mu.Unlock()
 	t, server := c.own, c.server
 	if c.running() {
-		t[c.stage] += now() - c.since
+		t[c.stage] += spin.Now() - c.since
 	}
 	explain := func(wait, by snapshot.Stage) {
 		d := min(t[wait], server[by])
@@ -112,8 +109,8 @@ func (c *Clock) Wait(side snapshot.Side) snapshot.Wait {
 		heldBack := c.stage == snapshot.Credit && (w.Stage == snapshot.Quota || w.Stage == snapshot.Unread)
 		if heldBack || c.stage == snapshot.Unanswered {
 			// Whatever the server says, the call has not waited for longer than it has been timed.
-			return snapshot.Wait{Stage: w.Stage, At: snapshot.ServerSide, For: min(w.For, c.own.Total()+now()-c.since)}
+			return snapshot.Wait{Stage: w.Stage, At: snapshot.ServerSide, For: min(w.For, c.own.Total()+spin.Now()-c.since)}
 		}
 	}
-	return snapshot.Wait{Stage: c.stage, At: side, For: now() - c.since}
+	return snapshot.Wait{Stage: c.stage, At: side, For: spin.Now() - c.since}
 }

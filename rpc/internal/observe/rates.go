@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/snapshot"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 	"github.com/verbatim-rpc/verbatim/internal/wavesketch"
 )
 
@@ -25,7 +26,7 @@ type periods struct {
 
 // Add counts bytes that leave now.
 func (r *Rates) Add(bytes int) {
-	t := now()
+	t := spin.Now()
 	r.Bytes += uint64(bytes)
 	r.short.add(t/wavesketch.Window, bytes)
 	r.long.add(t/longWindow, bytes)
@@ -50,7 +51,7 @@ func (r *Rates) Report() func() []snapshot.Curve {
 		if short[0].Windows == 0 {
 			return nil
 		}
-		t := now()
+		t := spin.Now()
 		return []snapshot.Curve{
 			draw(short, wavesketch.Window, short[0].First+int64(short[0].Windows), t),
 			draw(long, longWindow, int64(t/longWindow)+1, t),

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/snapshot"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 const (
@@ -39,7 +40,7 @@ func slowestFirst(a, b snapshot.Call) int { return cmp.Compare(b.Delay(), a.Dela
 func Record(call snapshot.Call) {
 	recent.Lock()
 	defer recent.Unlock()
-	call.Ago = now()
+	call.Ago = spin.Now()
 	number := call.Ago / generation
 	t := &recent.tallies[number%2]
 	if t.number != number || t.methods == nil {
@@ -69,7 +70,7 @@ func addMethod(to map[methodKey]*snapshot.Method, key methodKey, more snapshot.M
 func Recent() (slowest []snapshot.Call, methods []snapshot.Method) {
 	recent.Lock()
 	defer recent.Unlock()
-	present, sums := now(), make(map[methodKey]*snapshot.Method)
+	present, sums := spin.Now(), make(map[methodKey]*snapshot.Method)
 	for _, t := range recent.tallies {
 		if t.number >= present/generation-1 {
 			slowest = append(slowest, t.slowest...)

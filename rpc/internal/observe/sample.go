@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 // Timing every call would slow the smallest by a fifth. So a process times up to sampleSize calls
@@ -36,7 +38,7 @@ func takeSample() bool {
 	s := &sampler
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t := now(); t-s.began >= samplePeriod {
+	if t := spin.Now(); t-s.began >= samplePeriod {
 		s.began, s.count = t, 0
 	}
 	s.count++

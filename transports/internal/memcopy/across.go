@@ -1,9 +1,8 @@
 package memcopy
 
 import (
-	"time"
-
 	"github.com/verbatim-rpc/verbatim/internal/heap"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 //go:generate go run ./gen -out stream_amd64.s -stubs stream_amd64.go -pkg memcopy
@@ -21,8 +20,6 @@ const (
 	maxRise = 1.25
 )
 
-var epoch = time.Now()
-
 // Across copies into memory that another core has read, and will read again. If the two share no
 // cache, an ordinary store must first fetch its line from the other, and stores that bypass the
 // caches take half the time. If they share one it is the reverse. So Across times both.
@@ -37,13 +34,13 @@ func (a *Across) Copy(dst, src []byte) int {
 	if len(src) < minTimed || len(src) >= maxTimed || !canStream {
 		return Bulk(dst, src)
 	}
-	cost, start := a.choose(), time.Since(epoch)
+	cost, start := a.choose(), spin.Now()
 	if cost == &a.streamed {
 		stream(dst, src)
 	} else {
 		Bulk(dst, src)
 	}
-	update(cost, float64(time.Since(epoch)-start)/float64(len(src)))
+	update(cost, float64(spin.Now()-start)/float64(len(src)))
 	return len(src)
 }
 
