@@ -30,11 +30,15 @@ func Dial(ctx context.Context, first Hop, peerTimeout time.Duration) (*Sender, e
 	if err != nil {
 		return nil, err
 	}
+	return newSender(conn), nil
+}
+
+func newSender(conn net.Conn) *Sender {
 	s := &Sender{conn: conn, failed: make(chan error, 1)}
 	s.more.L = &s.mu
 	s.workers.Go(s.transmit)
 	s.workers.Go(s.readReports)
-	return s, nil
+	return s
 }
 
 // Write appends to the stream, and takes over a reference to each buffer. It does not wait,
