@@ -41,11 +41,11 @@ func (w *writer) usableTerm(ctx context.Context) (*term, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.term.failed.Load() && !errors.Is(w.term.group.Status().Cause, mcast.ErrFenced) {
+		w.term.close() // first, or an attempt that fails would fence it as another writer does
 		next, err := takeOver(ctx, w.targets, w.opts)
 		if err != nil {
 			return nil, err
 		}
-		w.term.close()
 		w.term = next
 	}
 	return w.term, nil

@@ -89,3 +89,31 @@ func TestAReplicaCatchesUpWithAFasterWriter(t *testing.T) {
 		t.Errorf("after %d pages it has %d entries", pages.Load(), len(c.replicas[2].entries()))
 	}
 }
+
+// The attempt ends when the replicas have heard of its term, and have yet to save their promises.
+func TestATakeoverThatFailsDoesNotFenceItsOwnWriter(t *testing.T) {
+	c := newCluster(t, 3)
+	w := must(openWriter(t.Context(), c.Targets("tcp")))
+	defer w.close()
+	must(w.append(t.Context(), []byte("before")).wait())
+	testutil.Eventually(t, "all to have the entry", func() bool {
+		return !slices.ContainsFunc(w.status().Members, func(m mcast.MemberStatus) bool { return m.Position != 1 })
+	})
+	attempt, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	first, saved := w.term, make(chan struct{})
+	c.disks.Lock()
+	c.onSync = func() error { giveUp(); <-saved; return nil }
+	c.disks.Unlock()
+	first.failed.Store(true)
+	if _, err := w.append(attempt, []byte("lost")).wait(); err == nil {
+		t.Error("the takeover succeeded")
+	}
+	close(saved)
+	for range first.group.Watch(t.Context()) {
+		continue
+	}
+	if number, err := w.append(t.Context(), []byte("after")).wait(); number != 2 || err != nil {
+		t.Errorf("the next append gave %d, %v", number, err)
+	}
+}
