@@ -75,6 +75,19 @@ func outcomeByLength(header []byte) Outcome { return Outcome(len(header) % 3) }
 
 // startMember returns a sender's end, whose member has these devices, and what closes both.
 func startMember(t *testing.T, device string, devices *auto.Devices) (p *puppet, stop func()) {
+	p, stop = connectMember(t, device, devices)
+	p.open(NotesMethod)
+	p.open(CallsMethod)
+	return p, stop
+}
+
+func (p *puppet) open(method string) {
+	l := connection{core: p.conn, sender: &Sender{cfg: Config{Opening: bareOpening}}}
+	l.openStream(map[string]*core.Stream{NotesMethod: &p.notes, CallsMethod: &p.calls}[method], method)
+}
+
+// connectMember is startMember without the streams.
+func connectMember(t *testing.T, device string, devices *auto.Devices) (p *puppet, stop func()) {
 	p = new(puppet)
 	var own []transports.Transport
 	if devices != nil {
@@ -92,9 +105,6 @@ func startMember(t *testing.T, device string, devices *auto.Devices) (p *puppet,
 		return p.member.Accept(method)
 	})
 	p.conn = client
-	l := connection{core: client, sender: &Sender{cfg: Config{Opening: bareOpening}}}
-	l.openStream(&p.notes, NotesMethod)
-	l.openStream(&p.calls, CallsMethod)
 	return p, func() {
 		_, _ = client.Close(), server.Close() // a pipe's cannot fail
 		feeds.Wait()

@@ -52,3 +52,59 @@ func TestUnreadRepliesStopAMemberAndCount(t *testing.T) {
 		}
 	})
 }
+
+// speak says on one stream all that it takes to have call 5 run.
+func (p *puppet) speak(method string) {
+	p.open(method)
+	if method == NotesMethod {
+		p.greet("")
+		say(&p.notes, `{"kind":"skip","position":5}`)
+	} else {
+		say(&p.calls, numbered(5))
+	}
+	synctest.Wait()
+}
+
+func TestAMemberTakesItsStreamsInEitherOrder(t *testing.T) {
+	for _, methods := range [][2]string{{NotesMethod, CallsMethod}, {CallsMethod, NotesMethod}} {
+		synctest.Test(t, func(t *testing.T) {
+			p, stop := connectMember(t, "", nil)
+			defer stop()
+			p.speak(methods[0])
+			if methods[0] == NotesMethod { // a feed is quicker than the other stream
+				call := prefix{number: 5, header: 1}
+				if err := p.member.admit(call); err != nil {
+					t.Fatal(err)
+				}
+				p.member.deliver(arrival{number: 5, cost: call.cost(), Received: core.Received{Header: []byte{5}}})
+				synctest.Wait()
+			}
+			p.speak(methods[1])
+			var reply core.Received
+			if err := p.calls.Recv(&reply, nil); err != nil || string(reply.Header) != "\x05" {
+				t.Errorf("with %s first, the reply is %q, %v", methods[0], reply.Header, err)
+			}
+		})
+	}
+}
+
+// The bubble fails the test if a goroutine is left.
+func TestAMemberThatGetsOneStreamLeavesNothingBehind(t *testing.T) {
+	for name, end := range map[string]func(*puppet){
+		"closed":  func(*puppet) {},
+		"drained": func(p *puppet) { p.member.host.Conn.Drain(linger); <-p.conn.Ended() },
+	} {
+		for _, method := range []string{NotesMethod, CallsMethod} {
+			synctest.Test(t, func(t *testing.T) {
+				p, stop := connectMember(t, "", nil)
+				p.speak(method)
+				end(p)
+				stop()
+				synctest.Wait()
+				if held, histories := p.member.host.Quota.Used(), p.member.host.Server.histories; held != 0 || len(histories) != 0 {
+					t.Errorf("%s alone, %s: %d bytes still count, and %d histories", method, name, held, len(histories))
+				}
+			})
+		}
+	}
+}
