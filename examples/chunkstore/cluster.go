@@ -92,18 +92,18 @@ func newProcess(dir, command string) (*process, error) {
 }
 
 // The kernel could give an ephemeral port to another program while a process is dead. So
-// ports come from below that range, in turn from a random start.
-const lowestPort, ephemeralPorts = 10000, 32768
+// ports come from below that range and below rpctest's, in turn from a random start.
+const lowestPort, ports = 10000, 8000
 
 var (
-	firstPort  = rand.IntN(ephemeralPorts - lowestPort)
+	firstPort  = rand.IntN(ports)
 	portsTried atomic.Int32
 )
 
 // freeAddress finds a port that is free for TCP, and for a switch's UDP.
 func freeAddress() (address string, err error) {
 	for range 100 {
-		address = fmt.Sprint("127.0.0.1:", lowestPort+(firstPort+int(portsTried.Add(1)))%(ephemeralPorts-lowestPort))
+		address = fmt.Sprint("127.0.0.1:", lowestPort+(firstPort+int(portsTried.Add(1)))%ports)
 		err = tryPort(address)
 		if err == nil {
 			break

@@ -24,8 +24,6 @@ func FuzzLogFile(f *testing.F) {
 	f.Add(log[:len(log)-2], true)
 	f.Add(header[:5], false)
 	path := filepath.Join(f.TempDir(), "log")
-	defer func(was func(*os.File) error) { fsync = was }(fsync)
-	fsync = func(*os.File) error { return nil }
 	f.Fuzz(func(t *testing.T, content []byte, mend bool) {
 		content = bytes.Clone(content)
 		for rest := content[min(len(content), headerSize):]; mend && len(rest) >= recordHead; {

@@ -146,6 +146,8 @@ func TestAppendsShareAnFsync(t *testing.T) {
 		appending.Go(func() { must(w.append(t.Context(), []byte("x")).wait()) })
 	}
 	appending.Wait()
+	c.disks.Lock()
+	defer c.disks.Unlock()
 	if syncs > 2 {
 		t.Errorf("%d appends took %d syncs", appends, syncs)
 	}

@@ -19,12 +19,21 @@ import (
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
-	// No test cuts the power, and a busy disk would delay a replica's promise.
-	fsync = noSync
+	fsync = syncInCluster
 	goleak.VerifyTestMain(m)
 }
 
-func noSync(*os.File) error { return nil }
+// clusters has each by its directory. A killed server's handlers may outlive their test, so no test
+// changes fsync itself.
+var clusters sync.Map
+
+// syncInCluster leaves the disk alone: no test cuts the power, and a busy disk would delay a promise.
+func syncInCluster(f *os.File) error {
+	if c, ok := clusters.Load(filepath.Dir(f.Name())); ok {
+		return c.(*cluster).sync(f)
+	}
+	return nil
+}
 
 func check(err error) {
 	if err != nil {
@@ -56,8 +65,8 @@ type cluster struct {
 
 func newCluster(t *testing.T, n int, opts ...rpc.ServerOption) *cluster {
 	c, dir, files := &cluster{replicas: make([]*replica, n), durable: make(map[*os.File]int64)}, t.TempDir(), 0
-	fsync = c.sync
-	t.Cleanup(func() { fsync = noSync })
+	clusters.Store(dir, c)
+	t.Cleanup(func() { clusters.Delete(dir) })
 	c.Group = rpctest.NewGroup(t, n, func(i int, server *rpc.Server) {
 		files++
 		path := filepath.Join(dir, fmt.Sprint(files))

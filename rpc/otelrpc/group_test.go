@@ -76,7 +76,7 @@ func TestAGroupsFallback(t *testing.T) {
 func TestMembersAreMetrics(t *testing.T) {
 	r := newRig(t)
 	members := rpctest.NewGroup(t, 3, func(_ int, srv *rpc.Server) { testsvc.RegisterNotesServer(srv, notes{succeed}) })
-	g := members.Dial("rc", rpc.GroupName("log"), rpc.GroupMode(mcast.FanOut), rpc.MaxLag(1<<20, patience), otelrpc.Client(r.options...))
+	g := members.Dial("rc", rpc.GroupName("log"), rpc.GroupMode(mcast.FanOut), rpc.Patience(patience), rpc.MaxLag(1<<20, patience), otelrpc.Client(r.options...))
 	call := func(size int) {
 		must(testsvc.NewNotesGroupClient(g).Unary(r.ctx, &note{Data: make([]byte, size)}, rpc.Quorum(2)))
 	}

@@ -37,17 +37,29 @@ func NewGroup(t TB, n int, setUp func(member int, srv *rpc.Server), opts ...rpc.
 		holdPort(t, listener)
 		g.start(i, listener)
 	}
-	// The kernel could give an ephemeral port to a soft device while the switch is down.
-	const lowest, ephemeral, attempts = 10000, 32768, 16
+	const attempts = 16
 	var err error
 	for attempt := 0; g.sw == nil && attempt < attempts; attempt++ {
-		g.sw, err = mcast.ListenSwitch(fmt.Sprint("127.0.0.1:", lowest+rand.IntN(ephemeral-lowest)), mcast.SwitchConfig{})
+		g.sw, err = listenSwitch(t)
 	}
 	if err != nil {
 		t.Fatalf("rpctest: %v", err)
 	}
 	t.Cleanup(g.KillSwitch)
 	return g
+}
+
+// listenSwitch starts a switch on a port that stays free while it is down. That is below the ports
+// that the kernel gives out. It is even, and holding the next keeps other tests' groups off it.
+func listenSwitch(t TB) (*mcast.Switch, error) {
+	const lowest, pairs = 18000, 1000
+	port := lowest + 2*rand.IntN(pairs)
+	reservation, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+1))
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { _ = reservation.Close() })
+	return mcast.ListenSwitch(fmt.Sprint("127.0.0.1:", port), mcast.SwitchConfig{})
 }
 
 // holdPort keeps a connection to a member's port open until the test ends. The kernel then gives

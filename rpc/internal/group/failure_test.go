@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -246,14 +247,18 @@ func TestAMemberIsKilledAndRestarted(t *testing.T) {
 		for _, replica := range r.replicas {
 			replica.setHook(func(context.Context, view) error { started <- struct{}{}; <-finish; return nil })
 		}
-		go func() {
+		var killer sync.WaitGroup
+		killer.Go(func() {
 			for range 3 {
 				<-started
 			}
 			r.Kill(1)
-		}()
+		})
 		res, err := r.try(r.ctx, 1)
 		close(finish)
+		if !rpc.NotExecuted(err) {
+			killer.Wait()
+		}
 		wantCode(t, err, codes.Unavailable, r.Targets("rc")[1])
 		if rpc.NotExecuted(err) {
 			t.Error("a call that ran is said not to have")
