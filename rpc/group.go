@@ -125,6 +125,10 @@ func (g *Group) Add(ctx context.Context, target string) error {
 // effects of the calls up to position and of no later one, and the group replays the rest.
 // [GroupResult.Number] and [Group.Status] give positions. A target that is no member
 // becomes one. If it cannot be reached, it stays out until an Admit succeeds.
+//
+// After an error that wraps [mcast.ErrBehind], the member gets no calls: copy the state again, and
+// admit it again. That happens if the group no longer holds the rest, and once to a member that has
+// gone on getting calls while it was behind, since those may have run during the copy.
 func (g *Group) Admit(ctx context.Context, target string, position uint64) error {
 	if err := g.addTarget(target); err != nil {
 		return err

@@ -10,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
+	"github.com/verbatim-rpc/verbatim/rpc/internal/group"
 	"github.com/verbatim-rpc/verbatim/rpc/rpctest"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -51,6 +53,10 @@ func TestChaos(t *testing.T) {
 			case 3:
 				r.RestartSwitch()
 			case 4:
+				r.Kill(2)
+				testutil.Eventually(t, "the killed server's handlers", func() bool { // which share the replica with the next's
+					return !group.ServerOf(r.servers[2]).Progress("", group.SenderOf(r.group)).Connected
+				})
 				r.Restart(2)
 			case 5:
 				_ = r.group.Remove(target) // it is always a member

@@ -198,6 +198,7 @@ func (conn *connection) receiveReply(r *core.Received) error {
 	}
 	c, outcome := s.call(conn.answered+1), s.cfg.Outcome(r.Header)
 	if c.void && outcome != Refused {
+		m.behindAt = min(m.behindAt, c.number)
 		s.exclude(m, errRanVoid(c.number))
 		return nil
 	}

@@ -20,13 +20,18 @@ func (s *Sender) tally(m *member, c *Call, outcome Outcome) {
 	default:
 		c.dissenters, m.undecided = append(c.dissenters, m), append(m.undecided, c)
 	}
-	if c.successes < s.carriesOut(c) {
-		return
+	switch needed := s.carriesOut(c); {
+	case c.successes >= needed:
+		for _, failed := range c.dissenters {
+			s.markDissent(failed, c.number)
+		}
+		c.dissenters = nil
+	case c.successes > 0 && len(c.dissenters) > len(s.members)-needed:
+		// The next sender cannot know that too few succeeded.
+		for _, failed := range c.dissenters {
+			failed.say(note{Kind: noteExcused, Position: c.number})
+		}
 	}
-	for _, failed := range c.dissenters {
-		s.markDissent(failed, c.number)
-	}
-	c.dissenters = nil
 }
 
 // carriesOut is how many members must succeed for c to count as carried out.
@@ -34,9 +39,6 @@ func (s *Sender) carriesOut(c *Call) int { return min(c.quorum, len(s.members)/2
 
 func (s *Sender) markDissent(m *member, number uint64) {
 	s.markStale(m, fmt.Errorf("it failed call %d, which the others carried out", number))
-	if conn := m.connection; conn != nil {
-		conn.say(note{Kind: noteStale})
-	}
 }
 
 // tallyUnanswered counts the calls that a member has run, and whose replies were lost with its last
@@ -44,7 +46,7 @@ func (s *Sender) markDissent(m *member, number uint64) {
 func (s *Sender) tallyUnanswered(m *member, report *note) {
 	for n := m.position + 1; n <= report.Position; n++ {
 		outcome := Succeeded
-		if slices.Contains(report.Failed, n) || len(report.Failed) == maxFailed && n < report.Failed[0] {
+		if slices.Contains(report.Failed, n) || n <= report.FailedAfter {
 			outcome = Failed
 		}
 		switch {

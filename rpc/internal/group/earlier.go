@@ -56,8 +56,9 @@ func (h *history) mark() (position uint64, left bool) {
 	return position, h.owner == nil || h.owner.life.Err() != nil
 }
 
-// marks returns how far the server got with the latest senders to these targets that have left.
-func (s *Server) marks(targets uint64) (marks []mark) {
+// marks returns how far the server got with the latest senders to these targets that have left, and
+// which of their calls it failed.
+func (s *Server) marks(targets uint64) (marks []mark, all []outcomes) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for key, h := range s.histories {
@@ -70,7 +71,16 @@ func (s *Server) marks(targets uint64) (marks []mark) {
 	}
 	visited := func(m mark) uint64 { return s.histories[historyKey{sender: m.Sender}].visited }
 	slices.SortFunc(marks, func(a, b mark) int { return cmp.Compare(visited(b), visited(a)) })
-	return marks[:min(len(marks), maxEarlier)]
+	marks = marks[:min(len(marks), maxEarlier)]
+	room := maxFailed
+	for _, m := range marks {
+		h := s.histories[historyKey{sender: m.Sender}]
+		h.mu.Lock()
+		o := h.outcomes(room)
+		h.mu.Unlock()
+		all, room = append(all, o), room-len(o.Failed)
+	}
+	return marks, all
 }
 
 // lacking returns how many of the calls up to these marks the server lacks.
@@ -95,6 +105,7 @@ func (s *Server) adopt(targets uint64, marks []mark) {
 		h := s.visit(historyKey{sender: m.Sender})
 		h.mu.Lock()
 		h.hello.Targets, h.last.Number, h.stale = targets, max(h.last.Number, m.Position), false
+		h.failed, h.failedAfter = nil, h.last.Number
 		h.mu.Unlock()
 	}
 }

@@ -2,6 +2,7 @@ package group
 
 import (
 	"reflect"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
@@ -62,6 +63,30 @@ func (s *Server) Connections(sender uint64) (n int, stale bool) {
 func (s *Server) Position(sender uint64) (position uint64) {
 	s.inspect(historyKey{sender: sender}, func(h *history) { position = h.position })
 	return position
+}
+
+// Progress is what a server keeps of a sender's calls.
+type Progress struct {
+	Position  uint64
+	Failed    []uint64
+	Connected bool
+}
+
+// Progress returns that of a sender, whose name may be empty.
+func (s *Server) Progress(name string, sender *Sender) (p Progress) {
+	s.inspect(keyOf(&note{Name: name, Sender: sender.id}), func(h *history) {
+		p = Progress{h.position, slices.Clone(h.failed), h.users > 0}
+	})
+	return p
+}
+
+// Deafen has the sender read no more of a member's replies, as if they were still on their way. It
+// leaves the member in doubt over a call that is never made.
+func (s *Sender) Deafen(member int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.members[member]
+	m.undecided = append(m.undecided, &Call{prefix: prefix{number: maxCount}, quorum: 1})
 }
 
 // Hear has the server follow a newer writer of a name, without telling the older.

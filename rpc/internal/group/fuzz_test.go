@@ -32,7 +32,7 @@ func FuzzLine(f *testing.F) {
 	f.Add(`{"kind":"prepare","id":1,"feed":7,"mode":"chain"}` + "\n" + `{"kind":"connect","id":2,"feed":7}` + "\n" + `{"kind":"heard","id":3,"feed":7}`)
 	f.Add("5call\n6\n5again\n" + `{"kind":"promised","id":1,"name":"log"}` + "\n" + `{"kind":"complete"}` + "\n9")
 	f.Add("1reply\n" + `{"kind":"stale"}` + "\n" + `{"kind":"failed","error":"why"}` + "\n2\n" + `{"kind":"refused","error":"no","fenced":true}`)
-	f.Add("1no\n" + `{"kind":"skip","position":5}` + "\n" + `{"kind":"earlier","earlier":[{"sender":1,"position":2}]}`)
+	f.Add("1no\n" + `{"kind":"skip","position":5}` + "\n" + `{"kind":"excused","position":5}` + "\n" + `{"kind":"earlier","earlier":[{"sender":1,"position":2}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		held := mem.Held()
 		tellMember(t, text)

@@ -77,8 +77,10 @@ type progress struct {
 	last     place
 	// interrupted is the number of a call that may have run in part, or 0.
 	interrupted uint64
-	// failed has the latest calls whose handlers failed, in case the sender never gets those replies.
-	failed []uint64
+	// failed has the calls after failedAfter whose handlers failed, in case the sender never gets
+	// those replies, or dies before it has acted on them.
+	failed      []uint64
+	failedAfter uint64
 	// stale says that the server lacks the effects of calls before its position.
 	stale bool
 }
@@ -220,19 +222,21 @@ func (h *history) report(hello *note) (report note, err error) {
 	p := h.progress
 	report = note{Known: p.sender == hello.Sender, Last: p.last, Complete: h.complete()}
 	if report.Known {
-		report.Position, report.Failed = p.position, slices.Clone(p.failed)
+		report.Position, report.Failed, report.FailedAfter = p.position, slices.Clone(p.failed), p.failedAfter
+	} else if p.sender != 0 && !p.stale {
+		report.Outcomes = []outcomes{p.outcomes(maxFailed)}
 	}
 	h.mu.Unlock()
 	switch {
 	case !report.Known && h.replica != nil:
-		report.Saved = true
+		report.Saved, report.Stale = true, p.stale
 		if report.Last.Term, report.Last.Number, err = h.replica.Position(); err != nil {
 			return report, fmt.Errorf("its replica has no position: %w", err)
 		}
 	case p.interrupted != 0 && !hello.Commutative:
 		report.Error = fmt.Sprintf("call %d failed there as its connection ended, and may have run in part", p.interrupted)
 	case !report.Known && p.stale:
-		report.Error = "it failed a call of an earlier writer, which the others carried out"
+		report.Error = errFailedEarlier.Error()
 	}
 	return report, nil
 }

@@ -17,6 +17,7 @@ const joinTimeout = 10 * time.Second
 var (
 	errNoReport     = fmt.Errorf("it did not answer in %v: its last handler still runs, or its server is short of memory", joinTimeout)
 	errLacksEarlier = errors.New("it lacks calls of an earlier group of the same members")
+	errRanMeanwhile = errors.New("it was still getting calls, which any copy so far may have undone or repeated; it gets none now")
 )
 
 // join starts to keep a member connected, under mu.
@@ -111,6 +112,7 @@ func (conn *connection) greet() error {
 	}
 	if m.admitted != nil {
 		m.since, m.admitted, m.claimed, m.behind, m.stale, m.undecided = position, nil, nil, nil, nil, nil
+		m.behindAt, m.outcomes = never, nil
 	}
 	if answer.Stale {
 		s.markStale(m, errLacksEarlier)
@@ -135,6 +137,7 @@ func (conn *connection) reach(stage stage, question note) error {
 	if stage == reported && !m.compared {
 		m.compared = true
 		s.learnEarlier(answer.Earlier)
+		s.compareOutcomes(m)
 	}
 	s.changed.wake()
 	_ = s.await(conn.life, &s.changed, func() bool { return s.stage >= stage }) // the cause says more
@@ -169,6 +172,8 @@ func (s *Sender) positionOf(conn *connection) (position uint64, err error) {
 		m.position = report.Last.Number
 	}
 	switch position = m.position; {
+	case m.admitted != nil && m.reach > max(m.behindAt, s.origin.Number):
+		m.behindAt, err = never, errRanMeanwhile // its handlers have returned, or it would not have reported
 	case m.admitted != nil:
 		position = *m.admitted
 	case report.Error != "":
@@ -251,6 +256,9 @@ func (s *Sender) start(conn *connection, position uint64) {
 	if m.absent {
 		m.absent = false
 		s.events.add(slog.LevelInfo, "rpc: a member has rejoined its group", "member", m.target, "position", position, "replayed", s.next-1-position)
+	}
+	if m.stale != nil { // it may have become so since the note that started it
+		conn.say(note{Kind: noteStale})
 	}
 	conn.tellEarlier()
 	conn.catchUp((*core.Conn).Wake)

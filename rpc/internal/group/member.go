@@ -48,6 +48,9 @@ type member struct {
 	// stale is like behind, for a member that lacks something other than calls of this
 	// sender. It goes on running them, but never answers in place of another member.
 	stale error
+	// behindAt is the position at which it was found to be behind while it still got calls, or never.
+	// A later call may have run beside the application's copy, or after it.
+	behindAt uint64
 	// undecided has the calls that it has failed, and that the others may yet carry out.
 	undecided []*Call
 	// admitted is the position at which the current attempt is to start it, and claimed that of
@@ -55,8 +58,9 @@ type member struct {
 	admitted, claimed *uint64
 	// newcomer says that Add brought it, and that it has not been up since.
 	newcomer bool
-	// compared says that its marks have been taken.
+	// compared says that its marks and its outcomes of earlier senders have been taken.
 	compared bool
+	outcomes []outcomes
 	// voids has the void calls that it may have been sent whole, and has not been told to skip.
 	voids []uint64
 
@@ -71,6 +75,13 @@ type member struct {
 func (m *member) up() bool { return m.connection != nil && !m.connection.draining() }
 
 func (m *member) away() bool { return !m.up() }
+
+// say sends a note, if the member is connected.
+func (m *member) say(n note) {
+	if m.connection != nil {
+		m.connection.say(n)
+	}
+}
 
 func (m *member) tell(outcome error) {
 	if outcome != nil {
@@ -97,7 +108,7 @@ func (s *Sender) addMember(target string) *member {
 	m := s.former[target]
 	delete(s.former, target)
 	if m == nil {
-		m = &member{target: target, id: random64(), quit: func() {}}
+		m = &member{target: target, id: random64(), behindAt: never, quit: func() {}}
 	}
 	s.members = append(s.members, m)
 	return m
@@ -121,6 +132,7 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 		case vouches && m.claimed != nil && *m.claimed != latest:
 			return nil, fmt.Errorf("%s: %w", target, errBehind(fmt.Errorf("it was to be admitted at position %d, and the group is at %d", *m.claimed, latest)))
 		case vouches:
+			m.behindAt = never // it has been down since, as it does not rejoin by itself
 			s.admit(m, latest)
 		case m.behind != nil:
 			return nil, fmt.Errorf("%s: %w", target, m.behind)
@@ -132,7 +144,8 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 }
 
 // Admit has a member that is down or stale go on after position, on the caller's word that it
-// has the effects of exactly those calls. A target that is no member becomes one.
+// has the effects of exactly those calls. A target that is no member becomes one. One that has had
+// calls since it was found to be behind is only stopped, since the caller cannot know its state.
 func (s *Sender) Admit(ctx context.Context, target string, position uint64) error {
 	return s.attempt(ctx, func() (*member, error) {
 		m := s.memberOf(target)
@@ -214,7 +227,8 @@ func (s *Sender) exclude(m *member, reason error) {
 
 func (s *Sender) markStale(m *member, reason error) {
 	if m.stale == nil {
-		m.stale = errBehind(reason)
+		m.stale, m.behindAt = errBehind(reason), min(m.behindAt, m.position)
+		m.say(note{Kind: noteStale})
 		s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", m.target, "error", m.stale)
 		s.announce()
 	}

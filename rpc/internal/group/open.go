@@ -58,9 +58,12 @@ func (s *Sender) open(ctx context.Context, targets []string) (err error) {
 		return err
 	}
 	// Without a complete majority, a member in doubt may have the only copy of an acknowledged call.
-	inDoubt := !s.completeMajority(arrived)
-	for _, m := range arrived {
-		if s.cfg.Name != "" && (m.report.Error == "" || inDoubt) && s.origin.before(m.report.Last) {
+	sound := slices.DeleteFunc(slices.Clone(arrived), func(m *member) bool { return m.report.Error != "" || m.stale != nil })
+	if !s.completeMajority(sound) {
+		sound = arrived
+	}
+	for _, m := range sound {
+		if s.cfg.Name != "" && s.origin.before(m.report.Last) {
 			s.origin = m.report.Last
 		}
 	}

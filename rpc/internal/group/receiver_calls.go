@@ -238,9 +238,9 @@ func (r *Receiver) record(number uint64, s *slot) {
 		h.interrupted = number
 	case s.outcome != Refused:
 		h.position, h.last = number, place{r.hello.Term, number}
-		if s.outcome == Failed {
-			h.failed = append(h.failed[max(0, len(h.failed)+1-maxFailed):], number)
-		}
+	}
+	if s.outcome == Failed {
+		h.fail(number)
 	}
 	h.mu.Unlock()
 	if s.fed > 0 {

@@ -67,6 +67,8 @@ func (r *Receiver) act(n *note) (answer note, err error) {
 		err = r.history.save(Promise{r.hello.Term, true})
 	case n.Kind == noteStale:
 		r.history.update(func(p *progress) { p.stale = true })
+	case n.Kind == noteExcused:
+		r.history.update(func(p *progress) { p.excuse(n.Position) })
 	case n.Kind == noteSkip:
 		r.skip(n.Position)
 	default:
@@ -100,7 +102,7 @@ func (r *Receiver) greet(hello *note) (report note, err error) {
 	}
 	report, err = r.history.report(&r.hello)
 	if hello.Targets != 0 {
-		report.Earlier = r.host.Server.marks(hello.Targets)
+		report.Earlier, report.Outcomes = r.host.Server.marks(hello.Targets)
 	}
 	return report, err
 }
@@ -111,7 +113,11 @@ func (r *Receiver) start(n *note) (answer note, err error) {
 		return answer, err
 	}
 	r.history.update(func(p *progress) {
-		*p = progress{sender: r.hello.Sender, position: n.Position, last: n.Last, stale: n.Stale}
+		next := progress{sender: r.hello.Sender, position: n.Position, last: n.Last, failedAfter: n.Position, stale: n.Stale}
+		if p.sender == next.sender && p.position == next.position && !n.Admitted { // it has only reconnected
+			next.failed, next.failedAfter = p.failed, p.failedAfter
+		}
+		*p = next
 	})
 	if n.Admitted {
 		r.host.Server.adopt(r.hello.Targets, n.Earlier)

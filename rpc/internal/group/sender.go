@@ -168,7 +168,7 @@ func (s *Sender) Status() (mcast.Status, <-chan struct{}) {
 	for _, m := range s.members {
 		shown := mcast.MemberStatus{
 			Target: m.target, Epoch: m.epoch, Position: m.position, Cause: cmp.Or(m.behind, m.stale, m.cause),
-			Behind: m.behind != nil && m.admitted == nil || m.stale != nil, Evictions: m.evictions,
+			Behind: (m.behind != nil || m.stale != nil) && m.admitted == nil, Evictions: m.evictions,
 		}
 		if m.up() {
 			shown.State, shown.LagBytes = mcast.Unicast, m.connection.owed

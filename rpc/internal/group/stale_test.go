@@ -27,6 +27,13 @@ func (r *rig) failOnce(i int) {
 	r.replicas[i].setHook(nil)
 }
 
+// stop is the first admission of a member that has had calls while it was behind.
+func (r *rig) stop(i int) {
+	r.t.Helper()
+	s := r.group.Status()
+	wantCode(r.t, r.group.Admit(r.ctx, s.Members[i].Target, s.Position), codes.FailedPrecondition, "still getting calls")
+}
+
 // restartSender closes the group, and dials another once the members have noticed.
 func (r *rig) restartSender() {
 	r.t.Helper()
@@ -66,6 +73,7 @@ func TestANewSenderKnowsWhoLacksAnEarlierOnesCalls(t *testing.T) {
 					t.Error("its handlers are told of no gap")
 				}
 			}
+			r.stop(2)
 			r.admit(2, r.group.Status().Position)
 			r.call(1)
 			r.restartSender()
@@ -202,4 +210,46 @@ func TestAFailureThatARestartUndidDoesNotCount(t *testing.T) {
 	if m := r.group.Status().Members[1]; m.Behind {
 		t.Errorf("the member is %+v", m)
 	}
+}
+
+// A member's state is the list of its calls. One call runs there after the first copy: either a
+// later one, or the last that the copy has, if the member lags.
+func TestAdmitRepeatsNoCallOnAMemberThatDiffers(t *testing.T) {
+	t.Parallel()
+	each(t, []string{"later call", "lag"}, func(t *testing.T, kind string) {
+		r := newRig(t, 4).dial(mcast.FanOut)
+		r.Kill(3) // so that the group holds its calls, and could replay them
+		r.awaitUp(3, false)
+		target, member := r.Targets("rc")[2], r.replicas[2]
+		copyState := func() uint64 {
+			state, _ := r.replicas[0].seen()
+			member.mu.Lock()
+			defer member.mu.Unlock()
+			member.ids = state
+			return uint64(len(state))
+		}
+		r.failOnce(2)
+		var copied uint64
+		if kind == "lag" {
+			r.Pause(2)
+			r.call(1, rpc.Quorum(2))
+			copied = copyState()
+			r.Resume(2)
+		} else {
+			copied = copyState()
+			r.call(1, rpc.Quorum(2))
+		}
+		testutil.Eventually(t, "the call to run", func() bool { return r.group.Status().Members[2].Position == r.last })
+		err := r.group.Admit(r.ctx, target, copied)
+		if errors.Is(err, mcast.ErrBehind) {
+			copied = copyState()
+			r.call(1, rpc.Quorum(2))
+			err = r.group.Admit(r.ctx, target, copied)
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.call(1, rpc.Quorum(3))
+		r.wantAll(0, 1, 2)
+	})
 }

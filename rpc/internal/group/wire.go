@@ -29,7 +29,7 @@ const (
 	probeSize = 12 << 10
 
 	maxName = 256
-	// maxEarlier bounds the marks in a note.
+	// maxEarlier bounds the earlier senders in a note.
 	maxEarlier = 64
 	// maxFailed bounds the failed calls that a member remembers and reports.
 	maxFailed = 256
@@ -80,17 +80,19 @@ type note struct {
 
 	// These say where a member stands. Known says that Position counts this sender's calls. Last
 	// is the last call that it has run, and Saved says that a replica gave that. Since is the
-	// position at which it was last admitted, and Failed has the latest calls whose handlers failed.
-	Known    bool     `json:"known,omitempty"`
-	Position uint64   `json:"position,omitempty"`
-	Last     place    `json:"last,omitzero"`
-	Saved    bool     `json:"saved,omitempty"`
-	Since    uint64   `json:"since,omitempty"`
-	Admitted bool     `json:"admitted,omitempty"`
-	Complete bool     `json:"complete,omitempty"`
-	Stale    bool     `json:"stale,omitempty"`
-	Earlier  []mark   `json:"earlier,omitempty"`
-	Failed   []uint64 `json:"failed,omitempty"`
+	// position at which it was last admitted. Failed has the calls after FailedAfter whose handlers failed.
+	Known       bool       `json:"known,omitempty"`
+	Position    uint64     `json:"position,omitempty"`
+	Last        place      `json:"last,omitzero"`
+	Saved       bool       `json:"saved,omitempty"`
+	Since       uint64     `json:"since,omitempty"`
+	Admitted    bool       `json:"admitted,omitempty"`
+	Complete    bool       `json:"complete,omitempty"`
+	Stale       bool       `json:"stale,omitempty"`
+	Earlier     []mark     `json:"earlier,omitempty"`
+	Failed      []uint64   `json:"failed,omitempty"`
+	FailedAfter uint64     `json:"failed_after,omitempty"`
+	Outcomes    []outcomes `json:"outcomes,omitempty"`
 
 	// Feed is the number of the feed that the rest are about.
 	Feed     uint64         `json:"feed,omitempty"`
@@ -121,6 +123,7 @@ const (
 	// These get no answer.
 	noteEarlier noteKind = "earlier"
 	noteStale   noteKind = "stale"
+	noteExcused noteKind = "excused"
 	noteSkip    noteKind = "skip"
 	noteLeave   noteKind = "leave"
 	noteFailed  noteKind = "failed"
@@ -149,7 +152,12 @@ func parseNote(header []byte) (n note, err error) {
 	if err := json.Unmarshal(header, &n); err != nil {
 		return n, violation("a note is malformed: %v", err)
 	}
-	if len(n.Name) > maxName || len(n.Earlier) > maxEarlier || len(n.Failed) > maxFailed || max(n.Term, n.Position, n.Last.Term, n.Last.Number) > maxCount {
+	earlierFailures := 0
+	for _, o := range n.Outcomes {
+		earlierFailures += len(o.Failed)
+	}
+	if len(n.Name) > maxName || max(len(n.Earlier), len(n.Outcomes)) > maxEarlier || max(len(n.Failed), earlierFailures) > maxFailed ||
+		max(n.Term, n.Position, n.Last.Term, n.Last.Number) > maxCount {
 		return n, violation("a note exceeds the protocol's limits")
 	}
 	return n, nil
