@@ -25,8 +25,6 @@ type ranks struct {
 	carrier
 	*timetable
 	all []*rank
-	// onReceived, if set, is told how many steps a rank has received, after each.
-	onReceived func(steps int)
 }
 
 type rank struct {
@@ -109,9 +107,6 @@ func (r *rank) proceed() {
 				break
 			}
 			*untaken -= size
-		}
-		if r.onReceived != nil {
-			r.onReceived(r.received + 1)
 		}
 	}
 	for ; r.sent < min(r.received+r.Window, r.Steps); r.sent++ {

@@ -136,9 +136,11 @@ func TestTheFlowModelAddsUpRoundsThatItDoesNotFollow(t *testing.T) {
 }
 
 func TestTheFlowModelAddsUpBatchesThatItDoesNotFollow(t *testing.T) {
-	for _, algorithm := range []string{"rabenseifner", "doubling"} {
+	// Each has 48 batches. Over more, doubling changes its pace now and then, which no first batches can tell.
+	for algorithm, size := range map[string]cc.Bytes{"rabenseifner": 96 << 20, "doubling": 48 << 20} {
+		cfg := scenarioConfig(t, "allreduce", allReduce(algorithm, 27, size), byFlows)
 		following := func(batches int) float64 {
-			w, err := newWorld(scenarioConfig(t, "allreduce", allReduce(algorithm, 27, 96<<20), byFlows))
+			w, err := newWorld(cfg)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -149,8 +151,25 @@ func TestTheFlowModelAddsUpBatchesThatItDoesNotFollow(t *testing.T) {
 			e.report(r)
 			return r.Time
 		}
-		if few, all := following(settledBatches), following(math.MaxInt); !near(few, all, 0.05) {
-			t.Errorf("%s: %v µs from the first batches, and %v from all", algorithm, few, all)
+		all := following(math.MaxInt)
+		for _, batches := range []int{fewestBatches(17), mostBatches} {
+			if few := following(batches); !near(few, all, 0.05) {
+				t.Errorf("%s: %v µs from the first %d batches, and %v from all", algorithm, few, batches, all)
+			}
+		}
+	}
+}
+
+func TestTheFlowModelEndsEveryTree(t *testing.T) {
+	for ranks := 2; ranks <= 9; ranks++ {
+		for _, size := range []cc.Bytes{1, 100e3} {
+			for _, algorithm := range []string{"rabenseifner", "doubling"} {
+				r := run(t, "allreduce", allReduce(algorithm, ranks, size), byFlows, cutInto(4<<10), func(c *Config) { c.Delay = 0 })
+				// Some rank must at least receive a whole vector.
+				if r.Time <= float64(size)*8/100e3 {
+					t.Errorf("%s of %d bytes on %d ranks: %v", algorithm, size, ranks, r)
+				}
+			}
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
 
-// Both models are carriers. In packets, a channel is a connection.
+// The packet model is a carrier, whose channels are connections.
 
 func (p *packets) channel(from, to fabric.Address, sourcePort uint16, landed func(int64)) channel {
 	spec := simhost.Connection{SourcePort: sourcePort, Size: endless, Landed: func(n int) { landed(int64(n)) }, Drained: func() {}}
@@ -29,29 +29,4 @@ func (p *packets) enter(host fabric.Address, f func()) {
 
 func (p *packets) clock(host fabric.Address) time.Duration {
 	return p.machines[host].shard.Now().Sub(p.began)
-}
-
-// A fluidChannel is a stream.
-type fluidChannel struct {
-	*stream
-	model *fluid
-}
-
-func (m *fluid) channel(from, to fabric.Address, sourcePort uint16, landed func(int64)) channel {
-	s := m.w.newStream(from, to, sourcePort, 1)
-	s.onLanded = landed
-	return &fluidChannel{s, m}
-}
-
-func (*fluid) enter(_ fabric.Address, f func())     { f() }
-func (m *fluid) clock(fabric.Address) time.Duration { return time.Duration(m.now) }
-
-func (c *fluidChannel) Write(n int64) {
-	if c.sending {
-		c.later.Push(n)
-		return
-	}
-	c.sending = true
-	c.carry(c.model.w.cfg.MTU, n)
-	c.model.start(c.stream)
 }

@@ -54,7 +54,7 @@ func (w *world) shareRound(t *timetable) [][]ringMessage {
 			step := t.Step(from, i)
 			size := bytesOf(step.Send)
 			if !slices.Contains(peers, step.To) {
-				s := w.newStream(host, hosts[step.To], w.pairPort(from, step.To), size)
+				s := new(w.newStream(host, hosts[step.To], w.pairPort(from, step.To), size))
 				s.weight, peers, streams = 0, append(peers, step.To), append(streams, s)
 			}
 			// A rank's messages to several peers end together, since a link that one leaves goes to the rest.

@@ -1,7 +1,6 @@
 package sim
 
 import (
-	"container/heap"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
@@ -102,7 +101,7 @@ func (s *sharer) fill(streams []*stream) {
 		}
 		s.order = append(s.order, keyed[*link]{l.room / l.demand, l})
 	}
-	heap.Init(&s.order)
+	s.order.arrange()
 	for left := len(streams); left > 0; {
 		level, l := s.order[0].key, s.order[0].value
 		// A link's level only rises, as its streams are stopped elsewhere.

@@ -3,7 +3,6 @@ package sim
 import (
 	"time"
 
-	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/sim/internal/fabric"
 	"github.com/verbatim-rpc/verbatim/transports/simhost"
 )
@@ -19,21 +18,13 @@ type stream struct {
 	// latency is how long a message's last byte travels, and most the rate that the window allows.
 	latency, most float64
 	weight, rate  float64
-
-	// Of the current message's size, so much had been sent at settledAt.
-	size            int64
-	sent, settledAt float64
-	// later has the sizes of the messages that wait. sending says that there is a current one.
-	later    ring.Queue[int64]
-	sending  bool
-	onLanded func(size int64)
-	// flow is nil in an allreduce.
-	flow *flow
+	// size is that of the current message.
+	size int64
 }
 
 // newStream returns one whose current message has a size.
-func (w *world) newStream(from, to fabric.Address, sourcePort uint16, size int64) *stream {
-	s, path := &stream{weight: 1}, w.pathOf(from, to, sourcePort)
+func (w *world) newStream(from, to fabric.Address, sourcePort uint16, size int64) stream {
+	s, path := stream{weight: 1}, w.pathOf(from, to, sourcePort)
 	s.most = float64(w.cfg.Window) / float64(roundTrip(path, w.cfg.MTU)+1)
 	ports, slowest := make([]int32, 0, 2*len(path)), 0.0
 	for _, p := range path {
@@ -57,10 +48,4 @@ func (s *stream) carry(mtu int, size int64) {
 	packets := float64(packetsOf(size, mtu)) / float64(size)
 	s.size, s.wire, s.acks = size, 1+packets*headers, packets*(simhost.AckSize+fabric.Overhead)
 	s.latency = s.delay + s.perByte*float64(min(size, int64(mtu))+headers)
-}
-
-// begin starts the current message at the current rate, and returns when it would end.
-func (s *stream) begin(now float64) (end float64) {
-	s.sent, s.settledAt = 0, now
-	return now + float64(s.size)/s.rate
 }
