@@ -33,7 +33,7 @@ func (p *packets) newMachine(address fabric.Address, newEngine func(simhost.Conf
 	m := &machine{wire: p.newWire(address)}
 	m.engine = newEngine(simhost.Config{
 		Wire: &m.wire, Random: rand.New(rand.NewPCG(c.Seed, firstHostStream+uint64(address))),
-		NIC: c.Host == "nic", FrameTime: c.Rate.TimeFor(c.frame()),
+		NIC: c.Host == "nic", FrameTime: c.Rate.TimeFor(c.frame()), SkipICRC: c.protocol() != "switch",
 	})
 	p.machines[address] = m
 	m.host.Attach(m)

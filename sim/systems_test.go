@@ -36,7 +36,7 @@ func TestMemoryGrowsLinearlyWithHosts(t *testing.T) {
 	perHost := func(hosts int) float64 {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		w, err := newWorld(scenarioConfig(t, "workload", func(c *Config) { c.Hosts = hosts }))
+		w, err := newWorld(scenarioConfig(t, "workload", func(c *Config) { c.Hosts, c.Threads = hosts, 1 }))
 		if err != nil {
 			t.Fatal(err)
 		}

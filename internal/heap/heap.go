@@ -1,5 +1,5 @@
 // Package heap does with the garbage collector's memory what Go has no words for: it
-// takes it uncleared or on a page, says where a slice lies, and poisons it.
+// takes it uncleared or on a page, says where a slice lies, prefetches it, and poisons it.
 package heap
 
 import "sync/atomic"

@@ -6,6 +6,7 @@ package simhost
 import (
 	"encoding/binary"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cc"
@@ -34,6 +35,9 @@ type Config struct {
 	NIC bool
 	// FrameTime is how long the largest packet takes to leave a NIC.
 	FrameTime time.Duration
+	// SkipICRC saves the time of computing and checking each packet's CRC. All hosts must
+	// agree on it, and a replicating switch cannot do without.
+	SkipICRC bool
 }
 
 // An engine is a device or a replicating switch.
@@ -45,6 +49,10 @@ type engine interface {
 
 // A Host runs an engine on a wire, as a poller does on a socket.
 type Host struct {
+	// lines are what Warm fetches, and warmed counts its calls.
+	lines  heap.Lines
+	warmed uint
+
 	wire   timedWire
 	engine engine
 	random *rand.Rand
@@ -65,11 +73,14 @@ type Host struct {
 
 type timedWire struct {
 	Wire
-	timing flow.Timing
+	skipICRC bool
+	timing   flow.Timing
 }
 
-// Timing implements flow.Timed.
-func (w *timedWire) Timing() *flow.Timing { return &w.timing }
+// Simulated is what a soft device asks of its wire.
+func (w *timedWire) Simulated() (softroce.Wire, *flow.Timing, bool) {
+	return w.Wire, &w.timing, w.skipICRC
+}
 
 func newHost(c Config) *Host {
 	t := flow.Software
@@ -77,7 +88,7 @@ func newHost(c Config) *Host {
 		t.AckDelay, t.AckAllowance, t.PacerQuantum, t.PromptBytes, t.Burst = 0, 0, 0, 1, 1
 		t.PacerSlack = max(2*c.FrameTime, 2*time.Nanosecond)
 	}
-	return &Host{wire: timedWire{c.Wire, t}, random: c.Random, burst: t.Burst}
+	return &Host{wire: timedWire{c.Wire, c.SkipICRC, t}, random: c.Random, burst: t.Burst}
 }
 
 // New returns a host that has a soft device.
@@ -117,12 +128,21 @@ func (h *Host) Turn(now cc.Time) (deadline cc.Time) {
 
 // Warm brings the host into the processor's cache, which makes its next turns quicker if many others have had theirs.
 func (h *Host) Warm() {
-	heap.Touch(h)
-	if h.device != nil {
-		heap.Touch(&h.adapter.Info)
-		heap.Touch(&h.adapter.Timing)
-		h.device.Warm()
+	// Listing costs as much as many turns, so a host that has few goes without.
+	const listFirst, listEvery = 4, 64
+	h.lines.Prefetch()
+	h.warmed++
+	if h.warmed%listEvery != listFirst || h.adapter == nil {
+		return
 	}
+	h.lines = h.lines[:0]
+	h.lines.Add(h)
+	for port := range h.ports.Recent() {
+		h.lines.Add(port)
+	}
+	h.adapter.ListLines(&h.lines)
+	slices.Sort(h.lines)
+	h.lines = slices.Compact(h.lines)
 }
 
 // IsControl reports whether the packet that h is sending carries no data.

@@ -29,6 +29,8 @@ type calendar struct {
 	free     int32
 	// near counts the lists that have events.
 	near int
+	// Mail was scheduled before anything else that is near.
+	sortedMail
 }
 
 // A clock fires events in order of time, and those of one time in the order that they were
@@ -81,7 +83,7 @@ func (c *calendar) grow() {
 // runUntil fires the events up to and at end, and leaves the clock there.
 func (c *clock) runUntil(end cc.Time) {
 	for {
-		at := c.nextNear()
+		at := min(c.nextNear(), c.nextMail())
 		// Of two at one time, the far one was scheduled first.
 		if len(c.far) > 0 && c.far[0].at <= min(at, end) {
 			e := c.far.pop()
@@ -94,6 +96,9 @@ func (c *clock) runUntil(end cc.Time) {
 			return
 		}
 		c.now = at
+		for c.nextMail() == at {
+			c.takeMail().Fire()
+		}
 		for slot := uint64(at) % horizon; c.last[slot] != 0; {
 			last := &c.entries[c.last[slot]]
 			i := last.next

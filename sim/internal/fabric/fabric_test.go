@@ -126,6 +126,33 @@ func TestClockAgreesWithSorting(t *testing.T) {
 	}
 }
 
+func TestMailFiresInOrderOfTimeAndThenOfPosting(t *testing.T) {
+	type firing struct {
+		at cc.Time
+		id int
+	}
+	// Windows are shorter and longer than the horizon, and have too few events to sort or enough.
+	for _, delay := range []time.Duration{us, 20 * us} {
+		for _, events := range []int{20, 20000} {
+			l := Link{Rate: link.Rate, Delay: delay}
+			n, _ := build(Config{}, FatTree(6, l, l))
+			from, to := n.partitions[0], n.partitions[1]
+			var want, got []firing
+			random := rand.New(rand.NewPCG(1, 2))
+			for id := range events {
+				f := firing{n.Now().Add(time.Duration(random.IntN(500)) * delay / 200), id}
+				want = append(want, f)
+				from.post(to, f.at, Func(func() { got = append(got, firing{to.Now(), id}) }))
+			}
+			n.pass(3 * delay)
+			slices.SortStableFunc(want, func(a, b firing) int { return int(a.at - b.at) })
+			if !slices.Equal(got, want) {
+				t.Errorf("%d events fired out of order, over links of %v", events, delay)
+			}
+		}
+	}
+}
+
 func TestTransitIsWhatATrainTakes(t *testing.T) {
 	fast, slow := Link{Rate: 4e10, Delay: 2 * us}, Link{Rate: 5e9, Delay: 50 * us}
 	for name, test := range map[string]struct {

@@ -1,6 +1,9 @@
 package fabric
 
-import "github.com/verbatim-rpc/verbatim/cc"
+import (
+	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/heap"
+)
 
 // Overhead is what a packet takes on a link beyond its datagram: Ethernet's preamble,
 // header, checksum and gap, and the IPv4 and UDP headers.
@@ -53,16 +56,14 @@ type Packet struct {
 
 func (p *Packet) size() cc.Bytes { return cc.Bytes(p.Size) + Overhead }
 
-// arrival is a packet as the event of its reaching the end of a link.
-type arrival Packet
+// arrival and delivery are a packet as the event of its reaching a switch, and a host.
+type (
+	arrival  Packet
+	delivery Packet
+)
 
-func (a *arrival) Fire() {
-	if p := (*Packet)(a); p.in.host != nil {
-		p.in.host.receive(p)
-	} else {
-		p.in.node.receive(p)
-	}
-}
+func (a *arrival) Fire()  { a.in.node.receive((*Packet)(a)) }
+func (d *delivery) Fire() { d.in.host.receive((*Packet)(d)) }
 
 // A fifo is a queue of packets.
 type fifo struct{ head, tail *Packet }
@@ -82,6 +83,9 @@ func (q *fifo) pop() *Packet {
 	p := q.head
 	if p != nil {
 		q.head = p.next
+		if p.next != nil {
+			heap.Prefetch(p.next)
+		}
 	}
 	return p
 }

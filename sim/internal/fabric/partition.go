@@ -31,10 +31,8 @@ type Partition struct {
 	// claimed is the last window in which a thread took it.
 	claimed atomic.Uint64
 
-	// These are for warming the cache. warmth keeps the reads from being optimised away.
-	ports  []*Port
-	heads  []*Packet
-	warmth int
+	// ports are those of its switches and hosts.
+	ports []*Port
 }
 
 type timedEvent struct {
@@ -65,23 +63,7 @@ func (p *Partition) post(to *Partition, at cc.Time, e Event) {
 func (p *Partition) run(c *calendar, window uint, start, end cc.Time) {
 	p.calendar, p.window, p.now, p.until = c, window, start, end
 	p.outbox, p.mailAt = p.mail[window%2], cc.Never
-	inbox := func(from *Partition) *[]timedEvent { return &from.mail[1-window%2][p.index] }
-	events := 0
-	for _, from := range p.net.partitions {
-		events += len(*inbox(from))
-	}
-	p.warmPorts(events)
-	for _, from := range p.net.partitions {
-		box := inbox(from)
-		if len(*box) == 0 {
-			continue
-		}
-		p.warmMail(*box)
-		for _, l := range *box {
-			p.post(p, l.at, l.event)
-		}
-		*box = (*box)[:0]
-	}
+	p.takeIn(start, end)
 	p.runUntil(end)
 	p.calendar, p.until = nil, 0
 }

@@ -162,10 +162,13 @@ func (p *Port) transmit() {
 	if part.tap != nil {
 		part.tap(packet, p, packet.Class != class, lost)
 	}
-	if lost {
+	switch {
+	case lost:
 		p.refund(packet)
 		part.drop(packet)
-	} else {
+	case p.toHost:
+		part.post(p.far, p.free().Add(p.link.Delay), (*delivery)(packet))
+	default:
 		part.post(p.far, p.free().Add(p.link.Delay), (*arrival)(packet))
 	}
 	if !p.woken && (p.queued+p.controlQueued > 0 || p.host != nil && p.host.awaiting || p.speculative != nil && p.speculative.head != nil) {

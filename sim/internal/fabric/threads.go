@@ -11,8 +11,8 @@ const (
 	// threadWork is how many hops a window needs for each thread that is to help with it.
 	threadWork = 200
 	// A window is often over sooner than a thread could be woken. So one that has nothing to do
-	// looks so many times, for some 100 µs, before it sleeps or ends.
-	looks = 1000
+	// looks so many times, for some 500 µs, before it sleeps or ends.
+	looks = 5000
 )
 
 // A threadPool is the threads that run partitions. The first is the caller's.

@@ -2,29 +2,26 @@ package fabric
 
 import "github.com/verbatim-rpc/verbatim/internal/heap"
 
-// A large network does not fit in the processor's cache, but what one partition uses in one window
-// does. These short loops read that at the window's start, and so wait for many misses at once.
+// A large network does not fit in the processor's cache. So a partition asks for its ports at a
+// window's start, and for each packet shortly before it arrives.
 
 const (
-	// warmPorts is how many ports there may be for each event, for it to pay to read them all.
+	// warmPorts is how many ports there may be for each event, for it to pay to fetch them all.
 	warmPorts = 8
-	// warmDepth is how far into a queue a window is taken to get.
-	warmDepth = 10
+	// warmTogether is how many packets are fetched at a time, so that the searches for their pages overlap.
+	warmTogether = 32
 )
 
-func (p *Partition) warmMail(box []timedEvent) {
-	sum := 0
-	for i := range box {
-		if a, ok := box[i].event.(*arrival); ok {
-			sum += int(a.Size)
+// warmNext fetches the packets that are due after the first warmTogether events.
+func warmNext(due []timedEvent) {
+	for _, e := range due[min(warmTogether, len(due)):min(2*warmTogether, len(due))] {
+		switch p := e.event.(type) {
+		case *arrival:
+			heap.Prefetch(p)
+		case *delivery:
+			heap.PrefetchAll(p)
 		}
 	}
-	for i := range box {
-		if a, ok := box[i].event.(*arrival); ok && a.in.host != nil {
-			sum += len(a.Data) + int(a.inline[len(a.inline)-1])
-		}
-	}
-	p.warmth += sum
 }
 
 func (p *Partition) warmPorts(events int) {
@@ -32,20 +29,11 @@ func (p *Partition) warmPorts(events int) {
 		return
 	}
 	for _, port := range p.ports {
-		heap.Touch(port)
+		heap.PrefetchAll(port)
 	}
-	heads := p.heads[:0]
 	for _, port := range p.ports {
 		if port.plain.head != nil && !port.paused {
-			heads = append(heads, port.plain.head)
+			heap.Prefetch(port.plain.head)
 		}
 	}
-	for range warmDepth {
-		for i, packet := range heads {
-			if packet != nil {
-				heads[i] = packet.next
-			}
-		}
-	}
-	p.heads = heads
 }

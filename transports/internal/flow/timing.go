@@ -49,6 +49,3 @@ var Software = Timing{
 	// meanwhile, have their turn.
 	Burst: 2 * 15 * 4096,
 }
-
-// Timed is a softroce.Wire whose device keeps another timing than Software.
-type Timed interface{ Timing() *Timing }

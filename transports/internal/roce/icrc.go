@@ -50,6 +50,9 @@ func (e *Envelope) AppendIP(b []byte, size int, class, hops uint8) []byte {
 // headers, with the fields that routers change read as ones, and the payload.
 // The zero value is ready; it is not safe for concurrent use.
 type ICRC struct {
+	// Off makes each ICRC zero, and passes each packet. It is for a simulated link, which damages none.
+	Off bool
+
 	crc     uint32
 	n       int
 	pending [gathered]byte
@@ -63,6 +66,9 @@ type ICRC struct {
 // Begin starts on a packet of size bytes, ICRC included. head is its start, and
 // holds at least the BTH.
 func (c *ICRC) Begin(e *Envelope, size int, head []byte) {
+	if c.Off {
+		return
+	}
 	if isTranslated(head) {
 		e = &blank
 	}
@@ -89,6 +95,9 @@ func (c *ICRC) Begin(e *Envelope, size int, head []byte) {
 
 // Write adds the packet's next bytes.
 func (c *ICRC) Write(p []byte) {
+	if c.Off {
+		return
+	}
 	if c.n+len(p) <= gathered {
 		c.n += copy(c.pending[c.n:], p)
 		return
@@ -139,6 +148,9 @@ func (c *ICRC) sum() uint32 {
 // the value that makes the ICRC right and returns it. That leaves 16 bits of
 // checking, and more if the caller knows which values the sender uses.
 func (c *ICRC) Check(e *Envelope, packet []byte) (id uint16, ok bool) {
+	if c.Off {
+		return e.ID, true
+	}
 	end := len(packet) - ICRCSize
 	c.cover(e, packet)
 	diff := c.sum() ^ binary.LittleEndian.Uint32(packet[end:])

@@ -58,14 +58,20 @@ type Device struct {
 
 var _ verbs.Device = (*Device)(nil)
 
+// simulated is how package simhost gives a device its wire, with another timing than that of software.
+type simulated interface {
+	Simulated() (wire Wire, timing *flow.Timing, skipICRC bool)
+}
+
 // New returns a device that owns wire. Its queue pair numbers come from random,
 // which must be unpredictable outside tests: they keep strangers' packets out.
 func New(wire Wire, random rand.Source) *Device {
 	d := &Device{wire: wire, random: rand.New(random), timing: &flow.Software, peers: make(map[uint64]*Peer)}
-	if timed, ok := wire.(flow.Timed); ok {
-		d.timing = timed.Timing()
+	if s, ok := wire.(simulated); ok {
+		d.wire, d.timing, d.in.icrc.Off = s.Simulated()
+		d.out.icrc.Off = d.in.icrc.Off
 	}
-	d.out.init(wire)
+	d.out.init(d.wire)
 	d.in.own = wire.Addr()
 	return d
 }
