@@ -62,6 +62,8 @@ func Dial(ctx context.Context, target string, opts ...DialOption) (*Conn, error)
 		code := codes.Unavailable
 		if ctx.Err() != nil {
 			code = status.FromContextError(ctx.Err()).Code()
+		} else if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+			code = codes.DeadlineExceeded // a socket's timer may fire before the context's
 		}
 		return nil, errorf(code, "dial %s: %w", target, err)
 	}

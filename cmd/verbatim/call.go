@@ -80,7 +80,7 @@ func (f *callFlags) run(cmd *cobra.Command, args []string) error {
 	if err == nil {
 		defer conn.Close()
 		err = abandonable(ctx, func() error { return f.use(ctx, cmd, conn, args[1:]) })
-		if errors.Is(err, context.DeadlineExceeded) {
+		if _, isStatus := status.FromError(err); !isStatus && errors.Is(err, context.DeadlineExceeded) {
 			err = status.FromContextError(err).Err()
 		}
 	}
