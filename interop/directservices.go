@@ -56,7 +56,7 @@ func (d directServices) begin(ctx context.Context, plain *stubHandler) (context.
 func (d directServices) serveUnary(ctx context.Context, m *rpc.Method, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (reply any, err error) {
 	defer recoverCall(d.settings.Logger, m.Name, &err)
 	// gRPC has decoded the request already.
-	rest := func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // the signature is gRPC's
+	rest := func(_ any, ctx context.Context, _ func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		if intercept == nil {
 			return next(ctx, req)
 		}

@@ -136,6 +136,9 @@ func FuzzHandshake(f *testing.F) {
 	f.Add(greeting+`"transport":"rc","body":{"soft":true,"cc":"timely","cc_params":{"beta":"0.5"}}}`+"\n{"+softSide+done, []byte{1, 2, 1, 3})
 	f.Add(greeting+`"transport":"ud","body":{"soft":true,"recovery":"dcp","sl":1}}`+"\n{"+udSide+done, []byte{1})
 	f.Add(greeting+`"transport":"rc","body":{"soft":true,`+translated+"}}\n{"+strings.Replace(softSide, "{", `{"proof":"7",`, 1), []byte{})
+	for _, bond := range []string{`{"token":"t"}`, `{"token":"t","number":1}`} {
+		f.Add(greeting+`"transport":"rc","body":{"soft":true,"bond":`+bond+"}}\n{"+softSide+done, []byte{})
+	}
 	for _, controller := range cc.Names() {
 		f.Add(greeting+`"transport":"ud","body":{"soft":true,"cc":"`+controller+`","cc_params":{"reserve":"on"}}}`+"\n{"+udSide+done, []byte{})
 	}

@@ -38,10 +38,12 @@ func testAwkwardSchema(t *testing.T, m *module) {
 			fmt.Println(v)
 			fmt.Println(v.Nan(), v.Inf(), v.MinusZero(), v.Largest(), v.Tiny(), v.Big(), v.Small(), v.Flags(), v.HasMaybe())
 			fmt.Println(must(awkward.VerifyFailure(must(serde.Marshal(&awkward.Failure{Error: "e"})))))
+			fmt.Println(v.Choice(), awkward.PrintedView{})
 		}`)
 	const want = `{"perhaps":false,"choice_type":"type","choice":{},"outer":{"one":[{"map":false,"big":"Zero"}],"bits":[false,false],"s":"Zero"}}
 NaN -Inf -0 3.4028235e+38 5e-324 Max Min Low High false
 {"error":"e"}
+type {} NONE
 `
 	if got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
