@@ -28,7 +28,9 @@ type Exposer interface {
 // A Domain is a protection domain for one peer. Only a queue pair that is made with it takes
 // READs and WRITEs, and only for the domain's own memory. Such a queue pair posts nothing.
 type Domain interface {
-	Expose(b []byte, readable, writable bool) (RemoteMR, error)
+	// Expose gives b addresses from lowest on, or up to 1 GiB later. A NIC may give it the key of
+	// a region that has been closed, so only its addresses keep out what is still on its way to that one.
+	Expose(b []byte, lowest uint64, readable, writable bool) (RemoteMR, error)
 	// Close must follow that of its queue pairs and regions.
 	Close() error
 }

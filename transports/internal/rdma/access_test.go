@@ -21,7 +21,6 @@ func (h *keyHost) Ask(context.Context, []byte) ([]byte, error) {
 	return json.Marshal(&keys{Size: 1, Rights: transports.Writable, Rails: [MaxRails]*railKey{{}}})
 }
 
-// A NIC may give the key of a revoked region to the next, which a WRITE would then reach.
 func TestKeysThatARevocationOvertookAreNotUsed(t *testing.T) {
 	const handle = 7
 	a, host := new(accessor), new(keyHost)

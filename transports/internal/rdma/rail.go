@@ -37,7 +37,13 @@ type rail struct {
 	domain  verbs.Domain
 	served  [directions]*QP
 	windows map[uint64]verbs.RemoteMR
+	// No window has had an address from nextAddress on. None gets one twice, since a NIC uses keys
+	// again, and a WRITE to a region that was revoked may be on its way at any time.
+	nextAddress uint64
 }
+
+// lastAddress leaves room for any region. A rail that gets there leaves new regions to messages.
+const lastAddress = 1 << 62
 
 // newRail returns nil for a link that cannot have one.
 func (h *handshake) newRail(a Agreement) *rail {
@@ -83,7 +89,7 @@ type keys struct {
 	Rights transports.Rights `json:"rights"`
 	// Rails has nil for a device that could not expose it.
 	Rails [MaxRails]*railKey `json:"rails"`
-	// stale keys start no more READs or WRITEs, since a NIC may give them to another region.
+	// stale keys start no more READs or WRITEs, since those would break their lanes.
 	stale atomic.Bool
 }
 
@@ -134,10 +140,11 @@ func (r *rail) window(handle uint64, memory []byte, rights transports.Rights) ve
 	if rights == 0 || r.makeDomain() != nil {
 		return nil
 	}
-	if r.windows[handle] == nil {
+	if r.windows[handle] == nil && r.nextAddress < lastAddress {
 		r.adapter.Command(r.do, func() {
-			if w, err := r.domain.Expose(memory, rights&transports.Readable != 0, rights&transports.Writable != 0); err == nil {
-				r.windows[handle] = w
+			w, err := r.domain.Expose(memory, r.nextAddress, rights&transports.Readable != 0, rights&transports.Writable != 0)
+			if err == nil {
+				r.windows[handle], r.nextAddress = w, w.Start().Address+uint64(len(memory))
 			}
 		})
 	}

@@ -3,6 +3,8 @@
 package ibverbs
 
 import (
+	"errors"
+	"math/bits"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -48,7 +50,11 @@ func (d *device) NewDomain() (verbs.Domain, error) {
 }
 
 // Expose does without relaxed ordering, since no completion here follows a WRITE.
-func (p *domain) Expose(b []byte, readable, writable bool) (verbs.RemoteMR, error) {
+func (p *domain) Expose(b []byte, lowest uint64, readable, writable bool) (verbs.RemoteMR, error) {
+	lib := p.device.lib
+	if lib.regMRAt == nil {
+		return nil, errors.New("libibverbs lacks ibv_reg_mr_iova: install rdma-core 25 or later")
+	}
 	var access int32
 	if readable {
 		access |= accessRemoteRead
@@ -56,11 +62,23 @@ func (p *domain) Expose(b []byte, readable, writable bool) (verbs.RemoteMR, erro
 	if writable {
 		access |= accessRemoteWrite | accessLocalWrite
 	}
-	r, err := p.device.register(p.pd, b, access)
+	var start uint64
+	r, err := p.device.register(p.pd, b, func() *cMR {
+		start = remoteAddress(uint64(address(&b[0])), len(b), lowest)
+		return lib.regMRAt(p.pd, &b[0], uintptr(len(b)), start, access)
+	})
 	if err != nil {
 		return nil, err
 	}
-	return window{r, verbs.Remote{Address: uint64(address(&b[0])), Key: r.mr.rkey}}, nil
+	return window{r, verbs.Remote{Address: start, Key: r.mr.rkey}}, nil
+}
+
+// remoteAddress keeps the place of memory within its page, as the kernel demands. It does so for
+// any huge page that the memory could fill too, since a NIC then needs fewer translations.
+func remoteAddress(local uint64, size int, lowest uint64) uint64 {
+	const largestPage, largestHugePage = 64 << 10, 1 << 30
+	page := min(max(uint64(1)<<bits.Len(uint(size)), largestPage), largestHugePage)
+	return lowest + (local-lowest)%page
 }
 
 func (p *domain) Close() error {

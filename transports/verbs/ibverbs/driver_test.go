@@ -200,3 +200,15 @@ func TestEvents(t *testing.T) {
 		t.Error("the queue pair that failed, and no other, must be flushed, and the other drained")
 	}
 }
+
+func TestRemoteAddress(t *testing.T) {
+	const local = 0x7f12_3456_789a
+	for _, c := range []struct {
+		size         int
+		lowest, want uint64
+	}{{1, 0, 0x789a}, {1, 0x789a, 0x789a}, {1, 0x789b, 0x1_789a}, {2 << 20, 0, 0x16_789a}, {1 << 40, 1 << 50, 1<<50 + 0x3456_789a}} {
+		if got := remoteAddress(local, c.size, c.lowest); got != c.want {
+			t.Errorf("%+v: got %#x", c, got)
+		}
+	}
+}

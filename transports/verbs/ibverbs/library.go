@@ -32,6 +32,9 @@ type library struct {
 	createAH  func(pd handle, attr *cAHAttr) handle
 	destroyAH func(ah handle) int32
 
+	// regMRAt is nil in a library from before 2019.
+	regMRAt func(pd handle, start *byte, length uintptr, address uint64, access int32) *cMR
+
 	createChannel  func(*cContext) *cChannel
 	destroyChannel func(*cChannel) int32
 	createCQ       func(c *cContext, depth int32, user uintptr, channel *cChannel, vector int32) handle
@@ -70,6 +73,9 @@ func load(name string) (*library, error) {
 	// A library with this function drops the flag where the kernel lacks it.
 	if _, err := purego.Dlsym(so, "ibv_reg_mr_iova2"); err == nil {
 		l.access |= accessRelaxedOrdering
+	}
+	if function, err := purego.Dlsym(so, "ibv_reg_mr_iova"); err == nil {
+		purego.RegisterFunc(&l.regMRAt, function)
 	}
 	for symbol, field := range map[string]any{
 		"__errno_location":         &l.errnoLocation,

@@ -25,14 +25,14 @@ type region struct {
 }
 
 func (d *device) Register(b []byte) (verbs.MR, error) {
-	r, err := d.register(d.pd, b, d.lib.access)
+	r, err := d.register(d.pd, b, func() *cMR { return d.lib.regMR(d.pd, &b[0], uintptr(len(b)), d.lib.access) })
 	if err != nil {
 		return nil, err
 	}
 	return r, nil
 }
 
-func (d *device) register(pd handle, b []byte, access int32) (*region, error) {
+func (d *device) register(pd handle, b []byte, regMR func() *cMR) (*region, error) {
 	d.closing.RLock()
 	defer d.closing.RUnlock()
 	if d.context == nil || pd == 0 {
@@ -41,7 +41,7 @@ func (d *device) register(pd handle, b []byte, access int32) (*region, error) {
 	if len(b) == 0 {
 		return nil, errors.New("cannot register no memory")
 	}
-	mr, err := create(d.lib, func() *cMR { return d.lib.regMR(pd, &b[0], uintptr(len(b)), access) })
+	mr, err := create(d.lib, regMR)
 	if err != nil {
 		return nil, d.wrap(fmt.Sprintf("register %d bytes", len(b)), blameMemlock(err))
 	}

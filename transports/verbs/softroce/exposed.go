@@ -16,7 +16,7 @@ import (
 // maxReads bounds the requests that wait for their responses to be sent.
 const maxReads = 1024
 
-// A domain numbers its windows from 1, and addresses the bytes of each from 0.
+// A domain numbers its windows from 1.
 type domain struct {
 	windows map[uint32]*window
 	lastKey uint32
@@ -24,7 +24,7 @@ type domain struct {
 
 type window struct {
 	domain             *domain
-	key                uint32
+	start              verbs.Remote
 	memory             []byte // nil once it is closed
 	readable, writable bool
 }
@@ -37,22 +37,22 @@ func (*Device) NewDomain() (verbs.Domain, error) {
 // MaxReads implements [verbs.Exposer].
 func (*Device) MaxReads() int { return maxReads }
 
-func (d *domain) Expose(b []byte, readable, writable bool) (verbs.RemoteMR, error) {
+func (d *domain) Expose(b []byte, lowest uint64, readable, writable bool) (verbs.RemoteMR, error) {
 	if d.lastKey == 1<<32-1 {
 		return nil, errors.New("softroce: the domain has used all its keys")
 	}
 	d.lastKey++
-	w := &window{d, d.lastKey, b, readable, writable}
-	d.windows[w.key] = w
+	w := &window{d, verbs.Remote{Address: lowest, Key: d.lastKey}, b, readable, writable}
+	d.windows[d.lastKey] = w
 	return w, nil
 }
 
 func (*domain) Close() error { return nil }
 
-func (w *window) Start() verbs.Remote { return verbs.Remote{Key: w.key} }
+func (w *window) Start() verbs.Remote { return w.start }
 
 func (w *window) Close() error {
-	delete(w.domain.windows, w.key)
+	delete(w.domain.windows, w.start.Key)
 	w.memory = nil
 	return nil
 }
@@ -66,11 +66,14 @@ type extent struct {
 // find returns what a request names, if that is allowed.
 func (d *domain) find(h roce.RETH, writes bool) (extent, bool) {
 	w := d.windows[h.Key]
-	if w == nil || writes && !w.writable || !writes && !w.readable ||
-		h.Address > uint64(len(w.memory)) || uint64(h.Length) > uint64(len(w.memory))-h.Address {
+	if w == nil || writes && !w.writable || !writes && !w.readable {
 		return extent{}, false
 	}
-	return extent{w, int(h.Address), int(h.Length)}, true
+	offset, size := h.Address-w.start.Address, uint64(len(w.memory))
+	if offset > size || uint64(h.Length) > size-offset {
+		return extent{}, false
+	}
+	return extent{w, int(offset), int(h.Length)}, true
 }
 
 // take returns the next n bytes, unless the window has been closed.

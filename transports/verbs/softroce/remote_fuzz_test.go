@@ -42,9 +42,9 @@ func FuzzReadsAndWrites(f *testing.F) {
 
 		domain, err := r.b.NewDomain()
 		r.must(err)
-		_, err = domain.Expose(readable, true, false)
+		_, err = domain.Expose(readable, 0, true, false)
 		r.must(err)
-		window, err := domain.Expose(writable, false, true)
+		window, err := domain.Expose(writable, 0, false, true)
 		r.must(err)
 		cq, err := r.b.NewCQ(2)
 		r.must(err)

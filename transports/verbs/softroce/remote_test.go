@@ -38,7 +38,7 @@ func accessUnderFaults(t *testing.T, m mode, seed uint64, op verbs.Op, withdraws
 	}
 	domain, err := r.b.NewDomain()
 	r.must(err)
-	mr, err := domain.Expose(there, true, true)
+	mr, err := domain.Expose(there, 1<<40, true, true)
 	r.must(err)
 	cq, err := r.b.NewCQ(2)
 	r.must(err)

@@ -11,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/verbatim-rpc/verbatim/internal/arenas"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -50,6 +53,30 @@ func TestRegionsByMessagesOnANIC(t *testing.T) {
 	n.Run(t, 2, 8)
 	if near, far := n.near.Counters(), n.far.Counters(); far.Reads+far.Writes > 0 {
 		t.Errorf("the client used READ or WRITE: %+v, %+v", near, far)
+	}
+}
+
+// The NIC gives the new region the key of the old one.
+func TestALateWriteMissesTheNextRegion(t *testing.T) {
+	n := connectNICs(t, "verbs", nil)
+	ctx, there, block := regiontest.Context(t), n.Server.Memory[:64<<10], n.Client.Memory[:64<<10]
+	regiontest.Fill(block, 1)
+	old := n.Server.Share(t, there, rpc.Writable)
+	n.near.Device().DelayWrites(true)
+	written := make(chan error, 1)
+	go func() { written <- n.Client.Write(ctx, old.Handle(), rpc.Range{Data: block}) }()
+	testutil.Eventually(t, "the WRITE to be on its way", func() bool { return n.near.Counters().Delayed > 0 })
+	old.Revoke()
+	next := n.Server.Share(t, there, rpc.Readable|rpc.Writable)
+	if err := n.Client.Read(ctx, next.Handle(), rpc.Range{Data: n.Client.Memory[mib:][:1]}); err != nil {
+		t.Fatal(err)
+	}
+	n.near.Device().DelayWrites(false)
+	if err := <-written; status.Code(err) != codes.NotFound || bytes.Count(there, []byte{0}) != len(there) {
+		t.Errorf("the write changed the next region, or ended with %v", err)
+	}
+	if err := n.Client.Write(ctx, next.Handle(), rpc.Range{Data: block}); err != nil || !bytes.Equal(there, block) {
+		t.Errorf("a write to the next region left wrong bytes, or ended with %v", err)
 	}
 }
 

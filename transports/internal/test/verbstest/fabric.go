@@ -22,7 +22,7 @@ type Fabric struct {
 	random  *rand.Rand
 	devices []*FakeDevice
 	lastGID netip.Addr
-	lastKey uint32 // keys and queue pair numbers are never used twice
+	lastKey uint32 // local keys and queue pair numbers are never used twice
 	lastQP  verbs.QPN
 	misuses []error
 }

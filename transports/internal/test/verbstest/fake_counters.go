@@ -20,6 +20,8 @@ type Counters struct {
 	// NotReady counts messages that came when no receive was posted: each an
 	// RNR NAK on RC, and a lost datagram on UD.
 	NotReady int
+	// Delayed counts the times that [FakeDevice.DelayWrites] held one back.
+	Delayed int
 }
 
 // Add adds times the other's counts.
@@ -33,6 +35,7 @@ func (c *Counters) Add(other Counters, times int) {
 	c.Copied += times * other.Copied
 	c.QueueFull += times * other.QueueFull
 	c.NotReady += times * other.NotReady
+	c.Delayed += times * other.Delayed
 }
 
 // Counters returns the totals since the device was made.

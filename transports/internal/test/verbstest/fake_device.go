@@ -55,6 +55,7 @@ type FakeDevice struct {
 	cqs             []*fakeCQ
 	srqs            []*fakeSRQ
 	mrs             map[uint32]*fakeMR
+	windows         map[uint32]*fakeWindow
 	routes, domains int
 	locked          int64
 
@@ -69,6 +70,7 @@ type FakeDevice struct {
 	counters                 Counters
 	accesses                 ring.Queue[access]
 	dark, down, dead, closed bool
+	delaysWrites             bool
 }
 
 var _ verbs.Device = (*FakeDevice)(nil)
@@ -81,12 +83,13 @@ func (f *Fabric) NewDevice(config FakeConfig) *FakeDevice {
 	config.MaxQueueDepth = cmp.Or(config.MaxQueueDepth, 8192)
 	config.MaxCQDepth = cmp.Or(config.MaxCQDepth, 65536)
 	d := &FakeDevice{
-		fabric: f,
-		config: config,
-		mrs:    map[uint32]*fakeMR{},
-		calls:  map[Op]int{},
-		doomed: map[call]bool{},
-		during: map[Op]func(){},
+		fabric:  f,
+		config:  config,
+		mrs:     map[uint32]*fakeMR{},
+		windows: map[uint32]*fakeWindow{},
+		calls:   map[Op]int{},
+		doomed:  map[call]bool{},
+		during:  map[Op]func(){},
 	}
 	if err := unix.Pipe(d.pipe[:]); err != nil {
 		panic(fmt.Errorf("verbstest: make a device's pipe: %w", err))

@@ -6,17 +6,17 @@ import (
 	"github.com/verbatim-rpc/verbatim/transports/verbs"
 )
 
-const fakeReads = 16
+const fakeReads, firstRemoteKey = 16, 1 << 31
 
 type fakeDomain struct {
 	device  *FakeDevice
-	windows map[uint32]*fakeWindow
+	windows int
 	closed  bool
 }
 
 type fakeWindow struct {
 	domain             *fakeDomain
-	key                uint32
+	start              verbs.Remote
 	memory             []byte
 	readable, writable bool
 }
@@ -31,10 +31,12 @@ func (d *FakeDevice) NewDomain() (verbs.Domain, error) {
 		return nil, err
 	}
 	d.domains++
-	return &fakeDomain{device: d, windows: map[uint32]*fakeWindow{}}, nil
+	return &fakeDomain{device: d}, nil
 }
 
-func (p *fakeDomain) Expose(b []byte, readable, writable bool) (verbs.RemoteMR, error) {
+// Expose takes the first key that is free. Drivers use keys again too: erdma's is a bare index
+// (erdma_create_stag), and those of mlx5, irdma and rxe add only 8 bits to one.
+func (p *fakeDomain) Expose(b []byte, lowest uint64, readable, writable bool) (verbs.RemoteMR, error) {
 	d := p.device
 	defer d.command(OpExpose)()
 	if err := d.admit(OpExpose, d.closed || p.closed); err != nil {
@@ -43,9 +45,14 @@ func (p *fakeDomain) Expose(b []byte, readable, writable bool) (verbs.RemoteMR, 
 	if err := d.lock(b); err != nil {
 		return nil, err
 	}
-	d.fabric.lastKey++
-	w := &fakeWindow{p, d.fabric.lastKey, b, readable, writable}
-	p.windows[w.key] = w
+	local, _ := bounds(b)
+	start := verbs.Remote{Address: lowest + (uint64(local)-lowest)%pageSize, Key: firstRemoteKey}
+	for d.windows[start.Key] != nil {
+		start.Key++
+	}
+	w := &fakeWindow{p, start, b, readable, writable}
+	d.windows[start.Key] = w
+	p.windows++
 	return w, nil
 }
 
@@ -55,7 +62,7 @@ func (p *fakeDomain) Close() error {
 	if p.closed || d.closed {
 		return nil
 	}
-	if len(p.windows) > 0 || slices.ContainsFunc(d.qps, func(qp *fakeQP) bool { return qp.domain == p }) {
+	if p.windows > 0 || slices.ContainsFunc(d.qps, func(qp *fakeQP) bool { return qp.domain == p }) {
 		return d.misuse("a domain was closed before its windows and queue pairs")
 	}
 	p.closed = true
@@ -63,18 +70,16 @@ func (p *fakeDomain) Close() error {
 	return d.count(OpClose)
 }
 
-func (w *fakeWindow) Start() verbs.Remote {
-	start, _ := bounds(w.memory)
-	return verbs.Remote{Address: uint64(start), Key: w.key}
-}
+func (w *fakeWindow) Start() verbs.Remote { return w.start }
 
 func (w *fakeWindow) Close() error {
 	d := w.domain.device
 	defer d.command(OpClose)()
-	if w.domain.windows[w.key] == nil || d.closed {
+	if d.windows[w.start.Key] != w || d.closed {
 		return nil
 	}
-	delete(w.domain.windows, w.key)
+	delete(d.windows, w.start.Key)
+	w.domain.windows--
 	d.locked -= pinned(w.memory)
 	return d.count(OpClose)
 }
@@ -106,15 +111,22 @@ func (p *fakeDomain) find(s *pendingSend) []byte {
 	if p == nil {
 		return nil
 	}
-	w := p.windows[s.remote.Key]
-	if w == nil || s.op == verbs.OpRead && !w.readable || s.op == verbs.OpWrite && !w.writable {
+	w := p.device.windows[s.remote.Key]
+	if w == nil || w.domain != p || s.op == verbs.OpRead && !w.readable || s.op == verbs.OpWrite && !w.writable {
 		return nil
 	}
-	offset := s.remote.Address - w.Start().Address
+	offset := s.remote.Address - w.start.Address
 	if offset > uint64(len(w.memory)) || s.length > len(w.memory)-int(offset) {
 		return nil
 	}
 	return w.memory[offset:][:s.length]
+}
+
+// DelayWrites keeps the device's WRITEs on their way, as a congested path could, or lets them arrive.
+func (d *FakeDevice) DelayWrites(delay bool) {
+	d.fabric.mu.Lock()
+	defer d.fabric.mu.Unlock()
+	d.delaysWrites = delay
 }
 
 // Node is the device's NUMA node.

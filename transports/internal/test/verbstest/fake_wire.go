@@ -108,6 +108,11 @@ func (qp *fakeQP) transmitMessage(s *pendingSend) (left bool, status verbs.Statu
 		peer.device.raise(verbs.Event{Kind: verbs.QPFailed, QP: peer.num, Cause: err.Error()})
 		return false, verbs.RemoteInvalid
 	}
+	if s.op == verbs.OpWrite && d.delaysWrites {
+		d.counters.Delayed++
+		qp.retryAt, qp.waiting = d.now.Add(rnrDelay), true
+		return false, verbs.Success
+	}
 	if s.op != verbs.OpSend {
 		if status := peer.serve(s, conn.Reads); status != verbs.Success {
 			return false, status

@@ -30,7 +30,11 @@ func (r *rig) reach(domain verbs.Domain) *end {
 }
 
 func (r *rig) expose(domain verbs.Domain, memory []byte, readable, writable bool) verbs.RemoteMR {
-	mr, err := domain.Expose(memory, readable, writable)
+	return r.exposeFrom(domain, memory, 1<<60, readable, writable)
+}
+
+func (r *rig) exposeFrom(domain verbs.Domain, memory []byte, lowest uint64, readable, writable bool) verbs.RemoteMR {
+	mr, err := domain.Expose(memory, lowest, readable, writable)
 	r.must(err)
 	return mr
 }
@@ -75,6 +79,7 @@ func testRefusedAccess(r *rig) {
 	readable, writable := r.expose(domain, there, true, false).Start(), r.expose(domain, there, false, true).Start()
 	stale := closed.Start()
 	r.must(closed.Close())
+	later := r.exposeFrom(domain, there, stale.Address+uint64(len(there)), true, true).Start()
 	for name, c := range map[string]struct {
 		domain verbs.Domain
 		op     verbs.Op
@@ -86,6 +91,7 @@ func testRefusedAccess(r *rig) {
 		"a read without the right":  {domain, verbs.OpRead, writable, 0},
 		"a write without the right": {domain, verbs.OpWrite, readable, 0},
 		"a stale key":               {domain, verbs.OpWrite, stale, 0},
+		"a stale address":           {domain, verbs.OpWrite, verbs.Remote{Address: stale.Address, Key: later.Key}, 0},
 		"another domain's key":      {other, verbs.OpWrite, both, 0},
 	} {
 		x := r.reach(c.domain)
