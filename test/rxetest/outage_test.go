@@ -10,11 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/verbatim-rpc/verbatim/rpc"
-	"github.com/verbatim-rpc/verbatim/test/rxetest/internal/echo"
 )
 
 // testOutage takes the host's end of the link down, under calls that keep both directions busy.
@@ -83,33 +79,23 @@ func TestInterfaceDown(t *testing.T) {
 		checkEcho(ctx, t, conn, 64)
 		return conn
 	}
-	var idle, busy, doomed []*rpc.Conn
+	var idle, busy []*rpc.Conn
 	for _, to := range []end{guestEnd, hostEnd} {
 		idle = append(idle, dial("rc", to), dial("ud", to))
-		busy = append(busy, dial("ud", to))
-		doomed = append(doomed, dial("rc", to))
+		busy = append(busy, dial("rc", to), dial("ud", to))
 	}
 	var callers sync.WaitGroup
 	var mended atomic.Bool
 	defer callers.Wait()
 	defer mended.Store(true)
-	for _, conn := range busy {
-		callers.Go(func() {
-			for !mended.Load() && !t.Failed() {
-				checkEcho(ctx, t, conn, 100_003)
-			}
-		})
-	}
-	for _, conn := range doomed { // the kernel ends an RC queue pair that sends at the wrong moment
-		callers.Go(func() {
-			var err error
-			for !mended.Load() && err == nil {
-				_, err = echo.NewBenchClient(conn).Call(ctx, &echo.Payload{})
-			}
-			if err != nil && status.Code(err) != codes.Unavailable {
-				t.Errorf("a connection that the kernel ended gave %v", err)
-			}
-		})
+	for _, conn := range busy { // the kernel ends an RC queue pair that sends at the wrong moment
+		for _, size := range []int{64, 100_003, 1 << 20} {
+			callers.Go(func() {
+				for !mended.Load() && !t.Failed() {
+					checkEcho(ctx, t, conn, size)
+				}
+			})
+		}
 	}
 	succeed(t, "sleep 1; busybox ip link set eth0 down; sleep 1")
 	for _, conn := range idle {

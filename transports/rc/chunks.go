@@ -73,9 +73,7 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 			}
 			l.pacing.sent(now, c.size)
 		}
-		// Each is signalled: its completion frees a stage, or ends a caller's wait.
-		id := chunkSend.id(l.chunksDone + uint64(l.postedChunks))
-		l.shared.sends = append(l.shared.sends, verbs.Send{ID: id, Gather: c.gather, Signaled: true, Awaited: true})
+		l.addChunk(l.postedChunks)
 		if c.inArena && !c.staged {
 			l.unstage(c)
 		}
@@ -85,6 +83,12 @@ func (l *link) postChunks(now cc.Time) (cc.Time, error) {
 		l.probeAfter--
 	}
 	return next, l.postSends(l.chunkQP)
+}
+
+// addChunk prepares a SEND. Each is signalled: its completion frees a stage, or ends a caller's wait.
+func (l *link) addChunk(index int) {
+	id := chunkSend.id(l.chunksDone + uint64(index))
+	l.shared.sends = append(l.shared.sends, verbs.Send{ID: id, Gather: l.sending.At(index).gather, Signaled: true, Awaited: true})
 }
 
 // takeChunk reports whether it took one from the endpoint.

@@ -24,6 +24,7 @@ type landings struct {
 }
 
 type landing struct {
+	sge verbs.SGE
 	// buffer keeps alive what the device writes to. If into is set that is a stage, from
 	// which the chunk is then copied.
 	buffer *mem.Buffer
@@ -94,6 +95,7 @@ func (l *link) addAnnounced() bool {
 func (l *link) addLanding(at landing, sge verbs.SGE) {
 	id := chunkRecv.id(l.landingsDone + uint64(l.landing.Len()))
 	l.shared.recvs = append(l.shared.recvs, verbs.Recv{ID: id, Head: verbs.SGE{Data: l.sink}, Into: sge})
+	at.sge = sge
 	l.landing.Push(at)
 }
 

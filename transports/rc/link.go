@@ -5,6 +5,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/cc"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/internal/bond"
 	"github.com/verbatim-rpc/verbatim/transports/internal/rdma"
 	"github.com/verbatim-rpc/verbatim/transports/internal/wheel"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -27,6 +28,10 @@ const (
 
 func (q queueID) id(serial uint64) uint64 { return serial*uint64(queueCount) + uint64(q) }
 
+func splitID(id uint64) (q queueID, serial uint64) {
+	return queueID(id % uint64(queueCount)), id / uint64(queueCount)
+}
+
 // A link is one end of a connection.
 type link struct {
 	adapter *rdma.Adapter
@@ -47,6 +52,8 @@ type link struct {
 	landings
 	probes
 	pins pins
+	// resumption is nil on a link that cannot be suspended.
+	resumption *resumption
 
 	// On hardware, holds counts the buffers that it has taken. waiting says that it is in the
 	// queue for one, and starved that this Flush found none.
@@ -55,7 +62,7 @@ type link struct {
 	// quietSince is when each use was first seen to have made no progress.
 	quietSince [useCount]cc.Time
 
-	connected, ending bool
+	connected, suspended, ending bool
 	// cause is set when the link has failed, and last is what it had counted then.
 	cause error
 	last  transports.Stats
@@ -79,9 +86,9 @@ func (l *link) Flush(now cc.Time) cc.Time {
 	if l.cause != nil || !l.connected {
 		return cc.Never
 	}
-	if l.adapter.Down {
+	if l.adapter.Down || l.suspended {
 		// A SEND would end the queue pair on Soft-RoCE, and use up a NIC's retries.
-		l.events.Stalled(now, "the port of "+l.adapter.Info.Name+" is down")
+		l.events.Stalled(now, l.obstacle())
 		return min(now.Add(rdma.MaxTimeout), l.watchPins(now))
 	}
 	if l.soft == nil {
@@ -101,6 +108,13 @@ func (l *link) Flush(now cc.Time) cc.Time {
 	return next
 }
 
+func (l *link) obstacle() string {
+	if l.adapter.Down {
+		return "the port of " + l.adapter.Info.Name + " is down"
+	}
+	return "Soft-RoCE cannot send; check the routes of its interface"
+}
+
 func (l *link) check(err error) {
 	if err != nil {
 		l.Fail(err)
@@ -110,10 +124,13 @@ func (l *link) check(err error) {
 // Complete takes a completion of either queue pair.
 func (l *link) Complete(now cc.Time, c *verbs.Completion) {
 	if c.Status != verbs.Success && l.cause == nil {
+		if l.outlasts(c) {
+			return
+		}
 		l.Fail(l.explain(c))
 	}
 	var err error
-	switch queue, serial := queueID(c.ID%uint64(queueCount)), c.ID/uint64(queueCount); queue {
+	switch queue, serial := splitID(c.ID); queue {
 	case recordSend:
 		l.recordsSent(serial)
 	case recordRecv:
@@ -180,17 +197,21 @@ func (l *link) Stats() transports.Stats {
 	if other.Packets > busy.Packets {
 		busy, other = other, busy
 	}
-	busy.Packets += other.Packets
-	busy.Retransmissions += other.Retransmissions
-	busy.Timeouts += other.Timeouts
-	busy.Marks += other.Marks
-	busy.Trims += other.Trims
-	busy.Duplicates += other.Duplicates
+	addCounts(&busy, other)
 	stats := l.adapter.Stats(busy)
 	if l.soft != nil {
 		stats.Progress = l.soft.Progress()
 	}
+	if r := l.resumption; r != nil {
+		addCounts(&stats.Stats, r.earlier.Stats)
+		stats.Progress += r.earlier.Progress
+	}
 	return stats
+}
+
+func addCounts(sum *cc.Stats, more cc.Stats) {
+	bond.AddCounts(sum, more)
+	sum.Duplicates += more.Duplicates
 }
 
 func (l *link) postSends(qp *rdma.QP) error {

@@ -65,7 +65,7 @@ func (l *link) watchPins(now cc.Time) cc.Time {
 	for i := range l.pins.waits.Len() {
 		p := l.pins.waits.At(i)
 		switch {
-		case p.landings <= l.landingsDone && !l.peerIsSoft: // a NIC takes what is sent by itself, or the path fails
+		case p.landings <= l.landingsDone && !l.peerIsSoft && !l.suspended: // a NIC takes what is sent by itself, or the path fails
 			continue
 		case p.by == 0:
 			p.by = now.Add(pinLimit)

@@ -38,12 +38,16 @@ type records struct {
 	receives *receives
 	used     int
 	owed     credits
+	// recordsIn counts the SENDs that have arrived.
+	recordsIn uint64
 }
 
 // A sentRecord lies in buffer, unless it is inline or empty.
 type sentRecord struct {
 	buffer *mem.Buffer
 	size   int
+	// returned are the credits in its prefix.
+	returned credits
 }
 
 // supplyReceives is a soft device's way to get receives.
@@ -128,7 +132,7 @@ func (l *link) addRecord(record *mem.Buffer) bool {
 		data = record.Bytes()
 	}
 	s := l.shared
-	first, sent := len(s.sges), sentRecord{size: prefixSize + len(data)}
+	first, sent := len(s.sges), sentRecord{size: prefixSize + len(data), returned: l.owed}
 	inline := sent.size <= l.inline
 	switch {
 	case l.soft != nil: // which owes no credits
@@ -189,18 +193,19 @@ func (l *link) popRecord() {
 }
 
 func (l *link) recordArrived(slot uint64, n int) error {
+	l.recordsIn++
 	if l.soft != nil {
 		b := l.posted.Pop()
 		defer b.Release()
 		return l.takeRecord(b, n)
 	}
 	err := l.takeRecord(l.receives.buffers[slot], n)
-	if l.cause != nil && l.ownsReceives() {
-		return nil
-	}
 	l.used++
 	if l.owed.records+l.used >= l.sizes.credits/2 {
 		l.Wake()
+	}
+	if l.ownsReceives() && (l.cause != nil || l.resumption != nil && l.resumption.restarting) {
+		return err
 	}
 	return errors.Join(err, l.refusal(l.receives.reuse(slot)))
 }

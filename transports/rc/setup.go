@@ -126,7 +126,7 @@ func (l *link) Open(plan rdma.Plan, events rdma.Events) (rdma.Offer, error) {
 	if l.ownsReceives() {
 		l.receives.queue = l.recordQP
 	}
-	l.inline, offer.Credits = l.recordQP.Limits().Inline, l.sizes.credits
+	l.inline, offer.Credits, offer.Resumes = l.recordQP.Limits().Inline, l.sizes.credits, l.adapter.Info.Emulated
 	return offer, l.refusal(l.receives.post())
 }
 
@@ -136,10 +136,8 @@ func (l *link) paced() bool { return !l.adapter.Info.Soft && l.plan.Algorithm.Ne
 
 func (l *link) Connect(a rdma.Agreement) (err error) {
 	l.do(func() { err = l.agree(a) })
-	for i, qp := range []*rdma.QP{l.recordQP, l.chunkQP} {
-		if err == nil {
-			l.adapter.Command(l.do, func() { err = l.connect(qp, a.Offer.QPs[i], a) })
-		}
+	if err == nil {
+		err = l.connectBoth(a)
 	}
 	l.do(func() {
 		l.connected = err == nil
@@ -160,6 +158,9 @@ func (l *link) agree(a rdma.Agreement) error {
 			peer.Credits, peer.RecordSize, peer.ChunkSize)
 	}
 	l.peerIsSoft, l.credits = a.Kind.Soft, credits{records: min(peer.Credits, maxCredits)}
+	if peer.Resumes || l.adapter.Info.Emulated {
+		l.resumption, l.inline = &resumption{agreement: a}, min(l.inline, prefixSize) // a record that is inline is not kept
+	}
 	l.recordSize = min(peer.RecordSize, l.sizes.record)
 	l.sizes.chunk = min(l.sizes.chunk, peer.ChunkSize)
 	l.recordWindow, l.chunkWindow = math.MaxInt, l.chunkDepth*l.sizes.chunk
@@ -193,6 +194,15 @@ func (l *link) chunkWithin(backlog cc.Bytes) int {
 		return l.sizes.chunk
 	}
 	return min(l.sizes.chunk, max(int(backlog)/8&^(minChunk-1), minChunk))
+}
+
+func (l *link) connectBoth(a rdma.Agreement) (err error) {
+	for i, qp := range []*rdma.QP{l.recordQP, l.chunkQP} {
+		if err == nil {
+			l.adapter.Command(l.do, func() { err = l.connect(qp, a.Offer.QPs[i], a) })
+		}
+	}
+	return err
 }
 
 func (l *link) connect(qp *rdma.QP, remote verbs.QPN, a rdma.Agreement) error {

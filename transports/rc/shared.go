@@ -174,10 +174,16 @@ type receives struct {
 
 func newReceives(memory *rdma.Memory, buffers []*mem.Buffer) *receives {
 	r := &receives{memory: memory, buffers: buffers}
-	for slot := range uint64(len(buffers)) {
+	r.addAll()
+	return r
+}
+
+// addAll is for a queue that has no receives.
+func (r *receives) addAll() {
+	r.idle = r.idle[:0]
+	for slot := range uint64(len(r.buffers)) {
 		r.add(slot)
 	}
-	return r
 }
 
 func (r *receives) add(slot uint64) {

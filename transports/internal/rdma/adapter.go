@@ -154,6 +154,9 @@ func (a *Adapter) heedEvents(now cc.Time) {
 	}
 }
 
+// Now is the time of the latest turn.
+func (a *Adapter) Now() cc.Time { return a.now }
+
 // Retire has new connections open the device anew.
 func (a *Adapter) Retire() { a.failed.Store(true) }
 

@@ -75,11 +75,12 @@ func (h *handshake) open(peer Kind, accepting bool) error {
 		return err
 	}
 	h.watch = &watch{socket: h.setup.Socket, timeout: h.setup.Options.PeerTimeout, fail: h.link.Fail}
+	h.watch.resumer, _ = h.link.(Resumer)
 	h.Driver.Do(func() {
 		h.conn = h.Driver.NewLink(h.link, accepting, h.release)
 		h.probe = newProbe(h.link, accepting)
 		h.link.Attach(h.probe)
-		h.own.Offer, err = h.link.Open(plan, Events{Stalled: h.watch.stalled, Closed: h.closed})
+		h.own.Offer, err = h.link.Open(plan, Events{Stalled: h.watch.stalled, Broken: h.watch.broken, Closed: h.closed})
 	})
 	return err
 }

@@ -35,6 +35,8 @@ var Protocols = map[string]Protocol{}
 type Events struct {
 	// Stalled is called at each timeout of a flow that has long made no progress.
 	Stalled func(now cc.Time, cause string)
+	// Broken asks for the steps of a [Resumer], and reports whether they will follow.
+	Broken func() bool
 	// Closed is called once, after Fail, in place of the endpoint's.
 	Closed func(cause error)
 }
@@ -70,6 +72,8 @@ type Offer struct {
 	RecordSize int `json:"record_size,omitempty"`
 	// ChunkSize is the largest chunk that this end takes. The smaller one holds.
 	ChunkSize int `json:"chunk_size"`
+	// Resumes says that this end's device may break its queue pairs, after which both ends resume.
+	Resumes bool `json:"resumes,omitempty"`
 }
 
 // An Agreement is what a link needs to know of its peer.

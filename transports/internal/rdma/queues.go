@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/bits"
 	"slices"
@@ -170,6 +171,27 @@ func (qp *QP) Connect(c verbs.Connection) error {
 		return transports.ErrClosed
 	}
 	return qp.QP.Connect(c)
+}
+
+// Stop is a command. It aborts a NIC's queue pair that is to be restarted.
+func (qp *QP) Stop() error {
+	qp.control.Lock()
+	defer qp.control.Unlock()
+	if qp.aborted {
+		return transports.ErrClosed
+	}
+	return qp.Abort()
+}
+
+// Restart leaves RC queue pairs unconnected, under the same numbers, and hands out their last
+// completions. Those of a NIC must have been stopped.
+func (a *Adapter) Restart(qps ...*QP) (err error) {
+	a.drain() // mlx5 discards what has not been polled
+	for _, qp := range qps {
+		err = errors.Join(err, qp.QP.(restarter).Restart())
+	}
+	a.drain() // Soft-RoCE may have been in the middle of a packet
+	return err
 }
 
 // Discard is a command. It destroys a queue pair that has no owner.

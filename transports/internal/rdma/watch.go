@@ -22,6 +22,8 @@ const (
 	pong = 2
 	// proof is followed by the 8 bytes that a binding response brought.
 	proof = 3
+	// These are the steps by which a link resumes. A Position follows the second, and a bool the third.
+	suspend, position, connected = 4, 5, 6
 )
 
 // A watch decides when a peer is gone. TCP says when its process or its machine
@@ -35,6 +37,12 @@ type watch struct {
 	fail func(error)
 	// admit takes a proof, at the end whose peer can move.
 	admit func(uint64)
+
+	// resumer may be nil. asked says that suspend has been sent, and the link has yet to resume.
+	resumer   Resumer
+	resumedAt time.Time
+	asking    sync.Mutex
+	asked     bool
 
 	mu                  sync.Mutex
 	started, stopped    bool
@@ -65,17 +73,29 @@ func (w *watch) stop() {
 	}
 }
 
-// read answers pings, each after a poll of the engine, which acknowledges what has arrived
-// however busy this end is.
+// read returns why the connection is to end.
 func (w *watch) read(poll func()) error {
+	for {
+		if err := w.await(poll, suspend); err != nil {
+			return err
+		}
+		if err := w.resume(poll); err != nil {
+			return err
+		}
+	}
+}
+
+// await reads up to a step of resuming. It answers pings, each after a poll of the engine, which
+// acknowledges what has arrived however busy this end is.
+func (w *watch) await(poll func(), step byte) error {
 	var b [1]byte
 	for {
 		_, err := io.ReadFull(w.socket, b[:])
 		switch {
-		case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
-			return transports.ErrPeerClosed
 		case err != nil:
-			return fmt.Errorf("lost the peer: %w", err)
+			return lostPeer(err)
+		case b[0] == step && w.resumer != nil:
+			return nil
 		case b[0] == ping:
 			poll()
 			w.write(pong)
@@ -90,6 +110,17 @@ func (w *watch) read(poll func()) error {
 			return fmt.Errorf("the peer broke the protocol: it sent byte %#x after set-up", b[0])
 		}
 	}
+}
+
+// lostPeer explains the error of a read, if there is one.
+func lostPeer(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
+		return transports.ErrPeerClosed
+	}
+	return fmt.Errorf("lost the peer: %w", err)
 }
 
 func (w *watch) write(b ...byte) {

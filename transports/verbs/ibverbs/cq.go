@@ -101,15 +101,16 @@ func (cq *cq) Poll(out []verbs.Completion) (int, error) {
 
 func (qp *qp) complete(wc *cWC) verbs.Completion {
 	c := verbs.Completion{QP: qp.num, Status: verbs.Status(wc.status), Received: wc.id&idRecv != 0}
+	queue := &qp.sends
 	if c.Received {
-		c.ID = qp.recvs.complete(wc.id)
-	} else {
-		c.ID = qp.sends.complete(wc.id)
+		queue = &qp.recvs
 	}
+	restarted := queue.isFree(wc.id)
+	c.ID = queue.complete(wc.id)
 	switch {
 	case c.Status != verbs.Success:
 		c.Vendor = wc.vendor
-		if qp.kind == verbs.RC || c.Status == verbs.Flushed {
+		if !restarted && (qp.kind == verbs.RC || c.Status == verbs.Flushed) {
 			qp.noteFailure()
 		}
 	case c.Received:

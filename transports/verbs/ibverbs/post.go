@@ -69,10 +69,15 @@ func (q *workQueue) stage(i int, id uint64) uint64 {
 
 func (q *workQueue) commit(n int) { q.posted += uint32(n) }
 
+// isFree reports whether a request's slot is, as after a restart.
+func (q *workQueue) isFree(id uint64) bool { return int32(uint32(id)-q.freed) < 0 }
+
 // complete frees the slots up to that of a request, and returns the user's ID.
 func (q *workQueue) complete(id uint64) uint64 {
 	number := uint32(id)
-	q.freed = number + 1
+	if !q.isFree(id) {
+		q.freed = number + 1
+	}
 	return q.ids[int(number)&(len(q.ids)-1)]
 }
 

@@ -182,12 +182,18 @@ func (qp *qp) start(serves bool) error {
 	return qp.modify(cQPAttr{state: stateRTS}, attrSendPSN)
 }
 
-// Restart readies a UD queue pair that has failed, under the same number. All its requests
-// must have completed.
+// Restart makes a queue pair that has failed as new, under the same number. It is for the polling
+// goroutine, which must poll the last completions before it posts again.
 func (qp *qp) Restart() error {
 	err := qp.modify(cQPAttr{state: stateReset}, 0)
 	if err == nil {
+		qp.sends.freed, qp.recvs.freed = qp.sends.posted, qp.recvs.posted
 		qp.failed.Store(false)
+		qp.canSend.Store(false)
+		select {
+		case <-qp.drained: // it was for the last failure
+		default:
+		}
 		err = qp.start(false)
 	}
 	return qp.device.wrap("restart a queue pair", err)

@@ -86,7 +86,28 @@ func (qp *queuePair) Connect(c verbs.Connection) error {
 	}
 	rc.plain = !rc.multipath && rc.telemetry == nil && rc.reservation == nil
 	qp.rc = rc
+	for i := range qp.sends.Len() { // after Restart
+		rc.number(qp.sends.At(i))
+		qp.wake(wheel.Now)
+	}
 	return nil
+}
+
+// Restart leaves a queue pair of SENDs unconnected. Its requests start anew after the next Connect.
+func (qp *queuePair) Restart() error {
+	qp.rc = nil
+	for i := range qp.recvs.Len() {
+		r := qp.recvs.At(i)
+		*r = recvRequest{id: r.id, head: r.head, into: r.into}
+	}
+	return nil
+}
+
+// Skip follows Restart. It completes the oldest sends, as long as their IDs are below before.
+func (qp *queuePair) Skip(before uint64) {
+	for qp.sends.Len() > 0 && qp.sends.At(0).id < before {
+		qp.finishSend(verbs.Success)
+	}
 }
 
 func checkFlow(f *verbs.Flow) error {

@@ -20,6 +20,8 @@ type End struct {
 	Cause error
 	// Stalls counts the link's reports that its peer is silent.
 	Stalls int
+	// Breaks counts its requests to resume.
+	Breaks int
 
 	world *World
 	peer  *End

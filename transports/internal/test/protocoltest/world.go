@@ -44,6 +44,8 @@ type World struct {
 	ends  []*End
 	// SetUpRTT is the round trip that set-up has measured.
 	SetUpRTT time.Duration
+	// Resumes tells each end that the other is on Soft-RoCE.
+	Resumes bool
 
 	// path is what links are told of theirs. An MTU of 0 stands for the devices' own.
 	path  cc.Path
@@ -148,8 +150,11 @@ func (w *World) Connect(controller string, params cc.Params, scheme string) (cli
 		check(err)
 		e.Endpoint = linktest.New(w.t, e.Link, (*receiver)(e))
 		e.Link.Attach(e.Endpoint)
-		e.Offer, err = e.Link.Open(plan, rdma.Events{Stalled: func(cc.Time, string) { e.Stalls++ }, Closed: e.Endpoint.Closed})
+		e.Offer, err = e.Link.Open(plan, rdma.Events{
+			Stalled: func(cc.Time, string) { e.Stalls++ }, Broken: func() bool { e.Breaks++; return true }, Closed: e.Endpoint.Closed,
+		})
 		check(err)
+		e.Offer.Resumes = e.Offer.Resumes || w.Resumes
 		ends[i] = e
 	}
 	for i, e := range ends {

@@ -98,6 +98,13 @@ func (d *FakeDevice) SetDown(down bool) {
 	}
 }
 
+// LoseRoute is what Soft-RoCE meets first when its interface is set down, before the event. SetDown ends it.
+func (d *FakeDevice) LoseRoute() {
+	d.fabric.mu.Lock()
+	defer d.fabric.mu.Unlock()
+	d.dark, d.down = true, true
+}
+
 // Raise queues an asynchronous event. QPFailed also moves its queue pair to the
 // error state. DeviceFailed stops them all, and they complete nothing more.
 func (d *FakeDevice) Raise(e verbs.Event) {

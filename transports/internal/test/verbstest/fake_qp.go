@@ -219,10 +219,11 @@ func (qp *fakeQP) Restart() error {
 	d := qp.device
 	d.enter()
 	defer d.leave()
-	if qp.kind != verbs.UD || qp.closed || *qp.sendQueue.used+*qp.recvQueue.used > 0 {
-		return d.misuse("only an open UD queue pair whose completions have all been polled can restart")
+	if !qp.failed || qp.closed || qp.sendQueue.done.Len()+qp.recvQueue.done.Len() > 0 {
+		return d.misuse("only a failed queue pair whose completions have all been polled can restart")
 	}
-	qp.failed = false
+	*qp.sendQueue.used, qp.sendQueue.silent = 0, 0
+	qp.failed, qp.connected, qp.waiting, qp.timeouts, qp.naks = false, false, false, 0, 0
 	return nil
 }
 
