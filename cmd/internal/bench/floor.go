@@ -4,12 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"hash/crc32"
 	"net"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/verbatim-rpc/verbatim/internal/crc"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
@@ -33,6 +33,13 @@ const (
 	flagEnd    = 2
 )
 
+// floorCRC runs the same code as the soft device.
+func floorCRC(d *crc.Digest, packet []byte) uint32 {
+	d.Start(0)
+	d.Write(packet)
+	return d.Sum()
+}
+
 func serveFloor(ctx context.Context, cfg Config, address string, listening func(string)) error {
 	addr, err := netip.ParseAddrPort(address)
 	if err != nil {
@@ -48,6 +55,7 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 	// A server that was not told the size still copies all, into a ring.
 	message, at := make([]byte, max(cfg.Size, floorWindow)+floorPacket), 0
 	answer := softroce.Batch{Class: 2, Pieces: [][]byte{reply}, Segment: DefaultReplySize, Size: DefaultReplySize}
+	var digest crc.Digest
 	for idle := 0; ; {
 		got, ok := wire.Receive(0)
 		if !ok || len(got.Data) < floorTrailer {
@@ -64,7 +72,7 @@ func serveFloor(ctx context.Context, cfg Config, address string, listening func(
 		idle, answer.To = 0, got.From
 		for packet := range slices.Chunk(got.Data, got.Segment) {
 			n := len(packet) - floorTrailer
-			if n < 0 || crc32.ChecksumIEEE(packet[:n]) != binary.LittleEndian.Uint32(packet[n+4:]) {
+			if n < 0 || floorCRC(&digest, packet[:n]) != binary.LittleEndian.Uint32(packet[n+4:]) {
 				continue
 			}
 			at += copy(message[at:], packet[:n])
@@ -82,6 +90,7 @@ type floorClient struct {
 	softroce.Wire
 	batch    softroce.Batch
 	trailers [floorBatch][floorTrailer]byte
+	digest   crc.Digest
 }
 
 // An expectation is an answer to come, for so many bytes. That of a message's end
@@ -160,7 +169,7 @@ func (c *floorClient) send(data []byte, flags byte) error {
 		if len(data) == 0 {
 			trailer[0] = flags
 		}
-		binary.LittleEndian.PutUint32(trailer[4:], crc32.ChecksumIEEE(packet))
+		binary.LittleEndian.PutUint32(trailer[4:], floorCRC(&c.digest, packet))
 		b.Pieces, b.Size = append(b.Pieces, packet, trailer), b.Size+len(packet)+floorTrailer
 	}
 	return c.Send(0, b)

@@ -6,6 +6,8 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+
+	"github.com/verbatim-rpc/verbatim/internal/crc"
 )
 
 const (
@@ -16,9 +18,6 @@ const (
 	protoUDP   = 17
 	// afterID is the length of the IPv4 and UDP headers from the identification on.
 	afterID = ipv4Size - 4 + udpSize
-	// gathered is how much an ICRC collects before it runs the CRC: many short
-	// runs cost several times one long run.
-	gathered = 256
 )
 
 // An Envelope is what the ICRC covers of a packet's IP and UDP headers.
@@ -53,9 +52,7 @@ type ICRC struct {
 	// Off makes each ICRC zero, and passes each packet. It is for a simulated link, which damages none.
 	Off bool
 
-	crc     uint32
-	n       int
-	pending [gathered]byte
+	digest crc.Digest
 	// unshift caches, by packet size, the factor that Check divides by.
 	unshift [16]struct {
 		size   int
@@ -72,22 +69,22 @@ func (c *ICRC) Begin(e *Envelope, size int, head []byte) {
 	if isTranslated(head) {
 		e = &blank
 	}
-	// The first four of the ones bring the CRC's register to zero, where zeros leave it.
-	// So they can be replaced by as many zeros as make the whole a multiple of 16.
+	// The first four of the ones bring the CRC's register to zero, where a Digest starts.
+	// So they can be replaced by as many zeros as suit it.
 	be, ip := binary.BigEndian, ipv4Size
 	if !e.Source.Addr().Is4() {
 		ip = ipv6Size
 	}
-	at := -(maskedLink/2 + ip + udpSize + size - ICRCSize) & 15
-	*(*[16]byte)(c.pending[:]) = [16]byte{}
-	b := c.pending[at:][:maskedLink/2+ipv6Size+udpSize+BTHSize]
+	zeros := -(maskedLink/2 + ip + udpSize + size - ICRCSize) & (crc.Step - 1)
+	b := c.digest.Start(zeros + maskedLink/2 + ip + udpSize + BTHSize)
+	*(*[crc.Step]byte)(b) = [crc.Step]byte{}
+	b = b[zeros:]
 	be.PutUint32(b, math.MaxUint32)
 	e.AppendIP(b[:maskedLink/2], size, 0xff, 0xff)
 	b = b[maskedLink/2+ip:][:udpSize+BTHSize]
 	be.PutUint64(b, uint64(e.Source.Port())<<48|uint64(e.Destination.Port())<<32|uint64(uint16(udpSize+size))<<16|0xffff)
 	*(*[BTHSize]byte)(b[udpSize:]) = [BTHSize]byte(head)
 	b[udpSize+4] = 0xff // FECN, BECN and reserved bits
-	c.crc, c.n = math.MaxUint32, at+maskedLink/2+ip+udpSize+BTHSize
 	if len(head) > BTHSize {
 		c.Write(head[BTHSize:])
 	}
@@ -95,25 +92,18 @@ func (c *ICRC) Begin(e *Envelope, size int, head []byte) {
 
 // Write adds the packet's next bytes.
 func (c *ICRC) Write(p []byte) {
-	if c.Off {
-		return
+	if !c.Off {
+		c.digest.Write(p)
 	}
-	if c.n+len(p) <= gathered {
-		c.n += copy(c.pending[c.n:], p)
-		return
-	}
-	// The vector code takes 64 bytes or more, in steps of 16; the rest goes by
-	// table, a byte at a time. Shift bytes between the runs to avoid that.
-	fill := copy(c.pending[c.n:max(64, (c.n+15)&^15)], p)
-	c.crc = crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n+fill])
-	p = p[fill:]
-	whole := len(p) &^ 15
-	c.crc = crc32.Update(c.crc, crc32.IEEETable, p[:whole])
-	c.n = copy(c.pending[:], p[whole:])
 }
 
 // Append appends the ICRC of what was written to b.
-func (c *ICRC) Append(b []byte) []byte { return binary.LittleEndian.AppendUint32(b, c.sum()) }
+func (c *ICRC) Append(b []byte) []byte {
+	if c.Off {
+		return append(b, 0, 0, 0, 0)
+	}
+	return binary.LittleEndian.AppendUint32(b, c.digest.Sum())
+}
 
 // Seal writes the ICRC of a whole packet into its last bytes, if it is long
 // enough to have one.
@@ -136,13 +126,6 @@ func (c *ICRC) cover(e *Envelope, packet []byte) {
 // WriteTelemetry adds a telemetry field, whatever it holds.
 func (c *ICRC) WriteTelemetry() { c.Write(maskedTelemetry) }
 
-func (c *ICRC) sum() uint32 {
-	if c.n == 0 {
-		return c.crc
-	}
-	return crc32.Update(c.crc, crc32.IEEETable, c.pending[:c.n])
-}
-
 // Check verifies a packet of at least BTHSize+ICRCSize bytes. A UDP socket does
 // not show the IPv4 identification, so e.ID is only a guess: Check solves for
 // the value that makes the ICRC right and returns it. That leaves 16 bits of
@@ -153,7 +136,7 @@ func (c *ICRC) Check(e *Envelope, packet []byte) (id uint16, ok bool) {
 	}
 	end := len(packet) - ICRCSize
 	c.cover(e, packet)
-	diff := c.sum() ^ binary.LittleEndian.Uint32(packet[end:])
+	diff := c.digest.Sum() ^ binary.LittleEndian.Uint32(packet[end:])
 	if isTranslated(packet) {
 		return 0, diff == 0
 	}
