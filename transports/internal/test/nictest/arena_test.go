@@ -67,12 +67,13 @@ func TestALateWriteMissesTheNextRegion(t *testing.T) {
 	go func() { written <- n.Client.Write(ctx, old.Handle(), rpc.Range{Data: block}) }()
 	testutil.Eventually(t, "the WRITE to be on its way", func() bool { return n.near.Counters().Delayed > 0 })
 	old.Revoke()
+	clear(there) // a machine that stalled for a second has had the write go by messages, and succeed
 	next := n.Server.Share(t, there, rpc.Readable|rpc.Writable)
 	if err := n.Client.Read(ctx, next.Handle(), rpc.Range{Data: n.Client.Memory[mib:][:1]}); err != nil {
 		t.Fatal(err)
 	}
 	n.near.Device().DelayWrites(false)
-	if err := <-written; status.Code(err) != codes.NotFound || bytes.Count(there, []byte{0}) != len(there) {
+	if err := <-written; err != nil && status.Code(err) != codes.NotFound || bytes.Count(there, []byte{0}) != len(there) {
 		t.Errorf("the write changed the next region, or ended with %v", err)
 	}
 	if err := n.Client.Write(ctx, next.Handle(), rpc.Range{Data: block}); err != nil || !bytes.Equal(there, block) {
@@ -243,7 +244,10 @@ func TestTwoNICsShareTransfersAndEitherMayFail(t *testing.T) {
 			n.Move(t, 2, n.Client, n.Server)
 			n.Echo(t, 2*mib)
 			n.Move(t, 3, n.Server, n.Client)
-			testutil.Eventually(t, "the device is given up", func() bool { return n.Conn.Stats().Devices == 1 })
+			testutil.Eventually(t, "the device is given up", func() bool {
+				n.Echo(t, 0) // an idle connection does not look
+				return n.Conn.Stats().Devices == 1
+			})
 		})
 	}
 }
