@@ -18,6 +18,8 @@ type resumption struct {
 	agreement rdma.Agreement
 	// broken says that a request has failed since the queue pairs were last restarted.
 	broken bool
+	// downs is the adapter's count at that time, or at set-up.
+	downs int
 	// restarting says that all the link's own receives are about to be posted anew.
 	restarting bool
 	// earlier has the counts of a soft device's flows before the present ones.
@@ -29,18 +31,31 @@ type skipper interface{ Skip(before uint64) }
 
 // outlasts reports whether the link can resume after a request has failed, and if so sees to that.
 func (l *link) outlasts(c *verbs.Completion) bool {
-	switch {
-	case l.resumption == nil, c.Status != verbs.Flushed && c.Status != verbs.LocalOperation:
-		return false
-	case !l.suspended && (!l.adapter.Info.Emulated || !l.events.Broken()):
+	if l.resumption == nil || c.Status != verbs.Flushed && c.Status != verbs.LocalOperation || !l.noteBroken() {
 		return false
 	}
-	l.suspended, l.resumption.broken = true, true
 	if queue, slot := splitID(c.ID); queue == recordRecv && !l.ownsReceives() {
 		l.check(l.refusal(l.receives.reuse(slot)))
 	}
+	return true
+}
+
+// noteBroken reports whether the link is going to resume.
+func (l *link) noteBroken() bool {
+	if !l.suspended && (!l.adapter.Info.Emulated || !l.events.Broken()) {
+		return false
+	}
+	l.suspended, l.resumption.broken = true, true
 	l.Wake()
 	return true
+}
+
+// suspectStall is for Linux 6.1, where a queue pair that has failed completes nothing while an earlier SEND
+// lacks its acknowledgement. Any other stall is left alone, since a slow chunk would start anew for ever.
+func (l *link) suspectStall() {
+	if r := l.resumption; r != nil && r.downs != l.adapter.Downs {
+		l.noteBroken()
+	}
 }
 
 // Suspend implements [rdma.Resumer].
@@ -74,7 +89,7 @@ func (l *link) restart() error {
 	}
 	r.restarting = true
 	err := l.adapter.Restart(l.recordQP, l.chunkQP)
-	r.restarting, r.broken = false, false
+	r.restarting, r.broken, r.downs = false, false, l.adapter.Downs
 	if err != nil || l.cause != nil || l.soft != nil {
 		return err
 	}

@@ -89,3 +89,24 @@ func TestResumingAtAWrongPositionEndsTheLink(t *testing.T) {
 		}
 	}
 }
+
+// The dark peer stands for a queue pair that has failed without a word.
+func TestAStallAfterThePortWasDownBreaksTheLink(t *testing.T) {
+	for downs := range 2 {
+		w := protocoltest.NewWorldOf(t, protocol{}, verbstest.FakeConfig{Emulated: true})
+		client, server := w.Connect("", nil, "")
+		for range downs {
+			w.Fakes[0].SetDown(true)
+			w.Fakes[0].SetDown(false)
+		}
+		w.Fakes[1].SetDark(true)
+		client.Send([]byte("small"))
+		w.Pass(2 * time.Second)
+		if client.Breaks != downs {
+			t.Errorf("after the port was down %d times, the link asked %d times to resume", downs, client.Breaks)
+		}
+		w.Fakes[1].SetDark(false)
+		resume(t, [2]*protocoltest.End{client, server}, func() {})
+		w.Deliver(time.Second)
+	}
+}

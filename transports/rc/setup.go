@@ -159,7 +159,7 @@ func (l *link) agree(a rdma.Agreement) error {
 	}
 	l.peerIsSoft, l.credits = a.Kind.Soft, credits{records: min(peer.Credits, maxCredits)}
 	if peer.Resumes || l.adapter.Info.Emulated {
-		l.resumption, l.inline = &resumption{agreement: a}, min(l.inline, prefixSize) // a record that is inline is not kept
+		l.resumption, l.inline = &resumption{agreement: a, downs: l.adapter.Downs}, min(l.inline, prefixSize) // a record that is inline is not kept
 	}
 	l.recordSize = min(peer.RecordSize, l.sizes.record)
 	l.sizes.chunk = min(l.sizes.chunk, peer.ChunkSize)

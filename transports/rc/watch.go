@@ -38,6 +38,7 @@ func (l *link) watch(now cc.Time) cc.Time {
 	}
 	if stalled {
 		l.events.Stalled(now, "its device acknowledges nothing")
+		l.suspectStall()
 	}
 	if l.starved {
 		l.starved, l.shared.starvedAt, next = false, now, now.Add(retryMemory)

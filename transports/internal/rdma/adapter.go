@@ -43,8 +43,9 @@ type Adapter struct {
 	Epoch func() uint32
 	// Timing is for the flows that run above the device.
 	Timing *flow.Timing
-	// Down says that the port carries no traffic at present.
-	Down bool
+	// Down says that the port carries no traffic at present, and Downs counts the times that it went down.
+	Down  bool
+	Downs int
 
 	// shared is what each transport keeps for all its connections on the device.
 	sharing sync.Mutex
@@ -144,8 +145,11 @@ func (a *Adapter) heedEvents(now cc.Time) {
 			a.fail(errors.New(event.Cause))
 		case event.Kind == verbs.PortChanged:
 			a.Retire() // its connections go on for as long as their packets arrive
-		case event.Kind == verbs.PortDown, event.Kind == verbs.PortUp:
-			a.Down = event.Kind == verbs.PortDown
+		case event.Kind == verbs.PortDown:
+			a.Down = true
+			a.Downs++
+		case event.Kind == verbs.PortUp:
+			a.Down = false
 		case event.Kind == verbs.QPFailed && t != nil:
 			t.owner.Fail(fmt.Errorf("%s: %s", a.Info.Name, event.Cause))
 		case event.Kind == verbs.QPStalled && t != nil:
