@@ -13,7 +13,7 @@ func TestDigestMatchesTheStandardLibrary(t *testing.T) {
 	var d Digest
 	for _, canFold = range []bool{canFold, false} {
 		random := rand.New(rand.NewPCG(1, 2))
-		for size := range len(message) {
+		for size := range message {
 			rest := message[copy(d.Start(min(size, random.IntN(129))), message):size]
 			for len(rest) > 0 {
 				n := min(len(rest), random.IntN(1<<random.IntN(14)))
