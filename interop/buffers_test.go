@@ -3,6 +3,7 @@ package interop_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"testing"
 
 	flatbuffers "github.com/google/flatbuffers/go"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/stats"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/interop"
 	stock "github.com/verbatim-rpc/verbatim/interop/testdata/testsvc"
 	"github.com/verbatim-rpc/verbatim/rpc"
@@ -167,5 +169,30 @@ func TestAReplyIsFinishedWithAsItsHandlerReturnsOverHTTP2(t *testing.T) {
 		}, getNote},
 	} {
 		t.Run(name, func(t *testing.T) { wantBlobs(t, name, c.get(t, overHTTP2(t, c.server(t))), pooledBlobs) })
+	}
+}
+
+// A blob keeps the buffer that it came in, which must then serve no later message.
+func TestAProtobufBlobIsItsReceiversOwn(t *testing.T) {
+	for _, transport := range testutil.Transports("shm", "rc", "ud", "tcp") {
+		kept := make(chan []byte, 10)
+		srv := rpctest.NewServer(t, rpc.BorrowRequests())
+		serveBlobStream(interop.Registrar(srv), func(s grpc.ServerStream) error {
+			req := new(blobValue)
+			return each(func() (any, error) { return req, s.RecvMsg(req) }, func(m any) error { kept <- req.GetValue(); return s.SendMsg(m) })
+		})
+		s := must(interop.ClientConn(srv.Dial(transport)).NewStream(bounded(t), &swapDesc, blobMethod))
+		for _, size := range []int{16 << 10, 300 << 10} {
+			reply, replies := new(blobValue), make([][]byte, cap(kept))
+			for i := range replies {
+				check(t, errors.Join(s.SendMsg(wrapperspb.Bytes(bytes.Repeat([]byte{byte(i)}, size))), s.RecvMsg(reply)))
+				replies[i] = reply.GetValue()
+			}
+			for i, reply := range replies {
+				if want := bytes.Repeat([]byte{byte(i)}, size); !bytes.Equal(<-kept, want) || !bytes.Equal(reply, want) {
+					t.Fatalf("%s: later messages overwrote request or reply %d, of %d bytes", transport, i, size)
+				}
+			}
+		}
 	}
 }

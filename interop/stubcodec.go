@@ -88,7 +88,7 @@ func (c *stubCodec) copies(v any) bool { return c.stock && (!c.own || !keepsBody
 
 func (c *stubCodec) decode(in *rpc.Input, v any) error {
 	if m, ok := v.(proto.Message); ok && c.stock {
-		return proto.Unmarshal(in.Bytes(), m)
+		return unmarshalProto(in, m)
 	}
 	if !c.own || !keepsBody(v) {
 		// A codec may keep what it is given, by taking a reference.

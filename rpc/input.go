@@ -1,6 +1,8 @@
 package rpc
 
 import (
+	"slices"
+
 	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/serde"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
@@ -24,6 +26,9 @@ func (in *Input) Bytes() []byte { return in.whole() }
 
 // Keep returns the message in memory that belongs to the garbage collector.
 func (in *Input) Keep() []byte {
+	if in.fillsBuffer() && in.buffer.Abandon() {
+		in.received = received{body: slices.Clip(in.body)}
+	}
 	in.unpool()
 	return in.whole()
 }
@@ -67,6 +72,16 @@ func (r *received) whole() []byte {
 		r.move(0)
 	}
 	return r.body
+}
+
+// fillsBuffer reports whether the message is large, and most of a buffer, so that taking that
+// out of its pool is better than a copy.
+func (r *received) fillsBuffer() bool {
+	if r.buffer == nil || r.head != nil || len(r.body) < mem.PageSize {
+		return false
+	}
+	offset, inside := heap.OffsetIn(r.buffer.Bytes(), r.body)
+	return inside && offset == 0 && len(r.body) >= cap(r.buffer.Bytes())/4*3
 }
 
 func (r *received) unpool() {

@@ -39,6 +39,16 @@ func Get(n int) *Buffer {
 // Held is the size of the buffers from Get that have not been released.
 func Held() int64 { return held.Load() }
 
+// Abandon is Release that leaves the bytes as they are, to the garbage collector. It does nothing,
+// and reports false, unless b is from Get and the caller holds its only reference.
+func (b *Buffer) Abandon() bool {
+	if b.arena != nil || b.keeper != nil || !b.refs.CompareAndSwap(1, 0) {
+		return false
+	}
+	held.Add(-int64(cap(b.data)))
+	return true
+}
+
 func put(b *Buffer) {
 	class, size := classOf(cap(b.data))
 	held.Add(-int64(size))
