@@ -131,15 +131,24 @@ func (h *Host) Warm() {
 	// Listing costs as much as many turns, so a host that has few goes without.
 	const listFirst, listEvery = 4, 64
 	h.lines.Prefetch()
-	h.warmed++
-	if h.warmed%listEvery != listFirst || h.adapter == nil {
+	if h.device == nil {
 		return
 	}
+	for port := range h.ports.Recent() {
+		heap.Prefetch(port)
+	}
+	h.device.Warm()
+	h.warmed++
+	if h.warmed%listEvery == listFirst {
+		h.listLines()
+	}
+}
+
+// listLines lists what lasts longer than a connection.
+func (h *Host) listLines() {
 	h.lines = h.lines[:0]
 	h.lines.Add(h)
-	for port := range h.ports.Recent() {
-		h.lines.Add(port)
-	}
+	h.lines.Add(h.device)
 	h.adapter.ListLines(&h.lines)
 	slices.Sort(h.lines)
 	h.lines = slices.Compact(h.lines)

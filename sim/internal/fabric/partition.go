@@ -9,9 +9,12 @@ import (
 
 // A Partition is switches and hosts that run on one thread at a time.
 type Partition struct {
+	// Other threads read index for each letter, so nothing that changes shares its cache line.
+	index int
+	_     [56]byte
+
 	clock
 	net      *Network
-	index    int
 	random   *rand.Rand
 	counters Counters
 	tap      Tap

@@ -2,7 +2,7 @@ package rdma
 
 import "github.com/verbatim-rpc/verbatim/internal/heap"
 
-// ListLines adds the memory that each turn of a simulated host uses. The device must be soft.
+// ListLines adds the memory of the adapter that each of a simulated host's turns uses.
 func (a *Adapter) ListLines(lines *heap.Lines) {
 	lines.Add(a)
 	queues := a.queues.Load()
@@ -10,5 +10,4 @@ func (a *Adapter) ListLines(lines *heap.Lines) {
 	for _, q := range *queues {
 		lines.Add(q)
 	}
-	a.soft.ListLines(lines)
 }

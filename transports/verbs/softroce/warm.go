@@ -2,26 +2,38 @@ package softroce
 
 import "github.com/verbatim-rpc/verbatim/internal/heap"
 
-// ListLines adds the memory that the device's next packets will use. It is for a
+// Warm brings what the queue pairs' next packets will use into the processor's cache. It is for a
 // simulator, whose one thread comes to each of thousands of devices in turn.
-func (d *Device) ListLines(lines *heap.Lines) {
+func (d *Device) Warm() {
 	// Of many queue pairs, most are not about to be used.
-	const few = 16
-	lines.Add(d)
-	if d.qps.Len() > few {
+	var few [12]*queuePair
+	if d.qps.Len() > len(few) {
 		return
 	}
+	// Each loop follows the pointers that the one before has fetched.
+	qps := few[:0]
 	for qp := range d.qps.Recent() {
-		lines.Add(qp)
+		heap.PrefetchAll(qp)
+		qps = append(qps, qp)
+	}
+	for _, qp := range qps {
 		if qp.rc != nil {
-			lines.Add(qp.rc)
-			lines.Add(qp.rc.route)
-			lines.Add(qp.rc.route.peer)
+			heap.PrefetchAll(qp.rc)
 		}
 		if qp.sends.Len() > 0 {
-			lines.Add(qp.sends.At(0))
+			heap.PrefetchAll(qp.sends.At(0))
 		} else if qp.recvs.Len() > 0 {
-			lines.Add(qp.recvs.At(0))
+			heap.PrefetchAll(qp.recvs.At(0))
+		}
+	}
+	for _, qp := range qps {
+		if qp.rc != nil {
+			heap.Prefetch(qp.rc.route)
+		}
+	}
+	for _, qp := range qps {
+		if qp.rc != nil {
+			heap.PrefetchAll(qp.rc.route.peer)
 		}
 	}
 }
