@@ -33,6 +33,10 @@ func (t *term) repair(ctx context.Context, member int) {
 // catchUp copies to a member the entries that there are now, and admits it there. The group replays
 // those that were appended meanwhile. If they are more than it holds, they are copied first.
 func (t *term) catchUp(ctx context.Context, m mcast.MemberStatus) error {
+	// An earlier writer has repaired it, and not admitted it. No other replica may have all its entries.
+	if m.State != mcast.Down && m.Position == t.origin {
+		return t.group.Admit(ctx, m.Target, t.origin)
+	}
 	for after := m.Position; ; {
 		last := t.furthest().Position
 		if err := t.copyEntries(ctx, m.Target, after, last); err != nil {

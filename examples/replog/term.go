@@ -21,6 +21,8 @@ type term struct {
 	client  *wal.LogAsyncGroupClient
 	stop    context.CancelFunc
 	repairs sync.WaitGroup
+	// origin is the last entry that it has inherited.
+	origin uint64
 	// failed says that replicas have failed an append, and so can take no later entry of this term.
 	failed atomic.Bool
 }
@@ -34,7 +36,7 @@ func takeOver(ctx context.Context, targets []string, opts []rpc.GroupOption) (*t
 		return nil, err
 	}
 	life, stop := context.WithCancel(context.Background())
-	t := &term{group: g, client: wal.NewLogAsyncGroupClient(g), stop: stop}
+	t := &term{group: g, client: wal.NewLogAsyncGroupClient(g), stop: stop, origin: g.Status().Position}
 	for i := range targets {
 		t.repairs.Go(func() { t.repair(life, i) })
 	}

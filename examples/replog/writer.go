@@ -36,16 +36,17 @@ func (w *writer) close()                     { w.term.close() }
 func (w *writer) finish(ctx context.Context) { w.term.finish(ctx) }
 
 // usableTerm takes the log over again if the term has failed. A term never gives a number twice, so
-// only a new one can fill the place of the entry that failed.
+// only a new one can fill the place of the entry that failed. The old group stays open until then,
+// since only that learns of a newer writer. An attempt that fails midway can look like one.
 func (w *writer) usableTerm(ctx context.Context) (*term, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.term.failed.Load() && !errors.Is(w.term.group.Status().Cause, mcast.ErrFenced) {
-		w.term.close() // first, or an attempt that fails would fence it as another writer does
 		next, err := takeOver(ctx, w.targets, w.opts)
 		if err != nil {
 			return nil, err
 		}
+		w.term.close()
 		w.term = next
 	}
 	return w.term, nil

@@ -6,10 +6,12 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/verbatim-rpc/verbatim/examples/replog/wal"
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/transports/mcast"
@@ -90,30 +92,59 @@ func TestAReplicaCatchesUpWithAFasterWriter(t *testing.T) {
 	}
 }
 
-// The attempt ends when the replicas have heard of its term, and have yet to save their promises.
-func TestATakeoverThatFailsDoesNotFenceItsOwnWriter(t *testing.T) {
+func TestAWriterWhoseTakeoverFailedLeavesTheLogToANewerOne(t *testing.T) {
 	c := newCluster(t, 3)
-	w := must(openWriter(t.Context(), c.Targets("tcp")))
-	defer w.close()
-	must(w.append(t.Context(), []byte("before")).wait())
-	testutil.Eventually(t, "all to have the entry", func() bool {
-		return !slices.ContainsFunc(w.status().Members, func(m mcast.MemberStatus) bool { return m.Position != 1 })
-	})
-	attempt, giveUp := context.WithCancel(t.Context())
-	defer giveUp()
-	first, saved := w.term, make(chan struct{})
-	c.disks.Lock()
-	c.onSync = func() error { giveUp(); <-saved; return nil }
-	c.disks.Unlock()
-	first.failed.Store(true)
-	if _, err := w.append(attempt, []byte("lost")).wait(); err == nil {
-		t.Error("the takeover succeeded")
+	older := must(openWriter(t.Context(), c.Targets("tcp")))
+	defer older.close()
+	older.term.failed.Store(true)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := older.append(ended, []byte("lost")).wait(); err == nil {
+		t.Fatal("the takeover succeeded")
 	}
-	close(saved)
-	for range first.group.Watch(t.Context()) {
+	newer := must(openWriter(t.Context(), c.Targets("tcp")))
+	defer newer.close()
+	for range older.term.group.Watch(t.Context()) {
 		continue
 	}
-	if number, err := w.append(t.Context(), []byte("after")).wait(); number != 2 || err != nil {
+	if _, err := older.append(t.Context(), []byte("late")).wait(); !errors.Is(err, mcast.ErrFenced) {
+		t.Errorf("the older writer got %v", err)
+	}
+	must(newer.append(t.Context(), []byte("newer")).wait())
+}
+
+// Replica 0 fails an entry, and is then given it and the next, but their writer ends before it has
+// admitted the replica. Replica 1 has missed the next entry, and replica 2 dies.
+func TestATakeoverGoesOnFromAReplicaThatWasRepairedAndNotAdmitted(t *testing.T) {
+	var failing atomic.Pointer[string]
+	c := newCluster(t, 3, rpc.InterceptUnary(func(ctx context.Context, _ *rpc.Method, req any, next rpc.UnaryNext) (any, error) {
+		if info, _ := rpc.InfoOf(ctx); rpc.CallNumber(ctx) == 1 && info.Conn.Local.String() == *failing.Load() {
+			return nil, status.Error(codes.Internal, "the disk is full")
+		}
+		return next(ctx, req)
+	}))
+	address, targets := c.Member(0).Addr(), c.Targets("tcp")
+	failing.Store(&address)
+	g := must(rpc.DialGroup(t.Context(), targets, rpc.GroupName(groupName)))
+	defer g.Close()
+	testutil.Eventually(t, "all to join", func() bool { return len(current(g.Status())) == 3 })
+	first := &term{group: g, client: wal.NewLogAsyncGroupClient(g)}
+	add := func(quorum int) {
+		result := must(first.client.Append(t.Context(), &wal.AppendRequest{Data: []byte("entry")}, rpc.Quorum(quorum)).Wait())
+		must(result.Wait(t.Context()))
+	}
+	add(2)
+	check(g.Remove(targets[1]))
+	add(1)
+	check(first.copyEntries(t.Context(), targets[0], 0, 2))
+	_ = g.Shutdown(t.Context()) // which names replica 0
+	c.Kill(2)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	w := must(openWriter(ctx, targets))
+	defer w.close()
+	if number, err := w.append(ctx, []byte("after")).wait(); number != 3 || err != nil {
 		t.Errorf("the next append gave %d, %v", number, err)
 	}
 }

@@ -54,9 +54,10 @@ type connection struct {
 	// does not when it has answered completeAt, unless it is stale.
 	incomplete bool
 	completeAt uint64
-	// completing says that it is being told so, and confirmed that the sender's term has been
-	// confirmed since the connection was made.
-	completing, confirmed bool
+	// confirmed says that the sender's term has been confirmed since the connection was made.
+	confirmed bool
+	// informing is the ID of the latest note that the next sender depends on, until it is answered.
+	informing uint64
 	// unread says that its replies are left unread, since it is in doubt.
 	unread bool
 	// earlier is what it has been told of earlier senders.
@@ -163,7 +164,8 @@ func (conn *connection) readReplies() {
 			return
 		}
 		if conn.incomplete && conn.answered >= conn.completeAt && m.stale == nil {
-			conn.complete()
+			conn.incomplete = false
+			conn.inform(note{Kind: noteComplete}) // if that is lost, it is told when it rejoins
 		}
 		if !conn.calls.TryRecv(&r, conn) {
 			return
@@ -172,20 +174,6 @@ func (conn *connection) readReplies() {
 			s.down(conn, err)
 		}
 	}
-}
-
-// complete tells a member that it has caught up. Flush waits until it has saved that, or the next
-// writer might not count it.
-func (conn *connection) complete() {
-	s := conn.sender
-	conn.incomplete, conn.completing = false, true
-	s.workers.Go(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		_, _ = conn.askToJoin(note{Kind: noteComplete}) // after a failure, it is told when it rejoins
-		conn.completing = false
-		s.progressed.wake()
-	})
 }
 
 func (conn *connection) receiveReply(r *core.Received) error {

@@ -29,7 +29,7 @@ func (s *Sender) tally(m *member, c *Call, outcome Outcome) {
 	case c.successes > 0 && len(c.dissenters) > len(s.members)-needed:
 		// The next sender cannot know that too few succeeded.
 		for _, failed := range c.dissenters {
-			failed.say(note{Kind: noteExcused, Position: c.number})
+			failed.inform(note{Kind: noteExcused, Position: c.number})
 		}
 	}
 }

@@ -78,7 +78,7 @@ type progress struct {
 	// interrupted is the number of a call that may have run in part, or 0.
 	interrupted uint64
 	// failed has the calls after failedAfter whose handlers failed, in case the sender never gets
-	// those replies, or dies before it has acted on them.
+	// those replies, or dies before it has acted on them. They are of the last call's term.
 	failed      []uint64
 	failedAfter uint64
 	// stale says that the server lacks the effects of calls before its position.

@@ -173,7 +173,7 @@ func (s *Sender) positionOf(conn *connection) (position uint64, err error) {
 	}
 	switch position = m.position; {
 	case m.admitted != nil && m.reach > max(m.behindAt, s.origin.Number):
-		m.behindAt, err = never, errRanMeanwhile // its handlers have returned, or it would not have reported
+		err = errRanMeanwhile // its handlers have returned, or it would not have reported
 	case m.admitted != nil:
 		position = *m.admitted
 	case report.Error != "":
@@ -258,7 +258,7 @@ func (s *Sender) start(conn *connection, position uint64) {
 		s.events.add(slog.LevelInfo, "rpc: a member has rejoined its group", "member", m.target, "position", position, "replayed", s.next-1-position)
 	}
 	if m.stale != nil { // it may have become so since the note that started it
-		conn.say(note{Kind: noteStale})
+		conn.inform(note{Kind: noteStale})
 	}
 	conn.tellEarlier()
 	conn.catchUp((*core.Conn).Wake)

@@ -76,10 +76,10 @@ func (m *member) up() bool { return m.connection != nil && !m.connection.drainin
 
 func (m *member) away() bool { return !m.up() }
 
-// say sends a note, if the member is connected.
-func (m *member) say(n note) {
+// inform sends a note, if the member is connected.
+func (m *member) inform(n note) {
 	if m.connection != nil {
-		m.connection.say(n)
+		m.connection.inform(n)
 	}
 }
 
@@ -147,7 +147,7 @@ func (s *Sender) Add(ctx context.Context, target string) error {
 // has the effects of exactly those calls. A target that is no member becomes one. One that has had
 // calls since it was found to be behind is only stopped, since the caller cannot know its state.
 func (s *Sender) Admit(ctx context.Context, target string, position uint64) error {
-	return s.attempt(ctx, func() (*member, error) {
+	err := s.attempt(ctx, func() (*member, error) {
 		m := s.memberOf(target)
 		switch {
 		case s.cfg.Commutative:
@@ -162,6 +162,15 @@ func (s *Sender) Admit(ctx context.Context, target string, position uint64) erro
 		s.admit(m, position)
 		return m, nil
 	})
+	// Only a caller that gets this error knows to copy again. One whose context ended first does not.
+	if errors.Is(err, errRanMeanwhile) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if m := s.memberOf(target); m != nil && errors.Is(m.behind, errRanMeanwhile) {
+			m.behindAt = never
+		}
+	}
+	return err
 }
 
 func (s *Sender) admit(m *member, position uint64) {
@@ -228,7 +237,7 @@ func (s *Sender) exclude(m *member, reason error) {
 func (s *Sender) markStale(m *member, reason error) {
 	if m.stale == nil {
 		m.stale, m.behindAt = errBehind(reason), min(m.behindAt, m.position)
-		m.say(note{Kind: noteStale})
+		m.inform(note{Kind: noteStale})
 		s.events.add(slog.LevelError, "rpc: a member does not speak for its group until it is admitted", "member", m.target, "error", m.stale)
 		s.announce()
 	}

@@ -20,6 +20,14 @@ func (conn *connection) say(n note) {
 	conn.core.Wake()
 }
 
+// inform tells a member what it is to report to the next sender. Flush waits for the answer, since
+// a member drops the notes of a connection that has ended.
+func (conn *connection) inform(n note) {
+	conn.asked++
+	n.ID, conn.informing = conn.asked, conn.asked
+	conn.say(n)
+}
+
 // ask returns the answer to a question. It takes the sender's mu.
 func (conn *connection) ask(ctx context.Context, question note) (answer note, err error) {
 	s, answered, began := conn.sender, make(chan note, 1), now()
@@ -103,6 +111,9 @@ func (conn *connection) receiveNote(r *core.Received) error {
 	case conn.open[n.ID] != nil:
 		conn.open[n.ID] <- n
 		delete(conn.open, n.ID)
+	case n.Kind == "" && n.ID == conn.informing:
+		conn.informing = 0
+		s.progressed.wake()
 	case n.Kind == noteStale && conn.member.connection == conn:
 		s.markStale(conn.member, errLacksEarlier)
 	case n.Kind == noteFailed: // the sender may have given the feed up already, without knowing whose failure it was

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -105,6 +106,66 @@ func TestAFailureOutlastsAWriterThatNeverHeardOfIt(t *testing.T) {
 	})
 }
 
+// Call 2 creates something, and call 3 does so again, which only the member that failed call 2 can.
+func TestAMemberThatDiffersIsNoWitnessOfLaterCalls(t *testing.T) {
+	t.Parallel()
+	eachSuccession(t, func(t *testing.T, s succession) {
+		s.failCalls(0, 3)
+		s.failCalls(1, 3)
+		s.failCalls(2, 2)
+		s.dial(mcast.FanOut, s.opts...).call(1)
+		group.SenderOf(s.group).Deafen(2)
+		s.call(1, rpc.Quorum(2))
+		s.start(s.ctx, 1, rpc.Quorum(2))
+		s.awaitRun()
+		s.replaceWriter(2)
+	})
+}
+
+func TestAFailureOutlastsAWriterThatNeverReachedItsMember(t *testing.T) {
+	t.Parallel()
+	eachSuccession(t, func(t *testing.T, s succession) {
+		s.failCalls(2, 2)
+		s.dial(mcast.FanOut, s.opts...).call(1)
+		group.SenderOf(s.group).Deafen(2)
+		s.call(1, rpc.Quorum(2))
+		s.awaitRun()
+		between, err := rpc.DialGroup(s.ctx, s.Targets("rc")[:2], append(s.opts, rpc.GroupMode(mcast.FanOut), steady)...)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = between.Close()
+		s.replaceWriter(2)
+	})
+}
+
+// The first writer's last call is interrupted everywhere, and the second gives its number to another.
+func TestAFailureIsNotHeldAgainstALaterCallOfItsNumber(t *testing.T) {
+	t.Parallel()
+	r, disks := newDurableRig(t)
+	s := succession{rig: r, name: "log", opts: []rpc.GroupOption{named}}
+	s.dial(mcast.FanOut, named).call(1)
+	var running sync.WaitGroup
+	for i, member := range s.replicas {
+		running.Add(1)
+		member.setHook(func(ctx context.Context, _ view) error {
+			member.setHook(disks[i].record)
+			running.Done()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+	}
+	s.start(s.ctx, 1)
+	running.Wait()
+	s.replaceWriter()
+	s.call(1)
+	for i, server := range s.servers {
+		if p := group.ServerOf(server).Progress(s.name, group.SenderOf(s.group)); len(p.Failed) > 0 {
+			t.Errorf("member %d has %+v", i, p)
+		}
+	}
+}
+
 func TestFailuresThatTheWriterLetPassAreHeldAgainstNobody(t *testing.T) {
 	t.Parallel()
 	eachSuccession(t, func(t *testing.T, s succession) {
@@ -117,12 +178,7 @@ func TestFailuresThatTheWriterLetPassAreHeldAgainstNobody(t *testing.T) {
 		for range shared + 1 {
 			s.start(s.ctx, 1, rpc.Quorum(2))
 		}
-		s.call(1)
-		testutil.Eventually(t, "the members to hear of that", func() bool {
-			return !slices.ContainsFunc(s.servers, func(server *rpc.Server) bool {
-				return slices.Contains(group.ServerOf(server).Progress(s.name, group.SenderOf(s.group)).Failed, shared+1)
-			})
-		})
+		s.wantShutdown()
 		s.replaceWriter()
 	})
 }

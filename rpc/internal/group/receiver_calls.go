@@ -237,6 +237,9 @@ func (r *Receiver) record(number uint64, s *slot) {
 	case s.interrupted:
 		h.interrupted = number
 	case s.outcome != Refused:
+		if h.last.Term != r.hello.Term {
+			h.failed, h.failedAfter = nil, number-1
+		}
 		h.position, h.last = number, place{r.hello.Term, number}
 	}
 	if s.outcome == Failed {

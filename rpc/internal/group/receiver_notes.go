@@ -114,8 +114,9 @@ func (r *Receiver) start(n *note) (answer note, err error) {
 	}
 	r.history.update(func(p *progress) {
 		next := progress{sender: r.hello.Sender, position: n.Position, last: n.Last, failedAfter: n.Position, stale: n.Stale}
-		if p.sender == next.sender && p.position == next.position && !n.Admitted { // it has only reconnected
-			next.failed, next.failedAfter = p.failed, p.failedAfter
+		// They outlast a new writer that makes no call, since that may not have reached every member.
+		if reconnected := p.sender == next.sender && p.position == next.position; !n.Admitted && (reconnected || p.last == next.last) {
+			next.keepFailures(p)
 		}
 		*p = next
 	})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -114,18 +115,23 @@ func Dial(ctx context.Context, targets []string, cfg Config) (*Sender, error) {
 	return s, nil
 }
 
-// Flush waits until every member that is up has answered every call.
+// Flush waits until every member that is up has answered every call, and then for a while until
+// each knows what to report to the next sender.
 func (s *Sender) Flush(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.await(ctx, &s.progressed, func() bool {
-		for conn := range s.connections {
-			if conn.completing {
-				return false
-			}
-		}
-		return s.firstNeeded() == s.next
-	})
+	if err := s.await(ctx, &s.progressed, func() bool { return s.firstNeeded() == s.next }); err != nil {
+		return err
+	}
+	informed := func() bool {
+		return !slices.ContainsFunc(s.members, func(m *member) bool { return m.connection != nil && m.connection.informing != 0 })
+	}
+	bounded, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	if s.await(bounded, &s.progressed, informed) != nil {
+		return ctx.Err()
+	}
+	return nil
 }
 
 // Close fails the calls that are unanswered, and frees everything.

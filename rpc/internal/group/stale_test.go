@@ -253,3 +253,21 @@ func TestAdmitRepeatsNoCallOnAMemberThatDiffers(t *testing.T) {
 		r.wantAll(0, 1, 2)
 	})
 }
+
+// The first admission stops the member after its caller has given up, and so tells nobody to copy again.
+func TestAnAdmissionThatIsAbandonedDoesNotCountAsTheFirst(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3).dial(mcast.FanOut)
+	r.failOnce(2)
+	running, finish := make(chan struct{}), make(chan struct{})
+	r.replicas[2].setHook(func(context.Context, view) error { close(running); <-finish; return nil })
+	r.call(1, rpc.Quorum(2))
+	<-running
+	ended, cancel := context.WithCancel(r.ctx)
+	cancel()
+	wantCode(t, r.group.Admit(ended, r.Targets("rc")[2], r.last), codes.Canceled, "admit")
+	close(finish)
+	r.awaitBehind(2)
+	r.stop(2)
+	r.admit(2, r.last)
+}

@@ -115,15 +115,17 @@ const (
 	notePromised noteKind = "promised"
 	noteHello    noteKind = "hello"
 	noteStart    noteKind = "start"
-	noteComplete noteKind = "complete"
 	notePrepare  noteKind = "prepare"
 	noteConnect  noteKind = "connect"
 	noteHeard    noteKind = "heard"
 
-	// These get no answer.
+	// These say what a member is to report to the next sender. Their answers are empty.
+	noteComplete noteKind = "complete"
+	noteStale    noteKind = "stale"
+	noteExcused  noteKind = "excused"
+
+	// These get no answer, nor does a member's own noteStale.
 	noteEarlier noteKind = "earlier"
-	noteStale   noteKind = "stale"
-	noteExcused noteKind = "excused"
 	noteSkip    noteKind = "skip"
 	noteLeave   noteKind = "leave"
 	noteFailed  noteKind = "failed"

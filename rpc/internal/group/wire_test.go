@@ -62,6 +62,7 @@ func TestWirePositions(t *testing.T) {
 		{"report in doubt", note{ID: 2, Known: true, Position: 5, Error: "why"}},
 		{"report of failures", note{ID: 2, Known: true, Position: 5, Failed: []uint64{4}, FailedAfter: 2}},
 		{"report to the next sender", note{ID: 2, Stale: true, Outcomes: []outcomes{{Sender: 8, After: 2, Last: 9, Failed: []uint64{4}}}}},
+		{"report to the next writer", note{ID: 2, Outcomes: []outcomes{{Term: 3, Last: 9}}}},
 		{"start", note{Kind: noteStart, ID: 3, Position: 5, Last: place{4, 3}, Since: 2, Admitted: true, Complete: true, Stale: true, Earlier: earlier}},
 		{"started stale", note{ID: 3, Stale: true}},
 		{"earlier", note{Kind: noteEarlier, Earlier: earlier}},
