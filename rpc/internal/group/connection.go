@@ -114,13 +114,27 @@ func (conn *connection) watch() {
 		conn.takeReplies()
 		conn.takeNotes()
 		if ended {
-			s.down(conn, cmp.Or(context.Cause(conn.life), fmt.Errorf("the connection ended: %w", cmp.Or(conn.core.Cause(), core.ErrEnded))))
+			s.down(conn, conn.causeOfEnd())
 			s.mu.Unlock()
 			return
 		}
 		s.drain(conn)
 		s.mu.Unlock()
 	}
+}
+
+// causeOfEnd looks for the member's own reason. The stream of calls may bring that first, and is
+// not read while the member joins or is in doubt.
+func (conn *connection) causeOfEnd() error {
+	if cause := context.Cause(conn.life); cause != nil {
+		return cause
+	}
+	for r := new(core.Received); conn.calls.TryRecv(r, conn); {
+		if r.End {
+			return endOf(r)
+		}
+	}
+	return fmt.Errorf("the connection ended: %w", cmp.Or(conn.core.Cause(), core.ErrEnded))
 }
 
 // Habit implements [transports.Job]. Run belongs on the polling goroutine however long the callers

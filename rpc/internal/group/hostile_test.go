@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"strings"
 	"testing"
 
 	"github.com/verbatim-rpc/verbatim/rpc/internal/core"
 	"github.com/verbatim-rpc/verbatim/rpc/internal/quota"
 	"github.com/verbatim-rpc/verbatim/transports"
+	"github.com/verbatim-rpc/verbatim/transports/mcast"
 	"github.com/verbatim-rpc/verbatim/transports/mem"
 )
 
@@ -37,6 +39,22 @@ func TestAMemberEndsAHostileConnection(t *testing.T) {
 				t.Errorf("the member said %s", last)
 			}
 		})
+	}
+}
+
+func TestARefusalIsHeardOnEitherStream(t *testing.T) {
+	for _, method := range []string{NotesMethod, CallsMethod} {
+		p := new(puppet)
+		_, err := Dial(t.Context(), []string{"member"}, Config{
+			Policy: Policy{Mode: mcast.FanOut, ManualRejoin: true}, Logger: slog.New(slog.DiscardHandler), Opening: bareOpening,
+			Dial: dialPuppet(p, "", func() {
+				stream := map[string]*core.Stream{NotesMethod: &p.notes, CallsMethod: &p.calls}[method]
+				stream.Post(note{Kind: noteRefused, Error: "the disk is full"}.message(), true)
+			}),
+		})
+		if !strings.Contains(fmt.Sprint(err), "the disk is full") {
+			t.Errorf("a refusal on %s gave %v", method, err)
+		}
 	}
 }
 
