@@ -109,7 +109,7 @@ func TestAFailureOutlastsAWriterThatNeverHeardOfIt(t *testing.T) {
 // Call 2 creates something, and call 3 does so again, which only the member that failed call 2 can.
 func TestAMemberThatDiffersIsNoWitnessOfLaterCalls(t *testing.T) {
 	t.Parallel()
-	eachSuccession(t, func(t *testing.T, s succession) {
+	eachSuccession(t, func(_ *testing.T, s succession) {
 		s.failCalls(0, 3)
 		s.failCalls(1, 3)
 		s.failCalls(2, 2)
@@ -168,7 +168,7 @@ func TestAFailureIsNotHeldAgainstALaterCallOfItsNumber(t *testing.T) {
 
 func TestFailuresThatTheWriterLetPassAreHeldAgainstNobody(t *testing.T) {
 	t.Parallel()
-	eachSuccession(t, func(t *testing.T, s succession) {
+	eachSuccession(t, func(_ *testing.T, s succession) {
 		// All fail more calls than they remember, and then all but member 0 fail one.
 		const shared = 300
 		s.failCalls(0, span(1, shared)...)

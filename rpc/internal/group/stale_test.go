@@ -258,16 +258,16 @@ func TestAdmitRepeatsNoCallOnAMemberThatDiffers(t *testing.T) {
 func TestAnAdmissionThatIsAbandonedDoesNotCountAsTheFirst(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 3).dial(mcast.FanOut)
-	r.failOnce(2)
+	r.failOnce(1)
 	running, finish := make(chan struct{}), make(chan struct{})
-	r.replicas[2].setHook(func(context.Context, view) error { close(running); <-finish; return nil })
+	r.replicas[1].setHook(func(context.Context, view) error { close(running); <-finish; return nil })
 	r.call(1, rpc.Quorum(2))
 	<-running
 	ended, cancel := context.WithCancel(r.ctx)
 	cancel()
-	wantCode(t, r.group.Admit(ended, r.Targets("rc")[2], r.last), codes.Canceled, "admit")
+	wantCode(t, r.group.Admit(ended, r.Targets("rc")[1], r.last), codes.Canceled, "admit")
 	close(finish)
-	r.awaitBehind(2)
-	r.stop(2)
-	r.admit(2, r.last)
+	r.awaitBehind(1)
+	r.stop(1)
+	r.admit(1, r.last)
 }
