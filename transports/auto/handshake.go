@@ -85,7 +85,7 @@ func (h *handshake) run(ctx context.Context, f func(context.Context) (transports
 	socket := h.setup.Socket
 	stop := context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })
 	link, err := f(ctx)
-	if !stop() {
+	if !stop() || ctx.Err() != nil { // f may hear of the end before AfterFunc does
 		if err == nil {
 			_ = link.Close()
 		}
