@@ -113,27 +113,29 @@ func (c *Conn) refundOpening(s *Stream) {
 // Admit reports whether a handler that has been run may go on to make its reply. If not, it is
 // run again when there is room. The reply's likely size is 0 if it is known to be small.
 func (s *Stream) Admit(likely int) bool {
-	if !s.mayReply(likely > 0) {
+	if !s.mayReply(likely) {
 		return false
 	}
 	if s.tracked {
 		s.beginHandler()
 	}
-	if likely > InlineLimit {
-		s.reserves = true
-		s.reservation.take(s.conn.quota, likely)
-	}
 	return true
 }
 
-func (s *Stream) mayReply(large bool) bool {
+// mayReply looks for room and reserves it under one lock, or all of a burst could find the same room.
+func (s *Stream) mayReply(likely int) bool {
 	c := s.conn
-	if c.quota.FewReplies() {
+	if likely <= InlineLimit && c.quota.FewReplies() {
 		return true
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s.admitted || s.err != nil || !large && c.backlogCharged == 0 || c.parked.Len() == 0 && c.quota.AwaitReplyRoom(c.replies) == nil {
+	if s.admitted || s.err != nil || likely == 0 && c.backlogCharged == 0 ||
+		c.quota.FewReplies() || c.parked.Len() == 0 && c.quota.AwaitReplyRoom(c.replies) == nil {
+		if likely > InlineLimit {
+			s.reserves = true
+			s.reservation.take(c.quota, likely)
+		}
 		return true
 	}
 	c.parked.Push(s)
