@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/verbatim-rpc/verbatim/transports/auto"
 	"github.com/verbatim-rpc/verbatim/transports/internal/test/conntest"
@@ -31,13 +32,15 @@ func speakVersion1(socket net.Conn) (told string) {
 
 func TestAnOlderClientIsToldBothVersions(t *testing.T) {
 	const want = "the client speaks version 1 of Verbatim's protocol, and the server version 2"
-	near, far := net.Pipe()
-	told := make(chan string)
-	go func() { told <- speakVersion1(far) }()
-	_, _, err := auto.Accept(t.Context(), near, sound())
-	if told := <-told; err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(told, want) {
-		t.Errorf("Accept gave %v, and the client was told %q", err, told)
-	}
+	synctest.Test(t, func(t *testing.T) { // in real time, Accept has only a second to tell it
+		near, far := net.Pipe()
+		told := make(chan string)
+		go func() { told <- speakVersion1(far) }()
+		_, _, err := auto.Accept(t.Context(), near, sound())
+		if told := <-told; err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(told, want) {
+			t.Errorf("Accept gave %v, and the client was told %q", err, told)
+		}
+	})
 }
 
 func TestAnOlderServerIsTriedOnce(t *testing.T) {
