@@ -34,8 +34,8 @@ func newCallCommand() *cobra.Command {
 them from --schema. Without a method, it lists them all.
 
 Each JSON argument is a request, and - reads requests from standard input. With
-none, requests come from standard input too, but a single one is {} unless one
-is piped in. Each reply is printed as one line of JSON as soon as it arrives.
+none, a stream of requests comes from standard input, and a single one is {}.
+Each reply is printed as one line of JSON as soon as it arrives.
 
 gRPC's health service needs no reflection. The method "health" stands for its
 Check, which fails unless the answer is SERVING.`,
@@ -113,7 +113,6 @@ func (f *callFlags) use(ctx context.Context, cmd *cobra.Command, conn *rpc.Conn,
 
 func (f *callFlags) call(ctx context.Context, cmd *cobra.Command, conn *rpc.Conn, name string, requests []string) error {
 	opts := invoke.Options{In: cmd.InOrStdin(), Out: cmd.OutOrStdout(), Warnings: cmd.ErrOrStderr(), AllowNonUTF8: f.allowNonUTF8}
-	opts.HasInput = func() bool { return hasInput(opts.In, pipePatience, opts.Warnings) }
 	var m invoke.Method
 	catalog, err := f.catalog(ctx, conn)
 	if err == nil {

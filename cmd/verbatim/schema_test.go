@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
@@ -30,7 +29,7 @@ const notesSchema = "../../test/testsvc/testsvc.fbs"
 
 func runTool(t *testing.T, stdin io.Reader, out io.Writer, args ...string) error {
 	root := newRootCommand()
-	root.SetIn(cmp.Or[io.Reader](stdin, strings.NewReader("")))
+	root.SetIn(stdin)
 	root.SetOut(out)
 	root.SetErr(out)
 	root.SetArgs(args)
@@ -189,12 +188,6 @@ func TestCall(t *testing.T) {
 	check("{\"data\":[1]}\n{\"text\":\"last\"}\n", "", "Notes.Download", `{"data": [1]}`)
 	check(`{"id":7}`, "{id: 2}\n{id: 4}", "Upload", "{id: 1}", "-")
 	check("{}\n", "", "Upload")
-	check(`{"id":8}`, `{"id": 7}`, "Unary")
-	check(`{"id":7}`, `{"id": 7}`, "Download")
-	check(`{"id":1}`, "// no request\n", "Unary")
-	check(`{"id":1}`, `{"id": 7}`, "Unary", "{}")
-	check("error: testsvc.Notes/Unary takes one request, and was given 0", "", "Unary", "-")
-	check("error: testsvc.Notes/Unary takes one request, and was given 2", "{} {}", "Unary")
 	check("{\"id\":1}\n{\"id\":2}\n", "{id: 1} {id: 2}", "Chat")
 
 	check(`{"text":"\xFF"}`, "", "--allow-non-utf8", "Download", `{text: "\xff"}`)
@@ -209,26 +202,6 @@ func TestCall(t *testing.T) {
 	check("error: testsvc.Notes/Unary takes one request, and was given 2", "", "Unary", "{}", "{}")
 	check(`error: request 2:1:2: testsvc.Note has no field "di"`, "", "Chat", "{id: 1}", "{di: 2}")
 	check("error: stdin:2:6: expected an integer", "{id: 1}\n{id: x}", "Upload")
-}
-
-func TestOnlyFilesAndLivePipesAreReadUnasked(t *testing.T) {
-	pipe, writer, err := os.Pipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	file, device := must(os.Open(notesSchema)), must(os.Open(os.DevNull))
-	defer func() { _, _, _, _ = pipe.Close(), writer.Close(), file.Close(), device.Close() }()
-	check := func(name string, in *os.File, want, warns bool) {
-		var warnings strings.Builder
-		if got := hasInput(in, 0, &warnings); got != want || strings.Contains(warnings.String(), "give -") != warns {
-			t.Errorf("%s has input: %t; the warnings are %q", name, got, &warnings)
-		}
-	}
-	check("a file", file, true, false)
-	check("a device", device, false, false)
-	check("an idle pipe", pipe, false, true)
-	must(writer.WriteString("{"))
-	check("a pipe with data", pipe, true, false)
 }
 
 func TestCapitalsTellMethodsApart(t *testing.T) {

@@ -17,18 +17,18 @@ import (
 type Options struct {
 	In            io.Reader
 	Out, Warnings io.Writer
-	// HasInput reports whether In should be read though no argument asks for that.
-	HasInput     func() bool
-	AllowNonUTF8 bool
+	AllowNonUTF8  bool
 }
 
 // Call calls m and prints each reply as a line of JSON. Each of args is a request
-// in JSON, or "-" for those in stdin. With none, they come from stdin. A single
-// request is empty if that is a terminal, or has none. Waiting for stdin does not end with ctx.
+// in JSON, or "-" for those in stdin. With none, a stream of requests comes from
+// stdin, and a single request is empty. Waiting for stdin does not end with ctx.
 func Call(ctx context.Context, conn rpc.Caller, m Method, args []string, opts Options) error {
 	m.types.AllowNonUTF8 = opts.AllowNonUTF8
 	if len(args) == 0 && m.ClientStreams {
 		args = []string{"-"}
+	} else if len(args) == 0 {
+		args = []string{"{}"}
 	}
 	// A mistake in an argument must not leave a call half made.
 	for _, err := range requests(m, args, nil) {
@@ -47,20 +47,20 @@ func Call(ctx context.Context, conn rpc.Caller, m Method, args []string, opts Op
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var replies receiver
-	if m.ClientStreams {
+	if all := requests(m, args, opts.In); m.ClientStreams {
 		stream, err := rpc.CallBidiStream[serde.Message, serde.Table](ctx, conn, m.Method)
 		if err != nil {
 			return err
 		}
 		// Nothing waits for this: it may be blocked on stdin when the call ends.
 		go func() {
-			if err := sendAll(stream, requests(m, args, opts.In)); err != nil {
+			if err := sendAll(stream, all); err != nil {
 				cancel(inputError{err})
 			}
 		}()
 		replies = stream
 	} else {
-		req, err := only(m, args, opts)
+		req, err := only(m, all)
 		if err != nil {
 			return err
 		}
@@ -116,22 +116,14 @@ func sendAll(stream *rpc.BidiStreamCall[serde.Message, serde.Table], all iter.Se
 	return stream.CloseSend()
 }
 
-// only returns the request of a method that takes just one. Without args, that is the one in
-// the input, or else empty.
-func only(m Method, args []string, opts Options) (serde.Message, error) {
-	sources := args
-	if len(args) == 0 && opts.HasInput() {
-		sources = []string{"-"}
-	}
+// only returns the request of a method that takes just one.
+func only(m Method, all iter.Seq2[serde.Message, error]) (serde.Message, error) {
 	var found []serde.Message
-	for req, err := range requests(m, sources, opts.In) {
+	for req, err := range all {
 		if err != nil {
 			return nil, err
 		}
 		found = append(found, req)
-	}
-	if len(args)+len(found) == 0 {
-		return only(m, []string{"{}"}, opts)
 	}
 	if len(found) != 1 {
 		return nil, fmt.Errorf("%s takes one request, and was given %d", m.Name[1:], len(found))

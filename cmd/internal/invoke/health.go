@@ -66,7 +66,7 @@ func OffersHealth(ctx context.Context, conn rpc.Caller) bool {
 
 // CallHealth is Call for a method from HealthMethod.
 func CallHealth(ctx context.Context, conn rpc.Caller, m Method, args []string, opts Options) error {
-	req, err := healthRequest(m, args, opts)
+	req, err := healthRequest(m, args, opts.In)
 	if err != nil {
 		return err
 	}
@@ -77,8 +77,11 @@ func CallHealth(ctx context.Context, conn rpc.Caller, m Method, args []string, o
 	return err
 }
 
-func healthRequest(m Method, args []string, opts Options) (*healthpb.HealthCheckRequest, error) {
-	message, err := only(m, args, opts)
+func healthRequest(m Method, args []string, stdin io.Reader) (*healthpb.HealthCheckRequest, error) {
+	if len(args) == 0 {
+		args = []string{"{}"}
+	}
+	message, err := only(m, requests(m, args, stdin))
 	if err != nil {
 		return nil, err
 	}
