@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -30,13 +31,13 @@ func (c *verbatimClient) callAsync(ctx context.Context, req *echo.Payload, r *re
 		if err == nil {
 			err = checkSize(got.Data(), c.workload.ReplySize)
 		}
-		now = clock()
+		now = spin.Now()
 		r.add(now-call.start, err)
 		return now
 	}
 	for i := range calls {
 		calls[i].opts = c.callOptions(&calls[i].lease)
-		start(&calls[i], clock())
+		start(&calls[i], spin.Now())
 	}
 	for !r.done() {
 		for i := range calls {

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 const (
@@ -177,7 +179,7 @@ func runCallers(clients []client, cfg Config, payload []byte, beside *load, d ti
 	recorders := make([]recorder, cfg.goroutines())
 	var stop atomic.Bool
 	var callers sync.WaitGroup
-	reached, start := make(chan progress, 1), clock()
+	reached, start := make(chan progress, 1), spin.Now()
 	timer := time.AfterFunc(d, func() {
 		reached <- beside.next()
 		stop.Store(true)
@@ -195,7 +197,7 @@ func runCallers(clients []client, cfg Config, payload []byte, beside *load, d ti
 	if cfg.Rate > 0 || !timer.Stop() { // a schedule's last call is made before its time is up
 		p.beside = <-reached
 	}
-	p.elapsed = clock() - start
+	p.elapsed = spin.Now() - start
 	for i := 1; i < len(recorders); i++ {
 		p.merge(&recorders[i])
 	}

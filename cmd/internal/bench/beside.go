@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/cmd/internal/bench/echo"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 	"github.com/verbatim-rpc/verbatim/rpc"
 )
 
@@ -162,7 +163,7 @@ func (l *load) step(size int) {
 	defer l.mu.Unlock()
 	l.bytes += int64(size)
 	select {
-	case l.steps <- progress{l.bytes, clock()}:
+	case l.steps <- progress{l.bytes, spin.Now()}:
 	default:
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 // callContext is the context of one call.
@@ -31,10 +33,10 @@ func (s *schedule) follow(r *recorder, call func() error) {
 		if due >= s.length || n > 0 && r.done() {
 			return
 		}
-		time.Sleep(s.start + due - clock())
-		began := clock()
+		time.Sleep(s.start + due - spin.Now())
+		began := spin.Now()
 		err := call()
-		free = max(free, due) + clock() - began
+		free = max(free, due) + spin.Now() - began
 		r.add(free-due, err)
 	}
 }

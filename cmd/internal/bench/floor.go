@@ -11,6 +11,7 @@ import (
 
 	"github.com/verbatim-rpc/verbatim/internal/crc"
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 	"github.com/verbatim-rpc/verbatim/transports/verbs/softroce"
 )
 
@@ -117,10 +118,10 @@ func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
 	var start time.Duration
 	window := min(floorWindow, int(c.Backlog()/2))
 	offset, unprompted, inFlight, messages := 0, 0, 0, 0
-	for heard := clock(); messages > 0 || r.calls == 0 || !r.done(); {
+	for heard := spin.Now(); messages > 0 || r.calls == 0 || !r.done(); {
 		if (offset > 0 || messages < r.callers && (r.calls == 0 || !r.done())) && inFlight < window {
 			if offset == 0 {
-				start = clock()
+				start = spin.Now()
 				messages++
 			}
 			n := min(len(payload)-offset, min(floorBatch, c.MaxSegments())*floorPacket)
@@ -147,12 +148,12 @@ func (c *floorClient) run(_ context.Context, payload []byte, r *recorder) {
 		}
 		if _, ok := c.Receive(0); ok && expected.Len() > 0 {
 			e := expected.Pop()
-			heard, inFlight = clock(), inFlight-e.bytes
+			heard, inFlight = spin.Now(), inFlight-e.bytes
 			if e.start != 0 {
 				r.add(heard-e.start, nil)
 				messages--
 			}
-		} else if clock()-heard > 2*time.Second {
+		} else if spin.Now()-heard > 2*time.Second {
 			r.add(0, errors.New("a datagram was lost, and the floor does not resend"))
 			return
 		}

@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"sync/atomic"
 	"time"
+
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 // Each power of two of nanoseconds has 2^precision buckets, which is within 1.6%.
@@ -14,10 +16,6 @@ const (
 	// maxErrors stops a caller whose connection is gone.
 	maxErrors = 1000
 )
-
-var epoch = time.Now()
-
-func clock() time.Duration { return time.Since(epoch) }
 
 // A recorder keeps one caller's latencies, without allocating.
 type recorder struct {
@@ -38,9 +36,9 @@ func (r *recorder) loop(call func() error) {
 		r.schedule.follow(r, call)
 		return
 	}
-	for start := clock(); ; {
+	for start := spin.Now(); ; {
 		err := call()
-		end := clock()
+		end := spin.Now()
 		r.add(end-start, err)
 		start = end
 		if r.done() {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
+	"github.com/verbatim-rpc/verbatim/internal/spin"
 )
 
 // The TCP floor is a bare socket on which both ends spin. The client says once how long
@@ -97,7 +98,7 @@ func (c socketClient) run(_ context.Context, payload []byte, r *recorder) {
 	more := func() bool { return r.calls == 0 || !r.done() }
 	step := func(fd uintptr) {
 		if len(unsent) == 0 && starts.Len() < r.callers && more() {
-			starts.Push(clock())
+			starts.Push(spin.Now())
 			unsent = payload
 		}
 		var n int
@@ -110,7 +111,7 @@ func (c socketClient) run(_ context.Context, payload []byte, r *recorder) {
 		}
 		n, err = tryRead(fd, answers)
 		for answered += n; answered >= DefaultReplySize && starts.Len() > 0; answered -= DefaultReplySize {
-			r.add(clock()-starts.Pop(), nil)
+			r.add(spin.Now()-starts.Pop(), nil)
 		}
 	}
 	for err == nil && (starts.Len() > 0 || more()) {
