@@ -151,6 +151,20 @@ func (p *process) settle() {
 	}
 }
 
+// checkGrowth waits for a process at rest to hold little more than it did after the first rounds.
+func (p *process) checkGrowth() {
+	for deadline := time.Now().Add(p.setup.Patience); !p.mortal; {
+		found := growth(p.rests)
+		if found == nil || !sleep(p.ctx, 100*time.Millisecond) {
+			return
+		}
+		if time.Now().After(deadline) {
+			p.fail(fmt.Errorf("%v grows from round to round, in %s", p, strings.Join(found, "; and in ")))
+		}
+		p.rests[len(p.rests)-1] = p.tell(command{Verb: measure}).Held
+	}
+}
+
 // sleep reports whether d passed before ctx ended.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {

@@ -34,7 +34,7 @@ var (
 
 const (
 	shortestRound, mostRounds = 7 * time.Second, 20
-	// restFor outlasts the heap that a process holds for two seconds after large messages.
+	// restFor lets the calls that were given up in a round end at their servers.
 	restFor = 2200 * time.Millisecond
 	// largestInHaste is the largest message where time or CPU is short. It is still many windows.
 	largestInHaste = 8 * mib
@@ -150,11 +150,7 @@ func (s *soak) run() {
 		}
 		s.round(rounds+extra, min(s.duration, shortestRound))
 	}
-	s.each(func(p *process) {
-		if found := growth(p.rests); found != nil && !p.mortal {
-			s.fail(fmt.Errorf("%v grows from round to round, in %s", p, strings.Join(found, "; and in ")))
-		}
-	})
+	s.each((*process).checkGrowth)
 	s.tellAll(leave)
 	s.each((*process).settle)
 
