@@ -95,7 +95,7 @@ func add(a *Arena, free func() error) (*Arena, error) {
 		return free()
 	})
 	mu.Lock()
-	if slices.ContainsFunc(list(), func(other *Arena) bool { return overlap(a.Memory, other.Memory) }) {
+	if slices.ContainsFunc(list(), func(other *Arena) bool { return heap.Overlap(a.Memory, other.Memory) }) {
 		mu.Unlock()
 		return nil, errors.Join(errors.New("the memory overlaps an arena that is registered; close that first"), free())
 	}
@@ -111,12 +111,6 @@ func add(a *Arena, free func() error) (*Arena, error) {
 		}
 	}
 	return a, nil
-}
-
-func overlap(a, b []byte) bool {
-	_, aInB := heap.OffsetIn(b, a[:1])
-	_, bInA := heap.OffsetIn(a, b[:1])
-	return aInB || bInA
 }
 
 // Close stops the arena's uses, and removes it.

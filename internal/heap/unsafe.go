@@ -44,3 +44,13 @@ func OffsetIn(whole, part []byte) (offset int, inside bool) {
 	distance := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
 	return int(distance), len(part) > 0 && len(part) <= len(whole) && distance <= uintptr(len(whole)-len(part))
 }
+
+// Overlap reports whether a and b share a byte.
+func Overlap(a, b []byte) bool {
+	if len(a) == 0 || len(b) == 0 {
+		return false
+	}
+	_, aInB := OffsetIn(b, a[:1])
+	_, bInA := OffsetIn(a, b[:1])
+	return aInB || bInA
+}

@@ -132,6 +132,8 @@ type spy struct {
 	mute        atomic.Bool
 	// recordSize and chunkSize, if set, replace the links' own.
 	recordSize, chunkSize int
+	// between, if set, wraps each endpoint.
+	between func(transports.Endpoint) transports.Endpoint
 
 	mu    sync.Mutex
 	links []transports.Link
@@ -172,7 +174,12 @@ type spiedLink struct {
 	spy *spy
 }
 
-func (l spiedLink) Start(e transports.Endpoint) { l.Link.Start(spiedEnd{e, l.spy}) }
+func (l spiedLink) Start(e transports.Endpoint) {
+	if l.spy.between != nil {
+		e = l.spy.between(e)
+	}
+	l.Link.Start(spiedEnd{e, l.spy})
+}
 
 func (l spiedLink) Sizes() (record, chunk int) {
 	if l.spy.recordSize > 0 {

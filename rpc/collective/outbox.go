@@ -2,6 +2,7 @@ package collective
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/verbatim-rpc/verbatim/internal/ring"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -26,7 +27,6 @@ type outbox struct {
 type chunk struct {
 	// data is the caller's memory, which a step of the current schedule sends.
 	data []byte
-	step int
 	// after is how many records must be taken first, since the last of them announces it.
 	after  uint64
 	sealed *mem.Buffer
@@ -57,7 +57,7 @@ func (p *peer) writeNote(n note) {
 }
 
 // writeData queues the start of a message, if there is credit, and returns its size.
-func (p *peer) writeData(message []byte, step int) (n int, ok bool) {
+func (p *peer) writeData(message []byte) (n int, ok bool) {
 	n = min(len(message), p.chunkRoom)
 	inline := len(message) <= min(p.recordRoom, maxInline)
 	if inline {
@@ -72,13 +72,10 @@ func (p *peer) writeData(message []byte, step int) (n int, ok bool) {
 		return n, true
 	}
 	p.write(header{kind: frameChunk, signature: p.c.signature, size: uint32(n)}, nil)
-	p.chunks.Push(chunk{data: message[:n], step: step, after: p.recordsTaken + uint64(p.records.Len())})
-	p.c.lent++
+	p.chunks.Push(chunk{data: message[:n], after: p.recordsTaken + uint64(p.records.Len())})
+	p.c.lent = append(p.c.lent, loan{p, message[:n]})
 	return n, true
 }
-
-// reads reports whether the link may yet read what a step, or an earlier one, sends.
-func (p *peer) reads(step int) bool { return p.chunks.Len() > 0 && p.chunks.At(0).step <= step }
 
 func (p *peer) offerChunk() {
 	p.setPending(transports.Chunks, !p.detached && p.chunksTaken < p.chunks.Len() && p.chunks.At(p.chunksTaken).after <= p.recordsTaken)
@@ -131,7 +128,8 @@ func (p *peer) ChunkSent() {
 
 func (p *peer) popChunk() {
 	p.chunks.Pop().sealed.Release()
-	p.c.lent--
+	i := slices.IndexFunc(p.c.lent, func(l loan) bool { return l.to == p })
+	p.c.lent = slices.Delete(p.c.lent, i, i+1)
 }
 
 func (p *peer) dropUnsent() {

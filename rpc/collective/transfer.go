@@ -1,8 +1,10 @@
 package collective
 
 import (
+	"cmp"
 	"fmt"
 
+	"github.com/verbatim-rpc/verbatim/internal/heap"
 	"github.com/verbatim-rpc/verbatim/internal/reduce"
 	"github.com/verbatim-rpc/verbatim/internal/schedule"
 )
@@ -13,14 +15,19 @@ type transfer struct {
 	schedule      schedule.Schedule
 	in, out       []byte
 	send, receive cursor
-	// lent counts the chunks that links may read.
-	lent int
+	// lent has the chunks that links may read, oldest first.
+	lent []loan
 	// claimed says that the next rank has been told the signature.
 	running, claimed bool
 	// finished is the number of the last schedule that ran to its end.
 	finished uint64
 	// sent counts the bytes of all vectors so far.
 	sent int64
+}
+
+type loan struct {
+	to   *peer
+	data []byte
 }
 
 // A cursor is the first step whose send, or receive, is not complete.
@@ -94,7 +101,7 @@ func (c *Comm) advance() {
 		case from != nil && c.expects(from) && from.useArrival():
 		case from != nil && from.cause != nil && c.expects(from):
 			c.lose(from)
-		case from == nil && c.send.peer == nil && c.lent == 0:
+		case from == nil && c.send.peer == nil && len(c.lent) == 0:
 			c.finished = c.number
 			c.halt()
 		default:
@@ -125,7 +132,7 @@ func (c *Comm) sendNext() bool {
 		c.lose(s.peer)
 		return true
 	}
-	n, ok := s.peer.writeData(s.rest, s.index)
+	n, ok := s.peer.writeData(s.rest)
 	c.sent, s.rest = c.sent+int64(n), s.rest[n:]
 	if ok && len(s.rest) == 0 {
 		c.seek(s, s.index+1)
@@ -141,7 +148,18 @@ func (c *Comm) expects(p *peer) bool {
 	}
 	// Only a swap receives where it sends. All-to-all swaps between two vectors.
 	swaps := r.To == r.From && r.Send.Overlaps(r.Receive) && c.operation != schedule.AllToAll
-	return !swaps || c.send.index > r.index && !p.reads(r.index)
+	return (!swaps || c.send.index > r.index) && c.readerOf(r.rest) == nil
+}
+
+// readerOf returns a peer whose link may yet read some of memory, or nil. A link can resend what has
+// arrived, and so may still be reading a part whose sum has come back.
+func (c *Comm) readerOf(memory []byte) *peer {
+	for _, l := range c.lent {
+		if heap.Overlap(l.data, memory) {
+			return l.to
+		}
+	}
+	return nil
 }
 
 // use takes the next size bytes of the current receive. data is nil if they are in place.
@@ -169,12 +187,9 @@ func (c *Comm) awaited() *peer {
 	case c.maySend():
 		return c.send.peer // it owes credit
 	case c.receive.peer != nil:
-		return c.receive.peer
-	}
-	for _, p := range c.peers {
-		if p.chunks.Len() > 0 {
-			return p
-		}
+		return cmp.Or(c.readerOf(c.receive.rest), c.receive.peer)
+	case len(c.lent) > 0:
+		return c.lent[0].to
 	}
 	return nil
 }
