@@ -29,8 +29,7 @@ import (
 )
 
 const (
-	// patience bounds every wait. Only a failing test takes that long.
-	patience = 60 * time.Second
+	patience = testutil.Patience
 	// shortTimeout is the least PeerTimeout.
 	shortTimeout = 2 * time.Second
 	race         = heap.Poisons
