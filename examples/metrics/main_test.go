@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/verbatim-rpc/verbatim/internal/testutil"
 )
 
@@ -20,6 +22,8 @@ func TestTheManualsQueriesHaveTheirSeries(t *testing.T) {
 	if len(names) < 5 {
 		t.Fatalf("the manual names %q: %v", names, err)
 	}
+	registry := prometheus.NewRegistry() // the default one would keep the exporter of an earlier run
+	prometheus.DefaultRegisterer, prometheus.DefaultGatherer = registry, registry
 	pages, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
