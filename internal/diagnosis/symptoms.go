@@ -15,7 +15,6 @@ const stillRecent = 3 * time.Second
 
 // A symptom is a stage in which calls have been for too long.
 type symptom struct {
-	source *Source
 	snapshot.Ends
 	// members has the addresses of a group. Server then describes the group.
 	members []string
@@ -74,7 +73,7 @@ func (l *symptomList) note(y symptom, format string, args ...any) {
 		return x.Side == y.Side && x.Server == y.Server && x.Of(x.at) == y.Of(y.at) && x.stage == y.stage && x.method == y.method && (y.past || !x.past)
 	}
 	if !slices.ContainsFunc(l.all, same) {
-		y.source, y.evidence = l.source, fmt.Sprintf("At %s, the %s, %s.", l.source.Name, y.Side, fmt.Sprintf(format, args...))
+		y.evidence = fmt.Sprintf("At %s, the %s, %s.", l.source.Name, y.Side, fmt.Sprintf(format, args...))
 		l.all = append(l.all, y)
 	}
 }

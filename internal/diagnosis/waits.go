@@ -33,7 +33,7 @@ func (a *analysis) findWaits() {
 		case snapshot.Handler:
 			f.Cause = SlowHandler
 			f.Sentence = fmt.Sprintf("The handler of %s is slow on the server at %s, and calls wait %s for it.", nameOf(y.method), f.Blamed, Brief(y.delay))
-			a.lookDownstream(&f, all)
+			a.lookDownstream(&f)
 		case snapshot.Queue:
 			f.Cause = BusyServer
 			f.Sentence = fmt.Sprintf("The server at %s is short of CPU: requests wait %s before their handlers start.", f.Blamed, Brief(y.delay))
@@ -89,16 +89,19 @@ func servesAt(p *snapshot.Process, address string) bool {
 }
 
 // lookDownstream makes a slow handler a victim if its process waits about as long for another.
-func (a *analysis) lookDownstream(f *Finding, all []symptom) {
+func (a *analysis) lookDownstream(f *Finding) {
+	// That wait began later than the handler's, and so may not count as slow yet.
+	lenient := *a
+	lenient.Slow /= 2
 	for i := range a.read {
 		s := &a.read[i]
 		if !servesAt(s.Now, f.Blamed) {
 			continue
 		}
 		itself := func(address string) bool { return servesAt(s.Now, address) }
-		for _, y := range all {
+		for _, y := range lenient.symptoms(s) {
 			alike := y.delay >= f.delay/2 && (f.past || !y.past)
-			if y.source == s && y.Side == snapshot.ClientSide && alike && !slices.ContainsFunc(y.servers(), itself) {
+			if y.Side == snapshot.ClientSide && alike && !slices.ContainsFunc(y.servers(), itself) {
 				f.victim = true
 				f.Evidence = append(f.Evidence, fmt.Sprintf("It may only be waiting for its own calls to %s.", y.Server))
 				return
