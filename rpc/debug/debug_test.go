@@ -131,9 +131,14 @@ func TestACallInFlightIsShownAndThenKept(t *testing.T) {
 			t.Errorf("the page is %s", page)
 		}
 	}
+	// An earlier test's server may have had the same port.
+	client := r.look().Calls[0].Client
+	kept := func() []snapshot.Call {
+		return slices.DeleteFunc(r.look().Slowest, func(c snapshot.Call) bool { return c.Client != client })
+	}
 	r.finish()
-	testutil.Eventually(t, "the call to be kept", func() bool { return len(r.look().Slowest) == 2 })
-	for _, c := range r.look().Slowest {
+	testutil.Eventually(t, "the call to be kept", func() bool { return len(kept()) == 2 })
+	for _, c := range kept() {
 		if c.Times[snapshot.Handler] < least || c.Times[snapshot.Unanswered] > 0 || c.Abandoned {
 			t.Errorf("got %+v", c)
 		}
