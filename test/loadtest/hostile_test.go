@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/verbatim-rpc/verbatim/cc"
+	"github.com/verbatim-rpc/verbatim/internal/channel"
 	"github.com/verbatim-rpc/verbatim/rpc"
 	"github.com/verbatim-rpc/verbatim/test/testsvc"
 	"github.com/verbatim-rpc/verbatim/transports"
@@ -241,7 +242,7 @@ func (a attack) run(t *testing.T, transport string, sealed bool) {
 				calls.Go(func() { _ = conn.Close() })
 			}
 		}
-		return isClosed(done)
+		return channel.Closed(done)
 	}))
 	<-done
 	if a.harmless && peak.Evictions > 0 {
@@ -256,7 +257,7 @@ func watchForPauses() (paused func() bool) {
 	stop, result := make(chan struct{}), make(chan bool)
 	go func() {
 		held := false
-		for !isClosed(stop) {
+		for !channel.Closed(stop) {
 			began := time.Now()
 			time.Sleep(step)
 			held = held || time.Since(began) > pause
@@ -266,15 +267,6 @@ func watchForPauses() (paused func() bool) {
 	return func() bool {
 		close(stop)
 		return <-result
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
 	}
 }
 
